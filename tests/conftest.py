@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+CLEARED = (
+    "ANTHROPIC_",
+    "OPENAI_",
+    "OPENROUTER_",
+    "TOGETHER_",
+    "INCEPTION_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+    "THINKFIRST_",
+    "RAY_",
+)
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+for name in [name for name in os.environ if name.startswith(CLEARED)]:
+    del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """Each test has a folder and a data cache of its own, so no user's database or settings are in reach."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("THINKFIRST_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs other people's files in ../shared, which are not part of this repository")
+    return folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
