@@ -1,0 +1,54 @@
+"""What a grader is given and what it returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+REASONS: Mapping[str, str] = {
+    "wrong-answer": "an answer was given and it is not right",
+    "no-answer": "the text marks no answer",
+    "format-failure": "the right value is in the text, but is not given as the answer",
+    "timeout": "the answer could not be checked, or the code did not finish, within the time limit",
+    "invalid-answer": "the answer breaks the task's rules: other numbers, a changed given, no such option",
+    "code-error": "the code does not compile, raises, exits early or passes a resource limit",
+}
+
+
+class GraderFault(RuntimeError):
+    """The grader failed, not the model. The problem is an error to retry, and is never scored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """One grader's judgement of one completion."""
+
+    grader: Literal["default", "d1"]
+    version: str  # changes whenever the rules do
+    correct: bool
+    score: float  # 1.0 or 0.0, except d1's Sudoku score: the fraction of empty cells that match
+    partial: float | None = None  # Sudoku's cell score, beside the verdict on the whole puzzle
+    answer: str | None = None  # as read from the completion
+    rule: str = "none"  # where the answer was found, then how it matched: "box+number"
+    reason: str | None = None  # a key of REASONS; None when correct
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A completion, with all that is stored about its problem."""
+
+    completion: str
+    gold: str
+    problem: str
+    fields: Mapping[str, Any]
+    ended: bool  # False when the model ran out of canvas
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A verdict before it is signed with its grader's name and version. No reason means correct."""
+
+    answer: str | None
+    rule: str
+    reason: str | None = None
+    partial: float | None = None
+    score: float | None = None  # only where it is not 1.0 for correct and 0.0 for wrong
