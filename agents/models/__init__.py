@@ -1,0 +1,1 @@
+"""Text models: one protocol, and an adapter for each way of running one."""

@@ -1,0 +1,133 @@
+"""A prompt as token ids, in a checkpoint's chat template."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agents.models.protocol import Prompt
+from store import InputError
+
+_MARKER = "\ue000"  # a private-use character that stands in for the message while we find where it goes
+_FIXED_DATE = "26 Jul 2024"  # some templates write today's date, which would change the prompt every day
+
+_Token = tuple[int, int, int]  # id, first character, end character
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedPrompt:
+    text: str
+    ids: list[int]
+    spans: dict[str, tuple[int, int]]  # token range of each named segment
+
+
+class ChatEncoder:
+    """Renders and encodes prompts. Special-token spellings inside the message stay plain text."""
+
+    def __init__(self, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None) -> None:
+        self._tokenizer = tokenizer
+        self._template_kwargs = {"date_string": _FIXED_DATE, **(template_kwargs or {})}
+        added = tokenizer.added_tokens_decoder
+        self._special = {index for index, token in added.items() if token.special} | set(tokenizer.all_special_ids)
+        self._special.discard(tokenizer.unk_token_id)
+        self._lock = threading.Lock()  # `split_special_tokens` is a switch on the shared tokenizer
+        self._message_starts: dict[str, int] = {}
+
+    def encode(self, prompt: Prompt) -> EncodedPrompt:
+        text, start = self._render(prompt)
+        ranges, cursor = {}, start
+        for segment in prompt.segments:
+            if segment.name:
+                ranges[segment.name] = (cursor, cursor + len(segment.text))
+            cursor += len(segment.text)
+        message = prompt.text
+        tokens = self._tokenize(
+            text, plain_from=start + len(message) - len(message.lstrip()), plain_length=len(message.strip())
+        )
+        tokens = [(index, 0, 0) for index in self._leading_ids] + tokens
+        spans = {name: _token_span(tokens, *characters) for name, characters in ranges.items()}
+        return EncodedPrompt(text, [token[0] for token in tokens], spans)
+
+    def encode_plain(self, text: str) -> list[int]:
+        return [token[0] for token in self._split(text, 0, plain=True)]
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        with self._lock:
+            return str(self._tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    @cached_property
+    def ordinary_ids(self) -> list[int]:
+        excluded = self._special | {self._tokenizer.unk_token_id}
+        return [index for index in range(len(self._tokenizer)) if index not in excluded]
+
+    @cached_property
+    def _leading_ids(self) -> list[int]:
+        """The start token that a tokenizer without a chat template puts before plain text."""
+        if self._tokenizer.chat_template:
+            return []
+        with self._lock:
+            first = self._tokenizer("a")["input_ids"][0]
+        return [first] if first in self._special else []
+
+    def _render(self, prompt: Prompt) -> tuple[str, int]:
+        """The whole text, and where the message's first character is (or would be, had it not been trimmed)."""
+        if prompt.system not in self._message_starts:
+            self._message_starts[prompt.system] = self._wrap(prompt.system, _MARKER).rindex(_MARKER)
+        start, message = self._message_starts[prompt.system], prompt.text
+        text = self._wrap(prompt.system, message) + prompt.prefill
+        if text.startswith(message, start):
+            return text, start
+        if text.startswith(message.strip(), start):
+            return text, start - (len(message) - len(message.lstrip()))
+        raise InputError("This checkpoint's chat template rewrites the message, so the prompt cannot be kept as given.")
+
+    def _wrap(self, system: str, message: str) -> str:
+        from jinja2 import TemplateError
+
+        joined = f"{system}\n\n{message}" if system else message
+        if not self._tokenizer.chat_template:
+            return joined + "\n"
+        if system:
+            try:
+                return self._apply([{"role": "system", "content": system}, {"role": "user", "content": message}])
+            except TemplateError:  # a template with no system turn
+                pass
+        return self._apply([{"role": "user", "content": joined}])
+
+    def _apply(self, messages: list[dict[str, str]]) -> str:
+        return str(
+            self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **self._template_kwargs
+            )
+        )
+
+    def _tokenize(self, text: str, plain_from: int, plain_length: int) -> list[_Token]:
+        tokens = self._split(text, 0, plain=False)
+        special = [token for token in tokens if token[0] in self._special]
+        ours = [token for token in special if token[2] <= plain_from or token[1] >= plain_from + plain_length]
+        if len(ours) == len(special):
+            return tokens
+        tokens, cursor = [], 0
+        for token in ours:
+            tokens += [*self._split(text[cursor : token[1]], cursor, plain=True), token]
+            cursor = token[2]
+        return tokens + self._split(text[cursor:], cursor, plain=True)
+
+    def _split(self, text: str, offset: int, *, plain: bool) -> list[_Token]:
+        with self._lock:
+            encoded = self._tokenizer(
+                text, add_special_tokens=False, split_special_tokens=plain, return_offsets_mapping=True, verbose=False
+            )
+        pairs = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        return [(index, offset + start, offset + end) for index, (start, end) in pairs]
+
+
+def _token_span(tokens: Sequence[_Token], start: int, end: int) -> tuple[int, int]:
+    """The tokens that overlap a range of characters."""
+    first = next((position for position, token in enumerate(tokens) if token[2] > start), len(tokens))
+    if start == end:
+        return first, first
+    return first, next((position for position in range(first, len(tokens)) if tokens[position][1] >= end), len(tokens))

@@ -1,0 +1,144 @@
+"""What every text model is asked and what it answers, whether hosted, local, autoregressive or diffusion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+from store import InputError
+
+if TYPE_CHECKING:
+    from executor import Decoding
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A stretch of the user message. Named ones (``problem``, ``plan``) get a token span in the reply."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One user message, and the text that the reply is made to start with."""
+
+    segments: tuple[Segment, ...]
+    system: str = ""
+    prefill: str = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(segment.text for segment in self.segments)
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """Settings of an autoregressive model. A temperature of None leaves it to the provider."""
+
+    max_tokens: int
+    temperature: float | None = 0.0
+
+    @property
+    def draws_random(self) -> bool:
+        return self.temperature != 0
+
+    def resolved(self) -> dict[str, Any]:
+        return {"max_tokens": self.max_tokens, "temperature": self.temperature}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: Prompt
+    settings: Sampling | Decoding
+    seed: int = 0  # this request's own seed, below 2**63; read only where the settings draw random numbers
+    keep_tokens: int | None = None  # cut a diffusion model's text to this many tokens (a self-plan's budget)
+    # Called from the worker's thread after each denoising step with the canvas, token by token (None where masked).
+    on_step: Callable[[Sequence[str | None]], None] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One finished call. Unknown counts and prices are None, never zero."""
+
+    text: str
+    stop_reason: Literal["end", "length"]
+    prompt: str  # as the model saw it, or as it was sent
+    latency_s: float  # for batched local models, this reply's share of the batch's time
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # token range of each named segment
+    # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, forward_passes. Local models:
+    # flops, batch_size, card. Hosted: what was sent and who served it.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class CallError(Exception):
+    """One call failed, through a fault of ours or of a service. It is never scored, and is retried on resume."""
+
+    def __init__(self, message: str, cost_usd: float | None = 0.0) -> None:
+        super().__init__(message)
+        self.cost_usd = cost_usd  # an empty or refused reply is still billed
+
+
+class FatalCallError(CallError):
+    """No later call can succeed either (a retired model, an empty balance, a refused key), so the run stops."""
+
+
+class UnavailableError(InputError):
+    """The model is well named but cannot be used here: no key, no server, no download, too little memory."""
+
+
+class TextModel(Protocol):
+    """A model, cheap to construct: no weights load and no key is needed until it is called."""
+
+    @property
+    def name(self) -> str:
+        """What the user called it, such as ``sonnet``."""
+
+    @property
+    def diffusion(self) -> bool:
+        """Whether it takes ``Decoding`` settings rather than ``Sampling``."""
+
+    @property
+    def hosted(self) -> bool:
+        """Whether calls go over HTTP rather than to weights in this process or its workers."""
+
+    def identity(self) -> Mapping[str, Any]:
+        """All about the model that can change its text, as JSON values; ``model`` is its exact id. Holds no key."""
+
+    def sampling(self, max_tokens: int, temperature: float) -> Sampling:
+        """The settings it would really be sent: a model that takes no temperature gets None, with a notice."""
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        """Dollars for a call of that size: 0 for local weights, None where the price is unknown."""
+
+    def check(self) -> None:
+        """Raise ``UnavailableError`` unless a call could be made. Loads no weights and spends nothing."""
+
+    def check_request(self, request: Request) -> None:
+        """Raise ``InputError`` if this request can never run, such as a prompt past the context."""
+
+    async def generate(self, request: Request) -> Reply:
+        """Raise ``CallError`` for a failed call and ``InputError`` for a request that can never run."""
+
+    async def aclose(self) -> None:
+        """Release weights, threads and connections. A later call opens them again."""
+
+
+@runtime_checkable
+class Tokenizing(Protocol):
+    """A model whose tokenizer is at hand, without its weights."""
+
+    def encode(self, text: str) -> list[int]:
+        """Plain text to ids: no special token is added or recognised."""
+
+    def decode(self, token_ids: Sequence[int]) -> str: ...
+
+    def ordinary_ids(self) -> Sequence[int]:
+        """Every id that is not a special token."""
+
+    def render(self, prompt: Prompt) -> tuple[str, int]:
+        """The prompt in the chat template, and its length in tokens."""

@@ -1,0 +1,100 @@
+"""Prompt templates. They are data: the TOML files beside this module, or a user's own."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from agents.models.protocol import Prompt, Segment
+from store import InputError
+from store.errors import unknown
+
+DEFAULT_TEMPLATE = "paper"
+_FOLDER = Path(__file__).parent
+_WORDS_PER_TOKEN = 0.55  # plans are dense in numbers and symbols, which take more tokens than prose
+_REQUIRED = {
+    "layout": ("problem", "plan_lines"),
+    "plan_lines": ("plan",),
+    "plan_message": ("problem",),
+    "wrong_strategy_message": ("problem",),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """The texts of every prompt. ``paper.toml`` explains each key."""
+
+    name: str
+    instruction: str
+    layout: str
+    plan_lines: str
+    prefill: str
+    plan_system: str
+    plan_message: str
+    wrong_strategy_system: str
+    wrong_strategy_message: str
+    formats: Mapping[str, str]
+
+    def solve(self, instruction: str, problem: str, plan: str | None) -> Prompt:
+        """The executor's prompt. Without a plan it lacks the plan lines and nothing else."""
+        layout = self.layout.replace("{plan_lines}", "" if plan is None else self.plan_lines)
+        named = {"instruction": self.instruction or instruction, "problem": problem}
+        return Prompt(_segments(layout, named if plan is None else {**named, "plan": plan}), prefill=self.prefill)
+
+    def plan(self, problem: str, format: str, budget: int, task: str = "") -> Prompt:
+        return self._ask(self.plan_system, self.plan_message, problem, format, budget, task)
+
+    def wrong_strategy(self, problem: str, format: str, budget: int, task: str = "") -> Prompt:
+        return self._ask(self.wrong_strategy_system, self.wrong_strategy_message, problem, format, budget, task)
+
+    def overridden(self, changes: Mapping[str, Any], name: str) -> Template:
+        """This template with some keys replaced, and formats added or replaced."""
+        keys = [field.name for field in fields(self) if field.name != "name"]
+        for key, value in changes.items():
+            if key not in keys:
+                raise unknown(f"key in template {name}", key, keys)
+            texts = value.values() if key == "formats" and isinstance(value, Mapping) else [value]
+            if (key == "formats") != isinstance(value, Mapping) or not all(isinstance(text, str) for text in texts):
+                raise InputError(
+                    f"Template {name}: {key} must be {'a table of texts' if key == 'formats' else 'text'}."
+                )
+            for placeholder in _REQUIRED.get(key, ()):
+                if value.count(f"{{{placeholder}}}") != 1:
+                    raise InputError(f"Template {name}: {key} must hold {{{placeholder}}} exactly once.")
+        return replace(self, **{**changes, "name": name, "formats": {**self.formats, **changes.get("formats", {})}})
+
+    def _ask(self, system: str, message: str, problem: str, format: str, budget: int, task: str) -> Prompt:
+        if format not in self.formats:
+            raise unknown("plan format", format, self.formats)
+        sizes = {"budget": str(budget), "words": str(max(1, int(budget * _WORDS_PER_TOKEN)))}
+        common = {**sizes, "format": Prompt(_segments(self.formats[format], sizes)).text}
+        named = {**common, "task": f"{task}\n\n" if task else "", "problem": problem}
+        return Prompt(_segments(message, named), system=Prompt(_segments(system, common)).text)
+
+
+def _segments(text: str, values: Mapping[str, str]) -> tuple[Segment, ...]:
+    """Fill placeholders in one pass, so that a placeholder spelled inside a value stays text."""
+    parts = re.split(r"\{(" + "|".join(values) + r")\}", text)
+    return tuple(
+        Segment(part, values[part]) if position % 2 else Segment("", part)
+        for position, part in enumerate(parts)
+        if position % 2 or part
+    )
+
+
+def bundled_templates() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+@cache
+def load_template(name: str = DEFAULT_TEMPLATE) -> Template:
+    """A bundled template. Keys that it leaves out are the default's."""
+    if name not in bundled_templates():
+        raise unknown("template", name, bundled_templates())
+    keys = tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+    return Template(name=name, **keys) if name == DEFAULT_TEMPLATE else load_template().overridden(keys, name)
