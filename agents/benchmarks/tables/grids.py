@@ -1,0 +1,86 @@
+"""From rows of cells, as in a CSV file or a sheet, to a table: which row is the header, and what lies under it."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agents.benchmarks.tables.columns import plain_name
+from agents.benchmarks.tables.table import Row, Table, cell_text, shorten
+from store import InputError
+
+HEADER_WITHIN = 50  # rows that are not blank
+
+log = logging.getLogger(__name__)
+
+
+class Cells(NamedTuple):
+    """A row that is not blank. An empty cell is None."""
+
+    line: int
+    cells: Sequence[Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(cell is not None for cell in self.cells)
+
+
+def known_names(row: Cells, words: frozenset[str]) -> int:
+    """How many different header words a row holds."""
+    return len({plain_name(cell) for cell in row.cells if isinstance(cell, str) and len(cell) < 200} & words)
+
+
+def find_header(grid: Sequence[Cells], words: frozenset[str]) -> int:
+    """The index of the header: the row with the most known names, else the first about as wide as the table."""
+    top = grid[:HEADER_WITHIN]
+    best = max(range(len(top)), key=lambda index: known_names(top[index], words))
+    known = known_names(top[best], words)
+    # One known word in a row may be a datum, unless all that is above it is narrower, as a title is.
+    if known > 1 or (known and all(row.filled < max(top[best].filled, 2) for row in top[:best])):
+        return best
+    usual = Counter(row.filled for row in reversed(top)).most_common(1)[0][0]
+    return next(index for index, row in enumerate(top) if row.filled * 2 > usual)
+
+
+def grid_table(path: Path, grid: Sequence[Cells], words: frozenset[str], delimiter: str | None = None) -> Table:
+    """The table in a grid. Titles and repeated headers are skipped with a notice."""
+    if not grid:
+        return Table(path, (), ())
+    unit = "line" if delimiter else "row"
+    start = find_header(grid, words)
+    header, body = grid[start], grid[start + 1 :]
+    if start:
+        title = shorten(next(cell_text(cell) for cell in grid[0].cells if cell is not None))
+        log.warning("%s: the header is on %s %d; what is above it (%s) was skipped.", path, unit, header.line, title)
+    columns = _column_names(header, body)
+    names = [cell_text(cell) for cell in header.cells if cell is not None]
+    rows, repeats = [], []
+    for row in body:
+        if delimiter and any(cell is not None for cell in row.cells[len(header.cells) :]):
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.cells)} cells, but the header on line {header.line} has "
+                f"{len(header.cells)}. Put double quotes around each value that holds {delimiter!r}."
+            )
+        if [cell for cell in row.cells if cell is not None] == names:
+            repeats.append(row.line)
+        else:
+            rows.append(Row(row.line, {name: row.cells[i] if i < len(row.cells) else None for i, name in columns}))
+    if repeats:
+        log.warning("%s: skipped %d repeat(s) of the header, the first on %s %d.", path, len(repeats), unit, repeats[0])
+    return Table(path, tuple(name for _, name in columns), tuple(rows), unit, delimiter)
+
+
+def _column_names(header: Cells, body: Sequence[Cells]) -> list[tuple[int, str]]:
+    """(position, unique name) for every column that has a name or a value."""
+    used = {index for row in (header, *body) for index, cell in enumerate(row.cells) if cell is not None}
+    positions: dict[str, int] = {}
+    copies: Counter[str] = Counter()
+    for index in sorted(used):
+        given = cell_text(header.cells[index]) if index < len(header.cells) else ""
+        name = base = " ".join(given.split()) or f"column {index + 1}"
+        while name in positions:
+            copies[base] += 1
+            name = f"{base} ({copies[base] + 1})"
+        positions[name] = index
+    return [(index, name) for name, index in positions.items()]

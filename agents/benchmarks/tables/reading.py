@@ -1,0 +1,80 @@
+"""Opening a file and telling its format, by content first and by name second."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from agents.benchmarks.tables.columns import header_words
+from agents.benchmarks.tables.delimited import read_delimited
+from agents.benchmarks.tables.encodings import decode
+from agents.benchmarks.tables.parquet import read_parquet
+from agents.benchmarks.tables.records import read_records
+from agents.benchmarks.tables.sheets import read_workbook
+from agents.benchmarks.tables.table import MAX_BYTES, Table
+from store import InputError
+
+FORMATS = "JSONL, JSON, CSV, TSV, Parquet or xlsx"
+
+
+def read_table(path: Path, *, expect: Iterable[str] = ()) -> Table:
+    """Read a JSONL, JSON, CSV, TSV, Parquet or xlsx file, gzipped or not. It has at least one row.
+
+    `expect` adds to the usual column names by which a header is told from a title above it. What is skipped is
+    logged as a warning, and what cannot be read raises `InputError` with its line.
+    """
+    table = _parse(path, _read_bytes(path), header_words(expect))
+    if not table.rows:
+        found = "only a header, and no rows under it" if table.columns else "no rows"
+        raise InputError(f"{path} has {found}.")
+    return table
+
+
+def _parse(path: Path, data: bytes, words: frozenset[str]) -> Table:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch the real file with `git lfs pull`.")
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old .xls workbook, or has a password. Save it as plain xlsx or as CSV.")
+    if data.startswith(b"PK\x03\x04"):
+        return read_workbook(path, data, words)
+    if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
+        return read_parquet(path, data)
+    text = decode(data, path)
+    if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
+        raise InputError(f"{path} is a web page or XML, not a table. Give a {FORMATS} file.")
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return read_records(path, text, words, one_per_line=suffix != ".json")
+    return read_delimited(path, text, words, tabs_first=suffix in (".tsv", ".tab"))
+
+
+def _read_bytes(path: Path) -> bytes:
+    too_large = InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB. Split it, or keep only the rows you need.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise too_large
+        with path.open("rb") as file:
+            data = _at_most(file)
+        if data.startswith(b"\x1f\x8b"):
+            data = _at_most(gzip.GzipFile(fileobj=io.BytesIO(data)))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give one {FORMATS} file.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is a damaged or half-finished gzip file. Copy or download it again.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise too_large
+    return data
+
+
+def _at_most(file: io.BufferedIOBase) -> bytes:
+    """The content, or just over the limit of it: a pipe or a gzip file does not say how long it is."""
+    content = io.BytesIO()
+    while content.tell() <= MAX_BYTES and (chunk := file.read(2**20)):
+        content.write(chunk)
+    return content.getvalue()

@@ -1,0 +1,56 @@
+"""A table as read: named columns, and rows that know where they came from."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MAX_BYTES = 2**30  # of a file, and of its content once decompressed
+MAX_DEPTH = 64  # lists and objects inside one another
+MAX_CELLS = 50_000_000  # of a sheet or a Parquet file, which can be far larger than their bytes suggest
+
+
+class Row(NamedTuple):
+    """One record. Its values are JSON values, and an empty cell is None."""
+
+    line: int  # from 1: the line where it starts, or its row in a sheet, a Parquet file or a JSON list
+    values: dict[str, Any]  # a JSON record holds only the keys that it was written with
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """The rows of one file, in order. Iterating over it gives the rows."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    unit: str = "line"  # what `Row.line` counts: "line", "row" or "item"
+    delimiter: str | None = None  # of a CSV or TSV file
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, row: Row) -> str:
+        """A row's place, to start a message: `problems.csv, line 7`."""
+        return f"{self.path}, {self.unit} {row.line}"
+
+
+def cell_text(value: object) -> str:
+    """A value as stripped text that does not depend on the file's format: 18.0 is `18`, and None is empty."""
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").strip()
+    if isinstance(value, float):
+        return format(Decimal(repr(value)), "f").removesuffix(".0")
+    return json.dumps(value, ensure_ascii=False)
+
+
+def shorten(text: str, width: int = 60) -> str:
+    """`text` quoted for a one-line message."""
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
