@@ -1,0 +1,53 @@
+"""Masked diffusion on token ids: checkpoints, one network, one denoising loop.
+
+Names load on first use, so `Decoding`, `locate` and `inspect` import neither torch nor transformers.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from executor.checkpoint import Checkpoint, inspect
+    from executor.decoding import SAMPLER_VERSION, Decoding
+    from executor.device import Placement, resolve_device
+    from executor.errors import InputError, is_out_of_memory
+    from executor.model import Model, load
+    from executor.records import AttentionRecord, AttentionShares, Completion, Job, Step
+    from executor.source import Source, locate
+
+_MODULES = {
+    "checkpoint": ("Checkpoint", "inspect"),
+    "decoding": ("SAMPLER_VERSION", "Decoding"),
+    "device": ("Placement", "resolve_device"),
+    "errors": ("InputError", "is_out_of_memory"),
+    "model": ("Model", "load"),
+    "records": ("AttentionRecord", "AttentionShares", "Completion", "Job", "Step"),
+    "source": ("Source", "locate"),
+}
+
+__all__ = [
+    "SAMPLER_VERSION",
+    "AttentionRecord",
+    "AttentionShares",
+    "Checkpoint",
+    "Completion",
+    "Decoding",
+    "InputError",
+    "Job",
+    "Model",
+    "Placement",
+    "Source",
+    "Step",
+    "inspect",
+    "is_out_of_memory",
+    "load",
+    "locate",
+    "resolve_device",
+]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"executor.{module}"), name)
+    raise AttributeError(f"module 'executor' has no attribute {name!r}")

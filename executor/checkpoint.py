@@ -1,0 +1,172 @@
+"""What a diffusion checkpoint is and whether it can run, learnt from its small files alone."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from executor.architecture import FAMILIES, Architecture, Config, parse_architecture
+from executor.decoding import Decoding
+from executor.errors import InputError
+from executor.files import read_json
+from executor.source import ADAPTER_CONFIG, Source, locate
+from executor.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_vocabulary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+MASKED_LM = "masked-lm"
+_ROBERTAS = ("roberta", "xlm-roberta", "camembert")  # their positions start after the padding id
+_MASKED_LMS = ("bert", "distilbert", "modernbert", *_ROBERTAS)
+_BLOCK_DIFFUSION = ("sdar", "sdar_moe", "llada2_moe", "bd3lm", "fast_dllm_qwen")
+
+# LoRA variants whose effect is not a change to existing weights that the adapter's file holds in full.
+_UNMERGEABLE = (
+    "alora_invocation_tokens",
+    "arrow_config",
+    "fan_in_fan_out",
+    "layer_replication",
+    "lora_bias",
+    "target_parameters",
+    "trainable_token_indices",
+    "use_bdlora",
+    "use_qalora",
+)
+_BASE_ALTERING_INITS = ("pissa", "olora", "corda", "loftq", "lora_ga")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint that can be run. Its weights are neither loaded nor downloaded."""
+
+    name: str
+    family: str  # "llada", "dream", "qwen3-mdlm" or "masked-lm"
+    context: int  # prompt and completion together
+    identity: dict[str, Any]
+    source: Source
+    adapter: Source | None
+    architecture: Architecture | None  # None for a stock masked LM, which transformers runs
+    config: dict[str, Any]
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights as stored."""
+        return sum(source.weight_bytes for source in self._sources)
+
+    @property
+    def download_bytes(self) -> int:
+        """What loading would download."""
+        return sum(source.download_bytes for source in self._sources)
+
+    @property
+    def chat_template_kwargs(self) -> dict[str, Any]:
+        """The arguments that the checkpoint's authors render their chat template with."""
+        return {"enable_thinking": False} if self.family == "qwen3-mdlm" else {}
+
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
+        """The checkpoint's tokenizer, loaded once and without the checkpoint's own code."""
+        return self._tokenizer
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The mask and end token ids."""
+        rows = self.architecture.vocab_rows if self.architecture else Config(self.name, self.config).size("vocab_size")
+        return read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+
+    def check(self, prompt_length: int, decoding: Decoding) -> None:
+        """Raise `InputError` unless a prompt of this length can be completed with these settings."""
+        check_context(self.name, self.context, prompt_length, decoding)
+        if self.architecture is None and decoding.cache != "none":
+            raise InputError(f"cache={decoding.cache!r} is not available for {self.name}, a stock masked LM: use none.")
+
+    @property
+    def _sources(self) -> list[Source]:
+        return [self.source] if self.adapter in (None, self.source) else [self.source, self.adapter or self.source]
+
+    @cached_property
+    def _tokenizer(self) -> "PreTrainedTokenizerBase":
+        own = self.adapter if self.adapter and has_tokenizer(self.adapter.folder) else self.source
+        return load_tokenizer(own.name, own.folder)
+
+
+def check_context(name: str, context: int, prompt_length: int, decoding: Decoding) -> None:
+    """Raise `InputError` if the prompt and the canvas together pass the context."""
+    if prompt_length + decoding.gen_length > context:
+        raise InputError(
+            f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "
+            f"{name}, which is {context} tokens: shorten the prompt or lower gen_length."
+        )
+
+
+def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
+    """Read a checkpoint's or a LoRA adapter's small files, and refuse what could not be run correctly."""
+    given = locate(name_or_folder)
+    adapter = given if given.is_adapter else None
+    source = _base_of(given) if adapter else given
+    values = read_json(source.folder / "config.json")
+    config = Config(source.name, values)
+    _refuse_unsupported(config, source, adapter)
+    architecture = parse_architecture(config) if values["model_type"] in FAMILIES else None
+    return Checkpoint(
+        name=given.name,
+        family=architecture.family if architecture else MASKED_LM,
+        context=architecture.context if architecture else _masked_lm_context(config),
+        identity={**source.identity, "adapter": adapter.identity} if adapter else source.identity,
+        source=source,
+        adapter=adapter,
+        architecture=architecture,
+        config=values,
+    )
+
+
+def _refuse_unsupported(config: Config, source: Source, adapter: Source | None) -> None:
+    model_type = str(config.values.get("model_type"))
+    # The block-diffusion Qwen3 has the same config as the MDLM one, so only its name gives it away.
+    names = (config.values.get("_name_or_path", ""), source.folder, adapter.folder if adapter else "")
+    named_bd3lm = any(str(name).lower().rfind("bd3lm") > str(name).lower().rfind("mdlm") for name in names)
+    if model_type.lower() in _BLOCK_DIFFUSION or (model_type == "a2d-qwen3" and named_bd3lm):
+        raise InputError(
+            f"{source.name} is a block-diffusion checkpoint by its name or type. It needs block-causal attention, "
+            "which is not supported: use a fully bidirectional one, such as dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1."
+        )
+    if model_type not in FAMILIES and model_type not in _MASKED_LMS:
+        raise InputError(
+            f"{source.name} has model_type {model_type!r}, which is not a supported diffusion checkpoint "
+            f"({', '.join([*FAMILIES, *_MASKED_LMS])}). Name an autoregressive model as hf:{source.name}."
+        )
+    if config.values.get("quantization_config") or config.values.get("quantization"):
+        raise InputError(f"{source.name} is quantised, which is not supported: use the original weights.")
+    config.require({"is_decoder": False})
+
+
+def _masked_lm_context(config: Config) -> int:
+    reserved = config.size("pad_token_id", 1) + 1 if config.values["model_type"] in _ROBERTAS else 0
+    return config.size("max_position_embeddings") - reserved
+
+
+def _base_of(adapter: Source) -> Source:
+    settings = read_json(adapter.folder / ADAPTER_CONFIG)
+    unsupported = [key for key in _UNMERGEABLE if settings.get(key)]
+    if settings.get("peft_type") != "LORA":
+        unsupported.append("peft_type")
+    if str(settings.get("init_lora_weights")).lower().startswith(_BASE_ALTERING_INITS):
+        unsupported.append("init_lora_weights")
+    if unsupported:
+        raise InputError(
+            f"The adapter {adapter.name} has {unsupported[0]}={settings.get(unsupported[0])!r}, and only plain LoRA, "
+            "rsLoRA and DoRA are merged here: merge it with peft, save the model and name that folder."
+        )
+    if adapter.model_files:
+        return adapter
+    base = settings.get("base_model_name_or_path")
+    way_out = f"set base_model_name_or_path in {adapter.folder / ADAPTER_CONFIG}"
+    if not isinstance(base, str) or not base:
+        raise InputError(f"The adapter {adapter.name} names no base model: {way_out}.")
+    beside = adapter.folder / base
+    try:
+        source = locate(beside if (beside / "config.json").is_file() else base)
+    except InputError as error:
+        raise InputError(f"The base of the adapter {adapter.name} cannot be used ({way_out}): {error}") from error
+    if source.is_adapter:
+        raise InputError(f"The base of the adapter {adapter.name} is itself an adapter: {way_out} to a whole model.")
+    return source

@@ -1,0 +1,104 @@
+"""Reading a checkpoint's JSON files and safetensors headers, and telling its contents apart, without torch."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from executor.errors import InputError, first_line
+
+_MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
+_HASH_WHOLE_BYTES = 64 << 20
+_WINDOWS, _WINDOW_BYTES = 16, 4096
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTensor:
+    """Where one tensor lies."""
+
+    path: Path
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a checkpoint's file."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, first_line(error)) from error
+    if not isinstance(value, dict):
+        raise damaged(path, "it holds no JSON object")
+    return value
+
+
+def read_header(path: Path) -> dict[str, StoredTensor]:
+    """The tensors of a safetensors file, once its length is seen to fit them."""
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            opening = file.read(8)
+            if opening == b"version ":
+                raise InputError(f"{path} is a Git LFS pointer, not weights: run `git lfs pull` in its folder.")
+            length = int.from_bytes(opening, "little")
+            if not 0 < length <= min(size - 8, _MAX_HEADER_BYTES):
+                raise damaged(path, "it has no whole safetensors header")
+            text = file.read(length)
+    except OSError as error:
+        raise damaged(path, error.strerror or first_line(error)) from error
+    try:
+        tensors = {
+            name: StoredTensor(path, t["dtype"], tuple(t["shape"]), *(8 + length + at for at in t["data_offsets"]))
+            for name, t in json.loads(text).items()
+            if name != "__metadata__"
+        }
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, "its safetensors header cannot be parsed") from error
+    expected = max((tensor.stop for tensor in tensors.values()), default=8 + length)
+    if size != expected:
+        raise damaged(path, f"it has {size:,} bytes where its header promises {expected:,}")
+    return tensors
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    """The error for a file that cannot be read."""
+    return InputError(f"{path} is damaged or missing ({cause}): download or copy the checkpoint again.")
+
+
+def fingerprint(paths: Iterable[Path]) -> str:
+    """A hash of the files' names and contents, wherever they lie.
+
+    A weight file above 64 MiB is sampled: its header and 64 KiB spread over each tensor. Training changes every
+    stretch of a tensor that it touches, so this tells checkpoints apart at a few thousand small reads for 16 GB.
+    """
+    total = hashlib.sha256()
+    for path in sorted(paths):
+        try:
+            size = path.stat().st_size
+            total.update(f"{path.name}\0{size}\0".encode())
+            with path.open("rb", buffering=0) as file:
+                for start, count in _stretches(path, size):
+                    file.seek(start)
+                    total.update(file.read(count))
+        except OSError as error:
+            raise damaged(path, error.strerror or first_line(error)) from error
+    return total.hexdigest()[:32]
+
+
+def _stretches(path: Path, size: int) -> Iterator[tuple[int, int]]:
+    tensors = read_header(path).values() if path.suffix == ".safetensors" else None
+    if not tensors or size <= _HASH_WHOLE_BYTES:
+        yield 0, size
+        return
+    yield 0, min(tensor.start for tensor in tensors)
+    for tensor in tensors:
+        length = tensor.stop - tensor.start
+        if length <= _WINDOWS * _WINDOW_BYTES:
+            yield tensor.start, length
+        else:
+            for window in range(_WINDOWS):
+                yield tensor.start + window * (length - _WINDOW_BYTES) // (_WINDOWS - 1), _WINDOW_BYTES

@@ -1,0 +1,166 @@
+"""Finding a model's files, in a folder or on the Hugging Face hub, without fetching its weights."""
+
+import os
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from executor.errors import InputError, first_line
+from executor.files import damaged, fingerprint, read_json
+
+INDEX = "model.safetensors.index.json"
+SINGLE_FILE = "model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_FILE = "adapter_model.safetensors"
+
+# All that can change a model's output, besides its weights. No code is among them.
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    ADAPTER_CONFIG,
+    INDEX,
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "chat_template.*",
+    "*.model",
+)
+_HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's files. `folder` holds the config and tokenizer; after `fetch_weights`, the weights too."""
+
+    name: str
+    folder: Path
+    repo: str | None = None  # the hub id; None for a local folder
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What tells these files from any others: the hub's revision, or a fingerprint that ignores the path."""
+        if self.repo is not None:
+            return {"hub": self.repo, "revision": self.folder.name}
+        small = [path for path in self.folder.iterdir() if any(fnmatch(path.name, form) for form in _SMALL_FILES)]
+        return {"fingerprint": fingerprint([*small, *(self.folder / name for name in self.weight_files)])}
+
+    @property
+    def is_adapter(self) -> bool:
+        """Whether the files include a PEFT adapter."""
+        return (self.folder / ADAPTER_CONFIG).is_file()
+
+    @cached_property
+    def model_files(self) -> list[str]:
+        """The names of the files that hold a whole model's weights. An adapter alone has none."""
+        if (self.folder / INDEX).is_file():
+            shards = read_json(self.folder / INDEX).get("weight_map")
+            if not isinstance(shards, dict) or not shards:
+                raise damaged(self.folder / INDEX, "it has no weight_map")
+            if not all(isinstance(name, str) and name == Path(name).name for name in shards.values()):
+                raise damaged(self.folder / INDEX, "it names a shard outside its folder")
+            return sorted(set(shards.values()))
+        return [] if self.is_adapter and not (self.folder / SINGLE_FILE).is_file() else [SINGLE_FILE]
+
+    @property
+    def weight_files(self) -> list[str]:
+        """The names of all weight files, an adapter's included."""
+        return [*self.model_files, ADAPTER_FILE] if self.is_adapter else self.model_files
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the weights as stored."""
+        present = [self.folder / name for name in self.weight_files if (self.folder / name).is_file()]
+        return sum(path.stat().st_size for path in present) + self.download_bytes
+
+    @property
+    def download_bytes(self) -> int:
+        """What `fetch_weights` would download."""
+        return sum(self._hub_size(name) for name in self._absent())
+
+    def fetch_weights(self) -> Path:
+        """Download the weights, unless they are here already, and return the folder that holds everything."""
+        if absent := self._absent():
+            _snapshot(self.name, str(self.repo), self.folder.name, absent)
+        if absent := self._absent():
+            raise self._no_weights(absent[0])
+        return self.folder
+
+    def _absent(self) -> list[str]:
+        absent = [name for name in self.weight_files if not (self.folder / name).is_file()]
+        if absent and self.repo is None:
+            raise self._no_weights(absent[0])
+        return absent
+
+    def _no_weights(self, file: str) -> InputError:
+        if file in (SINGLE_FILE, ADAPTER_FILE):
+            return InputError(f"{self.name} has no {file}: only safetensors weights are read, so save them as such.")
+        return damaged(self.folder / file, "the index lists it, but there is no such file")
+
+    def _hub_size(self, file: str) -> int:
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        try:
+            return get_hf_file_metadata(hf_hub_url(str(self.repo), file, revision=self.folder.name)).size or 0
+        except errors.EntryNotFoundError as error:
+            raise self._no_weights(file) from error
+        except Exception as error:  # the hub's client lets its HTTP library's own errors through
+            raise _unavailable(self.name, error) from error
+
+
+def locate(name_or_folder: str | os.PathLike[str]) -> Source:
+    """Find a model by folder, hub id or `id@revision`. Only small files are downloaded; offline, the cache serves."""
+    name = os.fspath(name_or_folder)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    if name and os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on an overlong name
+        source = Source(name, path.resolve())
+    elif os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"{name!r} is a file: give the checkpoint's folder, the one with config.json.")
+    elif hub := _HUB_ID.fullmatch(name):
+        source = Source(name, _snapshot(name, hub["repo"], hub["revision"], list(_SMALL_FILES)), hub["repo"])
+    else:
+        raise InputError(f"{name!r} is neither a folder nor a hub id such as GSAI-ML/LLaDA-8B-Instruct.")
+    if not source.is_adapter and not (source.folder / "config.json").is_file():
+        raise InputError(f"{name!r} has no config.json or {ADAPTER_CONFIG}, so it is not a checkpoint.")
+    if source.repo is None:
+        source._absent()
+    return source
+
+
+def _snapshot(name: str, repo: str, revision: str | None, files: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Silent(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
+
+    bar = None if files[0].endswith(".safetensors") else Silent  # only weights are worth a progress bar
+    try:
+        return Path(
+            snapshot_download(repo, revision=revision, allow_patterns=files, ignore_patterns="*/*", tqdm_class=bar)
+        )
+    except Exception as error:  # the hub's client lets its HTTP library's own errors through
+        raise _unavailable(name, error) from error
+
+
+def _unavailable(name: str, error: Exception) -> InputError:
+    from huggingface_hub import errors
+
+    cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+    if isinstance(cause, errors.GatedRepoError):
+        return InputError(f"{name!r} is gated: accept its terms on the Hugging Face hub, then run `hf auth login`.")
+    if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
+        return InputError(
+            f"{name!r} is not a folder, and the Hugging Face hub does not serve it (HTTP "
+            f"{cause.response.status_code}): check the name, or run `hf auth login` if it is private."
+        )
+    return InputError(
+        f"{name!r} is not a folder, is not wholly in the cache, and could not be fetched from the Hugging Face hub "
+        f"({first_line(error)}): check the name and the connection, or give a folder."
+    )
