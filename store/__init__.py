@@ -1,5 +1,7 @@
 """Runs, traces and generations in one SQLite file."""
 
-from store.errors import InputError, StoreError
+from store.errors import InputError, RunFailed, StoreError
 
-__all__ = ["InputError", "StoreError"]
+VERSION = "0.1.0"
+
+__all__ = ["VERSION", "InputError", "RunFailed", "StoreError"]

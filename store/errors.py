@@ -12,6 +12,10 @@ class StoreError(RuntimeError):
     """The database could not be written or read just now (a full disk, a lock). What it held is safe."""
 
 
+class RunFailed(RuntimeError):
+    """Work stopped for a reason that is not the input's fault. What was finished is stored."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones, with the nearest as a suggestion."""
     choices = sorted(known)

@@ -1,0 +1,100 @@
+"""The ``thinkfirst`` command: mounts each package's commands, and turns errors into one line."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import executor
+import store
+from store.commands.output import notice
+
+app = typer.Typer(
+    name="thinkfirst",
+    help="Plan-conditioned diffusion language models: plan, diffuse, store, compare.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+# Commands, in the order of --help. One line each: app.command("name")(function)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"thinkfirst {store.VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. May stand anywhere.")] = False,
+) -> None:
+    """`main` reads --debug itself, so that it can follow a command; it is declared here for the help."""
+
+
+class _Notices(logging.Handler):
+    """Prints the libraries' warnings as plain lines on stderr, each once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._seen:
+            self._seen.add(message)
+            notice(message, "yellow")
+
+
+def _status(error: BaseException) -> int:
+    """Print the one line for an error, and give the exit status."""
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        return 130
+    if isinstance(error, BrokenPipeError):  # the reader of a pipe, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    if hasattr(error, "format_message"):  # a usage error
+        if message := error.format_message():
+            several_lines = message.startswith("Usage:")
+            typer.echo(message) if several_lines else notice(f"Error: {message}", "red")
+        return 2
+    if isinstance(error, store.InputError | executor.InputError):
+        notice(f"Error: {error}", "red")
+        return 2
+    expected = isinstance(error, store.StoreError | store.RunFailed | OSError)
+    notice(f"Error: {error}" if expected else f"Error: {type(error).__name__}: {error} (--debug shows where)", "red")
+    return 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0 done, 1 failed, 2 bad input, 130 interrupted."""
+    given = list(sys.argv[1:] if argv is None else argv)
+    end = given.index("--") if "--" in given else len(given)
+    arguments = [argument for argument in given[:end] if argument != "--debug"] + given[end:]
+    handler = _Notices()
+    loggers = [logging.getLogger(package) for package in ("agents", "executor", "stats", "store")]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        status = app(arguments, prog_name="thinkfirst", standalone_mode=False, obj=arguments)
+        sys.stdout.flush()
+        return status if isinstance(status, int) else 0
+    except (Exception, KeyboardInterrupt) as error:
+        if arguments != given:
+            raise
+        return _status(error)
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,191 @@
+"""Opening the SQLite file, and transactions on it."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import sqlalchemy as sa
+
+from store import migrations, tables
+from store.errors import InputError, StoreError
+from store.location import database_path, network_file_system, writable
+
+_BUSY_TIMEOUT_S = 60
+_log = logging.getLogger(__name__)
+
+
+class Database:
+    """One store. Readers see a consistent snapshot and do not wait for a writer; writers take turns."""
+
+    def __init__(self, path: Path, uri: str) -> None:
+        self.path = path
+        self._uri = uri
+        self._engine = sa.create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=sa.StaticPool if uri == ":memory:" else sa.QueuePool,
+            json_serializer=partial(json.dumps, separators=(",", ":"), allow_nan=False),
+        )
+        self._synchronous = "FULL"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None = None, *, write: bool = False, missing_ok: bool = False) -> Self:
+        """Open a store, migrating an older one. ``write`` creates a missing one; ``missing_ok`` reads it as empty."""
+        file = database_path(path)
+        if file.is_dir():
+            raise InputError(f"{file} is a folder. Give --db the path of a database file.")
+        if write:
+            _check_writable(file)
+        elif not file.exists():
+            if not missing_ok:
+                raise InputError(f"There is no database at {file}. Run eval or import first, or point --db at one.")
+            return cls._empty(file)
+        uri = file.resolve().as_uri()
+        if not writable(file):
+            # WAL needs a side file even to read. With no log beside it, nobody is writing and the file is whole.
+            uri += "?mode=ro" if Path(f"{file}-wal").exists() else "?immutable=1"
+        database = cls(file, uri)
+        try:
+            if database._prepare(write):
+                return database
+        except BaseException:
+            database.close()
+            raise
+        database.close()
+        return cls._empty(file)
+
+    @classmethod
+    def _empty(cls, file: Path) -> Self:
+        database = cls(file, ":memory:")
+        with database.write() as connection:
+            tables.metadata.create_all(connection)
+        return database
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with self._explained(), self._engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """All or nothing. The lock is taken at the start: upgrading a read lock fails at once, whatever the timeout."""
+        with self._explained(), self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._uri, uri=True, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+        )
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+        return connection
+
+    def _prepare(self, write: bool) -> bool:
+        """Bring the schema up to date. False for a blank file that is only to be read."""
+        with self.read() as connection:
+            revision = migrations.revision_of(connection, self.path)
+        if revision is None and not write:
+            return False
+        if write:
+            self._choose_journal()
+        if revision != migrations.HEAD:
+            _check_writable(self.path)
+            with self.write() as connection:
+                revision = migrations.revision_of(connection, self.path)  # another process may have been first
+                if revision not in (None, migrations.HEAD):
+                    self._back_up(f"{self.path}.{revision}.bak")
+                if revision != migrations.HEAD:
+                    migrations.upgrade(connection)
+        return True
+
+    def _choose_journal(self) -> None:
+        network = network_file_system(self.path)
+        if network:
+            _log.warning(
+                "%s is on a network file system (%s), where WAL is unsafe: using a rollback journal.",
+                self.path,
+                network,
+            )
+        deadline = time.monotonic() + _BUSY_TIMEOUT_S
+        with self._explained(), closing(self._connect()) as connection:
+            while True:
+                try:
+                    mode = connection.execute(f"PRAGMA journal_mode = {'DELETE' if network else 'WAL'}").fetchone()[0]
+                    break
+                except sqlite3.OperationalError as error:  # changing the mode does not wait for a lock by itself
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.05)
+        if mode == "wal":
+            self._synchronous = "NORMAL"  # under WAL this still survives a killed process, and cannot corrupt
+            self._engine.dispose()
+
+    def _back_up(self, target: str) -> None:
+        with closing(self._connect()) as source, closing(sqlite3.connect(target)) as copy:
+            source.backup(copy)
+        _log.warning("Upgrading %s to this version's schema. The file as it was is kept as %s.", self.path, target)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+            explained = _explain(self.path, getattr(cause, "sqlite_errorcode", 0) & 0xFF, str(cause))
+            if explained is None:
+                raise
+            raise explained from error
+
+
+def _check_writable(file: Path) -> None:
+    if not file.parent.is_dir():
+        raise InputError(f"The folder {file.parent} does not exist. Create it, or give --db another path.")
+    if not writable(file):
+        raise _read_only(file)
+
+
+def _read_only(file: Path) -> InputError:
+    return InputError(f"{file} or its folder is read-only. Copy it somewhere writable and point --db there.")
+
+
+def _explain(file: Path, code: int, message: str) -> Exception | None:
+    match code:
+        case sqlite3.SQLITE_NOTADB:
+            return InputError(f"{file} is not an SQLite database, and was left as it is. Give --db another path.")
+        case sqlite3.SQLITE_CORRUPT:
+            return InputError(f"{file} is damaged ({message}). Restore a copy, or try the sqlite3 shell's .recover.")
+        case sqlite3.SQLITE_ERROR if message.startswith(("no such table", "no such column")):
+            return InputError(f"{file} is damaged ({message}). Restore a copy, or give --db another path.")
+        case sqlite3.SQLITE_READONLY:
+            return _read_only(file)
+        case sqlite3.SQLITE_CANTOPEN:
+            return InputError(f"{file} cannot be opened. Check its permissions, or give --db another path.")
+        case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+            return StoreError(
+                f"Cannot write {file}: {message}. What was stored is safe; free some space and repeat the command."
+            )
+        case sqlite3.SQLITE_BUSY:
+            return StoreError(
+                f"{file} stayed locked for {_BUSY_TIMEOUT_S} s. End the program that holds it, and repeat the command."
+            )
+    return None

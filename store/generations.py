@@ -1,0 +1,99 @@
+"""Model calls: finished ones by key, and those that failed or are still in flight."""
+
+import os
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from store.records import Generation, now
+from store.tables import attempt, generation
+
+_CLAIM_LIFE = timedelta(minutes=15)  # longer than any call's deadline; it frees the claims of a dead, distant host
+_COLUMNS = [field.name for field in fields(Generation) if field.name != "id"]
+_BY_KEY = sa.select(generation).where(generation.c.key == sa.bindparam("key"))
+_INSERT = insert(generation).on_conflict_do_nothing()
+_PENDING = attempt.c.state == sa.literal_column("'pending'")  # a literal, or SQLite cannot use the partial index
+_RELEASE = sa.delete(attempt).where(attempt.c.key == sa.bindparam("key"), _PENDING)
+
+
+def find_generation(connection: sa.Connection, key: str) -> Generation | None:
+    row = connection.execute(_BY_KEY, {"key": key}).mappings().first()
+    return Generation(**row) if row else None
+
+
+def add_generation(connection: sa.Connection, new: Generation) -> Generation:
+    """Store a call and end any claim on it. If the key is taken, the earlier generation stands and is returned."""
+    connection.execute(_INSERT, {name: getattr(new, name) for name in _COLUMNS})
+    release(connection, new.key)
+    stored = find_generation(connection, new.key)
+    assert stored is not None
+    return stored
+
+
+def claim(connection: sa.Connection, key: str, model: str) -> bool:
+    """Become the one process that makes this call. False while a live process, or a provider's batch, has it."""
+    held = connection.execute(sa.select(attempt).where(attempt.c.key == key, _PENDING)).first()
+    if held and (held.batch_id or _alive(held.owner, held.created_at)):
+        return False
+    release(connection, key)
+    values = {"key": key, "state": "pending", "model": model, "owner": _owner(os.getpid()), "created_at": now()}
+    connection.execute(sa.insert(attempt), values)
+    return True
+
+
+def release(connection: sa.Connection, key: str) -> None:
+    connection.execute(_RELEASE, {"key": key})
+
+
+def add_failure(connection: sa.Connection, key: str, model: str, error: str, cost_usd: float | None) -> None:
+    release(connection, key)
+    values = {"key": key, "state": "failed", "model": model, "error": error, "cost_usd": cost_usd, "created_at": now()}
+    connection.execute(sa.insert(attempt), values)
+
+
+def hand_to_batch(connection: sa.Connection, keys: Iterable[str], batch_id: str) -> None:
+    """Pass our claims to a provider's batch, which outlives this process."""
+    update = sa.update(attempt).where(attempt.c.key == sa.bindparam("claimed"), _PENDING).values(batch_id=batch_id)
+    connection.execute(update, [{"claimed": key} for key in keys])
+
+
+def pending_batches(connection: sa.Connection) -> dict[str, str]:
+    """The batch that each waiting key is in."""
+    query = sa.select(attempt.c.key, attempt.c.batch_id).where(_PENDING, attempt.c.batch_id.is_not(None))
+    return {row.key: row.batch_id for row in connection.execute(query)}
+
+
+def recent_generations(connection: sa.Connection, model: Mapping[str, Any], limit: int = 200) -> list[Generation]:
+    """The latest calls to a model, from which rates are estimated."""
+    query = sa.select(generation).where(generation.c.model == dict(model)).order_by(generation.c.id.desc())
+    return [Generation(**row) for row in connection.execute(query.limit(limit)).mappings()]
+
+
+@cache
+def _owner(pid: int) -> str:
+    import psutil
+
+    return f"{socket.gethostname()} {pid} {psutil.Process(pid).create_time():.0f}"
+
+
+def _alive(owner: str, since: str) -> bool:
+    import psutil
+
+    if datetime.now(UTC) - datetime.fromisoformat(since) > _CLAIM_LIFE:
+        return False
+    host, pid, started = owner.rsplit(" ", 2)
+    if host != socket.gethostname():
+        return True
+    try:
+        process = psutil.Process(int(pid))
+        return bool(abs(process.create_time() - float(started)) < 2 and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True

@@ -1,0 +1,113 @@
+"""Reading runs, their totals and their per-problem outcomes."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from store.records import ENDED_EARLY, LABEL_SOURCES, OUT_OF_CANVAS, Attention, Label, Outcome, Problem, Run, RunSummary
+from store.tables import attention, dataset, label, problem, run, selection, trace, verdict
+
+_RUNS = sa.select(
+    *(column for column in run.c if column.name != "key"),
+    dataset.c.benchmark,
+    dataset.c.hash.label("data_hash"),
+    dataset.c.source.label("data_source"),
+).join_from(run, dataset)
+
+
+def _run(row: sa.RowMapping) -> Run:
+    return Run(**{**row, "seeds": tuple(row["seeds"])})
+
+
+def list_runs(connection: sa.Connection) -> list[Run]:
+    return [_run(row) for row in connection.execute(_RUNS.order_by(run.c.id)).mappings()]
+
+
+def get_run(connection: sa.Connection, run_id: int) -> Run:
+    return _run(connection.execute(_RUNS.where(run.c.id == run_id)).mappings().one())
+
+
+def find_run(connection: sa.Connection, key: str) -> Run | None:
+    row = connection.execute(_RUNS.where(run.c.key == key)).mappings().first()
+    return _run(row) if row else None
+
+
+def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[Problem]:
+    """Every stored problem of a dataset, in the data's order."""
+    columns = (problem.c.key, problem.c.source_id, problem.c.text, problem.c.gold, problem.c.fields)
+    query = sa.select(*columns).where(problem.c.dataset_id == dataset_id).order_by(problem.c.id)
+    return [Problem(*row) for row in connection.execute(query)]
+
+
+def _with_verdicts(rows: sa.FromClause, grader: str) -> tuple[sa.FromClause, sa.FromClause, sa.FromClause]:
+    """Join a grader's verdict and the default one, whose reason says how a failure came about."""
+    asked = verdict.alias("asked")
+    rows = rows.outerjoin(asked, (asked.c.trace_id == trace.c.id) & (asked.c.grader == grader))
+    if grader == "default":
+        return rows, asked, asked
+    usual = verdict.alias("usual")
+    return rows.outerjoin(usual, (usual.c.trace_id == trace.c.id) & (usual.c.grader == "default")), asked, usual
+
+
+def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
+    return sa.func.count().filter(condition)
+
+
+def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> RunSummary:
+    rows, asked, usual = _with_verdicts(trace, grader)
+    totals = {
+        "n": sa.func.count(asked.c.score),
+        "errors": _count(trace.c.status == "error"),
+        "ungraded": _count((trace.c.status != "error") & asked.c.score.is_(None)),
+        "accuracy": sa.func.avg(asked.c.score),
+        "ended_early": _count(usual.c.reason == ENDED_EARLY),
+        "out_of_canvas": _count(usual.c.reason == OUT_OF_CANVAS),
+        "plans": sa.func.count(trace.c.plan_empty),
+        "plan_tokens": sa.func.avg(trace.c.plan_tokens),
+        "plan_truncated_rate": sa.func.avg(trace.c.plan_truncated, type_=sa.Float),
+        "empty_plans": _count(trace.c.plan_empty.is_(True)),
+        "unchanged_plans": _count(trace.c.corruption_changed.is_(False)),
+        "cost_usd": sa.case((sa.func.count(trace.c.cost_usd) == sa.func.count(), sa.func.total(trace.c.cost_usd))),
+        "latency_s": sa.func.sum(trace.c.latency_s + sa.func.coalesce(trace.c.plan_latency_s, 0)),
+        "flops": sa.func.sum(trace.c.flops),
+    }
+    query = sa.select(*(total.label(name) for name, total in totals.items())).select_from(rows)
+    found = connection.execute(query.where(trace.c.run_id == of.id)).mappings().one()
+    return RunSummary(run=of, grader=grader, selected=selected_count(connection, of.id), **found)
+
+
+def selected_count(connection: sa.Connection, run_id: int) -> int:
+    return connection.execute(sa.select(sa.func.count()).where(selection.c.run_id == run_id)).scalar_one()
+
+
+def outcomes(connection: sa.Connection, run_id: int, grader: str = "default") -> list[Outcome]:
+    """One for each selected problem, in the run's order, whether it has been solved or not."""
+    traced = (trace.c.run_id == selection.c.run_id) & (trace.c.problem_id == selection.c.problem_id)
+    rows, asked, usual = _with_verdicts(selection.join(problem).outerjoin(trace, traced), grader)
+    query = sa.select(
+        *(problem.c.key, problem.c.source_id, problem.c.text.is_not(None), problem.c.gold),
+        *(trace.c.id, trace.c.status, asked.c.correct, asked.c.score, asked.c.partial, usual.c.reason),
+        *(trace.c.leak, trace.c.card, trace.c.generation_id),
+    ).select_from(rows)
+    query = query.where(selection.c.run_id == run_id).order_by(selection.c.position)
+    return [Outcome(*row) for row in connection.execute(query)]
+
+
+def finished(connection: sa.Connection, run_id: int, kind: str) -> dict[str, bool]:
+    """Whether each problem that already has a default verdict of this grader kind is right, by key."""
+    query = sa.select(problem.c.key, verdict.c.correct).select_from(trace.join(problem).join(verdict))
+    query = query.where(trace.c.run_id == run_id, verdict.c.grader == "default", verdict.c.kind == kind)
+    return {row.key: row.correct for row in connection.execute(query)}
+
+
+def labels(connection: sa.Connection, run_id: int) -> dict[int, Label]:
+    """The label that counts for each labelled trace of a run, by trace id."""
+    rows = connection.execute(sa.select(label).join_from(label, trace).where(trace.c.run_id == run_id))
+    weakest_first = sorted(rows, key=lambda row: -LABEL_SOURCES.index(row.source))
+    return {row.trace_id: Label(row.source, row.error_class, row.evidence, row.generation_id) for row in weakest_first}
+
+
+def attention_maps(connection: sa.Connection, run_id: int) -> dict[int, Attention]:
+    """The attention recorded for a run, by trace id."""
+    rows = connection.execute(sa.select(attention).join_from(attention, trace).where(trace.c.run_id == run_id))
+    return {row.trace_id: Attention(row.steps, row.layers, row.tokens, row.shares) for row in rows}

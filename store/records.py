@@ -1,0 +1,257 @@
+"""The values that go into the store and come out of it. None of them needs a database to be imported."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
+Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
+LabelSource = Literal["user", "rule", "judge"]
+
+LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "rule", "judge")  # where labels differ, the first one counts
+ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
+UNCLASSIFIED = "unclassified"
+ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer
+OUT_OF_CANVAS = "out-of-canvas"  # a verdict's reason: it ran out of room with no answer
+
+# A condition is a flat mapping in which unused fields are None; an imported run has only the fields that are known.
+# Keys that end in `_model` hold a model's identity, whose `model` is its exact id. Those that end in `prompt` hold
+# template texts. `planner` is "none" without a plan; `seed` is None where nothing draws on it.
+PLAN_FIELDS = (
+    "planner",
+    "planner_model",
+    "format",
+    "budget",
+    "planner_temperature",
+    "plan_seed",
+    "plan_prompt",
+    "corruption",
+    "corruption_writer",
+    "corruption_model",
+    "corruption_prompt",
+)
+PAPER_DEFAULTS: Mapping[str, Any] = {
+    "format": "hybrid",
+    "budget": 100,
+    "planner_temperature": 0.3,
+    "plan_seed": 0,
+    "gen_length": 256,
+    "steps": 128,
+    "block_length": 32,
+    "temperature": 0.0,
+    "order": "low-confidence",
+    "cache": "none",
+    "threshold": None,
+    "corruption": None,
+    "seed": 42,
+}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A stored problem. One imported without its text has the key ``id:<source_id>``."""
+
+    key: str
+    source_id: str
+    text: str | None
+    gold: str | None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """One model call. Unknown counts and prices are None."""
+
+    key: str
+    role: str  # "plan", "wrong-strategy", "completion" or "judge"
+    text: str
+    model: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    prompt: str | None = None
+    stop_reason: str | None = None  # "end" or "length"
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    latency_s: float | None = None
+    spans: Mapping[str, Any] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+    created_at: str = field(default_factory=now)
+    id: int | None = None  # set once it is stored
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    grader: str  # "default" or "d1"
+    kind: str  # the grader's kind ("numeric", "code", ...), or "given" for a score taken from an imported file
+    version: str
+    correct: bool
+    score: float
+    rule: str
+    partial: float | None = None
+    answer: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    source: LabelSource
+    error_class: str
+    evidence: str = ""
+    generation_id: int | None = None  # the judge's call
+
+
+@dataclass(frozen=True, slots=True)
+class NewTrace:
+    """What to record of one problem. Its generations must be stored already."""
+
+    completion: Generation | None = None
+    plan: str | None = None
+    plan_generation: Generation | None = None
+    plan_shown: str | None = None
+    corruption_generation: Generation | None = None
+    corruption_changed: bool | None = None
+    leak: Leak | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    ungraded_answer: str | None = None  # what the completion answers, where there is no gold to grade it by
+    label: Label | None = None
+    error: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return "error" if self.error else "ok" if self.verdicts else "ungraded"
+
+
+@dataclass(frozen=True, slots=True)
+class NewRun:
+    """A run is unique by its condition, its data and, if imported, its source. Its name and grader can change."""
+
+    name: str
+    origin: Literal["eval", "solve", "import"]
+    condition: Mapping[str, Any]
+    grader: str | None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # its presets' defaults, where they are not the paper's
+    seeds: tuple[int, ...] = ()  # the seeds it stands for: several where nothing draws on the seed
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    source_hash: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: int
+    name: str
+    origin: str
+    benchmark: str
+    dataset_id: int
+    data_hash: str
+    data_source: str
+    grader: str | None
+    condition: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    seeds: tuple[int, ...]
+    # Set on a run that a sequential test stopped before all its problems: rule, alpha, n, of, and `comparisons`,
+    # a list of {run, baseline, decided, n, fixed, broken, anytime_p}.
+    stop_rule: Mapping[str, Any] | None
+    provenance: Mapping[str, Any]  # versions, and `paper_models`: the paper's model that each role stands for
+    source_hash: str | None
+    created_at: str
+
+    @property
+    def planner(self) -> str | None:
+        return self.condition.get("planner")
+
+    @property
+    def executor(self) -> str | None:
+        return self.condition.get("executor")
+
+    def model_id(self, role: Literal["planner", "executor", "corruption"]) -> str | None:
+        """The exact id of the model in a role."""
+        identity = self.condition.get(f"{role}_model")
+        return identity.get("model") if identity else None
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The fields in use that are not at their defaults."""
+        defaults = {**PAPER_DEFAULTS, **self.defaults}
+        return {
+            key: value
+            for key, value in self.condition.items()
+            if key in defaults and value not in (None, defaults[key])
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """A run's totals under one grader. A rate is None where nothing was measured."""
+
+    run: Run
+    grader: str
+    selected: int
+    n: int  # graded problems
+    errors: int
+    ungraded: int
+    accuracy: float | None  # the mean score
+    ended_early: int
+    out_of_canvas: int
+    plans: int
+    plan_tokens: float | None  # mean
+    plan_truncated_rate: float | None
+    empty_plans: int
+    unchanged_plans: int  # that the corruption left as they were
+    cost_usd: float | None  # of every call that its traces use, shared or not; None if any price is unknown
+    latency_s: float | None
+    flops: float | None
+
+    def to_json(self) -> dict[str, Any]:
+        run = self.run
+        totals = {name: getattr(self, name) for name in self.__slots__ if name != "run"}
+        return {
+            "id": run.id,
+            "name": run.name,
+            "benchmark": run.benchmark,
+            "planner": run.planner,
+            "executor": run.executor,
+            **totals,
+            "planner_model": run.model_id("planner"),
+            "executor_model": run.model_id("executor"),
+            "stopped_early": run.stop_rule is not None,
+            "stop_rule": run.stop_rule,
+            "seeds": list(run.seeds),
+            "origin": run.origin,
+            "data_hash": run.data_hash,
+            "created_at": run.created_at,
+            "condition": run.condition,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One selected problem of a run, as the statistics see it. ``score`` is None unless it was graded."""
+
+    key: str
+    source_id: str
+    has_text: bool
+    gold: str | None
+    trace_id: int | None
+    status: Status | None  # None: not run yet
+    correct: bool | None
+    score: float | None
+    partial: float | None
+    reason: str | None  # of the default verdict, whichever grader was asked for
+    leak: Leak | None
+    card: str | None
+    generation_id: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """``shares[region][i][j]`` is the completion's attention to a region at ``steps[i]`` in ``layers[j]``."""
+
+    steps: list[int]
+    layers: list[int]
+    tokens: dict[str, int]  # of each region; together they are the whole canvas
+    shares: dict[str, list[list[float]]]

@@ -1,0 +1,98 @@
+"""From what the user typed to the runs that it means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from store.errors import InputError, unknown
+from store.records import PAPER_DEFAULTS, Run
+
+_ALIASES = {"corrupt": "corruption", "run": "id"}
+_ABSENT = ("none", "null", "")
+
+
+def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
+    """Resolve a run id, else a run's name, else a planner's name (its uncorrupted runs), else ``key=value`` filters.
+
+    Filters are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
+    """
+    found = _named(runs, selector, uncorrupted=True)
+    if not found and "=" in selector:
+        found = _filtered(runs, selector)
+    if not found:
+        if not runs:
+            raise InputError(f"No run matches {selector!r}: the database has no runs yet.")
+        names = sorted({run.planner for run in runs if run.planner})
+        planners = f" (planners: {', '.join(names)})" if names else ""
+        raise InputError(f"No run matches {selector!r}. The runs command lists their ids and names{planners}.")
+    return without_solves(found)
+
+
+def without_solves(runs: Sequence[Run]) -> list[Run]:
+    """The one-problem runs of ``solve`` count only where there is no other."""
+    return [run for run in runs if run.origin != "solve"] or list(runs)
+
+
+def filter_values(run: Run) -> dict[str, Any]:
+    """Every key that a filter can name, with this run's value."""
+    executor = run.condition.get("executor_model") or {}
+    return {
+        **dict.fromkeys(PAPER_DEFAULTS),
+        **{key: value for key, value in run.condition.items() if not isinstance(value, dict)},
+        "planner": run.planner,
+        "executor": run.executor,
+        "planner_model": run.model_id("planner"),
+        "executor_model": run.model_id("executor"),
+        "dtype": executor.get("dtype"),
+        "device": executor.get("device"),
+        "id": run.id,
+        "name": run.name,
+        "benchmark": run.benchmark,
+        "data_hash": run.data_hash,
+        "origin": run.origin,
+    }
+
+
+def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
+    return (
+        [run for run in runs if str(run.id) == name]
+        or [run for run in runs if run.name == name]
+        or [run for run in runs if run.planner == name and not (uncorrupted and run.condition.get("corruption"))]
+    )
+
+
+def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
+    terms = [term.strip() for term in selector.split(",")]
+    name = None if "=" in terms[0] else terms.pop(0)
+    known = {key for run in runs for key in filter_values(run)}
+    filters = []
+    for term in terms:
+        key, equals, wanted = term.partition("=")
+        key = key.strip().replace("-", "_")
+        key = _ALIASES.get(key, key)
+        if not equals:
+            raise InputError(f"{term!r} in {selector!r} is not a filter. Write key=value, as in planner=sonnet.")
+        if runs and key not in known:
+            raise unknown("filter key", key, known)
+        filters.append((key, wanted.strip()))
+    if name is not None:
+        runs = _named(runs, name, uncorrupted=all(key != "corruption" for key, _ in filters))
+    return [run for run in runs if all(_matches(run, key, wanted) for key, wanted in filters)]
+
+
+def _matches(run: Run, key: str, wanted: str) -> bool:
+    if key == "seed" and any(_equal(seed, wanted) for seed in run.seeds):
+        return True
+    return _equal(filter_values(run).get(key), wanted)
+
+
+def _equal(value: Any, wanted: str) -> bool:
+    if value is None:
+        return wanted.lower() in _ABSENT
+    if isinstance(value, bool):
+        return wanted.lower() == str(value).lower()
+    if isinstance(value, int | float):
+        try:
+            return wanted == str(value) or float(wanted) == value
+        except ValueError:
+            return False
+    return bool(value == wanted)

@@ -1,0 +1,131 @@
+"""Reading whole traces."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from store import tables
+from store.errors import InputError
+from store.records import LABEL_SOURCES, Generation, Label, Leak, Problem, Status, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """One problem in one run."""
+
+    id: int
+    run_id: int
+    status: Status
+    problem: Problem
+    plan: str | None  # as written
+    plan_shown: str | None  # after any corruption
+    plan_truncated: bool | None
+    corruption_changed: bool | None
+    leak: Leak | None
+    cost_usd: float | None
+    plan_latency_s: float | None
+    error: str | None
+    ungraded_answer: str | None
+    generation: Generation | None
+    plan_generation: Generation | None
+    corruption_generation: Generation | None
+    verdicts: Mapping[str, Verdict]  # by grader
+    labels: tuple[Label, ...]  # the one that counts comes first
+
+    @property
+    def completion(self) -> str | None:
+        return self.generation.text if self.generation else None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.verdicts.get("default")
+
+    @property
+    def answer(self) -> str | None:
+        """The extracted answer. Without a gold there is no verdict, but the answer is still read."""
+        return self.verdict.answer if self.verdict else self.ungraded_answer
+
+    @property
+    def correct(self) -> bool | None:
+        return self.verdict.correct if self.verdict else None
+
+    def to_json(self) -> dict[str, Any]:
+        call, plan, verdict = self.generation, self.plan_generation, self.verdict
+        details = call.details if call else {}
+        return {
+            "id": self.id,
+            "run_id": self.run_id,
+            "problem_id": self.problem.source_id,
+            "problem": self.problem.text,
+            "gold": self.problem.gold,
+            "plan": self.plan,
+            "plan_shown": self.plan_shown,
+            "completion": self.completion,
+            "answer": self.answer,
+            "correct": self.correct,
+            "score": verdict and verdict.score,
+            "status": self.status,
+            "reason": verdict and verdict.reason,
+            "error": self.error,
+            "plan_tokens": plan and plan.output_tokens,
+            "plan_truncated": self.plan_truncated,
+            "corruption_changed": self.corruption_changed,
+            "leak": self.leak,
+            "prompt": call and call.prompt,
+            "spans": call and call.spans,
+            "stop_reason": call and call.stop_reason,
+            "input_tokens": call and call.input_tokens,
+            "output_tokens": call and call.output_tokens,
+            **{key: details.get(key) for key in ("token_ids", "commit_steps", "forward_passes", "flops", "batch_size")},
+            "plan_latency_s": self.plan_latency_s,
+            "latency_s": call and call.latency_s,
+            "cost_usd": self.cost_usd,
+            "planner_model": plan and plan.model,
+            "executor_model": call and call.model,
+            "verdicts": {grader: asdict(each) for grader, each in self.verdicts.items()},
+            "labels": [asdict(label) for label in self.labels],
+            "fields": self.problem.fields,
+        }
+
+
+def get_trace(connection: sa.Connection, trace_id: int) -> Trace:
+    found = get_traces(connection, [trace_id]) if abs(trace_id) < 2**63 else []
+    if not found:
+        raise InputError(f"There is no trace {trace_id}. The traces command lists their ids.")
+    return found[0]
+
+
+def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trace]:
+    """The traces with these ids, in the order given. Ask for a page at a time: a few thousand at most."""
+
+    def rows(table: sa.Table, column: str, ids: Sequence[int]) -> Sequence[sa.RowMapping]:
+        return connection.execute(sa.select(table).where(table.c[column].in_(ids))).mappings().all()
+
+    traces = {row["id"]: row for row in rows(tables.trace, "id", trace_ids)}
+    problems = {
+        row["id"]: Problem(row["key"], row["source_id"], row["text"], row["gold"], row["fields"])
+        for row in rows(tables.problem, "id", [row["problem_id"] for row in traces.values()])
+    }
+    roles = ("generation", "plan_generation", "corruption_generation")
+    call_ids = [row[f"{role}_id"] for row in traces.values() for role in roles if row[f"{role}_id"]]
+    calls = {row["id"]: Generation(**row) for row in rows(tables.generation, "id", call_ids)}
+    verdicts: dict[int, dict[str, Verdict]] = defaultdict(dict)
+    for row in rows(tables.verdict, "trace_id", trace_ids):
+        verdicts[row["trace_id"]][row["grader"]] = Verdict(**{key: row[key] for key in row if key != "trace_id"})
+    labels: dict[int, list[Label]] = defaultdict(list)
+    for row in sorted(rows(tables.label, "trace_id", trace_ids), key=lambda row: LABEL_SOURCES.index(row["source"])):
+        labels[row["trace_id"]].append(Label(**{key: row[key] for key in row if key != "trace_id"}))
+    copied = [name for name in Trace.__slots__ if name in tables.trace.c]
+    return [
+        Trace(
+            **{name: row[name] for name in copied},
+            **{role: calls.get(row[f"{role}_id"]) for role in roles},
+            problem=problems[row["problem_id"]],
+            verdicts=verdicts[row["id"]],
+            labels=tuple(labels[row["id"]]),
+        )
+        for row in (traces[id_] for id_ in trace_ids if id_ in traces)
+    ]

@@ -1,0 +1,157 @@
+"""Writing data, runs, traces, verdicts and labels. Each function works inside the caller's transaction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import Insert, insert
+
+from store import tables
+from store.keys import digest
+from store.records import Attention, Label, NewRun, NewTrace, Problem, Verdict, now
+
+
+def _upsert(table: sa.Table, *unique: str) -> Insert:
+    statement = insert(table)
+    changed = {column.name: column for column in statement.excluded if column.name not in (*unique, "id")}
+    return statement.on_conflict_do_update(index_elements=unique, set_=changed)
+
+
+_PUT_PROBLEM = _upsert(tables.problem, "dataset_id", "key")
+_PUT_TRACE = _upsert(tables.trace, "run_id", "problem_id").returning(tables.trace.c.id)
+_PUT_LABEL = _upsert(tables.label, "trace_id", "source")
+_PUT_ATTENTION = _upsert(tables.attention, "trace_id")
+_CLEAR_VERDICTS = sa.delete(tables.verdict).where(tables.verdict.c.trace_id == sa.bindparam("trace_id"))
+_CLEAR_RULE_LABEL = sa.delete(tables.label).where(
+    tables.label.c.trace_id == sa.bindparam("trace_id"), tables.label.c.source == "rule"
+)
+
+
+def add_dataset(
+    connection: sa.Connection, benchmark: str, data_hash: str, source: str, problems: Iterable[Problem]
+) -> tuple[int, dict[str, int]]:
+    """Store a dataset, or add to it. Returns its id and the id of each problem by key. Ids follow the data's order."""
+    statement = _upsert(tables.dataset, "benchmark", "hash").returning(tables.dataset.c.id)
+    dataset_id: int = connection.execute(
+        statement, {"benchmark": benchmark, "hash": data_hash, "source": source}
+    ).scalar_one()
+    rows = [
+        {
+            "dataset_id": dataset_id,
+            "key": p.key,
+            "source_id": p.source_id,
+            "text": p.text,
+            "gold": p.gold,
+            "fields": dict(p.fields),
+        }
+        for p in problems
+    ]
+    if rows:
+        connection.execute(_PUT_PROBLEM, rows)
+    stored = sa.select(tables.problem.c.key, tables.problem.c.id).where(tables.problem.c.dataset_id == dataset_id)
+    return dataset_id, {row.key: row.id for row in connection.execute(stored)}
+
+
+def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source_hash: str | None = None) -> str:
+    """A run's identity. Unused fields are left out, so that adding a field to conditions does not orphan old runs."""
+    return digest(
+        [benchmark, data_hash, {key: value for key, value in condition.items() if value is not None}, source_hash]
+    )
+
+
+def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: bool = False) -> int:
+    """Create a run, or find the same one and add to its seeds. An existing run keeps its name unless ``rename``."""
+    run = tables.run
+    data = connection.execute(sa.select(tables.dataset).where(tables.dataset.c.id == dataset_id)).one()
+    key = run_key(data.benchmark, data.hash, new.condition, new.source_hash)
+    found = connection.execute(sa.select(run.c.id, run.c.name, run.c.seeds).where(run.c.key == key)).first()
+    if found is None:
+        values = {**asdict(new), "key": key, "dataset_id": dataset_id, "created_at": now()}
+        return int(connection.execute(sa.insert(run).returning(run.c.id), values).scalar_one())
+    seeds = list(dict.fromkeys([*found.seeds, *new.seeds]))
+    update_run(connection, found.id, name=new.name if rename else found.name, grader=new.grader, seeds=seeds)
+    return int(found.id)
+
+
+def update_run(connection: sa.Connection, run_id: int, **values: Any) -> None:
+    """Change what is not identity: ``name``, ``grader``, ``seeds`` or ``stop_rule``."""
+    connection.execute(sa.update(tables.run).where(tables.run.c.id == run_id).values(**values))
+
+
+def select_problems(connection: sa.Connection, run_id: int, problem_ids: Sequence[int], start: int = 0) -> None:
+    """Add problems to a run's selection, at positions from ``start``. Those already in it keep their place."""
+    rows = [{"run_id": run_id, "problem_id": id_, "position": at} for at, id_ in enumerate(problem_ids, start)]
+    if rows:
+        connection.execute(insert(tables.selection).on_conflict_do_nothing(), rows)
+
+
+def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewTrace) -> int:
+    """Record a problem's result. It replaces an earlier one under the same id, but an error never replaces a completion."""
+    trace = tables.trace
+    if new.error and new.completion is None:
+        done = (trace.c.run_id == run_id) & (trace.c.problem_id == problem_id) & (trace.c.status != "error")
+        if kept := connection.execute(sa.select(trace.c.id).where(done)).scalar():
+            return int(kept)
+    completion, plan, corruption = new.completion, new.plan_generation, new.corruption_generation
+    calls = [call for call in (plan, corruption, completion) if call]
+    details = completion.details if completion else {}
+    values = {
+        "run_id": run_id,
+        "problem_id": problem_id,
+        "status": new.status,
+        "generation_id": completion and completion.id,
+        "plan_generation_id": plan and plan.id,
+        "corruption_generation_id": corruption and corruption.id,
+        "plan": new.plan,
+        "plan_shown": new.plan_shown,
+        "plan_tokens": plan and plan.output_tokens,
+        "plan_truncated": plan.stop_reason == "length" if plan and plan.stop_reason else None,
+        "plan_empty": None if new.plan is None else not new.plan.strip(),
+        "corruption_changed": new.corruption_changed,
+        "leak": new.leak,
+        "output_tokens": completion and completion.output_tokens,
+        "forward_passes": details.get("forward_passes"),
+        "flops": details.get("flops"),
+        "card": details.get("card"),
+        "plan_latency_s": _total([call.latency_s for call in (plan, corruption) if call]),
+        "latency_s": completion and completion.latency_s,
+        "cost_usd": _total([call.cost_usd for call in calls]) if calls else 0.0 if new.error else None,
+        "error": new.error,
+        "ungraded_answer": new.ungraded_answer,
+    }
+    trace_id: int = connection.execute(_PUT_TRACE, values).scalar_one()
+    _put_grades(connection, trace_id, new.verdicts, new.label)
+    return trace_id
+
+
+def regrade_trace(connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None) -> None:
+    """Replace a trace's verdicts and its rule label. Labels from the user or a judge stay."""
+    status = {"status": "ok" if verdicts else "ungraded", "error": None}
+    connection.execute(sa.update(tables.trace).where(tables.trace.c.id == trace_id).values(status))
+    _put_grades(connection, trace_id, verdicts, label)
+
+
+def add_label(connection: sa.Connection, trace_id: int, label: Label) -> None:
+    connection.execute(_PUT_LABEL, {"trace_id": trace_id, **asdict(label)})
+
+
+def add_attention(connection: sa.Connection, trace_id: int, attention: Attention) -> None:
+    connection.execute(_PUT_ATTENTION, {"trace_id": trace_id, **asdict(attention)})
+
+
+def _put_grades(connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None) -> None:
+    connection.execute(_CLEAR_VERDICTS, {"trace_id": trace_id})
+    connection.execute(_CLEAR_RULE_LABEL, {"trace_id": trace_id})
+    if verdicts:
+        connection.execute(
+            sa.insert(tables.verdict), [{"trace_id": trace_id, **asdict(verdict)} for verdict in verdicts]
+        )
+    if label:
+        add_label(connection, trace_id, label)
+
+
+def _total(parts: Sequence[float | None]) -> float | None:
+    """A sum that is unknown if any part is."""
+    known = [part for part in parts if part is not None]
+    return sum(known) if parts and len(known) == len(parts) else None

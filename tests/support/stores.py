@@ -1,0 +1,93 @@
+"""Builds stores for tests, with conditions shaped as `eval` writes them."""
+
+from store.database import Database
+from store.generations import add_generation
+from store.keys import digest, problem_key
+from store.records import PLAN_FIELDS, Generation, NewRun, NewTrace, Problem, Verdict
+from store.writing import add_dataset, add_run, add_trace, select_problems
+
+MODEL_IDS = {"sonnet": "claude-sonnet-4-6", "llada": "GSAI-ML/LLaDA-8B-Instruct"}
+
+
+def condition(planner="none", executor="llada", dtype="bfloat16", **changes):
+    executor_model = {"model": MODEL_IDS.get(executor, executor), "dtype": dtype, "device": "cuda"}
+    fields = dict.fromkeys(PLAN_FIELDS)
+    if planner != "none":
+        planner_model = executor_model if planner == "self" else {"model": MODEL_IDS.get(planner, planner)}
+        fields |= {"planner_model": planner_model, "format": "hybrid", "budget": 100, "planner_temperature": 0.3}
+        fields |= {"plan_seed": 0, "plan_prompt": {"system": "Plan.", "message": "{problem}", "format": "Be brief."}}
+    if planner == "self":  # it decodes greedily, like the executor
+        fields |= {"planner_temperature": None, "plan_seed": None}
+    decoding = {"gen_length": 256, "steps": 128, "block_length": 32, "temperature": 0.0, "order": "low-confidence"}
+    prompt = {"instruction": "Solve.", "layout": "{problem}{plan_lines}", "plan_lines": "{plan}", "prefill": ""}
+    return {
+        **fields,
+        "planner": planner,
+        "executor": executor,
+        "executor_model": executor_model,
+        **decoding,
+        "cache": "none",
+        "threshold": None,
+        "max_tokens": None,  # an autoregressive executor has this and `temperature`, and no other decoding field
+        "template": "paper",
+        "prompt": prompt,
+        "seed": None,
+        **changes,
+    }
+
+
+def problems(count, benchmark="gsm8k"):
+    texts = [f"{benchmark}: what is {index} + 1?" for index in range(count)]
+    return [Problem(problem_key(text), str(i), text, str(i + 1), {"level": i % 3}) for i, text in enumerate(texts)]
+
+
+def verdict(score, grader="default", reason=None):
+    reason = reason or (None if score == 1 else "wrong-answer")
+    return Verdict(grader, "numeric", "1", score == 1, float(score), "boxed", answer="1", reason=reason)
+
+
+def store_run(
+    path, results, *, benchmark="gsm8k", data=None, name=None, card="A100", seeds=(42,), provenance=None, **fields
+):
+    """Store a run and return its id. A result is a score, "error", None (not run yet) or a whole NewTrace."""
+    data = data or problems(len(results), benchmark)
+    resolved = condition(**fields)
+    new = NewRun(
+        name or f"{benchmark}-{resolved['planner']}",
+        "eval",
+        resolved,
+        "numeric",
+        seeds=seeds,
+        provenance=provenance or {},
+    )
+    plan = None if resolved["planner"] == "none" else "Add one."
+    with Database.open(path, write=True) as database, database.write() as connection:
+        data_hash = digest(sorted([p.key, p.gold or ""] for p in data))
+        dataset_id, ids = add_dataset(connection, benchmark, data_hash, "test", data)
+        run_id = add_run(connection, dataset_id, new)
+        select_problems(connection, run_id, [ids[problem.key] for problem in data[: len(results)]])
+        for problem, result in zip(data, results, strict=False):
+            if result == "error":
+                result = NewTrace(error="The service answered 503.")
+            elif isinstance(result, int | float):
+                text = f"\\boxed{{{problem.gold if result == 1 else -1}}}"
+                call = Generation(
+                    digest([run_id, problem.key]),
+                    "completion",
+                    text,
+                    stop_reason="end",
+                    cost_usd=0.0,
+                    latency_s=1.0,
+                    details={"card": card},
+                )
+                verdicts = (verdict(result), verdict(result, "d1"))
+                result = NewTrace(
+                    add_generation(connection, call),
+                    plan=plan,
+                    plan_shown=plan,
+                    leak=plan and "none",
+                    verdicts=verdicts,
+                )
+            if result is not None:
+                add_trace(connection, run_id, ids[problem.key], result)
+    return run_id
