@@ -1,0 +1,209 @@
+"""One treatment against one baseline: the lift, its intervals, its test and its verdict."""
+
+from dataclasses import astuple, dataclass
+from typing import Literal
+
+import numpy as np
+
+from stats import wording
+from stats.intervals import Share, fix_break_interval, tango, wilson
+from stats.method import DEFAULT, MCNEMAR_VARIANTS, Method
+from stats.paired import PairedTable, mcnemar
+from stats.resampling import FEW_CHANGES, Floats, Sample, Scores, aligned, percentile_interval, quotient, sign_flip_p
+from stats.wording import Interval
+from store import InputError
+
+Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+
+
+@dataclass(frozen=True, slots=True)
+class Flips:
+    """What only right-or-wrong scores have."""
+
+    table: PairedTable
+    rescue: Share  # fixed, of those the baseline got wrong
+    retention: Share  # still right, of those the baseline got right
+    fix_break_ci: Interval
+    p_values: dict[str, float]  # by McNemar variant
+
+
+@dataclass(frozen=True, slots=True)
+class Equivalence:
+    """Two one-sided tests against a margin that was fixed beforehand."""
+
+    margin: float
+    confidence: float  # 1 - 2 alpha
+    ci: Interval
+    equivalent: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Lift:
+    """Treatment minus baseline, on the same problems. All values are fractions."""
+
+    n: int
+    changed: int  # problems whose score differs
+    treatment: Share
+    baseline: Share
+    difference: float
+    ci: Interval  # Tango's; the bootstrap's for fractional scores
+    bootstrap_ci: Interval
+    p: float
+    test: str
+    error_reduction: float | None  # the share of the baseline's errors removed; None for a perfect baseline
+    error_reduction_ci: Interval | None
+    flips: Flips | None  # None for fractional scores
+    equivalence: Equivalence | None  # None without a margin
+    method: Method
+
+    @property
+    def verdict(self) -> Verdict:
+        """From the p-value alone: near the boundary an interval can exclude zero while the exact test does not."""
+        return self.verdict_at(self.p)
+
+    def verdict_at(self, p: float) -> Verdict:
+        """The verdict under another p-value, such as one adjusted for a family of tests."""
+        if p <= self.method.alpha:
+            return "better" if self.difference > 0 else "worse"
+        return "equivalent" if self.equivalence and self.equivalence.equivalent else "inconclusive"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What a reader must know before quoting these numbers."""
+        found = []
+        if self.changed < FEW_CHANGES:
+            instead = "read Tango's instead" if self.flips else "it cannot show equivalence"
+            found.append(
+                f"Only {wording.count(self.changed, 'problem')} changed (under {FEW_CHANGES}), "
+                f"so the bootstrap interval is too narrow: {instead}."
+            )
+        if self.p > self.method.alpha and not self.ci[0] <= 0 <= self.ci[1]:
+            found.append(f"The interval excludes zero but the {self.test} test does not; the verdict follows the test.")
+        return tuple(found)
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        return self.describe("the treatment", "the baseline")
+
+    def describe(self, treatment: str, baseline: str) -> str:
+        """The result in plain words, with the two sides named."""
+        interval = f"{wording.level(self.method.confidence)} CI {wording.span(self.ci, wording.points)}"
+        evidence = f"({interval}; {self.test} {wording.p_value(self.p)})"
+        problems = wording.count(self.n, "problem")
+        margin = f"±{100 * self.equivalence.margin:g} points" if self.equivalence else ""
+        if self.verdict in ("better", "worse"):
+            small = f", which is within {margin}" if self.equivalence and self.equivalence.equivalent else ""
+            return (
+                f"On {problems}, {treatment} is {self.verdict} than {baseline} "
+                f"by {100 * abs(self.difference):.1f} points {evidence}{small}."
+            )
+        observed = f"{wording.points(self.difference)} points {evidence}"
+        if self.verdict == "equivalent":
+            return f"On {problems}, {treatment} and {baseline} are equivalent within {margin}: the lift is {observed}."
+        unshown = f"equivalence within {margin}" if margin else "that there is none"
+        return (
+            f"Inconclusive: on {problems}, {treatment} against {baseline} is {observed}, "
+            f"which shows neither an effect nor {unshown}."
+        )
+
+
+def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
+    """Everything that a paired table supports.
+
+    >>> lift = table_lift(PairedTable(both_right=920, fixed=230, broken=77, both_wrong=92))
+    >>> round(lift.difference, 3), round(lift.error_reduction, 3), lift.verdict
+    (0.116, 0.475, 'better')
+    """
+    both_right, fixed, broken, both_wrong = astuple(table)
+    n, confidence = table.n, method.confidence
+    cells = Sample(np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]), np.array(astuple(table)))
+    treatment, baseline = cells.resampled_means(method.seed)
+    p_values = {variant: mcnemar(fixed, broken, variant) for variant in MCNEMAR_VARIANTS}
+    errors = fixed + both_wrong
+    return Lift(
+        n=n,
+        changed=fixed + broken,
+        treatment=wilson(both_right + fixed, n, confidence),
+        baseline=wilson(both_right + broken, n, confidence),
+        difference=(fixed - broken) / n,
+        ci=tango(fixed, broken, n, confidence),
+        bootstrap_ci=percentile_interval(treatment - baseline, confidence),
+        p=p_values[method.mcnemar],
+        test=MCNEMAR_VARIANTS[method.mcnemar],
+        error_reduction=(fixed - broken) / errors if errors else None,
+        error_reduction_ci=_error_reduction_ci(treatment, baseline, confidence) if errors else None,
+        flips=Flips(
+            table=table,
+            rescue=wilson(fixed, errors, confidence),
+            retention=wilson(both_right, both_right + broken, confidence),
+            fix_break_ci=fix_break_interval(fixed, broken, confidence),
+            p_values=p_values,
+        ),
+        equivalence=_equivalence(tango(fixed, broken, n, 1 - 2 * method.alpha), method, trusted=True),
+        method=method,
+    )
+
+
+def score_lift(treatment: Scores, baseline: Scores, method: Method = DEFAULT, weights: Scores | None = None) -> Lift:
+    """The lift from one score for each problem in each arm, in the same order.
+
+    Right-or-wrong scores go to `table_lift`. Fractions (Sudoku's cells, averages over seeds) get a bootstrap over
+    problems and a sign-flip test. `weights` are each problem's cells, where those differ: the score is then the sum of
+    right cells over the sum of cells, and problems are still what is resampled.
+    """
+    scores = aligned(treatment, baseline)
+    sizes = np.ones(len(scores)) if weights is None else np.asarray(weights, dtype=np.float64)
+    if sizes.shape != (len(scores),) or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise InputError(f"Weights must be {len(scores):,} positive numbers, one for each problem.")
+    if not (scores % 1).any() and (sizes == sizes[0]).all():
+        return table_lift(PairedTable.of(treatment, baseline), method)
+
+    earned = scores * sizes[:, None]
+    means = Sample.of(np.column_stack([earned, sizes])).resampled_means(method.seed)
+    treated, base = means[:2] / means[2]
+    (treated_total, base_total), whole = earned.sum(axis=0).tolist(), float(sizes.sum())
+    differences = (earned[:, 0] - earned[:, 1]).round(14)
+    changed, confidence = int(np.count_nonzero(differences)), method.confidence
+    interval = percentile_interval(treated - base, confidence)
+    imperfect = bool((scores[:, 1] < 1).any())
+    return Lift(
+        n=len(scores),
+        changed=changed,
+        treatment=Share(treated_total, whole, percentile_interval(treated, confidence)),
+        baseline=Share(base_total, whole, percentile_interval(base, confidence)),
+        difference=round((treated_total - base_total) / whole, 14),
+        ci=interval,
+        bootstrap_ci=interval,
+        p=sign_flip_p(differences, method.seed),
+        test="sign-flip permutation",
+        error_reduction=(treated_total - base_total) / (whole - base_total) if imperfect else None,
+        error_reduction_ci=_error_reduction_ci(treated, base, confidence) if imperfect else None,
+        flips=None,
+        equivalence=_equivalence(
+            percentile_interval(treated - base, 1 - 2 * method.alpha), method, trusted=changed >= FEW_CHANGES
+        ),
+        method=method,
+    )
+
+
+def accuracy(scores: Scores, method: Method = DEFAULT) -> Share:
+    """One arm's mean score: with Wilson's interval if right-or-wrong, else a bootstrap over problems."""
+    if not len(scores):
+        return Share(0, 0, None)
+    column = aligned(scores)
+    if not (column % 1).any():
+        return wilson(int(column.sum()), len(column), method.confidence)
+    (means,) = Sample.of(column).resampled_means(method.seed)
+    return Share(float(column.sum()), len(column), percentile_interval(means, method.confidence))
+
+
+def _error_reduction_ci(treatment: Floats, baseline: Floats, confidence: float) -> Interval:
+    return percentile_interval(quotient(treatment - baseline, 1 - baseline), confidence)
+
+
+def _equivalence(interval: Interval, method: Method, *, trusted: bool) -> Equivalence | None:
+    if method.margin is None:
+        return None
+    inside = -method.margin < interval[0] and interval[1] < method.margin
+    return Equivalence(method.margin, 1 - 2 * method.alpha, interval, inside and trusted)

@@ -1,0 +1,45 @@
+"""Results as JSON values: fractions, never percent; null for 0/0; "inf" for infinity."""
+
+from dataclasses import asdict
+from typing import Any, cast
+
+from stats.lift import Lift
+from stats.wording import encode
+
+_P_KEYS = {"exact": "p_exact", "mid-p": "p_mid", "asymptotic": "p_asymptotic", "corrected": "p_asymptotic_cc"}
+
+
+def lift_record(lift: Lift) -> dict[str, Any]:
+    """One lift. The keys that need right-or-wrong scores are null for fractional ones."""
+    flips = lift.flips
+    record = {
+        "n": lift.n,
+        **{cell: flips and getattr(flips.table, cell) for cell in ("both_right", "fixed", "broken", "both_wrong")},
+        "changed": lift.changed,
+        "confidence": lift.method.confidence,
+        "treatment_accuracy": lift.treatment.value,
+        "treatment_ci": lift.treatment.ci,
+        "treatment_wilson_ci": flips and lift.treatment.ci,
+        "baseline_accuracy": lift.baseline.value,
+        "baseline_ci": lift.baseline.ci,
+        "baseline_wilson_ci": flips and lift.baseline.ci,
+        "difference": lift.difference,
+        "tango_ci": flips and lift.ci,
+        "bootstrap_ci": lift.bootstrap_ci,
+        "test": lift.test,
+        "p": lift.p,
+        **{key: flips and flips.p_values[variant] for variant, key in _P_KEYS.items()},
+        "rescue_rate": flips and flips.rescue.value,
+        "rescue_wilson_ci": flips and flips.rescue.ci,
+        "retention_rate": flips and flips.retention.value,
+        "retention_wilson_ci": flips and flips.retention.ci,
+        "fix_break_ratio": flips and flips.table.fix_break_ratio,
+        "fix_break_ci": flips and flips.fix_break_ci,
+        "error_reduction": lift.error_reduction,
+        "error_reduction_ci": lift.error_reduction_ci,
+        "equivalence": lift.equivalence and asdict(lift.equivalence),
+        "verdict": lift.verdict,
+        "sentence": lift.sentence,
+        "warnings": lift.warnings,
+    }
+    return cast(dict[str, Any], encode(record))

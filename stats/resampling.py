@@ -1,0 +1,120 @@
+"""The paired bootstrap and the sign-flip test, over problems.
+
+Scores take few distinct values, so both work on the distinct rows and their counts. That draws from the same
+distribution as resampling problem by problem, does not depend on the problems' order, and costs the same for a million
+problems as for a hundred.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from stats.wording import Interval
+from store import InputError
+
+Floats = NDArray[np.float64]
+Scores = Sequence[float] | Floats  # one score from 0 to 1 for each problem
+
+RESAMPLES = 9_999
+FEW_CHANGES = 25  # with fewer changed problems, the percentile bootstrap covers less often than it claims
+_CELLS = 2_000_000  # the most numbers held at once
+_DIGITS = 9  # sums of fractions that agree to here are ties
+
+
+def aligned(*runs: Scores) -> Floats:
+    """Runs' scores on the same problems as one array [problem, run], or an error that says what is wrong."""
+    lengths = [len(run) for run in runs]
+    if len(set(lengths)) > 1:
+        raise InputError(f"Paired scores need one entry for each problem in every run, but the lengths are {lengths}.")
+    if not lengths[0]:
+        raise InputError("There are no problems to compare.")
+    scores = np.column_stack([np.asarray(run, dtype=np.float64) for run in runs])
+    outside = scores[~((scores >= 0) & (scores <= 1))]
+    if outside.size:
+        raise InputError(f"A score of {outside[0]:g} is not between 0 and 1. Leave out problems that have no score.")
+    return scores
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Problems, as distinct rows of numbers and how many problems have each."""
+
+    rows: Floats  # [distinct, columns]
+    counts: NDArray[np.int64]  # [distinct]
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        """From one row for each problem."""
+        ordered = values[np.lexsort(values.T)]
+        starts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)])
+        return cls(ordered[starts], np.diff(np.r_[starts, len(ordered)]))
+
+    @property
+    def n(self) -> int:
+        """The number of problems."""
+        return int(self.counts.sum())
+
+    def resampled_means(self, seed: int) -> Floats:
+        """Each column's mean in every bootstrap resample of the problems: [columns, RESAMPLES]."""
+        rng = np.random.default_rng(seed)
+        draws = (rng.multinomial(self.n, self.counts / self.n, size) for size in _batches(len(self.counts)))
+        return np.concatenate([counts @ self.rows for counts in draws]).T / self.n
+
+
+def _batches(width: int) -> list[int]:
+    size = max(1, _CELLS // width)
+    return [min(size, RESAMPLES - start) for start in range(0, RESAMPLES, size)]
+
+
+def quotient(numerator: Floats, denominator: Floats) -> Floats:
+    """Division in which x/0 is infinite and 0/0 is NaN, without a warning."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return numerator.round(12) / denominator.round(12)
+
+
+def percentile_interval(estimates: Floats, confidence: float) -> Interval:
+    """The central share of bootstrap estimates, leaving out those that are 0/0."""
+    tail = (1 - confidence) / 2
+    low, high = np.nanquantile(estimates, [tail, 1 - tail], method="inverted_cdf")
+    return round(float(low), 12), round(float(high), 12)
+
+
+def sign_flip_p(differences: Scores, seed: int = 0) -> float:
+    """The two-sided paired permutation test: under no effect, each problem's difference has either sign.
+
+    It is exact whenever the null distribution fits in memory, as it does for averages over seeds and for Sudoku's
+    cells; otherwise it draws RESAMPLES sign patterns. On right-or-wrong scores it equals the exact McNemar test.
+    """
+    values = np.asarray(differences, dtype=np.float64)
+    sizes, counts = np.unique(np.abs(values[np.abs(values) > 1e-12]).round(14), return_counts=True)
+    threshold = abs(values.sum()) - 10.0 ** (2 - _DIGITS)
+    if threshold <= 0:
+        return 1.0
+    null = _exact_null(sizes, counts)
+    if null is not None:
+        sums, chances = null
+        return min(1.0, float(chances[np.abs(sums) >= threshold].sum()))
+    rng = np.random.default_rng(seed)
+    drawn = [(2 * rng.binomial(counts, 0.5, (size, len(counts))) - counts) @ sizes for size in _batches(len(counts))]
+    return (1 + int((np.abs(np.concatenate(drawn)) >= threshold).sum())) / (1 + RESAMPLES)
+
+
+def _exact_null(sizes: Floats, counts: NDArray[np.intp]) -> tuple[Floats, Floats] | None:
+    """Every signed sum of the differences and its chance, or None if there are too many to list."""
+    sums, chances = np.zeros(1), np.ones(1)
+    budget = _CELLS
+    for size, count in zip(sizes, counts, strict=True):
+        budget -= len(sums) * (count + 1)
+        if budget < 0:
+            return None
+        plus = np.arange(count + 1)
+        binomial = np.exp(-special.betaln(plus + 1, count - plus + 1) - math.log(count + 1) - count * math.log(2))
+        every = np.add.outer(sums, size * (2 * plus - count)).ravel()
+        _, first, group = np.unique(every.round(_DIGITS), return_index=True, return_inverse=True)
+        sums, chances = every[first], np.bincount(group, np.outer(chances, binomial).ravel()).astype(np.float64)
+    return sums, chances

@@ -1,0 +1,49 @@
+"""Several seeds of one condition. The unit stays the problem: seed x problem rows are never pooled."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from stats import wording
+
+
+@dataclass(frozen=True, slots=True)
+class SeedSpread:
+    """How much accuracy moves between seeds, on the problems that every seed scored."""
+
+    n: int
+    accuracies: dict[str, float]  # by seed
+    sd: float  # ddof = 1
+    identical: bool  # every seed gave the very same text
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        seeds = len(self.accuracies)
+        if self.identical:
+            return f"The {seeds} seeds gave identical outputs: seed variance is zero by construction, not a finding."
+        lowest, highest = min(self.accuracies.values()), max(self.accuracies.values())
+        return (
+            f"Over {seeds} seeds accuracy runs from {wording.span((lowest, highest), wording.percent)} "
+            f"(SD {100 * self.sd:.2f} points); the intervals hold for these seeds and leave that spread out."
+        )
+
+
+def average_over_seeds(runs: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each problem's mean score over the seeds that scored it."""
+    scores: defaultdict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        for problem, score in run.items():
+            scores[problem].append(score)
+    return {problem: math.fsum(values) / len(values) for problem, values in scores.items()}
+
+
+def seed_spread(runs: Mapping[str, Mapping[str, float]], *, identical: bool = False) -> SeedSpread | None:
+    """The spread of each seed's scores by problem; None without two seeds that share a problem."""
+    shared = set.intersection(*map(set, runs.values())) if len(runs) > 1 else set()
+    if not shared:
+        return None
+    accuracies = {seed: math.fsum(run[problem] for problem in shared) / len(shared) for seed, run in runs.items()}
+    return SeedSpread(len(shared), accuracies, statistics.stdev(accuracies.values()), identical)
