@@ -56,6 +56,9 @@ class Request:
     keep_tokens: int | None = None  # cut a diffusion model's text to this many tokens (a self-plan's budget)
     # Called from the worker's thread after each denoising step with the canvas, token by token (None where masked).
     on_step: Callable[[Sequence[str | None]], None] | None = field(default=None, compare=False)
+    # Whether to try again after an answer was lost on its way, which a provider may have billed. Without it,
+    # `max_cost` is that of a single attempt, so a run can come closer to its cap.
+    retry_lost: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,18 +76,24 @@ class Reply:
     # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, forward_passes. Local models:
     # flops, batch_size, card. Hosted: what was sent and who served it.
     details: Mapping[str, Any] = field(default_factory=dict)
+    unconfirmed_usd: float = 0.0  # the most that attempts with no usage report can have cost, on top of cost_usd
 
 
 class CallError(Exception):
     """One call failed, through a fault of ours or of a service. It is never scored, and is retried on resume."""
 
-    def __init__(self, message: str, cost_usd: float | None = 0.0) -> None:
+    def __init__(self, message: str, cost_usd: float | None = 0.0, unconfirmed_usd: float = 0.0) -> None:
         super().__init__(message)
         self.cost_usd = cost_usd  # an empty or refused reply is still billed
+        self.unconfirmed_usd = unconfirmed_usd  # as in Reply
 
 
 class FatalCallError(CallError):
     """No later call can succeed either (a retired model, an empty balance, a refused key), so the run stops."""
+
+
+class BatchGoneError(CallError):
+    """The provider no longer has this batch, so its requests have to be made again."""
 
 
 class UnavailableError(InputError):
@@ -106,6 +115,10 @@ class TextModel(Protocol):
     def hosted(self) -> bool:
         """Whether calls go over HTTP rather than to weights in this process or its workers."""
 
+    @property
+    def concurrency(self) -> int:
+        """How many requests it can work on at once; more simply wait."""
+
     def identity(self) -> Mapping[str, Any]:
         """All about the model that can change its text, as JSON values; ``model`` is its exact id. Holds no key."""
 
@@ -114,6 +127,9 @@ class TextModel(Protocol):
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         """Dollars for a call of that size: 0 for local weights, None where the price is unknown."""
+
+    def max_cost(self, request: Request) -> float | None:
+        """The most that ``generate`` can spend on this request, retries included; None where the price is unknown."""
 
     def check(self) -> None:
         """Raise ``UnavailableError`` unless a call could be made. Loads no weights and spends nothing."""
@@ -142,3 +158,23 @@ class Tokenizing(Protocol):
 
     def render(self, prompt: Prompt) -> tuple[str, int]:
         """The prompt in the chat template, and its length in tokens."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """A provider that answers many requests within a day, at half price. A batch id outlives this process."""
+
+    @property
+    def max_batch_requests(self) -> int: ...
+
+    def max_batch_cost(self, request: Request) -> float | None:
+        """The most that this request can cost inside a batch."""
+
+    async def submit_batch(self, requests: Mapping[str, Request]) -> str:
+        """Send requests under ids of 1 to 64 letters, digits, ``-`` or ``_``, and return the batch's id."""
+
+    async def batch_ended(self, batch_id: str) -> bool:
+        """Raise ``BatchGoneError`` if the provider does not know the batch."""
+
+    async def batch_results(self, batch_id: str, requests: Mapping[str, Request]) -> dict[str, Reply | CallError]:
+        """An outcome for each of these requests of an ended batch."""

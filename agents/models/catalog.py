@@ -1,0 +1,95 @@
+"""From a name to a text model."""
+
+from __future__ import annotations
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agents.models.endpoints import endpoint_of
+from agents.models.machine import Machine
+from agents.models.naming import PLANNER_WORDS, parse_target
+from agents.models.presets import Defaults, Preset, Presets
+from agents.models.protocol import TextModel
+from store import InputError
+from store.errors import unknown
+
+if TYPE_CHECKING:
+    from agents.models.runner import Runner
+
+__all__ = ["Catalog", "Defaults", "Machine"]
+
+
+class Catalog:
+    """The models of one command. Looking one up loads nothing and asks no server."""
+
+    def __init__(self, machine: Machine | None = None) -> None:
+        self.machine = machine or Machine()
+        self._presets = Presets()
+        self._models: dict[str, TextModel] = {}
+        self._runner: Runner | None = None
+
+    def model(self, name: str) -> TextModel:
+        """The one object for this model, whichever of its names is used. It keeps the name first asked for."""
+        preset = self.preset(name)
+        key = repr((preset.target, preset.service))
+        if key not in self._models:
+            self._models[key] = self._build(self.canonical(name), preset)
+        return self._models[key]
+
+    def defaults(self, name: str) -> Defaults:
+        return self.preset(name).defaults
+
+    def canonical(self, name: str) -> str:
+        """The preset that an alias stands for; any other name as it is."""
+        return self._presets.aliases.get(name, name)
+
+    def preset(self, name: str) -> Preset:
+        """All that the presets say of a model, however it is named."""
+        known = self._presets.by_name.get(self.canonical(name))
+        if known is not None:
+            return known
+        if not name.strip():
+            raise InputError(f"A model's name is empty. Choose from {', '.join(self.preset_names())}.")
+        if name in PLANNER_WORDS or name.startswith("file:"):
+            raise InputError(f"{name!r} can only be a planner. Name a model here, such as llada or mini.")
+        target = parse_target(name, Path.cwd())
+        if target is None:
+            raise unknown("model", name, [*self._presets.by_name, *self._presets.aliases])
+        preset = self._presets.for_target(target)
+        folder = Path(target.model)
+        if not target.hosted and folder.is_absolute() and not folder.is_dir():
+            raise InputError(f"No model at {name}: {folder} is not a folder. Name the folder that holds config.json.")
+        return preset
+
+    def preset_names(self) -> list[str]:
+        return list(self._presets.by_name)
+
+    def key_variables(self) -> dict[str, list[str]]:
+        """Each environment variable that presets take a key from, with those presets' names."""
+        users: dict[str, list[str]] = {}
+        for name, preset in self._presets.by_name.items():
+            variable = endpoint_of(preset, self._presets).key_variable if preset.target.hosted else None
+            if variable:
+                users.setdefault(variable, []).append(name)
+        return users
+
+    async def aclose(self) -> None:
+        """Release every model's weights, threads and connections. The models open them again if called."""
+        async with AsyncExitStack() as closing:
+            for model in self._models.values():
+                closing.push_async_callback(model.aclose)
+
+    def _build(self, name: str, preset: Preset) -> TextModel:
+        if preset.target.hosted:
+            from agents.models.anthropic_api import AnthropicModel
+            from agents.models.openai_api import OpenAIModel
+
+            adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
+            return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
+        from agents.models.local import DiffusionModel, LocalModel
+        from agents.models.runner import runner_for
+
+        self._runner = self._runner or runner_for(self.machine)
+        local = DiffusionModel if preset.target.kind == "diffusion" else LocalModel
+        return local(name, preset.target, self.machine, self._runner)

@@ -1,0 +1,340 @@
+"""What every model behind HTTP shares: bounded concurrency, retries, a deadline, and the account of its cost."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+import logging
+import os
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from agents.models.endpoints import Endpoint
+from agents.models.failures import TransientError, from_status
+from agents.models.presets import Service
+from agents.models.protocol import CallError, FatalCallError, Reply, Request, Sampling, UnavailableError
+from store import InputError
+
+if TYPE_CHECKING:
+    import httpx2
+
+log = logging.getLogger(__name__)
+
+MAX_WAIT_S = 30.0  # between attempts, whatever the server asks for
+MAX_LOST_ATTEMPTS = 4  # each may have been billed, so this bounds a call's cost
+CHECK_TIMEOUT_S = 5.0
+_TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text that we send
+_SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
+
+Client = TypeVar("Client")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A provider's reply, in terms common to both APIs."""
+
+    text: str
+    cut: bool
+    refused: bool
+    input_tokens: int | None
+    output_tokens: int | None
+    details: Mapping[str, Any]
+    reported_usd: float | None = None
+
+
+@dataclass(slots=True)
+class Attempts:
+    """The tally of one call."""
+
+    max_lost: int = MAX_LOST_ATTEMPTS
+    made: int = 0
+    lost: int = 0
+    latency_s: float = 0.0  # of the last attempt
+
+
+@dataclass(slots=True)
+class _Connection(Generic[Client]):
+    """What belongs to one event loop."""
+
+    client: Client
+    http: httpx2.AsyncClient
+    slots: asyncio.Semaphore
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+    fatal: str | None = None  # once set, calls that were waiting fail without being sent
+
+
+class HostedModel(ABC, Generic[Client]):
+    """A text model behind an SDK. The SDKs' own retries are off, as they have no deadline and miss bad 200s."""
+
+    diffusion = False
+    hosted = True
+    api: str
+    models_path: str
+
+    def __init__(self, name: str, model_id: str, service: Service, endpoint: Endpoint) -> None:
+        self.name = name
+        self.model_id = model_id
+        self.service = service
+        self.endpoint = endpoint
+        self.concurrency = service.concurrency or (4 if endpoint.local else 8)
+        self.timeout_s = service.timeout_s or (600.0 if endpoint.local else 90.0)
+        self.deadline_s = service.deadline_s or 4 * self.timeout_s
+        self._connection: _Connection[Client] | None = None
+        self._told_of_temperature = False
+
+    @abstractmethod
+    def _client(self, key: str, http: httpx2.AsyncClient) -> Client: ...
+
+    @abstractmethod
+    def _body(self, request: Request, sampling: Sampling) -> dict[str, Any]:
+        """The request's JSON."""
+
+    @abstractmethod
+    async def _send(self, client: Client, body: Mapping[str, Any]) -> httpx2.Response: ...
+
+    @abstractmethod
+    def _answer(self, document: Any) -> Answer:
+        """Read a reply's JSON. One of another shape may raise ``LookupError``, ``TypeError`` or ``AttributeError``."""
+
+    def identity(self) -> Mapping[str, Any]:
+        identity: dict[str, Any] = {"model": self.model_id, "api": self.api, "host": self.endpoint.host}
+        if self.service.thinking:
+            identity["thinking"] = self.service.thinking
+        if self.service.extra_body:
+            identity["extra_body"] = dict(self.service.extra_body)
+        if self.endpoint.local and self._served:
+            meta = self._served.get("meta")
+            facts = {key: meta[key] for key in _SERVED_FACTS if key in meta} if isinstance(meta, dict) else {}
+            if self._served.get("root"):  # vLLM's name for the weights behind an alias
+                facts["root"] = self._served["root"]
+            identity |= {"model": self._served["id"], "requested": self.model_id, "served": facts}
+        return identity
+
+    def sampling(self, max_tokens: int, temperature: float) -> Sampling:
+        if self.service.takes_temperature:
+            return Sampling(max_tokens, temperature)
+        if not self._told_of_temperature:
+            self._told_of_temperature = True
+            log.warning("%s takes no temperature, so %g is not sent and its own applies.", self.name, temperature)
+        return Sampling(max_tokens, None)
+
+    def price(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self.service.input_price is None or self.service.output_price is None:
+            return 0.0 if self.endpoint.local else None
+        return (input_tokens * self.service.input_price + output_tokens * self.service.output_price) / 1e6
+
+    def max_cost(self, request: Request) -> float | None:
+        once = self._max_attempt_cost(request)
+        billed = min(MAX_LOST_ATTEMPTS, self.service.retries + 1) if request.retry_lost else 1
+        return None if once is None else once * billed
+
+    def check(self) -> None:
+        self.endpoint.key(self.name)
+        self.identity()  # a local server is asked for it
+
+    def check_request(self, request: Request) -> None:
+        self._sampling_of(request)
+        try:
+            (request.prompt.system + request.prompt.text).encode()
+        except UnicodeEncodeError:
+            raise InputError("The prompt holds half of a Unicode surrogate pair, which cannot be sent.") from None
+
+    async def generate(self, request: Request) -> Reply:
+        self.check_request(request)
+        body = self._body(request, self._sampling_of(request))
+        attempts = Attempts(MAX_LOST_ATTEMPTS if request.retry_lost else 1)
+
+        async def attempt(client: Client) -> Answer:
+            return self._read(self._json(await self._send(client, body)))
+
+        try:
+            answer = await self._call(attempt, attempts)
+        except CallError as error:
+            error.unconfirmed_usd = attempts.lost * (self._max_attempt_cost(request) or 0.0)
+            raise
+        return self._reply(request, answer, attempts)
+
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None and connection.loop is asyncio.get_running_loop():
+            await connection.http.aclose()
+
+    async def _call(self, attempt: Callable[[Client], Awaitable[Result]], attempts: Attempts) -> Result:
+        """Run one attempt after another. The deadline starts when the call has its turn."""
+        connection = self._connect()
+        async with connection.slots:
+            deadline = time.monotonic() + self.deadline_s
+            while not connection.fatal:
+                try:
+                    return await self._attempt(attempt, connection.client, attempts, deadline)
+                except FatalCallError as error:
+                    connection.fatal = str(error)
+                except TransientError as error:
+                    attempts.lost += error.lost
+                    backoff = self.service.retry_wait_s * 2 ** min(attempts.made - 1, 16) * random.uniform(0.75, 1.0)
+                    wait_s = min(backoff if error.wait_s is None else error.wait_s, MAX_WAIT_S)
+                    used_up = attempts.made > self.service.retries or attempts.lost >= attempts.max_lost
+                    if used_up or time.monotonic() + wait_s >= deadline:
+                        tries = "1 attempt" if attempts.made == 1 else f"{attempts.made} attempts"
+                        raise CallError(f"{self.name} failed after {tries}: {error}.") from None
+                    await asyncio.sleep(wait_s)
+        raise FatalCallError(connection.fatal)
+
+    async def _attempt(
+        self, attempt: Callable[[Client], Awaitable[Result]], client: Client, attempts: Attempts, deadline: float
+    ) -> Result:
+        import httpx2
+
+        attempts.made += 1
+        started = time.monotonic()
+        timeout_s = min(self.timeout_s, deadline - started)
+        try:
+            async with asyncio.timeout(timeout_s):  # on the whole exchange, so that a trickling body ends too
+                result = await attempt(client)
+        except TimeoutError:
+            raise TransientError(f"{self.endpoint.host} gave no answer in {timeout_s:.3g} s", lost=True) from None
+        except Exception as error:
+            # Each SDK has its own exception classes; both carry the response, or the transport's error as cause.
+            response, cause = getattr(error, "response", None), error.__cause__ or error
+            if isinstance(response, httpx2.Response):
+                raise self._refusal(response) from None
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise TransientError(f"cannot connect to {self.endpoint.url}") from None
+            if isinstance(cause, httpx2.RequestError):
+                raise TransientError(f"the connection to {self.endpoint.host} broke", lost=True) from None
+            raise
+        attempts.latency_s = time.monotonic() - started
+        return result
+
+    def _connect(self) -> _Connection[Client]:
+        import httpx2
+
+        if self._connection is None or self._connection.loop is not asyncio.get_running_loop():
+            try:
+                key = self.endpoint.key(self.name)
+            except UnavailableError as error:
+                raise FatalCallError(str(error)) from None
+            http = httpx2.AsyncClient(
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=self.concurrency),
+                timeout=httpx2.Timeout(None, connect=10.0),
+                **self._transport_options,
+            )
+            self._connection = _Connection(self._client(key, http), http, asyncio.Semaphore(self.concurrency))
+        return self._connection
+
+    @property
+    def _transport_options(self) -> dict[str, Any]:
+        """No redirect is followed, and loopback goes through no proxy, so a call reaches only the host named."""
+        return {"follow_redirects": False, "trust_env": self.endpoint.host != "localhost"}
+
+    def _own_headers(self, key: str, omit: object) -> dict[str, Any]:
+        """Default headers that cancel those which the SDK takes from the environment, if meant for another host."""
+        if self.endpoint.ambient:
+            return {}
+        lines = os.environ.get(f"{self.api.upper()}_CUSTOM_HEADERS", "").split("\n")
+        names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+        names += ["Authorization", "OpenAI-Organization", "OpenAI-Project"]
+        return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+
+    def _refusal(self, response: httpx2.Response) -> Exception:
+        return from_status(self.name, self.endpoint, response.status_code, response.text, response.headers)
+
+    def _json(self, response: httpx2.Response) -> Any:
+        try:
+            return json.loads(response.content)
+        except (ValueError, RecursionError):
+            raise TransientError(f"{self.endpoint.host} sent something other than JSON", lost=True) from None
+
+    def _read(self, document: Any) -> Answer:
+        try:
+            if document.get("error"):
+                raise self._error_inside(document["error"])
+            return self._answer(document)
+        except (LookupError, TypeError, AttributeError):
+            raise TransientError(f"{self.endpoint.host} sent JSON that is not a reply", lost=True) from None
+
+    def _error_inside(self, error: Any) -> Exception:
+        """The meaning of an error reported with status 200, as OpenRouter does once generation has begun."""
+        code = error.get("code") if isinstance(error, dict) else None
+        status = code if isinstance(code, int) and code >= 400 else 502
+        failure = from_status(self.name, self.endpoint, status, json.dumps(error), {})
+        if isinstance(failure, TransientError):
+            failure.lost = True
+        return failure
+
+    def _reply(self, request: Request, answer: Answer, attempts: Attempts, discount: float = 1.0) -> Reply:
+        """The reply with its cost. An empty or refused answer is a ``CallError`` with the same cost."""
+        cost_usd = answer.reported_usd
+        if cost_usd is None and answer.input_tokens is not None and answer.output_tokens is not None:
+            cost_usd = self.price(answer.input_tokens, answer.output_tokens)
+        elif cost_usd is None and self.price(1, 1) == 0:
+            cost_usd = 0.0
+        unconfirmed_usd = discount * (attempts.lost + (cost_usd is None)) * (self._max_attempt_cost(request) or 0.0)
+        cost_usd = None if cost_usd is None else cost_usd * discount
+        if answer.refused:
+            raise CallError(f"{self.name} declined to answer.", cost_usd, unconfirmed_usd)
+        if not answer.text.strip():
+            why = " It used up its tokens first, as a thinking model does: turn thinking off or allow more."
+            raise CallError(f"{self.name} returned no text.{why if answer.cut else ''}", cost_usd, unconfirmed_usd)
+        prompt, body = request.prompt, self._body(request, self._sampling_of(request))
+        sent = {key: value for key, value in body.items() if key not in ("system", "messages")}
+        return Reply(
+            text=answer.text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
+            stop_reason="length" if answer.cut else "end",
+            prompt=f"{prompt.system}\n\n{prompt.text}" if prompt.system else prompt.text,
+            latency_s=attempts.latency_s,
+            input_tokens=answer.input_tokens,
+            output_tokens=answer.output_tokens,
+            cost_usd=cost_usd,
+            details={"sent": sent, "host": self.endpoint.host, "attempts": attempts.made, **answer.details},
+            unconfirmed_usd=unconfirmed_usd,
+        )
+
+    def _max_attempt_cost(self, request: Request) -> float | None:
+        """No tokenizer makes more than one token of a byte."""
+        text_bytes = len((request.prompt.system + request.prompt.text).encode(errors="replace"))
+        return self.price(text_bytes + _TEMPLATE_TOKENS, self._sampling_of(request).max_tokens)
+
+    def _sampling_of(self, request: Request) -> Sampling:
+        if not isinstance(request.settings, Sampling):
+            raise InputError(f"{self.name} is autoregressive, so it takes no decoding settings of a diffusion model.")
+        if not self.service.takes_temperature:
+            return dataclasses.replace(request.settings, temperature=None)
+        return request.settings
+
+    @cached_property
+    def _served(self) -> Mapping[str, Any]:
+        """A local server's entry for our model, or for its only one (llama.cpp takes any name). May be empty."""
+        import httpx2
+
+        headers = {"Authorization": f"Bearer {self.endpoint.key(self.name)}"}
+        try:
+            with httpx2.Client(timeout=CHECK_TIMEOUT_S, **self._transport_options) as http:
+                response = http.get(self.endpoint.url + self.models_path, headers=headers)
+        except httpx2.RequestError:
+            raise UnavailableError(
+                f"No server answers for {self.name} at {self.endpoint.url}. Start it, or correct the address."
+            ) from None
+        if response.status_code in (401, 403):
+            raise UnavailableError(str(self._refusal(response)))
+        if response.status_code >= 500:
+            raise UnavailableError(f"The server of {self.name} is not ready: {self._refusal(response)}. Try again.")
+        try:
+            entries = {entry["id"]: entry for entry in self._json(response)["data"]}
+        except (TransientError, LookupError, TypeError):  # a server that lists no models
+            return {}
+        only = next(iter(entries.values())) if len(entries) == 1 else {}
+        served: Mapping[str, Any] = entries.get(self.model_id, only)
+        return served
+
+
+def token_count(value: object) -> int | None:
+    """A count from a usage report, if it is one."""
+    return value if type(value) is int and value >= 0 else None

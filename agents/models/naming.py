@@ -1,0 +1,74 @@
+"""The full forms of a model's name: ``anthropic:``, ``openai:``, ``hf:``, a folder or a hub id."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from store import InputError
+from store.errors import unknown
+
+PLANNER_WORDS = ("self", "none")
+_PREFIXES = ("anthropic", "openai", "hf")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
+_PATH = re.compile(r"[./~\\]|[A-Za-z]:[\\/]")
+_BEFORE_ADDRESS = re.compile(r"@(?=\w+://|localhost\b|\[|[\w.-]+:\d|\d+\.\d+\.\d+\.\d+)")  # ids may hold an @ too
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A model as its adapter needs it."""
+
+    kind: Literal["anthropic", "openai", "autoregressive", "diffusion"]
+    model: str  # the provider's id, a hub id, or an absolute folder
+    base_url: str | None = None
+
+    @property
+    def hosted(self) -> bool:
+        return self.kind in ("anthropic", "openai")
+
+
+def parse_target(name: str, base: Path) -> Target | None:
+    """What a name in full form means, with folders taken from ``base``. None for a bare word that is no folder."""
+    prefix, colon, rest = name.partition(":")
+    if colon and prefix in _PREFIXES:
+        model, *address = [rest] if prefix == "hf" else _BEFORE_ADDRESS.split(rest, maxsplit=1)
+        if not model.strip():
+            raise InputError(f"The model's id is missing after '{prefix}:'.")
+        if prefix == "hf":
+            return Target("autoregressive", _folder(model, base) or model)
+        url = checked_url(address[0]) if address else None
+        return Target("anthropic" if prefix == "anthropic" else "openai", model, url)
+    folder = _folder(name, base)
+    if folder or _HUB_ID.fullmatch(name):
+        return Target("diffusion", folder or name)
+    if colon:
+        raise unknown("kind of model", prefix, _PREFIXES)
+    return None
+
+
+def checked_url(url: str) -> str:
+    """A server's base address. One that could hold a key is refused, since names and addresses are stored."""
+    if "@" in url or "?" in url or "#" in url:
+        raise InputError(
+            "A server's address must not hold a user, password or query, as it is stored with each run. "
+            "Put the key in an environment variable, and name that as key_variable in thinkfirst.toml."
+        )
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url:
+        raise InputError(f"{url!r} is not a server's address. Write it like http://localhost:8000/v1.")
+    return url.rstrip("/")
+
+
+def _folder(name: str, base: Path) -> str | None:
+    """The absolute folder, if the name is one or is written as a path."""
+    path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib's raises for an unknown user
+    return os.path.realpath(path) if _PATH.match(name) or os.path.isdir(path) else None  # noqa: PTH112 - nor does this

@@ -1,0 +1,230 @@
+"""Presets: the bundled table of named models, and the user's changes to it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
+from store import InputError
+from store.errors import unknown
+
+BUNDLED = Path(__file__).with_name("presets.toml")
+CONFIG_NAME = "thinkfirst.toml"
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What a model brings to a condition that leaves these unsaid. None means the paper's default."""
+
+    template: str = "paper"
+    budget: int | None = None
+    decoding: Mapping[str, Any] = field(default_factory=dict)  # fields of executor.Decoding
+    max_tokens: int | None = None  # of an autoregressive executor
+    planner: str | None = None  # its natural planner
+    paper_model: str | None = None  # the paper's id of the model that it stands for
+    paper_executor: str | None = None  # the same as an executor, where the paper spells Llama's id differently
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """How to call a model over HTTP. Prices are dollars per million tokens."""
+
+    key_variable: str | None = None
+    local: bool | None = None  # a server of the user's own; None decides by its address
+    input_price: float | None = None
+    output_price: float | None = None
+    takes_temperature: bool = True
+    thinking: str | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    concurrency: int | None = None
+    timeout_s: float | None = None  # of one attempt
+    deadline_s: float | None = None  # of a call with all its retries
+    retries: int = 6
+    retry_wait_s: float = 0.5  # before the first retry; it doubles
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    target: Target
+    service: Service = field(default_factory=Service)
+    defaults: Defaults = field(default_factory=Defaults)
+    weights_gb: float | None = None  # as stored; known without asking the hub
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value) and value >= 0
+
+
+def _is_json_table(value: object) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return isinstance(value, dict)
+
+
+_Rule = tuple[str, Callable[[Any], bool]]
+_TEXT: _Rule = ("text", lambda value: isinstance(value, str) and bool(value.strip()))
+_SWITCH: _Rule = ("true or false", lambda value: isinstance(value, bool))
+_AMOUNT: _Rule = ("a number, 0 or more", _is_number)
+_POSITIVE: _Rule = ("a number above 0", lambda value: _is_number(value) and value > 0)
+_COUNT: _Rule = ("a whole number above 0", lambda value: type(value) is int and value > 0)
+_TABLE: _Rule = ("a table of plain values", _is_json_table)
+_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(["model", "base_url", "thinking", "template", "planner", "paper_model", "paper_executor"], _TEXT),
+    **dict.fromkeys(["local", "takes_temperature"], _SWITCH),
+    **dict.fromkeys(["input_price", "output_price", "retry_wait_s"], _AMOUNT),
+    **dict.fromkeys(["timeout_s", "deadline_s", "weights_gb"], _POSITIVE),
+    **dict.fromkeys(["concurrency", "budget", "max_tokens"], _COUNT),
+    **dict.fromkeys(["extra_body", "decoding"], _TABLE),
+    "retries": ("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
+    "key_variable": (
+        "the name of an environment variable, in capitals, not the key itself",
+        lambda value: isinstance(value, str) and bool(re.fullmatch(r"[A-Z_][A-Z0-9_]*", value)),
+    ),
+}
+_SERVICE_KEYS = {entry.name for entry in dataclasses.fields(Service)}
+_DEFAULTS_KEYS = {entry.name for entry in dataclasses.fields(Defaults)}
+# True of one model only, so a table that names another model does not inherit them.
+_MODEL_FACTS = ("input_price", "output_price", "takes_temperature", "thinking", "weights_gb")
+# True of one host only. Above all, a key must not follow a preset to another address.
+_HOST_FACTS = ("key_variable", "extra_body", "local")
+# Set from the request, and priced by it.
+_REQUEST_FIELDS = {"model", "messages", "system", "max_tokens", "max_completion_tokens", "temperature", "stream", "n"}
+
+
+class Presets:
+    """Every preset, checked whole when it is read."""
+
+    def __init__(self) -> None:
+        self.aliases, self._bundled = _read(BUNDLED)
+        tables = dict(self._bundled)
+        path = config_path()
+        if path is not None:
+            aliases, changes = _read(path)
+            self.aliases |= aliases
+            for name, change in changes.items():
+                canonical = self.aliases.get(name, name)
+                tables[canonical] = self._merge(tables.get(canonical, {}), change)
+        where = path or BUNDLED
+        self.by_name = {name: _build(table, f"[models.{name}] in {where}") for name, table in tables.items()}
+        for alias, name in self.aliases.items():
+            if name not in self.by_name:
+                raise unknown(f"preset for the alias {alias!r} in {where}", name, self.by_name)
+
+    def for_target(self, target: Target) -> Preset:
+        """What is known of a model that was named in full: the preset of the same model, if there is one."""
+        for preset in self.by_name.values():
+            if preset.target == target:
+                return preset
+        return Preset(target)
+
+    def is_provider_model(self, target: Target) -> bool:
+        """Whether this is a provider's model that we ship a price for, wherever a gateway puts it."""
+        return "input_price" in self._bundled_facts(target)
+
+    def _bundled_facts(self, target: Target) -> dict[str, Any]:
+        for table in self._bundled.values():
+            if (table["model"].kind, table["model"].model) == (target.kind, target.model):
+                return {key: table[key] for key in _MODEL_FACTS if key in table}
+        return {}
+
+    def _merge(self, base: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]:
+        kept = dict(base)
+        old, new = base.get("model"), change.get("model")
+        if new is not None and new != old:
+            kept = {key: value for key, value in kept.items() if key not in _MODEL_FACTS} | self._bundled_facts(new)
+        other_api = old is not None and new is not None and new.kind != old.kind
+        if other_api or change.get("base_url", base.get("base_url")) != base.get("base_url"):
+            kept = {key: value for key, value in kept.items() if key not in (*_HOST_FACTS, "base_url")}
+        return kept | dict(change) | {"decoding": {**base.get("decoding", {}), **change.get("decoding", {})}}
+
+
+def config_path() -> Path | None:
+    """The user's settings file, if there is one."""
+    named = os.environ.get("THINKFIRST_CONFIG")
+    if not named:
+        return Path(CONFIG_NAME) if Path(CONFIG_NAME).is_file() else None
+    path = Path(named).expanduser()
+    if not path.is_file():
+        raise InputError(f"THINKFIRST_CONFIG names {named}, which is not a file. Correct it or unset it.")
+    return path
+
+
+def _read(path: Path) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
+    """A file's aliases, and its tables with each ``model`` parsed."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as TOML: {error}") from None
+    for section, content in document.items():
+        if section not in ("models", "aliases"):
+            raise unknown(f"section in {path}", section, ["models", "aliases"])
+        if not isinstance(content, dict):
+            raise InputError(f"{section} in {path} must be a table.")
+    aliases, tables = document.get("aliases", {}), document.get("models", {})
+    for name in [*aliases, *tables]:
+        if name in PLANNER_WORDS or not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"{name!r} in {path} cannot name a model. Use letters, digits, '.', '-' and '_'.")
+    if not all(isinstance(name, str) for name in aliases.values()):
+        raise InputError(f'Each entry of [aliases] in {path} must name a preset, as in llama = "llama-8b".')
+    return aliases, {name: _checked(table, f"[models.{name}] in {path}", path) for name, table in tables.items()}
+
+
+def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"{where} must be a table.")
+    for key, value in table.items():
+        if key not in _RULES:
+            if isinstance(value, dict) and key[:1].isdigit():
+                raise InputError(f'{where} has a dot in its name. Quote the name, as in [models."llada-1.5"].')
+            raise unknown(f"key of {where}", key, _RULES)
+        wanted, accepts = _RULES[key]
+        if not accepts(value):
+            raise InputError(f"{key} of {where} must be {wanted}.")
+    for key in table.get("extra_body", {}).keys() & _REQUEST_FIELDS:
+        raise InputError(f"extra_body of {where} sets {key!r}, which comes from each request. Remove it.")
+    if "base_url" in table:
+        table["base_url"] = checked_url(table["base_url"])
+    if "model" in table:
+        target = parse_target(table["model"], path.absolute().parent)
+        if target is None:
+            raise InputError(
+                f"model of {where} is {table['model']!r}. Write anthropic:MODEL, openai:MODEL, hf:ID, a hub id "
+                "or a folder."
+            )
+        if target.base_url and table.setdefault("base_url", target.base_url) != target.base_url:
+            raise InputError(f"{where} gives two addresses, in model and in base_url. Keep one.")
+        table["model"] = dataclasses.replace(target, base_url=None)
+    return table
+
+
+def _build(table: Mapping[str, Any], where: str) -> Preset:
+    if "model" not in table:
+        raise InputError(f"{where} changes no bundled preset, so it needs a `model`.")
+    target = dataclasses.replace(table["model"], base_url=table.get("base_url"))
+    if not target.hosted:
+        for key in sorted(table.keys() & {*_SERVICE_KEYS, "base_url"}):
+            raise InputError(f"{key} of {where} applies only to anthropic: and openai: models. Remove it.")
+    if "thinking" in table and target.kind != "anthropic":
+        raise InputError(f"thinking of {where} applies only to anthropic: models. Put this server's in extra_body.")
+    if ("input_price" in table) != ("output_price" in table):
+        raise InputError(f"{where} needs both input_price and output_price, or neither.")
+    if table.get("decoding"):
+        from executor import Decoding
+
+        known = [entry.name for entry in dataclasses.fields(Decoding)]
+        for key in sorted(table["decoding"].keys() - known):
+            raise unknown(f"decoding key of {where}", key, known)
+    defaults = {"paper_executor": table.get("paper_model")} | {key: table[key] for key in table.keys() & _DEFAULTS_KEYS}
+    service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
+    return Preset(target, service, Defaults(**defaults), table.get("weights_gb"))

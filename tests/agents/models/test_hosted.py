@@ -1,0 +1,341 @@
+"""Both SDKs against loopback servers that enforce the documented rules."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from pathlib import Path
+
+import pytest
+
+from agents.models import hosted
+from agents.models.catalog import Catalog
+from agents.models.protocol import (
+    BatchGoneError,
+    Batching,
+    CallError,
+    FatalCallError,
+    Prompt,
+    Request,
+    Sampling,
+    Segment,
+    UnavailableError,
+)
+from store import InputError
+from tests.support.servers import PLAN, AnthropicServer, Answer, Fault, OpenAIServer, Raw, error, message_text
+
+KEY = "test-key-0123456789"
+both_apis = pytest.mark.parametrize("name", ["sonnet", "llama"])
+
+
+def request(text="What is 3 + 4?", temperature=0.3, **fields):
+    return Request(Prompt((Segment("problem", text),), "Plan.", "<reasoning>"), Sampling(100, temperature), **fields)
+
+
+def run(model, call):
+    async def closing():
+        try:
+            return await call
+        finally:
+            await model.aclose()
+
+    return asyncio.run(closing())
+
+
+def ask(model, *requests):
+    async def together():
+        return await asyncio.gather(*map(model.generate, requests or [request()]), return_exceptions=True)
+
+    outcomes = run(model, together())
+    return outcomes if len(requests) > 1 else outcomes[0]
+
+
+def in_turn(*outcomes):
+    remaining = iter(outcomes)
+    return lambda body: next(remaining, PLAN)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with AnthropicServer(key=KEY) as running:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", running.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
+        yield running
+
+
+@pytest.fixture
+def model_of(server):
+    def build(name, **settings):
+        lines = "".join(f"{key} = {value}\n" for key, value in {"retry_wait_s": 0.001, **settings}.items())
+        Path("thinkfirst.toml").write_text(
+            f"[models.sonnet]\n{lines}[models.llama]\nbase_url = '{server.url}/v1'\n"
+            f"key_variable = 'OPENROUTER_API_KEY'\ninput_price = 3\noutput_price = 15\n{lines}"
+        )
+        return Catalog().model(name)
+
+    return build
+
+
+@both_apis
+def test_field_case_24_a_reply_carries_its_tokens_and_cost(server, model_of, name):
+    reply = ask(model_of(name))
+    assert (reply.text, reply.stop_reason, reply.input_tokens, reply.output_tokens) == (PLAN, "end", 200, 100)
+    assert (reply.cost_usd, reply.unconfirmed_usd) == (pytest.approx(0.0021), 0)
+    assert reply.details["sent"]["temperature"] == server.requests[0]["temperature"] == 0.3
+    assert reply.prompt == message_text(server.requests[0]) == "Plan.\n\nWhat is 3 + 4?"  # and no prefill
+
+
+def test_field_case_24_an_unknown_price_is_unknown_and_a_local_server_is_free(server):
+    catalog = Catalog()
+    unpriced, local = catalog.model("anthropic:claude-next"), catalog.model(f"openai:mock@{server.url}/v1")
+    assert (ask(unpriced).cost_usd, unpriced.max_cost(request())) == (None, None)
+    server.key = None
+    assert (ask(local).cost_usd, local.max_cost(request())) == (0, 0)
+
+
+@both_apis
+def test_a_cut_reply_is_kept_and_missing_usage_is_not_zero(server, model_of, name):
+    server.respond = in_turn(Answer("First we \ud83d", cut=True, report_usage=False))
+    reply = ask(model_of(name))
+    assert (reply.text, reply.stop_reason, reply.output_tokens, reply.cost_usd) == ("First we ?", "length", None, None)
+    assert reply.unconfirmed_usd > 0
+
+
+def test_a_model_without_a_temperature_says_so_once_and_turns_thinking_off(server, caplog):
+    model = Catalog().model("anthropic:claude-sonnet-5-5")
+    with caplog.at_level(logging.WARNING):
+        settings = [model.sampling(100, 0.3) for _ in range(2)]
+    assert settings == [Sampling(100, None)] * 2
+    assert caplog.text.count("takes no temperature") == 1
+    assert ask(model, request(temperature=None)).cost_usd == pytest.approx(0.0014)
+    assert server.requests[0]["thinking"] == {"type": "between_tools"}
+    assert server.exchanges[0].headers["anthropic-version"] != "2023-06-01"
+
+
+def test_a_refused_temperature_is_never_dropped_silently(server):
+    outcome = ask(Catalog().model("anthropic:claude-sonnet-5-6"))
+    assert isinstance(outcome, FatalCallError)
+    assert "takes_temperature = false" in str(outcome)
+
+
+@both_apis
+@pytest.mark.parametrize(
+    ("fault", "maybe_billed"),
+    [
+        *[(status, False) for status in (429, 529, 500, 503)],
+        *[(fault, True) for fault in (Fault.HTML, Fault.HALF_BODY, Fault.BLANK_BODY, Fault.ERROR_IN_200, Fault.DROP)],
+        (Raw(200, ["not", "a", "reply"]), True),
+        (Raw(200, {"choices": [], "content": None}), True),
+        (Raw(200, {"choices": [{"finish_reason": "error", "message": {"content": "Half a pl"}}]}), True),
+    ],
+    ids=str,
+)
+def test_a_passing_fault_is_retried(server, model_of, name, fault, maybe_billed):
+    server.respond = in_turn(fault, fault)
+    reply = ask(model_of(name))
+    assert (reply.text, reply.details["attempts"], reply.unconfirmed_usd > 0) == (PLAN, 3, maybe_billed)
+
+
+@both_apis
+def test_a_silent_server_meets_the_deadline(server, model_of, name):
+    server.respond = lambda body: Fault.HANG
+    outcome = ask(model_of(name, timeout_s=60, deadline_s=0.1))
+    assert type(outcome) is CallError
+    assert "after 1 attempt" in str(outcome) and "no answer" in str(outcome)
+
+
+def test_a_hang_is_retried(server, model_of):
+    server.respond = in_turn(Fault.HANG)
+    assert ask(model_of("sonnet", timeout_s=0.5, deadline_s=60)).text == PLAN
+
+
+def test_a_long_retry_after_is_capped(server, model_of, monkeypatch):
+    monkeypatch.setattr(hosted, "MAX_WAIT_S", 0.01)
+    server.respond = in_turn(Raw(429, {}, {"retry-after": "86400"}))
+    assert ask(model_of("sonnet")).text == PLAN
+
+
+@both_apis
+def test_field_case_22_an_outage_is_an_error_that_cost_nothing(server, model_of, name):
+    server.respond = lambda body: Fault.UNAVAILABLE
+    outcome = ask(model_of(name, retries=2))
+    assert (type(outcome), outcome.cost_usd, outcome.unconfirmed_usd, len(server.requests)) == (CallError, 0, 0, 3)
+
+
+@pytest.mark.parametrize(("retry_lost", "attempts"), [(True, 4), (False, 1)])
+def test_max_cost_covers_every_attempt_that_can_be_billed(server, model_of, retry_lost, attempts):
+    model, asked = model_of("sonnet"), request("數" * 50, retry_lost=retry_lost)
+    server.respond = lambda body: Fault.DROP
+    outcome = ask(model, asked)
+    assert len(server.requests) == attempts
+    assert outcome.unconfirmed_usd == pytest.approx(model.max_cost(asked))
+    assert model.max_cost(asked) > attempts * model.price(150, 100)  # a token for each byte
+
+
+@both_apis
+@pytest.mark.parametrize("outcome", [Fault.EMPTY, Fault.REFUSAL, " \n", Answer("I cannot", refused=True)], ids=str)
+def test_an_empty_or_refused_reply_is_an_error_with_its_cost(server, model_of, name, outcome):
+    server.respond = lambda body: outcome
+    failure = ask(model_of(name))
+    assert (type(failure), failure.cost_usd, len(server.requests)) == (CallError, pytest.approx(0.0021), 1)
+
+
+@both_apis
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        (Fault.NOT_FOUND, "retired"),
+        (Fault.NO_CREDIT, "Add credit"),
+        (Fault.SPEND_LIMIT, "Add credit"),
+        (error(400, "Your credit balance is too low"), "Add credit"),
+        (Raw(200, {"error": {"code": 402, "message": "Insufficient credits"}}), "Add credit"),
+        (403, "_API_KEY"),
+    ],
+    ids=str,
+)
+def test_a_lasting_fault_stops_waiting_calls_too(server, model_of, name, fault, advice):
+    server.respond = lambda body: fault
+    outcomes = ask(model_of(name, concurrency=1), *[request()] * 5)
+    assert all(type(outcome) is FatalCallError and advice in str(outcome) for outcome in outcomes)
+    assert len(server.requests) == 1
+
+
+def test_a_prompt_that_can_never_be_sent_is_bad_input(server, model_of):
+    server.respond = lambda body: error(400, "prompt is too long: 250000 tokens > 200000 maximum")
+    assert [type(outcome) for outcome in ask(model_of("sonnet"), request(), request("\ud800"))] == [InputError] * 2
+    assert len(server.requests) == 1
+
+
+@both_apis
+def test_field_case_3_concurrency_is_bounded_and_each_reply_finds_its_request(server, model_of, name):
+    def late(body):
+        text = body["messages"][-1]["content"]
+        time.sleep(0.02 * (3 - int(text) % 3))
+        return text
+
+    server.respond = late
+    replies = ask(model_of(name, concurrency=3), *[request(str(number)) for number in range(9)])
+    assert [reply.text for reply in replies] == [str(number) for number in range(9)]
+    assert 1 < server.peak_in_flight <= 3
+
+
+@both_apis
+def test_a_refused_key_is_named_but_never_shown(server, model_of, name, caplog):
+    server.key = "another"
+    with caplog.at_level(logging.DEBUG):
+        outcome = ask(model_of(name))
+    assert isinstance(outcome, FatalCallError)
+    assert "_API_KEY" in str(outcome)
+    assert KEY not in str(outcome) + caplog.text
+    assert outcome.__cause__ is None
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai"])
+def test_keys_and_extra_headers_stay_away_from_other_hosts(server, monkeypatch, api):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/v1")
+    for variable in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(variable, KEY)
+    monkeypatch.setenv(f"{api.upper()}_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}\nauthorization: Bearer {KEY}")
+    with (AnthropicServer if api == "anthropic" else OpenAIServer)() as other:
+        preset = "sonnet" if api == "anthropic" else "llama"
+        Path("thinkfirst.toml").write_text(f"[models.{preset}]\nbase_url = '{other.url}'")
+        for name in (preset, f"{api}:mock@{other.url}"):
+            model = Catalog().model(name)
+            model.check()
+            assert ask(model).text == PLAN
+        assert KEY not in repr(other.exchanges)
+
+
+def test_a_redirect_is_not_followed(server, model_of):
+    with AnthropicServer() as other:
+        server.respond = lambda body: Raw(307, b"", {"location": other.url + "/v1/messages"})
+        assert isinstance(ask(model_of("sonnet")), FatalCallError)
+        assert other.exchanges == []
+
+
+def test_identity_needs_no_key_and_no_server_but_a_call_needs_both(server, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    model = Catalog().model("sonnet")
+    assert model.identity()["model"] == "claude-sonnet-4-6"
+    with pytest.raises(UnavailableError, match="ANTHROPIC_API_KEY is not set"):
+        model.check()
+    assert isinstance(ask(model), FatalCallError)
+    assert server.exchanges == []
+
+
+@pytest.mark.parametrize("lifecycle", ["retired", "unknown"])
+def test_check_finds_a_retired_model_without_spending(server, lifecycle):
+    server.lifecycles["claude-sonnet-4-6"] = lifecycle
+    with pytest.raises(UnavailableError, match="retired"):
+        Catalog().model("sonnet").check()
+    assert server.requests == []
+
+
+def test_check_announces_a_retirement_and_finds_a_refused_key(server, caplog):
+    server.lifecycles["claude-sonnet-4-6"] = "deprecated"
+    Catalog().model("sonnet").check()
+    assert "retired on 2027-02-17" in caplog.text
+    server.key = "another"
+    with pytest.raises(UnavailableError, match="Check ANTHROPIC_API_KEY"):
+        Catalog().model("sonnet").check()
+
+
+@pytest.mark.parametrize("fault", [404, 529, Fault.HTML, Fault.HALF_BODY, Fault.BLANK_BODY], ids=str)
+def test_check_does_not_condemn_a_model_for_a_gateway_or_a_passing_fault(server, fault):
+    server.intercept = lambda exchange: fault if exchange.method == "GET" else None
+    model = Catalog().model("sonnet")
+    model.check()
+    assert ask(model).text == PLAN
+
+
+def test_field_case_20_a_local_server_is_known_by_the_model_it_reports():
+    with OpenAIServer() as local:
+        name, identities = f"openai:any@{local.url}", []
+        for size in (270, 88):
+            local.served = [{"id": "smol.gguf", "owned_by": "llamacpp", "meta": {"size": size}}]
+            identities.append(Catalog().model(name).identity())
+        ask(Catalog().model(name), request(seed=2**62 + 5))
+    assert identities[0]["model"] == "smol.gguf"
+    assert identities[0] != identities[1]
+    assert (local.requests[0]["seed"], local.requests[0]["top_k"]) == (5, 0)
+    with pytest.raises(UnavailableError, match="No server answers"):
+        Catalog().model(name).check()
+
+
+def test_a_model_serves_one_event_loop_after_another(model_of):
+    model = model_of("sonnet", concurrency=1)
+    assert [reply.text for _ in range(2) for reply in ask(model, request(), request())] == [PLAN] * 4
+
+
+def test_a_batch_costs_half_and_survives_a_restart(server, model_of):
+    outcomes = {"a": "Plan A", "b": "Plan B", "empty": Fault.EMPTY, "late": Fault.EXPIRED, "bad": 500}
+    server.respond = lambda body: outcomes[body["messages"][0]["content"]]
+    requests = {name: request(name) for name in outcomes}
+    model, server.batches_end = model_of("sonnet"), False
+    assert isinstance(model, Batching) and not isinstance(model_of("llama"), Batching)
+    batch_id = run(model, model.submit_batch(requests))
+
+    model = model_of("sonnet")
+    assert not run(model, model.batch_ended(batch_id))
+    server.batches_end = True
+    assert run(model, model.batch_ended(batch_id))
+    server.intercept = lambda exchange, faults=iter([Fault.HTML, Fault.HALF_BODY]): next(faults, None)  # noqa: B008
+    results = run(model, model.batch_results(batch_id, requests | {"never-sent": request()}))
+    assert (results["a"].text, results["b"].text) == ("Plan A", "Plan B")
+    assert results["a"].cost_usd == results["empty"].cost_usd == pytest.approx(0.00105)
+    failed = {name: outcome.cost_usd for name, outcome in results.items() if isinstance(outcome, CallError)}
+    assert failed == {"empty": pytest.approx(0.00105), "late": 0, "bad": 0, "never-sent": 0}
+    assert model.max_batch_cost(request()) == model.max_cost(dataclasses.replace(request(), retry_lost=False)) / 2
+
+
+def test_a_batch_that_may_exist_is_not_sent_twice(server, model_of):
+    model = model_of("sonnet")
+    with pytest.raises(InputError, match="HumanEval/0"):
+        run(model, model.submit_batch({"HumanEval/0": request()}))
+    with pytest.raises(BatchGoneError):
+        run(model, model.batch_ended("msgbatch_gone"))
+    server.intercept = lambda exchange: Fault.DROP
+    with pytest.raises(CallError, match="may have been made"):
+        run(model, model.submit_batch({"a": request()}))
+    assert [exchange.method for exchange in server.exchanges] == ["GET", "POST"]
