@@ -1,0 +1,1 @@
+"""Why an answer is wrong: rules, a judge model, and grading stored completions again. See docs/errors.md."""

@@ -1,0 +1,225 @@
+"""Find the equations of a text that are false under every reasonable reading. Doubt counts for the writer."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+
+from agents.diagnosis.notation import Token, tokenize
+
+MAX_TOKENS = 80  # of one side; it bounds the work and the depth of brackets
+MAX_BITS = 2000  # of a power
+
+_ARITHMETIC = ("number", "operator", "open", "close")
+_BULLET = re.compile(r"^\s*(?:[*•]|\d{1,2}[.)])\s+")
+# A line that disowns its equation, or in which = is not equality of ordinary numbers.
+_DISOWNED = re.compile(
+    r"\b(?:false|not true|not possible|impossible|contradict\w*|incorrect|wrong|mistakes?|pitfalls?|avoid|don't|do not"
+    r"|p?mod|bmod|modulo|equiv)\b",
+    re.IGNORECASE,
+)
+# Two units of one row in an equation mean that it converts between them.
+_MEASURES = (
+    "second sec minute hour hr day week month year decade",
+    "inch inche foot feet ft yard mile mm cm meter metre centimeter kilometer km",
+    "cent penny pennie nickel dime quarter dollar",
+    "ounce oz pound lb ton mg gram kilogram kg",
+    "ml milliliter liter litre ounce cup pint quart gallon teaspoon tablespoon",
+    "degree radian",
+    "kb mb gb tb",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class FalseEquation:
+    """`left = right` as written, less its markup and units."""
+
+    left: str
+    right: str
+    actual: Fraction  # the value of the side that calculates
+    claimed: Fraction
+
+    def __str__(self) -> str:
+        return f"{self.left} = {self.right} is false (it comes to {_decimal(self.actual)})"
+
+
+def false_equations(text: str) -> Iterator[FalseEquation]:
+    """Every equation between plain numbers that is false, in order.
+
+    >>> [str(found) for found in false_equations("10 / 3 = 3.33, x + 2 = 9 and 6 * 7 = 48 eggs")]
+    ['6 * 7 = 48 is false (it comes to 42)']
+    """
+    for line in text.splitlines():
+        if "=" not in line or _DISOWNED.search(line):
+            continue
+        tokens = tokenize(_BULLET.sub("", line))
+        for at, token in enumerate(tokens):
+            if token.kind == "equals" and (found := _check(_side(tokens, at, -1), _side(tokens, at, 1))):
+                yield found
+
+
+def _side(tokens: Sequence[Token], equals: int, step: int) -> list[Token]:
+    """The calculation on one side of an equals sign; empty if it may be part of something larger."""
+    inward, outward = ("open", "close") if step > 0 else ("close", "open")
+    side: list[Token] = []
+    depth, at = 0, equals + step
+    while 0 <= at < len(tokens) and tokens[at].kind in _ARITHMETIC:
+        depth += (tokens[at].kind == inward) - (tokens[at].kind == outward)
+        if depth < 0:  # the whole equation is in brackets; braces are the limits of a sum, or the like
+            return side[::step] if tokens[at].text in "()" else []
+        if len(side) == MAX_TOKENS:
+            return []
+        side.append(tokens[at])
+        at += step
+    beyond = tokens[at] if 0 <= at < len(tokens) else None
+    if beyond is None or not side:
+        return side[::step]
+    if beyond.kind == "opaque":
+        return []
+    if beyond.kind == "word":
+        if step > 0 and side[-1].text == "(":  # a remark: "= 12 (too small)"
+            return side[:-1]
+        if step < 0 and (side[-1].kind == "operator" or side[-1].text == "(" or beyond.text.lower() in ("of", "by")):
+            return []  # "total - 3 + 4 =", "round(7 / 2) =", "a third of 6 + 3 ="
+    return side[::step]
+
+
+def _check(left: list[Token], right: list[Token]) -> FalseEquation | None:
+    both = left + right
+    if not (_calculates(left) or _calculates(right)) or _converts(both) or _adds_percentage(both):
+        return None
+    lefts, rights = _readings(left), _readings(right)
+    if not lefts or not rights:
+        return None
+    if left[0].text == "-":  # it may be a bullet
+        lefts += _readings(left[1:])
+    if _calculates(left) and _calculates(right):  # a running total: "3 + 4 = 7 * 2 = 14"
+        rights += _readings(right[: 2 if right[0].text == "-" else 1])
+    slack = _rounding(left, right)
+    drift = Fraction(1, 50) if any(_looks_rounded(side) for side in (left, right)) else 0
+    if any(a == b or abs(a - b) < max(slack, drift * abs(a)) for a in lefts for b in rights):
+        return None
+    if _calculates(left):
+        return FalseEquation(_spell(left), _spell(right), lefts[0], rights[0])
+    return FalseEquation(_spell(right), _spell(left), rights[0], lefts[0])
+
+
+def _numbers(side: Sequence[Token]) -> list[Token]:
+    return [token for token in side if token.kind == "number"]
+
+
+def _calculates(side: Sequence[Token]) -> bool:
+    return len(_numbers(side)) > 1
+
+
+def _converts(tokens: Sequence[Token]) -> bool:
+    units = {word.removesuffix("s") for token in tokens for unit in token.units for word in unit.split("/")}
+    return any(len(units.intersection(row.split())) > 1 for row in _MEASURES)
+
+
+def _adds_percentage(tokens: Sequence[Token]) -> bool:
+    """Whether it is like "80 + 25% = 100", a percentage of something unstated."""
+    added = any(sign.text in "+-" and term.percent for sign, term in pairwise(tokens))
+    return added and not all(number.percent for number in _numbers(tokens))
+
+
+def _rounding(left: Sequence[Token], right: Sequence[Token]) -> Fraction:
+    """One unit in the last place of a stated result, which may be rounded either way."""
+    for side in (right, left):
+        if not _calculates(side):
+            result = _numbers(side)[0]
+            return Fraction(1, 10**result.decimals * (100 if result.percent else 1)) * _scale(result, left, right)
+    return Fraction(0)
+
+
+def _scale(result: Token, left: Sequence[Token], right: Sequence[Token]) -> int:
+    """100 where a percentage is worked out in points ("1 / 3 * 100 = 33%"), else 1."""
+    return 100 if result.percent and any(token.value == 100 for token in (*left, *right)) else 1
+
+
+def _looks_rounded(side: Sequence[Token]) -> bool:
+    """Whether a calculation starts from a figure such as 0.33 or 66.67."""
+    return _calculates(side) and any(token.decimals > 1 and token.text[-1] not in "05" for token in _numbers(side))
+
+
+def _readings(side: Sequence[Token]) -> list[Fraction]:
+    """The values that a side can mean (20% is 0.2 or 20); none if it is not a calculation."""
+    scales = (Fraction(1, 100), Fraction(1)) if any(token.percent for token in side) else (Fraction(1),)
+    try:
+        return [_Calculation(side, scale).value() for scale in scales]
+    except (_Unreadable, ZeroDivisionError):
+        return []
+
+
+def _spell(side: Sequence[Token]) -> str:
+    text = " ".join(token.text.replace("of*", "of") + "%" * token.percent for token in side)
+    text = re.sub(r"\{ ([\d.,]+) \}", r"\1", text).replace("{", "(").replace("}", ")")
+    return re.sub(r"(^|\()- ", r"\1-", text.replace("( ", "(").replace(" )", ")"))
+
+
+def _decimal(value: Fraction) -> str:
+    if max(value.numerator.bit_length(), value.denominator.bit_length()) > 200:
+        return "something else"
+    return str(value) if value.denominator == 1 else f"{float(value):.10g}"
+
+
+class _Unreadable(Exception):
+    """The tokens are not one unambiguous calculation."""
+
+
+class _Calculation:
+    """Recursive descent over exact fractions."""
+
+    def __init__(self, tokens: Sequence[Token], percent: Fraction) -> None:
+        self._rest = list(reversed(tokens))
+        self._percent = percent
+
+    def value(self) -> Fraction:
+        value = self._sum()
+        if self._rest:
+            raise _Unreadable
+        return value
+
+    def _take(self, *texts: str) -> str | None:
+        return self._rest.pop().text if self._rest and self._rest[-1].text in texts else None
+
+    def _sum(self) -> Fraction:
+        value = self._product()
+        while sign := self._take("+", "-"):
+            value += self._product() * (1 if sign == "+" else -1)
+        return value
+
+    def _product(self) -> Fraction:
+        value, divided = self._power(), False
+        while True:
+            operator = self._take("*", "of*", "/", "÷")
+            if operator is None and not (self._rest and self._rest[-1].text == "("):
+                return value
+            if divided and operator in (None, "/"):  # "6 / 2(1 + 2)" and "6 ÷ 1/2" are read both ways
+                raise _Unreadable
+            divided = operator in ("/", "÷")
+            value = value / self._power() if divided else value * self._power()
+
+    def _power(self) -> Fraction:
+        if self._take("-"):
+            return -self._power()
+        base = self._atom()
+        if not self._take("^"):
+            return base
+        exponent = self._power()
+        bits = max(base.numerator.bit_length(), base.denominator.bit_length())
+        if exponent.denominator != 1 or bits * abs(exponent) > MAX_BITS:
+            raise _Unreadable
+        return base**exponent.numerator
+
+    def _atom(self) -> Fraction:
+        if self._take("(", "{"):
+            value = self._sum()
+            if not self._take(")", "}"):
+                raise _Unreadable
+            return value
+        if not self._rest or self._rest[-1].kind != "number":
+            raise _Unreadable
+        number = self._rest.pop()
+        return number.value * self._percent if number.percent else number.value
