@@ -10,6 +10,7 @@ import typer
 
 import executor
 import store
+from store.commands import browsing
 from store.commands.output import notice
 
 app = typer.Typer(
@@ -22,6 +23,10 @@ app = typer.Typer(
 )
 
 # Commands, in the order of --help. One line each: app.command("name")(function)
+app.command("runs")(browsing.runs)
+app.command("traces")(browsing.traces)
+app.command("show")(browsing.show)
+app.command("label")(browsing.label)
 
 
 def _print_version(asked: bool) -> None:

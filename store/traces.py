@@ -129,3 +129,9 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
         )
         for row in (traces[id_] for id_ in trace_ids if id_ in traces)
     ]
+
+
+def remove_user_label(connection: sa.Connection, trace_id: int) -> bool:
+    """Take back the user's label, so that a rule's or a judge's counts again. False if there was none."""
+    own = (tables.label.c.trace_id == trace_id) & (tables.label.c.source == "user")
+    return connection.execute(sa.delete(tables.label).where(own)).rowcount > 0

@@ -1,0 +1,227 @@
+"""The commands that read runs and traces, and label failures."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from store.commands import canvas, views
+from store.commands.options import Db, Json
+from store.commands.output import console, notice, plain, print_json
+from store.errors import InputError, unknown
+from store.records import ERROR_CLASSES, UNCLASSIFIED, Label, Run
+from store.selection import select_runs, without_solves
+
+if TYPE_CHECKING:
+    from store.filters import Change, Result
+    from store.traces import Trace
+
+_SELECTOR = "An id, a name, a planner's name, or key=value filters."
+Runs = Annotated[str | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Default: all.")]
+Grader = Annotated[Literal["default", "d1"], typer.Option(help="Whose verdicts count.")]
+TraceId = Annotated[int, typer.Argument(metavar="ID", help="A trace's id, as the traces command lists it.")]
+
+
+def runs(
+    run: Runs = None,
+    grader: Grader = "default",
+    everything: Annotated[bool, typer.Option("--all", help="List the one-problem runs of solve too.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List runs with their accuracy, errors and cost."""
+    from store.database import Database
+    from store.queries import list_runs, summarize
+
+    with Database.open(db, missing_ok=True) as database, database.read() as connection:
+        stored = list_runs(connection)
+        chosen = stored if everything and run is None else _chosen(stored, run)
+        summaries = [summarize(connection, each, grader) for each in chosen]
+    if as_json:
+        print_json([summary.to_json() for summary in summaries])
+    elif not summaries:
+        console().print(plain(f"There are no runs yet in {database.path}. Make one with solve, eval or import."))
+    else:
+        views.print_runs(summaries)
+        if run is None and len(stored) > len(chosen):
+            notice(f"One-problem runs of solve left out: {len(stored) - len(chosen)}. --all lists them.")
+
+
+def traces(
+    run: Runs = None,
+    right: Annotated[bool, typer.Option("--right", help="Graded right.")] = False,
+    wrong: Annotated[bool, typer.Option("--wrong", help="Graded wrong.")] = False,
+    error: Annotated[bool, typer.Option("--error", help="Not scored, for a fault of ours or of a service.")] = False,
+    ungraded: Annotated[bool, typer.Option("--ungraded", help="With a completion and no verdict.")] = False,
+    fixed: Annotated[bool, typer.Option("--fixed", help="Right here, wrong in the --against run.")] = False,
+    broken: Annotated[bool, typer.Option("--broken", help="Wrong here, right in the --against run.")] = False,
+    against: Annotated[
+        str | None, typer.Option(metavar="B", help="The run to set beside. With --fixed or --broken, default: none.")
+    ] = None,
+    error_class: Annotated[
+        str | None, typer.Option("--class", metavar="CLASS", help=f"{', '.join(ERROR_CLASSES)} or {UNCLASSIFIED}.")
+    ] = None,
+    leak: Annotated[
+        Literal["true", "false-positive", "none"] | None, typer.Option(help="Whether the plan holds the gold.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="Why it is wrong, such as ended-early or out-of-canvas.")] = None,
+    search: Annotated[str | None, typer.Option(metavar="TEXT", help="In the problem, plan or completion.")] = None,
+    grader: Grader = "default",
+    page: Annotated[int | None, typer.Option(min=1, help="Default: the first; with --json, all.")] = None,
+    page_size: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """List traces, with filters."""
+    from store import filters
+    from store.database import Database
+    from store.queries import list_runs
+
+    flags: dict[Result, bool] = {"right": right, "wrong": wrong, "error": error, "ungraded": ungraded}
+    moves: dict[Change, bool] = {"fixed": fixed, "broken": broken}
+    against = against or ("none" if fixed or broken else None)
+    if against and run is None:
+        raise InputError("--fixed, --broken and --against set one run against another. Name the first with --run.")
+    error_class = error_class and _error_class(error_class, (*ERROR_CLASSES, UNCLASSIFIED))
+    start = ((page or 1) - 1) * page_size
+    with Database.open(db) as database, database.read() as connection:
+        stored = list_runs(connection)
+        chosen = _chosen(stored, run)
+        baselines = {each.id: _baseline(stored, each, against) for each in chosen} if against else {}
+        wanted = filters.TraceFilter(
+            grader=grader,
+            results=tuple(result for result, asked in flags.items() if asked),
+            changes=tuple(change for change, asked in moves.items() if asked),
+            baselines=baselines,
+            error_class=error_class,
+            leak=leak,
+            reason=reason,
+            search=search,
+        )
+        if as_json and page is None:
+            _print_json_list(filters.stream_traces(connection, chosen, wanted))
+            return
+        found = filters.find_page(connection, chosen, wanted, start, page_size)
+        if as_json:
+            _print_json_list(found.traces)
+            return
+        if not found.total:
+            reasons = filters.stored_reasons(connection, chosen) if reason else []
+            hint = f" The reasons stored: {', '.join(reasons)}." if reasons and reason not in reasons else ""
+            console().print(plain(f"No trace matches.{hint}"))
+            return
+        pages = -(-found.total // page_size)
+        if not found.traces:
+            raise InputError(f"There is no page {page}: the last is {pages}.")
+        beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
+    views.print_traces(found.traces, grader, beside)
+    shown = dict.fromkeys(trace.run_id for trace in found.traces)
+    names = {each.id: f"{each.id} ({each.name})" for each in stored}
+    sides = [names[id_] + (f" against {names[baselines[id_].id]}" if baselines else "") for id_ in shown]
+    end = start + len(found.traces)
+    more = f" Next: --page {(page or 1) + 1}." if end < found.total else ""
+    total = f"{found.total:,}" if found.exact else f"at least {found.total:,}"
+    console().print(plain(f"\nRun {', '.join(sides)}; {grader} grader.", "dim"))
+    console().print(plain(f"Traces {start + 1:,} to {end:,} of {total}.{more} Read one with: show ID", "dim"))
+
+
+def show(
+    trace_id: TraceId,
+    against: Annotated[
+        str | None, typer.Option(metavar="B", help=f"Show the same problem under this run beside it. {_SELECTOR}")
+    ] = None,
+    replay: Annotated[bool, typer.Option("--replay", help="Replay the denoising, step by step.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show one trace, alone or beside the same problem under another run."""
+    from store.database import Database
+    from store.filters import counterpart
+    from store.queries import get_run, list_runs
+    from store.traces import get_trace
+
+    with Database.open(db) as database, database.read() as connection:
+        trace = get_trace(connection, trace_id)
+        run = get_run(connection, trace.run_id)
+        other_run = _baseline(list_runs(connection), run, against) if against else None
+        other = counterpart(connection, trace, other_run) if other_run else None
+    if other_run and not other:
+        raise InputError(f"Run {other_run.id} has no trace of this problem. Give --against another run.")
+    if as_json:
+        document = trace.to_json() | ({"against": other.to_json()} if other else {})
+        print_json(document | ({"pieces": [piece for piece, _ in canvas.denoising_of(trace)]} if replay else {}))
+        return
+    if replay:
+        canvas.replay(trace)
+    if other and other_run:
+        views.print_pair(trace, run, other, other_run)
+    else:
+        views.print_trace(trace, run)
+
+
+def label(
+    trace_id: TraceId,
+    error_class: Annotated[str | None, typer.Argument(metavar="CLASS", help=f"{', '.join(ERROR_CLASSES)}.")] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Your evidence, kept with the label.")] = "",
+    remove: Annotated[bool, typer.Option("--remove", help="Take your label back.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Record your own error class for a failure. It overrules a rule's and a judge's."""
+    from store.database import Database
+    from store.traces import get_trace, remove_user_label
+    from store.writing import add_label
+
+    if remove and (error_class or note):
+        raise InputError("--remove takes no class and no note. Give the trace's id alone.")
+    if not remove and not error_class:
+        raise InputError(f"Give a class ({', '.join(ERROR_CLASSES)}), or --remove.")
+    new = Label("user", _error_class(error_class, ERROR_CLASSES), note) if error_class else None
+    Database.open(db).close()  # opening to write would create a missing one
+    with Database.open(db, write=True) as database, database.write() as connection:
+        trace = get_trace(connection, trace_id)
+        if new is None:
+            if not remove_user_label(connection, trace_id):
+                raise InputError(f"Trace {trace_id} has no label of yours to remove.")
+        elif all(verdict.correct for verdict in trace.verdicts.values()):
+            state = {"ok": "is right", "error": "is an error, which is not scored", "ungraded": "is not graded"}
+            raise InputError(f"Trace {trace_id} {state[trace.status]}. Only a wrong answer takes a label.")
+        else:
+            add_label(connection, trace_id, new)
+        trace = get_trace(connection, trace_id)
+    if as_json:
+        print_json(trace.to_json())
+    else:
+        counts = f"{trace.labels[0].error_class} ({trace.labels[0].source})" if trace.labels else UNCLASSIFIED
+        console().print(plain(f"Trace {trace_id} is now {counts}."))
+
+
+def _chosen(stored: Sequence[Run], selector: str | None) -> list[Run]:
+    return without_solves(stored) if selector is None else select_runs(stored, selector)
+
+
+def _baseline(stored: Sequence[Run], run: Run, selector: str) -> Run:
+    from store.filters import baseline_for
+
+    # A run of `solve` is set against its like, which a selector passes over where there are others.
+    alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
+    return baseline_for(run, alike if run.origin == "solve" and alike else select_runs(stored, selector), selector)
+
+
+def _error_class(typed: str, known: Sequence[str]) -> str:
+    name = "-".join(typed.lower().replace("_", " ").split())
+    if name not in known:
+        raise unknown("error class", typed, known)
+    return name
+
+
+def _print_json_list(found: Iterable[Trace]) -> None:
+    """One JSON list, a trace a line, written as it is read."""
+    sys.stdout.write("[")
+    for at, trace in enumerate(found):
+        sys.stdout.write((",\n" if at else "\n") + json.dumps(trace.to_json(), allow_nan=False))
+    sys.stdout.write("\n]\n")

@@ -1,0 +1,274 @@
+"""Runs and traces as Rich tables and panels, made for 80 columns. Colour only repeats what the words say."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from store.commands.output import console, dollars, duration, percent, plain, table, visible
+from store.records import UNCLASSIFIED
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
+
+    from store.records import Run, RunSummary
+    from store.traces import Trace
+
+_ROLES: tuple[Literal["planner", "executor"], ...] = ("planner", "executor")
+_STYLES = {"right": "green", "wrong": "red", "error": "yellow", "ungraded": "dim"}
+_LEAKS = {"true": "the plan holds the gold", "false-positive": "the plan holds the gold, as the problem does"}
+
+
+def print_runs(summaries: Sequence[RunSummary]) -> None:
+    """A table of runs with whatever qualifies their accuracy, then the grader and the exact model ids."""
+    from rich.text import Text
+
+    ids = _model_ids([summary.run for summary in summaries])
+    legend = {name: next(iter(models)) for name, models in ids.items() if len(models) == 1}
+    made = table(">id", "run", ">n", ">accuracy", ">cost")
+    for summary in summaries:
+        run = summary.run
+        lines = [plain(run.name, "bold"), plain(_condition(run, legend))]
+        lines += [plain(line, "dim") for line in _plan_notes(summary)]
+        lines += [plain(line, "yellow") for line in _cautions(summary)]
+        figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
+        made.add_row(str(run.id), Text("\n").join(lines), *figures)
+    out = console()
+    out.print(made)
+    out.print()
+    graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
+    kinds = ", ".join(dict.fromkeys(summary.run.grader for summary in summaries if summary.run.grader))
+    out.print(plain(f"Grader: {graders}" + (f" ({kinds})" if kinds else ""), "dim"))
+    for name, model in legend.items():
+        if name != model:
+            out.print(plain(f"{name} = {model or 'model id not recorded'}", "dim"))
+
+
+def print_traces(traces: Sequence[Trace], grader: str, baselines: Mapping[int, Trace | None]) -> None:
+    """One line a trace. ``baselines`` holds, by trace id, the trace that it is set against."""
+    several = len({trace.run_id for trace in traces}) > 1
+    rows = []
+    for trace in traces:
+        verdict = trace.verdicts.get(grader)
+        row = {">id": plain(trace.id)} | ({">run": plain(trace.run_id)} if several else {})
+        row["result"] = _result_text(trace, grader)
+        if baselines:
+            row["against"] = _result_text(baselines[trace.id], grader)
+        row["answer"] = _clipped(verdict.answer if verdict else trace.ungraded_answer, 10)
+        row["gold"] = _clipped(trace.problem.gold, 10)
+        row["why"] = _clipped(_why(trace, grader), 15)
+        row["problem"] = _clipped(trace.problem.text or f"(id {trace.problem.source_id})", 200)
+        rows.append(row)
+    headers = [header for header in rows[0] if header != "why" or any(row["why"] for row in rows)]
+    made = table(*headers)
+    made.expand = True
+    for column in made.columns:
+        column.no_wrap = True
+    made.columns[-1].ratio, made.columns[-1].overflow = 1, "ellipsis"
+    for row in rows:
+        made.add_row(*(row[header] for header in headers))
+    console().print(made)
+
+
+def print_trace(trace: Trace, run: Run) -> None:
+    """The problem, the plan, the solution with its answer marked, the verdicts, and what it all cost."""
+    out = console()
+    out.print(_problem_panel(trace))
+    for part in (*_plan_panels(trace), _solution_panel(trace), _facts(trace, run)):
+        out.print(part)
+
+
+def print_pair(trace: Trace, run: Run, other: Trace, other_run: Run) -> None:
+    """One problem under two runs, side by side."""
+    from rich.console import Group
+    from rich.table import Table
+
+    sides = ((trace, run), (other, other_run))
+    grid = Table.grid(expand=True, padding=(0, 1))
+    grid.add_column(ratio=1, overflow="fold")
+    grid.add_column(ratio=1, overflow="fold")
+    grid.add_row(*(plain(f"Run {of.id}: {of.name}", "bold") for _, of in sides))
+    if trace.plan is not None or other.plan is not None:
+        grid.add_row(*(Group(*_plan_panels(each) or [_panel(plain("None", "dim"), "Plan")]) for each, _ in sides))
+    grid.add_row(*(_solution_panel(each) for each, _ in sides))
+    grid.add_row(*(_facts(each, of) for each, of in sides))
+    out = console()
+    out.print(_problem_panel(trace))
+    out.print(grid)
+    if trace.correct is not None and other.correct is not None:
+        outcome = {
+            (True, True): "Both are right.",
+            (True, False): f"Fixed: right in run {run.id}, wrong in run {other_run.id}.",
+            (False, True): f"Broken: wrong in run {run.id}, right in run {other_run.id}.",
+            (False, False): "Both are wrong.",
+        }
+        out.print()
+        out.print(plain(outcome[trace.correct, other.correct], "bold"))
+
+
+def _model_ids(runs: Sequence[Run]) -> dict[str, set[str | None]]:
+    """The exact ids that each short name stands for among these runs."""
+    ids = defaultdict(set)
+    for run in runs:
+        for role in _ROLES:
+            if (name := run.condition.get(role)) not in (None, "none", "self"):
+                ids[name].add(run.model_id(role))
+    return ids
+
+
+def _model(run: Run, role: Literal["planner", "executor"], legend: Mapping[str, str | None]) -> str:
+    name, model = run.condition.get(role), run.model_id(role)
+    if name is None:
+        return model or "unknown"
+    return str(name) if name in (*legend, "none", "self", model) else f"{name} ({model or 'id not recorded'})"
+
+
+def _condition(run: Run, legend: Mapping[str, str | None]) -> str:
+    parts = [f"{role} {_model(run, role, legend)}" for role in _ROLES]
+    parts += [f"{key}={value}" for key, value in run.departures.items()]
+    return f"{run.benchmark}: {', '.join(parts)}" + (", imported" if run.source_hash else "")
+
+
+def _counted(*counts: tuple[int, str]) -> str:
+    return ", ".join(f"{count:,} {what}" for count, what in counts if count)
+
+
+def _plan_notes(summary: RunSummary) -> list[str]:
+    notes = []
+    if summary.plans:
+        length = "length unknown" if summary.plan_tokens is None else f"mean {summary.plan_tokens:.0f} tokens"
+        rate = summary.plan_truncated_rate
+        cut = "truncation unknown" if rate is None else f"{percent(rate)} truncated"
+        odd = _counted((summary.empty_plans, "empty"), (summary.unchanged_plans, "unchanged by the corruption"))
+        notes.append(f"plans: {', '.join(filter(None, (length, cut, odd)))}")
+    seeds = summary.run.seeds
+    if len(seeds) > 1 and summary.run.condition.get("seed") is None:
+        notes.append(f"seeds {', '.join(map(str, seeds))}: seed variance is zero by construction")
+    return notes
+
+
+def _cautions(summary: RunSummary) -> list[str]:
+    stop = summary.run.stop_rule
+    waiting = summary.selected - summary.n - summary.errors - summary.ungraded
+    counts = _counted(
+        (summary.errors, "error (not scored)" if summary.errors == 1 else "errors (not scored)"),
+        (summary.ungraded, "ungraded" if summary.grader == "default" else f"with no {summary.grader} verdict"),
+        (0 if stop else max(waiting, 0), "not run yet"),
+        (summary.ended_early, "ended early"),
+        (summary.out_of_canvas, "out of canvas"),
+    )
+    cautions = [counts] if counts else []
+    if stop:
+        cautions.append(f"stopped early by a sequential test, at {stop.get('n')} of {stop.get('of')}")
+    return cautions
+
+
+def _result(trace: Trace, grader: str) -> str:
+    verdict = trace.verdicts.get(grader)
+    if verdict:
+        return "right" if verdict.correct else "wrong"
+    return "error" if trace.status == "error" else "ungraded"
+
+
+def _result_text(trace: Trace | None, grader: str) -> Text:
+    return plain(result := _result(trace, grader), _STYLES[result]) if trace else plain("absent", "dim")
+
+
+def _why(trace: Trace, grader: str) -> str | None:
+    if _result(trace, grader) != "wrong":
+        return trace.error
+    return trace.labels[0].error_class if trace.labels else trace.verdict and trace.verdict.reason
+
+
+def _clipped(text: str | None, width: int) -> Text:
+    line = plain(" ".join((text or "").split()))
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
+def _panel(text: Text, title: str, colour: str = "dim") -> RenderableType:
+    from rich.panel import Panel
+
+    text.overflow = "fold"
+    return Panel(text, title=plain(title, "not dim"), title_align="left", border_style=colour)
+
+
+def _problem_panel(trace: Trace) -> RenderableType:
+    problem = trace.problem
+    text = plain(problem.text.strip("\n")) if problem.text else plain("Its text was not imported.", "dim")
+    return _panel(text, f"Problem {_clipped(problem.source_id, 50)}")
+
+
+def _occurrences(value: str | None, text: Text) -> list[tuple[int, int]]:
+    """Where a value stands in a text on its own, and not inside a longer word or number."""
+    if not value or not value.strip():
+        return []
+    pattern = rf"(?<!\w)(?<!\d[.,]){re.escape(visible(value.strip()))}(?![.,]?\d)(?!\w)"
+    return [match.span() for match in re.finditer(pattern, text.plain)]
+
+
+def _plan_panels(trace: Trace) -> list[RenderableType]:
+    if trace.plan is None:
+        return []
+    shown = trace.plan if trace.plan_shown is None else trace.plan_shown
+    text = plain(shown.strip("\n")) if shown.strip() else plain("Empty", "dim")
+    for span in _occurrences(trace.problem.gold, text) if trace.leak in _LEAKS else ():
+        text.stylize("reverse yellow", *span)
+    tokens = trace.plan_generation and trace.plan_generation.output_tokens
+    title = "Plan" + (f", {tokens} tokens" if tokens else "") + (", truncated" if trace.plan_truncated else "")
+    if shown == trace.plan:
+        return [_panel(text, title, "cyan")]
+    return [_panel(plain(trace.plan.strip("\n"), "dim"), title), _panel(text, "Plan as shown", "cyan")]
+
+
+def _solution_panel(trace: Trace) -> RenderableType:
+    result = _result(trace, "default")
+    if trace.completion is None:
+        return _panel(plain(trace.error or "Its text was not imported.", "dim"), "No solution", _STYLES[result])
+    text = plain(trace.completion.strip("\n"))
+    for span in _occurrences(trace.answer, text)[-1:]:
+        text.stylize(f"bold reverse {_STYLES[result].replace('dim', '')}", *span)
+    return _panel(text, "Solution" if result == "ungraded" else f"Solution: {result}", _STYLES[result])
+
+
+def _facts(trace: Trace, run: Run) -> RenderableType:
+    from rich.table import Table
+
+    facts: list[tuple[str, Text]] = [("Answer", plain("none" if trace.answer is None else trace.answer, "bold"))]
+    if trace.problem.gold is not None:
+        facts.append(("Gold", _clipped(trace.problem.gold, 300)))
+    for grader, verdict in sorted(trace.verdicts.items(), key=lambda item: item[0] != "default"):
+        notes = [f"{grader} grader", verdict.reason, f"rule {verdict.rule}"]
+        notes += [f"score {verdict.score:.3g}"] if verdict.score not in (0, 1) else []
+        notes += [f"partial score {verdict.partial:.3g}"] if verdict.partial is not None else []
+        facts.append(
+            ("Verdict", _result_text(trace, grader) + plain(f" ({', '.join(filter(None, notes))})", "default"))
+        )
+    if trace.error and trace.completion is not None:
+        facts.append(("Error", plain(trace.error, "yellow")))
+    if trace.correct is False:
+        labels = [f"{each.error_class} ({each.source}) {each.evidence}".strip() for each in trace.labels]
+        facts += [("Class", plain(label)) for label in labels or [UNCLASSIFIED]]
+    if trace.leak in _LEAKS:
+        facts.append(("Leak", plain(_LEAKS[trace.leak], "yellow")))
+    facts += [(role.capitalize(), plain(_model(run, role, {}))) for role in _ROLES]
+    facts += [("Time", plain(_time(trace))), ("Cost", plain(dollars(trace.cost_usd)))]
+    facts.append(("Trace", plain(f"{trace.id}, in run {run.id} ({run.name})")))
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in facts:
+        grid.add_row(*row)
+    return grid
+
+
+def _time(trace: Trace) -> str:
+    call = trace.generation
+    parts = [f"plan {duration(trace.plan_latency_s)}"] if trace.plan_latency_s is not None else []
+    if call and call.latency_s is not None:
+        passes = call.details.get("forward_passes")
+        parts.append(f"solution {duration(call.latency_s)}" + (f" in {passes} forward passes" if passes else ""))
+    return ", ".join(parts) or "unknown"

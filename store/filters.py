@@ -1,0 +1,179 @@
+"""Finding traces: by verdict, class, leak or text, and by how another run did on the same problem."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from store.errors import InputError
+from store.records import LABEL_SOURCES, PLAN_FIELDS, UNCLASSIFIED, Run
+from store.tables import generation, label, problem, trace, verdict
+from store.traces import Trace, get_traces
+
+Result = Literal["right", "wrong", "error", "ungraded"]
+Change = Literal["fixed", "broken"]
+
+_CHUNK = 200  # whole traces held at once while streaming
+
+
+@dataclass(frozen=True, slots=True)
+class TraceFilter:
+    """What a trace must satisfy: every field that is set."""
+
+    grader: str = "default"
+    results: tuple[Result, ...] = ()  # any of these
+    changes: tuple[Change, ...] = ()  # any of these, against `baselines`
+    baselines: Mapping[int, Run] = field(default_factory=dict)  # by the id of the run that is set against it
+    error_class: str | None = None
+    leak: str | None = None
+    reason: str | None = None
+    search: str | None = None  # in the problem, the plan or the completion, in any letter case
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    traces: list[Trace]
+    total: int
+    exact: bool  # False where the counting stopped, and `total` is a lower bound
+
+
+def find_page(
+    connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter, start: int, size: int, look_ahead: int = 20_000
+) -> Page:
+    """The matching traces from ``start`` on. No more than ``look_ahead`` later ones are counted."""
+    shown: list[int] = []
+    total = 0
+    for total, trace_id in enumerate(_matching_ids(connection, runs, wanted), 1):
+        if start < total <= start + size:
+            shown.append(trace_id)
+        elif total >= start + size + look_ahead:
+            return Page(get_traces(connection, shown), total, exact=False)
+    return Page(get_traces(connection, shown), total, exact=True)
+
+
+def stream_traces(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[Trace]:
+    """Every matching trace, run by run in the data's order, in constant memory."""
+    ids: list[int] = []
+    for trace_id in _matching_ids(connection, runs, wanted):
+        ids.append(trace_id)
+        if len(ids) == _CHUNK:
+            yield from get_traces(connection, ids)
+            ids = []
+    yield from get_traces(connection, ids)
+
+
+def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | None:
+    """The trace of the same problem in another run."""
+    by_text = of.problem.text is not None and _has_text(connection, other)
+    same = problem.c.key == of.problem.key if by_text else problem.c.source_id == of.problem.source_id
+    query = sa.select(trace.c.id).join_from(trace, problem)
+    query = query.where(trace.c.run_id == other.id, problem.c.dataset_id == other.dataset_id, same)
+    found = connection.execute(query.limit(1)).scalar()
+    return get_traces(connection, [found])[0] if found else None
+
+
+def baseline_for(run: Run, candidates: Sequence[Run], selector: str) -> Run:
+    """Of the runs that a selector means, the one to set a run against: the nearest on the same benchmark."""
+    others = [other for other in candidates if other.id != run.id]
+    if len(candidates) > 1:  # a run that was named alone is taken whatever its benchmark is called
+        others = [other for other in others if other.benchmark == run.benchmark]
+    if not others:
+        raise InputError(
+            f"{selector!r} names no other run on {run.benchmark} to set run {run.id} against. "
+            "Give --against the id of one; the runs command lists them."
+        )
+
+    def distance(other: Run) -> tuple[int, int]:
+        differing = {key for key, value in other.condition.items() if value != run.condition.get(key)}
+        return len(differing - set(PLAN_FIELDS)) + (other.data_hash != run.data_hash), len(other.departures)
+
+    nearest = [other for other in others if distance(other) == min(map(distance, others))]
+    if len(nearest) > 1:
+        ids = ", ".join(str(other.id) for other in nearest)
+        raise InputError(f"{selector!r} could mean any of runs {ids} for run {run.id}. Give --against one of the ids.")
+    return nearest[0]
+
+
+def _matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:
+    query = _query(connection, wanted)
+    for run in runs:
+        of_run = query.where(_changed(connection, run, wanted)) if wanted.changes else query
+        with connection.execute(of_run, {"run_id": run.id}) as rows:
+            for ids in rows.scalars().partitions(_CHUNK):
+                yield from ids
+
+
+def _of_verdict(column: str, grader: str) -> sa.ScalarSelect[Any]:
+    own = (verdict.c.trace_id == trace.c.id) & (verdict.c.grader == grader)
+    return sa.select(verdict.c[column]).where(own).scalar_subquery()
+
+
+def _query(connection: sa.Connection, wanted: TraceFilter) -> sa.Select[Any]:
+    # This order is that of the trace table's unique index, so nothing is sorted.
+    query = sa.select(trace.c.id).where(trace.c.run_id == sa.bindparam("run_id")).order_by(trace.c.problem_id)
+    correct = _of_verdict("correct", wanted.grader)
+    if wanted.results:
+        tests = {
+            "right": correct.is_(True),
+            "wrong": correct.is_(False),
+            "error": trace.c.status == "error",
+            "ungraded": (trace.c.status != "error") & correct.is_(None),
+        }
+        query = query.where(sa.or_(*(tests[result] for result in wanted.results)))
+    if wanted.error_class:
+        rank = sa.case({source: at for at, source in enumerate(LABEL_SOURCES)}, value=label.c.source)
+        counts = sa.select(label.c.error_class).where(label.c.trace_id == trace.c.id).order_by(rank).limit(1)
+        error_class = sa.func.coalesce(counts.scalar_subquery(), UNCLASSIFIED)
+        query = query.where(correct.is_(False), error_class == wanted.error_class)
+    if wanted.leak:
+        query = query.where(trace.c.leak == wanted.leak)
+    if wanted.reason:
+        query = query.where(_of_verdict("reason", "default") == wanted.reason)
+    if wanted.search:
+        query = query.where(_mentions(connection, wanted.search))
+    return query
+
+
+def _mentions(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    texts = [
+        sa.select(problem.c.text).where(problem.c.id == trace.c.problem_id).scalar_subquery(),
+        trace.c.plan,
+        trace.c.plan_shown,
+        sa.select(generation.c.text).where(generation.c.id == trace.c.generation_id).scalar_subquery(),
+    ]
+    if text.isascii():
+        return sa.or_(*(each.contains(text, autoescape=True) for each in texts))
+    # SQLite's LIKE knows the letter case of ASCII alone.
+    sqlite: Any = connection.connection.driver_connection
+    folded = text.casefold()
+    sqlite.create_function("mentions", -1, lambda *values: any(folded in (each or "").casefold() for each in values))
+    return sa.func.mentions(*texts, type_=sa.Boolean)
+
+
+def _changed(connection: sa.Connection, run: Run, wanted: TraceFilter) -> sa.ColumnElement[bool]:
+    baseline = wanted.baselines[run.id]
+    pair_on = "key" if _has_text(connection, run) and _has_text(connection, baseline) else "source_id"
+    their_trace, their_problem, their_verdict = trace.alias(), problem.alias(), verdict.alias()
+    theirs = sa.select(their_problem.c[pair_on]).select_from(their_trace.join(their_problem).join(their_verdict))
+    theirs = theirs.where(their_trace.c.run_id == baseline.id, their_verdict.c.grader == wanted.grader)
+    own = sa.select(problem.c[pair_on]).where(problem.c.id == trace.c.problem_id).scalar_subquery()
+    correct = _of_verdict("correct", wanted.grader)
+    return sa.or_(
+        *(
+            correct.is_(change == "fixed") & own.in_(theirs.where(their_verdict.c.correct.is_(change == "broken")))
+            for change in wanted.changes
+        )
+    )
+
+
+def _has_text(connection: sa.Connection, run: Run) -> bool:
+    query = sa.select(problem.c.text.is_not(None)).where(problem.c.dataset_id == run.dataset_id).limit(1)
+    return bool(connection.execute(query).scalar())
+
+
+def stored_reasons(connection: sa.Connection, runs: Sequence[Run]) -> list[str]:
+    """The reasons that the default grader gave for these runs' failures."""
+    query = sa.select(verdict.c.reason).distinct().join_from(trace, verdict)
+    query = query.where(trace.c.run_id.in_([run.id for run in runs]), verdict.c.grader == "default")
+    return sorted(reason for reason in connection.execute(query).scalars() if reason)
