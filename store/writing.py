@@ -87,7 +87,7 @@ def select_problems(connection: sa.Connection, run_id: int, problem_ids: Sequenc
 
 
 def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewTrace) -> int:
-    """Record a problem's result. It replaces an earlier one under the same id, but an error never replaces a completion."""
+    """Record a problem's result. It replaces an earlier one and keeps its id; an error never replaces a result."""
     trace = tables.trace
     if new.error and new.completion is None:
         done = (trace.c.run_id == run_id) & (trace.c.problem_id == problem_id) & (trace.c.status != "error")

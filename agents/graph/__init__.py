@@ -1,0 +1,1 @@
+"""The plan, corrupt, execute, grade, record graph, and the cached model calls under it."""

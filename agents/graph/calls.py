@@ -1,0 +1,155 @@
+"""Model calls that are never made twice: not in this process, not in another on the same store, not after a crash."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from agents.graph.spending import CostCapReached, Spending
+from agents.models.protocol import CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
+from store import InputError, generations, plans
+from store.database import Database
+from store.keys import digest
+from store.records import Generation
+
+__all__ = ["Calls", "CostCapReached", "RejectedRequest", "generation_key"]
+
+FAILURE_STREAK = 10  # failed calls in a row, to one model, that stop a run
+_POLL_S = 0.1  # while another process makes the same call
+_LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
+
+
+class RejectedRequest(CallError):
+    """The request can never run, such as a prompt past the context. It says nothing about the model's health."""
+
+
+def generation_key(identity: Mapping[str, Any], request: Request) -> str:
+    """A hash of all that can change the text. The identity covers the tokenizer, and so the chat template."""
+    prompt, settings = request.prompt, request.settings
+    used = {name: value for name, value in settings.resolved().items() if value is not None}
+    seed = request.seed if settings.draws_random else None
+    return digest([dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens])
+
+
+class Calls:
+    """Makes calls through the store. A reply is stored the moment it returns."""
+
+    def __init__(self, database: Database, max_cost: float | None = None) -> None:
+        self.database = database
+        self.spending = Spending(max_cost)
+        self.made = 0
+        self._in_flight: dict[str, asyncio.Task[Generation]] = {}
+        self._paying: set[str] = set()
+        self._gates: dict[str, asyncio.Semaphore] = {}
+        self._streaks: Counter[str] = Counter()
+        self._halts: dict[str, FatalCallError] = {}
+
+    @property
+    def spent_usd(self) -> float | None:
+        return self.spending.spent_usd
+
+    def find(self, key: str) -> Generation | None:
+        with self.database.read() as connection:
+            return generations.find_generation(connection, key)
+
+    async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
+        """The stored generation for this request, made first if need be. Requests for one key share one call."""
+        key = generation_key(model.identity(), request)
+        if key not in self._in_flight:
+            if stored := self.find(key):
+                return stored
+            self._in_flight[key] = task = asyncio.create_task(self._make(key, model, request, role))
+            task.add_done_callback(lambda _: self._forget(key))
+        return await asyncio.shield(self._in_flight[key])
+
+    def note_plan(self, plan: plans.StoredPlan) -> None:
+        """Record whose plan a generation is, for ``plans export``."""
+        with self.database.write() as connection:
+            plans.add_plan(connection, plan)
+
+    def keep(self, key: str, model: TextModel, request: Request, role: str, reply: Reply) -> Generation:
+        """Store a reply."""
+        new = Generation(key, role, model=dict(model.identity()), settings=request.settings.resolved(), **asdict(reply))
+        self.made += 1
+        self.spending.add(reply.cost_usd, model.max_cost(request) if reply.cost_usd is None else None)
+        with self.database.write() as connection:
+            return generations.add_generation(connection, new)
+
+    def keep_failure(self, key: str, model: TextModel, request: Request, error: CallError) -> None:
+        self.spending.add(error.cost_usd, model.max_cost(request))
+        with self.database.write() as connection:
+            generations.add_failure(connection, key, model.identity()["model"], str(error), error.cost_usd)
+
+    async def aclose(self) -> None:
+        """Drop the calls that have cost nothing yet, and give the paid ones a moment to land."""
+        tasks = dict(self._in_flight)
+        for key, task in tasks.items():
+            if key not in self._paying:
+                task.cancel()
+        if tasks:
+            _, late = await asyncio.wait(tasks.values(), timeout=_LANDING_S)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+
+    def _forget(self, key: str) -> None:
+        task = self._in_flight.pop(key)
+        if not task.cancelled():
+            task.exception()  # its callers may be gone, and asyncio would then print it
+
+    async def _make(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
+        try:
+            model.check_request(request)
+        except UnavailableError:
+            raise
+        except InputError as error:
+            raise RejectedRequest(str(error)) from error
+        if not model.hosted:
+            return await self._call(key, model, request, role)
+        gate = self._gates.setdefault(model.name, asyncio.Semaphore(model.concurrency))
+        async with gate, self.spending.reserve(model.name, model.max_cost(request)):
+            if stored := await self._claim(key, model):
+                return stored
+            self._paying.add(key)
+            try:
+                return await self._call(key, model, request, role)
+            except BaseException:
+                with self.database.write() as connection:
+                    generations.release(connection, key)
+                raise
+            finally:
+                self._paying.discard(key)
+
+    async def _claim(self, key: str, model: TextModel) -> Generation | None:
+        """Become the process that pays for this call, or return what another process paid for meanwhile."""
+        while True:
+            with self.database.write() as connection:
+                stored = generations.find_generation(connection, key)
+                if stored or generations.claim(connection, key, model.identity()["model"]):
+                    return stored
+            await asyncio.sleep(_POLL_S)
+
+    async def _call(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
+        if halt := self._halts.get(model.name):
+            raise FatalCallError(str(halt))
+        try:
+            reply = await model.generate(request)
+        except CallError as error:
+            self.keep_failure(key, model, request, error)
+            self._count_failure(model.name, error)
+            raise
+        except InputError as error:
+            if model.hosted and not isinstance(error, UnavailableError):
+                raise RejectedRequest(str(error)) from error
+            raise  # the request was checked, so it is the local weights that cannot be used
+        self._streaks[model.name] = 0
+        return self.keep(key, model, request, role, reply)
+
+    def _count_failure(self, model: str, error: CallError) -> None:
+        self._streaks[model] += 1
+        if isinstance(error, FatalCallError):
+            self._halts[model] = error
+        elif self._streaks[model] >= FAILURE_STREAK:
+            message = f"Stopped after {FAILURE_STREAK} failed calls in a row to {model}. The last: {error}"
+            self._halts.setdefault(model, FatalCallError(message))

@@ -1,0 +1,93 @@
+"""A condition: every choice that can change a run's text, resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from agents.benchmarks import Problem
+from agents.graph.planners import ModelPlanner, Planner
+from agents.models.protocol import Request, Sampling, TextModel
+from agents.plans.corruptions import CORRUPTIONS
+from agents.plans.templates import Template
+from executor import Decoding
+from store.keys import derive_seed
+from store.records import PLAN_FIELDS
+
+DECODING_FIELDS = tuple(each.name for each in fields(Decoding))
+
+
+@dataclass(frozen=True, slots=True)
+class Planning:
+    """The half of a condition that needs no executor."""
+
+    planner: Planner | None = None
+    corruption: str | None = None
+    writer: ModelPlanner | None = None  # of wrong-strategy plans
+    donors: Mapping[str, Problem] = field(default_factory=dict)  # of mismatched plans, by problem key
+
+    @property
+    def models(self) -> list[TextModel]:
+        return [each.model for each in (self.planner, self.writer) if isinstance(each, ModelPlanner)]
+
+    def record(self) -> dict[str, Any]:
+        record = {**dict.fromkeys(PLAN_FIELDS), "planner": "none", "corruption": self.corruption}
+        if self.planner:
+            record |= self.planner.record()
+        if self.writer:
+            written = self.writer.record()
+            # A file of plans leaves these unused, but the writer reads them.
+            record |= {
+                key: written[key]
+                for key in ("format", "budget", "planner_temperature", "plan_seed")
+                if record[key] is None
+            }
+            record["corruption_writer"] = written["planner"]
+            record["corruption_model"] = written["planner_model"]
+            record["corruption_prompt"] = written["plan_prompt"]
+        return record
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    planning: Planning
+    executor_name: str
+    executor: TextModel
+    settings: Sampling | Decoding
+    template: Template
+    instruction: str
+    seed: int
+
+    @property
+    def models(self) -> list[TextModel]:
+        return [*self.planning.models, self.executor]
+
+    @property
+    def draws_on_seed(self) -> bool:
+        corruption = self.planning.corruption
+        return self.settings.draws_random or bool(corruption and CORRUPTIONS[corruption].draws_random)
+
+    def request(self, problem: Problem, plan: str | None) -> Request:
+        """What the executor is asked."""
+        prompt = self.template.solve(self.instruction, problem.text, plan)
+        return Request(prompt, self.settings, seed=derive_seed(self.seed, "completion", problem.key))
+
+    def record(self) -> dict[str, Any]:
+        """The condition as it is stored: defaults filled, unused fields None, and enough to repeat the run."""
+        template = self.template
+        return {
+            **self.planning.record(),
+            "executor": self.executor_name,
+            "executor_model": dict(self.executor.identity()),
+            **dict.fromkeys((*DECODING_FIELDS, "max_tokens")),
+            **self.settings.resolved(),
+            "template": template.name,
+            "prompt": {
+                "instruction": template.instruction or self.instruction,
+                "layout": template.layout,
+                "plan_lines": template.plan_lines,
+                "prefill": template.prefill,
+            },
+            "seed": self.seed if self.draws_on_seed else None,
+        }

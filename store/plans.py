@@ -1,0 +1,69 @@
+"""Which generations are plans, and of what."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from store.keys import problem_key
+from store.records import Generation
+from store.tables import generation, plan
+
+_INSERT = insert(plan).on_conflict_do_nothing()
+
+
+@dataclass(frozen=True, slots=True)
+class PlanSlot:
+    """With the problem, this is what an imported plan is matched on."""
+
+    planner: str
+    format: str
+    budget: int
+    kind: str = "plan"  # or "wrong-strategy"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPlan:
+    slot: PlanSlot
+    problem: str
+    generation: Generation
+    benchmark: str | None = None
+    source_id: str | None = None
+    imported: bool = False
+
+
+def _in(slot: PlanSlot) -> sa.ColumnElement[bool]:
+    return sa.and_(*(plan.c[name] == getattr(slot, name) for name in slot.__slots__))
+
+
+def add_plan(connection: sa.Connection, new: StoredPlan) -> None:
+    values = {name: getattr(new.slot, name) for name in new.slot.__slots__}
+    values |= {name: getattr(new, name) for name in ("problem", "benchmark", "source_id", "imported")}
+    connection.execute(_INSERT, {**values, "problem_key": problem_key(new.problem), "generation_id": new.generation.id})
+
+
+def imported_plans(connection: sa.Connection, slot: PlanSlot) -> dict[str, Generation]:
+    """The imported plan of each problem, by its key. Where there are several, the first one imported."""
+    query = sa.select(plan.c.problem_key, generation).join_from(plan, generation).where(_in(slot), plan.c.imported)
+    rows = connection.execute(query.order_by(plan.c.id.desc())).mappings()
+    return {row["problem_key"]: _generation(row) for row in rows}
+
+
+def plan_texts(connection: sa.Connection, slot: PlanSlot, problem: str) -> list[str]:
+    """Every stored plan of one problem."""
+    query = sa.select(generation.c.text).join_from(plan, generation)
+    return list(connection.scalars(query.where(_in(slot), plan.c.problem_key == problem_key(problem))))
+
+
+def all_plans(connection: sa.Connection) -> Iterator[StoredPlan]:
+    columns = [column for column in plan.c if column.name != "id"]
+    for row in connection.execute(
+        sa.select(*columns, generation).join_from(plan, generation).order_by(plan.c.id)
+    ).mappings():
+        slot = PlanSlot(row["planner"], row["format"], row["budget"], row["kind"])
+        yield StoredPlan(slot, row["problem"], _generation(row), row["benchmark"], row["source_id"], row["imported"])
+
+
+def _generation(row: sa.RowMapping) -> Generation:
+    return Generation(**{column.name: row[column.name] for column in generation.c})
