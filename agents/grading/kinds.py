@@ -1,13 +1,35 @@
 """The one grading path: a kind names a default grader and, for d1's four tasks, d1's scorer."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from agents.grading import numeric
-from agents.grading.verdict import Attempt, Verdict
+from agents.grading import code, d1, numeric, puzzles, symbolic, words
+from agents.grading.custom import load_user_grader, split_kind
+from agents.grading.sandbox import sandbox_status
+from agents.grading.verdict import Attempt, Finding, GraderFault, Verdict
 from store import InputError
 
-KINDS = ("numeric", "math", "choice", "exact", "code", "countdown", "sudoku")
+
+@dataclass(frozen=True, slots=True)
+class _Grader:
+    version: str  # raise it with any change that can change a verdict
+    judge: Callable[[Attempt], Finding]
+    gold_fault: Callable[[Attempt], str | None] = lambda _: None
+    d1: Callable[[Attempt], Finding] | None = None
+    needs_gold: bool = True
+
+
+_GRADERS = {
+    "numeric": _Grader("numeric-1", numeric.judge, numeric.gold_fault, d1.judge_gsm8k),
+    "math": _Grader("math-1", symbolic.judge, symbolic.gold_fault, d1.judge_math),
+    "choice": _Grader("choice-1", words.judge_choice, words.choice_fault),
+    "exact": _Grader("exact-1", words.judge_exact),
+    "code": _Grader("code-1", code.judge, needs_gold=False),
+    "countdown": _Grader("countdown-1", puzzles.judge_countdown, puzzles.countdown_fault, d1.judge_countdown),
+    "sudoku": _Grader("sudoku-1", puzzles.judge_sudoku, puzzles.sudoku_fault, d1.judge_sudoku),
+}
+KINDS = tuple(_GRADERS)
 
 
 def grade(
@@ -20,21 +42,75 @@ def grade(
     ended: bool = True,
     allow_unsandboxed: bool = False,
 ) -> tuple[Verdict, ...]:
-    """Grade one completion: the `default` verdict, then `d1`'s where it exists; none if it cannot be graded."""
-    check_grader(kind)
-    if gold is None:
+    r"""Grade one completion: the `default` verdict, then `d1`'s where it exists.
+
+    There are none if it cannot be graded: no gold, or code with no tests or no sandbox. `ended` is False when the
+    model ran out of canvas. The call blocks, within a time limit, and is safe from any thread. It raises
+    `GraderFault` where the fault is not the model's.
+
+    >>> [verdict.correct for verdict in grade("numeric", r"\boxed{1,250}", gold="1250", problem="", fields={})]
+    [True, False]
+    """
+    grader, attempt = _grader(kind), Attempt(completion, gold or "", problem, fields, ended)
+    if grader.needs_gold and not attempt.gold.strip():
         return ()
-    found = numeric.judge(Attempt(completion, gold, problem, fields, ended))
-    correct = found.reason is None
-    return (Verdict("default", "numeric-1", correct, float(correct), None, found.answer, found.rule, found.reason),)
+    if kind == "code" and not (code.tests_of(attempt) and (allow_unsandboxed or sandbox_status()[0])):
+        return ()
+    if fault := grader.gold_fault(attempt):
+        raise GraderFault(f"The gold {attempt.gold[:60]!r} {fault}, so the {kind} grader cannot use it.")
+    found = grader.judge(attempt)
+    if grader.d1 is None:
+        return (_sign("default", grader.version, found),)
+    published = grader.d1(attempt)
+    found = replace(found, partial=published.partial)  # Sudoku has one cell score, and it is d1's
+    return _sign("default", grader.version, found), _sign("d1", d1.VERSION, published)
 
 
 def check_grader(kind: str) -> None:
-    """Raise `InputError` unless `kind` names a grader."""
-    if kind != "numeric":
-        raise InputError(f"There is no grader {kind!r}. Use numeric.")
+    """Raise `InputError` unless `kind` names a grader that can be used. A user's file is loaded to find out."""
+    _grader(kind)
 
 
-def sandbox_status() -> tuple[bool, str]:
-    """Whether model-written code can be run in a sandbox here, and if not, why and what to do."""
-    return False, "There is no code grader yet."
+def needs_gold(kind: str) -> bool:
+    """False for graders that can do without one: code has its tests, and a user's function may not ask for it."""
+    return _grader(kind).needs_gold
+
+
+def gold_fault(kind: str, *, gold: str | None, problem: str, fields: Mapping[str, Any]) -> str | None:
+    """Why a gold fails its own grader, as a phrase that follows "the gold"; None if it passes or there is none.
+
+    Code is run only where there is a sandbox.
+    """
+    grader, attempt = _grader(kind), Attempt("", gold or "", problem, fields, ended=True)
+    if kind == "code":
+        return code.check_tests(attempt) if code.tests_of(attempt) and sandbox_status()[0] else None
+    if not attempt.gold.strip():
+        return None
+    if fault := grader.gold_fault(attempt):
+        return fault
+    if kind == "countdown":  # its gold is the target, which is not an answer
+        return None
+    layouts = (f"</reasoning>\n<answer>\n\\boxed{{{gold}}}\n</answer>", f"<answer>{gold}</answer>", attempt.gold)
+    failure = None
+    for completion in layouts if kind not in KINDS else layouts[:1]:  # a user's function may expect any of them
+        try:
+            if grader.judge(replace(attempt, completion=completion)).reason is None:
+                return None
+        except GraderFault as error:
+            failure = failure or f"cannot be graded. {str(error).removesuffix('.')}"
+    return failure or "is graded wrong when it is given as the answer"
+
+
+def _grader(kind: str) -> _Grader:
+    if kind in _GRADERS:
+        return _GRADERS[kind]
+    if named := split_kind(kind):
+        user = load_user_grader(*named)
+        return _Grader(user.version, user.judge, needs_gold=user.needs_gold)
+    raise InputError(f"There is no grader {kind!r}. Use {', '.join(KINDS)}, or your own as file.py:function.")
+
+
+def _sign(grader: Literal["default", "d1"], version: str, found: Finding) -> Verdict:
+    correct = found.reason is None
+    score = float(correct) if found.score is None else found.score
+    return Verdict(grader, version, correct, score, found.partial, found.answer, found.rule, found.reason)

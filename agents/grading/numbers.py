@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 MAX_DIGITS = 1000  # a longer run of digits is a model stuck in a loop, and Python refuses to convert it
+ROUNDED_DIGITS = 6  # significant digits, from which a decimal may stand for a value that has no exact one
 
 _SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,\s?|\\ |[,\u2009\u202f\u00a0])"
 _UNSIGNED = rf"""
@@ -52,9 +53,29 @@ def find_numbers(text: str, *, fractions: bool = False) -> list[Number]:
 
 def parse_number(text: str) -> Fraction | None:
     r"""The value of a text that is one number and no more, such as `\$1,250.00`, `025`, `3/4` or `50%` (50)."""
+    if len(text) > MAX_DIGITS:
+        return None
     bare = _DRESSING.sub("", text).strip().removesuffix(".").removeprefix("+")
     match = _LITERAL_OR_FRACTION.fullmatch(re.sub(r"^([-−–])\s+", r"\1", bare.strip()))
     return _value(match) if match else None
+
+
+def same_number(first: Fraction, second: Fraction, first_spelling: str, second_spelling: str) -> str | None:
+    """How two numbers agree: "number" if exactly, "rounded" if one is a long decimal for the other, else None.
+
+    `0.333333` stands for 1/3, which no decimal can spell, and `0.30000000000000004` for 0.3. `0.33` does not.
+    """
+    if first == second:
+        return "number"
+    for value, other, spelling in ((first, second, first_spelling), (second, first, second_spelling)):
+        if decimal := re.fullmatch(r"-?([0-9]*)\.([0-9]+)", spelling.strip()):
+            digits, places = len((decimal[1] + decimal[2]).lstrip("0")), len(decimal[2])
+            endless = 10 ** other.denominator.bit_length() % other.denominator != 0
+            if endless and digits >= ROUNDED_DIGITS and abs(value - other) * 2 * 10**places <= 1:
+                return "rounded"
+            if digits >= 15 and places >= 10 and abs(value - other) * 10**14 <= abs(other):
+                return "rounded"
+    return None
 
 
 def _value(match: re.Match[str]) -> Fraction | None:

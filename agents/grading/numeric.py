@@ -1,15 +1,116 @@
 """Answers that are one number."""
 
 import re
+from fractions import Fraction
 
-from agents.grading.numbers import find_numbers, parse_number
+from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.arithmetic import evaluate, from_latex
+from agents.grading.numbers import find_numbers, parse_number, same_number
 from agents.grading.verdict import Attempt, Finding
+
+_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_WORDS = {
+    word: value
+    for value, word in enumerate(
+        re.findall(
+            r"\w+",
+            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+            "seventeen eighteen nineteen twenty",
+        )
+    )
+}
+# What makes a number part of a larger expression, or a bound, so that it is not itself the answer.
+_NOT_ALONE = re.compile(
+    r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
+    r"|[√π±≤≥≠<>^×÷]|\d[xyzi]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+)
+_LISTED = re.compile(r"(?:\s*[A-Za-z%]+)?\s*(?:[-–,;:/*&]|,?\s*(?:or|and|to)\b)?\s*\\?\$?")
 
 
 def judge(attempt: Attempt) -> Finding:
-    """Compare the last boxed number with the gold, exactly."""
+    """Compare the marked number with the gold, exactly."""
+    mark = find_answer(attempt, _offers_number)
+    if mark is None:
+        return unanswered(attempt, lambda text: reaches_number(text, attempt))
+    spelled = _spelling(mark, attempt.problem)
+    value = _value(spelled) if spelled else None
+    if spelled is None or value is None:
+        return Finding(mark.text, f"{mark.rule}+not-a-number", "wrong-answer")
+    how = _match(spelled, value, mark.text, attempt.gold)
+    return Finding(_shown(spelled), f"{mark.rule}+{how or 'number'}", None if how else "wrong-answer")
+
+
+def gold_fault(attempt: Attempt) -> str | None:
+    """Why this gold cannot be graded against, if so."""
+    return None if parse_number(attempt.gold) is not None else "is not one number"
+
+
+def reaches_number(text: str, attempt: Attempt) -> bool:
+    """Whether `text` ends on the gold, or holds it where the problem does not."""
     gold = parse_number(attempt.gold)
-    for box in reversed(re.findall(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}", attempt.completion)):
-        if numbers := find_numbers(box, fractions=True):
-            return Finding(box, "box+number", None if numbers[0].value == gold else "wrong-answer")
-    return Finding(None, "none", "no-answer")
+    given = {number.value for number in find_numbers(attempt.problem)}
+    readings = ([number.value for number in find_numbers(text, fractions=joined)] for joined in (False, True))
+    return any(gold in (values[-1:] if gold in given else values) for values in readings)
+
+
+def _offers_number(mark: Marked) -> bool:
+    text = undress(mark.text)
+    if mark.rule == "bare":  # a reply that is a number and its unit; a sentence is reasoning
+        return parse_number(re.sub(r"(?: [A-Za-z]+){1,2}$", "", text)) is not None
+    return bool(re.search("[0-9]", text)) or text.lower() in _WORDS
+
+
+def _spelling(mark: Marked, problem: str) -> str | None:
+    """The part of a marked text that spells its value: one number, or plain arithmetic."""
+    text = undress(mark.text)
+    if text.lower() in _WORDS:
+        return str(_WORDS[text.lower()])
+    text = re.sub(r"(?<=\S) \([^()]*[A-Za-z=][^()]*\)", "", text)  # an aside: "18 (9 eggs at $2)"
+    text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)
+    text = re.sub(r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=\d):00\b", "", text).strip()
+    if parse_number(text) is not None:
+        return text
+    sum_only = re.sub(r"\\?[$%]|(?: [A-Za-z]{2,})+$", "", text)
+    if not re.fullmatch(r"\d+[-–]\d+", sum_only) and _value(sum_only) is not None:  # "3-4" is a range
+        return sum_only
+    numbers = find_numbers(text, fractions=True)
+    masked = text
+    for number in reversed(numbers):
+        masked = f"{masked[: number.start]}0{masked[number.end :]}"
+    if not numbers or _NOT_ALONE.search(masked):
+        return None
+    if len({number.value for number in numbers}) > 1:
+        if any(_LISTED.fullmatch(gap) for gap in masked.split("0")[1:-1]):
+            return None
+        given = {number.value for number in find_numbers(problem)}
+        numbers = [number for number in numbers if number.value not in given] or numbers
+    # "18 dollars a day for 9 eggs" leads with its answer, and a sentence ends with it.
+    chosen = numbers[0] if not re.search("[A-Za-z]", text[: numbers[0].start]) else numbers[-1]
+    return text[chosen.start : chosen.end]
+
+
+def _value(spelled: str) -> Fraction | None:
+    value = parse_number(spelled)
+    if value is None:
+        value = evaluate(from_latex(re.sub(r"(?<=\d),(?=\d{3}\b)", "", spelled)))
+    return value if isinstance(value, Fraction) else None
+
+
+def _match(spelled: str, value: Fraction, marked: str, gold: str) -> str | None:
+    """How the answer equals the gold, if it does."""
+    wanted = parse_number(gold)
+    assert wanted is not None  # gold_fault has been asked
+    if how := same_number(value, wanted, spelled, gold):
+        return how
+    if ("%" in marked) != ("%" in gold) and wanted == (value / 100 if "%" in marked else value * 100):
+        return "percent"
+    scale = re.search(rf"\d ({'|'.join(_SCALES)})\b", undress(marked))
+    return "scale" if scale and value * _SCALES[scale[1]] == wanted else None
+
+
+def _shown(spelled: str) -> str:
+    r"""The answer without currency and separators, where it is a plain decimal: `\$1{,}250.00` is `1250`."""
+    plain = re.sub(r"\\[$%,! ]|\{,\}|[$%,]", "", spelled)
+    if not re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", plain) or parse_number(plain) != parse_number(spelled):
+        return spelled
+    return plain.rstrip("0").rstrip(".") if "." in plain else plain

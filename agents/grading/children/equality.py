@@ -1,0 +1,62 @@
+"""Symbolic equality by math-verify, less its tolerance for values that are merely small."""
+
+import logging
+from typing import Any
+
+import sympy
+from latex2sympy2_extended import NormalizationConfig
+from math_verify import LatexExtractionConfig, parse, verify
+
+logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # it warns that its own time limit is off
+
+# Units are removed by the caller: math-verify's list would also take the variable from "5 t" or "2 h".
+_CONFIG = LatexExtractionConfig(
+    boxed_match_priority=0,
+    normalization_config=NormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all", equations=False
+    ),
+)
+
+
+def equal(gold: str, answer: str) -> bool:
+    """Whether two pieces of LaTeX have the same value. One that does not parse equals nothing."""
+    wanted, given = _parse(gold), _parse(answer)
+    if wanted is None or given is None:
+        return False
+    if not verify(wanted, given, allow_set_relation_comp=True, timeout_seconds=None):
+        return False
+    return not _differ(wanted, given)
+
+
+def _parse(latex: str) -> Any:
+    found = parse(rf"\boxed{{{latex}}}", [_CONFIG], "no_fallback", "first_match", parsing_timeout=None)
+    return found[0] if found else None
+
+
+def _differ(wanted: Any, given: Any) -> bool:
+    """Whether values that math-verify accepts differ in proportion: it rounds both 3^-40 and 3^-41 to zero."""
+    wanted, given = (
+        side.rhs if isinstance(side, sympy.Eq) and side.lhs.is_Symbol else side for side in (wanted, given)
+    )
+    if isinstance(wanted, sympy.MatrixBase) and isinstance(given, sympy.MatrixBase):
+        return any(map(_differ, wanted.flat(), given.flat()))
+    if type(wanted) is type(given) and isinstance(wanted, sympy.Tuple | sympy.Interval):
+        return any(map(_differ, wanted.args, given.args))
+    if not (isinstance(wanted, sympy.Expr) and isinstance(given, sympy.Expr)):
+        return False
+    symbols = wanted.free_symbols | given.free_symbols
+    if wanted.free_symbols != given.free_symbols or any(side.has(sympy.UnevaluatedExpr) for side in (wanted, given)):
+        return False  # words and percentages, which math-verify matches by rules of its own
+    point = {symbol: sympy.Rational(7 + 4 * index, 5) for index, symbol in enumerate(sorted(symbols, key=str))}
+    try:
+        # `maxn` digits are spent on showing that a sum is zero; such a value comes back with no precision.
+        first, second = (side.doit().subs(point).evalf(50, maxn=300) for side in (wanted, given))
+        if any(part._prec == 1 for value in (first, second) for part in value.atoms(sympy.Float)):
+            return False
+        tolerance = 1e-5 if wanted.has(sympy.Float) or given.has(sympy.Float) else 1e-40
+        return bool(abs(first - second) > tolerance * max(abs(first), abs(second)))
+    except (TypeError, ValueError, ArithmeticError):  # not a number at that point
+        return False
+
+
+equal(r"\frac{x}{2} + \sqrt{2}", r"\sqrt{2} + 0.5x")  # the parser's slow first use is not charged to an answer

@@ -1,0 +1,105 @@
+"""Runs a model's code and then its tests, under limits. The job is JSON on stdin.
+
+The only output is the job's secret marker and an outcome. Code that exits early, with any status, never writes it.
+"""
+
+import ast
+import contextlib
+import json
+import os
+import random
+import resource
+import signal
+import sys
+from typing import Any
+
+_NEW_PROCESS = ("os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "subprocess.Popen")
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    channel, write, leave = os.dup(1), os.write, os._exit
+
+    def finish(outcome: str) -> None:
+        write(channel, f"{job['marker']} {outcome}\n".encode())
+        leave(0)
+
+    _confine(job)
+    signal.signal(signal.SIGALRM, lambda *_: finish("timeout"))
+    signal.alarm(job["wall_s"])
+    write(channel, f"{job['marker']} started\n".encode())
+    try:
+        finish(_run(job))
+    except AssertionError:
+        finish("assertion")
+    except BaseException as error:  # SystemExit too
+        finish(f"raised {type(error).__name__}")
+
+
+def _confine(job: dict[str, Any]) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open("output", os.O_WRONLY | os.O_CREAT)  # a file, so that the limit on file size caps it
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    for limit, value in (
+        (resource.RLIMIT_CPU, job["cpu_s"]),
+        (resource.RLIMIT_AS, job["memory_bytes"]),
+        (resource.RLIMIT_FSIZE, job["output_bytes"]),
+        (resource.RLIMIT_NPROC, 64),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        with contextlib.suppress(ValueError, OSError):  # macOS, or a lower limit that is already set
+            resource.setrlimit(limit, (value, value))
+
+    def refuse_processes(event: str, _: object) -> None:
+        if event in _NEW_PROCESS:  # the kernel does not hold root to RLIMIT_NPROC
+            raise PermissionError(event)
+
+    sys.addaudithook(refuse_processes)
+
+
+def _run(job: dict[str, Any]) -> str:
+    solution = next(filter(None, (_parse(source, job["prose_follows"]) for source in job["readings"])), None)
+    if solution is None:
+        return "syntax"
+    module = sys.modules["solution"] = type(sys)("solution")  # not __main__, so that a demo under that guard is idle
+    scope = vars(module)
+    for tree in filter(None, map(_parse, job["context"])):
+        with contextlib.suppress(Exception):  # a problem in words may happen to parse
+            exec(compile(tree, "context", "exec"), scope)
+    exec(compile(solution, "solution", "exec"), scope)
+    random.seed(0)  # some tests draw their inputs
+    before = dict(scope)
+    exec(compile(job["tests"], "tests", "exec"), scope)
+    for name, test in list(scope.items()):
+        code = getattr(test, "__code__", None)
+        if name.startswith("test") and test is not before.get(name) and code and not code.co_argcount:
+            test()
+    return "passed"
+
+
+def _parse(source: str, prose_follows: bool = False) -> ast.Module | None:
+    """The code without its own top-level prints and asserts, which are examples; None if it is not Python."""
+    try:
+        tree = ast.parse(source)
+        compile(tree, "solution", "exec")  # `return` outside a function parses, but does not compile
+    except SyntaxError as error:
+        lines, kept = source.split("\n"), (error.lineno or 1) - 1
+        if prose_follows and 0 < kept < len(lines) and lines[kept][:1].strip():
+            return _parse("\n".join(lines[:kept]))
+        return None
+    except ValueError:  # a NUL, or half of a character
+        return None
+    tree.body = [node for node in tree.body if not _is_example(node)]
+    return tree
+
+
+def _is_example(node: ast.stmt) -> bool:
+    match node:
+        case ast.Assert() | ast.Expr(ast.Call(ast.Name("print"))):
+            return True
+    return False
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""The user's own grader, `file.py:function`. It runs in a worker, with the user's rights and no sandbox."""
+
+import hashlib
+import re
+import threading
+from pathlib import Path
+from typing import Any
+
+from agents.grading.answers import find_answer, spoken_text
+from agents.grading.verdict import Attempt, Finding, GraderFault
+from agents.grading.workers import WorkerPool
+from store import InputError
+
+WALL_LIMIT_S = 30.0
+OFFERED = ("completion", "gold", "problem", "fields", "answer")
+
+_LOADED: dict[tuple[Path, str], "UserGrader"] = {}
+_LOADING = threading.Lock()
+
+
+def split_kind(kind: str) -> tuple[Path, str] | None:
+    """The file and the function that a kind names, if it has that form."""
+    match = re.fullmatch(r"(.+\.py):(\w+)", kind)
+    return (Path(match[1]).expanduser().resolve(), match[2]) if match else None
+
+
+def load_user_grader(file: Path, function: str) -> "UserGrader":
+    """The grader as the file now stands. Raises `InputError` if it cannot be used."""
+    try:
+        version = f"{file.name}:{function}@{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
+    except OSError as error:
+        raise InputError(f"The grader's file {file} cannot be read: {error.strerror}. Check the path.") from None
+    with _LOADING:
+        known = _LOADED.get((file, function))
+        if known is None or known.version != version:
+            if known:
+                known.workers.close()
+            known = _LOADED[file, function] = UserGrader(file, function, version)
+        return known
+
+
+class UserGrader:
+    """A function that asks for what it needs by its parameters' names, and returns a bool, a score or a dict."""
+
+    def __init__(self, file: Path, function: str, version: str) -> None:
+        self.version = version
+        self._label = f"The grader {file}:{function}"
+        self.workers = WorkerPool(file, function, self._label)
+        try:
+            parameters = self.workers.parameters()
+        except GraderFault as fault:
+            raise InputError(f"{fault} Fix the file, or name another function.") from None
+        self._sources: dict[str, str] = {}  # for each parameter, which of OFFERED it is given
+        self.needs_gold = False
+        for position, (name, kind, required) in enumerate(parameters):
+            if kind == "VAR_KEYWORD":
+                self._sources |= {offer: offer for offer in OFFERED if offer not in self._sources.values()}
+            elif name in OFFERED and kind != "POSITIONAL_ONLY":
+                self._sources[name] = name
+            elif required and position < 2 and kind == "POSITIONAL_OR_KEYWORD":
+                self._sources[name] = OFFERED[position]
+            elif required:
+                self._sources.clear()
+                break
+            self.needs_gold |= required and self._sources.get(name) == "gold"
+        if not {"completion", "answer"} & set(self._sources.values()):
+            self.workers.close()
+            raise InputError(
+                f"{self._label} must take `completion` or `answer`, and may take gold, problem and fields, all by "
+                f"name: for example `def {function}(completion, gold)`."
+            )
+
+    def judge(self, attempt: Attempt) -> Finding:
+        """Call the function. An exception, a hang or a result of another type is a `GraderFault`."""
+        mark = find_answer(attempt)
+        answer = mark.text if mark else None
+        if answer is None and "completion" not in self._sources.values():
+            return Finding(None, "none", "no-answer")
+        values = (spoken_text(attempt)[0], attempt.gold or None, attempt.problem, dict(attempt.fields), answer)
+        offers = dict(zip(OFFERED, values, strict=True))
+        result: Any = self.workers.call({name: offers[offer] for name, offer in self._sources.items()}, WALL_LIMIT_S)
+        details = result if isinstance(result, dict) else {"correct" if isinstance(result, bool) else "score": result}
+        score = details.get("score", details.get("correct"))
+        correct = details.get("correct", score == 1)
+        if not isinstance(score, int | float) or not 0 <= score <= 1 or correct not in (True, False):
+            raise GraderFault(
+                f"{self._label} returned {repr(result)[:80]}. Return True or False, a score from 0 to 1, or a dict "
+                'with "correct" or "score".'
+            )
+        if details.get("answer") is not None:
+            answer = str(details["answer"])
+        partial = float(score) if "score" in details else None
+        return Finding(answer, "function", None if correct else "wrong-answer", partial)

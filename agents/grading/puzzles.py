@@ -1,0 +1,104 @@
+"""Countdown and 4x4 Sudoku, judged by their rules, so that every right answer counts."""
+
+import re
+from fractions import Fraction
+
+from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.arithmetic import evaluate, from_latex
+from agents.grading.verdict import Attempt, Finding
+
+_ROWS = [range(start, start + 4) for start in (0, 4, 8, 12)]
+_COLUMNS = [range(start, 16, 4) for start in range(4)]
+_BOXES = [(corner, corner + 1, corner + 4, corner + 5) for corner in (0, 2, 8, 10)]
+_SUM = re.compile(r"[-(0-9][-+*/() .0-9]*")
+
+
+def countdown_task(attempt: Attempt) -> tuple[list[int], int] | None:
+    """The numbers, sorted, from the field `numbers` or the problem's first list; and the target, from the gold."""
+    listed = re.search(r"\[[0-9, ]+\]", attempt.problem)
+    numbers = _integers(str(attempt.fields.get("numbers") or (listed[0] if listed else "")))
+    target = re.search(r"(-?[0-9]{1,18})\]?$", attempt.gold.strip().removesuffix(".0"))  # d1 writes [[numbers], target]
+    return (numbers, int(target[1])) if numbers and target else None
+
+
+def countdown_fault(attempt: Attempt) -> str | None:
+    """Why this problem is not a Countdown, if so."""
+    return None if countdown_task(attempt) else "must be a whole target, for a problem that lists numbers as [3, 5, 8]"
+
+
+def judge_countdown(attempt: Attempt) -> Finding:
+    """The expression uses each number once, with + - * / only, and its exact value is the target."""
+    task = countdown_task(attempt)
+    assert task is not None  # countdown_fault has been asked
+    numbers, target = task
+    mark = find_answer(attempt, _offers_sum)
+    if mark is None:
+        return unanswered(
+            attempt,
+            lambda text: any(_value(each, numbers) == target for each in _SUM.findall(from_latex(text[-5000:]))),
+        )
+    expression = _expression(mark, numbers)
+    value = _value(expression, numbers)
+    reason = "invalid-answer" if value is None else None if value == target else "wrong-answer"
+    return Finding(expression, f"{mark.rule}+rules", reason)
+
+
+def _integers(text: str) -> list[int]:
+    return sorted(int(digits) for digits in re.findall(r"[0-9]{1,100}", text))
+
+
+def _offers_sum(mark: Marked) -> bool:
+    return bool(re.search("[0-9]", mark.text)) and not (mark.rule == "bare" and re.search("[a-z]{2} [a-z]", mark.text))
+
+
+def _expression(mark: Marked, numbers: list[int]) -> str:
+    """The side of an equation that has the given numbers; outside a box, the last such sum in the words."""
+    text = from_latex(re.sub(r"(?<=[\d)]) ?x ?(?=[\d(])", "*", undress(mark.text)))
+    sides = text.split("=") if "box" in mark.rule else [each.rstrip(". ") for each in reversed(_SUM.findall(text))]
+    return next((side for side in sides if _integers(side) == numbers), text).strip()
+
+
+def _value(expression: str, numbers: list[int]) -> Fraction | None:
+    if _integers(expression) != numbers or re.search(r"\*\*|//|\.", expression):
+        return None
+    value: Fraction | None = evaluate(expression)
+    return value
+
+
+def sudoku_puzzle(attempt: Attempt) -> str:
+    """The problem's last run of 16 digits, where 0 is an empty cell; empty if it has none."""
+    grids = re.findall(r"(?<![0-9])[0-4]{16}(?![0-9])", attempt.problem)
+    return str(grids[-1]) if grids else ""
+
+
+def sudoku_fault(attempt: Attempt) -> str | None:
+    """Why this gold does not solve its puzzle, if so."""
+    if not (puzzle := sudoku_puzzle(attempt)):
+        return "belongs to a problem with no puzzle of 16 digits from 0 to 4"
+    return None if _solves(attempt.gold.strip(), puzzle) else f"does not solve the puzzle {puzzle}"
+
+
+def judge_sudoku(attempt: Attempt) -> Finding:
+    """The grid keeps the givens, and every row, column and box holds 1 to 4."""
+    puzzle = sudoku_puzzle(attempt)
+    mark = find_answer(attempt, lambda mark: len(re.findall("[0-9]", mark.text)) >= (4 if mark.rule != "bare" else 16))
+    if mark is None:
+        return unanswered(attempt, lambda text: _holds_solution(text, puzzle))
+    whole = re.findall(r"(?<![0-9])[0-9]{16}(?![0-9])", mark.text)
+    grid = whole[-1] if whole else re.sub("4x4|[^0-9]", "", mark.text)
+    if _solves(grid, puzzle):
+        return Finding(grid, f"{mark.rule}+rules")
+    return Finding(grid, f"{mark.rule}+rules", "wrong-answer" if _fills(grid, puzzle) else "invalid-answer")
+
+
+def _fills(grid: str, puzzle: str) -> bool:
+    return bool(re.fullmatch(puzzle.replace("0", "[1-4]"), grid))
+
+
+def _solves(grid: str, puzzle: str) -> bool:
+    return _fills(grid, puzzle) and all(len({grid[cell] for cell in unit}) == 4 for unit in _ROWS + _COLUMNS + _BOXES)
+
+
+def _holds_solution(text: str, puzzle: str) -> bool:
+    digits = re.sub(r"[\s|,\[\]]", "", text)
+    return any(_solves(grid, puzzle) for grid in re.findall("(?=([1-4]{16}))", digits))

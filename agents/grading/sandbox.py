@@ -1,0 +1,125 @@
+"""Running model-written code: under bubblewrap, or bare where the user has opted in."""
+
+import functools
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from agents.grading.verdict import GraderFault
+from agents.grading.workers import CHILDREN, PARALLEL, stop
+
+CPU_LIMIT_S = 5
+WALL_LIMIT_S = 20  # for code that sleeps; far above the first, so that a busy machine changes no verdict
+MEMORY_BYTES = 2**30
+OUTPUT_BYTES = 2**20  # of what is printed, and of each file written
+SCRATCH_BYTES = 2**24
+
+_SLOTS = threading.Semaphore(PARALLEL)
+_KILLED = (-9, 137)  # SIGKILL, which is how the processor limit ends a program: bare, and as bubblewrap reports it
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A solution and its tests."""
+
+    readings: Sequence[str]  # of the solution; the first that compiles is run
+    tests: str
+    context: Sequence[str] = ()  # run first where they compile: the problem's own code, and the reply's helpers
+    prose_follows: bool = False  # the solution had no fence, so words may follow it
+
+
+def sandbox_status() -> tuple[bool, str]:
+    """Whether model-written code can be run in a sandbox here, found by running some; if not, why and what to do."""
+    jail, detail = _find_jail(shutil.which("bwrap"))
+    return jail is not None, detail
+
+
+def run_program(program: Program) -> str:
+    """Run in the sandbox if there is one, and else bare: the caller must have the user's consent to that.
+
+    Returns "passed", "assertion", "syntax", "timeout", "exited" or "raised NAME".
+    """
+    if sys.platform == "win32":
+        raise GraderFault("Code cannot be graded on Windows, which lacks the resource limits. Regrade under WSL.")
+    jail, _ = _find_jail(shutil.which("bwrap"))
+    with _SLOTS:
+        return _run(jail or [], program)
+
+
+def _python() -> Path:
+    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+
+@functools.cache
+def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
+    if sys.platform != "linux":
+        return None, "The sandbox, bubblewrap, needs Linux. Run `thinkfirst regrade` on a Linux machine."
+    if bwrap is None:
+        return None, "bubblewrap is not installed. Install it: `apt install bubblewrap`, or from conda-forge."
+    libraries = ["/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store"]
+    python = [sys.base_prefix, str(Path(sys.base_prefix).resolve()), str(_python())]
+    visible = [path for path in dict.fromkeys(libraries + python) if path != "/"]
+    visible = [path for path in visible if not any(Path(other) in Path(path).parents for other in visible)]
+    failure = ""
+    for size in (["--size", str(SCRATCH_BYTES)], []):  # older versions cannot cap the scratch folder as a whole
+        jail = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
+        jail += ["--dev", "/dev", *size, "--tmpfs", "/tmp", "--chdir", "/tmp"]
+        jail += [word for path in visible for word in ("--ro-bind-try", path, path)]
+        jail += ["--remount-ro", "/dev", "--remount-ro", "/"]
+        try:
+            outcome = _run(jail, Program(["answer = 42"], "assert answer == 42"))
+        except GraderFault as error:
+            outcome = str(error)
+        if outcome == "passed":
+            return jail, f"bubblewrap ({bwrap}) works."
+        failure = outcome
+    return None, (
+        f"bubblewrap is installed but does not work here. {failure} It needs user namespaces, which containers and "
+        "AppArmor may forbid: allow them, or run `thinkfirst regrade` on another machine."
+    )
+
+
+def _run(jail: list[str], program: Program) -> str:
+    marker = secrets.token_hex(16)
+    limits = {"cpu_s": CPU_LIMIT_S, "wall_s": WALL_LIMIT_S, "memory_bytes": MEMORY_BYTES, "output_bytes": OUTPUT_BYTES}
+    command = [*jail, str(_python()), "-s", "-S", "-P", "-B", "-c", (CHILDREN / "program.py").read_text("utf-8")]
+    environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):  # some builds of Python do not start without it
+        environment["LD_LIBRARY_PATH"] = libraries
+    try:
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            tempfile.TemporaryFile() as job,
+            tempfile.TemporaryFile() as output,
+        ):
+            job.write(json.dumps({**asdict(program), **limits, "marker": marker}).encode())
+            job.seek(0)
+            process = subprocess.Popen(
+                command, stdin=job, stdout=output, stderr=output, cwd=folder, env=environment, start_new_session=True
+            )
+            try:
+                process.wait(WALL_LIMIT_S + 2)  # the program's own alarm comes first
+            except subprocess.TimeoutExpired:
+                pass
+            finally:
+                stop(process)
+            output.seek(0)
+            said = output.read(OUTPUT_BYTES).decode(errors="replace")
+    except OSError as error:
+        raise GraderFault(f"Python could not be started to run the code: {error}.") from None
+    outcomes = [line.removeprefix(f"{marker} ") for line in said.splitlines() if line.startswith(marker)]
+    if not outcomes:
+        cause = " ".join(said.split())[-200:] or f"status {process.returncode}"
+        raise GraderFault(f"Python could not be started to run the code: {cause}.")
+    if outcomes[-1] != "started":
+        return outcomes[-1]
+    return "timeout" if process.returncode in (*_KILLED, -signal.SIGXCPU) else "exited"

@@ -1,0 +1,108 @@
+"""Answers in LaTeX. What plain comparison cannot settle goes to math-verify, in a worker that can be stopped."""
+
+import re
+from pathlib import Path
+
+from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.numbers import parse_number, same_number
+from agents.grading.numeric import reaches_number
+from agents.grading.verdict import Attempt, Finding
+from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
+
+CPU_LIMIT_S = 5.0
+
+_WORKERS = WorkerPool(Path(CHILDREN, "equality.py"), "equal", "math-verify")
+_LAYOUT = re.compile(r"\\left(?![a-z])|\\right(?![a-z])|(?<!\\)\\[,;:! ]|\\q?quad|~")
+_SIGNS = re.compile(r"\^\s?\{?\s?\\circ\s?\}?|°|\\degree|\\?[$€£]")
+_TEXT_UNIT = re.compile(r"(?<=[\d}a-z])\s?(?:\\[, ]\s?)?\\(?:text|mbox|mathrm)\{[ A-Za-z./]{2,}\}(?:\^\{?[23]\}?)?$")
+_WORD_UNIT = re.compile(
+    r"(?:(?<=[\d}])|(?<=\\pi))(?: (?:[A-Za-z]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)\.?)+ ?(?:\^\{?[23]\}?)?$"
+)
+_BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
+_SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
+
+
+def judge(attempt: Attempt) -> Finding:
+    """Compare the marked answer with the gold: as text, then as numbers, then symbolically."""
+    gold = _plain(attempt.gold)
+    several = parse_number(gold) is None and ("," in gold or r"\pm" in gold)
+    mark = find_answer(attempt, lambda mark: _is_answer(mark, gold), several=several)
+    if mark is None:
+        return unanswered(attempt, lambda text: _reaches(text, gold, attempt))
+    try:
+        how, equal = _compare(_plain(_formula(mark)), gold)
+    except OutOfTime:
+        return Finding(mark.text, f"{mark.rule}+symbolic", "timeout")
+    return Finding(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
+
+
+def gold_fault(attempt: Attempt) -> str | None:
+    """Why this gold cannot be graded against, if so."""
+    unescaped = re.sub(r"\\.", "", attempt.gold)
+    if unescaped.count("{") != unescaped.count("}"):
+        return "has unbalanced braces"
+    if re.search(r"[\b\f]|\t(?:ext|imes|heta|frac|an)|\right|^(?:rac|ext)\{", attempt.gold):
+        return r"has lost a backslash (in JSON, write \\frac for \frac)"
+    return None
+
+
+def _is_answer(mark: Marked, gold: str) -> bool:
+    """A whole reply counts as its answer only where it is a formula, not a sentence."""
+    if mark.rule not in ("bare", "after-reasoning") or _squeeze(_plain(mark.text)) == _squeeze(gold):
+        return True
+    text = _plain(mark.text if mark.rule == "bare" else _formula(mark))
+    return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}", text)
+
+
+def _formula(mark: Marked) -> str:
+    """Outside a box, a sentence gives its answer as its last formula, or as the number that it ends on."""
+    if "box" in mark.rule or not re.search(r"(?<![\\A-Za-z])[A-Za-z]{2,} +(?:is|are|[A-Za-z]{3,})\b", mark.text):
+        return mark.text
+    formulas = re.findall(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]|(?:\bis|\bare|=):? ([^$\\\n=]+)$", mark.text, re.S)
+    return "".join(formulas[-1]) if formulas else mark.text
+
+
+def _plain(latex: str) -> str:
+    """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
+    text = " ".join(latex.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
+    text = re.sub(r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3})", "", text)
+    if r"\text" not in (unitless := _TEXT_UNIT.sub("", text)):
+        text = unitless
+    text = _WORD_UNIT.sub("", undress(_SIGNS.sub("", _LAYOUT.sub(" ", text))))
+    text = re.sub(r"√\s?(\d+|[a-z])", r"\\sqrt{\1}", re.sub(r"\\[dt]frac", r"\\frac", text))
+    return re.sub(r",? (?:and|or) ", ", ", text).strip()
+
+
+def _squeeze(text: str) -> str:
+    """For comparing as text. Spaces count only between digits, and case only in formulas."""
+    text = re.sub(r"(?<!\d) | (?!\d)", "", text)
+    text = re.sub(r"^\(([A-Za-z])\)$", r"\1", text)
+    return text.casefold() if text.isalpha() and len(text) > 2 else text
+
+
+def _compare(answer: str, gold: str) -> tuple[str, bool]:
+    if _squeeze(answer) == _squeeze(gold):
+        return "text", True
+    given, wanted = _BASE.fullmatch(answer), _BASE.fullmatch(gold)
+    if given and wanted and (given[2] or wanted[2]):  # the problem names the base, so an answer may leave it out
+        return "base", given[1] == wanted[1] and given[2] in (None, wanted[2])
+    value, target = parse_number(answer), parse_number(gold)
+    if value is not None and target is not None:
+        if ("%" in answer) != ("%" in gold) and target == (value / 100 if "%" in answer else value * 100):
+            return "percent", True
+        how = same_number(value, target, answer, gold)
+        return how or "number", how is not None
+    if re.fullmatch(r"[A-Za-z ]{4,}", gold):  # a word is not a product of letters, equal to its anagrams
+        return "text", False
+    # math-verify reads "1,250" as a list or a number by its own lights, so a known number is handed over as such.
+    answer, gold = (
+        text if known is None else text.replace(",", "") for text, known in ((answer, value), (gold, target))
+    )
+    return "symbolic", _WORKERS.call({"gold": gold, "answer": answer}, CPU_LIMIT_S * 6, CPU_LIMIT_S) is True
+
+
+def _reaches(text: str, gold: str, attempt: Attempt) -> bool:
+    if parse_number(attempt.gold) is not None:
+        return reaches_number(text, attempt)
+    closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", text[-500:]))
+    return bool(re.search(rf"(?<![\w\\]){' ?'.join(map(re.escape, gold.replace(' ', '')))}(?!\w)", closing))
