@@ -12,7 +12,7 @@ from agents.benchmarks.mini_math import wording
 
 Split = Literal["train", "validation", "test"]
 
-LARGEST = 60
+LARGEST = 100
 """No number in a problem or in its working is larger."""
 MAX_STEPS = 4
 OPERATIONS: dict[str, Callable[[int, int], int]] = {
@@ -102,9 +102,9 @@ def draw_step(rng: random.Random, value: int, largest_divisor: int = 5) -> tuple
     while True:
         operation = rng.choice("+++---*//")
         if operation in "+-":
-            operand = rng.randint(1, rng.choice((10, 20, LARGEST - 1)))
+            operand = rng.randint(1, rng.choice((10, 20, 40, LARGEST - 1)))
         else:
-            operand = rng.randint(2, largest_divisor if operation == "/" else rng.choice((3, 6)))
+            operand = rng.randint(2, largest_divisor if operation == "/" else rng.choice((3, 5, 10)))
         result = OPERATIONS[operation](value, operand)
         if 1 <= result <= LARGEST and (operation != "/" or value % operand == 0):
             return operation, operand, result
@@ -124,13 +124,13 @@ def _phrasing(rng: random.Random, table: Mapping[str, tuple[str, ...]], operatio
 
 
 def _fill(phrasing: str, n: int, items: str, **words: str) -> str:
-    """Fill a phrasing. Empty `items` leaves the objects unsaid, as does a count of one ("1 apples")."""
-    said = "" if n == 1 else items
+    """Fill a phrasing. Empty `items` leaves the objects unsaid."""
+    said = wording.SINGULAR[items] if items and n == 1 else items
     return " ".join(phrasing.format(n=n, items=said, **words).split())
 
 
 def _amount(rng: random.Random, who: str, items: str, phrasings: tuple[str, ...], step: int | None = None) -> Fact:
-    value = rng.randint(2, rng.choice((20, LARGEST)))
+    value = rng.randint(2, rng.choice((20, 50, LARGEST)))
     return Fact(_fill(rng.choice(phrasings), value, items, who=who) + ".", who, "=", value, value, items, step=step)
 
 
@@ -151,6 +151,8 @@ def _relations(rng: random.Random, steps: int, distractors: int) -> WordProblem:
         return Fact(text + ".", who, operation, operand, value, items, known.who, step)
 
     facts = [_amount(rng, names[0], items, wording.HOLDINGS, step=0)]
+    if rng.random() < brief / 4:
+        facts[0] = replace(facts[0], text=facts[0].text.replace(f" {items}", ""))
     for step in range(1, steps + 1):
         facts.append(relate(names[step], facts[-1], step))
     for who in names[steps + 1 :]:
@@ -188,8 +190,10 @@ def _story(rng: random.Random, steps: int, distractors: int) -> WordProblem:
     for aside in asides:
         facts.insert(rng.randint(0, len(facts)), aside)
 
-    subject = _subject(rng, who, facts[-1])
-    question = rng.choice(wording.STORY_QUESTIONS).format(items=items, who=subject)
+    questions = wording.STORY_QUESTIONS * 2 + (wording.BRIEF_QUESTIONS if may_omit_items else ())
+    if not asides and facts[-1].operation == "-" and all(friend not in fact.text for fact in facts):
+        questions += (wording.IMPERSONAL_QUESTION,) * 2
+    question = rng.choice(questions).format(items=items, who=_subject(rng, who, facts[-1]))
     return WordProblem("story", _narrate(rng, facts), question)
 
 
@@ -204,14 +208,15 @@ def _narrate(rng: random.Random, facts: list[Fact]) -> tuple[Fact, ...]:
     """Make sentences of the events, which so far are bare verb phrases, joining some pairs with "and"."""
     told: list[Fact] = []
     for fact, after in zip(facts, [*facts[1:], None], strict=True):
-        if not fact.step:
+        if fact.step == 0 and after and after.step == 1 and rng.random() < 0.2:
+            told.append(replace(fact, text=fact.text.removesuffix(".") + " and"))
+        elif not fact.step:
             told.append(fact)
         elif told and told[-1].text.endswith(" and"):
             told.append(replace(fact, text=fact.text + "."))
         else:
-            opening = (rng.choice(wording.LINKS) if fact.step > 1 else "") + _subject(
-                rng, fact.who, told[-1] if told else None
-            )
+            link = rng.choice(wording.LINKS) if fact.step > 1 else ""
+            opening = link + _subject(rng, fact.who, told[-1] if told else None)
             closing = " and" if after and after.step and rng.random() < 0.5 else "."
             told.append(replace(fact, text=f"{opening[0].upper()}{opening[1:]} {fact.text}{closing}"))
     return tuple(told)

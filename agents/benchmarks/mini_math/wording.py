@@ -3,13 +3,20 @@
 In a phrasing, `who` is the subject, `other` a second person, `n` a number and `items` the objects.
 """
 
-WOMEN = ("Mia", "Ana", "Cara", "Eva", "Lily", "Zoe", "Nina", "Sara", "Emma", "Mary", "Alice", "Priya")
-MEN = ("Ben", "Tom", "Sam", "Leo", "Max", "Dan", "Omar", "Raj", "Jack", "John", "Bob", "Ken")
+WOMEN = (
+    *("Mia", "Ana", "Cara", "Eva", "Lily", "Zoe", "Nina", "Sara"),
+    *("Emma", "Mary", "Alice", "Priya", "Anna", "Jane", "Lucy", "Maria"),
+)
+MEN = (
+    *("Ben", "Tom", "Sam", "Leo", "Max", "Dan", "Omar", "Raj"),
+    *("Jack", "John", "Bob", "Ken", "Tim", "Joe", "Mike", "Peter"),
+)
 NAMES = WOMEN + MEN
 ITEMS = (
     *("apples", "oranges", "pears", "cookies", "candies", "eggs", "books", "pens"),
     *("pencils", "marbles", "coins", "cards", "stickers", "stamps", "shells", "balloons"),
 )
+SINGULAR = {items: items.removesuffix("s") for items in ITEMS} | {"candies": "candy"}
 
 HOLDINGS = ("{who} has {n} {items}", "{who} has {n} {items}", "{who} owns {n} {items}", "{who} keeps {n} {items}")
 OPENINGS = ("{who} starts with {n} {items}", "{who} had {n} {items} at first")
@@ -25,6 +32,9 @@ EVENTS = {
         "finds {n} {items}",
         "gets {n} more {items}",
         "gets {n} {items} from {other}",
+        "gets {n} {items}",
+        "finds another {n} {items}",
+        "collects {n} more {items}",
         "wins {n} {items}",
         "receives {n} {items}",
         "picks up {n} more {items}",
@@ -36,6 +46,8 @@ EVENTS = {
         "gives {n} {items} to {other}",
         "gives {n} {items} to a friend",
         "loses {n} {items}",
+        "loses {n} of {their} {objects}",
+        "throws away {n} {items}",
         "sells {n} {items}",
         "drops {n} {items}",
         "uses {n} {items}",
@@ -45,7 +57,11 @@ EVENTS = {
     "*2": ("doubles {their} {objects}",),
     "*3": ("triples {their} {objects}",),
     "/": ("keeps one of {n} equal shares of {their} {objects}",),
-    "/2": ("gives away half of {their} {objects}", "loses half of {their} {objects}"),
+    "/2": (
+        "gives away half of {their} {objects}",
+        "sells half of {their} {objects}",
+        "loses half of {their} {objects}",
+    ),
 }
 EDIBLE = ITEMS[:6]
 EATING = "eats {n} {items}"
@@ -80,6 +96,8 @@ STORY_QUESTIONS = (
     "How many {items} does {who} have?",
     "How many {items} does {who} have in the end?",
 )
+BRIEF_QUESTIONS = ("How many does {who} have now?", "How many does {who} have left?", "How many does {who} have?")
+IMPERSONAL_QUESTION = "How many {items} are left?"
 RELATION_QUESTIONS = (
     "How many {items} does {who} have?",
     "How many {items} does {who} have?",
