@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from executor.decoding import Decoding
 from executor.errors import InputError
 
 FAMILIES = {"llada": "llada", "Dream": "dream", "a2d-qwen3": "qwen3-mdlm"}  # by config.json's model_type
+MASKED_LM = "masked-lm"  # the family of stock encoders, which transformers runs
+_ROBERTAS = ("roberta", "xlm-roberta", "camembert")  # their positions start after the padding id
+MODEL_TYPES = (*FAMILIES, "bert", "distilbert", "modernbert", *_ROBERTAS)
 
 # Values that the network assumes. A key that is absent or null takes the published code's default, which is these.
 _ASSUMED_LLADA = {
@@ -73,8 +77,20 @@ class Architecture:
     rope_in_float32: bool = True
     qkv_bias: bool = False
     qk_norm: bool = False
+    gated_mlp: bool = True
     tied_head: bool = False
     logit_shift: bool = False  # output row i - 1 predicts position i
+
+    def flops(self, tokens: int, keys: int, reads: int) -> int:
+        """The matrix work of running `tokens` positions that attend to `keys`, with logits at `reads` of them."""
+        inner = self.heads * self.head_width
+        keys_and_values = 2 * self.width * self.kv_heads * self.head_width
+        stock = self.family == MASKED_LM  # transformers runs the last layer in full, and the head has a dense layer
+        mlp = (3 if self.gated_mlp else 2) * self.width * self.mlp_width
+        rest = 2 * inner * (self.width + keys) + mlp
+        finished = (self.layers - 1) * tokens + (tokens if stock else reads)
+        head = self.width * (self.vocab_rows + (self.width if stock else 0))
+        return 2 * (self.layers * tokens * keys_and_values + finished * rest + reads * head)
 
     def tensor_name(self, role: str, layer: int | None = None, part: str = "weight") -> str:
         """What the published files call a tensor."""
@@ -116,8 +132,10 @@ class Config:
 
 
 def parse_architecture(config: Config) -> Architecture:
-    """The network that a config of one of `FAMILIES` describes."""
-    family = FAMILIES[config.values["model_type"]]
+    """The network that a config of one of `MODEL_TYPES` describes."""
+    family = FAMILIES.get(config.values["model_type"])
+    if family is None:
+        return _masked_lm(config)
     found = _llada(config) if family == "llada" else _qwen(config, family)
     if found.heads % found.kv_heads or found.head_width % 2 or not found.head_width:
         raise InputError(
@@ -177,3 +195,36 @@ def _qwen(config: Config, family: str) -> Architecture:
         tied_head=bool(config.values.get("tie_word_embeddings", False)),
         logit_shift=family == "dream",
     )
+
+
+def _masked_lm(config: Config) -> Architecture:
+    config.require({"is_decoder": False})
+    model_type = config.values["model_type"]
+    keys = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+    width, layers, heads, mlp_width = map(
+        config.size, ("dim", "n_layers", "n_heads", "hidden_dim") if model_type == "distilbert" else keys
+    )
+    reserved = config.values.get("pad_token_id", 1) + 1 if model_type in _ROBERTAS else 0
+    return Architecture(
+        family=MASKED_LM,
+        width=width,
+        layers=layers,
+        heads=heads,
+        kv_heads=heads,
+        head_width=width // heads,
+        mlp_width=mlp_width,
+        vocab_rows=config.size("vocab_size"),
+        context=config.size("max_position_embeddings") - reserved,
+        gated_mlp=model_type == "modernbert",
+    )
+
+
+def check_fits(name: str, architecture: Architecture, prompt_length: int, decoding: Decoding) -> None:
+    """Raise `InputError` unless this network can complete a prompt of this length with these settings."""
+    if architecture.family == MASKED_LM and decoding.cache != "none":
+        raise InputError(f"cache={decoding.cache!r} is not available for {name}, a stock masked LM: use cache none.")
+    if prompt_length + decoding.gen_length > architecture.context:
+        raise InputError(
+            f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "
+            f"{name}, which is {architecture.context} tokens: shorten the prompt or lower gen_length."
+        )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from executor.architecture import FAMILIES, Architecture, Config, parse_architecture
+from executor.architecture import MODEL_TYPES, Architecture, Config, check_fits, parse_architecture
 from executor.decoding import Decoding
 from executor.errors import InputError
 from executor.files import read_json
@@ -15,9 +15,6 @@ from executor.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-MASKED_LM = "masked-lm"
-_ROBERTAS = ("roberta", "xlm-roberta", "camembert")  # their positions start after the padding id
-_MASKED_LMS = ("bert", "distilbert", "modernbert", *_ROBERTAS)
 _BLOCK_DIFFUSION = ("sdar", "sdar_moe", "llada2_moe", "bd3lm", "fast_dllm_qwen")
 
 # LoRA variants whose effect is not a change to existing weights that the adapter's file holds in full.
@@ -40,13 +37,21 @@ class Checkpoint:
     """A checkpoint that can be run. Its weights are neither loaded nor downloaded."""
 
     name: str
-    family: str  # "llada", "dream", "qwen3-mdlm" or "masked-lm"
-    context: int  # prompt and completion together
     identity: dict[str, Any]
     source: Source
     adapter: Source | None
-    architecture: Architecture | None  # None for a stock masked LM, which transformers runs
+    architecture: Architecture
     config: dict[str, Any]
+
+    @property
+    def family(self) -> str:
+        """One of "llada", "dream", "qwen3-mdlm" and "masked-lm"."""
+        return self.architecture.family
+
+    @property
+    def context(self) -> int:
+        """The most tokens that a prompt and its completion may have together."""
+        return self.architecture.context
 
     @property
     def weight_bytes(self) -> int:
@@ -70,32 +75,20 @@ class Checkpoint:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """The mask and end token ids."""
-        rows = self.architecture.vocab_rows if self.architecture else Config(self.name, self.config).size("vocab_size")
-        return read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+        return read_vocabulary(self.name, self.config, self.tokenizer(), self.architecture.vocab_rows)
 
     def check(self, prompt_length: int, decoding: Decoding) -> None:
         """Raise `InputError` unless a prompt of this length can be completed with these settings."""
-        check_context(self.name, self.context, prompt_length, decoding)
-        if self.architecture is None and decoding.cache != "none":
-            raise InputError(f"cache={decoding.cache!r} is not available for {self.name}, a stock masked LM: use none.")
+        check_fits(self.name, self.architecture, prompt_length, decoding)
 
     @property
     def _sources(self) -> list[Source]:
-        return [self.source] if self.adapter in (None, self.source) else [self.source, self.adapter or self.source]
+        return [self.source, self.adapter] if self.adapter and self.adapter is not self.source else [self.source]
 
     @cached_property
     def _tokenizer(self) -> "PreTrainedTokenizerBase":
         own = self.adapter if self.adapter and has_tokenizer(self.adapter.folder) else self.source
         return load_tokenizer(own.name, own.folder)
-
-
-def check_context(name: str, context: int, prompt_length: int, decoding: Decoding) -> None:
-    """Raise `InputError` if the prompt and the canvas together pass the context."""
-    if prompt_length + decoding.gen_length > context:
-        raise InputError(
-            f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "
-            f"{name}, which is {context} tokens: shorten the prompt or lower gen_length."
-        )
 
 
 def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
@@ -106,11 +99,9 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
     values = read_json(source.folder / "config.json")
     config = Config(source.name, values)
     _refuse_unsupported(config, source, adapter)
-    architecture = parse_architecture(config) if values["model_type"] in FAMILIES else None
+    architecture = parse_architecture(config)
     return Checkpoint(
         name=given.name,
-        family=architecture.family if architecture else MASKED_LM,
-        context=architecture.context if architecture else _masked_lm_context(config),
         identity={**source.identity, "adapter": adapter.identity} if adapter else source.identity,
         source=source,
         adapter=adapter,
@@ -129,19 +120,13 @@ def _refuse_unsupported(config: Config, source: Source, adapter: Source | None) 
             f"{source.name} is a block-diffusion checkpoint by its name or type. It needs block-causal attention, "
             "which is not supported: use a fully bidirectional one, such as dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1."
         )
-    if model_type not in FAMILIES and model_type not in _MASKED_LMS:
+    if model_type not in MODEL_TYPES:
         raise InputError(
             f"{source.name} has model_type {model_type!r}, which is not a supported diffusion checkpoint "
-            f"({', '.join([*FAMILIES, *_MASKED_LMS])}). Name an autoregressive model as hf:{source.name}."
+            f"({', '.join(MODEL_TYPES)}). Name an autoregressive model as hf:{source.name}."
         )
     if config.values.get("quantization_config") or config.values.get("quantization"):
         raise InputError(f"{source.name} is quantised, which is not supported: use the original weights.")
-    config.require({"is_decoder": False})
-
-
-def _masked_lm_context(config: Config) -> int:
-    reserved = config.size("pad_token_id", 1) + 1 if config.values["model_type"] in _ROBERTAS else 0
-    return config.size("max_position_embeddings") - reserved
 
 
 def _base_of(adapter: Source) -> Source:

@@ -1,13 +1,16 @@
-"""Reading a checkpoint's JSON files and safetensors headers, and telling its contents apart, without torch."""
+"""Reading a checkpoint's JSON and safetensors files, and telling their contents apart."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from executor.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
 _HASH_WHOLE_BYTES = 64 << 20
@@ -18,6 +21,7 @@ _WINDOWS, _WINDOW_BYTES = 16, 4096
 class StoredTensor:
     """Where one tensor lies."""
 
+    name: str
     path: Path
     dtype: str
     shape: tuple[int, ...]
@@ -52,7 +56,9 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
         raise damaged(path, error.strerror or first_line(error)) from error
     try:
         tensors = {
-            name: StoredTensor(path, t["dtype"], tuple(t["shape"]), *(8 + length + at for at in t["data_offsets"]))
+            name: StoredTensor(
+                name, path, t["dtype"], tuple(t["shape"]), *(8 + length + at for at in t["data_offsets"])
+            )
             for name, t in json.loads(text).items()
             if name != "__metadata__"
         }
@@ -102,3 +108,17 @@ def _stretches(path: Path, size: int) -> Iterator[tuple[int, int]]:
         else:
             for window in range(_WINDOWS):
                 yield tensor.start + window * (length - _WINDOW_BYTES) // (_WINDOWS - 1), _WINDOW_BYTES
+
+
+def read_tensor(stored: StoredTensor) -> "Tensor":
+    """One tensor, on the host. The file is opened for it alone, so the pages of a whole shard never pile up."""
+    from safetensors import SafetensorError, safe_open
+
+    if stored.dtype not in ("F64", "F32", "F16", "BF16"):
+        raise InputError(f"{stored.path} stores {stored.name} as {stored.dtype}: use weights that are not quantised.")
+    try:
+        with safe_open(stored.path, framework="pt") as file:
+            tensor: Tensor = file.get_tensor(stored.name)
+    except (SafetensorError, OSError) as error:
+        raise damaged(stored.path, first_line(error)) from error
+    return tensor

@@ -1,0 +1,110 @@
+"""From logits to a candidate token and a score at each open position."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from executor.decoding import RANDOM_ORDERS, TEMPERED_ORDERS, Decoding
+from executor.vocabulary import Vocabulary
+
+_NEVER = -math.inf
+_LAST = -1e30  # the score of a deferred end token: below any other, yet above a position that is not open
+
+
+class Chooser:
+    """The rules of one `Decoding`, for one vocabulary. Nothing here waits for the device."""
+
+    def __init__(self, decoding: Decoding, vocabulary: Vocabulary, vocab_rows: int, device: torch.device) -> None:
+        self._decoding = decoding
+        # A written mask would stay in the output, and a spare row decodes to nothing.
+        self._unwritable = torch.tensor([vocabulary.mask_id, *range(vocabulary.size, vocab_rows)]).to(device)
+        self._eos_id = vocabulary.eos_id
+        self.end_ids = torch.tensor(vocabulary.end_ids).to(device)
+        self._side = math.isqrt(vocab_rows - 1) + 1
+        #: Standard exponential draws that `choose` needs for each position.
+        self.draws = (decoding.order in RANDOM_ORDERS) + (2 * self._side if decoding.temperature > 0 else 0)
+        #: The score from which a position is written whatever its rank.
+        self.sure_score = None if decoding.threshold is None else _log_odds_of(decoding.threshold)
+
+    def is_end(self, ids: Tensor) -> Tensor:
+        """Which of these ids are end tokens."""
+        return (ids.unsqueeze(-1) == self.end_ids).any(-1)
+
+    def choose(self, logits: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Candidates [R] and scores [R], from float32 logits [R, V], which are overwritten, and noise [R, draws]."""
+        decoding = self._decoding
+        if decoding.ban_eos:
+            logits.select(1, self._eos_id).fill_(_NEVER)
+        # Unwritable tokens are never candidates. They still count in the raw softmax, as in the published sampler.
+        set_aside = logits.index_select(1, self._unwritable)
+        logits.index_fill_(1, self._unwritable, _NEVER)
+        tempered = decoding.order in TEMPERED_ORDERS
+        drawn_from = self._temper(logits) if tempered or decoding.temperature > 0 else logits
+        if noise is not None and decoding.temperature > 0:
+            candidates = self._draw(drawn_from, noise)
+        else:
+            candidates = drawn_from.max(dim=1).indices
+        if noise is not None and decoding.order in RANDOM_ORDERS:
+            scores = noise.select(1, -1)
+        else:
+            scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, set_aside)
+            if decoding.defer_end_tokens and not tempered:
+                scored.index_fill_(1, self.end_ids, _NEVER)
+            scores = self._score(scored, candidates)
+        if decoding.defer_end_tokens:
+            scores = scores.masked_fill(self.is_end(candidates), _LAST)
+        return candidates, scores
+
+    def _temper(self, logits: Tensor) -> Tensor:
+        """Temperature, then top-p, then top-k."""
+        decoding = self._decoding
+        if decoding.temperature > 0:  # less the maximum first, so that a tiny temperature cannot overflow
+            logits = (logits - logits.amax(1, keepdim=True)).div_(max(decoding.temperature, 1e-30))
+        top_p = None if decoding.top_p == 1 else decoding.top_p
+        if decoding.top_k is None and top_p is None:
+            return logits
+        best, ids = logits.topk(min(decoding.top_k or logits.shape[1], logits.shape[1]), dim=1)
+        if top_p is not None:
+            mass = (best - logits.logsumexp(1, keepdim=True)).exp_()
+            best.masked_fill_(mass.cumsum(1).sub_(mass) > top_p, _NEVER)
+        return torch.full_like(logits, _NEVER).scatter_(1, ids, best)
+
+    def _draw(self, logits: Tensor, noise: Tensor) -> Tensor:
+        """An exact draw from softmax(logits) by the Gumbel trick, in two stages: a group of tokens, then one of them.
+
+        That takes 2 * sqrt(V) random numbers, not V: few enough to come from each prompt's own generator on the host.
+        """
+        side = self._side
+        groups = pad(logits, (0, side * side - logits.shape[1]), value=_NEVER).view(-1, side, side)
+        for_group, for_token = noise.narrow(1, 0, 2 * side).clamp_min(1e-30).log().chunk(2, dim=1)
+        group = (groups.logsumexp(2) - for_group).argmax(1)
+        within = groups.gather(1, group.view(-1, 1, 1).expand(-1, 1, side)).squeeze(1)
+        return (group * side + (within - for_token).argmax(1)).clamp_max(logits.shape[1] - 1)
+
+    def _score(self, logits: Tensor, candidates: Tensor) -> Tensor:
+        if self._decoding.order == "entropy":
+            p = logits.softmax(1)
+            return (p + 1e-10).log_().mul_(p).sum(1)
+        if self._decoding.order == "topk-margin":
+            first, second = logits.softmax(1).topk(2, dim=1).values.unbind(1)
+            return first - second
+        # The log-odds rank positions as the probability does, but do not round to a tie when it is nearly 1.
+        at = candidates.unsqueeze(1)
+        own = logits.gather(1, at).squeeze(1)
+        return own - logits.scatter_(1, at, _NEVER).logsumexp(1)
+
+
+def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: int) -> Tensor:
+    """Whether each score [R] is among its row's best `quotas[row]`. Ties go to the leftmost position."""
+    cells = rows * width + ranks
+    grid = scores.new_full((len(quotas) * width,), _NEVER)
+    grid.index_copy_(0, cells, scores.nan_to_num(nan=_LAST, neginf=_LAST))
+    places = grid.view(-1, width).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    return (places < quotas.unsqueeze(1)).flatten().index_select(0, cells)
+
+
+def _log_odds_of(probability: float) -> float:
+    # A float64 softmax rounds to 1 from odds of 2**53, which is where the published threshold of 1 is met.
+    return math.log(probability) - math.log(max(1 - probability, 2**-53))

@@ -1,0 +1,231 @@
+"""A loaded checkpoint, and the denoising loop that keeps its batch full."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import torch
+
+from executor.architecture import MASKED_LM, check_fits
+from executor.batch import Batch, Row
+from executor.checkpoint import Checkpoint, inspect
+from executor.decoding import Decoding
+from executor.device import DTYPE_BYTES, Placement, resolve_device
+from executor.errors import InputError
+from executor.memory import rows_that_fit
+from executor.network import Backbone, Network
+from executor.probe import Spans, attention_shares, check_spans
+from executor.records import AttentionRecord, Completion, Job, Step
+from executor.vocabulary import Vocabulary
+from executor.weights import load_network
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+_PAPER = Decoding()
+
+
+class Model:
+    """A network on a device. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        name: str,
+        network: Backbone,
+        vocabulary: Vocabulary,
+        placement: Placement,
+        tokenizer: "PreTrainedTokenizerBase | None" = None,
+    ) -> None:
+        self.name, self.network, self.vocabulary, self.placement = name, network, vocabulary, placement
+        self.tokenizer = tokenizer  # without one, a completion's text is its ids
+
+    @property
+    def layers(self) -> int:
+        """How many layers the network has."""
+        return self.network.architecture.layers
+
+    def check(self, prompt_ids: Sequence[int], decoding: Decoding) -> None:
+        """Raise `InputError` unless this prompt can be completed: past the context, for one."""
+        rows = self.network.architecture.vocab_rows
+        if isinstance(prompt_ids, str | Integral) or not len(prompt_ids):
+            raise InputError(f"A prompt must be a list of at least one token id, not {prompt_ids!r:.60}.")
+        for token in prompt_ids:
+            if not (isinstance(token, int | Integral) and 0 <= token < rows):
+                raise InputError(
+                    f"The prompt holds {token!r:.60}, but the token ids of {self.name} are 0 to {rows - 1}."
+                )
+        check_fits(self.name, self.network.architecture, len(prompt_ids), decoding)
+
+    def fit_batch_size(self, prompt_length: int, decoding: Decoding) -> int:
+        """How many prompts of up to this length to run together, given the memory that is free now."""
+        return self._fit(self.placement.free_bytes, prompt_length, decoding)
+
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        decoding: Decoding = _PAPER,
+        *,
+        seeds: Sequence[int | None] | None = None,
+        batch_size: int | None = None,
+        on_step: Callable[[Step], None] | None = None,
+    ) -> list[Completion]:
+        """Complete prompts of any lengths, in their order. Without `seeds`, each prompt's seed is 0."""
+        if seeds is not None and len(seeds) != len(prompts):
+            raise InputError(f"There are {len(seeds)} seeds for {len(prompts)} prompts: give one for each.")
+        for prompt_ids in prompts:
+            self.check(prompt_ids, decoding)
+        jobs = [Job(ids, 0 if seeds is None else seeds[index], on_step, index) for index, ids in enumerate(prompts)]
+        jobs.sort(key=lambda job: len(job.prompt_ids))  # the longest is taken first, so buffers are sized once
+
+        def take(free_rows: int) -> list[Job]:
+            return [jobs.pop() for _ in range(min(free_rows, len(jobs)))]
+
+        done = {job.tag: completion for job, completion in self.stream(take, decoding, batch_size=batch_size)}
+        return [done[index] for index in range(len(prompts))]
+
+    def stream(
+        self,
+        take: Callable[[int], Sequence[Job]],
+        decoding: Decoding,
+        *,
+        batch_size: int | None = None,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> Iterator[tuple[Job, Completion]]:
+        """Denoise jobs as they come, and yield each as it finishes.
+
+        Before any step with rows free, `take(free_rows)` is asked, without blocking, for up to that many jobs. The
+        stream ends when it is empty and `take` gives nothing, or when `should_stop()`, which drops unfinished jobs.
+        Without a `batch_size`, the batch is sized from free memory and the longest prompt so far.
+        """
+        if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
+            raise InputError(f"batch_size={batch_size!r} must be a whole number of at least 1.")
+        batch = Batch(self.network, self.vocabulary, decoding)
+        waiting: deque[Job] = deque()  # taken, but too long to join the batch as it stands
+        free_bytes, longest = 0 if batch_size else self.placement.free_bytes, 0
+        size = batch_size or self._fit(free_bytes, longest, decoding)
+        while not (should_stop and should_stop()):
+            if (free := size - len(batch.rows) - len(waiting)) > 0:
+                for job in take(free):
+                    self.check(job.prompt_ids, decoding)
+                    longest = max(longest, len(job.prompt_ids))
+                    waiting.append(job)
+                size = batch_size or self._fit(free_bytes, longest, decoding)
+            if not batch.rows and not waiting:
+                return
+            started = time.perf_counter()
+            with torch.inference_mode():
+                if waiting and len(batch.rows) < size and all(row.slot < size for row in batch.rows):
+                    batch.admit([waiting.popleft() for _ in range(min(len(waiting), size - len(batch.rows)))], size)
+                rows = batch.rows
+                batch.step()
+                batch.advance()
+                wanted = [row for row in rows if row.done or row.job.on_step]
+                states = batch.read(wanted) if wanted else []
+            per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
+            for row in rows:
+                row.seconds += per_token * row.last_pass_tokens
+            for row, (canvas, commit_steps, broken) in zip(wanted, states, strict=True):
+                if broken:
+                    raise InputError(
+                        f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
+                        "damaged, or they overflow float16. Download it again, or use bfloat16 or float32."
+                    )
+                if row.job.on_step:
+                    row.job.on_step(Step(row.step, canvas[:], self.vocabulary.mask_id, row.job.tag))
+                if row.done:
+                    yield row.job, self._completion(row, canvas, commit_steps, decoding)
+
+    def attention(
+        self,
+        prompt_ids_list: Sequence[Sequence[int]],
+        spans_list: Sequence[Spans],
+        decoding: Decoding,
+        steps: Sequence[int],
+        layers: Sequence[int],
+        seeds: Sequence[int | None] | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> list[AttentionRecord]:
+        """Complete each prompt, and measure the completion's attention to its spans, given as name: (start, stop).
+
+        Steps and layers count from 0, and a step is probed on the canvas that it saw. Early stop is off, so that late
+        steps are not measured on long answers only. Under a threshold, steps past a prompt's last are left out.
+        """
+        if len(spans_list) != len(prompt_ids_list):
+            raise InputError(f"There are {len(spans_list)} sets of spans for {len(prompt_ids_list)} prompts.")
+        most_steps = decoding.steps if decoding.threshold is None else decoding.gen_length
+        for what, values, limit in (("step", steps, most_steps), ("layer", layers, self.layers)):
+            if wrong := [value for value in values if not 0 <= value < limit]:
+                raise InputError(f"There is no {what} {wrong[0]} to probe: choose from 0 to {limit - 1}.")
+        for prompt_ids, spans in zip(prompt_ids_list, spans_list, strict=True):
+            check_spans(spans, len(prompt_ids))
+        whole = replace(decoding, early_stop=False)
+        completions = self.generate(prompt_ids_list, whole, seeds=seeds, batch_size=batch_size)
+        mask_id = self.vocabulary.mask_id
+        return [
+            AttentionRecord(done, list(attention_shares(self.network, mask_id, ids, spans, done, steps, layers)))
+            for ids, spans, done in zip(prompt_ids_list, spans_list, completions, strict=True)
+        ]
+
+    def _decode(self, ids: list[int]) -> str:
+        if self.tokenizer is None:
+            return " ".join(map(str, ids))
+        return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def _fit(self, free_bytes: int, prompt_length: int, decoding: Decoding) -> int:
+        return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
+
+    def _completion(self, row: Row, canvas: list[int], commit_steps: list[int], decoding: Decoding) -> Completion:
+        end = next((at for at, token in enumerate(canvas) if token in self.vocabulary.end_ids), len(canvas))
+        kept = end + 1 if decoding.early_stop else len(canvas)
+        return Completion(
+            text=self._decode(canvas[:end]),
+            token_ids=canvas[:kept],
+            commit_steps=commit_steps[:kept],
+            forward_passes=row.forward_passes,
+            output_tokens=end,
+            ended=end < len(canvas),
+            tokens_processed=row.tokens_processed,
+            flops=row.flops,
+            batch_size=row.batch_size,
+            seconds=row.seconds,
+        )
+
+
+def load(
+    checkpoint: str | os.PathLike[str] | Checkpoint, device: str = "auto", dtype: str = "auto", compile: bool = False
+) -> Model:
+    """Load a checkpoint or a LoRA adapter by folder or hub id. None of the checkpoint's own code is run."""
+    placement = resolve_device(device, dtype)
+    found = checkpoint if isinstance(checkpoint, Checkpoint) else inspect(checkpoint)
+    vocabulary, tokenizer = found.vocabulary, found.tokenizer()
+    where = torch.device(placement.device), getattr(torch, placement.dtype)
+    network: Backbone
+    if found.family == MASKED_LM:
+        if compile:
+            raise InputError(f"compile is not available for {found.name}, a stock masked LM: leave it off.")
+        from executor.masked_lm import MaskedLM
+
+        network = MaskedLM(found, *where)
+    else:
+        _check_room(found, placement)
+        network = own = load_network(found, *where)
+        if compile:
+            own.compile()
+    return Model(found.name, network, vocabulary, placement, tokenizer)
+
+
+def _check_room(checkpoint: Checkpoint, placement: Placement) -> None:
+    """Refuse before the download what the system would otherwise kill halfway through loading."""
+    shapes = Network(checkpoint.architecture, torch.device("meta"), torch.float32).tensors()
+    needed, free = sum(view.numel() for view in shapes.values()) * DTYPE_BYTES[placement.dtype], placement.free_bytes
+    if needed > free:
+        halve = "use dtype bfloat16, which needs half, " if placement.dtype == "float32" else ""
+        raise InputError(
+            f"{checkpoint.name} needs {needed / 1e9:.1f} GB in {placement.dtype}, and {placement.device} has "
+            f"{free / 1e9:.1f} GB free: {halve}free some memory, or choose another device or a smaller model."
+        )
