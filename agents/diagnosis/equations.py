@@ -7,12 +7,14 @@ from fractions import Fraction
 from itertools import pairwise
 
 from agents.diagnosis.notation import Token, tokenize
+from agents.grading.arithmetic import evaluate
 
-MAX_TOKENS = 80  # of one side; it bounds the work and the depth of brackets
-MAX_BITS = 2000  # of a power
+MAX_TOKENS = 80  # of one side, so that the work is linear in the text
 
 _ARITHMETIC = ("number", "operator", "open", "close")
-_BULLET = re.compile(r"^\s*(?:[*•]|\d{1,2}[.)])\s+")
+_MINUS = Token("operator", "-")
+_PYTHON = {"{": "(", "}": ")", "^": "**", "÷": "/", "of*": "*"}
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
 # A line that disowns its equation, or in which = is not equality of ordinary numbers.
 _DISOWNED = re.compile(
     r"\b(?:false|not true|not possible|impossible|contradict\w*|incorrect|wrong|mistakes?|pitfalls?|avoid|don't|do not"
@@ -50,12 +52,19 @@ def false_equations(text: str) -> Iterator[FalseEquation]:
     >>> [str(found) for found in false_equations("10 / 3 = 3.33, x + 2 = 9 and 6 * 7 = 48 eggs")]
     ['6 * 7 = 48 is false (it comes to 42)']
     """
-    for line in text.splitlines():
+    lines = text.splitlines()
+    for line in lines:
         if "=" not in line or _DISOWNED.search(line):
             continue
         tokens = tokenize(_BULLET.sub("", line))
-        for at, token in enumerate(tokens):
-            if token.kind == "equals" and (found := _check(_side(tokens, at, -1), _side(tokens, at, 1))):
+        dashed = line.lstrip().startswith("- ")  # a bullet, or a minus
+        for at in (at for at, token in enumerate(tokens) if token.kind == "equals"):
+            left, right = _side(tokens, at, -1), _side(tokens, at, 1)
+            found = _check(left, right)
+            if found is None or (dashed and len(left) == at and not _check([_MINUS, *left], right)):
+                continue
+            last = line is lines[-1] and at + len(right) + 1 == len(tokens) and text[-1].isdigit()
+            if not (last and _decimal(found.actual).startswith(found.right.replace(",", ""))):  # cut off mid-number
                 yield found
 
 
@@ -73,6 +82,8 @@ def _side(tokens: Sequence[Token], equals: int, step: int) -> list[Token]:
         side.append(tokens[at])
         at += step
     beyond = tokens[at] if 0 <= at < len(tokens) else None
+    if step < 0 and len(side) == 1 and not (beyond and beyond.kind == "equals") and _is_heading(side[0], beyond):
+        return []
     if beyond is None or not side:
         return side[::step]
     if beyond.kind == "opaque":
@@ -85,6 +96,11 @@ def _side(tokens: Sequence[Token], equals: int, step: int) -> list[Token]:
     return side[::step]
 
 
+def _is_heading(number: Token, before: Token | None) -> bool:
+    """Whether a lone number is part of the name of what follows: "tax on 200 = 200 * 0.1", "5 days = 5 * 8"."""
+    return bool(before and before.kind == "word") or any(unit != "dollar" for unit in number.units)
+
+
 def _check(left: list[Token], right: list[Token]) -> FalseEquation | None:
     both = left + right
     if not (_calculates(left) or _calculates(right)) or _converts(both) or _adds_percentage(both):
@@ -92,8 +108,6 @@ def _check(left: list[Token], right: list[Token]) -> FalseEquation | None:
     lefts, rights = _readings(left), _readings(right)
     if not lefts or not rights:
         return None
-    if left[0].text == "-":  # it may be a bullet
-        lefts += _readings(left[1:])
     if _calculates(left) and _calculates(right):  # a running total: "3 + 4 = 7 * 2 = 14"
         rights += _readings(right[: 2 if right[0].text == "-" else 1])
     slack = _rounding(left, right)
@@ -129,13 +143,9 @@ def _rounding(left: Sequence[Token], right: Sequence[Token]) -> Fraction:
     for side in (right, left):
         if not _calculates(side):
             result = _numbers(side)[0]
-            return Fraction(1, 10**result.decimals * (100 if result.percent else 1)) * _scale(result, left, right)
+            in_points = any(token.value == 100 for token in (*left, *right))  # "1 / 3 * 100 = 33%"
+            return Fraction(1, 10**result.decimals * (100 if result.percent and not in_points else 1))
     return Fraction(0)
-
-
-def _scale(result: Token, left: Sequence[Token], right: Sequence[Token]) -> int:
-    """100 where a percentage is worked out in points ("1 / 3 * 100 = 33%"), else 1."""
-    return 100 if result.percent and any(token.value == 100 for token in (*left, *right)) else 1
 
 
 def _looks_rounded(side: Sequence[Token]) -> bool:
@@ -145,11 +155,41 @@ def _looks_rounded(side: Sequence[Token]) -> bool:
 
 def _readings(side: Sequence[Token]) -> list[Fraction]:
     """The values that a side can mean (20% is 0.2 or 20); none if it is not a calculation."""
-    scales = (Fraction(1, 100), Fraction(1)) if any(token.percent for token in side) else (Fraction(1),)
-    try:
-        return [_Calculation(side, scale).value() for scale in scales]
-    except (_Unreadable, ZeroDivisionError):
+    if not side or side[0].text == "+" or _is_ambiguous(side):  # a leading plus continues the line above
         return []
+    scales = ("/100", "") if any(token.percent for token in side) else ("",)
+    values = [evaluate(" ".join(_python(side, scale))) for scale in scales]
+    return [value for value in values if isinstance(value, Fraction)]  # a root is not exact
+
+
+def _python(side: Sequence[Token], percent: str) -> Iterator[str]:
+    for before, token in pairwise([_MINUS, *side]):
+        if _juxtaposed(before, token):
+            yield "*"
+        if token.kind == "number":
+            yield f"({token.text.replace(',', '')}{percent if token.percent else ''})"
+        else:
+            yield _PYTHON.get(token.text, token.text)
+
+
+def _juxtaposed(before: Token, token: Token) -> bool:
+    """A product with no sign, as in "2(3 + 4)". A LaTeX fraction after a number is left out: it may be 2 and a half."""
+    return token.text == "(" and before.kind in ("number", "close")
+
+
+def _is_ambiguous(side: Sequence[Token]) -> bool:
+    """Whether it is like "6 / 2(1 + 2)" or "6 ÷ 1/2", which people read in two ways."""
+    dividing = [False]  # for each open bracket, whether its last operator divides
+    for before, token in pairwise([_MINUS, *side]):
+        if dividing[-1] and (token.text == "/" or _juxtaposed(before, token)):
+            return True
+        if token.kind == "open":
+            dividing.append(False)
+        elif token.kind == "close":
+            dividing = dividing[:-1] or [False]
+        elif token.kind == "operator":
+            dividing[-1] = token.text in ("/", "÷")
+    return False
 
 
 def _spell(side: Sequence[Token]) -> str:
@@ -162,64 +202,3 @@ def _decimal(value: Fraction) -> str:
     if max(value.numerator.bit_length(), value.denominator.bit_length()) > 200:
         return "something else"
     return str(value) if value.denominator == 1 else f"{float(value):.10g}"
-
-
-class _Unreadable(Exception):
-    """The tokens are not one unambiguous calculation."""
-
-
-class _Calculation:
-    """Recursive descent over exact fractions."""
-
-    def __init__(self, tokens: Sequence[Token], percent: Fraction) -> None:
-        self._rest = list(reversed(tokens))
-        self._percent = percent
-
-    def value(self) -> Fraction:
-        value = self._sum()
-        if self._rest:
-            raise _Unreadable
-        return value
-
-    def _take(self, *texts: str) -> str | None:
-        return self._rest.pop().text if self._rest and self._rest[-1].text in texts else None
-
-    def _sum(self) -> Fraction:
-        value = self._product()
-        while sign := self._take("+", "-"):
-            value += self._product() * (1 if sign == "+" else -1)
-        return value
-
-    def _product(self) -> Fraction:
-        value, divided = self._power(), False
-        while True:
-            operator = self._take("*", "of*", "/", "÷")
-            if operator is None and not (self._rest and self._rest[-1].text == "("):
-                return value
-            if divided and operator in (None, "/"):  # "6 / 2(1 + 2)" and "6 ÷ 1/2" are read both ways
-                raise _Unreadable
-            divided = operator in ("/", "÷")
-            value = value / self._power() if divided else value * self._power()
-
-    def _power(self) -> Fraction:
-        if self._take("-"):
-            return -self._power()
-        base = self._atom()
-        if not self._take("^"):
-            return base
-        exponent = self._power()
-        bits = max(base.numerator.bit_length(), base.denominator.bit_length())
-        if exponent.denominator != 1 or bits * abs(exponent) > MAX_BITS:
-            raise _Unreadable
-        return base**exponent.numerator
-
-    def _atom(self) -> Fraction:
-        if self._take("(", "{"):
-            value = self._sum()
-            if not self._take(")", "}"):
-                raise _Unreadable
-            return value
-        if not self._rest or self._rest[-1].kind != "number":
-            raise _Unreadable
-        number = self._rest.pop()
-        return number.value * self._percent if number.percent else number.value

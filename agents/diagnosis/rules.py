@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import islice
 
 from agents.diagnosis.equations import FalseEquation, false_equations
@@ -49,19 +50,13 @@ def _by_equations(problem: str, plan: str, completion: str) -> Label | None:
     stated = {(found.left, found.right) for found in false_equations(problem)}
 
     def slips(text: str) -> Iterator[FalseEquation]:
-        return islice(
-            (found for found in false_equations(text) if (found.left, found.right) not in stated), _MAX_EQUATIONS
-        )
+        new = (found for found in false_equations(text) if (found.left, found.right) not in stated)
+        return islice(new, _MAX_EQUATIONS)
 
     planned = list(slips(plan))
-    written = (
-        {abs(number.value) for number in find_numbers(completion, fractions=True) + find_numbers(completion)}
-        if planned
-        else set()
-    )
-    given = {abs(number.value) for number in find_numbers(problem)} if planned else set()
+    written, given = (_values(completion), _values(problem)) if planned else (set(), set())
     for slip in planned:
-        if abs(slip.claimed) in written - given:
+        if abs(slip.claimed) in written and abs(slip.claimed) not in given:
             return Label("rule", "plan-wrong", f"In the plan, {slip}, and the completion uses that result.")
     if own := next(slips(completion), None):
         if own in planned:
@@ -73,6 +68,10 @@ def _by_equations(problem: str, plan: str, completion: str) -> Label | None:
     return None
 
 
+def _values(text: str) -> set[Fraction]:
+    return {abs(number.value) for fractions in (False, True) for number in find_numbers(text, fractions=fractions)}
+
+
 def _ends_on_gold(completion: str, gold: str | None) -> bool:
     """For a verdict taken from someone else's harness, which gives no reason."""
     value = parse_number(gold) if gold else None
@@ -82,7 +81,9 @@ def _ends_on_gold(completion: str, gold: str | None) -> bool:
 def _proposes(plan: str, answer: str, problem: str) -> bool:
     """Whether the plan spells out this answer, and is not just quoting the problem."""
     wanted = _bare(answer)
-    return len(find_numbers(answer)) + len(wanted) > 4 and wanted in _bare(plan) and wanted not in _bare(problem)
+    if wanted in _bare(problem) or len(wanted) > _MAX_QUOTED:
+        return False
+    return bool(re.search(rf"(?<![\d+*/-]){re.escape(wanted)}(?![\d+*/-])", _bare(plan)))  # whole, not a first step
 
 
 def _bare(text: str) -> str:
