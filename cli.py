@@ -10,7 +10,8 @@ import typer
 
 import executor
 import store
-from store.commands import browsing
+from agents.commands.regrade import regrade
+from store.commands import browsing, exporting
 from store.commands.output import notice
 
 app = typer.Typer(
@@ -27,6 +28,8 @@ app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)
 app.command("label")(browsing.label)
+app.command("export")(exporting.export)
+app.command("regrade")(regrade)
 
 
 def _print_version(asked: bool) -> None:

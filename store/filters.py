@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -52,15 +53,11 @@ def find_page(
     return Page(get_traces(connection, shown), total, exact=True)
 
 
-def stream_traces(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[Trace]:
-    """Every matching trace, run by run in the data's order, in constant memory."""
-    ids: list[int] = []
-    for trace_id in _matching_ids(connection, runs, wanted):
-        ids.append(trace_id)
-        if len(ids) == _CHUNK:
-            yield from get_traces(connection, ids)
-            ids = []
-    yield from get_traces(connection, ids)
+def trace_chunks(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[list[Trace]]:
+    """Every matching trace, run by run in the data's order, a few hundred at a time."""
+    ids = _matching_ids(connection, runs, wanted)
+    while chunk := list(islice(ids, _CHUNK)):
+        yield get_traces(connection, chunk)
 
 
 def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | None:

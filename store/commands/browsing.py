@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -103,7 +104,7 @@ def traces(
             search=search,
         )
         if as_json and page is None:
-            _print_json_list(filters.stream_traces(connection, chosen, wanted))
+            _print_json_list(chain.from_iterable(filters.trace_chunks(connection, chosen, wanted)))
             return
         found = filters.find_page(connection, chosen, wanted, start, page_size)
         if as_json:

@@ -40,7 +40,7 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
     out.print(made)
     out.print()
     graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
-    kinds = ", ".join(dict.fromkeys(summary.run.grader for summary in summaries if summary.run.grader))
+    kinds = ", ".join(dict.fromkeys(filter(None, (_grader_kind(summary.run) for summary in summaries))))
     out.print(plain(f"Grader: {graders}" + (f" ({kinds})" if kinds else ""), "dim"))
     for name, model in legend.items():
         if name != model:
@@ -129,7 +129,13 @@ def _model(run: Run, role: Literal["planner", "executor"], legend: Mapping[str, 
 def _condition(run: Run, legend: Mapping[str, str | None]) -> str:
     parts = [f"{role} {_model(run, role, legend)}" for role in _ROLES]
     parts += [f"{key}={value}" for key, value in run.departures.items()]
-    return f"{run.benchmark}: {', '.join(parts)}" + (", imported" if run.source_hash else "")
+    if run.source_hash:
+        parts.append("imported" if run.grader else "imported with its scores")
+    return f"{run.benchmark}: {', '.join(parts)}"
+
+
+def _grader_kind(run: Run) -> str | None:
+    return run.grader or ("scores as given" if run.source_hash else None)
 
 
 def _counted(*counts: tuple[int, str]) -> str:

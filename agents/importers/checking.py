@@ -1,0 +1,30 @@
+"""Checking the shape of JSON that another program wrote."""
+
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from store import InputError
+
+T = TypeVar("T")
+
+
+def checked(shape: type[T], value: object, where: str, what: str) -> T:
+    """``value`` as a ``shape``. Otherwise the error says that ``where`` is not ``what``, and names the field."""
+    try:
+        return cast(T, _adapter(cast(Any, shape)).validate_python(value))
+    except ValidationError as error:
+        fault = error.errors(include_url=False)[0]
+        field = ".".join(str(part) for part in fault["loc"])[:80]
+        message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if not field and fault["type"] != "value_error":
+            cause = "it should be a JSON object"
+        else:
+            cause = f"{field} is missing" if fault["type"] == "missing" else f"{field} {message}".strip()
+        raise InputError(f"{where} is not {what}: {cause}. Check the file, and the kind given to --from.") from None
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)

@@ -1,0 +1,229 @@
+"""A thinkfirst export: the runs that it describes, and restoring it to a store."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from agents.importers.export_lines import (
+    DatasetLine,
+    EndLine,
+    PlanLine,
+    RunLine,
+    SelectedLine,
+    TraceLine,
+    read_lines,
+)
+from agents.importers.samples import Imported
+from store import InputError, tables
+from store.database import Database
+from store.export import renumbered
+from store.generations import add_generation
+from store.keys import digest
+from store.queries import find_run
+from store.records import Generation, Label, NewRun, NewTrace, Problem
+from store.writing import (
+    add_attention,
+    add_dataset,
+    add_label,
+    add_run,
+    add_trace,
+    run_key,
+    select_problems,
+    update_run,
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class ExportedRun:
+    """What is needed to repeat a run."""
+
+    name: str
+    origin: str
+    benchmark: str
+    data_hash: str
+    grader: str | None
+    condition: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    seeds: tuple[int, ...]
+    provenance: Mapping[str, Any]
+    problems: list[Problem]  # the whole dataset, in order
+    selected: list[str]  # the keys of the problems that it set out to solve, in order
+
+
+def read_runs(path: Path) -> list[ExportedRun]:
+    """The runs of an export, without their traces. Raises `InputError` if any of the file is damaged."""
+    datasets: dict[tuple[str, str], list[Problem]] = {}
+    problems: list[Problem] = []
+    runs: list[ExportedRun] = []
+    for _, line in read_lines(path):
+        if isinstance(line, DatasetLine):
+            problems = datasets[line.benchmark, line.data_hash] = []
+        elif isinstance(line, Problem):
+            problems.append(line)
+        elif isinstance(line, RunLine):
+            described = {name: value for name, value in line if name in ExportedRun.__slots__}
+            runs.append(ExportedRun(**described, problems=datasets[line.benchmark, line.data_hash], selected=[]))
+        elif isinstance(line, SelectedLine):
+            runs[-1].selected.append(line.problem_key)
+    return runs
+
+
+def restore(paths: Sequence[Path], db: Path | None, name: str | None) -> list[Imported]:
+    """Add exports to a store, all or nothing. What the store has already stays as it is.
+
+    ``name`` names the new run; where there are several, it goes before each one's own name.
+    """
+    for path in paths:
+        if path.is_file():  # a pipe can be read only once
+            next(read_lines(path))  # so that a file of another kind leaves no empty database behind
+    with Database.open(db, write=True) as database, database.write() as connection:
+        restoring = _Restoring(connection)
+        for path in paths:
+            restoring.read(path)
+        results = list(restoring.results.values())
+        for result in results:
+            if name and result.new:
+                own = restoring.names[result.run_id]
+                update_run(connection, result.run_id, name=name if len(results) == 1 else f"{name}-{own}")
+    if restoring.differing:
+        _log.warning(
+            "%d traces were in the database already with another completion, and stay as they were. "
+            "To read the export's, import it into a new --db.",
+            restoring.differing,
+        )
+    return results
+
+
+class _Restoring:
+    """Writes lines as they are read. `read_lines` has checked that each refers to what came before it."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.results: dict[int, Imported] = {}
+        self.names: dict[int, str] = {}
+        self.differing = 0
+        self._connection = connection
+        self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[Problem]]] = {}  # those not stored yet
+        self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
+        self._runs: list[tuple[RunLine, int]] = []  # of the export in hand, each with its id here
+        self._problems: list[Problem] = []
+        self._problem_ids: dict[str, int] = {}
+
+    def read(self, path: Path) -> None:
+        for where, line in read_lines(path):
+            try:
+                match line:
+                    case DatasetLine():
+                        self._problems = []
+                        self._datasets[line.benchmark, line.data_hash] = (line, self._problems)
+                    case Problem():
+                        self._problems.append(line)
+                    case RunLine():
+                        self._add_run(line, where)
+                    case SelectedLine():
+                        problem_id = self._problem_ids[line.problem_key]
+                        select_problems(self._connection, self._runs[-1][1], [problem_id], line.position)
+                    case TraceLine():
+                        self._add_trace(line)
+                    case PlanLine():
+                        row = {**dict(line), "generation_id": self._add_call(line.generation).id}
+                        del row["generation"]
+                        self._connection.execute(insert(tables.plan).on_conflict_do_nothing(), row)
+                    case EndLine():
+                        self._add_stop_rules()
+            except (OverflowError, UnicodeError, sa.exc.StatementError) as error:
+                if isinstance(error, sa.exc.DBAPIError) and not isinstance(error, sa.exc.ProgrammingError):
+                    raise
+                raise InputError(f"{where} holds a value that no export does. Export the runs again.") from error
+
+    def _add_run(self, line: RunLine, where: str) -> None:
+        data = (line.benchmark, line.data_hash)
+        if data in self._datasets:
+            self._stored[data] = self._add_dataset(*self._datasets.pop(data), where)
+        dataset_id, self._problem_ids = self._stored[data]
+        found = find_run(self._connection, run_key(*data, line.condition, line.source_hash))
+        new = NewRun(**{name: value for name, value in line if name in NewRun.__slots__})
+        run_id = add_run(self._connection, dataset_id, replace(new, grader=found.grader) if found else new)
+        if found is None:
+            update_run(self._connection, run_id, created_at=line.created_at)
+        elif found.grader != line.grader:
+            raise InputError(
+                f"{where}: this is run {found.id} of the database, but graded by {line.grader}, not {found.grader}. "
+                "Regrade one of them, or import it into a new --db."
+            )
+        self._runs.append((line, run_id))
+        self.names[run_id] = line.name
+        self.results.setdefault(run_id, Imported(run_id, new=found is None))
+
+    def _add_dataset(self, line: DatasetLine, problems: Sequence[Problem], where: str) -> tuple[int, dict[str, int]]:
+        dataset, problem = tables.dataset, tables.problem
+        query = sa.select(problem.c.key, problem.c.gold, dataset.c.source).join_from(problem, dataset)
+        query = query.where(dataset.c.benchmark == line.benchmark, dataset.c.hash == line.data_hash)
+        known = {row.key: row for row in self._connection.execute(query)}
+        for each in problems:
+            if each.key in known and known[each.key].gold != each.gold:
+                raise InputError(
+                    f"{where}: the gold of problem {each.source_id} is not the one that the database has for the same "
+                    "data, so one of them was edited. Import the file into a new --db."
+                )
+        source = next((row.source for row in known.values()), line.source)
+        missing = [each for each in problems if each.key not in known]
+        return add_dataset(self._connection, line.benchmark, line.data_hash, source, missing)
+
+    def _add_trace(self, line: TraceLine) -> None:
+        run_id, problem_id = self._runs[-1][1], self._problem_ids[line.problem_key]
+        found = self._connection.execute(_FIND_TRACE, {"run_id": run_id, "problem_id": problem_id}).first()
+        # A result takes the place of an error, as it does on resume, and a verdict that of none.
+        same = found is not None and found.text == (line.completion and line.completion.text)
+        improves = found and (not line.error if found.status == "error" else same and line.verdicts)
+        if found is None or (found.status != "ok" and improves):
+            calls = ("completion", "plan_generation", "corruption_generation")
+            values = {name: value for name, value in line if name in NewTrace.__slots__}
+            values |= {name: self._add_call(values[name]) for name in calls if values[name]}
+            trace_id = add_trace(self._connection, run_id, problem_id, NewTrace(**values))
+            self.results[run_id].traces += 1
+        elif same:
+            trace_id = found.id
+        else:
+            self.differing += not line.error
+            return
+        had = set(self._connection.execute(_LABEL_SOURCES, {"trace_id": trace_id}).scalars()) if found else set()
+        for label in line.labels:
+            if label.source not in had:
+                judge_id = self._add_call(label.generation).id if label.generation else None
+                add_label(self._connection, trace_id, Label(label.source, label.error_class, label.evidence, judge_id))
+        if line.attention and not (found and found.probed):
+            add_attention(self._connection, trace_id, line.attention)
+
+    def _add_call(self, call: Generation) -> Generation:
+        stored = add_generation(self._connection, call)
+        if stored.text == call.text:
+            return stored
+        # A hosted model answers one request differently on two machines. The cache keeps this store's answer, and
+        # the imported trace keeps the text that it was graded on.
+        return add_generation(self._connection, replace(call, key=digest([call.key, call.text])))
+
+    def _add_stop_rules(self) -> None:
+        ids = {line.number: run_id for line, run_id in self._runs}
+        for line, run_id in self._runs:
+            result = self.results[run_id]
+            if result.new or result.traces:  # the export's run went further than ours
+                update_run(self._connection, run_id, stop_rule=renumbered(line.stop_rule, ids))
+        self._runs = []
+
+
+_FIND_TRACE = (
+    sa.select(
+        tables.trace.c.id, tables.trace.c.status, tables.generation.c.text, tables.attention.c.trace_id.label("probed")
+    )
+    .outerjoin_from(tables.trace, tables.generation, tables.generation.c.id == tables.trace.c.generation_id)
+    .outerjoin(tables.attention, tables.attention.c.trace_id == tables.trace.c.id)
+    .where(tables.trace.c.run_id == sa.bindparam("run_id"), tables.trace.c.problem_id == sa.bindparam("problem_id"))
+)
+_LABEL_SOURCES = sa.select(tables.label.c.source).where(tables.label.c.trace_id == sa.bindparam("trace_id"))

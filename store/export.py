@@ -1,0 +1,132 @@
+"""Runs as JSON Lines that import back whole. docs/import-export.md describes the format."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TextIO
+
+import sqlalchemy as sa
+
+from store import VERSION, tables
+from store.filters import TraceFilter, trace_chunks
+from store.records import Generation, Run
+from store.traces import Trace
+
+FORMAT = "thinkfirst-export"
+FORMAT_VERSION = 1
+
+Line = dict[str, Any]
+
+_RUN_FIELDS = ("name", "origin", "benchmark", "data_hash", "grader", "source_hash", "created_at")
+_TRACE_FIELDS = ("plan", "plan_shown", "corruption_changed", "leak", "error", "ungraded_answer")
+
+
+def write_jsonl(connection: sa.Connection, runs: Sequence[Run], out: TextIO, *, unused_plans: bool) -> int:
+    """Write runs in constant memory, and return the number of traces. No row id or date of export is written.
+
+    ``unused_plans`` adds the stored plans that none of these runs has used.
+    """
+
+    def write(line: Line) -> None:
+        out.write(json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n")
+
+    write({"type": "header", "format": FORMAT, "format_version": FORMAT_VERSION, "thinkfirst_version": VERSION})
+    numbers = {run.id: number for number, run in enumerate(runs, 1)}
+    for run in {run.dataset_id: run for run in runs}.values():
+        for line in _dataset_lines(connection, run):
+            write(line)
+    traces = 0
+    for run in runs:
+        for line in _run_lines(connection, run, numbers):
+            write(line)
+            traces += line["type"] == "trace"
+    for line in _plan_lines(connection, None if unused_plans else runs):
+        write(line)
+    write({"type": "end", "runs": len(runs), "traces": traces})
+    return traces
+
+
+def renumbered(stop_rule: Mapping[str, Any] | None, numbers: Mapping[int, int]) -> dict[str, Any] | None:
+    """A stop rule whose comparisons name runs by other numbers, and by None a run that has no number."""
+    if stop_rule is None:
+        return None
+    comparisons = [
+        {**each, **{side: numbers.get(each[side]) for side in ("run", "baseline") if isinstance(each.get(side), int)}}
+        for each in stop_rule.get("comparisons", ())
+    ]
+    return {**stop_rule, "comparisons": comparisons} if comparisons else dict(stop_rule)
+
+
+def _dataset_lines(connection: sa.Connection, run: Run) -> Iterator[Line]:
+    yield {"type": "dataset", "benchmark": run.benchmark, "data_hash": run.data_hash, "source": run.data_source}
+    problem = tables.problem
+    query = sa.select(problem.c.key, problem.c.source_id, problem.c.text, problem.c.gold, problem.c.fields)
+    for row in connection.execute(query.where(problem.c.dataset_id == run.dataset_id).order_by(problem.c.id)):
+        yield {"type": "problem", **row._mapping}
+
+
+def _run_lines(connection: sa.Connection, run: Run, numbers: Mapping[int, int]) -> Iterator[Line]:
+    yield {
+        "type": "run",
+        "number": numbers[run.id],
+        **{name: getattr(run, name) for name in (*_RUN_FIELDS, "condition", "defaults", "seeds", "provenance")},
+        "stop_rule": renumbered(run.stop_rule, numbers),
+    }
+    selection, problem = tables.selection, tables.problem
+    query = sa.select(problem.c.key, selection.c.position).join_from(selection, problem)
+    query = query.where(selection.c.run_id == run.id).order_by(selection.c.position, selection.c.problem_id)
+    for row in connection.execute(query):
+        yield {"type": "selected", "problem_key": row.key, "position": row.position}
+    for chunk in trace_chunks(connection, [run], TraceFilter()):
+        yield from _trace_lines(connection, chunk, numbers[run.id])
+
+
+def _trace_lines(connection: sa.Connection, traces: Sequence[Trace], number: int) -> Iterator[Line]:
+    probed = sa.select(tables.attention).where(tables.attention.c.trace_id.in_([trace.id for trace in traces]))
+    attention = {row["trace_id"]: _without(row, "trace_id") for row in connection.execute(probed).mappings()}
+    judge_ids = [label.generation_id for trace in traces for label in trace.labels if label.generation_id]
+    judged = sa.select(tables.generation).where(tables.generation.c.id.in_(judge_ids))
+    judges = {row["id"]: Generation(**row) for row in connection.execute(judged).mappings()}
+    for trace in traces:
+        yield {
+            "type": "trace",
+            "run": number,
+            "problem_key": trace.problem.key,
+            **{name: getattr(trace, name) for name in _TRACE_FIELDS},
+            "verdicts": [_values(verdict) for verdict in trace.verdicts.values()],
+            "labels": [
+                {**_values(label), "generation": _call(judges.get(label.generation_id))} for label in trace.labels
+            ],
+            "completion": _call(trace.generation),
+            "plan_generation": _call(trace.plan_generation),
+            "corruption_generation": _call(trace.corruption_generation),
+            "attention": attention.get(trace.id),
+        }
+
+
+def _plan_lines(connection: sa.Connection, runs: Sequence[Run] | None) -> Iterator[Line]:
+    plan, trace, generation = tables.plan, tables.trace, tables.generation
+    own = [column for column in plan.c if column.name not in ("id", "generation_id")]
+    query = sa.select(*own, *generation.c).join_from(plan, generation).order_by(plan.c.id)
+    if runs is not None:
+        of_runs = trace.c.run_id.in_([run.id for run in runs])
+        used = (sa.select(id_).where(of_runs) for id_ in (trace.c.plan_generation_id, trace.c.corruption_generation_id))
+        query = query.where(plan.c.generation_id.in_(sa.union(*used)))
+    for row in connection.execute(query).mappings():
+        call = Generation(**{column.name: row[column] for column in generation.c})
+        yield {"type": "plan", **{column.name: row[column] for column in own}, "generation": _call(call)}
+
+
+def _values(record: Any) -> Line:
+    """A record's fields but its row ids, which mean nothing in another store."""
+    return {
+        each.name: getattr(record, each.name) for each in fields(record) if each.name not in ("id", "generation_id")
+    }
+
+
+def _call(generation: Generation | None) -> Line | None:
+    return _values(generation) if generation else None
+
+
+def _without(row: sa.RowMapping, column: str) -> Line:
+    return {name: value for name, value in row.items() if name != column}

@@ -1,0 +1,79 @@
+"""Traces as CSV in which text stays text in a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+import sqlalchemy as sa
+
+from store.export import FORMAT_VERSION
+from store.filters import TraceFilter, trace_chunks
+from store.records import UNCLASSIFIED, Run
+from store.traces import Trace
+
+_CONDITION = ("planner", "executor", "format", "budget", "corruption", "gen_length", "steps", "seed")
+_TRACE = (
+    *("id", "problem_id", "status", "correct", "score", "answer", "gold", "reason", "leak", "plan_tokens"),
+    *("plan_truncated", "output_tokens", "forward_passes", "latency_s", "cost_usd", "error"),
+    *("problem", "plan", "plan_shown", "completion"),
+)
+COLUMNS = (
+    *("format_version", "run_id", "run", "benchmark", "planner_model", "executor_model", *_CONDITION),
+    *("grader", "grader_version", "d1_score", "error_class", "label_source", *_TRACE),
+)
+
+_SURVIVES = re.compile(r"0|-?[1-9]\d{0,10}|-?(?:0|[1-9]\d{0,5})\.\d{0,4}[1-9]")  # shown again exactly as written
+_FORMULA = re.compile(r"['\t\r]|[\s\ufeff]*[=+\-@＝＋－＠]")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_CONVERTED = re.compile(rf"(?=.*\d)(?:[\d\s.,:/%$€£()e+-]|[ap]m|(?<=\d)[tz]|{_MONTH})++|true|false|#\S+", re.IGNORECASE)
+
+
+def guard(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run, or turn into a number or a date."""
+    changes = _FORMULA.match(text) or (len(text) < 400 and _CONVERTED.fullmatch(text.strip()))
+    return f"'{text}" if changes and not _SURVIVES.fullmatch(text) else text
+
+
+def unguard(cell: str) -> str:
+    """The text that `guard` was given."""
+    return cell.removeprefix("'")
+
+
+def write_csv(connection: sa.Connection, runs: Sequence[Run], out: TextIO) -> int:
+    """Write a row for each trace, in constant memory, and return their number."""
+    # Every text is quoted, for the spreadsheets that split on semicolons.
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(COLUMNS)
+    by_id = {run.id: run for run in runs}
+    count = 0
+    for chunk in trace_chunks(connection, runs, TraceFilter()):
+        rows = (_row(trace, by_id[trace.run_id]) for trace in chunk)
+        writer.writerows([_cell(row[column]) for column in COLUMNS] for row in rows)
+        count += len(chunk)
+    return count
+
+
+def _row(trace: Trace, run: Run) -> dict[str, Any]:
+    verdict, published = trace.verdict, trace.verdicts.get("d1")
+    label = trace.labels[0] if trace.labels and trace.correct is False else None
+    return {
+        **trace.to_json(),
+        **{name: run.condition.get(name) for name in _CONDITION},
+        "format_version": FORMAT_VERSION,
+        "run": run.name,
+        "benchmark": run.benchmark,
+        "planner_model": run.model_id("planner"),
+        "executor_model": run.model_id("executor"),
+        "grader": verdict and verdict.kind,
+        "grader_version": verdict and verdict.version,
+        "d1_score": published and published.score,
+        "error_class": label.error_class if label else UNCLASSIFIED if trace.correct is False else None,
+        "label_source": label and label.source,
+    }
+
+
+def _cell(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    return guard(str(value).replace("\0", "\\x00"))
