@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -76,9 +75,10 @@ class Catalog:
 
     async def aclose(self) -> None:
         """Release every model's weights, threads and connections. The models open them again if called."""
-        async with AsyncExitStack() as closing:
-            for model in self._models.values():
-                closing.push_async_callback(model.aclose)
+        if self._runner is not None:
+            await self._runner.aclose()
+        for model in self._models.values():
+            await model.aclose()
 
     def _build(self, name: str, preset: Preset) -> TextModel:
         if preset.target.hosted:
@@ -87,9 +87,14 @@ class Catalog:
 
             adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
             return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
-        from agents.models.local import DiffusionModel, LocalModel
-        from agents.models.runner import runner_for
+        from agents.models.local import AutoregressiveModel, DiffusionModel
+        from agents.models.runner import InProcess
+        from agents.models.weights import Weights
 
-        self._runner = self._runner or runner_for(self.machine)
-        local = DiffusionModel if preset.target.kind == "diffusion" else LocalModel
-        return local(name, preset.target, self.machine, self._runner)
+        if self._runner is None and self.machine.uses_ray:
+            from agents.models.cluster import Cluster
+
+            self._runner = Cluster(self.machine)
+        self._runner = self._runner or InProcess(self.machine)
+        local = DiffusionModel if preset.target.kind == "diffusion" else AutoregressiveModel
+        return local(name, Weights(preset.target, self.machine), self._runner)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from agents.models.protocol import Prompt
@@ -35,8 +35,11 @@ class ChatEncoder:
         self._special.discard(tokenizer.unk_token_id)
         self._lock = threading.Lock()  # `split_special_tokens` is a switch on the shared tokenizer
         self._message_starts: dict[str, int] = {}
+        self._pieces: dict[int, str] = {}
+        self.encode = lru_cache(maxsize=512)(self._encode)  # a prompt is checked first and run soon after
 
-    def encode(self, prompt: Prompt) -> EncodedPrompt:
+    def _encode(self, prompt: Prompt) -> EncodedPrompt:
+        prompt.check_encodable()
         text, start = self._render(prompt)
         ranges, cursor = {}, start
         for segment in prompt.segments:
@@ -57,6 +60,13 @@ class ChatEncoder:
     def decode(self, token_ids: Sequence[int]) -> str:
         with self._lock:
             return str(self._tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def piece(self, token_id: int) -> str:
+        """One token's text as it reads inside a sentence, with its leading space. A special token has none."""
+        if token_id not in self._pieces:
+            anchor = self.encode_plain("a")
+            self._pieces[token_id] = self.decode([*anchor, token_id]).removeprefix(self.decode(anchor))
+        return self._pieces[token_id]
 
     @cached_property
     def ordinary_ids(self) -> list[int]:

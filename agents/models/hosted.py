@@ -141,10 +141,7 @@ class HostedModel(ABC, Generic[Client]):
 
     def check_request(self, request: Request) -> None:
         self._sampling_of(request)
-        try:
-            (request.prompt.system + request.prompt.text).encode()
-        except UnicodeEncodeError:
-            raise InputError("The prompt holds half of a Unicode surrogate pair, which cannot be sent.") from None
+        request.prompt.check_encodable()
 
     async def generate(self, request: Request) -> Reply:
         self.check_request(request)

@@ -29,5 +29,9 @@ class Machine:
             )
 
     @property
+    def fixed_batch_size(self) -> int | None:
+        return 1 if self.deterministic else self.batch_size
+
+    @property
     def uses_ray(self) -> bool:
         return self.ray_address is not None or (self.workers or 1) > 1

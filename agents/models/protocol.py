@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 from store import InputError
 
 if TYPE_CHECKING:
-    from executor import Decoding
+    from executor import AttentionShares, Decoding
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,13 @@ class Prompt:
     @property
     def text(self) -> str:
         return "".join(segment.text for segment in self.segments)
+
+    def check_encodable(self) -> None:
+        """Raise ``InputError`` for text that is not Unicode, which no tokenizer or server takes."""
+        try:
+            (self.system + self.text + self.prefill).encode()
+        except UnicodeEncodeError:
+            raise InputError("The prompt holds half of a Unicode surrogate pair. Remove it from the text.") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +107,10 @@ class UnavailableError(InputError):
     """The model is well named but cannot be used here: no key, no server, no download, too little memory."""
 
 
+class LoadError(FatalCallError, UnavailableError):
+    """The weights failed to load at the first call (a damaged file, a broken download), so no call can succeed."""
+
+
 class TextModel(Protocol):
     """A model, cheap to construct: no weights load and no key is needed until it is called."""
 
@@ -141,7 +152,10 @@ class TextModel(Protocol):
         """Raise ``CallError`` for a failed call and ``InputError`` for a request that can never run."""
 
     async def aclose(self) -> None:
-        """Release weights, threads and connections. A later call opens them again."""
+        """Release weights, threads and connections. A later call opens them again.
+
+        Local calls that have finished keep their replies; the others are cancelled within one step.
+        """
 
 
 @runtime_checkable
@@ -158,6 +172,27 @@ class Tokenizing(Protocol):
 
     def render(self, prompt: Prompt) -> tuple[str, int]:
         """The prompt in the chat template, and its length in tokens."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attended:
+    """A reply, and where its tokens looked at each probed step and layer."""
+
+    reply: Reply
+    shares: Sequence[AttentionShares]  # by the names of the prompt's segments, and "completion"
+
+
+@runtime_checkable
+class Attending(Protocol):
+    """A diffusion model whose attention can be read."""
+
+    @property
+    def layers(self) -> int: ...
+
+    async def attention(
+        self, requests: Sequence[Request], steps: Sequence[int], layers: Sequence[int]
+    ) -> list[Attended]:
+        """Complete each request, in order, with the text that ``generate`` gives. Steps and layers count from 0."""
 
 
 @runtime_checkable

@@ -22,7 +22,7 @@ from agents.models.protocol import (
     UnavailableError,
 )
 from store import InputError
-from tests.support.servers import PLAN, AnthropicServer, Answer, Fault, OpenAIServer, Raw, error, message_text
+from tests.support.servers import PLAN, Answer, AnthropicServer, Fault, OpenAIServer, Raw, error, message_text
 
 KEY = "test-key-0123456789"
 both_apis = pytest.mark.parametrize("name", ["sonnet", "llama"])

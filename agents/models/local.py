@@ -1,0 +1,208 @@
+"""Text models on local weights. Prompts are encoded here, and token ids go to the device's worker."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from agents.models.chat import ChatEncoder, EncodedPrompt
+from agents.models.protocol import Attended, Prompt, Reply, Request, Sampling
+from agents.models.runner import Runner
+from agents.models.weights import Weights, input_errors
+from executor import Checkpoint, Completion, Decoding, Job, Step
+from store import InputError
+
+if TYPE_CHECKING:
+    from executor import AttentionRecord, Model
+
+_BATCH_SIZE_GUESS = 16
+
+
+class LocalModel:
+    """What diffusion and autoregressive checkpoints have in common."""
+
+    hosted = False
+
+    def __init__(self, name: str, weights: Weights, runner: Runner) -> None:
+        self.name = name
+        self._weights = weights
+        self._runner = runner
+
+    @property
+    def batch_size(self) -> int:
+        """Requests in one batch on one device: the size in force, or a guess before the model has run."""
+        return self._runner.batch_size(self._weights) or self._weights.machine.fixed_batch_size or _BATCH_SIZE_GUESS
+
+    @property
+    def concurrency(self) -> int:
+        """A batch running and a batch waiting on each device."""
+        return 2 * self.batch_size * self._runner.devices
+
+    def identity(self) -> Mapping[str, Any]:
+        placement = self._runner.placement
+        return {**self._weights.identity(), "dtype": placement.dtype, "device": placement.kind}
+
+    def sampling(self, max_tokens: int, temperature: float) -> Sampling:
+        return Sampling(max_tokens, temperature)
+
+    def price(self, input_tokens: int, output_tokens: int) -> float:
+        return 0.0
+
+    def max_cost(self, request: Request) -> float:
+        return 0.0
+
+    def check(self) -> None:
+        self._runner.check(self._weights)
+        self._encoder  # noqa: B018 - a damaged tokenizer shows itself when it loads
+
+    async def aclose(self) -> None:
+        await self._runner.release(self._weights)
+
+    def encode(self, text: str) -> list[int]:
+        return self._encoder.encode_plain(text)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return self._encoder.decode(token_ids)
+
+    def ordinary_ids(self) -> Sequence[int]:
+        return self._encoder.ordinary_ids
+
+    def render(self, prompt: Prompt) -> tuple[str, int]:
+        encoded = self._encoder.encode(prompt)
+        return encoded.text, len(encoded.ids)
+
+    @cached_property
+    def _encoder(self) -> ChatEncoder:
+        checkpoint = self._weights.checkpoint
+        with input_errors():
+            return ChatEncoder(checkpoint.tokenizer(), checkpoint.chat_template_kwargs)
+
+    def _reply(self, prompt: EncodedPrompt, completion: Completion, card: str, **details: Any) -> Reply:
+        return Reply(
+            text=completion.text,
+            stop_reason="end" if completion.ended else "length",
+            prompt=prompt.text,
+            latency_s=completion.seconds,
+            input_tokens=len(prompt.ids),
+            output_tokens=completion.output_tokens,
+            cost_usd=0.0,
+            spans=dict(prompt.spans),
+            details={
+                "forward_passes": completion.forward_passes,
+                "tokens_processed": completion.tokens_processed,
+                "flops": completion.flops,
+                "batch_size": completion.batch_size,
+                "card": card,
+                **details,
+            },
+        )
+
+
+class AutoregressiveModel(LocalModel):
+    diffusion = False
+
+    def check_request(self, request: Request) -> None:
+        if not isinstance(request.settings, Sampling):
+            raise InputError(f"{self.name} is autoregressive, so it takes no decoding settings of a diffusion model.")
+        length, context = len(self._encoder.encode(request.prompt).ids), self._weights.checkpoint.context
+        max_tokens, temperature = request.settings.max_tokens, request.settings.temperature
+        if max_tokens < 1 or not (temperature is None or temperature >= 0):
+            raise InputError(f"{self.name} needs at least 1 token and a temperature of 0 or more: {request.settings}.")
+        if length + max_tokens > context:
+            raise InputError(
+                f"The prompt's {length} tokens and {max_tokens} new ones do not fit the context of {self.name}, which "
+                f"is {context} tokens: shorten the prompt or ask for fewer."
+            )
+
+    async def generate(self, request: Request) -> Reply:
+        self.check_request(request)
+        prompt = self._encoder.encode(request.prompt)
+        completion, card = await self._runner.complete(self._weights, request.settings, Job(prompt.ids, request.seed))
+        return self._reply(prompt, completion, card)
+
+
+class DiffusionModel(LocalModel):
+    diffusion = True
+
+    @property
+    def layers(self) -> int:
+        return self._checkpoint.architecture.layers
+
+    def check(self) -> None:
+        super().check()
+        with input_errors():
+            self._checkpoint.vocabulary  # noqa: B018 - as does a missing mask token
+
+    def check_request(self, request: Request) -> None:
+        self._checked(request)
+
+    async def generate(self, request: Request) -> Reply:
+        prompt, decoding = self._checked(request)
+        on_step = partial(self._show, request.on_step) if request.on_step else None
+        completion, card = await self._runner.complete(self._weights, decoding, Job(prompt.ids, request.seed, on_step))
+        return self._denoised(request, prompt, completion, card)
+
+    async def attention(
+        self, requests: Sequence[Request], steps: Sequence[int], layers: Sequence[int]
+    ) -> list[Attended]:
+        checked = [(request, *self._checked(request)) for request in requests]
+        attended = []
+        for decoding, group in groupby(checked, key=lambda entry: entry[2]):
+            alike, size = list(group), self.batch_size
+            for first in range(0, len(alike), size):  # a batch at a time, so that a stop need not wait for them all
+                part = alike[first : first + size]
+                prompts, seeds = [prompt for _, prompt, _ in part], [request.seed for request, _, _ in part]
+                batch_size = self._weights.machine.fixed_batch_size
+                probe = partial(_probe, prompts, seeds, decoding, list(steps), list(layers), batch_size)
+                records, card = await self._runner.call(self._weights, probe)
+                for (request, prompt, _), record in zip(part, records, strict=True):
+                    attended.append(Attended(self._denoised(request, prompt, record.completion, card), record.shares))
+        return attended
+
+    @property
+    def _checkpoint(self) -> Checkpoint:
+        checkpoint = self._weights.checkpoint
+        assert isinstance(checkpoint, Checkpoint)
+        return checkpoint
+
+    def _checked(self, request: Request) -> tuple[EncodedPrompt, Decoding]:
+        if not isinstance(request.settings, Decoding):
+            raise InputError(f"{self.name} is a diffusion model, so it needs decoding settings, not a token limit.")
+        prompt = self._encoder.encode(request.prompt)
+        with input_errors():
+            self._checkpoint.check(len(prompt.ids), request.settings)
+        return prompt, request.settings
+
+    def _show(self, on_step: Callable[[Sequence[str | None]], None], step: Step) -> None:
+        on_step([None if token == step.mask_id else self._encoder.piece(token) for token in step.canvas_ids])
+
+    def _denoised(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
+        keep = request.keep_tokens
+        if keep is not None and completion.output_tokens > keep:
+            completion = dataclasses.replace(
+                completion,
+                text=self._encoder.decode(completion.token_ids[:keep]),
+                token_ids=completion.token_ids[:keep],
+                commit_steps=completion.commit_steps[:keep],
+                output_tokens=keep,
+                ended=False,
+            )
+        ids = completion.token_ids
+        pieces = [self._encoder.piece(token) for token in ids]
+        return self._reply(prompt, completion, card, token_ids=ids, pieces=pieces, commit_steps=completion.commit_steps)
+
+
+def _probe(
+    prompts: Sequence[EncodedPrompt],
+    seeds: Sequence[int],
+    decoding: Decoding,
+    steps: Sequence[int],
+    layers: Sequence[int],
+    batch_size: int | None,
+    model: Model,
+) -> tuple[list[AttentionRecord], str]:
+    ids, spans = [prompt.ids for prompt in prompts], [prompt.spans for prompt in prompts]
+    return model.attention(ids, spans, decoding, steps, layers, seeds, batch_size=batch_size), model.placement.card

@@ -1,0 +1,86 @@
+"""A local model's files: what they are, how much room they need, and how they load."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import executor
+from agents.models import causal
+from agents.models.machine import Machine
+from agents.models.naming import Target
+from agents.models.protocol import UnavailableError
+from executor.device import DTYPE_BYTES
+from store import InputError
+
+if TYPE_CHECKING:
+    from executor import Checkpoint, Model, Placement
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def input_errors(kind: type[InputError] = InputError) -> Iterator[None]:
+    """Raise ``executor``'s input errors as the protocol's."""
+    try:
+        yield
+    except executor.InputError as error:
+        raise kind(str(error)) from error
+
+
+class Weights:
+    """One checkpoint, diffusion or autoregressive. Its small files are read at first need."""
+
+    def __init__(self, target: Target, machine: Machine) -> None:
+        self.target = target
+        self.machine = machine
+        self._in_folder = Path(target.model).is_absolute()
+        self._checkpoint: Checkpoint | causal.CausalCheckpoint | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def label(self) -> str:
+        """The hub id, or the folder's own name: moving a folder must not make it another model."""
+        return Path(self.target.model).name if self._in_folder else self.target.model.partition("@")[0]
+
+    @property
+    def checkpoint(self) -> Checkpoint | causal.CausalCheckpoint:
+        with self._lock, input_errors(InputError if self._in_folder else UnavailableError):
+            if self._checkpoint is None and self.target.kind == "diffusion":
+                self._checkpoint = executor.inspect(self.target.model)
+            elif self._checkpoint is None:
+                self._checkpoint = causal.CausalCheckpoint(self.target.model, self.machine.trust_remote_code)
+            return self._checkpoint
+
+    def identity(self) -> dict[str, Any]:
+        version = executor.SAMPLER_VERSION if self.target.kind == "diffusion" else causal.SAMPLER_VERSION
+        with input_errors():
+            return {"model": self.label, **self.checkpoint.identity, "sampler_version": version}
+
+    def pinned(self) -> Target:
+        """A name for these very files, for a worker that looks them up later."""
+        files = self.checkpoint.identity.get("adapter") or self.checkpoint.identity
+        if "hub" not in files:
+            return self.target
+        return dataclasses.replace(self.target, model=f"{files['hub']}@{files['revision']}")
+
+    def needed_bytes(self, dtype: str) -> int:
+        """The weights' size in this precision. For a hub model that is not yet here, this asks the hub."""
+        config = self.checkpoint.config
+        unstated = "bfloat16" if config.get("model_type") == "llada" else "float32"
+        stored = DTYPE_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), DTYPE_BYTES[unstated])
+        with input_errors(UnavailableError):
+            return self.checkpoint.weight_bytes * DTYPE_BYTES[dtype] // stored
+
+    def load(self, placement: Placement) -> Model | causal.CausalModel:
+        checkpoint = self.checkpoint
+        if download_bytes := checkpoint.download_bytes:
+            log.warning("Downloading %s (%.2f GB) into the Hugging Face cache.", self.label, download_bytes / 1e9)
+        if isinstance(checkpoint, causal.CausalCheckpoint):
+            return checkpoint.load(placement)
+        return executor.load(checkpoint, placement.device, placement.dtype, compile=self.machine.compile)

@@ -1,0 +1,290 @@
+"""One thread per device, which gathers the requests of every local model on it into batches."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import executor
+from agents.models.protocol import CallError, LoadError
+from executor.errors import first_line
+from store import InputError
+
+if TYPE_CHECKING:
+    from agents.models.weights import Weights
+    from executor import Job, Placement
+
+GATHER_S = 0.05  # the longest that a request waits for company on an idle device
+_QUIET_S = 0.01  # nor does it wait longer than this after the last arrival
+_HEADROOM = 1.2  # over the weights themselves, before idle models are unloaded to make room
+_EXIT_WAIT_S = 10.0
+
+
+@dataclass(eq=False, slots=True)
+class _Item:
+    future: Future[Any] = field(default_factory=Future)
+    job: Job | None = None  # None for a call, whose function stands in its group's place for settings
+
+
+@dataclass(eq=False)
+class _Tenant:
+    """A model's place on the device."""
+
+    weights: Weights
+    placement: Placement
+    model: Any = None
+    held_bytes: int = 0
+    failure: str | None = None  # why it did not load
+    leaving: bool = False
+    loading: bool = False
+    gone: Future[None] = field(default_factory=Future)
+    limits: dict[Hashable, int] = field(default_factory=dict)  # by settings, after running out of memory
+    batch_size: int | None = None  # as last run
+
+
+_Group = tuple[_Tenant, Hashable]  # requests that can share a batch: one model, equal settings
+
+
+class Worker:
+    """Runs the group that has waited longest until it is empty, so that batches stay full."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._tenants: dict[Weights, _Tenant] = {}
+        self._leavers: list[_Tenant] = []
+        self._queues: dict[_Group, deque[_Item]] = {}  # in order of arrival
+        self._thread: threading.Thread | None = None
+
+    def submit(self, weights: Weights, placement: Placement, settings: Hashable, job: Job) -> Future[Any]:
+        """Queue a job for its completion. Cancelling the future withdraws it."""
+        return self._queue(weights, placement, settings, _Item(job=job))
+
+    def call(self, weights: Weights, placement: Placement, call: Callable[[Any], Any]) -> Future[Any]:
+        """Queue a function of the loaded model."""
+        return self._queue(weights, placement, call, _Item())
+
+    def release(self, weights: Weights) -> Future[None]:
+        """Cancel a model's unfinished work at the next step and unload it. A download cannot be interrupted."""
+        with self._changed:
+            tenant = self._tenants.pop(weights, None)
+            if tenant is not None:
+                tenant.leaving = True
+                self._leavers.append(tenant)
+                for group in [group for group in self._queues if group[0] is tenant]:
+                    _cancel(self._queues.pop(group))
+                self._changed.notify()
+                if not tenant.loading:
+                    return tenant.gone
+        at_once: Future[None] = Future()
+        at_once.set_result(None)
+        return at_once
+
+    def batch_size(self, weights: Weights) -> int | None:
+        tenant = self._tenants.get(weights)
+        return tenant.batch_size if tenant else None
+
+    @property
+    def held_bytes(self) -> int:
+        """Memory that unloading every model would free."""
+        with self._changed:
+            return sum(tenant.held_bytes for tenant in self._tenants.values())
+
+    def stop(self) -> None:
+        """Let the step in progress end, since a thread that is inside PyTorch at exit aborts the process."""
+        for gone in [self.release(weights) for weights in list(self._tenants)]:
+            with contextlib.suppress(TimeoutError):
+                gone.result(_EXIT_WAIT_S)
+
+    def _queue(self, weights: Weights, placement: Placement, settings: Hashable, item: _Item) -> Future[Any]:
+        with self._changed:
+            if weights not in self._tenants:
+                self._tenants[weights] = _Tenant(weights, placement)
+            self._queues.setdefault((self._tenants[weights], settings), deque()).append(item)
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name=f"thinkfirst-{placement.device}", daemon=True)
+                self._thread.start()
+            self._changed.notify()
+        return item.future
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queues or self._leavers or not self._tenants)
+                leavers, self._leavers = self._leavers, []
+                group = next(iter(self._queues), None)
+                if not leavers and group is None:
+                    self._thread = None
+                    return
+            for tenant in leavers:
+                _unload(tenant)
+                _settle(tenant.gone, None)
+            if group is not None:
+                self._run_group(group)
+
+    def _run_group(self, group: _Group) -> None:
+        tenant, settings = group
+        self._load(tenant)
+        if tenant.failure is not None:
+            for item in self._take(group, sys.maxsize):
+                _settle(item.future, LoadError(tenant.failure))
+        elif callable(settings):
+            for item in self._take(group, 1):
+                try:
+                    _settle(item.future, settings(tenant.model))
+                except Exception as error:
+                    _settle(item.future, _failure(tenant, error))
+        else:
+            self._gather(group)
+            self._run(group, lambda count: self._take(group, count))
+
+    def _load(self, tenant: _Tenant) -> None:
+        with self._changed:
+            if tenant.model is not None or tenant.failure is not None or tenant.leaving:
+                return
+            tenant.loading = True
+        try:
+            needed = tenant.weights.needed_bytes(tenant.placement.dtype)
+            with self._changed:
+                busy = {group[0] for group in self._queues}
+                others = sorted((t for t in self._tenants.values() if t.model is not None), key=busy.__contains__)
+            for other in others:
+                if tenant.placement.free_bytes < needed * (1 if other in busy else _HEADROOM):
+                    _unload(other)
+            tenant.model, tenant.held_bytes = tenant.weights.load(tenant.placement), needed
+        except (executor.InputError, InputError) as error:
+            tenant.failure = str(error)
+        except Exception as error:
+            advice = " Free some memory, or choose a smaller model." if executor.is_out_of_memory(error) else ""
+            tenant.failure = f"{tenant.weights.label} failed to load: {first_line(error)}.{advice}"
+        finally:
+            tenant.loading = False
+
+    def _gather(self, group: _Group) -> None:
+        """Wait a moment for the requests that are about to follow the first."""
+        enough = group[0].weights.machine.fixed_batch_size or group[0].batch_size or sys.maxsize
+        deadline = time.monotonic() + GATHER_S
+        with self._changed:
+            while 0 < len(self._queues.get(group, ())) < enough and time.monotonic() < deadline:
+                if not self._changed.wait(_QUIET_S):
+                    break
+
+    def _take(self, group: _Group, count: int) -> list[_Item]:
+        with self._changed:
+            taken = _pop(self._queues.get(group, deque()), count)
+            if not self._queues.get(group):
+                self._queues.pop(group, None)
+            return taken
+
+    def _run(self, group: _Group, take: Callable[[int], list[_Item]]) -> None:
+        """Stream jobs through the model, and deal with whatever goes wrong."""
+        tenant, settings = group
+        flying: dict[_Item, None] = {}  # an ordered set
+        limit = tenant.limits.get(settings) or tenant.weights.machine.fixed_batch_size
+
+        def jobs(free_rows: int) -> list[Job]:
+            tenant.batch_size = len(flying) + free_rows
+            taken = take(free_rows)
+            flying.update(dict.fromkeys(taken))
+            return [replace(item.job, tag=item) for item in taken if item.job is not None]
+
+        def should_stop() -> bool:
+            return tenant.leaving or (bool(flying) and all(item.future.cancelled() for item in flying))
+
+        if tenant.leaving:
+            return _cancel(take(sys.maxsize))
+        try:
+            for job, completion in tenant.model.stream(jobs, settings, batch_size=limit, should_stop=should_stop):
+                del flying[job.tag]
+                _settle(job.tag.future, completion)
+        except Exception as error:
+            failure, out_of_memory = _failure(tenant, error), executor.is_out_of_memory(error)
+        else:
+            return _cancel(flying)
+        # Outside the handler, whose traceback would keep the failed batch's tensors alive.
+        suspects = list(flying) or take(1)
+        if out_of_memory:
+            _free_memory()
+        if len(suspects) <= 1:
+            if out_of_memory:  # this request alone is too large, so the batch size was not at fault
+                tenant.limits.pop(settings, None)
+            for item in suspects:
+                _settle(item.future, failure)
+            return None
+        half = len(suspects) // 2
+        if out_of_memory:
+            tenant.limits[settings] = half
+        for part in (deque(suspects[:half]), deque(suspects[half:])):
+            while part:
+                self._run(group, lambda count, part=part: _pop(part, count))  # type: ignore[misc]
+        return None
+
+
+_workers: dict[str, Worker] = {}
+
+
+def worker_for(device: str) -> Worker:
+    """This process's one worker for a device."""
+    return _workers.setdefault(device, Worker())
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for worker in list(_workers.values()):
+        worker.stop()
+
+
+def _pop(queue: deque[_Item], count: int) -> list[_Item]:
+    taken: list[_Item] = []
+    while queue and len(taken) < count:
+        if not (item := queue.popleft()).future.cancelled():
+            taken.append(item)
+    return taken
+
+
+def _cancel(items: Iterable[_Item]) -> None:
+    for item in items:
+        item.future.cancel()
+
+
+def _settle(future: Future[Any], outcome: object) -> None:
+    with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+        if isinstance(outcome, BaseException):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+
+def _failure(tenant: _Tenant, error: Exception) -> Exception:
+    """A model's exception as the protocol's."""
+    name = tenant.weights.label
+    if isinstance(error, executor.InputError | InputError):
+        return InputError(str(error))
+    if executor.is_out_of_memory(error):
+        return CallError(f"{name} ran out of memory on {tenant.placement.device}. Shorten the prompt or the output.")
+    failure = CallError(f"{name} failed: {type(error).__name__}: {first_line(error)}.")
+    failure.__cause__ = error
+    return failure
+
+
+def _unload(tenant: _Tenant) -> None:
+    large = tenant.held_bytes > 100e6  # a collection takes longer than a small model is worth
+    tenant.model, tenant.held_bytes = None, 0
+    if large:
+        _free_memory()
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.cuda.empty_cache()
+        if torch.backends.mps.is_available():
+            torch.mps.empty_cache()
