@@ -1,8 +1,12 @@
 """What defines a built-in benchmark."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from agents.benchmarks.download import Download, cached_file
 from agents.benchmarks.instructions import instruction_for
+from agents.benchmarks.problems import Columns, Problem
+from agents.benchmarks.tables import Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +15,10 @@ class Benchmark:
 
     name: str
     grader: str
+    read: Callable[[Table, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
+    downloads: tuple[Download, ...] = ()
+    generate: Callable[[], Iterable[Problem]] | None = None  # in place of downloads
+    sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
 
     @property
     def instruction(self) -> str:
@@ -19,4 +27,4 @@ class Benchmark:
 
     def is_cached(self) -> bool:
         """Whether it can be loaded with no download."""
-        return self.name == "mini-math"
+        return all(cached_file(self.name, download) for download in self.downloads)

@@ -1,16 +1,26 @@
-"""From a benchmark's name or a user's file to a dataset."""
+"""From a benchmark's name or a user's file to a dataset, and the check of its golds."""
 
-import json
+import logging
+import re
 from collections.abc import Sequence
-from importlib import import_module
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agents.benchmarks.benchmark import Benchmark
-from agents.benchmarks.problems import Columns, Dataset, Problem
-from agents.grading.numbers import parse_number
+from agents.benchmarks.builtin import BENCHMARKS
+from agents.benchmarks.download import fetch
+from agents.benchmarks.instructions import instruction_for
+from agents.benchmarks.own import read_own
+from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
+from agents.benchmarks.tables import read_table
+from agents.benchmarks.tables.columns import plain_name
+from agents.benchmarks.tables.table import shorten
+from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
+from agents.grading.custom import split_kind
+from agents.grading.workers import PARALLEL
 from store import InputError
 
-BENCHMARKS = {name: Benchmark(name, "numeric") for name in ("gsm8k", "mini-math")}
+log = logging.getLogger(__name__)
 
 
 def load_dataset(
@@ -21,24 +31,90 @@ def load_dataset(
     instruction: str | None = None,
     grader: str | None = None,
 ) -> Dataset:
-    """Load a built-in benchmark, a local copy of one, or the user's own problems."""
-    if data is not None:
-        rows = [json.loads(line) for line in data.read_text().splitlines()]
-        problems = [
-            Problem(str(i), row["question"], str(row["answer"]).split("#### ")[-1]) for i, row in enumerate(rows)
-        ]
-    elif benchmark == "mini-math":
-        items = import_module("agents.benchmarks.mini_math").test_problems()
-        problems = [Problem(str(item.id), item.text, str(item.answer), dict(item.fields)) for item in items]
+    """Load a built-in `benchmark`, a local copy of one (both arguments), or the user's own `data`.
+
+    `instruction` is the text itself. What is skipped or inferred is logged as a warning.
+    """
+    columns = columns or Columns()
+    if instruction is not None and not instruction.strip():
+        raise InputError("The instruction is empty. Write one, or leave it out for the usual one.")
+    if grader is not None:
+        check_grader(grader)
+        if named := split_kind(grader):  # so that `regrade` finds it from any folder
+            grader = f"{named[0]}:{named[1]}"
+    expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
+    if benchmark is not None:
+        known = find_benchmark(benchmark)
+        if known.generate and data is None:
+            problems = list(known.generate())
+        else:
+            paths = [data] if data else [fetch(known.name, download) for download in known.downloads]
+            problems = [problem for path in paths for problem in known.read(read_table(path, expect=expect), columns)]
+        name, kind = known.name, grader or known.grader
+        leading = frozenset(problem.key for problem in problems if known.sampled_first(problem))
+    elif data is not None:
+        problems, kind = read_own(read_table(data, expect=expect), columns, grader)
+        name, leading = _own_name(data), frozenset()
     else:
-        raise InputError(f"Give a local copy of {benchmark} with --data.")
-    name = benchmark or (data.stem if data else "")
-    asked = instruction or BENCHMARKS["gsm8k"].instruction
-    return Dataset(name, asked, grader or "numeric", tuple(problems), str(data or name))
+        raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
+    source = str(data or name)
+    if not problems:
+        raise InputError(f"{source} holds no problem of {name}. Check the file, or leave out --benchmark.")
+    if needs_gold(kind):
+        _require_golds(problems, source, expected=benchmark is not None or grader is not None)
+    return Dataset(
+        name, (instruction or instruction_for(kind)).strip(), kind, distinct(problems, kind), source, leading
+    )
+
+
+def find_benchmark(name: str) -> Benchmark:
+    """The built-in benchmark of that name. Letter case and hyphens do not count."""
+    for known in BENCHMARKS.values():
+        if plain_name(known.name) == plain_name(name):
+            return known
+    raise InputError(f"There is no benchmark {name!r}. Use {', '.join(BENCHMARKS)}, or --data alone for your own.")
 
 
 def check_golds(dataset: Dataset, problems: Sequence[Problem]) -> None:
-    """Raise `InputError` if a gold fails its own grader."""
-    for problem in problems:
-        if problem.gold is not None and parse_number(problem.gold) is None:
-            raise InputError(f"{dataset.source}: the gold {problem.gold!r} of problem {problem.id} is not a number.")
+    """Give each gold to its own grader as the answer, and raise `InputError` if any fails.
+
+    For code this runs the reference solutions, and a failure is a `GraderFault`. For a user's function it is a
+    notice, since its gold may be a pattern or a rubric, and not an answer.
+    """
+
+    def fault(problem: Problem) -> str | None:
+        try:
+            found = gold_fault(dataset.grader, gold=problem.gold, problem=problem.text, fields=problem.fields)
+        except GraderFault as error:
+            raise GraderFault(f"{problem.where}: {error}") from None
+        subject = "" if dataset.grader == "code" else f"the gold {shorten(problem.gold or '')} "
+        return found and f"{problem.where}: {subject}{found}"
+
+    if dataset.grader == "code":
+        with ThreadPoolExecutor(PARALLEL) as threads:
+            faults = list(filter(None, threads.map(fault, problems)))
+        if faults:
+            raise GraderFault(f"{len(faults)} of {len(problems)} problems cannot be graded. {first_few(faults)}.")
+    elif faults := list(filter(None, map(fault, problems))):
+        report = f"{len(faults)} of {len(problems)} golds fail the grader {dataset.grader!r}. {first_few(faults)}."
+        if dataset.grader in KINDS:
+            raise InputError(f"{report} Correct them, or choose another with --grader.")
+        log.warning("%s Unless your golds are not answers, check them and the function.", report)
+
+
+def _require_golds(problems: list[Problem], source: str, *, expected: bool) -> None:
+    missing = [problem.where for problem in problems if problem.gold is None]
+    way_out = "Call their column 'answer', or choose it with --gold-column."
+    if len(missing) < len(problems):
+        if missing:
+            raise InputError(f"No gold at {first_few(missing)}. Fill it in, or remove the row.")
+    elif expected:
+        raise InputError(f"{source} has no golds to grade against. {way_out}")
+    else:
+        log.warning("%s has no golds, so completions will be stored ungraded. %s", source, way_out)
+
+
+def _own_name(data: Path) -> str:
+    """The file's stem, fit for a `key=value` filter, and never taken for the published benchmark of that name."""
+    name = re.sub(r"[\s,=]+", "-", Path(data.name.removesuffix(".gz")).stem)
+    return f"own-{name}" if name.lower() in BENCHMARKS else name

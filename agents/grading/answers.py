@@ -53,6 +53,12 @@ def find_answer(attempt: Attempt, usable: Callable[[Marked], bool] = bool, *, se
     return None
 
 
+def last_box(text: str) -> str | None:
+    """What the last box in a finished text holds, even if that is nothing."""
+    mark = next(_boxes(text, ended=True, several=False), None)
+    return mark and mark.text
+
+
 def unanswered(attempt: Attempt, holds_gold: Callable[[str], bool]) -> Finding:
     """The finding where nothing is marked: a format failure if the model finished and its text holds the gold."""
     text, ended = spoken_text(attempt)

@@ -91,14 +91,10 @@ def gold_fault(kind: str, *, gold: str | None, problem: str, fields: Mapping[str
     if kind == "countdown":  # its gold is the target, which is not an answer
         return None
     layouts = (f"</reasoning>\n<answer>\n\\boxed{{{gold}}}\n</answer>", f"<answer>{gold}</answer>", attempt.gold)
-    failure = None
-    for completion in layouts if kind not in KINDS else layouts[:1]:  # a user's function may expect any of them
-        try:
-            if grader.judge(replace(attempt, completion=completion)).reason is None:
-                return None
-        except GraderFault as error:
-            failure = failure or f"cannot be graded. {str(error).removesuffix('.')}"
-    return failure or "is graded wrong when it is given as the answer"
+    tried = layouts[:1] if kind in KINDS else layouts  # a user's function may expect any of them
+    if any(grader.judge(replace(attempt, completion=completion)).reason is None for completion in tried):
+        return None
+    return "is graded wrong when it is given as the answer"
 
 
 def _grader(kind: str) -> _Grader:

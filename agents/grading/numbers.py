@@ -7,6 +7,11 @@ from typing import NamedTuple
 MAX_DIGITS = 1000  # a longer run of digits is a model stuck in a loop, and Python refuses to convert it
 ROUNDED_DIGITS = 6  # significant digits, from which a decimal may stand for a value that has no exact one
 
+# What a spreadsheet makes of 3/4.
+SPREADSHEET_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[ T][0-9:.]+)?|\d\d?[-. ]+(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)|\d\d?/\d\d?/\d{4}"
+)
+
 _SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,\s?|\\ |[,\u2009\u202f\u00a0])"
 _UNSIGNED = rf"""
     (?: [1-9][0-9]{{0,2}} (?:{_SEPARATOR}[0-9]{{3}})+ (?![0-9]) (?:\.[0-9]+)?
@@ -56,7 +61,10 @@ def parse_number(text: str) -> Fraction | None:
     if len(text) > MAX_DIGITS:
         return None
     bare = _DRESSING.sub("", text).strip().removesuffix(".").removeprefix("+")
-    match = _LITERAL_OR_FRACTION.fullmatch(re.sub(r"^([-−–])\s+", r"\1", bare.strip()))
+    bare = re.sub(r"^([-−–])\s+", r"\1", bare.strip())
+    if re.fullmatch(r"-?[1-9][0-9]{0,2}(?:[ '’][0-9]{3})+(?:\.[0-9]+)?", bare):  # in running text, two numbers
+        bare = re.sub("[ '’]", "", bare)
+    match = _LITERAL_OR_FRACTION.fullmatch(bare)
     return _value(match) if match else None
 
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.arithmetic import evaluate, from_latex
-from agents.grading.numbers import find_numbers, parse_number, same_number
+from agents.grading.numbers import SPREADSHEET_DATE, find_numbers, parse_number, same_number
 from agents.grading.verdict import Attempt, Finding
 
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
@@ -42,7 +42,14 @@ def judge(attempt: Attempt) -> Finding:
 
 def gold_fault(attempt: Attempt) -> str | None:
     """Why this gold cannot be graded against, if so."""
-    return None if parse_number(attempt.gold) is not None else "is not one number"
+    if re.fullmatch(r"-?\d\.\d{5}E\+\d\d", attempt.gold):
+        return "has lost digits, as long numbers do in a spreadsheet"
+    return None if parse_number(attempt.gold) is not None else date_fault(attempt.gold) or "is not one number"
+
+
+def date_fault(gold: str) -> str | None:
+    """The fault of a gold that should be mathematical, and is a date."""
+    return "is a date, which is what a spreadsheet makes of a fraction" if SPREADSHEET_DATE.fullmatch(gold) else None
 
 
 def reaches_number(text: str, attempt: Attempt) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.numbers import parse_number, same_number
-from agents.grading.numeric import reaches_number
+from agents.grading.numeric import date_fault, reaches_number
 from agents.grading.verdict import Attempt, Finding
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
@@ -43,7 +43,7 @@ def gold_fault(attempt: Attempt) -> str | None:
         return "has unbalanced braces"
     if re.search(r"[\b\f]|\t(?:ext|imes|heta|frac|an)|\right|^(?:rac|ext)\{", attempt.gold):
         return r"has lost a backslash (in JSON, write \\frac for \frac)"
-    return None
+    return date_fault(attempt.gold)
 
 
 def _is_answer(mark: Marked, gold: str) -> bool:

@@ -1,0 +1,103 @@
+"""From a table's rows to problems, for the layouts that many files share: a question, or a programming task."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from agents.benchmarks.golds import final_answer
+from agents.benchmarks.problems import Columns, Problem
+from agents.benchmarks.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
+from agents.benchmarks.tables.columns import Names, listed
+from agents.benchmarks.tables.table import shorten
+from store import InputError
+
+TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)
+_REFERENCE_NAMES: Names = ("canonical_solution", "reference_solution", "code", *GOLD_NAMES)
+
+
+def required_column(table: Table, names: Names, chosen: str | None, what: str, flag: str | None = None) -> str:
+    """As `find_column`, but a table without the column is refused."""
+    column = find_column(table, names, chosen, flag=flag)
+    if column is None:
+        usual = names[0] if isinstance(names[0], str) else names[0][0]
+        raise InputError(
+            f"{table.path} has no column for {what}; its columns are {listed(table.columns)}. "
+            f"Call one {usual!r} in the header{f', or choose one with {flag}' if flag else ''}."
+        )
+    return column
+
+
+def problem_column(table: Table, columns: Columns, names: Names = PROBLEM_NAMES) -> str:
+    """The column of the problems' text."""
+    return required_column(table, names, columns.problem, "the problems", "--problem-column")
+
+
+def gold_column(table: Table, columns: Columns, names: Names = GOLD_NAMES) -> str | None:
+    """The column of the golds, if there is one with anything in it."""
+    column = find_column(table, names, columns.gold, flag="--gold-column")
+    return column if column and any(cell_text(row.values.get(column)) for row in table) else None
+
+
+def labelled(table: Table, columns: Columns, *used: str | None) -> Iterator[tuple[Row, str, dict[str, Any]]]:
+    """Each row with its id (else its position, from 0) and its fields: the filled columns that are not `used`."""
+    column = find_column(table, ID_NAMES, columns.id, flag="--id-column")
+    ids = [cell_text(row.values.get(column) if column else None) or str(index) for index, row in enumerate(table)]
+    label, count = Counter(ids).most_common(1)[0]
+    if count > 1:
+        logging.getLogger(__name__).warning(
+            "%s: %d rows have the id %s. Problems are told apart by their text.", table.path, count, shorten(label)
+        )
+    skipped = {column, *used}
+    for row, label in zip(table, ids, strict=True):
+        yield (
+            row,
+            label,
+            {name: value for name, value in row.values.items() if name not in skipped and value is not None},
+        )
+
+
+def problem_text(table: Table, row: Row, column: str, value: object = None) -> str:
+    """The text in a row's problem column, or in `value`, a part of that cell."""
+    value = row.values.get(column) if value is None else value
+    match value:
+        case [{"role": "user", "content": str(content)}]:
+            value = content
+        case list() | dict():
+            raise InputError(
+                f"{table.where(row)}: {column!r} holds a list or an object, not text. Choose another column with "
+                "--problem-column, or write each problem as one text."
+            )
+    if not (text := cell_text(value)):
+        raise InputError(f"{table.where(row)} has no problem in {column!r}. Fill it in, or remove the row.")
+    return text
+
+
+def read_questions(table: Table, columns: Columns) -> Iterator[Problem]:
+    """A text and a gold in each row. A worked solution that the gold is cut from stays among the fields."""
+    text, gold = problem_column(table, columns), gold_column(table, columns)
+    for row, label, fields in labelled(table, columns, text, gold):
+        written = row.values.get(gold) if gold else None
+        answer = final_answer(written)
+        if gold and written is not None and answer != cell_text(written):
+            fields[gold] = written
+        yield Problem(label, problem_text(table, row, text), answer, fields, table.where(row))
+
+
+def read_tasks(table: Table, columns: Columns) -> Iterator[Problem]:
+    """Programming tasks. The tests go in the field `test`, and the gold is the reference solution, if there is one."""
+    text, reference = problem_column(table, columns), gold_column(table, columns, _REFERENCE_NAMES)
+    entry_point = find_column(table, ("entry_point", "function_name"))
+    asserts = reference and all("assert " in cell_text(row.values.get(reference)) for row in table)
+    if reference and asserts and not find_column(table, TEST_NAMES):
+        tests, reference = reference, None
+    else:
+        tests = required_column(table, TEST_NAMES, None, "the tests of each solution")
+    for row, label, fields in labelled(table, columns, text, reference, tests, entry_point):
+        if not row.values.get(tests):
+            raise InputError(f"{table.where(row)} has no tests in {tests!r}. Fill them in, or remove the row.")
+        fields["test"] = row.values[tests]
+        if entry_point and (name := cell_text(row.values.get(entry_point))):
+            fields["entry_point"] = name
+        solution = str(row.values.get(reference or "") or "").rstrip()  # a body keeps its first line's indent
+        yield Problem(label, problem_text(table, row, text), solution or None, fields, table.where(row))
