@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,9 +57,8 @@ class Catalog:
         if target is None:
             raise unknown("model", name, [*self._presets.by_name, *self._presets.aliases])
         preset = self._presets.for_target(target)
-        folder = Path(target.model)
-        if not target.hosted and folder.is_absolute() and not folder.is_dir():
-            raise InputError(f"No model at {name}: {folder} is not a folder. Name the folder that holds config.json.")
+        if target.in_folder and not os.path.isdir(target.model):  # noqa: PTH112 - pathlib's raises on a long name
+            raise InputError(f"{target.model} is not a folder. Name the folder that holds the model's config.json.")
         return preset
 
     def preset_names(self) -> list[str]:

@@ -73,7 +73,7 @@ def _is_here(target: Target) -> bool:
     """Whether every weight file is in a folder or in the hub's cache. The hub is not asked."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(target.model).is_absolute():
+    if target.in_folder:
         return True
     repo, _, revision = target.model.partition("@")
     config = try_to_load_from_cache(repo, "config.json", revision=revision or None)
@@ -93,12 +93,13 @@ def _ask_hub(target: Target) -> int:
 
     def ask() -> None:
         try:
-            info = HfApi().model_info(repo, revision=revision or None, timeout=HUB_PATIENCE_S)
+            hub = HfApi()
+            info = hub.model_info(repo, revision=revision or None, timeout=HUB_PATIENCE_S)
             total = 0
             for name in (file.rfilename for file in info.siblings or []):
                 if name.endswith(".safetensors") and "/" not in name:
                     answers.put(None)
-                    url = hf_hub_url(repo, name, revision=info.sha)
+                    url = hf_hub_url(repo, name, revision=info.sha, endpoint=hub.endpoint)
                     total += get_hf_file_metadata(url, timeout=HUB_PATIENCE_S).size or 0
             answers.put(total)
         except Exception as error:  # the hub's client lets its HTTP library's own errors through

@@ -31,9 +31,15 @@ class Target:
     def hosted(self) -> bool:
         return self.kind in ("anthropic", "openai")
 
+    @property
+    def in_folder(self) -> bool:
+        return not self.hosted and Path(self.model).is_absolute()
+
 
 def parse_target(name: str, base: Path) -> Target | None:
     """What a name in full form means, with folders taken from ``base``. None for a bare word that is no folder."""
+    if not name.isprintable():
+        raise InputError(f"The model's name {name!r} holds a control character. Remove it.")
     prefix, colon, rest = name.partition(":")
     if colon and prefix in _PREFIXES:
         model, *address = [rest] if prefix == "hf" else _BEFORE_ADDRESS.split(rest, maxsplit=1)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import executor
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
 from store import InputError
 from store.errors import unknown
@@ -146,7 +147,8 @@ class Presets:
         other_api = old is not None and new is not None and new.kind != old.kind
         if other_api or change.get("base_url", base.get("base_url")) != base.get("base_url"):
             kept = {key: value for key, value in kept.items() if key not in (*_HOST_FACTS, "base_url")}
-        return kept | dict(change) | {"decoding": {**base.get("decoding", {}), **change.get("decoding", {})}}
+        decoding = {} if other_api else base.get("decoding", {})
+        return kept | dict(change) | {"decoding": {**decoding, **change.get("decoding", {})}}
 
 
 def config_path() -> Path | None:
@@ -220,11 +222,19 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
     if ("input_price" in table) != ("output_price" in table):
         raise InputError(f"{where} needs both input_price and output_price, or neither.")
     if table.get("decoding"):
-        from executor import Decoding
-
-        known = [entry.name for entry in dataclasses.fields(Decoding)]
-        for key in sorted(table["decoding"].keys() - known):
-            raise unknown(f"decoding key of {where}", key, known)
+        _check_decoding(table["decoding"], target, where)
     defaults = {"paper_executor": table.get("paper_model")} | {key: table[key] for key in table.keys() & _DEFAULTS_KEYS}
     service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
     return Preset(target, service, Defaults(**defaults), table.get("weights_gb"))
+
+
+def _check_decoding(decoding: Mapping[str, Any], target: Target, where: str) -> None:
+    if target.kind != "diffusion":
+        raise InputError(f"decoding of {where} applies only to diffusion checkpoints. Remove it.")
+    known = [entry.name for entry in dataclasses.fields(executor.Decoding)]
+    for key in sorted(decoding.keys() - known):
+        raise unknown(f"decoding key of {where}", key, known)
+    try:
+        executor.Decoding(**decoding)
+    except executor.InputError as error:
+        raise InputError(f"decoding of {where}: {error}") from error

@@ -39,18 +39,17 @@ class Weights:
     def __init__(self, target: Target, machine: Machine) -> None:
         self.target = target
         self.machine = machine
-        self._in_folder = Path(target.model).is_absolute()
         self._checkpoint: Checkpoint | causal.CausalCheckpoint | None = None
         self._lock = threading.Lock()
 
     @property
     def label(self) -> str:
         """The hub id, or the folder's own name: moving a folder must not make it another model."""
-        return Path(self.target.model).name if self._in_folder else self.target.model.partition("@")[0]
+        return Path(self.target.model).name if self.target.in_folder else self.target.model.partition("@")[0]
 
     @property
     def checkpoint(self) -> Checkpoint | causal.CausalCheckpoint:
-        with self._lock, input_errors(InputError if self._in_folder else UnavailableError):
+        with self._lock, input_errors(InputError if self.target.in_folder else UnavailableError):
             if self._checkpoint is None and self.target.kind == "diffusion":
                 self._checkpoint = executor.inspect(self.target.model)
             elif self._checkpoint is None:
