@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import astuple, dataclass
-from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -26,7 +25,7 @@ class PairedTable:
 
     def __post_init__(self) -> None:
         cells = astuple(self)
-        if not all(isinstance(cell, Integral) and cell >= 0 for cell in cells):
+        if not all(isinstance(cell, int | np.integer) and cell >= 0 for cell in cells):
             raise InputError(f"The cells of a paired table are whole numbers of problems, 0 or more, not {cells}.")
         if not 0 < self.n <= MAX_PROBLEMS:
             raise InputError(f"A paired table needs from 1 to {MAX_PROBLEMS:,} problems, and {cells} has {self.n:,}.")

@@ -1,10 +1,11 @@
 """Results as JSON values: fractions, never percent; null for 0/0; "inf" for infinity."""
 
-from dataclasses import asdict
-from typing import Any, cast
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
 
+from stats.intervals import Share
 from stats.lift import Lift
-from stats.wording import encode
 
 _P_KEYS = {"exact": "p_exact", "mid-p": "p_mid", "asymptotic": "p_asymptotic", "corrected": "p_asymptotic_cc"}
 
@@ -37,9 +38,27 @@ def lift_record(lift: Lift) -> dict[str, Any]:
         "fix_break_ci": flips and flips.fix_break_ci,
         "error_reduction": lift.error_reduction,
         "error_reduction_ci": lift.error_reduction_ci,
-        "equivalence": lift.equivalence and asdict(lift.equivalence),
+        "equivalence": lift.equivalence,
         "verdict": lift.verdict,
         "sentence": lift.sentence,
         "warnings": lift.warnings,
     }
-    return cast(dict[str, Any], encode(record))
+    return {key: plain_record(value) for key, value in record.items()}
+
+
+def plain_record(value: object) -> Any:
+    """Any result: its fields, then its verdict, sentence and warnings where it has them."""
+    if isinstance(value, Lift):
+        return lift_record(value)
+    if isinstance(value, Share):
+        return {"value": value.value, "total": value.total, "n": value.n, "ci": plain_record(value.ci)}
+    if is_dataclass(value):
+        derived = [name for name in ("verdict", "sentence", "warnings") if hasattr(value, name)]
+        return {name: plain_record(getattr(value, name)) for name in [*(f.name for f in fields(value)), *derived]}
+    if isinstance(value, dict):
+        return {key: plain_record(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_record(item) for item in value]
+    if isinstance(value, float) and math.isinf(value):
+        return "inf" if value > 0 else "-inf"
+    return value

@@ -1,6 +1,5 @@
 """How numbers are written for people. Results hold fractions; text shows percent and percentage points."""
 
-import math
 from collections.abc import Callable
 
 Interval = tuple[float, float]
@@ -48,14 +47,3 @@ def level(confidence: float) -> str:
 def count(number: int, noun: str) -> str:
     """A count with its noun: "1 problem", "1,319 problems"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def encode(value: object) -> object:
-    """A value as strict JSON: infinities as "inf" and "-inf", tuples as lists."""
-    if isinstance(value, float) and math.isinf(value):
-        return "inf" if value > 0 else "-inf"
-    if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [encode(item) for item in value]
-    return value

@@ -1,0 +1,131 @@
+"""The ``stats`` command: its options, and which of them go together."""
+
+from typing import Annotated
+
+import typer
+
+from stats.method import MCNEMAR_VARIANTS, Method
+from store import InputError
+from store.commands.options import Db, Json
+
+Two = tuple[str, str] | None
+_GSM8K_DISAGREEMENT = 23.3  # percent of problems that plans fix or break in the paper's Table 7
+
+
+def stats(
+    compare: Annotated[
+        Two,
+        typer.Option(metavar="A B", help="A against the baseline B: run ids, names, planners or key=value filters."),
+    ] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="a,b,c,d", help="The same from counts: both right, fixed, broken, both wrong.")
+    ] = None,
+    sweep: Annotated[
+        Two, typer.Option(metavar="A B", help="Every condition of A against its baseline in B, with Holm's adjustment.")
+    ] = None,
+    lifts: Annotated[
+        tuple[str, str, str, str] | None,
+        typer.Option(metavar="A B C D", help="The lift of A over B against that of C over D."),
+    ] = None,
+    content: Annotated[
+        Two, typer.Option(metavar="A B", help="Split the lift of A over B into tokens, vocabulary and semantics.")
+    ] = None,
+    leakage: Annotated[
+        str | None, typer.Option(metavar="R", help="Accuracy and lift by whether R's plans state the answer.")
+    ] = None,
+    errors: Annotated[str | None, typer.Option(metavar="R", help="R's failures by error class.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="FIELD", help="With --compare: the lift by a problem field, difficulty or length."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="B", help="With --leakage: the baseline. Default: the run with no plan.")
+    ] = None,
+    power: Annotated[
+        bool, typer.Option("--power", help="The smallest detectable lift: for --compare, --table or --problems.")
+    ] = False,
+    problems: Annotated[int | None, typer.Option(metavar="N", help="With --power: plan a run of N problems.")] = None,
+    disagreement: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT", help=f"With --problems: the share that plans change. Default: {_GSM8K_DISAGREEMENT}."
+        ),
+    ] = None,
+    target_lift: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="With --power: the problems that this lift needs.")
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="Test equivalence within this margin, fixed beforehand.")
+    ] = None,
+    mcnemar: Annotated[
+        str, typer.Option(metavar="VARIANT", help=f"The test behind the verdict: {', '.join(MCNEMAR_VARIANTS)}.")
+    ] = "exact",
+    confidence: Annotated[
+        float, typer.Option(metavar="LEVEL", help="Of intervals; tests use alpha = 1 - LEVEL.")
+    ] = 0.95,
+    grader: Annotated[str, typer.Option(metavar="NAME", help="Whose verdicts to read: default or d1.")] = "default",
+    partial: Annotated[bool, typer.Option("--partial", help="Score partial credit (Sudoku's cells).")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Paired statistics: did the plan help?"""
+    analyses = {
+        "--compare": compare,
+        "--table": table,
+        "--sweep": sweep,
+        "--lifts": lifts,
+        "--content": content,
+        "--leakage": leakage,
+        "--errors": errors,
+        "--problems": problems,
+    }
+    asked = [flag for flag, value in analyses.items() if value is not None]
+    if len(asked) != 1:
+        given = f"{' and '.join(asked)} do not go together" if asked else "Nothing to analyse"
+        raise InputError(f"{given}. Give one of {', '.join(analyses)}, as in: stats --compare sonnet none")
+    power = power or problems is not None
+    for flag, used, allowed, needs in (
+        ("--by", by is not None, compare, "--compare"),
+        ("--baseline", baseline is not None, leakage is not None, "--leakage"),
+        ("--power", power, by is None and asked[0] in ("--compare", "--table", "--problems"), "a plain --compare"),
+        ("--disagreement", disagreement is not None, problems is not None, "--problems"),
+        ("--target-lift", target_lift is not None, power, "--power"),
+        ("--partial", partial, asked[0] not in ("--table", "--problems", "--errors"), "a comparison of stored runs"),
+    ):
+        if used and not allowed:
+            raise InputError(f"{flag} does nothing here: it goes with {needs}.")
+    method = Method(confidence, mcnemar, _fraction(margin))
+
+    from stats.commands import counts  # loads scipy
+
+    planning = counts.Planning(_fraction(target_lift)) if power else None
+    if problems is not None:
+        share = (_GSM8K_DISAGREEMENT if disagreement is None else disagreement) / 100
+        return counts.show_power(problems, share, _fraction(target_lift), method, as_json)
+    if table is not None:
+        return counts.show_table(table, method, planning, as_json)
+
+    from stats.commands import stored  # loads the database layer
+    from stats.runs import studies
+    from stats.runs.joining import reading
+
+    with reading(db, grader, partial=partial) as reader:
+        if compare and by is not None:
+            stored.show_studies(studies.study_breakdown(reader, *compare, by, method), method, as_json)
+        elif compare:
+            stored.show_comparisons(reader, *compare, method, planning, as_json)
+        elif sweep:
+            stored.show_sweep(reader, *sweep, method, as_json)
+        elif lifts:
+            stored.show_studies(studies.study_lifts(reader, *lifts, method), method, as_json)
+        elif content:
+            stored.show_studies(studies.study_content(reader, *content, method), method, as_json)
+        elif leakage is not None:
+            stored.show_studies(studies.study_leakage(reader, leakage, baseline, method), method, as_json)
+        elif errors is not None:
+            stored.show_studies(studies.study_errors(reader, errors, method), method, as_json)
+    return None
+
+
+def _fraction(points: float | None) -> float | None:
+    return None if points is None else points / 100

@@ -1,0 +1,172 @@
+"""What ``stats`` shows of stored runs: each result under the runs, models and grader that produced it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from stats.breakdown import Breakdown
+from stats.commands import views
+from stats.commands.counts import Planning, power_notes, power_record
+from stats.content import ContentShares
+from stats.contrast import LiftContrast
+from stats.leakage import Leakage
+from stats.method import Method
+from stats.runs.comparison import Comparison, compare_selected
+from stats.runs.joining import Reader, Side
+from stats.runs.studies import Study
+from stats.runs.sweep import SweepRow, sweep
+from stats.taxonomy import Taxonomy
+from stats.wording import count, level, p_number, percent
+from store.commands.output import plain, print_json
+
+Result = Breakdown | ContentShares | Leakage | LiftContrast | Taxonomy
+
+
+def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: Planning | None, as_json: bool) -> None:
+    """``--compare``: each benchmark in full, then a row for each if there are several."""
+    comparisons = compare_selected(reader, a, b, method)
+    if as_json:
+        print_json([each.to_json() | power_record(each.lift, planning) for each in comparisons])
+        return
+    sections = [_comparison(each, planning) for each in comparisons]
+    if len(comparisons) > 1:
+        rows = [
+            (each.benchmark, *_figures(each), p_number(each.p), _marked(each.verdict, each)) for each in comparisons
+        ]
+        headers = ("Benchmark", ">n", ">Treated", ">Base", ">Lift", f">{level(method.confidence)} CI", ">p", "")
+        footnote = "p is not adjusted for the number of benchmarks." + _footnote(comparisons, "above")
+        sections.append([Group(views.filled(headers, rows), plain(footnote, "dim"))])
+    views.show(sections)
+
+
+def show_sweep(reader: Reader, a: str, b: str, method: Method, as_json: bool) -> None:
+    """``--sweep``: a table for each baseline."""
+    result = sweep(reader, a, b, method)
+    if as_json:
+        print_json(result.to_json())
+        return
+    leaders = {leader.comparison.baseline.arm.ids: leader.sentence for leader in result.leaders}
+    sections: list[list[RenderableType]] = []
+    for ids, grouped in groupby(result.rows, key=lambda row: row.comparison.baseline.arm.ids):
+        sections.append(_sweep_section(list(grouped), leaders.get(ids), method))
+    views.show([*sections, [views.closing(result.sentence)]])
+
+
+def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool) -> None:
+    """``--by``, ``--lifts``, ``--content``, ``--leakage`` and ``--errors``."""
+    if as_json:
+        print_json([study.to_json() for study in studies])
+        return
+    views.show(
+        [
+            _heading(study.benchmark, study.sides),
+            _result_table(study.result, method.confidence),
+            views.closing(study.result.sentence, study.warnings, study.notes),
+        ]
+        for study in studies
+    )
+
+
+def _result_table(result: Result, confidence: float) -> RenderableType:
+    match result:
+        case Breakdown():
+            return views.breakdown_table(result, confidence)
+        case ContentShares():
+            return views.content_table(result)
+        case Leakage():
+            return views.leakage_table(result, confidence)
+        case LiftContrast():
+            return views.contrast_table(result)
+        case Taxonomy():
+            return views.taxonomy_table(result, confidence)
+
+
+def _comparison(comparison: Comparison, planning: Planning | None) -> list[RenderableType]:
+    sides = {"treatment": comparison.treatment, "baseline": comparison.baseline}
+    stopped = comparison.early_stop is not None
+    title = f"{comparison.benchmark}: {' against '.join(comparison.names)}{' (stopped early)' if stopped else ''}"
+    tested = [
+        str(each) for each in comparison.differences if each not in comparison.confounds and each.field != "planner"
+    ]
+    notes = [*([f"Under test: {'; '.join(tested)}."] if tested else []), *comparison.notes]
+    return [
+        _heading(title, sides),
+        views.lift_table(comparison.lift, fixed_n=not stopped),
+        views.closing(comparison.sentence, comparison.warnings, [*notes, *power_notes(comparison.lift, planning)]),
+    ]
+
+
+def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method) -> list[RenderableType]:
+    comparisons = [row.comparison for row in rows]
+    first = comparisons[0]
+    cells = [
+        (
+            f"{each.treatment.arm.run.id} {each.names[0].replace(',', ' ')}",
+            f"{each.lift.n:,}",
+            percent(each.lift.treatment.value),
+            *views.lift_cells(each.lift),
+            p_number(row.p_holm),
+            _marked(row.verdict, each),
+        )
+        for row, each in zip(rows, comparisons, strict=True)
+    ]
+    headers = ("Run", ">n", ">Acc.", ">Lift", f">{level(method.confidence)} CI", ">Holm p", "")
+    made = views.filled(headers, cells)
+    made.columns[-1].no_wrap = True
+    models = dict.fromkeys(_models(each.treatment) for each in comparisons)
+    notes = [f"Models: {line}." for line in models] + ([leader] if leader else [])
+    warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in _serious(each)]
+    remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
+    return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]
+
+
+def _figures(comparison: Comparison) -> tuple[str, ...]:
+    lift = comparison.lift
+    return f"{lift.n:,}", percent(lift.treatment.value), percent(lift.baseline.value), *views.lift_cells(lift)
+
+
+def _serious(comparison: Comparison) -> list[str]:
+    """The warnings about the runs themselves. Those about the bootstrap do not touch a row that shows Tango's."""
+    about_bootstrap = comparison.lift.warnings if comparison.lift.flips else ()
+    return [warning for warning in comparison.warnings if warning not in about_bootstrap]
+
+
+def _marked(verdict: str, comparison: Comparison) -> str:
+    return verdict + ("*" if _serious(comparison) else "")
+
+
+def _footnote(comparisons: Sequence[Comparison], where: str) -> str:
+    return f" * See its warnings {where}." if any(map(_serious, comparisons)) else ""
+
+
+def _models(side: Side) -> str:
+    run = side.arm.run
+    planner = "no plan" if run.planner == "none" else f"planner {run.model_id('planner') or run.planner or 'unknown'}"
+    return f"{planner}, executor {run.model_id('executor') or run.executor or 'unknown'}"
+
+
+def _heading(title: str, sides: Mapping[str, Side]) -> Group:
+    """The title, then for each side its runs, exact models, grader and the ways it failed to answer."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True, style="dim")
+    grid.add_column(overflow="fold")
+    graders = list(dict.fromkeys(side.grader for side in sides.values()))
+    for role, side in sides.items():
+        ids = side.arm.ids
+        lines = [
+            f"{'run' if len(ids) == 1 else 'runs'} {', '.join(map(str, ids))}: {side.arm.run.name}"
+            + (" (stopped early)" if side.stopped_early else ""),
+            _models(side),
+            f"ended early {percent(side.ended_early)}, out of canvas {percent(side.out_of_canvas)}",
+        ]
+        if side.seeds and not side.seeds.identical:
+            each = ", ".join(f"{seed}: {percent(value)}" for seed, value in side.seeds.accuracies.items())
+            lines.append(f"{count(len(side.seeds.accuracies), 'seed')}, averaged by problem ({each})")
+        if len(graders) > 1:
+            lines.append(f"grader {side.grader}")
+        grid.add_row(plain(role.capitalize()), plain("\n".join(lines)))
+    if len(graders) == 1:
+        grid.add_row(plain("Grader"), plain(graders[0]))
+    return Group(plain(title, "bold"), grid)

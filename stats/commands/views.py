@@ -1,0 +1,180 @@
+"""Results as Rich tables that fit 80 columns. Every cell goes through `plain`, so users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from stats.breakdown import Breakdown
+from stats.content import ContentShares
+from stats.contrast import LiftContrast
+from stats.leakage import LEAK_GROUPS, Leakage
+from stats.lift import Lift
+from stats.method import MCNEMAR_VARIANTS
+from stats.taxonomy import Taxonomy
+from stats.wording import level, p_number, percent, points, ratio, span
+from store.commands.output import console, plain, table
+
+
+def show(sections: Iterable[Sequence[RenderableType]]) -> None:
+    """Print each section's blocks a line apart, with a rule between sections."""
+    out = console()
+    for number, blocks in enumerate(sections):
+        if number:
+            out.print()
+            out.rule(style="dim")
+        for position, block in enumerate(blocks):
+            if position:
+                out.print()
+            out.print(block)
+
+
+def filled(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A table in the house style."""
+    made = table(*headers)
+    for row in rows:
+        made.add_row(*map(plain, row))
+    return made
+
+
+def closing(sentence: str, warnings: Iterable[str] = (), notes: Iterable[str] = ()) -> Group:
+    """Notes, then warnings, then the verdict."""
+    lines: list[Text] = [plain(note, "dim") for note in notes]
+    lines += [plain(f"Warning: {warning}", "yellow") for warning in warnings]
+    return Group(*lines, *([Text()] if lines else []), plain(sentence, "bold"))
+
+
+def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
+    """All the figures of one lift. Without `fixed_n` (after an early stop) the test is marked as not valid."""
+    flips, kind = lift.flips, "Wilson" if lift.flips else "bootstrap"
+
+    def out_of(total: float, n: float) -> str:
+        return f"{total:,.0f} of {n:,.0f}" if flips else "mean score"
+
+    rows = [
+        (f"{name} accuracy", percent(share.value), span(share.ci, percent), f"{out_of(share.total, share.n)}; {kind}")
+        for name, share in (("Treatment", lift.treatment), ("Baseline", lift.baseline))
+    ]
+    rows.append(("Lift, points", points(lift.difference), span(lift.ci, points), "Tango" if flips else kind))
+    if flips:
+        counts = flips.table
+        rows.append(("", "", span(lift.bootstrap_ci, points), "paired bootstrap"))
+        flipped = f"{counts.fixed:,} fixed, {counts.broken:,} broken"
+        rows.append(("Fix:break", ratio(counts.fix_break_ratio), span(flips.fix_break_ci, ratio), flipped))
+        rows += [
+            (name, percent(share.value), span(share.ci, percent), f"{out_of(share.total, share.n)} {of}")
+            for name, share, of in (("Rescue", flips.rescue, "wrong"), ("Retention", flips.retention, "right"))
+        ]
+    rows.append(
+        ("Error reduction", percent(lift.error_reduction), span(lift.error_reduction_ci, percent), "paired bootstrap")
+    )
+    if shown := lift.equivalence:
+        inside = "yes" if shown.equivalent else "not shown"
+        rows.append(
+            (f"Within ±{100 * shown.margin:g}", inside, span(shown.ci, points), f"{level(shown.confidence)} CI")
+        )
+    test = MCNEMAR_VARIANTS[lift.method.mcnemar] if flips else f"{lift.test}, {lift.changed:,} changed"
+    rows.append(("p", p_number(lift.p), "", test if fixed_n else "not valid after a stop"))
+    return filled(("", ">Estimate", f">{level(lift.method.confidence)} CI", ""), rows)
+
+
+def lift_cells(lift: Lift | None) -> tuple[str, str]:
+    """A lift and its interval, for a row among others."""
+    return (points(lift.difference), span(lift.ci, points)) if lift else ("", "")
+
+
+def contrast_table(result: LiftContrast) -> Table:
+    """``--lifts``."""
+    rows = [
+        (name, percent(lift.treatment.value), percent(lift.baseline.value), *lift_cells(lift), p_number(lift.p))
+        for name, lift in (("A over B", result.first), ("C over D", result.second))
+    ]
+    rows.append(("Gap, points", "", "", points(result.difference), span(result.ci, points), p_number(result.p)))
+    bounds = span(result.ratio_ci, ratio) if result.ratio_ci else "unbounded"
+    rows.append(("Ratio (Fieller)", "", "", ratio(result.ratio), bounds, ""))
+    rows += [
+        (f"Error reduction, {name}", "", "", percent(lift.error_reduction), span(lift.error_reduction_ci, percent), "")
+        for name, lift in (("A", result.first), ("C", result.second))
+    ]
+    gap, interval = result.error_reduction_difference, result.error_reduction_difference_ci
+    rows.append(("Its gap, points", "", "", points(gap), span(interval, points), ""))
+    ci = f">{level(result.first.method.confidence)} CI"
+    return filled((f"{result.first.n:,} problems", ">Treated", ">Baseline", ">Estimate", ci, ">p"), rows)
+
+
+def content_table(result: ContentShares) -> Table:
+    """``--content``."""
+    rows = [
+        (
+            part.name.capitalize(),
+            f"{percent(part.lift.baseline.value)} → {percent(part.lift.treatment.value)}",
+            *lift_cells(part.lift),
+            "withheld" if part.share is None else percent(part.share),
+            "" if part.share is None else span(part.share_ci, percent),
+        )
+        for part in result.parts
+    ]
+    total = result.total
+    rows.append(
+        ("Whole", f"{percent(total.baseline.value)} → {percent(total.treatment.value)}", *lift_cells(total), "", "")
+    )
+    ci = f">{level(total.method.confidence)} CI"
+    return filled((f"n = {total.n:,}", ">Accuracy", ">Lift", ci, ">Share", ci), rows)
+
+
+def leakage_table(result: Leakage, confidence: float) -> Group:
+    """``--leakage``."""
+    ci = f">{level(confidence)} CI"
+    rows = []
+    for group in result.groups:
+        row = [LEAK_GROUPS[group.kind].capitalize(), f"{group.n:,}"]
+        if group.n:
+            row.append(percent(group.accuracy.value))
+        if group.n and group.lift:
+            row += [percent(group.lift.baseline.value), *lift_cells(group.lift), points(group.contribution)]
+        elif group.n:
+            row.append(span(group.accuracy.ci, percent))
+        rows.append(row)
+    if result.total is None:
+        return Group(filled(("Plan", ">n", ">Accuracy", ci), rows))
+    total = result.total
+    accuracies = percent(total.treatment.value), percent(total.baseline.value)
+    rows.append(["All", f"{result.n:,}", *accuracies, *lift_cells(total), points(total.difference)])
+    return Group(
+        filled(("Plan", ">n", ">Accuracy", ">Baseline", ">Lift", ci, ">Of the lift"), rows),
+        plain(f"True leaks by the paper's unpaired formula: {points(result.paper_contribution)} points", "dim"),
+    )
+
+
+def taxonomy_table(result: Taxonomy, confidence: float) -> Table:
+    """``--errors``."""
+    rows = [
+        (
+            each.name,
+            f"{each.count:,}",
+            percent(each.share.value) if result.failures else "",
+            span(each.share.ci, percent) if result.failures else "",
+            ", ".join(f"{source} {number:,}" for source, number in sorted(each.sources.items())),
+        )
+        for each in result.classes
+    ]
+    return filled(("Class", ">Failures", ">Share", f">{level(confidence)} CI", "Labelled by"), rows)
+
+
+def breakdown_table(result: Breakdown, confidence: float) -> Table:
+    """``--by``."""
+    rows = [
+        (
+            group.name,
+            f"{group.lift.n:,}",
+            percent(group.lift.treatment.value),
+            percent(group.lift.baseline.value),
+            *lift_cells(group.lift),
+            p_number(group.p_holm),
+        )
+        for group in result.groups
+    ]
+    made = filled(("", ">n", ">Treated", ">Baseline", ">Lift", f">{level(confidence)} CI", ">Holm p"), rows)
+    made.columns[0].header = plain(result.field)
+    return made

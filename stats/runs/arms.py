@@ -1,0 +1,166 @@
+"""An arm is one condition on one dataset, with all its seeds. This module says how two arms differ."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from store.keys import digest
+from store.records import Run
+
+SEED_FIELDS = ("seed", "plan_seed")
+DEFAULT_TEMPLATE = "paper"
+
+# Parts of the executor's identity that are settings of the machine, under the names that filters use for them.
+_MACHINE = ("dtype", "device")
+# Fields that change because another does. They are no further difference between two arms.
+_FOLLOWS: Mapping[str, tuple[str, ...]] = {
+    "planner": ("planner_model",),
+    "planner_model": ("planner_model",),
+    "executor": ("executor_model",),
+    "executor_model": ("executor_model",),
+    "format": ("plan_prompt",),
+    "corruption": ("corruption_writer", "corruption_model", "corruption_prompt"),
+    "corruption_writer": ("corruption_model",),
+    "corruption_model": ("corruption_model",),
+    "template": ("prompt", "plan_prompt", "corruption_prompt"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A field that two arms both use, and set differently."""
+
+    field: str
+    treatment: Any
+    baseline: Any
+
+    def __str__(self) -> str:
+        if "prompt" in self.field:  # whole templates are too long to quote
+            return f"the wording of {self.field}"
+        return f"{self.field} ({show(self.treatment)} against {show(self.baseline)})"
+
+
+@dataclass(frozen=True)
+class Arm:
+    """Runs that differ only in their seeds."""
+
+    runs: tuple[Run, ...]
+
+    @property
+    def run(self) -> Run:
+        """The first run, which stands for the condition."""
+        return self.runs[0]
+
+    @cached_property
+    def ids(self) -> tuple[int, ...]:
+        """The runs' ids."""
+        return tuple(run.id for run in self.runs)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The fields in use, flat (``executor_model.revision``). What an import does not record is absent."""
+        condition = self.run.condition
+        flat: dict[str, Any] = {"benchmark": self.run.benchmark}
+        for key, value in condition.items():
+            if not isinstance(value, dict):
+                flat[key] = value
+            elif key == "planner_model" and self.run.planner == "self":
+                continue  # it is the executor
+            else:
+                flat |= {_part_name(key, part): item for part, item in value.items()}
+        used = {key: value for key, value in flat.items() if value is not None and key not in SEED_FIELDS}
+        # For these, None is a setting (no corruption, no threshold, no cut-off) rather than "unused".
+        if self.run.planner not in (None, "none"):
+            used.setdefault("corruption", None)
+        if "block_length" in used:
+            optional = ("threshold", "top_k", "top_p") if used.get("temperature") else ("threshold",)
+            used |= {key: condition[key] for key in optional if key in condition}
+        return used
+
+    @cached_property
+    def departures(self) -> dict[str, Any]:
+        """The fields that are not at their defaults, seeds aside."""
+        found = {key: value for key, value in self.run.departures.items() if key not in SEED_FIELDS}
+        if self.settings.get("template", DEFAULT_TEMPLATE) != self.run.defaults.get("template", DEFAULT_TEMPLATE):
+            found["template"] = self.settings.get("template")
+        return found
+
+    @property
+    def autoregressive(self) -> bool:
+        """Whether the executor is an AR control."""
+        return "max_tokens" in self.settings and "block_length" not in self.settings
+
+    @property
+    def label(self) -> str:
+        """A short name: the planner, with whatever is not at its default."""
+        if self.run.origin == "import" or self.run.planner is None:
+            return self.run.name
+        return ",".join([self.run.planner, *(f"{key}={show(value)}" for key, value in self.departures.items())])
+
+
+def show(value: object) -> str:
+    """A field's value as a filter spells it."""
+    return "none" if value is None else str(value)
+
+
+def _part_name(key: str, part: str) -> str:
+    if part == "model":
+        return key
+    return part if key == "executor_model" and part in _MACHINE else f"{key}.{part}"
+
+
+def arms_of(runs: Iterable[Run]) -> list[Arm]:
+    """Cluster runs by everything but their seeds. Imports also need one name, and seeds that tell them apart."""
+    clusters: defaultdict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        fields = {key: value for key, value in run.condition.items() if value is not None and key not in SEED_FIELDS}
+        clusters[run.dataset_id, digest(fields), run.origin == "import" and run.name].append(run)
+    arms = []
+    for cluster in clusters.values():
+        distinct = len({seed_label(run) for run in cluster}) == len(cluster)
+        arms += [Arm(tuple(cluster))] if distinct else [Arm((run,)) for run in cluster]
+    return arms
+
+
+def seed_label(run: Run) -> str:
+    """The seeds that a run drew on: "42", or "42/1" with a plan seed other than the default."""
+    seed, plan_seed = run.condition.get("seed"), run.condition.get("plan_seed")
+    label = show(run.seeds[0] if seed is None and run.seeds else seed)
+    return f"{label}/{plan_seed}" if plan_seed else label
+
+
+def differences(treatment: Arm, baseline: Arm) -> list[Difference]:
+    """How two arms differ in the fields that both use, leaving out what merely follows from another difference."""
+    ours, theirs = treatment.settings, baseline.settings
+    differing = [key for key, value in ours.items() if theirs.get(key, value) != value]
+    if "executor_model" in ours and ours["executor_model"] == theirs.get("executor_model"):
+        differing = [key for key in differing if key != "executor"]  # two names for one model
+    if "planner" in differing and "self" in (ours["planner"], theirs["planner"]):
+        differing = [key for key in differing if key != "planner_temperature"]  # it decodes as the executor does
+    return [Difference(key, ours[key], theirs[key]) for key in differing if not _follows(key, differing)]
+
+
+def _follows(key: str, differing: Collection[str]) -> bool:
+    root = key.partition(".")[0]
+    if key in ("planner_model", "executor_model", "corruption_model"):
+        differing = [other for other in differing if other != key]
+    return any(root in _FOLLOWS.get(other, ()) for other in differing)
+
+
+def confounds(found: Collection[Difference], named: Collection[str] = ()) -> list[Difference]:
+    """The differences other than the one under test.
+
+    Under test are the planner and any field that the user's filters name; failing those, the corruption, or the only
+    field of the condition that differs. The machine and a template's wording are under test only when named.
+    """
+    fields = [difference.field for difference in found]
+    tested = {field for field in fields if field == "planner" or field in named}
+    if "executor_model" in named:
+        tested |= {"executor"} & set(fields)
+    if not tested:
+        chosen = [field for field in fields if field not in (*_MACHINE, "benchmark", "template", "prompt")]
+        chosen = [field for field in chosen if "." not in field]
+        tested = {"corruption"} if "corruption" in fields else set(chosen if len(chosen) == 1 else ())
+    return [difference for difference in found if difference.field not in tested]

@@ -1,0 +1,247 @@
+"""A treatment against its baseline, from the store, with all that a reader must know to trust the number."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from stats import wording
+from stats.lift import Lift, Verdict, score_lift
+from stats.method import DEFAULT, Method
+from stats.missing import MissingBounds, missing_bounds
+from stats.records import lift_record, plain_record
+from stats.runs.arms import Difference, confounds, differences, seed_label
+from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
+from stats.runs.pairing import Candidates, Choice, for_each
+from stats.sequential import SequentialTest
+
+
+@dataclass(frozen=True, slots=True)
+class EarlyStop:
+    """The test that stays valid when a run was stopped for its result."""
+
+    alpha: float  # this comparison's share, fixed before the run
+    anytime_p: float | None  # None for fractional scores, which the test does not cover
+    direction: int
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """One benchmark's treatment against its baseline."""
+
+    benchmark: str
+    treatment: Side
+    baseline: Side
+    lift: Lift
+    differences: tuple[Difference, ...]  # all of them, with the one under test
+    confounds: tuple[Difference, ...]
+    missing: MissingBounds
+    early_stop: EarlyStop | None
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def p(self) -> float:
+        """The p-value that holds: the anytime one after an early stop, else the test's."""
+        if self.early_stop is None:
+            return self.lift.p
+        return 1.0 if self.early_stop.anytime_p is None else self.early_stop.anytime_p
+
+    @property
+    def verdict(self) -> Verdict:
+        """Better, worse, equivalent or inconclusive."""
+        if self.early_stop is None:
+            return self.lift.verdict
+        direction = self.early_stop.direction
+        return "better" if direction > 0 else "worse" if direction < 0 else "inconclusive"
+
+    @property
+    def names(self) -> tuple[str, str]:
+        """Short names that tell the treatment from the baseline."""
+        ours, theirs = self.treatment.arm, self.baseline.arm
+        if ours.label != theirs.label:
+            return ours.label, theirs.label
+        if ours.run.executor != theirs.run.executor:
+            return f"{ours.label} on {ours.run.executor}", f"{theirs.label} on {theirs.run.executor}"
+        return f"run {ours.run.id}", f"run {theirs.run.id}"
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        treatment, baseline = self.names
+        if self.early_stop is None:
+            return self.lift.describe(treatment, baseline)
+        stopped = f"stopped early, after {wording.count(self.lift.n, 'problem')}"
+        evidence = f"anytime {wording.p_value(self.p)}, alpha = {self.early_stop.alpha:.3g}"
+        if self.early_stop.anytime_p is None:
+            return f"Inconclusive: {stopped}, and no test of fractional scores is valid after such a stop."
+        if self.verdict == "inconclusive":
+            return f"Inconclusive: {stopped}, with {treatment} against {baseline} undecided ({evidence})."
+        return (
+            f"{stopped.capitalize()}: {treatment} is {self.verdict} than {baseline} ({evidence}). "
+            f"The lift of {wording.points(self.lift.difference)} points is likely to be inflated."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """What ``stats --compare --json`` prints for this comparison."""
+        return {
+            "benchmark": self.benchmark,
+            "treatment": side_record(self.treatment),
+            "baseline": side_record(self.baseline),
+            **lift_record(self.lift),
+            "p": self.p,
+            "test": "anytime-valid" if self.early_stop else self.lift.test,
+            "stopped_early": self.early_stop is not None,
+            "anytime_p": self.early_stop and self.early_stop.anytime_p,
+            "missing": plain_record(self.missing),
+            "differences": plain_record(self.differences),
+            "confounds": plain_record(self.confounds),
+            "verdict": self.verdict,
+            "sentence": self.sentence,
+            "warnings": list(self.warnings),
+            "notes": list(self.notes),
+        }
+
+
+def compare(
+    a: str | int,
+    b: str | int,
+    *,
+    db: DatabasePath = None,
+    grader: str = "default",
+    confidence: float = 0.95,
+    mcnemar: str = "exact",
+    margin: float | None = None,
+    partial: bool = False,
+) -> list[Comparison]:
+    """Compare `a` with the baseline `b`, as ``stats --compare`` does: one comparison for each benchmark.
+
+    Each is a run's id or name, a planner's name, or ``key=value`` filters. `margin` is a fraction: 0.02 is two points.
+    """
+    method = Method(confidence, mcnemar, margin)
+    with reading(db, grader, partial=partial) as reader:
+        return compare_selected(reader, str(a), str(b), method)
+
+
+def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Comparison]:
+    """`compare`, on a store that is already open."""
+    candidates = Candidates(reader.runs, a, b)
+    return for_each(candidates.benchmarks(), lambda name: compare_arms(reader, candidates.choose(name), method))
+
+
+def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Comparison:
+    """Compare a treatment arm with a baseline arm: ``Choice((treatment, baseline))``."""
+    joined = reader.join(*choice.arms)
+    treatment, baseline = joined.sides
+    lift = score_lift(joined.column(0), joined.column(1), method)
+    found, confounding = side_differences(treatment, baseline, choice.named)
+    reached = ({key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores)
+    missing = missing_bounds(next(reached), next(reached), joined.problems)
+    warnings = [*confound_warnings(confounding), *side_warnings(joined, ("the treatment", "the baseline"))]
+    if missing.paired < missing.problems:
+        warnings.append(missing.sentence)
+    stop = _early_stop(joined, lift) if treatment.stopped_early or baseline.stopped_early else None
+    notes = [*([choice.note] if choice.note else []), *side_notes(joined, ("the treatment", "the baseline"))]
+    if not found:
+        seeds = [", ".join(map(seed_label, side.arm.runs)) for side in joined.sides]
+        apart = f" but their seeds ({seeds[0]} against {seeds[1]})" if seeds[0] != seeds[1] else ""
+        notes.append(f"The sides record no difference{apart}.")
+    return Comparison(
+        benchmark=treatment.arm.run.benchmark,
+        treatment=treatment,
+        baseline=baseline,
+        lift=lift,
+        differences=tuple(found),
+        confounds=tuple(confounding),
+        missing=missing,
+        early_stop=stop,
+        warnings=(*warnings, *(() if stop else lift.warnings)),
+        notes=tuple(notes),
+    )
+
+
+def side_differences(
+    treatment: Side, baseline: Side, named: Collection[str] = ()
+) -> tuple[list[Difference], list[Difference]]:
+    """All that differs between two sides, and the part of it that is a confound. Cards and graders always are."""
+    found = differences(treatment.arm, baseline.arm)
+    measured = []
+    if treatment.cards and baseline.cards and treatment.cards != baseline.cards:
+        measured.append(Difference("card", ", ".join(treatment.cards), ", ".join(baseline.cards)))
+    if treatment.grader != baseline.grader:
+        measured.append(Difference("grader", treatment.grader, baseline.grader))
+    return found + measured, confounds(found, named) + measured
+
+
+def confound_warnings(confounding: Collection[Difference], what: str = "The lift") -> list[str]:
+    """One warning that names every confound, or none."""
+    if not confounding:
+        return []
+    return [f"{what} is confounded: the sides differ in {'; '.join(map(str, confounding))}."]
+
+
+def side_warnings(joined: Joined, names: Collection[str]) -> list[str]:
+    """What is missing from each side, and whether one was stopped early."""
+    warnings = []
+    for side, name in zip(joined.sides, names, strict=True):
+        if side.missing:
+            causes = ", ".join(f"{number:,} {cause}" for cause, number in side.missing.items())
+            problems = wording.count(sum(side.missing.values()), "problem")
+            warnings.append(f"{problems} missing from {name} ({causes}): left out, not scored as wrong.")
+        if side.unscored_seeds:
+            warnings.append(
+                f"The seeds of {name} lack {wording.count(side.unscored_seeds, 'score')}; "
+                "each problem is averaged over the seeds that have one."
+            )
+    if any(side.stopped_early for side in joined.sides):
+        warnings.append(
+            "Stopped early by a sequential test: the figures lean towards the result that stopped it, "
+            "and fixed-n p-values and intervals do not hold."
+        )
+    return warnings
+
+
+def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
+    """How the sides were joined and their seeds treated."""
+    notes = []
+    if joined.by_id and len(joined.sides) > 1:
+        notes.append("Problems are paired by id, because a run has no problem text.")
+    for side, name in zip(joined.sides, names, strict=True):
+        if side.seeds:
+            notes.append(f"{name[0].upper()}{name[1:]}: {side.seeds.sentence}")
+    if len(joined.sides) > 1 and any(side.arm.run.origin == "import" for side in joined.sides):
+        notes.append("An imported run records only some of its settings; those it lacks may differ too.")
+    return notes
+
+
+def side_record(side: Side) -> dict[str, Any]:
+    """A side as JSON."""
+    run = side.arm.run
+    return {
+        "runs": list(side.arm.ids),
+        "name": run.name,
+        "label": side.arm.label,
+        "planner": run.planner,
+        "planner_model": run.model_id("planner"),
+        "executor": run.executor,
+        "executor_model": run.model_id("executor"),
+        "grader": side.grader,
+        "cards": list(side.cards),
+        "ended_early_rate": side.ended_early,
+        "out_of_canvas_rate": side.out_of_canvas,
+        "missing": side.missing,
+        "seeds": plain_record(side.seeds),
+        "stopped_early": side.stopped_early,
+    }
+
+
+def _early_stop(joined: Joined, lift: Lift) -> EarlyStop:
+    """Replay the test on the stored scores, so that it follows a regrade and covers any pair of stopped runs."""
+    rules = [run.stop_rule for side in joined.sides for run in side.arm.runs if run.stop_rule]
+    alpha = min(rule.get("alpha", lift.method.alpha) for rule in rules)
+    if lift.flips is None:
+        return EarlyStop(alpha, None, 0)
+    order = joined.scores[0 if joined.sides[0].stopped_early else 1]  # the shuffled order that the stop followed
+    treatment, baseline = joined.scores
+    test = SequentialTest(alpha)
+    test.extend((treatment[key] == 1, baseline[key] == 1) for key in order if key in treatment and key in baseline)
+    return EarlyStop(alpha, test.anytime_p, test.direction)

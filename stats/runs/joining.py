@@ -1,0 +1,212 @@
+"""Reading arms' scores, and joining them problem by problem, never by position."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from os import PathLike
+
+import sqlalchemy as sa
+
+from stats import wording
+from stats.runs.arms import Arm, seed_label
+from stats.runs.pairing import Unsettled
+from stats.seeds import SeedSpread, average_over_seeds, seed_spread
+from store import queries
+from store.database import Database
+from store.errors import InputError, unknown
+from store.outcomes import graders, same_completions
+from store.records import ENDED_EARLY, OUT_OF_CANVAS, Outcome, Run
+
+GRADERS = ("default", "d1")
+DatabasePath = str | PathLike[str] | None
+Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
+
+_NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One arm of a result: what produced its scores, and what it lacks."""
+
+    arm: Arm
+    grader: str  # "default (numeric 1)": the name, then each kind and version
+    cards: tuple[str, ...]
+    ended_early: float  # rates, on the problems compared
+    out_of_canvas: float
+    missing: dict[str, int]  # problems with no score here, by cause
+    unscored_seeds: int  # seed x problem cells with no score, where another seed has one
+    seeds: SeedSpread | None
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether a sequential test stopped any of its runs."""
+        return any(run.stop_rule for run in self.arm.runs)
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    """Several arms on the problems that all of them scored."""
+
+    sides: tuple[Side, ...]
+    keys: list[str]  # in the first run's order
+    problems: set[str]  # all that any arm set out to solve; after an early stop, only those that it reached
+    scores: tuple[dict[str, float], ...]  # of each arm, averaged over its seeds; also for problems not in `keys`
+    outcomes: tuple[tuple[Solved, ...], ...]  # of each run of each arm
+    by_id: bool
+
+    def column(self, side: int) -> list[float]:
+        """One arm's scores in the order of `keys`."""
+        scores = self.scores[side]
+        return [scores[key] for key in self.keys]
+
+
+class Reader:
+    """One snapshot of a store under one grader. It reads only the runs asked for, and each of them once.
+
+    With `partial`, a problem's score is its partial credit (Sudoku's cells) instead of solved or unsolved.
+    """
+
+    def __init__(self, connection: sa.Connection, grader: str = "default", *, partial: bool = False) -> None:
+        if grader not in GRADERS:
+            raise unknown("grader", grader, GRADERS)
+        self.connection, self.grader, self.partial = connection, grader, partial
+        self.runs = queries.list_runs(connection)
+        self._outcomes: dict[int, list[Outcome]] = {}
+
+    def outcomes(self, run: Run) -> list[Outcome]:
+        """One for each problem that the run selected."""
+        if run.id not in self._outcomes:
+            self._outcomes[run.id] = queries.outcomes(self.connection, run.id, self.grader)
+        return self._outcomes[run.id]
+
+    def join(self, *arms: Arm) -> Joined:
+        """Join on the problems' text, or on their ids where a run has no text."""
+        by_id = not all(outcome.has_text for arm in arms for run in arm.runs for outcome in self.outcomes(run))
+        outcomes = tuple(tuple(self._keyed(run, by_id) for run in arm.runs) for arm in arms)
+        _check_same_problems(arms, outcomes)
+        by_seed = [[self._scores(solved) for solved in runs] for runs in outcomes]
+        scores = tuple(seeds[0] if len(seeds) == 1 else average_over_seeds(seeds) for seeds in by_seed)
+        shared = set(scores[0]).intersection(*scores[1:])
+        if not shared:
+            raise Unsettled(self._why_none(arms, scores))
+        problems = {key for runs in outcomes for solved in runs for key in solved}
+        for arm, runs in zip(arms, outcomes, strict=True):
+            if any(run.stop_rule for run in arm.runs):  # what it never reached is not missing
+                problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
+        sides = tuple(self._side(*parts, shared, problems) for parts in zip(arms, outcomes, by_seed, strict=True))
+        return Joined(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
+
+    def _keyed(self, run: Run, by_id: bool) -> Solved:
+        outcomes = self.outcomes(run)
+        keyed = {outcome.source_id if by_id else outcome.key: outcome for outcome in outcomes}
+        if len(keyed) < len(outcomes):
+            ((twice, _),) = Counter(outcome.source_id for outcome in outcomes).most_common(1)
+            raise InputError(
+                f"Run {run.id} has several problems with the id {twice!r}, and ids are all there is to pair on. "
+                "Import the runs with their problems' text, or with unique ids."
+            )
+        return keyed
+
+    def _scores(self, solved: Solved) -> dict[str, float]:
+        return {
+            key: score
+            for key, outcome in solved.items()
+            if (score := outcome.partial if self.partial else outcome.score) is not None
+        }
+
+    def _side(
+        self, arm: Arm, runs: Sequence[Solved], by_seed: list[dict[str, float]], shared: set[str], problems: set[str]
+    ) -> Side:
+        compared = [
+            solved[key] for solved, scores in zip(runs, by_seed, strict=True) for key in scores if key in shared
+        ]
+        reasons = Counter(outcome.reason for outcome in compared)
+        versions = sorted(set().union(*(graders(self.connection, run.id, self.grader) for run in arm.runs)))
+        name = f"{self.grader}, partial credit" if self.partial else self.grader
+        return Side(
+            arm=arm,
+            grader=f"{name} ({', '.join(f'{kind} {version}'.strip() for kind, version in versions)})",
+            cards=tuple(sorted({outcome.card for outcome in compared if outcome.card})),
+            ended_early=reasons[ENDED_EARLY] / len(compared),
+            out_of_canvas=reasons[OUT_OF_CANVAS] / len(compared),
+            missing=dict(sorted(Counter(_cause(key, runs) for key in problems.difference(*by_seed)).items())),
+            unscored_seeds=len(runs) * len(shared) - len(compared),
+            seeds=self._spread(arm, by_seed),
+        )
+
+    def _spread(self, arm: Arm, by_seed: list[dict[str, float]]) -> SeedSpread | None:
+        first = arm.run
+        if len(arm.runs) == 1:  # one run stands for several seeds where nothing draws on the seed
+            return seed_spread({str(seed): by_seed[0] for seed in first.seeds}, identical=True)
+        identical = all(same_completions(self.connection, first.id, run.id) for run in arm.runs[1:])
+        return seed_spread(dict(zip(map(seed_label, arm.runs), by_seed, strict=True)), identical=identical)
+
+    def _why_none(self, arms: Sequence[Arm], scores: Sequence[Mapping[str, float]]) -> str:
+        for arm, scored in zip(arms, scores, strict=True):
+            if scored:
+                continue
+            run = arm.run
+            statuses = Counter(outcome.status for outcome in self.outcomes(run))
+            if statuses["ok"] and self.partial:
+                cause = "no partial credit. Leave out --partial"
+            elif statuses["ok"]:
+                cause = f"no verdict from the {self.grader} grader. Choose another --grader"
+            elif statuses["ungraded"]:
+                cause = "no graded problem. Give its data gold answers, or run regrade"
+            else:
+                cause = f"no finished problem ({wording.count(statuses['error'], 'error')}). Repeat its eval"
+            return f"Run {run.id} ({run.name}) has {cause}."
+        runs = " and ".join(f"{arm.run.id} ({arm.run.name})" for arm in arms)
+        return f"Runs {runs} have no graded problem in common. Run them on the same problems."
+
+
+@contextmanager
+def reading(db: DatabasePath = None, grader: str = "default", *, partial: bool = False) -> Iterator[Reader]:
+    """Open a store (by default THINKFIRST_DB, else ./thinkfirst.db) for analysis."""
+    with Database.open(db) as database, database.read() as connection:
+        yield Reader(connection, grader, partial=partial)
+
+
+def _cause(key: str, runs: Sequence[Solved]) -> str:
+    statuses = {solved[key].status for solved in runs if key in solved}
+    if not statuses:
+        return "not selected"
+    return "errored" if "error" in statuses else "not run" if statuses == {None} else "ungraded"
+
+
+def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]]) -> None:
+    """Refuse problems that join but differ in their text or in the value of their gold."""
+    runs = [pair for arm, solved in zip(arms, outcomes, strict=True) for pair in zip(arm.runs, solved, strict=True)]
+    for position, (run, solved) in enumerate(runs):
+        for earlier, known in runs[:position]:
+            if earlier.dataset_id == run.dataset_id:
+                continue
+            for key, outcome in solved.items():
+                other = known.get(key, outcome)
+                where = f"Problem {other.source_id!r} has"
+                if outcome.key != other.key and outcome.has_text and other.has_text:
+                    raise InputError(
+                        f"{where} another text in run {earlier.id} than in run {run.id}. Use runs on the same data."
+                    )
+                if outcome.gold and other.gold and outcome.gold != other.gold and not _same(outcome.gold, other.gold):
+                    raise InputError(
+                        f"{where} the gold {other.gold[:60]!r} in run {earlier.id} and {outcome.gold[:60]!r} in run "
+                        f"{run.id}. Repeat one run on the other's data: its generations are reused."
+                    )
+
+
+def _same(gold: str, other: str) -> bool:
+    return _value(gold) == _value(other)
+
+
+def _value(gold: str) -> Fraction | str:
+    r"""A gold without its spelling, so that "1,250" equals "1250.0" and "\dfrac{1}{2}" equals "0.5"."""
+    bare = re.sub(r"\s|\\?\$|\\[!,]|\\left|\\right", "", gold).replace("{,}", ",")
+    bare = re.sub(r"\\[dt]frac", r"\\frac", bare)
+    number = re.sub(r"\\frac\{([0-9]+)\}\{([0-9]+)\}", r"\1/\2", bare) if bare.lstrip("-").startswith("\\") else bare
+    number = number.replace(",", "") if _THOUSANDS.fullmatch(number) else number
+    return Fraction(number) if len(number) < 1000 and _NUMBER.fullmatch(number) else bare

@@ -1,0 +1,203 @@
+"""The analyses beyond one comparison, on stored runs: each gives a study for every benchmark."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from stats import wording
+from stats.breakdown import Breakdown, breakdown
+from stats.content import ContentShares, content_shares
+from stats.contrast import LiftContrast, contrast_lifts
+from stats.leakage import LEAK_GROUPS, Leakage, leakage
+from stats.method import DEFAULT, Method
+from stats.records import plain_record
+from stats.runs.arms import Arm, arms_of, differences
+from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
+from stats.runs.joining import Joined, Reader, Side
+from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
+from stats.taxonomy import Taxonomy, taxonomy
+from store import InputError, queries
+
+DIFFICULTY_FIELDS = ("difficulty", "level", "steps")  # `difficulty` means the first of these that the data has
+Result = TypeVar("Result", covariant=True)
+_Given = TypeVar("_Given")
+
+
+@dataclass(frozen=True)
+class Study(Generic[Result]):
+    """A result on one benchmark, with the runs behind it."""
+
+    benchmark: str
+    sides: dict[str, Side]  # by role
+    result: Result
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """The result's own fields, beside those of the study."""
+        return {
+            "benchmark": self.benchmark,
+            "sides": {role: side_record(side) for role, side in self.sides.items()},
+            **plain_record(self.result),
+            "warnings": list(self.warnings),
+            "notes": list(self.notes),
+        }
+
+
+def _study(
+    joined: Joined, roles: Sequence[str], result: _Given, choices: Sequence[Choice], warnings: Sequence[str] = ()
+) -> Study[_Given]:
+    names = [role if len(role) == 1 else f"the {role}" for role in roles]
+    return Study(
+        benchmark=joined.sides[0].arm.run.benchmark,
+        sides=dict(zip(roles, joined.sides, strict=True)),
+        result=result,
+        warnings=(*warnings, *side_warnings(joined, names)),
+        notes=(*dict.fromkeys(choice.note for choice in choices if choice.note), *side_notes(joined, names)),
+    )
+
+
+def _confounded(treatment: Side, baseline: Side, choice: Choice, what: str = "The lift") -> list[str]:
+    return confound_warnings(side_differences(treatment, baseline, choice.named)[1], what)
+
+
+def study_lifts(reader: Reader, a: str, b: str, c: str, d: str, method: Method = DEFAULT) -> list[Study[LiftContrast]]:
+    """The lift of `a` over `b` against that of `c` over `d`."""
+    first, second = Candidates(reader.runs, a, b), Candidates(reader.runs, c, d)
+    shared = [name for name in first.benchmarks() if name in second.benchmarks()]
+    if not shared:
+        raise InputError(f"The pair {a!r}, {b!r} and the pair {c!r}, {d!r} share no benchmark. Run them on one.")
+    return for_each(shared, lambda name: lifts_of(reader, first.choose(name), second.choose(name), method))
+
+
+def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEFAULT) -> Study[LiftContrast]:
+    """One pair's lift against another's, on the problems that all four arms scored."""
+    if [arm.ids for arm in first.arms] == [arm.ids for arm in second.arms]:
+        raise Unsettled(
+            f"Both lifts are of runs {first.arms[0].run.id} and {first.arms[1].run.id}. "
+            "Tell them apart with a filter, such as executor=NAME."
+        )
+    joined = reader.join(*first.arms, *second.arms)
+    a, b, c, d = joined.sides
+    result = contrast_lifts(joined.column(0), joined.column(1), joined.column(2), joined.column(3), method)
+    warnings = [*_confounded(a, b, first, "The first lift"), *_confounded(c, d, second, "The second lift")]
+    study = _study(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
+    apart = "; ".join(map(str, differences(a.arm, c.arm)))
+    return replace(study, notes=(*study.notes, f"A and C differ in {apart}.")) if apart else study
+
+
+def study_content(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Study[ContentShares]]:
+    """Split the lift of `a` over `b`, using the runs of `a`'s condition with random and with shuffled tokens."""
+    candidates = Candidates(reader.runs, a, b)
+    return for_each(candidates.benchmarks(), lambda name: content_of(reader, candidates.choose(name), method))
+
+
+def content_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[ContentShares]:
+    """The content decomposition of one pair's lift."""
+    real, baseline = choice.arms
+    joined = reader.join(
+        real, _corrupted(reader, real, "shuffled"), _corrupted(reader, real, "random-tokens"), baseline
+    )
+    result = content_shares(joined.column(3), joined.column(2), joined.column(1), joined.column(0), method)
+    warnings = [warning for side in joined.sides[1:] for warning in _confounded(joined.sides[0], side, choice)]
+    roles = ("real plan", "shuffled plan", "random tokens", "baseline")
+    return _study(joined, roles, result, [choice], list(dict.fromkeys(warnings)))
+
+
+def _corrupted(reader: Reader, real: Arm, corruption: str) -> Arm:
+    run = real.run
+    same_data = (other for other in reader.runs if other.dataset_id == run.dataset_id)
+    for arm in arms_of(other for other in same_data if other.condition.get("corruption") == corruption):
+        if [difference.field for difference in differences(arm, real)] == ["corruption"]:
+            return arm
+    raise Unsettled(
+        f"Run {run.id} ({run.name}) has no twin with the corruption {corruption}. "
+        "Repeat its eval with --corrupt shuffled,random-tokens."
+    )
+
+
+def study_leakage(reader: Reader, r: str, b: str | None = None, method: Method = DEFAULT) -> list[Study[Leakage]]:
+    """Leakage in the plans of `r`, against the baseline `b`: by default the matching run with no plan, if any."""
+    alone = Candidates(reader.runs, r)
+
+    def one(benchmark: str) -> Study[Leakage]:
+        choice = alone.choose(benchmark)
+        bare = any(run.planner == "none" and run.benchmark == benchmark for run in reader.runs)
+        if b is None and (not bare or choice.arms[0].run.planner == "none"):
+            return leakage_of(reader, choice, method)
+        paired = Candidates(reader.runs, r, b or "planner=none").choose(benchmark, choice.arms[0])
+        return leakage_of(reader, replace(paired, note=choice.note or paired.note), method)
+
+    return for_each(alone.benchmarks() if b is None else Candidates(reader.runs, r, b).benchmarks(), one)
+
+
+def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Leakage]:
+    """Leakage in one arm's plans; against a baseline if the choice has a second arm."""
+    joined = reader.join(*choice.arms)
+    kinds: dict[str, str] = {}
+    for key in joined.keys:  # with several plans for a problem, the one that gives most away counts
+        found = [leak for solved in joined.outcomes[0] if key in solved and (leak := solved[key].leak)]
+        if found:
+            kinds[key] = max(found, key=list(LEAK_GROUPS).index)
+    if not kinds:
+        run = choice.arms[0].run
+        raise Unsettled(f"Run {run.id} ({run.name}) has no plan checked for leaks: that needs plans and numeric golds.")
+    treatment, *baseline = ([scores[key] for key in kinds] for scores in joined.scores)
+    result = leakage(list(kinds.values()), treatment, baseline[0] if baseline else None, method)
+    warnings = _confounded(joined.sides[0], joined.sides[1], choice) if baseline else []
+    if unchecked := len(joined.keys) - len(kinds):
+        warnings.append(f"{wording.count(unchecked, 'problem')} could not be checked for a leak, and left out.")
+    study = _study(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
+    caveat = "Leaking goes with difficulty, so this is not causal: --corrupt redact-answer is the causal test."
+    return replace(study, notes=(*study.notes, caveat))
+
+
+def study_errors(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Taxonomy]]:
+    """The failures of `r` by error class."""
+    candidates = Candidates(reader.runs, r)
+    return for_each(candidates.benchmarks(), lambda name: errors_of(reader, candidates.choose(name), method))
+
+
+def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Taxonomy]:
+    """The failures of an arm's first seed. Pooling seeds would count one failure several times."""
+    (arm,) = choice.arms
+    joined = reader.join(Arm((arm.run,)))
+    labels = queries.labels(reader.connection, arm.run.id)
+    graded = [joined.outcomes[0][0][key] for key in joined.keys]
+    failures = [labels.get(outcome.trace_id or 0) for outcome in graded if not outcome.correct]
+    study = _study(joined, ("run",), taxonomy(failures, len(graded), method), [choice])
+    notes = list(study.notes)
+    if len(arm.runs) > 1:
+        notes.append(f"These are the failures of run {arm.run.id}, the first of {len(arm.runs)} seeds.")
+    if study.result.classes[-1].count:
+        notes.append("To classify the rest, use regrade --judge MODEL, or label ID CLASS.")
+    if failures:
+        notes.append("The paper's labels are manual, so shares from rules or a judge are not comparable with them.")
+    return replace(study, notes=tuple(notes))
+
+
+def study_breakdown(reader: Reader, a: str, b: str, field: str, method: Method = DEFAULT) -> list[Study[Breakdown]]:
+    """The lift of `a` over `b` within each value of a problem field. `length` is the problem's, in words."""
+    candidates = Candidates(reader.runs, a, b)
+    return for_each(candidates.benchmarks(), lambda name: breakdown_of(reader, candidates.choose(name), field, method))
+
+
+def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DEFAULT) -> Study[Breakdown]:
+    """One pair's lift by a field, which either side's data may hold."""
+    joined = reader.join(*choice.arms)
+    fields: dict[str, dict[str, Any]] = {key: {} for key in joined.keys}
+    for dataset_id in dict.fromkeys(arm.run.dataset_id for arm in reversed(choice.arms)):
+        for problem in queries.dataset_problems(reader.connection, dataset_id):
+            length = {"length": len(problem.text.split())} if problem.text else {}
+            fields.get(problem.source_id if joined.by_id else problem.key, {}).update(length | dict(problem.fields))
+    known = sorted({name for held in fields.values() for name in held})
+    name = next((each for each in (DIFFICULTY_FIELDS if field == "difficulty" else (field,)) if each in known), None)
+    if name is None:
+        papers = " The paper's own split by difficulty is rescue and retention, which --compare shows."
+        raise Unsettled(
+            f"The problems of {choice.arms[0].run.benchmark} have no field {field!r}. "
+            f"They have: {', '.join(known) or 'no fields'}.{papers if field == 'difficulty' else ''}"
+        )
+    result = breakdown(joined.column(0), joined.column(1), [held.get(name) for held in fields.values()], name, method)
+    warnings = _confounded(joined.sides[0], joined.sides[1], choice)
+    return _study(joined, ("treatment", "baseline"), result, [choice], warnings)

@@ -1,0 +1,124 @@
+"""Every condition that a selector covers, each against its baseline, as one family of tests."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stats import wording
+from stats.lift import Verdict
+from stats.method import DEFAULT, Method
+from stats.multiple import holm
+from stats.runs.comparison import Comparison, compare_arms
+from stats.runs.joining import Reader
+from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
+from store import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class SweepRow:
+    """One member of the family. Its intervals are not adjusted."""
+
+    comparison: Comparison
+    p_holm: float
+
+    @property
+    def verdict(self) -> Verdict:
+        """After Holm's adjustment."""
+        if self.p_holm > self.comparison.lift.method.alpha:
+            return "equivalent" if self.comparison.verdict == "equivalent" else "inconclusive"
+        return self.comparison.verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Leader:
+    """The largest lift over one baseline. It was selected for being largest, so it is biased upwards."""
+
+    comparison: Comparison
+    rivals: int
+    not_beaten: tuple[str, ...]  # the rivals that a paired test does not put it ahead of
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        best = self.comparison
+        lead = (
+            f"On {best.benchmark}, {best.names[0]} has the largest lift over run {best.baseline.arm.run.id} "
+            f"({wording.points(best.lift.difference)}, selected, so biased upwards)"
+        )
+        if not self.not_beaten:
+            return f"{lead}, and beats each of its rivals in a paired test."
+        return f"{lead}, but paired tests do not put it ahead of {len(self.not_beaten)} of {self.rivals} others."
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """A named family of comparisons, with Holm's adjustment over all of it."""
+
+    family: str
+    rows: tuple[SweepRow, ...]
+    leaders: tuple[Leader, ...]
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        verdicts = [row.verdict for row in self.rows]
+        counts = [f"{verdicts.count(kind)} {kind}" for kind in ("better", "worse", "equivalent", "inconclusive")]
+        return (
+            f"After Holm's adjustment over {wording.count(len(self.rows), 'comparison')} ({self.family}): "
+            f"{', '.join(text for text in counts if not text.startswith('0 '))}. The intervals are not adjusted."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """What ``stats --sweep --json`` prints."""
+        return {
+            "family": self.family,
+            "size": len(self.rows),
+            "comparisons": [
+                {**row.comparison.to_json(), "p_holm": row.p_holm, "verdict_holm": row.verdict} for row in self.rows
+            ],
+            "leaders": [
+                {
+                    "runs": list(leader.comparison.treatment.arm.ids),
+                    "rivals": leader.rivals,
+                    "not_beaten": list(leader.not_beaten),
+                    "sentence": leader.sentence,
+                }
+                for leader in self.leaders
+            ],
+            "sentence": self.sentence,
+        }
+
+
+def adjust(comparisons: Sequence[Comparison]) -> tuple[SweepRow, ...]:
+    """Holm's adjustment over any comparisons that are read together."""
+    return tuple(map(SweepRow, comparisons, holm([comparison.p for comparison in comparisons])))
+
+
+def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
+    """Compare every condition that `a` selects with the run of `b` that matches it."""
+    candidates = Candidates(reader.runs, a, b)
+    benchmarks = candidates.benchmarks()
+    baselines = {run_id for arm in candidates.arms[1] for run_id in arm.ids}
+    arms = [arm for name in benchmarks for arm in candidates.arms[0] if arm.run.benchmark == name]
+    arms = [arm for arm in arms if baselines.isdisjoint(arm.ids)]
+    if not arms:
+        raise InputError(f"Every run that {a!r} selects is also a baseline under {b!r}. Narrow the baseline.")
+    comparisons = for_each(arms, lambda arm: compare_arms(reader, candidates.choose(arm.run.benchmark, arm), method))
+    by_baseline: defaultdict[tuple[int, ...], list[Comparison]] = defaultdict(list)
+    for comparison in comparisons:
+        by_baseline[comparison.baseline.arm.ids].append(comparison)
+    leaders = tuple(_leader(reader, group, method) for group in by_baseline.values() if len(group) > 1)
+    return Sweep(f"{a} against {b}", adjust([each for group in by_baseline.values() for each in group]), leaders)
+
+
+def _leader(reader: Reader, group: Sequence[Comparison], method: Method) -> Leader:
+    best, *rivals = sorted(group, key=lambda comparison: -comparison.lift.difference)
+
+    def beaten(rival: Comparison) -> bool:
+        try:
+            return compare_arms(reader, Choice((best.treatment.arm, rival.treatment.arm)), method).verdict == "better"
+        except Unsettled:  # they share no problem
+            return False
+
+    return Leader(best, len(rivals), tuple(rival.names[0] for rival in rivals if not beaten(rival)))

@@ -1,0 +1,26 @@
+"""What the statistics ask about a run beyond its scores."""
+
+import sqlalchemy as sa
+
+from store.tables import generation, trace, verdict
+
+
+def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[str, str]]:
+    """The kinds and versions of a grader that judged a run's traces."""
+    query = sa.select(verdict.c.kind, verdict.c.version).distinct().join_from(trace, verdict)
+    rows = connection.execute(query.where(trace.c.run_id == run_id, verdict.c.grader == grader))
+    return {(row.kind, row.version) for row in rows}
+
+
+def same_completions(connection: sa.Connection, run_id: int, other_id: int) -> bool:
+    """Whether two runs on one dataset share completed problems, and wrote the very same text for each."""
+    other, written, rewritten = trace.alias(), generation.alias(), generation.alias()
+    rows = (
+        trace.join(other, (other.c.run_id == other_id) & (other.c.problem_id == trace.c.problem_id))
+        .join(written, written.c.id == trace.c.generation_id)
+        .join(rewritten, rewritten.c.id == other.c.generation_id)
+    )
+    shared = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id, written.c.text != "")
+    differing = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id)
+    differing = differing.where(written.c.text != rewritten.c.text)
+    return bool(connection.execute(sa.select(shared.exists() & ~differing.exists())).scalar_one())
