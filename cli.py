@@ -10,6 +10,11 @@ import typer
 
 import executor
 import store
+from agents.commands.importing import import_
+from agents.commands import plans
+from agents.commands.doctor import doctor
+from agents.commands.evaluating import evaluate
+from agents.commands.solving import graph, solve
 from agents.commands.regrade import regrade
 from store.commands import browsing, exporting
 from store.commands.output import notice
@@ -24,12 +29,18 @@ app = typer.Typer(
 )
 
 # Commands, in the order of --help. One line each: app.command("name")(function)
+app.command("solve")(solve)
+app.command("eval")(evaluate)
+app.add_typer(plans.app, name="plans")
 app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)
 app.command("label")(browsing.label)
+app.command("import")(import_)
 app.command("export")(exporting.export)
 app.command("regrade")(regrade)
+app.command("doctor")(doctor)
+app.command("graph")(graph)
 
 
 def _print_version(asked: bool) -> None:

@@ -91,8 +91,8 @@ def _side(tokens: Sequence[Token], equals: int, step: int) -> list[Token]:
     if beyond.kind == "word":
         if step > 0 and side[-1].text == "(":  # a remark: "= 12 (too small)"
             return side[:-1]
-        if step < 0 and (side[-1].kind == "operator" or side[-1].text == "(" or beyond.text.lower() in ("of", "by")):
-            return []  # "total - 3 + 4 =", "round(7 / 2) =", "a third of 6 + 3 ="
+        if step < 0 and (side[-1].kind == "operator" or beyond.text.lower() in ("of", "by")):
+            return []  # "total - 3 + 4 =", "a third of 6 + 3 ="
     return side[::step]
 
 

@@ -94,7 +94,7 @@ def _token(match: re.Match[str]) -> Token:
     if match["number"]:
         value = Fraction(match["digits"].replace(",", ""))
         return Token("number", match["digits"], value, bool(match["percent"]), ("dollar",) if match["money"] else ())
-    if match["word"] and _CALCULATING.fullmatch(match[0]):
+    if match["word"] and (_CALCULATING.fullmatch(match[0]) or match.string.startswith("(", match.end())):  # or a call
         return Token("opaque", match[0])
     kinds: tuple[Kind, ...] = ("operator", "open", "close", "equals", "word", "break")
     return Token(next((kind for kind in kinds if match[kind]), "opaque"), match[0])

@@ -26,10 +26,15 @@ def classify(problem: Problem, plan_shown: str | None, completion: str, verdict:
     if verdict.correct or verdict.reason == "timeout":
         return None
     if verdict.reason == "format-failure" or (verdict.kind == "given" and _ends_on_gold(completion, problem.gold)):
-        gold = f" ({_quote(problem.gold)})" if problem.gold and verdict.kind in ("numeric", "math", "given") else ""
-        return Label("rule", "format-failure", f"The right answer{gold} is in the text, but was not extracted.")
+        value = f" ({_quote(problem.gold)})" if problem.gold and verdict.kind in ("numeric", "math", "given") else ""
+        return Label("rule", "format-failure", f"The right answer{value} is in the text, but was not extracted.")
     if verdict.reason in _UNANSWERED:
         return Label("rule", "no-answer", _UNANSWERED[verdict.reason])
+    if verdict.kind in ("numeric", "math") and (gold := _miscopied(completion, problem.gold, verdict.answer)):
+        evidence = (
+            f"The reasoning ends on the right answer ({gold}), which is miscopied as {_quote(verdict.answer or '')}."
+        )
+        return Label("rule", "format-failure", evidence)
     if verdict.reason == "code-error":
         return Label("rule", "execution-error", "The code does not compile, or fails before its result is checked.")
     plan = plan_shown or ""
@@ -76,6 +81,22 @@ def _ends_on_gold(completion: str, gold: str | None) -> bool:
     """For a verdict taken from someone else's harness, which gives no reason."""
     value = parse_number(gold) if gold else None
     return value is not None and [number.value for number in find_numbers(completion, fractions=True)[-1:]] == [value]
+
+
+def _miscopied(completion: str, gold: str | None, answer: str | None) -> str:
+    """The gold, if it is the last number before the answer, which is new and one digit away from it; else empty."""
+    right, given = (parse_number(text or "") for text in (gold, answer))
+    if right is None or given is None or right.denominator != 1 or given.denominator != 1:
+        return ""
+    shorter, longer = sorted((str(right), str(given)), key=len)
+    if not 1 < len(longer) <= _MAX_QUOTED:
+        return ""
+    if len(shorter) == len(longer):
+        near = sum(a != b for a, b in zip(shorter, longer, strict=True)) == 1
+    else:
+        near = any(longer[:at] + longer[at + 1 :] == shorter for at in range(len(longer)) if longer[at] != "-")
+    values = [number.value for number in find_numbers(completion)] if near else []
+    return str(right) if values[-2:] == [right, given] and given not in values[:-1] else ""
 
 
 def _proposes(plan: str, answer: str, problem: str) -> bool:

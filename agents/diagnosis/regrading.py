@@ -1,0 +1,160 @@
+"""Grading stored completions again. No model is called, and a verdict is only ever replaced by another."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+from agents.diagnosis.pages import pages
+from agents.diagnosis.rules import classify
+from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox_status
+from agents.graph.verdicts import judge_completion
+from store import InputError, queries, writing
+from store.database import Database
+from store.records import Run, Verdict
+from store.traces import Trace
+
+_THREADS = min(8, os.cpu_count() or 1)  # code, symbolic and users' graders wait for processes of their own
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Regraded:
+    """What became of one run. Each completion counts in one of `graded`, `given`, `not_graded` and `errors`."""
+
+    run_id: int
+    name: str
+    grader: str | None
+    graded: int = 0
+    newly_graded: int = 0  # had no verdict before
+    changed: int = 0  # had verdicts, and one of them now has another score
+    now_right: int = 0  # by the default verdict
+    now_wrong: int = 0
+    given: int = 0  # scored by the file that they were imported from
+    not_graded: int = 0  # no gold, or no grader to be had here; any earlier verdict stands
+    errors: int = 0  # the grader failed; any earlier verdict stands
+    notes: list[str] = field(default_factory=list)
+
+
+def check_override(database: Database, runs: Sequence[Run], kind: str) -> None:
+    """Raise `InputError`, before any verdict is replaced, unless the user's choice of grader suits all these runs."""
+    benchmarks = sorted({run.benchmark for run in runs})
+    if len(benchmarks) > 1:
+        raise InputError(
+            f"--grader {kind} would replace the verdicts of several benchmarks ({', '.join(benchmarks)}). "
+            f"Choose one, as in --run benchmark={benchmarks[0]}."
+        )
+    check_grader(kind)
+    if kind not in KINDS or kind == "code":  # these would have to be run to find out
+        return
+    for dataset_id in {run.dataset_id for run in runs if run.grader != kind}:
+        with database.read() as connection:
+            problems = queries.dataset_problems(connection, dataset_id)
+        for problem in problems:
+            if fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields):
+                raise InputError(
+                    f"The gold {(problem.gold or '')[:60]!r} of problem {problem.source_id} {fault}, so the {kind} "
+                    "grader does not suit this data. Choose another --grader; nothing was changed."
+                )
+
+
+def regrade_run(
+    database: Database,
+    run: Run,
+    override: str | None = None,
+    *,
+    allow_unsandboxed: bool = False,
+    on_page: Callable[[int], None] = lambda count: None,
+) -> Regraded:
+    """Grade a run with its own grader, or with `override`, which then becomes its own. Each page is one transaction."""
+    kind = override or run.grader
+    result = Regraded(run.id, run.name, kind)
+    obstacle = None if override else _obstacle(run)
+    if kind == "code" and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
+        obstacle = sandbox[1]
+    with database.read() as connection:
+        trace_ids = [outcome.trace_id for outcome in queries.outcomes(connection, run.id) if outcome.trace_id]
+    grade = partial(_grade, kind=None if obstacle else kind, allow_unsandboxed=allow_unsandboxed)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for page in pages(database, trace_ids):
+            answered = [trace for trace in page if trace.generation]
+            ours = [trace for trace in answered if not (trace.verdict and trace.verdict.kind == "given")]
+            result.given += len(answered) - len(ours)
+            _store(database, list(zip(ours, threads.map(grade, ours), strict=True)), result)
+            on_page(len(page))
+    if result.not_graded:
+        cause = obstacle or "They have no gold, or no tests, to be graded by."
+        result.notes.append(f"{result.not_graded} completions were left as they were. {cause}")
+    for note in result.notes:
+        _log.warning("Run %d (%s): %s", run.id, run.name, note)
+    return result
+
+
+def _obstacle(run: Run) -> str | None:
+    """Why the run's own grader cannot be used here, if so."""
+    if run.grader is None:
+        return "The run has no grader; name one with --grader."
+    if run.grader not in KINDS and (run.origin == "import" or run.source_hash):
+        return (
+            f"The run was imported, and its grader {run.grader!r} would run a file on this machine. "
+            "If you trust that file, name it with --grader."
+        )
+    try:
+        check_grader(run.grader)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _grade(trace: Trace, kind: str | None, allow_unsandboxed: bool) -> tuple[Verdict, ...] | GraderFault:
+    assert trace.generation is not None
+    if kind is None:
+        return ()
+    ended = trace.generation.stop_reason != "length"
+    try:
+        return judge_completion(
+            kind, trace.generation.text, problem=trace.problem, ended=ended, allow_unsandboxed=allow_unsandboxed
+        )
+    except GraderFault as fault:
+        return fault
+    except InputError as error:  # a user's file was broken or removed meanwhile
+        return GraderFault(str(error))
+
+
+def _store(
+    database: Database, page: Sequence[tuple[Trace, tuple[Verdict, ...] | GraderFault]], result: Regraded
+) -> None:
+    """Count a page's outcomes, and write those that differ from what is stored."""
+    updates = []
+    for trace, outcome in page:
+        if isinstance(outcome, GraderFault):
+            result.errors += 1
+            if result.errors == 1:
+                result.notes.append(f"The grader failed, first on trace {trace.id}; earlier verdicts stand. {outcome}")
+        elif not outcome:
+            result.not_graded += 1
+        else:
+            verdicts = {verdict.grader: verdict for verdict in outcome}
+            verdicts |= {grader: verdict for grader, verdict in trace.verdicts.items() if verdict.kind == "given"}
+            label = classify(trace.problem, trace.plan_shown, trace.completion or "", verdicts["default"])
+            _count(trace, outcome, result)
+            if verdicts != trace.verdicts or label != next((old for old in trace.labels if old.source == "rule"), None):
+                updates.append((trace.id, list(verdicts.values()), label))
+    if updates:
+        with database.write() as connection:
+            writing.update_run(connection, result.run_id, grader=result.grader)
+            for update in updates:
+                writing.regrade_trace(connection, *update)
+
+
+def _count(trace: Trace, verdicts: Sequence[Verdict], result: Regraded) -> None:
+    result.graded += 1
+    if trace.verdict is None:
+        result.newly_graded += 1
+        return
+    pairs = [(old, new) for new in verdicts if (old := trace.verdicts.get(new.grader)) and old.kind != "given"]
+    result.changed += any((old.correct, old.score) != (new.correct, new.score) for old, new in pairs)
+    result.now_right += verdicts[0].correct and not trace.verdict.correct
+    result.now_wrong += trace.verdict.correct and not verdicts[0].correct
