@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+DEFAULT_BENCHMARK = "imported"  # where a file names none: one name for all, so that two such files pair
 GIVEN = "given"  # in place of a grader: the file's own scores
 
 
@@ -46,8 +47,8 @@ class Source:
     benchmark: str
     condition: Mapping[str, Any]
     samples: list[Sample]
-    scorer: str | None = None  # what gave the samples' scores
-    graded_by_default: bool = False  # by us, even where neither a benchmark nor a grader is named
+    grader: str | None  # None: the samples' own scores are taken as given
+    scorer: str | None = None  # what gave those scores
     provenance: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ROLES: tuple[Literal["planner", "executor"], ...] = ("planner", "executor")
 _STYLES = {"right": "green", "wrong": "red", "error": "yellow", "ungraded": "dim"}
+_REPEATED_TOKEN = re.compile(r"(<\|\w{1,30}\|>)\1++")  # imported texts keep the end tokens that fill their canvas
 _LEAKS = {"true": "the plan holds the gold", "false-positive": "the plan holds the gold, as the problem does"}
 
 
@@ -31,8 +32,9 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
     made = table(">id", "run", ">n", ">accuracy", ">cost")
     for summary in summaries:
         run = summary.run
-        lines = [plain(run.name, "bold"), plain(_condition(run, legend))]
-        lines += [plain(line, "dim") for line in _plan_notes(summary)]
+        origin = "" if not run.source_hash else " (imported)" if run.grader else " (imported, scores as given)"
+        lines = [plain("") + plain(run.name, "bold") + plain(origin, "dim"), plain(_condition(run, legend))]
+        lines += [plain(line, "dim") for line in _notes(summary)]
         lines += [plain(line, "yellow") for line in _cautions(summary)]
         figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
         made.add_row(str(run.id), Text("\n").join(lines), *figures)
@@ -129,8 +131,6 @@ def _model(run: Run, role: Literal["planner", "executor"], legend: Mapping[str, 
 def _condition(run: Run, legend: Mapping[str, str | None]) -> str:
     parts = [f"{role} {_model(run, role, legend)}" for role in _ROLES]
     parts += [f"{key}={value}" for key, value in run.departures.items()]
-    if run.source_hash:
-        parts.append("imported" if run.grader else "imported with its scores")
     return f"{run.benchmark}: {', '.join(parts)}"
 
 
@@ -142,8 +142,10 @@ def _counted(*counts: tuple[int, str]) -> str:
     return ", ".join(f"{count:,} {what}" for count, what in counts if count)
 
 
-def _plan_notes(summary: RunSummary) -> list[str]:
+def _notes(summary: RunSummary) -> list[str]:
     notes = []
+    if summary.grader == "d1" and summary.run.grader == "sudoku":
+        notes.append("d1's cell score, not puzzles solved")
     if summary.plans:
         length = "length unknown" if summary.plan_tokens is None else f"mean {summary.plan_tokens:.0f} tokens"
         rate = summary.plan_truncated_rate
@@ -234,7 +236,8 @@ def _solution_panel(trace: Trace) -> RenderableType:
     result = _result(trace, "default")
     if trace.completion is None:
         return _panel(plain(trace.error or "Its text was not imported.", "dim"), "No solution", _STYLES[result])
-    text = plain(trace.completion.strip("\n"))
+    folded = _REPEATED_TOKEN.sub(lambda run: f"{run[1]} ×{len(run[0]) // len(run[1])}", trace.completion)
+    text = plain(folded.strip("\n"))
     for span in _occurrences(trace.answer, text)[-1:]:
         text.stylize(f"bold reverse {_STYLES[result].replace('dim', '')}", *span)
     return _panel(text, "Solution" if result == "ungraded" else f"Solution: {result}", _STYLES[result])
@@ -247,9 +250,11 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
     if trace.problem.gold is not None:
         facts.append(("Gold", _clipped(trace.problem.gold, 300)))
     for grader, verdict in sorted(trace.verdicts.items(), key=lambda item: item[0] != "default"):
-        notes = [f"{grader} grader", verdict.reason, f"rule {verdict.rule}"]
-        notes += [f"score {verdict.score:.3g}"] if verdict.score not in (0, 1) else []
-        notes += [f"partial score {verdict.partial:.3g}"] if verdict.partial is not None else []
+        ours = [f"{grader} grader", verdict.reason, f"rule {verdict.rule}"]
+        notes = [f"as given by {verdict.version or 'its file'}"] if verdict.kind == "given" else ours
+        notes += [f"score {verdict.score:.3g}"] if verdict.score not in (0, 1, verdict.partial) else []
+        partial = "cell" if verdict.kind == "sudoku" else "partial"
+        notes += [f"{partial} score {verdict.partial:.3g}"] if verdict.partial is not None else []
         facts.append(
             ("Verdict", _result_text(trace, grader) + plain(f" ({', '.join(filter(None, notes))})", "default"))
         )

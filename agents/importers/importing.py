@@ -1,0 +1,171 @@
+"""Importing files: everything is read and graded first, and then stored in one transaction."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from agents.grading import KINDS, check_grader
+from agents.grading.custom import split_kind
+from agents.importers import d1, inspect_logs, lm_eval, table
+from agents.importers.exports import restore
+from agents.importers.judging import judge
+from agents.importers.merging import Merged, merge, natural_order
+from agents.importers.samples import GIVEN, Imported, Options, Source
+from store import VERSION, InputError, queries, writing
+from store.database import Database
+from store.generations import add_generation
+from store.keys import digest
+from store.records import Generation, NewRun, NewTrace, Problem, Run
+
+_READERS: dict[str, Callable[[Path, Options], list[Source]]] = {
+    "d1": d1.read,
+    "lm-eval": lm_eval.read,
+    "inspect": inspect_logs.read,
+    "table": table.read,
+}
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Data:
+    """The problems of a run and of its other seeds, which the statistics cluster only if they share a dataset."""
+
+    hash: str
+    problems: list[Problem]
+
+
+def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
+    """Store what the files hold, all or nothing. A run that was imported before is left as it is."""
+    options = _checked(kind, options)
+    paths = sorted(dict.fromkeys(path.expanduser() for path in paths), key=lambda path: natural_order(str(path)))
+    if kind == "thinkfirst":
+        return restore(paths, db, options.name)
+    if kind == "lm-eval":
+        paths = lm_eval.samples_files(paths)
+    runs = merge([source for path in paths for source in _READERS[kind](path, options)], options)
+    data = _datasets(runs)
+    with Database.open(db, missing_ok=True) as database, database.read() as connection:
+        known = [_find(connection, run, own) for run, own in zip(runs, data, strict=True)]
+    traces = [
+        [] if found else judge(run.source, run.problems, allow_unsandboxed=options.allow_unsandboxed)
+        for run, found in zip(runs, known, strict=True)
+    ]
+    with Database.open(db, write=True) as database, database.write() as connection:
+        earlier = queries.list_runs(connection)
+        results = [_store(connection, kind, *parts) for parts in zip(runs, data, traces, strict=True)]
+    for run, found in zip(runs, known, strict=True):
+        _compare_with_stored(run, found, earlier)
+    return results
+
+
+def _checked(kind: str, options: Options) -> Options:
+    """Refuse a flag that this kind of file would leave unused."""
+    flags = {f"--{part}-column": ("table",) for part in options.columns}
+    flags |= {"--metric": ("lm-eval", "inspect")} if options.metric else {}
+    flags |= {"--filter": ("lm-eval",)} if options.filter else {}
+    flags |= {f"--grader {GIVEN}": ("lm-eval", "inspect", "table")} if options.grader == GIVEN else {}
+    for flag, kinds in flags.items():
+        if kind not in kinds:
+            raise InputError(f"{flag} is for --from {' or '.join(kinds)}, not {kind}. Leave it out.")
+    if kind == "thinkfirst" and (options.benchmark or options.grader or options.condition):
+        raise InputError("An export holds each run's benchmark, grader and condition. Give it no flag but --name.")
+    if any(text is not None and not text.strip() for text in (options.name, options.benchmark)):
+        raise InputError("--name and --benchmark cannot be empty. Give a word, or leave the flag out.")
+    if options.name and options.name.isdigit():
+        _log.warning("The name %s could be taken for a run's id. Select it as name=%s.", options.name, options.name)
+    if not math.isfinite(options.condition.get("temperature", 0)):
+        raise InputError("--temperature must be a finite number.")
+    if options.grader in (None, GIVEN):
+        return options
+    check_grader(options.grader)
+    named = split_kind(options.grader)  # stored whole, so that `regrade` finds it from any folder
+    return replace(options, grader=f"{named[0]}:{named[1]}") if named else options
+
+
+def _datasets(runs: Sequence[Merged]) -> list[_Data]:
+    def arm(run: Merged) -> str:
+        return digest([run.source.benchmark, {**run.source.condition, "seed": None}])
+
+    problems: dict[str, dict[str, Problem]] = defaultdict(dict)
+    for run in runs:
+        for sample, problem in zip(run.source.samples, run.problems, strict=True):
+            if problems[arm(run)].setdefault(problem.key, problem).gold != problem.gold:
+                raise InputError(f"{sample.where} has another gold than the same problem under another seed. Fix one.")
+    data = []
+    for run in runs:
+        own = list(problems[arm(run)].values())
+        # Ids count, unlike in the hash of a benchmark's data: a run without texts pairs by them. Fields count where
+        # the grader reads them.
+        reads_fields = run.source.grader == "code" or run.source.grader not in (None, *KINDS)
+        described = (digest([p.key, p.source_id, p.gold, p.fields if reads_fields else None]) for p in own)
+        data.append(_Data(digest(["import", sorted(described)]), own))
+    return data
+
+
+def _find(connection: sa.Connection, run: Merged, data: _Data) -> Run | None:
+    source = run.source
+    return queries.find_run(connection, writing.run_key(source.benchmark, data.hash, source.condition, run.source_hash))
+
+
+def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, traces: Sequence[NewTrace]) -> Imported:
+    if found := _find(connection, run, data):  # also where another process was first
+        return Imported(found.id, new=False)
+    source, condition = run.source, run.source.condition
+    dataset_id, ids = _add_dataset(connection, kind, source, data)
+    seeds = (condition["seed"],) if "seed" in condition else ()
+    provenance = {**source.provenance, "imported_from": kind, "imported_by": f"thinkfirst {VERSION}"}
+    new = NewRun(run.name, "import", condition, source.grader, {}, seeds, provenance, run.source_hash)
+    run_id = writing.add_run(connection, dataset_id, new)
+    writing.select_problems(connection, run_id, [ids[problem.key] for problem in run.problems])
+    identity = digest([run.source_hash, condition])
+    for sample, problem, trace in zip(source.samples, run.problems, traces, strict=True):
+        if sample.completion is not None:
+            # No request of ours has this key, so imported text is never served from the cache.
+            key = digest(["import", identity, problem.key])
+            call = Generation(key, "completion", sample.completion, condition.get("executor_model", {}), **sample.call)
+            trace = replace(trace, completion=add_generation(connection, call))
+        writing.add_trace(connection, run_id, ids[problem.key], trace)
+    return Imported(run_id, new=True, traces=len(traces))
+
+
+def _add_dataset(connection: sa.Connection, kind: str, source: Source, data: _Data) -> tuple[int, dict[str, int]]:
+    """Runs on the same problems share their fields. A later import adds fields, and changes none."""
+    label = f"imported from {kind}"
+    dataset_id, _ = writing.add_dataset(connection, source.benchmark, data.hash, label, ())
+    stored = {problem.key: problem.fields for problem in queries.dataset_problems(connection, dataset_id)}
+    problems = [replace(p, fields={**p.fields, **stored.get(p.key, {})}) for p in data.problems]
+    pairs = zip(data.problems, problems, strict=True)
+    if differing := {
+        name for own, kept in pairs for name, value in own.fields.items() if str(kept.fields[name]) != str(value)
+    }:
+        _log.warning(
+            "%s: these problems were imported before with other values of %s. The earlier values stand.",
+            source.path,
+            ", ".join(sorted(differing)),
+        )
+    return writing.add_dataset(connection, source.benchmark, data.hash, label, problems)
+
+
+def _compare_with_stored(run: Merged, found: Run | None, earlier: Sequence[Run]) -> None:
+    source = run.source
+    if found and found.grader != source.grader:
+        _log.warning("Run %d keeps its grader, %s. The regrade command changes it.", found.id, found.grader)
+    if found and found.name != run.name:
+        _log.warning("If these results are another model's, say so with --planner or --executor to store them apart.")
+    namesakes = [
+        str(other.id)
+        for other in earlier
+        if (other.name, other.benchmark, other.condition.get("seed"))
+        == (run.name, source.benchmark, source.condition.get("seed"))
+    ]
+    if namesakes and not found:
+        _log.warning(
+            "Run %s has the name %r too, so choose between them by id. Shards of one run must be imported together.",
+            ", ".join(namesakes),
+            run.name,
+        )

@@ -1,0 +1,78 @@
+"""Verdicts and error labels for imported samples."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from agents.diagnosis.rules import classify
+from agents.grading import GraderFault, sandbox_status
+from agents.grading.workers import PARALLEL
+from agents.graph.verdicts import judge_completion
+from agents.importers.samples import GIVEN, Sample, Source
+from agents.plans.leaks import NO_VALUE_KINDS, classify_leak
+from store import InputError
+from store.records import NewTrace, Problem, Verdict
+
+_log = logging.getLogger(__name__)
+
+
+def judge(source: Source, problems: Sequence[Problem], *, allow_unsandboxed: bool) -> list[NewTrace]:
+    """A trace for each sample, without its generation. A fault of the grader ends the import."""
+
+    def trace_of(sample: Sample, problem: Problem) -> NewTrace:
+        if sample.error:
+            return NewTrace(error=sample.error)
+        try:
+            verdicts = _graded(source, sample, problem, allow_unsandboxed) if source.grader else _given(source, sample)
+        except GraderFault as fault:
+            raise InputError(
+                f"{sample.where}: {fault} Correct it or choose another --grader; nothing was imported."
+            ) from None
+        label, leak = None, None
+        if verdicts and verdicts[0].grader == "default" and sample.completion is not None:
+            label = classify(problem, sample.plan, sample.completion, verdicts[0])
+        if sample.plan is not None and problem.text and problem.gold and source.grader not in NO_VALUE_KINDS:
+            leak = classify_leak(sample.plan, problem.text, problem.gold)
+        return NewTrace(plan=sample.plan, plan_shown=sample.plan, leak=leak, verdicts=verdicts, label=label)
+
+    with ThreadPoolExecutor(PARALLEL) as threads:  # code, symbolic and users' graders wait for processes of their own
+        traces = list(threads.map(trace_of, source.samples, problems))
+    _report(source, traces, allow_unsandboxed)
+    return traces
+
+
+def _given(source: Source, sample: Sample) -> tuple[Verdict, ...]:
+    if sample.score is None:
+        return ()
+    version = source.scorer or ""
+    return (Verdict("default", GIVEN, version, sample.score == 1, sample.score, GIVEN, answer=sample.answer),)
+
+
+def _graded(source: Source, sample: Sample, problem: Problem, allow_unsandboxed: bool) -> tuple[Verdict, ...]:
+    kind, text, ended = source.grader, sample.completion, sample.call.get("stop_reason") != "length"
+    if kind is None or text is None:
+        return ()
+    if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
+        # d1 writes null for a gold that it cannot read, such as a negative one, and counts every answer as wrong.
+        return judge_completion(kind, text, problem=replace(problem, gold="-1"), ended=ended)[1:]
+    return judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
+
+
+def _report(source: Source, traces: Sequence[NewTrace], allow_unsandboxed: bool) -> None:
+    scored = [
+        (sample, next((verdict for verdict in trace.verdicts if verdict.grader == "default"), None))
+        for sample, trace in zip(source.samples, traces, strict=True)
+        if not sample.error
+    ]
+    if ungraded := [sample.where for sample, verdict in scored if verdict is None]:
+        cause = "They have no gold, or no tests." if source.grader else "The file gives them no score."
+        if source.grader == "code" and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
+            cause = sandbox[1]
+        _log.warning("Samples stored ungraded: %d, the first at %s. %s", len(ungraded), ungraded[0], cause)
+    both = [(sample.score == 1, verdict.correct) for sample, verdict in scored if verdict and sample.score is not None]
+    if differing := sum(theirs != ours for theirs, ours in both):
+        _log.warning(
+            "%s was graded as %r, which differs from its own scores on %d of %d. --grader %s takes its own.",
+            *(source.path, source.grader, differing, len(both), GIVEN),
+        )

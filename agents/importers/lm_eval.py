@@ -1,0 +1,129 @@
+"""The `samples_*.jsonl` files that lm-evaluation-harness writes with `--log_samples`."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from agents.benchmarks import Columns, final_answer
+from agents.benchmarks.tables import cell_text, read_table
+from agents.importers.checking import checked
+from agents.importers.documents import parse_document, read_bytes
+from agents.importers.layout import with_problems
+from agents.importers.samples import DEFAULT_BENCHMARK, Options, Sample, Source
+from agents.importers.scores import choose, read_score
+from store import InputError
+
+_NAME = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+?)\.jsonl?(\.gz)?", re.IGNORECASE)
+_RESULTS = "an lm-eval results file"
+_log = logging.getLogger(__name__)
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(extra="allow")  # a field for each metric
+
+    doc_id: int | str
+    doc: dict[str, Any]
+    target: Any = None
+    arguments: Any = None
+    resps: list[Any]
+    filtered_resps: list[Any] = []
+    filter: str | None = None  # older versions name neither this nor the metrics
+    metrics: list[str] | None = None
+
+
+class _Results(BaseModel):
+    model_name: str | None = None
+    counts: dict[str, dict[str, int]] = Field({}, alias="n-samples")  # by task
+
+
+def samples_files(paths: Sequence[Path]) -> list[Path]:
+    """The paths but those of summaries, which hold no samples and are read through the samples beside them."""
+    samples = [path for path in paths if not re.fullmatch(r"results_.*\.json", path.name)]
+    if not samples:
+        raise InputError(f"{paths[0]} holds only totals. Give the samples_*.jsonl files that --log_samples writes.")
+    return samples
+
+
+def read(path: Path, options: Options) -> list[Source]:
+    """One task of one run, under one filter and one metric. The model is named by the results file beside it."""
+    table = read_table(path, expect=["doc_id"])
+    by_filter: dict[str, list[tuple[str, _Line]]] = defaultdict(list)
+    seen: dict[int | str, int] = defaultdict(int)
+    for row in table:
+        line = checked(_Line, row.values, table.where(row), "an lm-eval sample")
+        seen[line.doc_id] += 1
+        by_filter[line.filter or str(seen[line.doc_id])].append((table.where(row), line))  # unnamed ones by number
+    chosen = choose(path, "filter", list(by_filter), options.filter, "--filter")
+    assert chosen is not None  # a table has a row
+    lines = by_filter[chosen]
+    if lacking := seen.keys() - {line.doc_id for _, line in lines}:
+        _log.warning(
+            "%s: %d documents have no line under the filter %r, and were left out.", path, len(lacking), chosen
+        )
+    metric = choose(path, "metric", _metrics(lines[0][1]), options.metric, "--metric")
+    named = _NAME.fullmatch(path.name)
+    benchmark = options.benchmark or (named["task"] if named else DEFAULT_BENCHMARK)
+    samples = [_sample(where, line, metric) for where, line in lines]
+    samples, grader = with_problems(path, samples, [line.doc for _, line in lines], Columns(), benchmark, options)
+    model = _model(path, named["task"], named["date"], len(lines)) if named else None
+    condition = {"executor": model, "executor_model": {"model": model}} if model else {}
+    scorer = f"lm-eval {metric}" + (f",{chosen}" if lines[0][1].filter else "")
+    return [Source(str(path), benchmark, condition, samples, grader, scorer)]
+
+
+def _metrics(line: _Line) -> list[str]:
+    if line.metrics is not None:
+        return line.metrics
+    return [name for name, value in (line.model_extra or {}).items() if isinstance(value, int | float)]
+
+
+def _sample(where: str, line: _Line, metric: str | None) -> Sample:
+    prompt, settings = _request(line.arguments)
+    # A log-likelihood task has a number for each option, and no text.
+    generated = len(line.resps) == 1 and isinstance(line.resps[0], list | str) and not isinstance(settings, str)
+    completion = _first_text(line.resps) if generated else None
+    values = line.model_extra or {}
+    if metric is not None and metric not in values:
+        raise InputError(f"{where} has no value for the metric {metric!r}. Choose another with --metric.")
+    return Sample(
+        where,
+        id=str(line.doc_id),
+        gold=final_answer(line.target) if generated else None,  # elsewhere it is an option's position
+        completion=completion,
+        call={"prompt": prompt, "settings": settings if isinstance(settings, dict) else {}},
+        score=read_score(values.get(metric or ""), where, "Choose another --metric."),
+        answer=_first_text(line.filtered_resps) if generated else None,
+    )
+
+
+def _request(arguments: Any) -> tuple[str | None, Any]:
+    """The first request's prompt, and its settings or its continuation. Versions differ in how they nest these."""
+    values = arguments
+    for level in range(2):
+        values = list(values.values()) if isinstance(values, dict) else values
+        if not isinstance(values, list) or not values:
+            return None, None
+        values = values if level else values[0]
+    return _first_text(values[0]) or cell_text(values[0]), values[1] if len(values) > 1 else None
+
+
+def _first_text(value: Any) -> str | None:
+    while isinstance(value, list) and value:
+        value = value[0]
+    return value if isinstance(value, str) else None
+
+
+def _model(path: Path, task: str, date: str, documents: int) -> str | None:
+    """The model that the results file beside the samples names. It also tells whether the samples are all there."""
+    beside = path.with_name(f"results_{date}.json")
+    if not beside.is_file():
+        return None
+    results = checked(_Results, parse_document(read_bytes(beside), beside, _RESULTS), str(beside), _RESULTS)
+    if documents < (expected := results.counts.get(task, {}).get("effective", 0)):
+        _log.warning("%s holds %d of the %d documents that its run had.", path, documents, expected)
+    return results.model_name

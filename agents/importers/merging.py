@@ -1,0 +1,138 @@
+"""From what each file holds to runs: shards joined, repeats settled, problems keyed, and each run named."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from agents.benchmarks.problems import first_few
+from agents.benchmarks.tables.table import shorten
+from agents.importers.layout import built_in
+from agents.importers.samples import Options, Sample, Source
+from store import InputError
+from store.keys import digest, problem_key
+from store.records import Problem
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Merged:
+    """One run, with a problem for each of its source's samples."""
+
+    name: str
+    source: Source
+    problems: list[Problem]
+    source_hash: str  # of what was read, so neither the files' order, names nor encoding count
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """A sort key under which shard 10 follows shard 9."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"([0-9]+)", text)]
+
+
+def merge(sources: Sequence[Source], options: Options) -> list[Merged]:
+    """A run for each benchmark and condition."""
+    shards: dict[str, list[Source]] = defaultdict(list)
+    for source in (_with_options(source, options) for source in sources):
+        shards[digest([source.benchmark, source.condition])].append(source)
+    joined = [_join(each) for each in shards.values()]
+    return [Merged(_name(source, joined, options), source, _problems(source), _hash(source)) for source in joined]
+
+
+def _with_options(source: Source, options: Options) -> Source:
+    """The user may name the models and add what a file leaves out, but not contradict its figures."""
+    condition = {key: value for key, value in source.condition.items() if value is not None}
+    for key, value in options.condition.items():
+        if isinstance(value, int | float) and condition.get(key, value) != value:
+            flag = f"--{key.replace('_', '-')}"
+            raise InputError(f"{source.path} has {key} {condition[key]}, not {value}. Leave out {flag}, or the file.")
+    same_model = options.condition.get("executor_model") in (None, condition.get("executor_model"))
+    condition |= options.condition
+    for role in ("planner", "executor"):
+        if role not in condition and f"{role}_model" in condition:
+            condition[role] = condition[f"{role}_model"]["model"]
+    known = built_in(source.benchmark)
+    return replace(
+        source,
+        benchmark=known.name if known else source.benchmark,
+        condition=condition,
+        provenance=source.provenance if same_model else {},
+    )
+
+
+def _join(shards: Sequence[Source]) -> Source:
+    first = shards[0]
+    for other in shards[1:]:
+        has_text = [each.samples[0].text is not None for each in (first, other)]
+        if (
+            other.grader != first.grader
+            or has_text[0] != has_text[1]
+            or (not first.grader and other.scorer != first.scorer)
+        ):
+            raise InputError(
+                f"{first.path} and {other.path} would be one run, but are not scored or laid out alike. "
+                "Name one --grader for both, or import each on its own."
+            )
+    kept: dict[tuple[str | None, str | None], Sample] = {}
+    repeats = []
+    for sample in (sample for shard in shards for sample in shard.samples):
+        earlier = kept.setdefault((sample.text and problem_key(sample.text), sample.id), sample)
+        if earlier is sample:
+            continue
+        if earlier != sample:
+            what = f"the id {shorten(sample.id)}" if sample.id else "the problem"
+            raise InputError(
+                f"{sample.where} repeats {what} of {earlier.where}, with another result. A run has one result for "
+                "each problem: import each run on its own, or tell a table's repeats apart with --seed-column."
+            )
+        repeats.append(f"{sample.where} repeats {earlier.where}")
+    if repeats:
+        _log.warning("Skipped %d exact repeat(s): %s.", len(repeats), first_few(repeats))
+    names = list(dict.fromkeys(Path(shard.path).name for shard in shards))
+    return replace(first, samples=list(kept.values()), provenance={**first.provenance, "files": names})
+
+
+def _problems(source: Source) -> list[Problem]:
+    """Published sets do hold one text under two ids. Each stays a problem, and the first id has the text's own key."""
+    keys = [problem_key(sample.text) if sample.text else f"id:{sample.id}" for sample in source.samples]
+    firsts: dict[str, Sample] = {}
+    for key, sample in sorted(zip(keys, source.samples, strict=True), key=lambda pair: natural_order(pair[1].id or "")):
+        firsts.setdefault(key, sample)
+    problems, twins = [], []
+    for key, sample in zip(keys, source.samples, strict=True):
+        if firsts[key] is not sample:
+            twins.append(f"{sample.where} repeats {firsts[key].where}")
+            key = digest([key, sample.id])
+        # Without an id, a position would do harm: it would pair with another file's ids.
+        problems.append(Problem(key, sample.id or key[:8], sample.text, sample.gold, sample.fields))
+    if twins:
+        _log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
+    return problems
+
+
+def _hash(source: Source) -> str:
+    unread = ("where", "score", "answer") if source.grader else ("where",)
+    names = [each.name for each in fields(Sample) if each.name not in unread]
+    return digest(sorted(digest([getattr(sample, name) for name in names]) for sample in source.samples))
+
+
+def _name(source: Source, runs: Sequence[Source], options: Options) -> str:
+    """The user's name, and what tells this run from the others on its benchmark. Seeds share a name."""
+    rivals = [other.condition for other in runs if other.benchmark == source.benchmark]
+    parts = [options.name or _default_name(source)]
+    for key in ("executor", "gen_length", "steps", "block_length", "executor_model"):
+        value = source.condition.get(key)
+        alike = [other for other in rivals if other.get(key) == value]
+        if len(alike) < len(rivals) and value is not None and (options.name or key != "executor"):
+            parts.append(str(value["model"] if isinstance(value, Mapping) else value))
+        rivals = alike
+    return "-".join(parts)
+
+
+def _default_name(source: Source) -> str:
+    executor: Any = source.condition.get("executor")
+    return f"{source.benchmark}-{executor}" if executor else Path(source.path.removesuffix(".gz")).stem

@@ -1,0 +1,225 @@
+"""Any table of results: problem, gold and completion, which we grade; or id and correct, taken as given."""
+
+import logging
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agents.benchmarks import Columns
+from agents.benchmarks.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
+from agents.benchmarks.tables.columns import Names, listed, plain_name
+from agents.benchmarks.tables.table import shorten
+from agents.grading import needs_gold
+from agents.importers.layout import lay_out, named_grader
+from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, Options, Sample, Source
+from agents.importers.scores import read_score
+from store import InputError, spreadsheet
+
+_RESULT_NAMES: dict[str, Names] = {
+    "completion": (
+        "completion",
+        ("generation", "response", "model_output", "model_response", "generated_text"),
+        ("completions", "generations", "responses"),
+        ("prediction", "pred", "model_answer", "output"),
+    ),
+    "correct": (("correct", "is_correct"), ("passed", "pass", "solved", "exact_match", "acc", "accuracy"), "score"),
+    "plan": ("plan",),
+    "seed": (("seed", "epoch"),),
+}
+_ID_NAMES: Names = (*ID_NAMES, "doc_id", "sample_id", "item_id", "example_id")
+# Beside a verdict, a column called `answer` or `solution` may be the model's, and `prompt` may hold its plan.
+_SURE_GOLD_NAMES: Names = (GOLD_NAMES[0], "target", "expected", "reference")
+_SURE_PROBLEM_NAMES: Names = (("question", "problem"), ("question_text", "problem_text", "problem_statement"))
+_EXPECTED = [
+    name for names in _RESULT_NAMES.values() for tier in names for name in ((tier,) if isinstance(tier, str) else tier)
+]
+_LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as in GSM8K's model solutions
+
+_log = logging.getLogger(__name__)
+
+
+def read(path: Path, options: Options) -> list[Source]:
+    """One source for each seed, or one in all."""
+    table = _flattened(read_table(path, expect=[*_EXPECTED, *options.columns.values()]), options)
+    exported = {"format_version", "run_id", "grader_version"} <= set(table.columns)
+    if exported:
+        table = _unguarded(table)
+    found = _find_columns(table, options)
+    graded = _is_graded(table, found, options)
+    if not graded:
+        found |= _sure_columns(table, found, options)
+    if not (found["problem"] or found["id"]):
+        raise InputError(
+            f"{path} has no column of problems or of ids to pair its rows by; its columns are {listed(table.columns)}. "
+            "Choose one with --problem-column or --id-column."
+        )
+    found["error"] = "error" if exported else None
+    by_seed: dict[int | None, list[Row]] = defaultdict(list)
+    for row in table:
+        by_seed[_seed(table, row, found["seed"])].append(row)
+    return [_source(replace(table, rows=tuple(rows)), found, seed, graded, options) for seed, rows in by_seed.items()]
+
+
+def _flattened(table: Table, options: Options) -> Table:
+    """With a column for each flag that names a nested value, as `model.text`, in place of the object that holds it."""
+    nested = [name for name in options.columns.values() if "." in name and name not in table.columns]
+    roots = {name.partition(".")[0] for name in nested}
+
+    def flat(values: dict[str, Any]) -> dict[str, Any]:
+        kept = {name: value for name, value in values.items() if name not in roots}
+        for name in nested:
+            value: Any = values
+            for part in name.split("."):
+                value = value.get(part) if isinstance(value, dict) else None
+            kept |= {} if value is None else {name: value}
+        return kept
+
+    if not nested:
+        return table
+    rows = tuple(Row(row.line, flat(row.values)) for row in table)
+    filled = [name for name in nested if any(name in row.values for row in rows)]
+    columns = [name for name in table.columns if name not in roots or len(filled) < len(nested)]
+    return replace(table, columns=(*columns, *filled), rows=rows)
+
+
+def _unguarded(table: Table) -> Table:
+    """Our own CSV export, without its apostrophes and the columns that describe the run."""
+    if len({cell_text(row.values.get("run_id")) for row in table}) > 1:
+        raise InputError(f"{table.path} holds several runs. Export one with --run, or all of them as JSONL.")
+    kept = ("problem_id", "problem", "gold", "plan", "completion", "score", "error")
+    rows = tuple(
+        Row(
+            row.line,
+            {
+                name: spreadsheet.unguard(cell) if isinstance(cell := row.values.get(name), str) else cell
+                for name in kept
+            },
+        )
+        for row in table
+    )
+    return replace(table, columns=kept, rows=rows)
+
+
+def _find_columns(table: Table, options: Options) -> dict[str, str | None]:
+    """The column of each part. One that a flag names is not taken for another part, and an empty one is not there."""
+    names = {**_RESULT_NAMES, "id": _ID_NAMES, "problem": PROBLEM_NAMES, "gold": GOLD_NAMES}
+    found = {part: find_column(table, (), chosen) for part, chosen in options.columns.items()}
+    for part, usual in names.items():
+        if part in found:
+            continue
+        if part in ("problem", "gold") and found["correct"] and not found["completion"]:
+            found[part] = None  # `_sure_columns` looks for them
+        else:
+            found[part] = _free_column(table, found, usual, part)
+    return found
+
+
+def _free_column(table: Table, found: dict[str, str | None], names: Names, part: str) -> str | None:
+    taken = {column for other, column in found.items() if other != part}
+    free = replace(table, columns=tuple(name for name in table.columns if name not in taken))
+    column = find_column(free, names, flag=f"--{part}-column")
+    return column if column and any(cell_text(row.values.get(column)) for row in table) else None
+
+
+def _sure_columns(table: Table, found: dict[str, str | None], options: Options) -> dict[str, str | None]:
+    names = {"gold": _SURE_GOLD_NAMES, "problem": _SURE_PROBLEM_NAMES if found["id"] else PROBLEM_NAMES}
+    return {part: _free_column(table, found, names[part], part) for part in names if part not in options.columns}
+
+
+def _is_graded(table: Table, found: dict[str, str | None], options: Options) -> bool:
+    columns = f"its columns are {listed(table.columns)}"
+    if options.grader == GIVEN or "correct" in options.columns:
+        if options.grader not in (None, GIVEN):
+            raise InputError("--correct-column takes the file's scores, and --grader replaces them. Give only one.")
+        if not found["correct"]:
+            raise InputError(f"{table.path} has no column of scores; {columns}. Choose one with --correct-column.")
+        return False
+    grader = named_grader(options)
+    has_tests = any(plain_name(name).startswith(("test", "unittest")) for name in table.columns)
+    gradable = found["gold"] or has_tests or (grader and not needs_gold(grader))
+    if found["completion"] and (gradable or (options.benchmark and not found["correct"])):
+        return True
+    if found["correct"] and not options.grader:
+        return False
+    lacking, part = ("golds", "gold") if found["completion"] else ("completions", "completion")
+    raise InputError(
+        f"{table.path} has no column of {lacking}; {columns}. Choose one with --{part}-column, or a column of "
+        "verdicts with --correct-column."
+    )
+
+
+def _seed(table: Table, row: Row, column: str | None) -> int | None:
+    text = cell_text(row.values.get(column or ""))
+    if column and not re.fullmatch(r"-?[0-9]{1,19}", text):
+        raise InputError(f"{table.where(row)}: the {column} {shorten(text)} is not a whole number. Correct it.")
+    return int(text) if column else None
+
+
+def _source(table: Table, found: dict[str, str | None], seed: int | None, graded: bool, options: Options) -> Source:
+    text_column = found["problem"] or found["id"]  # ids stand in for texts while the golds and fields are read
+    for row in table if not found["problem"] else ():
+        if not cell_text(row.values.get(text_column or "")):
+            raise InputError(f"{table.where(row)} has no id in {text_column!r}. Fill it in, or remove the row.")
+    columns = Columns(text_column, found["gold"], found["id"])
+    benchmark = options.benchmark if found["problem"] else None
+    problems, grader = lay_out(_problems_only(table, found), columns, benchmark, named_grader(options), graded=graded)
+    if grader and needs_gold(grader) and not any(problem.gold for problem in problems):
+        raise InputError(f"{table.path} has no golds to grade against. Choose their column with --gold-column.")
+    samples = []
+    for row, problem in zip(table, problems, strict=True):
+        values = {part: row.values.get(column or "") for part, column in found.items()}
+        where, error = table.where(row), cell_text(values["error"]) or None
+        sample = Sample(
+            where,
+            id=cell_text(values["id"]) or None,
+            text=problem.text if found["problem"] else None,
+            gold=problem.gold if graded or found["gold"] else None,
+            fields=problem.fields,
+            plan=_text(values["plan"], where, "plan") if found["plan"] and not error else None,
+            completion=_text(values["completion"], where, "completion") if found["completion"] and not error else None,
+            score=_score(values["correct"], where, graded),
+            error=error,
+        )
+        samples.append(sample)
+    if graded and (empty := [sample.where for sample in samples if sample.completion == ""]):
+        _log.warning("Empty completions count as wrong: %d, the first at %s.", len(empty), empty[0])
+    condition = {} if seed is None else {"seed": seed}
+    scorer = f"column {plain_name(found['correct'])}" if found["correct"] else None
+    return Source(str(table.path), options.benchmark or DEFAULT_BENCHMARK, condition, samples, grader, scorer)
+
+
+def _problems_only(table: Table, found: dict[str, str | None]) -> Table:
+    """Without what the model made of each problem, so that the other columns become the problem's fields."""
+    dropped = {found[part] for part in (*_RESULT_NAMES, "error")} - {found["problem"], found["gold"], found["id"]}
+
+    def kept(name: str, value: Any) -> Any:
+        worked = name == found["gold"] and isinstance(value, str)
+        return _LAST_LINE_ANSWER.sub(r"\n#### \1", value.strip()) if worked and len(value) < 20_000 else value
+
+    rows = (Row(row.line, {k: kept(k, v) for k, v in row.values.items() if k not in dropped}) for row in table)
+    return replace(table, columns=tuple(name for name in table.columns if name not in dropped), rows=tuple(rows))
+
+
+def _text(value: Any, where: str, part: str) -> str:
+    match value:
+        case str():
+            return value  # with its indentation, which code needs
+        case [str(only)] | [{"role": "assistant", "content": str(only)}]:
+            return only
+        case list() | dict():
+            raise InputError(
+                f"{where}: the {part} is a list or an object, not text. Give each a row, or name a nested value as "
+                f"--{part}-column outer.inner."
+            )
+    return cell_text(value)
+
+
+def _score(value: Any, where: str, graded: bool) -> float | None:
+    try:
+        return read_score(value, where, "Correct it, or choose another column with --correct-column.")
+    except InputError:
+        if graded:  # the file's own scores are then only set beside ours
+            return None
+        raise
