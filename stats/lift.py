@@ -74,7 +74,7 @@ class Lift:
         if self.changed < FEW_CHANGES:
             instead = "read Tango's instead" if self.flips else "it cannot show equivalence"
             found.append(
-                f"Only {wording.count(self.changed, 'problem')} changed (under {FEW_CHANGES}), "
+                f"Under {FEW_CHANGES} problems changed ({self.changed}), "
                 f"so the bootstrap interval is too narrow: {instead}."
             )
         if self.p > self.method.alpha and not self.ci[0] <= 0 <= self.ci[1]:

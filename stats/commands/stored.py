@@ -36,7 +36,9 @@ def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: P
             (each.benchmark, *_figures(each), p_number(each.p), _marked(each.verdict, each)) for each in comparisons
         ]
         headers = ("Benchmark", ">n", ">Treated", ">Base", ">Lift", f">{level(method.confidence)} CI", ">p", "")
-        footnote = "p is not adjusted for the number of benchmarks." + _footnote(comparisons, "above")
+        footnote = "p is not adjusted for the number of benchmarks." + (
+            " * See its warnings above." if any(map(_serious, comparisons)) else ""
+        )
         sections.append([Group(views.filled(headers, rows), plain(footnote, "dim"))])
     views.show(sections)
 
@@ -103,7 +105,8 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     first = comparisons[0]
     cells = [
         (
-            f"{each.treatment.arm.run.id} {each.names[0].replace(',', ' ')}",
+            each.treatment.arm.run.id,
+            each.names[0].replace(",", " "),
             f"{each.lift.n:,}",
             percent(each.lift.treatment.value),
             *views.lift_cells(each.lift),
@@ -112,7 +115,7 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
         )
         for row, each in zip(rows, comparisons, strict=True)
     ]
-    headers = ("Run", ">n", ">Acc.", ">Lift", f">{level(method.confidence)} CI", ">Holm p", "")
+    headers = (">Run", "Condition", ">n", ">Acc.", ">Lift", f">{level(method.confidence)} CI", ">Holm p", "")
     made = views.filled(headers, cells)
     made.columns[-1].no_wrap = True
     models = dict.fromkeys(_models(each.treatment) for each in comparisons)
@@ -137,10 +140,6 @@ def _marked(verdict: str, comparison: Comparison) -> str:
     return verdict + ("*" if _serious(comparison) else "")
 
 
-def _footnote(comparisons: Sequence[Comparison], where: str) -> str:
-    return f" * See its warnings {where}." if any(map(_serious, comparisons)) else ""
-
-
 def _models(side: Side) -> str:
     run = side.arm.run
     planner = "no plan" if run.planner == "none" else f"planner {run.model_id('planner') or run.planner or 'unknown'}"
@@ -161,6 +160,8 @@ def _heading(title: str, sides: Mapping[str, Side]) -> Group:
             _models(side),
             f"ended early {percent(side.ended_early)}, out of canvas {percent(side.out_of_canvas)}",
         ]
+        if side.arm.departures:
+            lines.insert(2, ", ".join(f"{key}={value}" for key, value in side.arm.departures.items()))
         if side.seeds and not side.seeds.identical:
             each = ", ".join(f"{seed}: {percent(value)}" for seed, value in side.seeds.accuracies.items())
             lines.append(f"{count(len(side.seeds.accuracies), 'seed')}, averaged by problem ({each})")

@@ -92,12 +92,13 @@ class Arm:
         """Whether the executor is an AR control."""
         return "max_tokens" in self.settings and "block_length" not in self.settings
 
-    @property
-    def label(self) -> str:
-        """A short name: the planner, with whatever is not at its default."""
+    def label(self, beside: "Arm | None" = None) -> str:
+        """A short name: the planner, with whatever is not at its default, less what the arm `beside` it shares."""
         if self.run.origin == "import" or self.run.planner is None:
             return self.run.name
-        return ",".join([self.run.planner, *(f"{key}={show(value)}" for key, value in self.departures.items())])
+        shared = beside.departures if beside else {}
+        own = (f"{key}={show(value)}" for key, value in self.departures.items() if shared.get(key) != value)
+        return ",".join([self.run.planner, *own])
 
 
 def show(value: object) -> str:
@@ -152,15 +153,15 @@ def _follows(key: str, differing: Collection[str]) -> bool:
 def confounds(found: Collection[Difference], named: Collection[str] = ()) -> list[Difference]:
     """The differences other than the one under test.
 
-    Under test are the planner and any field that the user's filters name; failing those, the corruption, or the only
-    field of the condition that differs. The machine and a template's wording are under test only when named.
+    Under test is the planner; failing that the corruption; failing that the fields that the user's filters name; or
+    else the only field of the condition that differs. The machine and the template are under test only when named.
     """
     fields = [difference.field for difference in found]
-    tested = {field for field in fields if field == "planner" or field in named}
-    if "executor_model" in named:
-        tested |= {"executor"} & set(fields)
-    if not tested:
-        chosen = [field for field in fields if field not in (*_MACHINE, "benchmark", "template", "prompt")]
-        chosen = [field for field in chosen if "." not in field]
-        tested = {"corruption"} if "corruption" in fields else set(chosen if len(chosen) == 1 else ())
+    named = {*named, "executor"} if "executor_model" in named else named
+    chosen = [field for field in fields if "." not in field and field not in (*_MACHINE, "benchmark", "template")]
+    tested = (
+        [field for field in ("planner", "corruption") if field in fields][:1]
+        or [field for field in fields if field in named]
+        or (chosen if len(chosen) == 1 else [])
+    )
     return [difference for difference in found if difference.field not in tested]

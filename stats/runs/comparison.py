@@ -58,10 +58,11 @@ class Comparison:
     def names(self) -> tuple[str, str]:
         """Short names that tell the treatment from the baseline."""
         ours, theirs = self.treatment.arm, self.baseline.arm
-        if ours.label != theirs.label:
-            return ours.label, theirs.label
-        if ours.run.executor != theirs.run.executor:
-            return f"{ours.label} on {ours.run.executor}", f"{theirs.label} on {theirs.run.executor}"
+        first, second = ours.label(theirs), theirs.label(ours)
+        if ours.run.executor != theirs.run.executor and "import" not in (ours.run.origin, theirs.run.origin):
+            return f"{first} on {ours.run.executor}", f"{second} on {theirs.run.executor}"
+        if first != second:
+            return first, second
         return f"run {ours.run.id}", f"run {theirs.run.id}"
 
     @property
@@ -207,7 +208,7 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
         notes.append("Problems are paired by id, because a run has no problem text.")
     for side, name in zip(joined.sides, names, strict=True):
         if side.seeds:
-            notes.append(f"{name[0].upper()}{name[1:]}: {side.seeds.sentence}")
+            notes.append(f"Seeds of {name}: {side.seeds.sentence}")
     if len(joined.sides) > 1 and any(side.arm.run.origin == "import" for side in joined.sides):
         notes.append("An imported run records only some of its settings; those it lacks may differ too.")
     return notes
@@ -219,7 +220,7 @@ def side_record(side: Side) -> dict[str, Any]:
     return {
         "runs": list(side.arm.ids),
         "name": run.name,
-        "label": side.arm.label,
+        "label": side.arm.label(),
         "planner": run.planner,
         "planner_model": run.model_id("planner"),
         "executor": run.executor,

@@ -15,6 +15,7 @@ DEFAULT_EXECUTOR = "llada"
 _LISTED = 8  # candidates named in one message
 
 _log = logging.getLogger(__name__)
+Option = tuple[Arm, ...]  # an arm for each selector
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -39,6 +40,8 @@ class Candidates:
         self._runs, self._selectors = runs, selectors
         self.arms = [arms_of(select_runs(runs, selector)) for selector in selectors]
         self.named = frozenset(key for selector in selectors for key in _filter_keys(selector))
+        if len(selectors) == 2 and [arm.ids for arm in self.arms[0]] == [arm.ids for arm in self.arms[1]]:
+            raise InputError(f"{selectors[0]!r} and {selectors[1]!r} select the same runs. Give two that differ.")
 
     def benchmarks(self) -> list[str]:
         """Those that every selector has runs on. A sole pair counts even if its sides name their data differently."""
@@ -55,7 +58,7 @@ class Candidates:
         """The sole candidate; else the one that matches; else the one at the defaults. `treatment` fixes that side."""
         sole = all(len(arms) == 1 for arms in self.arms)
         first, *others = ([arm for arm in arms if sole or arm.run.benchmark == benchmark] for arms in self.arms)
-        options: list[tuple[Arm, ...]] = [(arm,) for arm in ([treatment] if treatment else first)]
+        options: list[Option] = [(arm,) for arm in ([treatment] if treatment else first)]
         if others:
             options = [(a, b) for (a,) in options for b in others[0] if set(a.ids).isdisjoint(b.ids)]
         if not options:
@@ -63,26 +66,31 @@ class Candidates:
         if len(options) == 1:
             return Choice(options[0], self.named)
 
-        matching = _least(options, self._mismatches) or options
+        matching, usual = self._narrow(options)
+        if len(usual) != 1:
+            raise Unsettled(self._listing(benchmark, usual or matching, options))
+        (chosen,) = usual
+        which = "at the defaults" if len(matching) > 1 or not _departures(chosen) else "whose sides match best"
+        note = f"Of {len(options)} candidate {'pairs' if others else 'runs'}, took the one {which}"
+        return Choice(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
+
+    def _narrow(self, options: Sequence[Option]) -> tuple[list[Option], list[Option]]:
+        """The options whose sides match, and those of them that are at the defaults."""
+        matching = _least(options, self._mismatches) or list(options)
         matching = [arms for arms in matching if arms[0].run.dataset_id == arms[-1].run.dataset_id] or matching
         usual = _least(matching, _departures)
-        usual = [arms for arms in usual if all(arm.run.executor == DEFAULT_EXECUTOR for arm in arms)] or usual
-        if len(usual) != 1:
-            raise Unsettled(self._listing(benchmark, usual or matching))
-        what = "pairs" if others else "runs"
-        if len(matching) == 1:
-            how = f"Of {len(options)} possible {what}, took the one whose sides match best"
-        else:
-            how = f"Of {len(matching)} candidate {what}, took the one at the defaults"
-        return Choice(usual[0], self.named, f"{how} ({_settings(usual[0], options)}).")
+        return matching, [arms for arms in usual if all(arm.run.executor == DEFAULT_EXECUTOR for arm in arms)] or usual
 
-    def _mismatches(self, arms: tuple[Arm, ...]) -> set[Hashable]:
+    def _mismatches(self, arms: Option) -> set[Hashable]:
         return {found.field for found in confounds(differences(*arms), self.named)} if len(arms) > 1 else set()
 
-    def _listing(self, benchmark: str, options: Sequence[tuple[Arm, ...]]) -> str:
-        settled = [
-            shlex.join(self._selector_for(side, arm) for side, arm in enumerate(arms)) for arms in options[:_LISTED]
-        ]
+    def _listing(self, benchmark: str, options: Sequence[Option], every: Sequence[Option]) -> str:
+        settled = []
+        for arms in options[:_LISTED]:
+            selectors = [self._selector_for(side, arm) for side, arm in enumerate(arms)]
+            if self._narrow([option for option in every if option[0] is arms[0]])[1] == [arms]:
+                selectors[1:] = self._selectors[1:]  # the treatment settles its baseline
+            settled.append(shlex.join(selectors))
         more = f" (and {len(options) - _LISTED} more)" if len(options) > _LISTED else ""
         what = "pairs of runs" if len(self._selectors) > 1 else "runs"
         return (
@@ -94,14 +102,13 @@ class Candidates:
         """The user's selector with as few more filters as single the arm out; else the id of its first run."""
         wanted = filter_values(arm.run)
         rivals = [filter_values(other.run) for other in self.arms[side] if other.ids != arm.ids]
-        terms = [self._selectors[side]]
         readable = ("benchmark", "planner", "executor", "format", "budget", "corruption", "gen_length", "steps")
-        for key in dict.fromkeys([*readable, *wanted]):
-            left = [rival for rival in rivals if rival.get(key) == wanted[key]]
-            if key not in ("id", *SEED_FIELDS) and len(left) < len(rivals):
-                terms.append(f"{key}={show(wanted[key])}")
-                rivals = left
-        selector = ",".join(terms)
+        keys = [key for key in dict.fromkeys([*readable, *wanted]) if key not in ("id", *SEED_FIELDS)]
+        for key in reversed(list(keys)):  # drop every filter that the others make needless
+            rest = [other for other in keys if other != key]
+            if all(any(rival.get(other) != wanted[other] for other in rest) for rival in rivals):
+                keys = rest
+        selector = ",".join([self._selectors[side], *(f"{key}={show(wanted[key])}" for key in keys)])
         try:
             exact = tuple(run.id for run in select_runs(self._runs, selector)) == arm.ids
         except InputError:  # a name or a value holds a comma
@@ -129,21 +136,19 @@ def _filter_keys(selector: str) -> list[str]:
     return ["corruption" if key == "corrupt" else key for key in keys]
 
 
-def _least(
-    options: Sequence[tuple[Arm, ...]], faults: Callable[[tuple[Arm, ...]], set[Hashable]]
-) -> list[tuple[Arm, ...]]:
+def _least(options: Sequence[Option], faults: Callable[[Option], set[Hashable]]) -> list[Option]:
     """The options with no fault but those that all of them have."""
     found = [faults(option) for option in options]
     unavoidable = set.intersection(*found)
     return [option for option, own in zip(options, found, strict=True) if own == unavoidable]
 
 
-def _departures(arms: tuple[Arm, ...]) -> set[Hashable]:
+def _departures(arms: Option) -> set[Hashable]:
     found: set[Hashable] = {f"{key}={value}" for arm in arms for key, value in arm.departures.items()}
     return found | {"autoregressive" for arm in arms if arm.autoregressive}
 
 
-def _settings(chosen: tuple[Arm, ...], options: Sequence[tuple[Arm, ...]]) -> str:
+def _settings(chosen: Option, options: Sequence[Option]) -> str:
     """The chosen arms' values of the fields in which the candidates differ."""
     terms: dict[str, None] = {}
     for side, arm in enumerate(chosen):

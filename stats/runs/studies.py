@@ -89,7 +89,9 @@ def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEF
 def study_content(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Study[ContentShares]]:
     """Split the lift of `a` over `b`, using the runs of `a`'s condition with random and with shuffled tokens."""
     candidates = Candidates(reader.runs, a, b)
-    return for_each(candidates.benchmarks(), lambda name: content_of(reader, candidates.choose(name), method))
+    shuffled = {run.benchmark for run in reader.runs if run.condition.get("corruption") == "shuffled"}
+    benchmarks = [name for name in candidates.benchmarks() if name in shuffled] or candidates.benchmarks()
+    return for_each(benchmarks, lambda name: content_of(reader, candidates.choose(name), method))
 
 
 def content_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[ContentShares]:
@@ -125,8 +127,14 @@ def study_leakage(reader: Reader, r: str, b: str | None = None, method: Method =
         bare = any(run.planner == "none" and run.benchmark == benchmark for run in reader.runs)
         if b is None and (not bare or choice.arms[0].run.planner == "none"):
             return leakage_of(reader, choice, method)
-        paired = Candidates(reader.runs, r, b or "planner=none").choose(benchmark, choice.arms[0])
-        return leakage_of(reader, replace(paired, note=choice.note or paired.note), method)
+        try:
+            paired = Candidates(reader.runs, r, b or "planner=none").choose(benchmark, choice.arms[0])
+            return leakage_of(reader, replace(paired, note=choice.note or paired.note), method)
+        except Unsettled as failure:
+            if b is not None:
+                raise
+            study = leakage_of(reader, choice, method)
+            return replace(study, notes=(f"Shown without a baseline, which --baseline names. {failure}", *study.notes))
 
     return for_each(alone.benchmarks() if b is None else Candidates(reader.runs, r, b).benchmarks(), one)
 
@@ -146,7 +154,7 @@ def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
     result = leakage(list(kinds.values()), treatment, baseline[0] if baseline else None, method)
     warnings = _confounded(joined.sides[0], joined.sides[1], choice) if baseline else []
     if unchecked := len(joined.keys) - len(kinds):
-        warnings.append(f"{wording.count(unchecked, 'problem')} could not be checked for a leak, and left out.")
+        warnings.append(f"{wording.count(unchecked, 'problem')} left out: their plans could not be checked for a leak.")
     study = _study(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
     caveat = "Leaking goes with difficulty, so this is not causal: --corrupt redact-answer is the causal test."
     return replace(study, notes=(*study.notes, caveat))
