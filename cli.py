@@ -10,12 +10,12 @@ import typer
 
 import executor
 import store
-from agents.commands.importing import import_
 from agents.commands import plans
 from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
-from agents.commands.solving import graph, solve
+from agents.commands.importing import import_
 from agents.commands.regrade import regrade
+from agents.commands.solving import graph, solve
 from store.commands import browsing, exporting
 from store.commands.output import notice
 

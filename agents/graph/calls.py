@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 from agents.graph.spending import CostCapReached, Spending
@@ -38,7 +38,7 @@ class Calls:
     def __init__(self, database: Database, max_cost: float | None = None) -> None:
         self.database = database
         self.spending = Spending(max_cost)
-        self.made = 0
+        self.made: Counter[str] = Counter()  # new generations, by role
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}
         self._paying: set[str] = set()
         self._gates: dict[str, asyncio.Semaphore] = {}
@@ -63,6 +63,13 @@ class Calls:
             task.add_done_callback(lambda _: self._forget(key))
         return await asyncio.shield(self._in_flight[key])
 
+    def adopt(self, generation: Generation) -> Generation:
+        """A generation that was made elsewhere, as it is stored here."""
+        if generation.id is not None:
+            return generation
+        with self.database.write() as connection:
+            return generations.add_generation(connection, generation)
+
     def note_plan(self, plan: plans.StoredPlan) -> None:
         """Record whose plan a generation is, for ``plans export``."""
         with self.database.write() as connection:
@@ -70,14 +77,15 @@ class Calls:
 
     def keep(self, key: str, model: TextModel, request: Request, role: str, reply: Reply) -> Generation:
         """Store a reply."""
-        new = Generation(key, role, model=dict(model.identity()), settings=request.settings.resolved(), **asdict(reply))
-        self.made += 1
-        self.spending.add(reply.cost_usd, model.max_cost(request) if reply.cost_usd is None else None)
+        told = {name: getattr(reply, name) for name in reply.__slots__ if name != "unconfirmed_usd"}
+        new = Generation(key, role, model=dict(model.identity()), settings=request.settings.resolved(), **told)
+        self.made[role] += 1
+        self.spending.add(reply.cost_usd, reply.unconfirmed_usd)
         with self.database.write() as connection:
             return generations.add_generation(connection, new)
 
-    def keep_failure(self, key: str, model: TextModel, request: Request, error: CallError) -> None:
-        self.spending.add(error.cost_usd, model.max_cost(request))
+    def keep_failure(self, key: str, model: TextModel, error: CallError) -> None:
+        self.spending.add(error.cost_usd, error.unconfirmed_usd)
         with self.database.write() as connection:
             generations.add_failure(connection, key, model.identity()["model"], str(error), error.cost_usd)
 
@@ -107,6 +115,8 @@ class Calls:
             raise RejectedRequest(str(error)) from error
         if not model.hosted:
             return await self._call(key, model, request, role)
+        if self.spending.cap_usd is not None:
+            request = replace(request, retry_lost=False)  # or each call would hold room for all its retries
         gate = self._gates.setdefault(model.name, asyncio.Semaphore(model.concurrency))
         async with gate, self.spending.reserve(model.name, model.max_cost(request)):
             if stored := await self._claim(key, model):
@@ -136,7 +146,7 @@ class Calls:
         try:
             reply = await model.generate(request)
         except CallError as error:
-            self.keep_failure(key, model, request, error)
+            self.keep_failure(key, model, error)
             self._count_failure(model.name, error)
             raise
         except InputError as error:

@@ -50,7 +50,7 @@ class ModelPlanner:
     async def plan(self, problem: str, calls: Calls) -> Plan:
         request = self.request(problem)
         if imported := self.imported.get(problem_key(problem)):
-            generation = calls.find(generation_key(self.identity, request)) or imported
+            generation = calls.find(generation_key(self.identity, request)) or calls.adopt(imported)
         else:
             generation = await calls.generate(self.model, request, self.slot.kind)
         return Plan(generation.text.strip(), generation)

@@ -21,7 +21,7 @@ class Spending:
         self.cap_usd = cap_usd
         self.known_usd = 0.0
         self.unpriced_calls = 0
-        self._assumed_usd = 0.0  # the most that the calls with no reported usage can have cost
+        self.unconfirmed_usd = 0.0  # the most that the calls with no reported usage can have cost
         self._reserved: list[float] = []
         self._changed = asyncio.Event()
 
@@ -34,12 +34,12 @@ class Spending:
     def room_usd(self) -> float:
         if self.cap_usd is None:
             return math.inf
-        return self.cap_usd - self.known_usd - self._assumed_usd - sum(self._reserved)
+        return self.cap_usd - self.known_usd - self.unconfirmed_usd - sum(self._reserved)
 
-    def add(self, cost_usd: float | None, most_usd: float | None = None) -> None:
+    def add(self, cost_usd: float | None, unconfirmed_usd: float) -> None:
+        self.unconfirmed_usd += unconfirmed_usd
         if cost_usd is None:
             self.unpriced_calls += 1
-            self._assumed_usd += most_usd or 0
         else:
             self.known_usd += cost_usd
 

@@ -3,6 +3,8 @@
 from dataclasses import asdict, replace
 
 from agents.grading import grade
+from agents.grading.answers import find_answer, undress
+from agents.grading.verdict import Attempt
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Problem, Verdict
 
 
@@ -29,3 +31,9 @@ def _explained(verdict: Verdict, ended: bool) -> Verdict:
     if not ended and verdict.reason in ("no-answer", "format-failure"):
         return replace(verdict, reason=OUT_OF_CANVAS)
     return replace(verdict, reason=ENDED_EARLY) if verdict.reason == "no-answer" else verdict
+
+
+def read_answer(text: str, ended: bool) -> str | None:
+    """The answer that a completion marks, for a problem with no gold to grade it by."""
+    marked = find_answer(Attempt(text, gold="", problem="", fields={}, ended=ended))
+    return undress(marked.text) if marked else None

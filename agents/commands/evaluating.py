@@ -1,0 +1,127 @@
+"""``eval``: run an experiment, or say what it would take."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agents.commands.forecasts import forecast_json, print_forecast, work_line
+from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
+from agents.commands.progress import Meter, resumable
+from store.commands.options import Db, Json
+from store.commands.output import dollars, notice, percent, print_json
+
+if TYPE_CHECKING:
+    from agents.experiments.evaluation import Evaluation
+    from agents.experiments.runner import Progress
+    from agents.graph.calls import Calls
+    from store.records import RunSummary
+
+Source = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[EXPERIMENT]",
+        help="A TOML file, an export to repeat, or a bundled one: paper, table2, 3, 4, 6, 9, 10, 11 or 12.",
+        show_default=False,
+    ),
+]
+
+
+@with_groups
+def evaluate(
+    context: typer.Context,
+    *,
+    experiment: Source = None,
+    problems: DataFlags,
+    plan: PlanFlags,
+    executor: ExecutorFlags,
+    spending: SpendingFlags,
+    name: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name.")] = None,
+    sequential: Annotated[bool, typer.Option("--sequential", help="Stop each comparison once it is decided.")] = False,
+    alpha: Annotated[float, typer.Option(metavar="P", help="The false-positive rate of --sequential.")] = 0.05,
+    allow_unsandboxed: Annotated[
+        bool, typer.Option("--allow-unsandboxed", help="Where there is no sandbox, run the model's code without one.")
+    ] = False,
+    machine: MachineFlags,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run an experiment from a file or from flags. Repeat the command to resume.
+
+    A comma list is an axis, as in --planner sonnet,self,none. With an experiment, a flag replaces that axis.
+    """
+    with resumable(context):
+        from agents.experiments.evaluation import Evaluation, Options, load_design
+        from agents.models.catalog import Catalog
+        from store.commands.views import print_runs
+        from store.database import Database
+
+        options = Options(
+            name, sequential=sequential, alpha=alpha, allow_unsandboxed=allow_unsandboxed, **asdict(spending)
+        )
+        flags = axes(plan, executor, benchmark=problems.benchmark)
+        with Database.open(db, missing_ok=True) as database:
+            design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
+            evaluation = Evaluation(design, options)
+            if options.dry_run:
+                (print_json if as_json else print_forecast)(forecast_json(evaluation))
+                return
+        summaries = run_with_progress(evaluation)
+    if as_json:
+        print_json([summary.to_json() for summary in summaries])
+    elif summaries:
+        print_runs(summaries)
+    for contest in evaluation.contests:
+        notice(contest.sentence, "")
+    finish(evaluation)
+
+
+def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
+    evaluation.design.announce_skipped()
+    total = sum(len(trial.problems) for trial in evaluation.trials)
+    stored = sum(outlook.stored for outlook in evaluation.outlooks)
+    runs, most = len(evaluation.trials), "at most " * bool(evaluation.contests)
+    notice(
+        f"{runs} run{'s' * (runs != 1)}, {most}{total:,} traces, {stored:,} stored. {work_line(evaluation.rehearsal)}"
+    )
+    with Meter(total, stored) as meter:
+
+        def show(progress: "Progress") -> None:
+            done = sum(each.done for each in evaluation.runner.started.values())
+            accuracy = f"{percent(progress.right / progress.graded)} right, " if progress.graded else ""
+            errors = f"{progress.errors} errors, " if progress.errors else ""
+            status = f"{accuracy}{errors}{dollars(evaluation.calls.spent_usd)}"
+            meter.update(done, evaluation.calls.made["completion"], status, progress.trial.run.name)
+
+        return evaluation.run(show)
+
+
+def finish(evaluation: "Evaluation") -> None:
+    failed = [progress for progress in evaluation.runner.started.values() if progress.errors]
+    conclude(
+        evaluation.calls,
+        evaluation.stopped,
+        sum(each.errors for each in failed),
+        failed[-1].last_error if failed else None,
+    )
+
+
+def conclude(calls: "Calls", stopped: Exception | None, errors: int, last_error: str | None) -> None:
+    """Say what was spent, and fail if the work stopped early or any problem ended in an error."""
+    spending = calls.spending
+    if spending.known_usd or spending.unpriced_calls or spending.unconfirmed_usd:
+        unpriced = f", and an unknown amount on {spending.unpriced_calls} calls" if spending.unpriced_calls else ""
+        lost = (
+            f" Calls with no usage report may add up to {dollars(spending.unconfirmed_usd)}."
+            if spending.unconfirmed_usd
+            else ""
+        )
+        notice(f"Spent now: {dollars(spending.known_usd)}{unpriced}.{lost}")
+    if stopped:
+        raise stopped
+    if errors:
+        notice(
+            f"{errors} problem(s) ended in an error, and are not scored; repeat the command to retry them. The last: {last_error}",
+            "red",
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,147 @@
+"""``plans``: write plans on one machine, and execute them on another that has no key."""
+
+import json
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agents.commands.evaluating import Source, conclude
+from agents.commands.forecasts import calls_json, print_forecast, work_line
+from agents.commands.groups import DataFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
+from agents.commands.progress import Meter, resumable
+from store import InputError
+from store.commands.options import Db, Json
+from store.commands.output import console, dollars, notice, percent, plain, print_json, table
+
+app = typer.Typer(help="Plans ahead of time, and as JSONL files.", no_args_is_help=True)
+
+
+@app.command()
+@with_groups
+def generate(
+    context: typer.Context,
+    *,
+    experiment: Source = None,
+    problems: DataFlags,
+    plan: PlanFlags,
+    spending: SpendingFlags,
+    machine: MachineFlags,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Write and store every plan that eval would ask for with the same arguments."""
+    with resumable(context):
+        from agents.experiments.evaluation import Options, load_design
+        from agents.experiments.planning import PlanGeneration
+        from agents.models.catalog import Catalog
+        from store.database import Database
+
+        with Database.open(db, missing_ok=True) as database:
+            flags = axes(plan, benchmark=problems.benchmark)
+            design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
+            work = PlanGeneration(design, Options(**asdict(spending)))
+            if spending.dry_run:
+                (print_json if as_json else print_forecast)(
+                    {**calls_json(work.rehearsal), "unavailable": design.skipped}
+                )
+                return
+        design.announce_skipped()
+        total = sum(len(each.problems) for each in work.sets)
+        notice(f"{total:,} plans. {work_line(work.rehearsal)}")
+        with Meter(total, total - sum(demand.calls for demand in work.rehearsal.demands.values())) as meter:
+            work.run(
+                lambda: meter.update(
+                    sum(each.written + each.errors for each in work.sets),
+                    work.calls.made.total(),
+                    dollars(work.calls.spent_usd),
+                )
+            )
+    if as_json:
+        print_json([each.to_json() for each in work.sets])
+    else:
+        listed = table("Benchmark", "Planner", "Format", ">Budget", ">Plans", ">Tokens", ">Cut off")
+        for each in work.sets:
+            slot, tokens = each.planner.slot, each.mean_tokens
+            names = (
+                each.benchmark,
+                slot.planner,
+                slot.format if slot.kind == "plan" else f"{slot.format} ({slot.kind})",
+            )
+            figures = (
+                str(slot.budget),
+                f"{each.written}/{len(each.problems)}",
+                "n/a" if tokens is None else f"{tokens:.0f}",
+            )
+            listed.add_row(*map(plain, names), *figures, percent(each.truncated_rate))
+        console().print(listed)
+    last_error = next((each.last_error for each in reversed(work.sets) if each.last_error), None)
+    conclude(work.calls, work.stopped, sum(each.errors for each in work.sets), last_error)
+
+
+@app.command()
+def export(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The same as --output.", show_default=False)
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
+    planner: Annotated[str | None, typer.Option(metavar="MODEL", help="Only this planner's plans.")] = None,
+    benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this benchmark's.")] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Write the stored plans as JSONL."""
+    from agents.models.catalog import Catalog
+    from agents.plans.files import plan_lines
+    from store.commands.exporting import _opened as opened
+    from store.database import Database
+    from store.plans import all_plans
+
+    target, planner = output or file, planner and Catalog().canonical(planner)
+    with Database.open(db) as database, database.read() as connection:
+        plans = (
+            plan
+            for plan in all_plans(connection)
+            if planner in (None, plan.slot.planner) and benchmark in (None, plan.benchmark)
+        )
+        lines = plan_lines(plans)
+        if (first := next(lines, None)) is None:
+            raise InputError(f"{database.path} holds no such plans. Write some with plans generate.")
+        if target is None and as_json:
+            print_json([json.loads(line) for line in (first, *lines)])
+            return
+        with opened(target, database.path, "utf-8") as out:
+            count = sum(1 for line in chain([first], lines) if out.write(line))
+    if as_json:
+        print_json({"plans": count, "output": str(target)})
+    elif target:
+        notice(f"Wrote {count:,} plans to {target}.", "")
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Files from plans export.", show_default=False)
+    ],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Store plans from files. eval then uses them wherever problem, planner, format and budget match."""
+    from agents.experiments.planning import import_plans
+    from agents.models.catalog import Catalog
+
+    counts = import_plans(files, db, Catalog().canonical)
+    if as_json:
+        print_json(counts)
+    else:
+        console().print(
+            f"Added {counts['added'] + counts['differing']:,} plans; {counts['already_stored']:,} were stored already."
+        )
+    if counts["differing"]:
+        notice(
+            f"{counts['differing']:,} differ from an earlier plan for the same problem, planner, format and budget. The "
+            "earlier one is used. To run a file's plans as they are, pass --planner file:FILE.",
+            "yellow",
+        )

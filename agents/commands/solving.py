@@ -1,0 +1,112 @@
+"""``solve``: one problem. And ``graph``: the path that it takes."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from agents.commands.groups import ExecutorFlags, MachineFlags, PlanFlags, axes, with_groups
+from store import InputError
+from store.commands.options import Db, Json
+from store.commands.output import console, notice, print_json
+
+_FRAME_S = 0.05  # or a small model would fill its canvas before the eye could follow
+
+
+@with_groups
+def solve(
+    problem: Annotated[str, typer.Argument(help="The problem's text, or - to read it from stdin.", show_default=False)],
+    *,
+    plan: Annotated[str | None, typer.Option(metavar="TEXT", help="Your own plan, in place of a planner's.")] = None,
+    answer: Annotated[str | None, typer.Option(metavar="GOLD", help="The right answer, to grade against.")] = None,
+    grader: Annotated[
+        str | None, typer.Option(metavar="KIND", help="Default: numeric for a number, else math.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Show the canvas filling in.")] = False,
+    planning: PlanFlags,
+    executor: ExecutorFlags,
+    machine: MachineFlags,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Plan and solve one problem. Models that you do not name are chosen for this machine."""
+    from agents.experiments.solving import solve_problem
+    from store.commands.canvas import replay
+    from store.commands.views import print_trace
+
+    text = _read_stdin() if problem == "-" else problem
+    with _watching(watch) as (on_step, shown):
+        trace, run, called = solve_problem(
+            text,
+            axes(planning, executor),
+            machine.machine(),
+            db,
+            plan=plan,
+            gold=answer,
+            grader=grader,
+            on_step=on_step,
+        )
+    if not called and not trace.error:
+        notice("This result was stored already, so no model was called.")
+    if watch and not shown and not trace.error:  # a stored trace, or no terminal to draw on
+        if not (trace.generation and trace.generation.details.get("commit_steps")):
+            notice("There is no canvas to watch: the executor is autoregressive.", "yellow")
+        elif not as_json:
+            replay(trace)
+    if as_json:
+        print_json(trace.to_json())
+    else:
+        print_trace(trace, run)
+    if trace.error:
+        notice(f"Error: {trace.error}", "red")
+        raise typer.Exit(1)
+
+
+def graph(db: Db = None, as_json: Json = False) -> None:
+    """Print the graph that every problem goes through, as Mermaid."""
+    from agents.graph.pipeline import build_graph
+
+    mermaid = build_graph().get_graph().draw_mermaid()
+    print_json({"mermaid": mermaid}) if as_json else typer.echo(mermaid)
+
+
+def _read_stdin() -> str:
+    from pathlib import Path
+
+    from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
+    from agents.benchmarks.tables.encodings import decode
+
+    most = 4 * MAX_PROBLEM_LENGTH  # bytes: UTF-8 takes up to four a character
+    content = sys.stdin.buffer.read(most + 1)
+    if len(content) > most:
+        raise InputError(f"The problem on stdin is longer than {MAX_PROBLEM_LENGTH:,} characters, which is the limit.")
+    return decode(content, Path("stdin"))
+
+
+@contextmanager
+def _watching(watch: bool) -> Iterator[tuple[Callable[[Sequence[str | None]], None] | None, list[bool]]]:
+    """A callback that draws each step on the terminal, and a list that grows by one with each."""
+    from rich.live import Live
+
+    from store.commands.canvas import canvas_view
+
+    out = console(stderr=True)
+    shown: list[bool] = []
+    if not (watch and out.is_terminal):
+        yield None, shown
+        return
+    live = Live(console=out, auto_refresh=False, redirect_stdout=False)
+
+    def draw(pieces: Sequence[str | None]) -> None:
+        shown.append(True)
+        live.start()
+        live.update(canvas_view(pieces, f"Step {len(shown)}"), refresh=True)
+        time.sleep(_FRAME_S)
+
+    try:
+        yield draw, shown
+    finally:
+        live.stop()

@@ -1,0 +1,276 @@
+"""From a point of a grid to a condition: defaults filled in, models looked up, imported plans matched."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from agents.benchmarks import Dataset, Problem
+from agents.experiments.files import Experiment, read_toml
+from agents.experiments.settings import Point, sized
+from agents.graph.condition import DECODING_FIELDS, Condition, Planning
+from agents.graph.planners import GivenPlans, ModelPlanner, Planner
+from agents.models.catalog import Catalog
+from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
+from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, derangement
+from agents.plans.files import read_given_plans
+from agents.plans.leaks import NO_VALUE_KINDS
+from agents.plans.templates import Template, bundled_templates, load_template
+from executor import Decoding
+from store import InputError
+from store.database import Database
+from store.errors import unknown
+from store.plans import PlanSlot, imported_plans
+from store.records import PAPER_DEFAULTS, Generation
+
+DEFAULT_EXECUTOR = "llada"
+GIVEN = "given"  # the planner of `solve --plan`
+AR_MAX_TOKENS = 1024  # the paper gives none; this leaves room for a worked MATH500 solution
+_log = logging.getLogger(__name__)
+
+
+def is_given(planner: str) -> bool:
+    """Whether a planner's name stands for plans that the user brought, not for a model."""
+    return planner == GIVEN or planner.startswith("file:")
+
+
+class Unreachable:
+    """Stands in, for a forecast, for a model whose identity cannot be read here. Nothing stored matches it."""
+
+    def __init__(self, model: TextModel, error: UnavailableError) -> None:
+        self.name, self.diffusion, self.hosted = model.name, model.diffusion, model.hosted
+        self.price, self.max_cost = model.price, model.max_cost
+        self.concurrency = 1
+        self._error = error
+
+    def identity(self) -> Mapping[str, Any]:
+        return {"model": self.name, "unreachable": True}
+
+    def check(self) -> None:
+        raise self._error
+
+    async def aclose(self) -> None:
+        """It holds nothing."""
+
+
+class Resolver:
+    """Resolves the points of one experiment. It loads no weights and makes no paid call."""
+
+    def __init__(self, experiment: Experiment, catalog: Catalog, database: Database) -> None:
+        self.experiment, self.catalog, self.database = experiment, catalog, database
+        self.given: dict[Point, GivenPlans] = {}  # plans that came with the command or an export
+        self.template_names: dict[str, str] = {}  # what an export called each of the templates rebuilt from it
+        self.brought: dict[tuple[Point, str], dict[str, Generation]] = {}  # an export's plans, by point and kind
+        self._reached: dict[TextModel, TextModel] = {}
+        self._imported: dict[PlanSlot, dict[str, Generation]] = {}
+
+    def check(self, point: Point) -> None:
+        """Refuse whatever is wrong with a point itself, before any download or look-up."""
+        executor = self.catalog.model(self.executor_name(point))
+        self.settings(point, self.executor_name(point))
+        self._template(point, self.executor_name(point))
+        if point.corrupt and point.corrupt not in CORRUPTIONS:
+            raise unknown("corruption", point.corrupt, ["none", *CORRUPTIONS])
+        planner = self.planner_name(point)
+        if planner == "none":
+            return
+        if point.corrupt and CORRUPTIONS[point.corrupt].needs_tokenizer and not isinstance(executor, Tokenizing):
+            raise InputError(
+                f"{point.corrupt} needs the executor's tokenizer, and {executor.name} is behind a server. Use a local executor."
+            )
+        writer = point.writer or planner if point.corrupt == WRONG_STRATEGY else None
+        if writer and is_given(writer):
+            raise InputError(
+                f"wrong-strategy plans are written by a model, and {writer} is not one. Name one with --writer."
+            )
+        for name in (name for name in (planner, writer) if name and not is_given(name)):
+            formats = self._template(point, self._model_name(point, name)).formats
+            if point.format and point.format not in formats:
+                raise unknown("plan format", point.format, formats)
+            self._plan_settings(point, name)
+
+    def executor_name(self, point: Point) -> str:
+        return self.catalog.canonical(point.executor or DEFAULT_EXECUTOR)
+
+    def planner_name(self, point: Point) -> str:
+        return self.catalog.canonical(
+            point.planner or self.catalog.defaults(self.executor_name(point)).planner or "sonnet"
+        )
+
+    def condition(
+        self, point: Point, dataset: Dataset, problems: Sequence[Problem], *, own_instruction: bool
+    ) -> Condition:
+        name = self.executor_name(point)
+        template = self._template(point, name)
+        if own_instruction:  # the user's wins over a preset's
+            template = replace(template, instruction="")
+        planning = self.planning(point, dataset, problems)
+        seed = PAPER_DEFAULTS["seed"] if point.seed is None else point.seed
+        return Condition(
+            planning, name, self._reach(name), self.settings(point, name), template, dataset.instruction, seed
+        )
+
+    def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> Planning:
+        name = self.planner_name(point)
+        if name == "none":
+            return Planning()
+        has_golds = dataset.grader not in NO_VALUE_KINDS and all(problem.gold for problem in problems)
+        if point.corrupt and CORRUPTIONS[point.corrupt].needs_gold and not has_golds:
+            raise InputError(f"{point.corrupt} needs a gold value for every problem, and {dataset.benchmark} has none.")
+        keys, donors = [problem.key for problem in problems], {}
+        if point.corrupt == MISMATCHED:
+            if len(dataset.problems) < 2:
+                raise InputError(
+                    "A mismatched plan comes from another problem, and there is only one. Use it with eval."
+                )
+            by_key = {problem.key: problem for problem in dataset.problems}
+            ring = derangement(by_key, PAPER_DEFAULTS["seed"] if point.seed is None else point.seed)
+            donors = {key: by_key[ring[key]] for key in keys}
+        writer = None
+        if point.corrupt == WRONG_STRATEGY:
+            writer = self._model_planner(
+                point, self.catalog.canonical(point.writer or name), WRONG_STRATEGY, dataset, keys
+            )
+        planner = self._planner(point, name, dataset, keys + [donor.key for donor in donors.values()])
+        return Planning(planner, point.corrupt, writer, donors)
+
+    def settings(self, point: Point, name: str) -> Sampling | Decoding:
+        """How a model decodes as the executor. Unless they are given, steps keep their ratio to the length."""
+        model, defaults = self.catalog.model(name), self.catalog.defaults(name)
+        if not model.diffusion:
+            length = sized(point.gen_length, defaults.max_tokens or AR_MAX_TOKENS)
+            if length < 1:
+                raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
+            return model.sampling(length, point.temperature or 0.0)
+        usual = Decoding(**defaults.decoding)
+        length = sized(point.gen_length, usual.gen_length)
+        given = {key: value for key, value in point if key in DECODING_FIELDS and value is not None}
+        block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
+        steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
+        steps = sized(point.steps, steps_per_block * max(1, length // max(1, block_length)))
+        return replace(usual, **{**given, "gen_length": length, "block_length": block_length, "steps": steps})
+
+    def defaults(self, point: Point) -> dict[str, Any]:
+        """What each field would be, had the point named only its models."""
+        usual = Point(executor=point.executor, planner=point.planner)
+        executor, planner = self.executor_name(usual), self.planner_name(usual)
+        found = {**self.settings(usual, executor).resolved(), "template": self.catalog.defaults(executor).template}
+        if planner != "none" and not is_given(planner):
+            found["budget"] = self._plan_settings(usual, planner)[0]
+        return found
+
+    def _model_name(self, point: Point, planner: str) -> str:
+        return self.executor_name(point) if planner == "self" else planner
+
+    def _reach(self, name: str) -> TextModel:
+        model = self.catalog.model(name)
+        if model not in self._reached:
+            try:
+                model.identity()
+                self._reached[model] = model
+            except UnavailableError as error:
+                self._reached[model] = cast(TextModel, Unreachable(model, error))
+        return self._reached[model]
+
+    def _template(self, point: Point, model: str) -> Template:
+        """A bundled template replaces the model's own; any other changes some of its keys."""
+        name = point.template
+        base = load_template(self.catalog.defaults(model).template)
+        if name and name in self.experiment.templates:
+            template = base.overridden(self.experiment.templates[name], name)
+        elif name and name.endswith(".toml"):
+            template = base.overridden(read_toml(Path(name)), Path(name).stem)
+        elif name and name not in bundled_templates():
+            raise unknown("template", name, [*bundled_templates(), *self.experiment.templates])
+        else:
+            template = load_template(name) if name else base
+        # One that changes only the planner's prompts leaves the bare arm the same run as before.
+        same = template.solve("", "", "") == base.solve("", "", "")
+        label = self.template_names.get(template.name, base.name if same else template.name)
+        return template.overridden({"formats": self.experiment.formats}, label)
+
+    def _planner(self, point: Point, name: str, dataset: Dataset, keys: Sequence[str]) -> Planner:
+        if point in self.given:
+            return self.given[point]
+        if name == GIVEN:
+            raise InputError(
+                f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
+            )
+        if name.startswith("file:"):
+            budget = sized(point.budget, PAPER_DEFAULTS["budget"]) if point.budget else None
+            path = Path(name.removeprefix("file:")).expanduser()
+            return GivenPlans(name, *read_given_plans(path, dataset.problems, keys, point.format, budget))
+        return self._model_planner(point, name, "plan", dataset, keys)
+
+    def _plan_settings(self, point: Point, planner: str) -> tuple[int, Sampling | Decoding]:
+        """The budget, and how the planner decodes. A diffusion canvas is the budget rounded up to whole blocks."""
+        name = self._model_name(point, planner)
+        model = self.catalog.model(name)
+        budget = sized(point.budget, self.catalog.defaults(name).budget or PAPER_DEFAULTS["budget"])
+        if budget < 1:
+            raise InputError(f"budget={point.budget} leaves no tokens for a plan. Use the planner none for no plan.")
+        temperature = point.planner_temperature
+        temperature = PAPER_DEFAULTS["planner_temperature"] if temperature is None else temperature
+        if not model.diffusion:
+            return budget, model.sampling(budget, temperature)
+        solving = self.settings(point if planner == "self" else Point(), name)
+        assert isinstance(solving, Decoding)
+        blocks = -(-budget // solving.block_length)
+        steps = blocks * max(1, solving.steps // solving.blocks)
+        return budget, replace(solving, gen_length=blocks * solving.block_length, steps=steps, temperature=temperature)
+
+    def _model_planner(
+        self, point: Point, planner: str, kind: str, dataset: Dataset, keys: Sequence[str]
+    ) -> ModelPlanner:
+        name = self._model_name(point, planner)
+        budget, settings = self._plan_settings(point, planner)
+        slot = PlanSlot(
+            f"self:{name}" if planner == "self" else name, point.format or PAPER_DEFAULTS["format"], budget, kind
+        )
+        # An imported plan cannot stand in where the user asks for another draw, temperature or wording.
+        varied = (
+            point.plan_seed
+            or point.template
+            or point.planner_temperature not in (None, PAPER_DEFAULTS["planner_temperature"])
+        )
+        available = self.brought.get((point, kind)) or ({} if varied else self._imported_for(slot))
+        imported = {key: available[key] for key in keys if key in available}
+        writers = [plan.model for plan in imported.values()]
+        if len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
+            model, identity = self.catalog.model(name), writers[0]
+        else:
+            model = self._reach(name)
+            identity = model.identity()
+            imported = {
+                key: plan
+                for key, plan in imported.items()
+                if "unreachable" in identity or plan.model.get("model") == identity["model"]
+            }
+        if imported:
+            _log.warning(
+                "Using %d imported %s plans by %s.",
+                len(imported),
+                slot.format if kind == "plan" else kind,
+                identity["model"],
+            )
+        template = self._template(point, name)
+        return ModelPlanner(
+            planner,
+            slot,
+            model,
+            identity,
+            settings,
+            template,
+            point.plan_seed or 0,
+            getattr(dataset, "task", ""),
+            imported,
+        )
+
+    def _imported_for(self, slot: PlanSlot) -> dict[str, Generation]:
+        if slot not in self._imported:
+            with self.database.read() as connection:
+                self._imported[slot] = imported_plans(connection, slot)
+        return self._imported[slot]

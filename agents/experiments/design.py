@@ -1,0 +1,102 @@
+"""An experiment with its flags applied: the points to run, and the problems of each."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from agents.benchmarks import BENCHMARKS
+from agents.experiments.conditions import Resolver
+from agents.experiments.files import Experiment, load_experiment
+from agents.experiments.grid import expand
+from agents.experiments.settings import Data, Grid, Point, distinct
+from agents.experiments.trials import Sample, check_benchmark, load_sample
+from agents.graph.condition import DECODING_FIELDS
+from agents.importers.exports import ExportedRun
+from agents.models.catalog import Catalog
+from store import InputError
+from store.database import Database
+from store.errors import unknown
+
+_LISTED = 12  # skipped conditions named for each reason; --dry-run lists them all
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Design:
+    resolver: Resolver
+    points: list[Point]
+    data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
+    samples: dict[Point, Sample] = field(default_factory=dict)  # where the problems are at hand already
+    recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
+    skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
+
+    def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Sample]]:
+        """Each point with its problems. Every benchmark is loaded once, and its golds are checked."""
+        loaded: dict[str | None, Sample | InputError] = {}
+        for name, data in self.data.items():
+            try:
+                loaded[name] = load_sample(name, data)
+            except InputError as error:
+                download_failed = name in BENCHMARKS and not data.data and not BENCHMARKS[name].is_cached()
+                if not (skip_unavailable and download_failed):
+                    raise
+                loaded[name] = error
+        for point in self.points:
+            sample = self.samples.get(point) or loaded[point.benchmark]
+            if isinstance(sample, InputError):
+                self.skip(str(sample), "/".join(str(value) for _, value in point if value is not None))
+            else:
+                yield point, sample
+
+    def skip(self, reason: str, name: str) -> None:
+        self.skipped.setdefault(reason, []).append(name)
+
+    def announce_skipped(self, verb: str = "Skipping") -> None:
+        for reason, names in self.skipped.items():
+            listed = ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+            _log.warning("%s %s. %s", verb, listed, reason)
+
+
+def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
+    """From a file, a bundled experiment or flags alone. All of it is checked before any data or model is fetched."""
+    experiment = Experiment() if source is None else load_experiment(source)
+    if given.data and "benchmark" not in flags and source is not None:
+        named = distinct(name for grid in experiment.grids for name in grid.get("benchmark", ()))
+        if len(named) > 1 or (named and named[0] in BENCHMARKS):  # the user's own problems take their place
+            experiment = replace(experiment, grids=tuple({**grid, "benchmark": (None,)} for grid in experiment.grids))
+    for name in flags.get("benchmark", ()):
+        if name not in BENCHMARKS and name not in experiment.data:
+            raise unknown("benchmark", name, [*BENCHMARKS, *experiment.data])
+    points = expand(experiment.grids, flags, lambda name: catalog.model(name).diffusion)
+    names = distinct(point.benchmark for point in points)
+    if given.data and len(names) > 1:
+        raise InputError(
+            "--data is one benchmark's file. Name that benchmark alone, or give each its data in an experiment file."
+        )
+    data = {
+        name: Data(limit=experiment.limit).updated(experiment.data.get(name, Data())).updated(given) for name in names
+    }
+    for name, each in data.items():
+        check_benchmark(name, each)
+    resolver = Resolver(experiment, catalog, database)
+    for point in points:
+        resolver.check(point)
+    warn_of_unused(resolver, points, flags)
+    return Design(resolver, points, data)
+
+
+def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None:
+    """Say so when a flag changes nothing."""
+    unused: dict[str, tuple[str, ...]] = {}
+    if all(resolver.planner_name(point) == "none" for point in points):
+        unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt")
+    if all(point.corrupt != "wrong-strategy" for point in points):
+        unused["no plan is a wrong-strategy one"] = ("writer",)
+    if not any(resolver.catalog.model(resolver.executor_name(point)).diffusion for point in points):
+        unused["the executor is autoregressive"] = tuple(set(DECODING_FIELDS) - {"gen_length", "temperature"})
+    elif all(point.threshold for point in points):
+        unused["--threshold decides the steps"] = ("steps",)
+    for reason, axes in unused.items():
+        if given := [f"--{axis.replace('_', '-')}" for axis in flags if axis in axes]:
+            _log.warning("Not used, because %s: %s.", reason, ", ".join(given))

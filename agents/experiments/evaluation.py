@@ -1,0 +1,161 @@
+"""One ``eval``: from an experiment to stored runs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agents.experiments.design import Design, design_of
+from agents.experiments.forecast import Outlook, Rehearsal, rehearse
+from agents.experiments.loop import run_async, run_now
+from agents.experiments.repeating import repeat_design
+from agents.experiments.runner import Progress, Runner, calling
+from agents.experiments.sequential import Contest, contests, run_contests
+from agents.experiments.settings import Data, Grid, Point
+from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
+from agents.grading import sandbox_status
+from agents.graph.batches import buy_in_batches
+from agents.graph.calls import Calls
+from agents.graph.pipeline import Watcher
+from agents.graph.spending import Spending
+from agents.models.catalog import Catalog
+from agents.models.protocol import TextModel, UnavailableError
+from store import InputError, RunFailed, queries
+from store.database import Database
+from store.records import RunSummary
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """How to run, as opposed to what."""
+
+    name: str | None = None
+    max_cost: float | None = None
+    sequential: bool = False
+    alpha: float = 0.05
+    batch_api: bool = False
+    skip_unavailable: bool = False
+    allow_unsandboxed: bool = False
+    dry_run: bool = False
+
+
+def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database) -> Design:
+    is_export = source is not None and Path(source).suffix.lower() in (".jsonl", ".ndjson")
+    return (
+        repeat_design(Path(str(source)), flags, data, catalog, database)
+        if is_export
+        else design_of(source, flags, data, catalog, database)
+    )
+
+
+def unavailable(models: Iterable[TextModel], options: Options) -> dict[TextModel, UnavailableError]:
+    """Check the models that have calls to make, keys first. Unless they are to be skipped, the first fault is raised."""
+    faults = {}
+    for model in sorted(models, key=lambda model: not model.hosted):
+        try:
+            model.check()
+        except UnavailableError as error:
+            if not (options.skip_unavailable or options.dry_run):
+                raise
+            faults[model] = error
+        else:
+            Spending(options.max_cost).require_price(model.name, model.price(1, 1))
+    return faults
+
+
+class Evaluation:
+    """Making one checks everything and works out what is left to do, with no weights loaded and nothing written."""
+
+    def __init__(self, design: Design, options: Options, trials: list[Trial] | None = None) -> None:
+        Spending(options.max_cost)  # refuses a cap that is no amount
+        self.design, self.options = design, options
+        self.catalog, self.path = design.resolver.catalog, design.resolver.database.path
+        self.stopped: RunFailed | None = None
+        self.trials = trials or self._make_trials()
+        self._forecast()
+        faults = unavailable(self.rehearsal.demands, options)
+        for outlook in self.outlooks:
+            if fault := next((faults[model] for model in faults if model in outlook.models), None):
+                design.skip(str(fault), outlook.trial.run.name)
+        if faults and options.skip_unavailable:
+            self.trials = [outlook.trial for outlook in self.outlooks if not outlook.models & faults.keys()]
+            self._forecast()
+        if not self.trials and not options.dry_run:
+            raise InputError(f"Nothing in this experiment can run here. {next(iter(design.skipped))}")
+        self.contests: list[Contest] = contests(self.trials, options.alpha) if options.sequential else []
+        self._announce()
+
+    def run(
+        self, on_progress: Callable[[Progress], None] | None = None, on_step: Watcher | None = None
+    ) -> list[RunSummary]:
+        """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
+        options = self.options
+        with Database.open(self.path, write=True) as database:
+            self.calls = Calls(database, options.max_cost)
+            self.runner = Runner(
+                self.calls,
+                rename=bool(options.name),
+                allow_unsandboxed=options.allow_unsandboxed,
+                on_progress=on_progress,
+                on_step=on_step,
+            )
+            try:
+                run_async(self._work())
+            except RunFailed as stop:
+                self.stopped = stop
+            with database.read() as connection:
+                run_ids = [progress.job.run_id for progress in self.runner.started.values()]
+                return [queries.summarize(connection, queries.get_run(connection, run_id)) for run_id in run_ids]
+
+    async def _work(self) -> None:
+        async with calling(self.calls, self.catalog):
+            await buy_in_batches(self.calls, self.rehearsal.orders, submit=self.options.batch_api)
+            await (run_contests(self.runner, self.contests) if self.contests else self.runner.run(self.trials))
+
+    def _make_trials(self) -> list[Trial]:
+        design, lenient = self.design, self.options.skip_unavailable or self.options.dry_run
+        trials = merged(
+            self._as_recorded(point, make_trial(design.resolver, point, sample))
+            for point, sample in design.sampled(skip_unavailable=lenient)
+        )
+        return grouped_by_executor(trials if self.options.name is None else named(trials, self.options.name))
+
+    def _as_recorded(self, point: Point, trial: Trial) -> Trial:
+        """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
+        recorded = self.design.recorded.get(point)
+        if recorded is None:
+            return trial
+        then, now = recorded.condition.get("executor_model") or {}, trial.run.condition["executor_model"]
+        changed = [
+            f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
+        ]
+        if changed and "unreachable" not in now:
+            _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
+        return replace(trial, run=replace(trial.run, name=recorded.name))
+
+    def _forecast(self) -> None:
+        self.rehearsal = Rehearsal(self.design.resolver.database, batch_api=self.options.batch_api)
+        self.outlooks: list[Outlook] = run_now(rehearse(self.trials, self.rehearsal))
+
+    def _announce(self) -> None:
+        options = self.options
+        if shared := [trial for trial in self.trials if len(trial.run.seeds) > 1]:
+            _log.warning(
+                "Nothing draws on the seed in %d of the %d runs (greedy decoding), so each is computed once for its %d "
+                "seeds, and seed variance is zero by construction.",
+                *(len(shared), len(self.trials), len(shared[0].run.seeds)),
+            )
+        if any(trial.dataset.grader == "code" for trial in self.trials):
+            works, detail = sandbox_status()
+            if not works and options.allow_unsandboxed:
+                _log.warning("Model-written code will run with no sandbox, with your files and network in its reach.")
+            elif not works:
+                _log.warning("There is no sandbox, so code will be stored ungraded, for a later regrade. %s", detail)
+        if options.batch_api and options.sequential:
+            raise InputError("--batch-api buys every plan first, which defeats --sequential. Use one of them.")
+        if options.batch_api and not self.rehearsal.orders:
+            _log.warning("--batch-api has nothing to buy: no new plan comes from an Anthropic model.")

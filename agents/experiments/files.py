@@ -1,0 +1,171 @@
+"""Experiment files: TOML, checked whole before any work. docs/experiments.md gives the format."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agents.benchmarks import BENCHMARKS
+from agents.benchmarks.tables.encodings import decode
+from agents.experiments.settings import AXES, Data, Grid, data_of, grid_of
+from agents.plans.templates import load_template
+from store import InputError
+from store.errors import unknown
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2**20
+MAX_INCLUDES = 100
+_BUNDLED = Path(__file__).parent / "bundled"
+_KEYS = ("format_version", "description", "include", "limit", "grid", "benchmarks", "formats", "templates")
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    grids: tuple[Grid, ...] = ({},)  # each has at most one benchmark, with that benchmark's overrides applied
+    data: Mapping[str, Data] = field(default_factory=dict)  # by benchmark
+    formats: Mapping[str, str] = field(default_factory=dict)
+    templates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    limit: int | None = None
+
+
+def bundled_experiments() -> list[str]:
+    return sorted(path.stem for path in _BUNDLED.glob("*.toml"))
+
+
+def load_experiment(name: str | Path) -> Experiment:
+    """A file, or a bundled experiment by name. Paths in a file are relative to it."""
+    return _load(_locate(str(name), Path()), (), [])
+
+
+def read_text(path: Path) -> str:
+    """A small text file, however it was saved."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for settings and instructions.")
+    return decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        cause = "its values are nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(f"{path} is not valid TOML: {cause}.") from None
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name in bundled_experiments() and not (folder / name).is_file():
+        return _BUNDLED / f"{name}.toml"
+    if not Path(name).suffix and Path(name).name == name and not (folder / name).exists():
+        raise unknown("experiment", name, bundled_experiments())
+    return folder / Path(name).expanduser()
+
+
+def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment:
+    if path.resolve() in parents:
+        raise InputError(f"{path} includes itself. Remove it from the include list of {parents[-1].name}.")
+    seen.append(path)
+    if len(seen) > MAX_INCLUDES:
+        raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
+    document, where = read_toml(path), str(path)
+    _check_keys(document, where)
+    names = document.get("include", [])
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{where}: include must be a list of files or bundled experiments.")
+    included = [_load(_locate(name, path.parent), (*parents, path.resolve()), seen) for name in names]
+
+    tables = document.get("grid", [])
+    grids = [
+        _located_grid(grid_of(_table(table, "grid", where), f"{where} [grid]"), path.parent)
+        for table in (tables if isinstance(tables, list) else [tables])
+    ]
+    grids += [grid for other in included for grid in other.grids]
+    if not grids:
+        raise InputError(f"{where} has no conditions. Add a [grid] table with a benchmark, planners and an executor.")
+    overrides, own_data = _benchmark_tables(document, path)
+    split = [
+        {**grid, "benchmark": (name,), **overrides.get(name, {})} if name else grid
+        for grid in grids
+        for name in grid.get("benchmark", (None,))
+    ]
+    data = {name: each for other in included for name, each in other.data.items()}
+    data |= {name: data.get(name, Data()).updated(each) for name, each in own_data.items()}
+    named = {name for grid in split for name in grid.get("benchmark", ())}
+    for name in own_data.keys() - named - set(BENCHMARKS):
+        raise unknown(f"benchmark in {where} (no grid has it)", name, {*named, *BENCHMARKS})
+
+    formats = {name: text for other in included for name, text in other.formats.items()}
+    formats |= _table(document.get("formats", {}), "formats", where)
+    templates = {name: keys for other in included for name, keys in other.templates.items()}
+    templates |= _table(document.get("templates", {}), "templates", where)
+    load_template().overridden({"formats": formats}, where)
+    for name, keys in templates.items():
+        load_template().overridden(_table(keys, f"templates.{name}", where), name)
+    limit = data_of({"limit": document.get("limit")}, where).limit
+    if limit is None:  # an included file's limit holds for the benchmarks that it names
+        for other in (other for other in included if other.limit):
+            for name in {name for grid in other.grids for name in grid.get("benchmark", ())}:
+                data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
+    return Experiment(tuple(split), data, formats, templates, limit)
+
+
+def _check_keys(document: Mapping[str, Any], where: str) -> None:
+    if (version := document.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(f"{where} has format_version {version!r}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it.")
+    for key in document:
+        if key in AXES:
+            raise InputError(f"{where}: {key} is an axis. Put it under [grid].")
+        if key not in _KEYS:
+            raise unknown(f"key in {where}", key, _KEYS)
+
+
+def _table(value: Any, name: str, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{where}: {name} must be a table, written [{name}].")
+    return value
+
+
+def _benchmark_tables(document: Mapping[str, Any], path: Path) -> tuple[dict[str, Grid], dict[str, Data]]:
+    overrides, data = {}, {}
+    for name, table in _table(document.get("benchmarks", {}), "benchmarks", str(path)).items():
+        where = f"{path} [benchmarks.{name}]"
+        known = {*AXES, *Data.model_fields} - {"benchmark"}
+        for key in _table(table, f"benchmarks.{name}", str(path)).keys() - known:
+            raise unknown(f"key in {where}", key, known)
+        overrides[name] = _located_grid(grid_of({key: table[key] for key in table if key in AXES}, where), path.parent)
+        given = data_of({key: table[key] for key in table if key not in AXES}, where)
+        files = {"data": given.data, "instruction": given.instruction}
+        if given.grader and ".py:" in given.grader:
+            files["grader"] = given.grader
+        data[name] = given.model_copy(update={key: _beside(path.parent, file) for key, file in files.items() if file})
+    return overrides, data
+
+
+def _located_grid(grid: Grid, folder: Path) -> Grid:
+    return {axis: tuple(_located(axis, value, folder) for value in values) for axis, values in grid.items()}
+
+
+def _located(axis: str, value: Any, folder: Path) -> Any:
+    """A value that names a file or a folder, relative to the experiment file."""
+    if axis == "template" and value.endswith(".toml"):
+        return _beside(folder, value)
+    if axis in ("planner", "executor", "writer"):
+        prefix = next((prefix for prefix in ("file:", "hf:") if value.startswith(prefix)), "")
+        rest = value.removeprefix(prefix)
+        if folder not in (Path(), _BUNDLED) and (
+            prefix == "file:" or (folder / rest / "config.json").is_file() or rest.startswith(".")
+        ):
+            return prefix + _beside(folder, rest)
+    return value
+
+
+def _beside(folder: Path, file: str) -> str:
+    return str(folder / Path(file).expanduser())

@@ -1,0 +1,132 @@
+"""Repeating the runs of an export: the same problems, prompts, settings and plans, with the completions made anew."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agents.benchmarks import Dataset, Problem
+from agents.experiments.conditions import Resolver
+from agents.experiments.design import Design
+from agents.experiments.files import Experiment
+from agents.experiments.settings import AXES, Data, Grid, Point, grid_of
+from agents.experiments.trials import Sample
+from agents.grading import KINDS, check_grader
+from agents.graph.planners import GivenPlans
+from agents.importers.export_lines import RunLine, TraceLine, read_lines
+from agents.importers.exports import ExportedRun, read_runs
+from agents.models.catalog import Catalog
+from agents.plans.corruptions import MISMATCHED, WRONG_STRATEGY, derangement
+from store import InputError
+from store.database import Database
+
+_log = logging.getLogger(__name__)
+
+
+def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
+    refused = [
+        *(axis for axis in flags if axis != "executor"),
+        *given.model_dump(exclude_none=True, exclude={"limit", "grader"}),
+    ]
+    if refused or len(flags.get("executor", ())) > 1:
+        flag = refused[0].replace("_", "-") if refused else "executor with several models"
+        raise InputError(
+            f"An export is repeated as it was, so --{flag} cannot be used with it. Use flags alone for a new condition."
+        )
+    runs, traces = read_runs(path), _traces(path)
+    templates: dict[str, Any] = {}
+    design = Design(Resolver(Experiment(templates=templates), catalog, database), [])
+    for number, (run, own_traces) in enumerate(zip(runs, traces, strict=True), 1):
+        if not run.condition.get("prompt"):
+            _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
+            continue
+        label = f"{number}:{run.condition['template']}"  # each run has a template of its own
+        try:
+            templates[label] = _template_keys(run.condition)
+        except (KeyError, TypeError):
+            raise InputError(f"{path}: the prompts of {run.name} are incomplete. Export the run again.") from None
+        design.resolver.template_names[label] = run.condition["template"]
+        sample = _sample(run, given, path)
+        for seed in run.seeds or (None,):
+            point = _point(run, label, seed, flags, str(path))
+            _bring_plans(design.resolver, point, run, own_traces)
+            design.resolver.check(point)
+            design.recorded[point] = run
+            design.points.append(point)
+            design.samples[point] = sample
+    if not design.points:
+        raise InputError(f"{path} holds no run that thinkfirst made. Read it with: import {path} --from thinkfirst")
+    return design
+
+
+def _traces(path: Path) -> list[list[TraceLine]]:
+    """Each run's traces that have a plan."""
+    runs: list[list[TraceLine]] = []
+    for _, line in read_lines(path):
+        if isinstance(line, RunLine):
+            runs.append([])
+        elif isinstance(line, TraceLine) and line.plan is not None:
+            runs[-1].append(line)
+    return runs
+
+
+def _point(run: ExportedRun, template: str, seed: int | None, flags: Grid, where: str) -> Point:
+    condition = run.condition
+    values = {
+        **{axis: condition.get(axis) for axis in AXES},
+        "benchmark": run.benchmark,
+        "executor": flags.get("executor", (condition.get("executor"),))[0],
+        "corrupt": condition.get("corruption"),
+        "writer": condition.get("corruption_writer"),
+        "gen_length": condition.get("gen_length") or condition.get("max_tokens"),
+        "template": template,
+        "seed": seed,
+    }
+    grid = grid_of({axis: value for axis, value in values.items() if value is not None}, where)
+    return Point(**{axis: only[0] for axis, only in grid.items()})
+
+
+def _template_keys(condition: Mapping[str, Any]) -> dict[str, Any]:
+    keys = dict(condition["prompt"])
+    for prefix, field in (("plan", "plan_prompt"), ("wrong_strategy", "corruption_prompt")):
+        if prompt := condition.get(field):
+            keys |= {f"{prefix}_system": prompt["system"], f"{prefix}_message": prompt["message"]}
+            keys["formats"] = {condition["format"]: prompt["format"]}
+    return keys
+
+
+def _sample(run: ExportedRun, given: Data, path: Path) -> Sample:
+    grader = given.grader or run.grader or "numeric"
+    if grader not in KINDS and not given.grader:  # a file from someone else must not choose what code runs here
+        raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")
+    check_grader(grader)
+    problems = {each.key: Problem(each.source_id, each.text or "", each.gold, each.fields) for each in run.problems}
+    _task = (run.condition.get("plan_prompt") or run.condition.get("corruption_prompt") or {}).get("task", "")
+    dataset = Dataset(
+        run.benchmark, run.condition["prompt"]["instruction"], grader, tuple(problems.values()), str(path)
+    )
+    selected = dict.fromkeys(run.selected)
+    if given.limit:
+        selected |= dict.fromkeys(problem.key for problem in dataset.sample(None))
+    return Sample(dataset, [problems[key] for key in selected][: given.limit])
+
+
+def _bring_plans(resolver: Resolver, point: Point, run: ExportedRun, traces: list[TraceLine]) -> None:
+    """A hosted planner would not write the same plans twice, so the export's are used."""
+    plans = {trace.problem_key: (trace.plan, trace.plan_generation) for trace in traces}
+    if point.corrupt == MISMATCHED:
+        ring = derangement((problem.key for problem in run.problems), point.seed or 0)
+        plans |= {
+            ring[trace.problem_key]: (trace.plan_shown, trace.corruption_generation)
+            for trace in traces
+            if trace.corruption_changed is not None
+        }
+    if point.corrupt == WRONG_STRATEGY:
+        resolver.brought[point, WRONG_STRATEGY] = {
+            trace.problem_key: trace.corruption_generation for trace in traces if trace.corruption_generation
+        }
+    if run.condition.get("plan_prompt"):
+        resolver.brought[point, "plan"] = {key: call for key, (_, call) in plans.items() if call}
+    elif point.planner and point.planner != "none":
+        texts = {key: text or "" for key, (text, _) in plans.items()}
+        resolver.given[point] = GivenPlans(point.planner, texts, point.format, run.condition.get("budget"))

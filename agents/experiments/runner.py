@@ -1,0 +1,180 @@
+"""Keeps many problems in flight through the graph, across the runs of an experiment."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from agents.benchmarks import Problem
+from agents.diagnosis.rules import classify
+from agents.experiments.trials import Trial
+from agents.graph.calls import Calls
+from agents.graph.pipeline import Job, Watcher, run_problem, stored_problem
+from agents.models.catalog import Catalog
+from agents.models.protocol import CallError, FatalCallError, TextModel
+from store import RunFailed, queries, writing
+from store.records import NewTrace
+
+Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
+
+
+@dataclass(slots=True)
+class Progress:
+    """A started run. The counts include what earlier commands finished."""
+
+    trial: Trial
+    job: Job
+    results: dict[str, bool]  # of its graded problems, by key
+    retries: set[str]  # the problems that ended in an error last time
+    done: int = 0
+    right: int = 0
+    graded: int = 0
+    errors: int = 0
+    last_error: str | None = None
+
+
+@asynccontextmanager
+async def calling(calls: Calls, catalog: Catalog) -> AsyncIterator[None]:
+    """However the work ends, let the paid calls land, and then release the models."""
+    try:
+        yield
+    except CallError as error:
+        raise RunFailed(str(error)) from error
+    finally:
+        try:
+            await calls.aclose()
+        finally:
+            await catalog.aclose()
+
+
+async def keep_in_flight(work: Iterable[Work]) -> None:
+    """Run the work in order, with enough under way to keep a planner and an executor busy at once.
+
+    When a model can take no more calls (a fatal error, the cost cap), nothing new starts but the rest finishes, so
+    that the plans already paid for are used. Any other error cancels all of it.
+    """
+    active: set[asyncio.Task[None]] = set()
+    stop: RunFailed | None = None
+
+    async def settle() -> None:
+        nonlocal stop
+        finished, _ = await asyncio.wait(active, return_when=asyncio.FIRST_COMPLETED)
+        for task in finished:
+            active.remove(task)
+            try:
+                task.result()
+            except (FatalCallError, RunFailed) as error:
+                stop = stop or (error if isinstance(error, RunFailed) else RunFailed(str(error)))
+
+    try:
+        for models, start in work:
+            while not stop and len(active) >= 2 * max(model.concurrency for model in models):
+                await settle()
+            if stop:
+                break
+            active.add(asyncio.create_task(start()))
+        while active:
+            await settle()
+    finally:
+        for task in active:
+            task.cancel()
+        await asyncio.gather(*active, return_exceptions=True)
+    if stop:
+        raise stop
+
+
+class Runner:
+    def __init__(
+        self,
+        calls: Calls,
+        *,
+        rename: bool = False,
+        allow_unsandboxed: bool = False,
+        on_progress: Callable[[Progress], None] | None = None,
+        on_step: Watcher | None = None,
+    ) -> None:
+        self.calls = calls
+        self.started: dict[Trial, Progress] = {}
+        self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
+        self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
+        self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
+
+    async def run(self, trials: Sequence[Trial]) -> None:
+        """Finish every trial, freeing each model's weights once no later trial uses it."""
+        left = list(trials)
+        for _, together in groupby(trials, key=lambda trial: trial.condition.executor):
+            group = list(together)
+            await self.solve([(trial, range(len(trial.problems))) for trial in group])
+            for trial in group:
+                self.set_stop_rule(trial, None)
+            left = left[len(group) :]
+            needed = {model for trial in left for model in trial.condition.models}
+            for model in {model for trial in group for model in trial.condition.models} - needed:
+                if left:
+                    await model.aclose()
+
+    async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
+        """Solve each trial's problems at these positions."""
+        await keep_in_flight(work for trial, positions in parts for work in self._work(trial, positions))
+
+    def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
+        """Mark a run as stopped early, or clear the mark once a fixed number of problems goes past that stop."""
+        run_id = self.started[trial].job.run_id
+        with self.calls.database.write() as connection:
+            old = queries.get_run(connection, run_id).stop_rule
+            if rule or (old and len(trial.problems) > old["n"]):
+                writing.update_run(connection, run_id, stop_rule=rule)
+
+    def _work(self, trial: Trial, positions: range) -> Iterator[Work]:
+        progress = self.started.get(trial) or self._start(trial)
+        job, problems = progress.job, trial.problems[positions.start : positions.stop]
+        with self.calls.database.write() as connection:
+            writing.select_problems(
+                connection, job.run_id, [job.problem_ids[each.key] for each in problems], positions.start
+            )
+        earlier = [progress.results[each.key] for each in problems if each.key in progress.results]
+        progress.done += len(earlier)
+        progress.graded += len(earlier)
+        progress.right += sum(earlier)
+        self._on_progress(progress)
+        # Earlier errors go last: if they fail again, their streak must not stop the problems that never had a turn.
+        for problem in sorted(problems, key=lambda each: each.key in progress.retries):
+            if problem.key not in progress.results:
+                yield trial.condition.models, partial(self._one, progress, problem)
+
+    def _start(self, trial: Trial) -> Progress:
+        dataset = trial.dataset
+        with self.calls.database.write() as connection:
+            if id(dataset) not in self._datasets:
+                problems = map(stored_problem, dataset.problems)
+                self._datasets[id(dataset)] = writing.add_dataset(
+                    connection, dataset.benchmark, dataset.hash, dataset.source, problems
+                )
+            dataset_id, problem_ids = self._datasets[id(dataset)]
+            run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
+            results = queries.finished(connection, run_id, dataset.grader)
+            retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
+        job = Job(
+            trial.condition, dataset, self.calls, run_id, problem_ids, classify, self._allow_unsandboxed, self._on_step
+        )
+        self.started[trial] = Progress(trial, job, results, retries)
+        return self.started[trial]
+
+    async def _one(self, progress: Progress, problem: Problem) -> None:
+        trace = await run_problem(progress.job, problem)
+        _count(progress, problem, trace)
+        self._on_progress(progress)
+
+
+def _count(progress: Progress, problem: Problem, trace: NewTrace) -> None:
+    progress.done += 1
+    if trace.error:
+        progress.errors += 1
+        progress.last_error = trace.error
+    elif trace.verdicts:
+        progress.results[problem.key] = trace.verdicts[0].correct
+        progress.graded += 1
+        progress.right += trace.verdicts[0].correct

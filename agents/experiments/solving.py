@@ -1,0 +1,107 @@
+"""One problem, as a run of its own through the same graph as ``eval``."""
+
+import logging
+from pathlib import Path
+
+from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
+from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
+from agents.experiments.conditions import GIVEN, Resolver
+from agents.experiments.design import Design, warn_of_unused
+from agents.experiments.evaluation import Evaluation, Options
+from agents.experiments.files import Experiment
+from agents.experiments.settings import Grid, Point
+from agents.experiments.trials import Sample, make_trial
+from agents.grading import check_grader
+from agents.grading.numbers import parse_number
+from agents.graph.pipeline import Watcher
+from agents.graph.planners import GivenPlans
+from agents.models.catalog import Catalog, Machine
+from agents.models.defaults import choose_executor, choose_planner
+from store import InputError
+from store.database import Database
+from store.queries import get_run, outcomes
+from store.records import Run
+from store.traces import Trace, get_trace
+
+_log = logging.getLogger(__name__)
+
+
+def solve_problem(
+    text: str,
+    flags: Grid,
+    machine: Machine,
+    db: Path | None,
+    *,
+    plan: str | None = None,
+    gold: str | None = None,
+    grader: str | None = None,
+    on_step: Watcher | None = None,
+) -> tuple[Trace, Run, bool]:
+    """The trace, its run, and whether any model was called for it."""
+    dataset = _dataset(text, gold, grader)
+    problem, catalog = dataset.problems[0], Catalog(machine)
+    point = _point(flags, catalog, has_plan=plan is not None)
+    with Database.open(db, missing_ok=True) as database:
+        resolver = Resolver(Experiment(), catalog, database)
+        if plan is not None:
+            resolver.given[point] = GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})
+        resolver.check(point)
+        warn_of_unused(resolver, [point], flags)
+        trial = make_trial(resolver, point, Sample(dataset, [problem]), "solve")
+        evaluation = Evaluation(Design(resolver, [point]), Options(), [trial])
+    if evaluation.outlooks[0].models:  # before a plan is bought for a problem that cannot fit
+        trial.condition.executor.check_request(trial.condition.request(problem, plan))
+    evaluation.run(on_step=on_step)
+    if evaluation.stopped:
+        raise evaluation.stopped
+    progress = evaluation.runner.started[trial]
+    with Database.open(db) as database, database.read() as connection:
+        run = get_run(connection, progress.job.run_id)
+        trace = get_trace(connection, outcomes(connection, run.id)[0].trace_id or 0)
+    if trace.error and trace.plan_shown is not None:  # a prompt that the plan made too long is bad input as well
+        trial.condition.executor.check_request(trial.condition.request(problem, trace.plan_shown))
+    return trace, run, bool(evaluation.calls.made)
+
+
+def _text(text: str, what: str) -> str:
+    if not text.strip():
+        raise InputError(f"The {what} is empty. Give its text.")
+    if len(text) > MAX_PROBLEM_LENGTH:
+        raise InputError(f"The {what} has {len(text):,} characters, and the limit is {MAX_PROBLEM_LENGTH:,}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"The {what} is not valid UTF-8 at character {error.start + 1}. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").strip()
+
+
+def _dataset(text: str, gold: str | None, grader: str | None) -> Dataset:
+    gold = None if gold is None else _text(gold, "answer")
+    kind = grader or ("numeric" if gold is None or parse_number(gold) is not None else "math")
+    check_grader(kind)
+    dataset = Dataset("solve", instruction_for(kind), kind, (Problem("0", _text(text, "problem"), gold),), "solve")
+    check_golds(dataset, dataset.problems)
+    return dataset
+
+
+def _point(flags: Grid, catalog: Catalog, *, has_plan: bool) -> Point:
+    for axis, values in flags.items():
+        if axis == "benchmark" or len(values) > 1:
+            raise InputError(f"solve takes one problem and one --{axis.replace('_', '-')}. Use eval to try several.")
+    chosen = {axis: values[0] for axis, values in flags.items()}
+    if has_plan and "planner" in chosen:
+        raise InputError("--plan is the plan, so there is nothing for --planner to do. Give one of them.")
+    reasons = []
+    if "executor" not in chosen:
+        choice = choose_executor(catalog)
+        chosen["executor"] = choice.name
+        reasons.append(f"Executor {choice.name}: {choice.reason}")
+    if has_plan:
+        chosen["planner"] = GIVEN
+    elif "planner" not in chosen:
+        choice = choose_planner(catalog, chosen["executor"])
+        chosen["planner"] = choice.name
+        reasons.append(f"Planner {choice.name}: {choice.reason}")
+    if reasons:
+        _log.warning("%s", " ".join(reason.removesuffix(".") + "." for reason in reasons))
+    return Point(**chosen)

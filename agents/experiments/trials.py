@@ -1,0 +1,139 @@
+"""A trial is a run before it starts: a condition, its data and the problems chosen from it."""
+
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
+from agents.experiments.conditions import Resolver
+from agents.experiments.files import read_text
+from agents.experiments.settings import Data, Point, distinct
+from agents.grading import check_grader
+from agents.graph.condition import Condition
+from agents.graph.planners import ModelPlanner
+from store import VERSION, InputError
+from store.errors import unknown
+from store.records import PAPER_DEFAULTS, NewRun
+from store.writing import run_key
+
+_LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A dataset, and the problems to solve from it, in order."""
+
+    dataset: Dataset
+    problems: Sequence[Problem]
+    own_instruction: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    key: str  # the identity of its run
+    run: NewRun
+    condition: Condition
+    dataset: Dataset
+    problems: Sequence[Problem]
+
+
+def check_benchmark(name: str | None, data: Data) -> None:
+    if name is None and data.data is None:
+        raise InputError(
+            f"Name an experiment, a --benchmark ({', '.join(BENCHMARKS)}) or your own problems with --data."
+        )
+    if name is not None and name not in BENCHMARKS and data.data is None:
+        raise unknown("benchmark", name, BENCHMARKS)
+    if data.grader:
+        check_grader(data.grader)
+
+
+def load_sample(name: str | None, data: Data) -> Sample:
+    instruction = read_text(Path(data.instruction)).strip() if data.instruction else None
+    if instruction == "":
+        raise InputError(f"{data.instruction} is empty. Write the instruction in it, or leave out --instruction.")
+    columns = Columns(data.problem_column, data.gold_column, data.id_column)
+    dataset = load_dataset(
+        name if name in BENCHMARKS else None,
+        Path(data.data).expanduser() if data.data else None,
+        columns=None if columns == Columns() else columns,
+        instruction=instruction,
+        grader=data.grader,
+    )
+    dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
+    problems = dataset.sample(data.limit)
+    check_golds(dataset, problems)
+    return Sample(dataset, problems, own_instruction=instruction is not None)
+
+
+def make_trial(resolver: Resolver, point: Point, sample: Sample, origin: Literal["eval", "solve"] = "eval") -> Trial:
+    dataset = sample.dataset
+    condition = resolver.condition(point, dataset, sample.problems, own_instruction=sample.own_instruction)
+    record, defaults = condition.record(), resolver.defaults(point)
+    provenance = {"thinkfirst": VERSION, **_versions(), "paper_models": _paper_models(resolver, condition)}
+    name = "/".join(_name_parts(dataset.benchmark, record, defaults))
+    run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
+    return Trial(run_key(dataset.benchmark, dataset.hash, record), run, condition, dataset, sample.problems)
+
+
+def merged(trials: Iterable[Trial]) -> list[Trial]:
+    """One trial a run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
+    by_key: dict[str, Trial] = {}
+    for trial in trials:
+        first = by_key.setdefault(trial.key, trial)
+        by_key[trial.key] = replace(first, run=replace(first.run, seeds=distinct((*first.run.seeds, *trial.run.seeds))))
+    return list(by_key.values())
+
+
+def named(trials: Sequence[Trial], name: str) -> list[Trial]:
+    """Give the user's name to a sole run; to several, the name followed by what tells each from the others."""
+    if not name.strip() or name.isdecimal():
+        raise InputError(f"--name {name!r} cannot be told from a run's id. Put a letter in it.")
+    parts = [_name_parts(trial.dataset.benchmark, trial.run.condition, trial.run.defaults) for trial in trials]
+    common = set(parts[0]).intersection(*parts) if parts else set()
+    names = ["/".join([name, *(part for part in own if part not in common)]) for own in parts]
+    return [replace(trial, run=replace(trial.run, name=own)) for trial, own in zip(trials, names, strict=True)]
+
+
+def grouped_by_executor(trials: Sequence[Trial]) -> list[Trial]:
+    """The same order, but with each executor's runs together, so that its weights load once."""
+    executors = distinct(trial.condition.executor for trial in trials)
+    return sorted(trials, key=lambda trial: executors.index(trial.condition.executor))
+
+
+def _name_parts(benchmark: str, condition: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    parts = [benchmark, _short(condition["executor"]), _short(condition["planner"])]
+    usual = {**PAPER_DEFAULTS, **defaults}
+    if condition["gen_length"] and usual["steps"]:  # steps follow the length unless they are set
+        usual["steps"] = usual["steps"] * condition["gen_length"] / usual["gen_length"]
+    for key, value in condition.items():
+        if key in usual and value not in (None, usual[key]):
+            label = key.replace("_", "-")
+            parts.append(
+                label if value is True else value if key in ("format", "corruption", "order") else f"{label}-{value}"
+            )
+    return parts
+
+
+def _short(model: str) -> str:
+    return model.partition("@")[0].rstrip("/").rpartition("/")[2].removeprefix("hf:") or model
+
+
+def _paper_models(resolver: Resolver, condition: Condition) -> dict[str, str]:
+    """The paper's model that each role is, or stands in for."""
+    planner, executor = condition.planning.planner, resolver.catalog.defaults(condition.executor_name)
+    found = {"executor": executor.paper_executor}
+    if isinstance(planner, ModelPlanner):
+        found["planner"] = resolver.catalog.defaults(
+            condition.executor_name if planner.name == "self" else planner.name
+        ).paper_model
+    return {role: model for role, model in found.items() if model}
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{library: metadata.version(library) for library in _LIBRARIES}}

@@ -1,0 +1,104 @@
+"""Buying plans through a provider's batch API. The store remembers each batch, so a restart waits instead of paying."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agents.graph.calls import Calls
+from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel
+from store import generations
+
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.25, 60.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """A call that has yet to be made."""
+
+    model: TextModel
+    request: Request
+    role: str
+
+
+async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: bool) -> None:
+    """Collect the batches that already hold any of these calls and, with ``submit``, send the rest as new ones."""
+    await _collect(calls, orders)
+    while submit:
+        unmade = {key: order for key, order in orders.items() if calls.find(key) is None}
+        sent, over_cap = await _submit(calls, unmade)
+        await _collect(calls, orders)
+        if over_cap and not sent:
+            raise calls.spending.reached()
+        # Replies cost less than their bound, which may leave room under the cap for more.
+        orders = {key: unmade[key] for key in over_cap}
+        submit = bool(orders)
+
+
+async def _submit(calls: Calls, orders: Mapping[str, Order]) -> tuple[int, list[str]]:
+    room_usd, over_cap = calls.spending.room_usd, []
+    by_model: dict[TextModel, list[str]] = defaultdict(list)
+    with calls.database.write() as connection:
+        for key, order in orders.items():
+            assert isinstance(order.model, Batching)
+            most_usd = order.model.max_batch_cost(order.request) or 0
+            if over_cap or most_usd > room_usd:
+                over_cap.append(key)
+            elif not generations.find_generation(connection, key) and generations.claim(
+                connection, key, order.model.identity()["model"]
+            ):
+                room_usd -= most_usd
+                by_model[order.model].append(key)
+    unsent = {key for keys in by_model.values() for key in keys}
+    claimed = len(unsent)
+    try:
+        for model, keys in by_model.items():
+            assert isinstance(model, Batching)
+            for start in range(0, len(keys), model.max_batch_requests):
+                part = keys[start : start + model.max_batch_requests]
+                batch_id = await model.submit_batch({key: orders[key].request for key in part})
+                with calls.database.write() as connection:
+                    generations.hand_to_batch(connection, part, batch_id)
+                unsent.difference_update(part)
+    finally:
+        with calls.database.write() as connection:
+            for key in unsent:
+                generations.release(connection, key)
+    return claimed, over_cap
+
+
+async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
+    batches: dict[str, dict[str, Order]] = defaultdict(dict)
+    with calls.database.read() as connection:
+        for key, batch_id in generations.pending_batches(connection).items():
+            if key in orders:
+                batches[batch_id][key] = orders[key]
+    for batch_id, held in batches.items():
+        _log.warning(
+            "Waiting for batch %s (%d calls), which can take a day. Stopping now loses nothing.", batch_id, len(held)
+        )
+        await _collect_one(calls, batch_id, held)
+
+
+async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, Order]) -> None:
+    model = next(iter(orders.values())).model
+    assert isinstance(model, Batching)
+    try:
+        pause_s = _FIRST_POLL_S
+        while not await model.batch_ended(batch_id):
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_POLL_S)
+        results = await model.batch_results(batch_id, {key: order.request for key, order in orders.items()})
+    except BatchGoneError as error:
+        results = dict.fromkeys(orders, error)
+    failed = 0
+    for key, result in results.items():
+        if isinstance(result, CallError):
+            calls.keep_failure(key, model, result)
+            failed += 1
+        else:
+            calls.keep(key, model, orders[key].request, orders[key].role, result)
+    if failed:
+        _log.warning("%d calls of batch %s gave no plan. They will be made again.", failed, batch_id)

@@ -1,0 +1,159 @@
+"""Plan files: one plan a line, so that planning and executing can happen on different machines."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agents.benchmarks import Problem
+from agents.benchmarks.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
+from agents.plans.corruptions import WRONG_STRATEGY
+from store import InputError
+from store.keys import digest, problem_key
+from store.plans import PlanSlot, StoredPlan
+from store.records import Generation
+
+FORMAT_VERSION = 1
+_PLAN_NAMES = ("plan", "plans", "plan_text")
+# What a line may say of the call that wrote its plan, with the type of each.
+_CALL_FIELDS: dict[str, type | tuple[type, ...]] = {
+    "model": dict,
+    "settings": dict,
+    "prompt": str,
+    "stop_reason": str,
+    "input_tokens": int,
+    "output_tokens": int,
+    "cost_usd": (int, float),
+    "latency_s": (int, float),
+    "created_at": str,
+}
+
+
+def plan_lines(plans: Iterable[StoredPlan]) -> Iterator[str]:
+    for plan in plans:
+        slot, call = plan.slot, plan.generation
+        record = {
+            "format_version": FORMAT_VERSION,
+            "benchmark": plan.benchmark,
+            "problem_id": plan.source_id,
+            "problem": plan.problem,
+            **{name: getattr(slot, name) for name in slot.__slots__},
+            "plan": call.text,
+            **{name: getattr(call, name) for name in _CALL_FIELDS},
+        }
+        yield json.dumps(record) + "\n"
+
+
+def read_plans(path: Path) -> list[StoredPlan]:
+    """The plans of a file, to be imported. Each needs its problem, planner, format and budget."""
+    table = _read(path)
+    columns = {name: find_column(table, [name]) for name in ("planner", "format", "budget", "kind", "benchmark")}
+    columns |= {
+        "problem": find_column(table, PROBLEM_NAMES),
+        "id": find_column(table, ID_NAMES),
+        "plan": find_column(table, _PLAN_NAMES),
+    }
+    plans = []
+    for row in table:
+        cells = {name: cell_text(row.values.get(column or "")) for name, column in columns.items()}
+        for name in ("problem", "planner", "format", "budget"):
+            if not cells[name]:
+                raise InputError(
+                    f"{table.where(row)} has no {name}. To use bare plans as they are, pass --planner file:{path}."
+                )
+        if not (cells["budget"].isdecimal() and 0 < int(cells["budget"][:9]) < 10**7):
+            raise InputError(f"{table.where(row)}: the budget {cells['budget']!r:.40} is not a number of tokens.")
+        if cells["kind"] not in ("", "plan", WRONG_STRATEGY):
+            raise InputError(f"{table.where(row)}: kind must be plan or {WRONG_STRATEGY}, not {cells['kind']!r:.40}.")
+        slot = PlanSlot(cells["planner"], cells["format"], int(cells["budget"]), cells["kind"] or "plan")
+        text = _plan_text(table, row, columns["plan"])
+        call = _call(table, row, slot)
+        key = digest(
+            [
+                "imported",
+                problem_key(cells["problem"]),
+                slot.planner,
+                slot.format,
+                slot.budget,
+                slot.kind,
+                call["model"],
+                text,
+            ]
+        )
+        generation = Generation(key, slot.kind, text, **call)
+        plans.append(
+            StoredPlan(
+                slot, cells["problem"], generation, cells["benchmark"] or None, cells["id"] or None, imported=True
+            )
+        )
+    return plans
+
+
+def read_given_plans(
+    path: Path, problems: Sequence[Problem], needed: Sequence[str], format: str | None, budget: int | None
+) -> tuple[dict[str, str], str | None, int | None]:
+    """A file's plan for each problem, by key, and their format and budget if it says. Rows match on text, else on id."""
+    table = _read(path)
+    text_column, id_column = find_column(table, PROBLEM_NAMES), find_column(table, ID_NAMES)
+    if not (text_column or id_column):
+        raise InputError(f"{path} does not say which problem each plan is for. Add a problem or an id column.")
+    plan_column = find_column(table, _PLAN_NAMES)
+    columns = {name: find_column(table, [name]) or "" for name in ("kind", "format", "budget")}
+    wanted = {"kind": "plan", "format": format, "budget": budget and str(budget)}
+    keys, by_id = {problem.key for problem in problems}, {problem.id: problem.key for problem in problems}
+    plans: dict[str, str] = {}
+    seen: dict[str, set[str]] = {name: set() for name in columns}
+    for row in table:
+        cells = {name: cell_text(row.values.get(column)) for name, column in columns.items()}
+        text = cell_text(row.values.get(text_column or ""))
+        key = problem_key(text) if text else by_id.get(cell_text(row.values.get(id_column or "")))
+        if (
+            key is None
+            or key not in keys
+            or any(cells[name] and want and cells[name] != want for name, want in wanted.items())
+        ):
+            continue
+        plan = _plan_text(table, row, plan_column)
+        if plans.setdefault(key, plan) != plan:
+            raise InputError(
+                f"{table.where(row)} is a second plan for one problem. Choose with --format and --budget, or remove one."
+            )
+        for name, value in cells.items():
+            seen[name].add(value)
+    if missing := [key for key in needed if key not in plans]:
+        first = next(problem.id for problem in problems if problem.key == missing[0])
+        raise InputError(
+            f"{path} has no plan for {len(set(missing))} of the {len(set(needed))} problems, such as problem {first}."
+        )
+    only = {name: next(iter(values)) if len(values) == 1 else "" for name, values in seen.items()}
+    return plans, only["format"] or None, int(only["budget"]) if only["budget"].isdecimal() else None
+
+
+def _read(path: Path) -> Table:
+    table = read_table(path, expect=("planner", *_PLAN_NAMES))
+    for row in table:
+        if cell_text(version := row.values.get("format_version")) not in ("", str(FORMAT_VERSION)):
+            raise InputError(
+                f"{table.where(row)} has format_version {version!r:.20}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it."
+            )
+    if find_column(table, _PLAN_NAMES) is None:
+        raise InputError(f"{path} has no plan column. Its columns are {', '.join(table.columns[:12])}.")
+    return table
+
+
+def _plan_text(table: Table, row: Row, column: str | None) -> str:
+    value = row.values.get(column or "")
+    if value is None:
+        raise InputError(f"{table.where(row)} has no plan. Give one, or remove the line.")
+    return cell_text(value)
+
+
+def _call(table: Table, row: Row, slot: PlanSlot) -> dict[str, Any]:
+    call = {name: value for name in _CALL_FIELDS if (value := row.values.get(name)) is not None}
+    if not isinstance(call.get("model"), dict):
+        call["model"] = {"model": cell_text(call.get("model")) or slot.planner}
+    for name, value in call.items():
+        fits = isinstance(value, _CALL_FIELDS[name]) and not (isinstance(value, int | float) and not 0 <= value < 2**53)
+        if not fits or (name == "model" and not isinstance(value.get("model"), str)):
+            raise InputError(f"{table.where(row)}: {name} cannot be {value!r:.40}. Correct it, or leave it out.")
+    return call
