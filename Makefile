@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint format lock
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	touch $@
+
+# Offline, on the bundled models, in a database of its own.
+demo: $(INSTALLED)
+	@rm -f demo.db demo.db-wal demo.db-shm
+	$(BIN)/thinkfirst solve "Mia has 12 apples. She buys 7 more and gives away 4. How many apples does she have now?" \
+	    --executor mini --planner mini-ar --answer 15 --db demo.db
+	$(BIN)/thinkfirst eval --benchmark mini-math --executor mini --planner mini-ar,self,none --limit 100 --db demo.db
+	$(BIN)/thinkfirst stats --compare mini-ar none --db demo.db
+
+# To leave out the tests that download a model or start a real server: make test ARGS='-m "not slow"'
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# Pins what is in .venv. torch is pinned without its build tag, so that each machine gets the build for its hardware.
+lock:
+	{ echo "# The versions that the tests run on, used as pip constraints. Written by: make lock"; \
+	  $(BIN)/pip list --format freeze --exclude pip --exclude thinkfirst | sed 's/+[a-z0-9.]*$$//'; } > requirements.lock
