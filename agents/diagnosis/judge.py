@@ -93,5 +93,5 @@ async def judge_failures(
             worker.cancel()
         await calls.aclose()
         await model.aclose()
-    result.calls, result.cost_usd = calls.made, calls.spent_usd
+    result.calls, result.cost_usd = calls.made.total(), calls.spent_usd
     return result

@@ -10,6 +10,7 @@ from functools import partial
 from agents.diagnosis.pages import pages
 from agents.diagnosis.rules import classify
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox_status
+from agents.grading.custom import split_kind
 from agents.graph.verdicts import judge_completion
 from store import InputError, queries, writing
 from store.database import Database
@@ -69,7 +70,7 @@ def regrade_run(
     on_page: Callable[[int], None] = lambda count: None,
 ) -> Regraded:
     """Grade a run with its own grader, or with `override`, which then becomes its own. Each page is one transaction."""
-    kind = override or run.grader
+    kind = _whole(override) if override else run.grader
     result = Regraded(run.id, run.name, kind)
     obstacle = None if override else _obstacle(run)
     if kind == "code" and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
@@ -92,13 +93,24 @@ def regrade_run(
     return result
 
 
+def _whole(kind: str) -> str:
+    """A kind as it is stored: a user's file by its resolved path, so that it is found from any folder."""
+    named = split_kind(kind)
+    return f"{named[0]}:{named[1]}" if named else kind
+
+
+def _may_be_foreign(run: Run, kind: str) -> bool:
+    """Whether someone else may have chosen the grader. A path that is not resolved was not stored by this machine."""
+    return run.origin == "import" or "imported_from" in run.provenance or kind != _whole(kind)
+
+
 def _obstacle(run: Run) -> str | None:
     """Why the run's own grader cannot be used here, if so."""
     if run.grader is None:
         return "The run has no grader; name one with --grader."
-    if run.grader not in KINDS and (run.origin == "import" or run.source_hash):
+    if run.grader not in KINDS and _may_be_foreign(run, run.grader):
         return (
-            f"The run was imported, and its grader {run.grader!r} would run a file on this machine. "
+            f"The run comes from elsewhere, and its grader {run.grader!r} would run a file on this machine. "
             "If you trust that file, name it with --grader."
         )
     try:

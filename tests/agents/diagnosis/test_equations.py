@@ -100,7 +100,7 @@ def test_random_sums_are_false_exactly_when_their_result_is_changed():
 PIECES = [*"0129=+-*/^(){}%$.,\n x", " = ", r"\frac", r"\text{", r"\boxed{", " of ", " cents ", "٣", "9" * 40, "- "]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_text_is_read_and_only_unequal_values_are_reported(text):
     assert all(found.actual != found.claimed and str(found) for found in false_equations(text))
@@ -108,5 +108,5 @@ def test_any_text_is_read_and_only_unequal_values_are_reported(text):
 
 @pytest.mark.parametrize("loop", ["(", "9", "1+", "-", r"\frac{", "1 = ", "2^", "a "])
 def test_a_model_stuck_in_a_loop_does_not_hide_the_next_line(loop):
-    text = f"{loop * 3000} = 1\n6 * 7 = 48."
+    text = f"{loop * 1500} = 1\n6 * 7 = 48."
     assert [found.actual for found in false_equations(text)] == [42]

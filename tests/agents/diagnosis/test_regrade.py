@@ -100,7 +100,9 @@ def test_code_keeps_its_verdicts_without_a_sandbox_until_the_user_opts_in(monkey
     assert thinkfirst("regrade", "--allow-unsandboxed", "--json").json["now_right"] == 1
 
 
-@pytest.mark.parametrize(("grader", "cause"), [("gone.py:grade", "cannot be read"), (None, "has no grader")])
+@pytest.mark.parametrize(
+    ("grader", "cause"), [("/no-such-folder/gone.py:grade", "cannot be read"), (None, "has no grader")]
+)
 def test_a_missing_grader_loses_no_verdict_and_stops_no_other_run(grader, cause):
     stored(("yes", RIGHT), run={"grader": grader})
     stored((r"\boxed{1}", WRONG), planner="sonnet")
@@ -109,13 +111,26 @@ def test_a_missing_grader_loses_no_verdict_and_stops_no_other_run(grader, cause)
     assert cause in result.err
 
 
-def test_an_imported_runs_grader_file_is_run_only_when_the_user_names_it():
+@pytest.mark.parametrize(
+    "marks", [{"origin": "import"}, {"provenance": {"imported_from": "thinkfirst"}}, {"grader": "theirs.py:grade"}]
+)
+def test_an_imported_runs_grader_file_is_run_only_when_the_user_names_it(marks):
     Path("theirs.py").write_text(GRADER.replace("'loaded'", repr(str(Path("loaded").resolve()))))
-    stored(("yes", WRONG), run={"grader": "theirs.py:grade", "origin": "import"})
+    stored(("yes", WRONG), run={"grader": f"{Path('theirs.py').resolve()}:grade", **marks})
     assert "name it with --grader" in thinkfirst("regrade").err
     assert not Path("loaded").exists()
     assert thinkfirst("regrade", "--grader", "theirs.py:grade", "--json").json["now_right"] == 1
     assert Path("loaded").exists()
+
+
+def test_the_users_own_grader_is_run_again_after_an_edit_from_any_folder(monkeypatch, tmp_path):
+    Path("mine.py").write_text("def grade(completion):\n    return False\n")
+    stored(("yes", RIGHT))
+    assert thinkfirst("regrade", "--grader", "mine.py:grade", "--json").json["now_wrong"] == 1
+    Path("mine.py").write_text("def grade(completion):\n    return 'yes' in completion\n")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert thinkfirst("regrade", "--db", tmp_path / DB, "--json").json["now_right"] == 1
 
 
 def test_a_failing_grader_keeps_the_old_verdict_and_fails_the_command():
