@@ -23,7 +23,7 @@ class SeedSpread:
         """The result in plain words."""
         seeds = len(self.accuracies)
         if self.identical:
-            return f"All {seeds} gave identical outputs, so seed variance is zero by construction, not a finding."
+            return f"The {seeds} seeds gave identical outputs, so seed variance is zero by construction, not a finding."
         lowest, highest = min(self.accuracies.values()), max(self.accuracies.values())
         return (
             f"Over {seeds} seeds, accuracy runs from {wording.span((lowest, highest), wording.percent)} "

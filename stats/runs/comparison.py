@@ -208,7 +208,7 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
         notes.append("Problems are paired by id, because a run has no problem text.")
     for side, name in zip(joined.sides, names, strict=True):
         if side.seeds:
-            notes.append(f"Seeds of {name}: {side.seeds.sentence}")
+            notes.append(f"{name.removeprefix('the ').capitalize()}: {side.seeds.sentence}")
     if len(joined.sides) > 1 and any(side.arm.run.origin == "import" for side in joined.sides):
         notes.append("An imported run records only some of its settings; those it lacks may differ too.")
     return notes

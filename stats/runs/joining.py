@@ -126,10 +126,11 @@ class Reader:
         ]
         reasons = Counter(outcome.reason for outcome in compared)
         versions = sorted(set().union(*(graders(self.connection, run.id, self.grader) for run in arm.runs)))
+        rules = (version if version.startswith(kind) else f"{kind} {version}".strip() for kind, version in versions)
         name = f"{self.grader}, partial credit" if self.partial else self.grader
         return Side(
             arm=arm,
-            grader=f"{name} ({', '.join(f'{kind} {version}'.strip() for kind, version in versions)})",
+            grader=f"{name} ({', '.join(rules)})",
             cards=tuple(sorted({outcome.card for outcome in compared if outcome.card})),
             ended_early=reasons[ENDED_EARLY] / len(compared),
             out_of_canvas=reasons[OUT_OF_CANVAS] / len(compared),

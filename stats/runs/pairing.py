@@ -76,7 +76,8 @@ class Candidates:
 
     def _narrow(self, options: Sequence[Option]) -> tuple[list[Option], list[Option]]:
         """The options whose sides match, and those of them that are at the defaults."""
-        matching = _least(options, self._mismatches) or list(options)
+        exact = [arms for arms in _alike(options) if not self._mismatches(arms)]
+        matching = exact or _least(options, self._mismatches) or list(options)
         matching = [arms for arms in matching if arms[0].run.dataset_id == arms[-1].run.dataset_id] or matching
         usual = _least(matching, _departures)
         return matching, [arms for arms in usual if all(arm.run.executor == DEFAULT_EXECUTOR for arm in arms)] or usual
@@ -136,6 +137,21 @@ def _filter_keys(selector: str) -> list[str]:
     return ["corruption" if key == "corrupt" else key for key in keys]
 
 
+def _alike(options: Sequence[Option]) -> list[Option]:
+    """Of pairs that all compare two planners, those that agree on the other fields that every arm uses; else none.
+
+    No other pair can match, so this spares a large grid the comparison of every arm with every other.
+    """
+    first, last = ({id(arms[side]): arms[side] for arms in options} for side in (0, -1))
+    if {arm.run.planner for arm in first.values()} & {arm.run.planner for arm in last.values()}:
+        return []
+    arms = first | last
+    common = set.intersection(*(set(arm.settings) for arm in arms.values()))
+    fields = sorted(key for key in common if not key.startswith("plan") and key != "executor")
+    values = {key: repr([arm.settings[field] for field in fields]) for key, arm in arms.items()}
+    return [pair for pair in options if values[id(pair[0])] == values[id(pair[1])]] if "planner" in common else []
+
+
 def _least(options: Sequence[Option], faults: Callable[[Option], set[Hashable]]) -> list[Option]:
     """The options with no fault but those that all of them have."""
     found = [faults(option) for option in options]
@@ -152,7 +168,7 @@ def _settings(chosen: Option, options: Sequence[Option]) -> str:
     """The chosen arms' values of the fields in which the candidates differ."""
     terms: dict[str, None] = {}
     for side, arm in enumerate(chosen):
-        rivals = {option[side].ids: option[side] for option in options}.values()
+        rivals = {id(option[side]): option[side] for option in options}.values()
         varying = {found.field for rival in rivals for found in differences(arm, rival)}
         shown = [key for key in arm.settings if key in varying and "." not in key and "prompt" not in key]
         terms |= dict.fromkeys(f"{key}={show(arm.settings[key])}" for key in shown)
