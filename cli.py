@@ -11,11 +11,13 @@ import typer
 import executor
 import store
 from agents.commands import plans
+from agents.commands.attention import attention
 from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
 from agents.commands.importing import import_
 from agents.commands.regrade import regrade
 from agents.commands.solving import graph, solve
+from stats.commands.report import report
 from store.commands import browsing, exporting
 from store.commands.output import notice
 
@@ -36,6 +38,8 @@ app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)
 app.command("label")(browsing.label)
+app.command("report")(report)
+app.command("attention")(attention)
 app.command("import")(import_)
 app.command("export")(exporting.export)
 app.command("regrade")(regrade)

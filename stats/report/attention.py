@@ -1,0 +1,165 @@
+"""The paper's Figures 6 and 7, and the table behind them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from stats import wording
+from stats.attention import PLAN, AttentionProfile, Mean, attention_profile
+from stats.report.blocks import Cell, Figure, Group, Section, Table, counted, number
+from stats.report.evidence import Evidence
+from stats.report.paper import paper, paper_model, printed
+from stats.report.plots import INK, QUIET, SERIES, label
+from stats.report.shapes import arm_name, departures, grouped, place
+from stats.runs.arms import Arm
+from store import queries
+from store.records import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+Probed = tuple[Run, AttentionProfile]
+_PAPER_CONDITIONS = {
+    ("claude-sonnet-4.5", None): "sonnet_plan",
+    ("llama-3.2-3b", None): "llama_3b_plan",
+    ("claude-sonnet-4.5", "wrong-strategy"): "wrong_strategy",
+    ("claude-sonnet-4.5", "random-tokens"): "random_tokens",
+}
+
+
+def attention_section(evidence: Evidence) -> Section | None:
+    """Every run of the report that has attention stored."""
+    probed: list[Probed] = []
+    for run in (run for arm in evidence.shapes.arms for run in arm.runs):
+        if maps := list(queries.attention_maps(evidence.connection, run.id).values()):
+            shared = set.intersection(*(set(each.layers) for each in maps))
+            ((usual, _),) = Counter(tuple(each.layers) for each in maps).most_common(1)
+            probed.append((run, attention_profile(maps, evidence.method, layers=sorted(shared) or usual)))
+    if not probed:
+        return None
+    places = _by_place(probed)
+    groups = [Group(place(Arm((same[0][0],))), [_row(*each) for each in same]) for same in places]
+    columns = ("Condition", ">n", ">Plan, first step", ">Plan / uniform", ">Problem / uniform", ">Plan / uniform, last")
+    findings = [
+        f"{group.title}, {_name(same[0][0])}: {same[0][1].sentence}" for group, same in zip(groups, places, strict=True)
+    ]
+    notes = [
+        "Attention from completion tokens, averaged over heads, layers and problems. The intervals are Student's t "
+        "over problems. A ratio of 1 is what uniform attention would give. Attention shows that a plan is read, not "
+        "that it helps: compare the problem's own ratio, and a corrupted plan's.",
+        *(note for run, _ in probed for note in _in_the_paper(run)),
+    ]
+    table = Table("attention", "Attention to the plan", columns, groups, findings, notes=notes)
+    return Section("attention", "Attention", [*attention_figures(probed), table])
+
+
+def attention_figures(probed: Sequence[Probed]) -> list[Figure]:
+    """For each benchmark and executor: Figure 6 of its first plan condition, and Figure 7 if it has several."""
+    figures = []
+    with_plans = [(run, profile) for run, profile in probed if PLAN in profile.steps[0].excess]
+    for at, same in enumerate(_by_place(with_plans)):
+        (run, profile), suffix = same[0], f"-{at + 1}" if at else ""
+        where = place(Arm((run,)))
+        bands = f"{wording.level(profile.confidence)} intervals over problems"
+        caption = (
+            f"{wording.count(profile.n, 'problem')}, {wording.count(len(profile.layers), 'layer')}; bands are {bands}. "
+            "Dotted lines are what uniform attention would give."
+        )
+        title = f"Figure 6. Where the completion looks: {where} · {_name(run)}"
+        figures.append(Figure(f"figure-6{suffix}", title, caption, 5.0, partial(_regions, profile)))
+        if len(same) > 1:
+            title = f"Figure 7. Attention to the plan, by condition: {where}"
+            height = max(2.8, 0.8 + 0.35 * len(same))
+            figures.append(Figure(f"figure-7{suffix}", title, f"With {bands}.", height, partial(_conditions, same)))
+    return figures
+
+
+def _by_place(probed: Sequence[Probed]) -> list[list[Probed]]:
+    places = grouped(probed, lambda each: (each[0].benchmark, each[0].executor))
+    return [sorted(same, key=lambda each: (each[0].planner == "none", len(each[0].departures))) for same in places]
+
+
+def _name(run: Run) -> str:
+    seed = run.departures.get("seed")
+    return arm_name(Arm((run,))) + ("" if seed is None else f", seed {seed}")
+
+
+def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
+    first, last = profile.steps[0], profile.steps[-1]
+    share = first.share.get(PLAN)
+    ratios = (first.excess.get(PLAN), first.excess.get("problem"), last.excess.get(PLAN))
+    return [
+        Cell(_name(run), f"run {run.id}, steps {first.step} to {last.step}"),
+        counted(profile.n),
+        number(share.value, wording.percent, share.ci) if share else Cell(),
+        *(number(mean.value, wording.ratio, mean.ci) if mean else Cell() for mean in ratios),
+    ]
+
+
+def _in_the_paper(run: Run) -> list[str]:
+    arm, theirs = Arm((run,)), paper()["attention"]
+    row = printed(arm)
+    condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.get("corruption")))
+    if not (row and condition) or row["benchmark"] != theirs["benchmark"] or departures(arm).keys() - {"corruption"}:
+        return []
+    ratio = theirs["step_0_plan_over_uniform_by_condition"][condition]
+    return [f"For {_name(run)}, the paper has {ratio} times uniform at step 0, on {theirs['problems']} problems."]
+
+
+def _band(axes: Axes, xs: Sequence[int], means: Sequence[Mean], colour: str, name: str = "") -> None:
+    axes.plot(xs, [mean.value for mean in means], ".-", color=colour, label=name, linewidth=1.4, markersize=4)
+    lows, highs = zip(*(mean.ci or (mean.value, mean.value) for mean in means), strict=True)
+    axes.fill_between(xs, lows, highs, color=colour, alpha=0.18, linewidth=0)
+    axes.locator_params(axis="x", integer=True)
+
+
+def _over_steps(axes: Axes, profile: AttentionProfile, measure: str, region: str, colour: str, name: str = "") -> None:
+    means = {step.step: getattr(step, measure)[region] for step in profile.steps if region in getattr(step, measure)}
+    _band(axes, list(means), list(means.values()), colour, name)
+
+
+def _regions(profile: AttentionProfile, canvas: FigureBase) -> None:
+    grid = canvas.add_gridspec(2, 2)
+    shares, excess, layers = (canvas.add_subplot(where) for where in (grid[0, :], grid[1, 0], grid[1, 1]))
+    for (region, tokens), colour in zip(profile.tokens.items(), SERIES, strict=False):
+        _over_steps(shares, profile, "share", region, colour, f"{region} ({tokens:.0f} tokens)")
+        shares.axhline(profile.uniform[region], color=colour, linestyle=":", linewidth=1)
+        if region in (PLAN, "problem"):
+            _over_steps(excess, profile, "excess", region, colour, region)
+    shares.set(title="(a) Share of attention", xlabel="Denoising step", ylabel="Share", ylim=(0, None))
+    shares.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    excess.axhline(1, color=QUIET, linestyle=":", linewidth=1)
+    excess.set(title="(b) Excess over uniform", xlabel="Denoising step", ylabel="Share / uniform")
+    excess.legend()
+    steps = [step for step in profile.steps if step.plan_by_layer]
+    for at, colour in zip(
+        sorted({0, len(steps) // 2, len(steps) - 1}), ("#12436d", "#3f8fcf", "#9aa5b1"), strict=False
+    ):
+        _band(layers, profile.layers, steps[at].plan_by_layer, colour, f"step {steps[at].step}")
+    layers.axhline(profile.uniform[PLAN], color=QUIET, linestyle=":", linewidth=1)
+    layers.set(title="(c) The plan's share by layer", xlabel="Layer", ylabel="Share")
+    layers.legend()
+    canvas.get_figure(root=True).align_ylabels()  # type: ignore[union-attr]
+
+
+def _conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
+    curves, first = canvas.add_subplot(1, 2, 1), canvas.add_subplot(1, 2, 2)
+    for at, (_, profile) in enumerate(probed):
+        colour, mean = SERIES[at % len(SERIES)], profile.steps[0].excess[PLAN]
+        _over_steps(curves, profile, "excess", PLAN, colour)
+        first.barh(at, mean.value, 0.6, color=colour)
+        first.plot(mean.ci or (), [at, at] if mean.ci else (), color=INK, linewidth=1)
+        end = (mean.ci[1] if mean.ci else mean.value, at)
+        first.annotate(f"{mean.value:.2f}", end, (4, 0), textcoords="offset points", va="center")
+    curves.axhline(1, color=QUIET, linestyle=":", linewidth=1)
+    curves.set(title="(a) By step, coloured as in (b)", xlabel="Denoising step", ylabel="Plan's share / uniform")
+    first.axvline(1, color=QUIET, linestyle=":", linewidth=1)
+    first.set_yticks(range(len(probed)), [label(_name(run), 20) for run, _ in probed])
+    first.tick_params(axis="y", length=0)
+    first.margins(x=0.2)
+    first.invert_yaxis()
+    first.set(title=f"(b) At step {probed[0][1].steps[0].step}", xlabel="Plan's share / uniform")

@@ -1,0 +1,191 @@
+"""What a report is made of, whatever it is written as. All text here is plain: each writer escapes it its own way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from stats import wording
+from stats.intervals import Share
+from stats.lift import Lift
+from stats.records import plain_record
+from stats.wording import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import FigureBase
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """Text with a smaller note under it. A figure also keeps its value and interval, as fractions, for CSV and JSON."""
+
+    text: str = ""
+    note: str = ""
+    value: float | None = None
+    interval: Interval | None = None
+    tone: str = ""  # a verdict, which the page colours
+
+    @property
+    def inline(self) -> str:
+        """The text and its note on one line."""
+        return f"{self.text} ({self.note})" if self.note else self.text
+
+
+def number(value: float | None, write: Callable[[float], str], interval: Interval | None = None) -> Cell:
+    """A figure over its interval; empty where there is no figure."""
+    if value is None:
+        return Cell()
+    return Cell(write(value), wording.span(interval, write) if interval else "", value, interval)
+
+
+def counted(value: int, note: str = "") -> Cell:
+    """A count."""
+    return Cell(f"{value:,}", note, value)
+
+
+def share_cell(share: Share) -> Cell:
+    """A percentage over its interval."""
+    return number(share.value, wording.percent, share.ci)
+
+
+def lift_cell(lift: Lift | None) -> Cell:
+    """A lift in points over its interval."""
+    return number(lift.difference, wording.points, lift.ci) if lift else Cell()
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Rows under a heading, such as one benchmark's."""
+
+    title: str
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """A column whose header starts with ``>`` holds figures, and is set right."""
+
+    id: str
+    title: str
+    columns: Sequence[str]
+    groups: Sequence[Group]
+    findings: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def headers(self) -> list[str]:
+        """The columns' names."""
+        return [column.removeprefix(">") for column in self.columns]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns hold figures."""
+        return [column.startswith(">") for column in self.columns]
+
+    def to_json(self) -> dict[str, Any]:
+        """A record for each row, keyed by column."""
+        rows = [
+            {"group": group.title, **dict(zip(self.headers, map(_cell_record, row), strict=True))}
+            for group in self.groups
+            for row in group.rows
+        ]
+        remarks = {name: list(getattr(self, name)) for name in ("findings", "warnings", "notes")}
+        return {"id": self.id, "title": self.title, "columns": self.headers, "rows": rows, **remarks}
+
+
+def _cell_record(cell: Cell) -> dict[str, Any]:
+    value = None if cell.value is None or math.isnan(cell.value) else cell.value
+    return {"text": cell.text, "note": cell.note, "value": plain_record(value), "ci": plain_record(cell.interval)}
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A plot that is drawn only when it is written."""
+
+    id: str
+    title: str
+    caption: str
+    height: float  # inches
+    draw: Callable[[FigureBase], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One problem, and what each run made of it."""
+
+    title: str
+    problem: str
+    gold: str
+    plan: str | None
+    attempts: Sequence[tuple[Cell, str]]  # who answered and how it went; the completion
+    command: str
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """One question, and the blocks that answer it."""
+
+    id: str
+    title: str
+    blocks: Sequence[Table | Figure | Example]
+    intro: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """A part of the paper that the runs do not support."""
+
+    id: str
+    title: str
+    needs: str
+    command: str
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    """One line of the summary."""
+
+    subject: str
+    figure: Cell
+    verdict: Cell
+    sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Everything that is written."""
+
+    subtitle: str
+    method: str
+    headlines: Sequence[Headline]
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+    missing: Sequence[Missing]
+    records: dict[str, Any] = field(default_factory=dict)  # for JSON alone
+
+    @property
+    def tables(self) -> list[Table]:
+        """In the page's order."""
+        return [block for block in self._blocks() if isinstance(block, Table)]
+
+    @property
+    def figures(self) -> list[Figure]:
+        """In the page's order."""
+        return [block for block in self._blocks() if isinstance(block, Figure)]
+
+    def to_json(self) -> dict[str, Any]:
+        """What ``report --json`` prints."""
+        return {
+            **self.records,
+            "summary": [f"{headline.subject}: {headline.sentence}" for headline in self.headlines],
+            "warnings": list(self.warnings),
+            "tables": [table.to_json() for table in self.tables],
+            "figures": [{"id": each.id, "title": each.title, "caption": each.caption} for each in self.figures],
+            "missing": plain_record(self.missing),
+        }
+
+    def _blocks(self) -> Iterator[Table | Figure | Example]:
+        return (block for section in self.sections for block in section.blocks)

@@ -1,0 +1,216 @@
+"""One condition looked at closely: the paper's Tables 5, 7 and 8, and examples of its problems."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from stats import wording
+from stats.leakage import LEAK_GROUPS
+from stats.report.blocks import Cell, Example, Group, Section, Table, counted, lift_cell, number, share_cell
+from stats.report.evidence import Evidence, cautions
+from stats.report.paper import is_headline, paper, paper_benchmark
+from stats.report.rows import credits, name_cell, remarks
+from stats.report.shapes import Family, planned
+from stats.runs.arms import Arm
+from stats.runs.pairing import Choice
+from stats.runs.studies import errors_of, leakage_of
+from store import InputError
+from store.records import ERROR_CLASSES, UNCLASSIFIED
+from store.traces import Trace, get_traces
+
+_PAPER_LEAKS = dict(zip(LEAK_GROUPS, ("no_leak", "false_positive_leak", "true_leak"), strict=True))
+_REPEATED_TOKEN = re.compile(r"(<\|\w{1,30}\|>)\1{2,}")
+_LONGEST = 4000  # characters of one text in an example
+
+
+def _credits(evidence: Evidence, families: list[Family]) -> str:
+    return credits(evidence.score(arm).side for family in families for arm in family.members)
+
+
+def _first_seeds(family: Family) -> list[Arm]:
+    """The treatment, then its baseline, each at one seed: a problem is then simply right or wrong."""
+    return [Arm(arm.runs[:1]) for arm in reversed(family.members)]
+
+
+def leaks(evidence: Evidence) -> Section | None:
+    """Table 5."""
+    groups, findings, warnings, shown, besides = [], [], [], [], []
+    for family in evidence.shapes.focus():
+        choice, arm = Choice(family.members[::-1]), family.members[-1]
+        try:
+            study = leakage_of(evidence.reader, choice, evidence.method)
+        except InputError:  # no plans, or no numeric golds
+            continue
+        rows = [
+            [
+                Cell(LEAK_GROUPS[group.kind]),
+                counted(group.n),
+                share_cell(group.accuracy),
+                share_cell(group.lift.baseline) if group.lift else Cell(),
+                lift_cell(group.lift),
+                number(group.contribution if group.n else None, wording.points),
+            ]
+            for group in study.result.groups
+        ]
+        groups.append(Group(f"{family.title} · {family.name(arm)}", rows))
+        findings.append(f"{family.title}: {study.result.sentence}")
+        warnings += [(arm, warning) for warning in study.warnings]
+        shown.append(family)
+        if is_headline(family) and paper_benchmark(arm) == paper()["leakage"]["benchmark"]:
+            besides += _leaks_beside(evidence, groups[-1].title, arm)
+    if not groups:
+        return None
+    columns = ("The plan", ">n", ">Accuracy", ">Baseline", ">Lift", ">Points of the whole lift")
+    note = (
+        "A true leak has the gold answer in the plan; a false positive has it in the problem too. Each group is set "
+        "against the baseline on its own problems. Leaking goes with difficulty, so this is not causal: "
+        "--corrupt redact-answer is the causal test."
+    )
+    title = "Table 5. Accuracy by what the plan gives away"
+    table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
+    return Section("leakage", "Answer leakage", [table, *besides[:1]])
+
+
+def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
+    scorers = evidence.under("d1"), evidence.under("default")
+    if not all(scorer.score(arm) for scorer in scorers):
+        return []
+    d1, usual = (leakage_of(scorer.reader, Choice((arm,)), evidence.method).result.groups for scorer in scorers)
+    rows = []
+    for first, second in zip(d1, usual, strict=True):
+        theirs = paper()["leakage"][_PAPER_LEAKS[first.kind]]
+        cells = [counted(first.n, f"paper {theirs['n']:,}"), number(theirs["accuracy"] / 100, wording.percent)]
+        rows.append([Cell(LEAK_GROUPS[first.kind]), *cells, share_cell(first.accuracy), share_cell(second.accuracy)])
+    columns = ("The plan", ">n", ">Paper", ">Ours, d1", ">Ours, default")
+    notes = ["The paper's groups come from its run at length 128, and ours from length 256."]
+    return [Table("table-5-paper", "Table 5, beside the paper", columns, [Group(title, rows)], notes=notes)]
+
+
+def flips(evidence: Evidence) -> Section | None:
+    """Table 7."""
+    families = [family for family in evidence.shapes.focus() if len(family.members) == 2]
+    groups, besides, warnings, notes = [], [], [], []
+    for family in families:
+        arm, (treatment, baseline) = family.arms[0], _first_seeds(family)
+        comparison = evidence.scorer.compare(treatment, baseline)
+        if not comparison or not (found := comparison.lift.flips):
+            notes.append(f"{family.title} is left out: its scores are not simply right or wrong on shared problems.")
+            continue
+        lift, names = comparison.lift, f"{family.name(arm)} against {family.name(family.members[0])}"
+        counts = [counted(lift.n), counted(found.table.fixed), counted(found.table.broken)]
+        reduction = number(lift.error_reduction, wording.percent, lift.error_reduction_ci)
+        row = [name_cell(names, comparison.treatment), *counts, *_rates(evidence, None, family), reduction]
+        groups.append(Group(family.title, [row]))
+        warnings += [(arm, warning) for warning in cautions(comparison)]
+        if any(len(member.runs) > 1 for member in family.members):
+            notes.append(f"{family.title}: the first seed of each side.")
+        for theirs in paper()["fix_break"]:
+            if is_headline(family) and theirs["benchmark"] == paper_benchmark(arm):
+                rates = (number(theirs[key] / 100, wording.percent) for key in ("rescue_rate", "retention_rate"))
+                rows = [[Cell("Paper"), *rates, number(theirs["fix_break_ratio"], "{:.1f}".format)]]
+                rows += [[Cell(f"Ours, {grader}"), *_rates(evidence, grader, family)] for grader in ("d1", "default")]
+                besides.append(Group(family.title, rows))
+    if not groups:
+        return None
+    rates_ = (">Rescue", ">Retention", ">Fix:break")
+    note = (
+        "Rescue is the share of the baseline's failures that are fixed; retention, of its successes that stay. Any "
+        "change fixes some problems and breaks others, so it is the ratio of the two that tells."
+    )
+    columns = ("Comparison", ">n", ">Fixed", ">Broken", *rates_, ">Error reduction")
+    notes = [note, *notes, _credits(evidence, families)]
+    tables = [Table("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
+    if besides:
+        tables.append(Table("table-7-paper", "Table 7, beside the paper", ("Source", *rates_), besides))
+    return Section("flips", "Fixed and broken", tables)
+
+
+def _rates(evidence: Evidence, grader: str | None, family: Family) -> list[Cell]:
+    lift = (evidence.under(grader) if grader else evidence.scorer).lift(*_first_seeds(family))
+    if not lift or not (found := lift.flips):
+        return [Cell("no scorer"), Cell(), Cell()]
+    ratio = number(found.table.fix_break_ratio, wording.ratio, found.fix_break_ci)
+    cells = (share_cell(found.rescue), share_cell(found.retention), ratio)
+    return [cell if cell.text else Cell(wording.UNDEFINED) for cell in cells]
+
+
+def failures(evidence: Evidence) -> Section | None:
+    """Table 8: of the plan's run, or of the baseline where there is no plan."""
+    groups, findings, shown = [], [], []
+    sources: Counter[str] = Counter()
+    for family in evidence.shapes.focus():
+        arm = family.members[-1] if planned(family.members[-1]) else family.members[0]
+        if not evidence.scorer.score(Arm(arm.runs[:1])):
+            continue
+        result = errors_of(evidence.reader, Choice((arm,)), evidence.method).result
+        if not result.failures:
+            continue
+        name = name_cell(family.name(arm), replace(evidence.score(arm).side, arm=Arm(arm.runs[:1])))
+        rows = [[name, counted(result.failures, f"of {result.n:,}"), *(share_cell(c.share) for c in result.classes)]]
+        theirs = {row["category"].replace("_", "-"): row for row in paper()["error_taxonomy"]}
+        if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
+            shares = (number(theirs[each]["percent"] / 100, wording.percent) for each in ERROR_CLASSES)
+            rows.append([Cell("Paper", "manual labels, d1 grader"), counted(any_["of_failures"]), *shares, Cell()])
+        groups.append(Group(family.title, rows))
+        findings.append(f"{family.title}: {result.sentence}")
+        shown.append(Family(None, (arm,)))
+        for each in result.classes:
+            sources.update(each.sources)
+    if not groups:
+        return None
+    classes = (f">{name.replace('-', ' ').capitalize()}" for name in (*ERROR_CLASSES, UNCLASSIFIED))
+    labelled = ", ".join(f"{count:,} by {source}" for source, count in sources.items()) or "none"
+    note = (
+        f"Shares of the failures. Labels: {labelled}. Rules label only what the text proves; regrade --judge MODEL or "
+        "label ID CLASS classifies the rest. The paper's labels are manual, so its shares are not comparable."
+    )
+    notes = [note, _credits(evidence, shown)]
+    table = Table(
+        "table-8", "Table 8. Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
+    )
+    return Section("failures", "Why answers are wrong", [table])
+
+
+def examples(evidence: Evidence) -> Section | None:
+    """The first problems that each close-up fixed and broke; for a run with no baseline, its first failures."""
+    families = evidence.shapes.focus()
+    each = 2 if len(families) < 3 else 1
+    found = []
+    for family in families:
+        try:
+            joined = evidence.reader.join(*_first_seeds(family))
+        except InputError:
+            continue
+        wanted = {"Fixed": (True, False), "Broken": (False, True)} if len(joined.sides) == 2 else {"Wrong": (False,)}
+        for kind, pattern in wanted.items():
+            keys = [key for key in joined.keys if tuple(runs[0][key].correct for runs in joined.outcomes) == pattern]
+            for key in keys[:each]:
+                traces = get_traces(evidence.connection, [runs[0][key].trace_id or 0 for runs in joined.outcomes])
+                if any(trace.completion for trace in traces):
+                    found.append(_example(f"{kind}, one of {len(keys):,}", family, traces, evidence.reader.grader))
+    intro = "The first of each kind in the run's order, not picked for how they read."
+    return Section("examples", "Examples", found, intro) if found else None
+
+
+def _example(kind: str, family: Family, traces: list[Trace], grader: str) -> Example:
+    attempts = []
+    for arm, trace in zip(family.members, reversed(traces), strict=True):
+        verdict = trace.verdicts[grader]
+        answer = "no answer" if verdict.answer is None else f"answer {_shortened(verdict.answer, 80)}"
+        outcome = "right" if verdict.correct else "wrong"
+        head = Cell(f"{family.name(arm)}: {outcome}", answer, tone="better" if verdict.correct else "worse")
+        attempts.append((head, _shortened(trace.completion or "(no text is stored)")))
+    first = traces[0]
+    return Example(
+        title=f"{kind}: {family.title}, problem {first.problem.source_id}",
+        problem=_shortened(first.problem.text or "(no text is stored)"),
+        gold=_shortened(first.problem.gold or "not stored", 200),
+        plan=first.plan_shown and _shortened(first.plan_shown),
+        attempts=attempts,
+        command=f"thinkfirst show {first.id}",
+    )
+
+
+def _shortened(text: str, most: int = _LONGEST) -> str:
+    text = _REPEATED_TOKEN.sub(lambda run: f"{run[1]} [{len(run[0]) // len(run[1])} times]", text).strip()
+    return text if len(text) <= most else f"{text[:most]} [{len(text) - most:,} more characters]"

@@ -1,0 +1,130 @@
+"""Every arm's accuracy and its comparison with its baseline, each worked out once, as one family of tests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stats.intervals import Share
+from stats.lift import Lift, accuracy
+from stats.method import Method
+from stats.report.shapes import Shapes, baseline_of, planned
+from stats.runs.arms import Arm, arms_of
+from stats.runs.comparison import Comparison, compare_arms
+from stats.runs.joining import Reader, Side
+from stats.runs.pairing import Choice, Unsettled
+from stats.runs.sweep import SweepRow, adjust
+from store import InputError, queries
+from store.records import RunSummary
+from store.selection import select_runs, without_solves
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """One arm on all the problems that it scored."""
+
+    side: Side
+    accuracy: Share
+    n: int
+
+
+class Scorer:
+    """Accuracies and comparisons under one grader."""
+
+    def __init__(self, reader: Reader, method: Method) -> None:
+        self.reader, self.method = reader, method
+        self.refusals: dict[tuple[int, ...], str] = {}  # why an arm has no score, or no comparison
+        self._scores: dict[tuple[int, ...], Score | None] = {}
+        self._comparisons: dict[tuple[tuple[int, ...], ...], Comparison | None] = {}
+
+    def score(self, arm: Arm) -> Score | None:
+        """None where this grader scored none of its problems."""
+        if arm.ids not in self._scores:
+            try:
+                joined = self.reader.join(arm)
+                self._scores[arm.ids] = Score(
+                    joined.sides[0], accuracy(joined.column(0), self.method), len(joined.keys)
+                )
+            except InputError as error:
+                self._scores[arm.ids], self.refusals[arm.ids] = None, str(error)
+        return self._scores[arm.ids]
+
+    def compare(self, arm: Arm, baseline: Arm | None) -> Comparison | None:
+        """None where the two cannot be paired."""
+        if baseline is None:
+            return None
+        pair = (arm.ids, baseline.ids)
+        if pair not in self._comparisons:
+            named = frozenset() if planned(arm) else frozenset(("executor", "gen_length", "steps", "max_tokens"))
+            try:
+                self._comparisons[pair] = compare_arms(self.reader, Choice((arm, baseline), named), self.method)
+            except InputError as error:
+                self._comparisons[pair], self.refusals[arm.ids] = None, str(error)
+        return self._comparisons[pair]
+
+    def lift(self, arm: Arm, baseline: Arm | None) -> Lift | None:
+        """The lift alone."""
+        comparison = self.compare(arm, baseline)
+        return comparison.lift if comparison else None
+
+
+class Evidence:
+    """The runs of one report. With `selectors`, only those that they name, and the baselines of their plans."""
+
+    def __init__(self, reader: Reader, method: Method, selectors: Sequence[str] = ()) -> None:
+        if not reader.runs:
+            raise InputError("The database has no runs to report on. Make some with eval or import.")
+        self.reader, self.method, self.connection = reader, method, reader.connection
+        self.scorer = Scorer(reader, method)
+        self._scorers = {reader.grader: self.scorer}
+        chosen = {run.id: run for selector in selectors for run in select_runs(reader.runs, selector)}
+        every = arms_of(without_solves(reader.runs))
+        asked = arms_of(chosen[run_id] for run_id in sorted(chosen)) if selectors else every
+        arms = [arm for arm in asked if self.scorer.score(arm)]
+        self.left_out = [self.scorer.refusals[arm.ids] for arm in asked if not self.scorer.score(arm)]
+        if not arms:
+            raise Unsettled(f"Nothing to report. {self.left_out[0]}")
+        if selectors:
+            bare = [arm for arm in every if not planned(arm) and chosen.keys().isdisjoint(arm.ids)]
+            for arm in list(filter(planned, arms)):
+                baseline = baseline_of(arm, [*arms, *bare])
+                if baseline and all(baseline is not other for other in arms) and self.scorer.score(baseline):
+                    arms.append(baseline)
+        self.shapes = Shapes(arms)
+        compared = [self.scorer.compare(arm, self.shapes.baseline(arm)) for arm in self.shapes.arms]
+        self.family = {row.comparison.treatment.arm.ids: row for row in adjust([each for each in compared if each])}
+        self.left_out += [
+            f"Run {arm.run.id} is not compared with its baseline. {self.scorer.refusals[arm.ids]}"
+            for arm in arms
+            if arm.ids in self.scorer.refusals
+        ]
+        self._totals: dict[int, RunSummary] = {}
+
+    def under(self, grader: str) -> Scorer:
+        """The same runs as another grader sees them."""
+        if grader not in self._scorers:
+            self._scorers[grader] = Scorer(Reader(self.connection, grader), self.method)
+        return self._scorers[grader]
+
+    def score(self, arm: Arm) -> Score:
+        """Every arm of the report has one."""
+        score = self.scorer.score(arm)
+        assert score is not None
+        return score
+
+    def test(self, arm: Arm) -> SweepRow | None:
+        """The arm against its baseline, with Holm's adjustment over the whole report."""
+        return self.family.get(arm.ids)
+
+    def per_problem(self, arm: Arm, total: str) -> float | None:
+        """The first seed's mean ``cost_usd``, ``latency_s`` or ``flops``; None where it is unknown."""
+        if arm.run.id not in self._totals:
+            self._totals[arm.run.id] = queries.summarize(self.connection, arm.run, self.reader.grader)
+        totals = self._totals[arm.run.id]
+        value: float | None = getattr(totals, total)
+        done = totals.n + totals.ungraded
+        return value / done if value is not None and done else None
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    """The warnings about the runs themselves. Those about the bootstrap do not touch a row that shows Tango's."""
+    unused = comparison.lift.warnings if comparison.lift.flips else ()
+    return [warning for warning in comparison.warnings if warning not in unused or "excludes zero" in warning]

@@ -1,0 +1,52 @@
+"""Writing a report, or figures alone, to a file or a folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from stats.report import text
+from stats.report.blocks import Figure, Report
+from stats.report.formats import FIGURE_FORMATS, SUFFIXES, Destination
+from stats.report.page import page
+from stats.report.plots import render
+from store import InputError
+from store.files import replacing
+
+_TABLE_WRITERS = {"markdown": text.markdown, "latex": text.latex, "csv": text.spreadsheet}
+
+
+def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
+    """Write each format, and return the files. A single file takes all the tables, or all the figures."""
+    written = []
+    for name in to.formats:
+        if name == "html":
+            written += _write({"report": page(report).encode()}, name, to, database)
+        elif name in _TABLE_WRITERS:
+            tables = {table.id: _TABLE_WRITERS[name](table).encode() for table in report.tables}
+            written += _write(tables if to.folder else {"": b"\n".join(tables.values())}, name, to, database)
+    if not report.figures and set(to.formats) <= set(FIGURE_FORMATS):
+        raise InputError("These runs support no figure. The HTML report gives the commands that would fill them.")
+    return written + write_figures(report.figures, to, database)
+
+
+def write_figures(figures: Sequence[Figure], to: Destination, database: Path) -> list[Path]:
+    """A file for each figure in a folder; in a single file, each under the one before."""
+    parts = {figure.id: [figure] for figure in figures} if to.folder else {"": list(figures)}
+    return [
+        path
+        for name in to.formats
+        if name in FIGURE_FORMATS
+        for path in _write({stem: render(part, name) for stem, part in parts.items()}, name, to, database)
+    ]
+
+
+def _write(contents: Mapping[str, bytes], format_: str, to: Destination, database: Path) -> list[Path]:
+    if to.folder:
+        try:
+            to.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {to.path}: {error.strerror}. Give --output another.") from None
+    paths = [to.path / f"{stem}{SUFFIXES[format_]}" if to.folder else to.path for stem in contents]
+    for path, content in zip(paths, contents.values(), strict=True):
+        with replacing(path, database) as file:
+            file.write(content)
+    return paths

@@ -1,0 +1,51 @@
+"""What ``--output`` and ``--to`` ask for, checked before any work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from store.errors import InputError, unknown
+
+FIGURE_FORMATS = ("png", "svg", "pdf")
+REPORT_FORMATS = ("html", "markdown", "latex", "csv", *FIGURE_FORMATS)
+SUFFIXES = {name: f".{name}" for name in REPORT_FORMATS} | {"markdown": ".md", "latex": ".tex"}
+_BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | {".htm": "html"}
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """One file in one format, or a folder with a file for each table and figure."""
+
+    path: Path
+    formats: tuple[str, ...]
+    folder: bool
+
+
+def destination(output: Path, to: str | None, allowed: Sequence[str], *, bare_is_folder: bool = False) -> Destination:
+    """A known suffix makes `output` a file of that format. The first of `allowed` is the default."""
+    path = output.expanduser()
+    formats = tuple(dict.fromkeys(_format(name, allowed) for name in to.split(","))) if to is not None else ()
+    implied = None if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
+    if implied is None:
+        folder = path.is_dir() or bare_is_folder or formats not in ((), allowed[:1])
+        found = Destination(path, formats or (allowed[0],), folder)
+    elif implied not in allowed or formats not in ((), (implied,)):
+        wanted = ", ".join(formats) or " or ".join(allowed)
+        raise InputError(f"{path} is named as {implied}, not {wanted}. Change its suffix, or give --output a folder.")
+    elif implied == "csv":
+        raise InputError(f"{path} cannot hold several tables. Give --to csv, and --output a folder.")
+    else:
+        found = Destination(path, (implied,), folder=False)
+    if found.folder and path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, and several are to be written. Give --output a folder.")
+    if not found.folder and not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: its folder does not exist. Give --output another path.")
+    return found
+
+
+def _format(name: str, allowed: Sequence[str]) -> str:
+    name = name.strip().lower()
+    name = _BY_SUFFIX.get(f".{name}", name)
+    if name not in allowed:
+        raise unknown("format", name, allowed)
+    return name

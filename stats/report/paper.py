@@ -1,0 +1,134 @@
+"""The paper's printed figures, and ours beside them where the benchmark, models and settings are the paper's."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from stats import wording
+from stats.report.blocks import Cell, Group, Table, counted, lift_cell, number, share_cell
+from stats.report.evidence import Evidence
+from stats.report.shapes import Family, departures, planned
+from stats.runs.arms import Arm
+
+Printed = Mapping[str, Any]
+_MATCHED = ("format", "budget", "corruption", "gen_length", "steps")
+_MEANS = 11  # the table of five-seed means
+
+
+@cache
+def paper() -> dict[str, Any]:
+    """All of paper-results.json. Its accuracies are percent, as printed."""
+    loaded: dict[str, Any] = json.loads(files("stats.report").joinpath("paper-results.json").read_text("utf-8"))
+    return loaded
+
+
+def paper_benchmark(arm: Arm) -> str | None:
+    """The paper's name for an arm's benchmark, if it is one of the paper's."""
+    name = arm.run.benchmark.replace("-", "_")
+    return name if any(row["benchmark"] == name for row in paper()["results"]) else None
+
+
+def paper_model(arm: Arm, role: str) -> str | None:
+    """The paper's model that the arm's planner or executor is, or stands in for."""
+    model: str | None = arm.run.provenance.get("paper_models", {}).get(role)
+    return model
+
+
+def printed(arm: Arm, table: int | None = None) -> Printed | None:
+    """The paper's result for this very condition: that of `table`, or else of the first table that has it."""
+    if arm.run.planner is None or (planned(arm) and not paper_model(arm, "planner")):
+        return None
+    if departures(arm).keys() - set(_MATCHED):  # a cache, a threshold, a template: not what the paper ran
+        return None
+    identity = (paper_benchmark(arm), paper_model(arm, "executor"), paper_model(arm, "planner"))
+    rows = [row for row in paper()["results"] if (row["benchmark"], row["executor"], row["planner"]) == identity]
+    rows = [row for row in rows if _same_settings(row, arm) and (row["table"] != _MEANS or table == _MEANS)]
+    return min(rows, key=lambda row: (row["table"] != table, row["table"] or 99), default=None)
+
+
+def _same_settings(row: Printed, arm: Arm) -> bool:
+    for key in _MATCHED:
+        theirs, ours = row[key], arm.settings.get(key)
+        if key == "corruption":
+            same = theirs == (ours and ours.replace("-", "_"))
+        elif theirs is None:  # the paper does not say: the default, or either of the budgets that Table 12 tries
+            same = key not in arm.departures or (key == "budget" and ours == 150)
+        else:
+            same = theirs == ours
+        if not same:
+            return False
+    return True
+
+
+def is_headline(family: Family) -> bool:
+    """Whether it is a condition behind Tables 5, 7 and 8: the paper's best planner at the defaults."""
+    arm = family.members[-1]
+    row = printed(arm, 2)
+    return row is not None and row["table"] == 2 and planned(arm) and not departures(arm)
+
+
+def beside(
+    evidence: Evidence, of: Table, families: Sequence[Family], table: int | None, axes: Collection[str] = ()
+) -> list[Table]:
+    """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
+    groups, notes = [], []
+    for family in families:
+        rows = []
+        for arm in family.members:
+            if row := printed(arm, table):
+                baseline = None if arm is family.baseline else family.baseline
+                rows.append([Cell(family.name(arm, axes)), *_cells(evidence, arm, baseline, row, table)])
+                notes += _remarks(evidence, family.name(arm, axes), arm, row)
+        if rows:
+            groups.append(Group(family.title, rows))
+    if not groups:
+        return []
+    columns = [
+        "Condition",
+        ">n",
+        ">Paper",
+        ">Ours, d1",
+        ">Ours, default",
+        ">Paper's lift",
+        ">Lift, d1",
+        ">Lift, default",
+    ]
+    if not any(cell.text for group in groups for row in group.rows for cell in row[5:]):
+        columns, groups = columns[:5], [Group(group.title, [row[:5] for row in group.rows]) for group in groups]
+    opening = "The paper scores with d1's grader, so d1 is the column to read against it. Prompts are not the paper's."
+    title = f"{of.title.partition('. ')[0]}, beside the paper"
+    return [Table(f"{of.id}-paper", title, columns, groups, notes=[opening, *sorted(set(notes))])]
+
+
+def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, table: int | None) -> list[Cell]:
+    n, scorers = evidence.score(arm).n, (evidence.under("d1"), evidence.under("default"))
+    scores = [scorer.score(arm) for scorer in scorers]
+    base = printed(baseline, table) if baseline else None
+    source = f"Table {row['table']}" if row["table"] else f"section {row['section']}"
+    spread = f", SD {row['sd']:.2f}" if "sd" in row else ""
+    return [
+        counted(n, f"paper {row['n']:,}" if row["n"] not in (None, n) and arm.run.benchmark != "sudoku" else ""),
+        Cell(f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6)),
+        *(share_cell(score.accuracy) if score else Cell("no scorer") for score in scores),
+        number(base and round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
+        *(lift_cell(score and scorer.lift(arm, baseline)) for scorer, score in zip(scorers, scores, strict=True)),
+    ]
+
+
+def _remarks(evidence: Evidence, name: str, arm: Arm, row: Printed) -> list[str]:
+    benchmark, found = arm.run.benchmark, []
+    if not evidence.under("d1").score(arm):
+        found.append(f"{benchmark}: d1 has no scorer for these runs, so only the default grader is shown.")
+    if benchmark == "sudoku":
+        found.append("sudoku: the paper and d1 score blank cells; the default grader scores whole puzzles.")
+    if "note" in row:
+        found.append(f"{benchmark}, {name}, in the paper: {row['note']}")
+    if evidence.score(arm).side.stopped_early:
+        found.append(f"{benchmark}, {name}: stopped early, so its figures lean towards the result that stopped it.")
+    for role in ("planner", "executor"):
+        theirs, ours = paper_model(arm, role), arm.run.model_id("executor" if arm.run.planner == "self" else role)
+        if theirs and ours:
+            found.append(f"The paper's {theirs} is {ours} here.")
+    return found

@@ -1,0 +1,231 @@
+"""What the stored conditions vary, and against which baseline. No model's name plays any part in it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from stats.runs.arms import Arm, differences, show
+from store.records import PAPER_DEFAULTS, PLAN_FIELDS
+
+T = TypeVar("T")
+
+COMPUTE = ("gen_length", "steps", "max_tokens")
+_PHRASES = {
+    "format": "{}",
+    "corruption": "{}",
+    "gen_length": "length {}",
+    "max_tokens": "length {}",
+    "steps": "{} steps",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """Arms that are read together, and the baseline that they share, if the store has one."""
+
+    baseline: Arm | None
+    arms: tuple[Arm, ...]
+
+    @property
+    def members(self) -> tuple[Arm, ...]:
+        """The baseline, then the rest."""
+        return (self.baseline, *self.arms) if self.baseline else self.arms
+
+    @property
+    def title(self) -> str:
+        """The benchmark and the executor, with whatever settings the baseline does not leave at their defaults."""
+        first = self.members[0]
+        return " · ".join([place(first), *_phrases(self._shared)])
+
+    def name(self, arm: Arm, axes: Collection[str] = ()) -> str:
+        """What tells an arm from the title, with the fields of `axes` spelled out even at their defaults."""
+        name = arm_name(arm, axes, self._shared)
+        elsewhere = arm.run.executor != self.members[0].run.executor and arm.run.origin != "import"
+        return f"{name} on {arm.run.executor}" if elsewhere else name
+
+    @property
+    def _shared(self) -> dict[str, Any]:
+        own = departures(self.members[0]).items()
+        alike = {key: value for key, value in own if all(arm.settings.get(key) == value for arm in self.members)}
+        return {key: value for key, value in alike.items() if key not in PLAN_FIELDS}
+
+
+def planned(arm: Arm) -> bool:
+    """Whether it is known to have plans."""
+    return arm.run.planner not in (None, "none")
+
+
+def default(arm: Arm, field: str) -> Any:
+    """What a field would be, had the run named only its models."""
+    return {**PAPER_DEFAULTS, **arm.run.defaults}.get(field)
+
+
+def departures(arm: Arm) -> dict[str, Any]:
+    """The fields off their defaults. Steps that merely follow the length are not, nor is an import's template."""
+    found = dict(arm.departures)
+    length, steps = arm.settings.get("gen_length"), default(arm, "steps")
+    if length and steps and found.get("steps", 0) * default(arm, "gen_length") == steps * length:
+        del found["steps"]
+    if arm.run.origin == "import":
+        found.pop("template", None)
+    return found
+
+
+def place(arm: Arm) -> str:
+    """Where an arm belongs: its benchmark and its executor."""
+    return " · ".join(filter(None, [arm.run.benchmark, arm.run.executor]))
+
+
+def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ()) -> str:
+    """The planner and what is off its defaults, in words. An import goes by its name."""
+    if arm.run.origin == "import" or arm.run.planner is None:
+        return arm.run.name
+    shown = {key: arm.settings[key] for key in axes if key != "planner" and arm.settings.get(key) is not None}
+    shown |= {key: value for key, value in departures(arm).items() if key not in shared}
+    return ", ".join([arm.run.planner if planned(arm) else "no plan", *_phrases(shown)])
+
+
+def _phrases(fields: dict[str, Any]) -> list[str]:
+    words = {key: key.replace("_", " ") for key in fields}
+    return [
+        words[key] if value is True else _PHRASES.get(key, f"{words[key]} {{}}").format(show(value))
+        for key, value in fields.items()
+    ]
+
+
+def _plainness(arm: Arm) -> tuple[object, ...]:
+    """Sorts the arm at the defaults first, and then the earliest. Its result has no say."""
+    corrupted = bool(arm.settings.get("corruption"))
+    return corrupted, arm.run.planner == "self", len(departures(arm)), arm.autoregressive, arm.run.id
+
+
+def _varied(arm: Arm, other: Arm) -> set[str]:
+    """The fields in which two arms differ, apart from those that each has at its own models' default."""
+    found = {difference.field for difference in differences(arm, other)}
+    return found - {key for key in ("budget",) if key not in arm.departures and key not in other.departures}
+
+
+def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
+    """For an arm with plans, its executor's nearest arm without. For one without, the plainest other such arm."""
+    bare = [other for other in arms if not planned(other) and other.run.benchmark == arm.run.benchmark]
+    executors = (arm.run.executor, arm.run.model_id("executor") or "")
+    own = [
+        other for other in bare if other.run.executor in executors or other.run.model_id("executor") in executors[1:]
+    ]
+    if planned(arm):
+
+        def distance(other: Arm) -> tuple[object, ...]:
+            return len(differences(arm, other)), other.run.dataset_id != arm.run.dataset_id, _plainness(other)
+
+        return min(own or [other for other in bare if other.run.executor is None], key=distance, default=None)
+    for candidates in (own, bare):
+        same_data = [other for other in candidates if other.run.dataset_id == arm.run.dataset_id]
+        for rivals in (same_data, candidates):
+            if rivals and (plainest := min(rivals, key=_plainness)).ids != arm.ids:
+                return plainest
+    return None
+
+
+class Shapes:
+    """The families that a set of arms holds."""
+
+    def __init__(self, arms: Sequence[Arm]) -> None:
+        benchmarks = list(dict.fromkeys(arm.run.benchmark for arm in arms))
+        executors = list(dict.fromkeys(arm.run.executor for arm in sorted(arms, key=lambda arm: arm.autoregressive)))
+
+        def order(arm: Arm) -> tuple[object, ...]:
+            return benchmarks.index(arm.run.benchmark), executors.index(arm.run.executor), _plainness(arm)
+
+        self.arms = sorted(arms, key=order)
+        self._baselines = {arm.ids: baseline_of(arm, self.arms) for arm in self.arms}
+        self._planned = [arm for arm in self.arms if planned(arm)]
+
+    def baseline(self, arm: Arm) -> Arm | None:
+        """What the arm is compared with."""
+        return self._baselines[arm.ids]
+
+    def leads(self) -> list[Family]:
+        """For each benchmark and executor, its plainest plan against no plan; without plans, its plainest arm alone."""
+        families = []
+        for arms in grouped(self.arms, lambda arm: (arm.run.benchmark, arm.run.executor)):
+            lead = next(filter(planned, arms), None)
+            families.append(Family(self.baseline(lead), (lead,)) if lead else Family(arms[0], ()))
+        return families
+
+    def focus(self) -> list[Family]:
+        """What to study closely: the leads with plans, diffusion's first; on a benchmark with none, another pair."""
+        families = []
+        for leads in grouped(self.leads(), lambda family: family.members[0].run.benchmark):
+            with_plans = [family for family in leads if family.arms]
+            benchmark = leads[0].members[0].run.benchmark
+            pairs = [family for family in self.by_baseline(self.arms) if family.arms[0].run.benchmark == benchmark]
+            families += (
+                [family for family in with_plans if not family.arms[0].autoregressive]
+                or with_plans
+                or [Family(family.baseline, family.arms[:1]) for family in pairs if family.baseline][:1]
+                or leads[:1]
+            )
+        return families
+
+    def by_baseline(self, arms: Iterable[Arm]) -> list[Family]:
+        """These arms, a family for each baseline."""
+        groups = grouped(arms, lambda arm: base.ids if (base := self.baseline(arm)) else place(arm))
+        return [Family(self.baseline(group[0]), tuple(group)) for group in groups]
+
+    def along(self, axis: str) -> list[Family]:
+        """The sweeps of one field of the plan: arms with one baseline that differ in that field alone."""
+        candidates = [arm for arm in self._planned if axis in arm.settings]
+        candidates = [arm for arm in candidates if axis == "corruption" or not arm.settings["corruption"]]
+        allowed = {axis, "planner_model"} if axis == "planner" else {axis}
+        families = []
+        for whole in self.by_baseline(candidates):
+            clusters: list[list[Arm]] = []
+            for arm in whole.arms:
+                home = next((each for each in clusters if all(_varied(arm, one) <= allowed for one in each)), None)
+                clusters.append([arm]) if home is None else home.append(arm)
+            for cluster in clusters:
+                values = {arm.settings[axis] for arm in cluster}
+                if len(values) > 1 or (axis == "corruption" and values != {None}):
+                    families.append(Family(whole.baseline, tuple(cluster)))
+        return families
+
+    def same_plans(self) -> list[list[Arm]]:
+        """Arms of several executors on the very same plans, each with a baseline. A diffusion executor comes first."""
+        usable = [arm for arm in self._planned if self.baseline(arm) and arm.run.planner != "self"]
+        shared = ("planner", "format", "budget", "planner_temperature", "corruption")
+        found = []
+        for arms in grouped(usable, lambda arm: (arm.run.benchmark, *map(arm.settings.get, shared))):
+            plainest = [group[0] for group in grouped(arms, lambda arm: arm.run.executor)]
+            if len(plainest) > 1:
+                found.append(plainest)
+        return found
+
+    def compute(self) -> list[Family]:
+        """Arms without plans that differ from their baseline in length or steps alone, then its plainest plan."""
+        controls = [
+            arm
+            for arm in self.arms
+            if not planned(arm) and (base := self.baseline(arm)) and set() < _varied(arm, base) <= set(COMPUTE)
+        ]
+        families = []
+        for family in self.by_baseline(controls):
+            plans = [arm for arm in self._planned if self.baseline(arm) is family.baseline]
+            arms = sorted(family.arms, key=lambda arm: [arm.settings.get(key) or 0 for key in reversed(COMPUTE)])
+            families.append(Family(family.baseline, (*arms, *plans[:1])))
+        return families
+
+    def seeded(self) -> list[Family]:
+        """Arms that stand for several seeds, with their baselines."""
+        arms = [arm for arm in self.arms if len(arm.runs) > 1 or len(arm.run.seeds) > 1]
+        families = self.by_baseline(filter(planned, arms))
+        shown = {arm.ids for family in families for arm in family.members}
+        return families + [Family(arm, ()) for arm in arms if arm.ids not in shown]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
+    """Items with equal keys together, in the order of first appearance."""
+    groups: defaultdict[object, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

@@ -1,0 +1,253 @@
+"""The tables that set conditions against a baseline: the paper's 2, 3, 4, 6, 9, 10, 11 and 12, with their figures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from stats import wording
+from stats.multiple import holm
+from stats.report import charts
+from stats.report.blocks import Cell, Group, Section, Table, counted, lift_cell, number
+from stats.report.evidence import Evidence
+from stats.report.paper import paper, paper_model, printed
+from stats.report.rows import Extra, remarks, tables_of
+from stats.report.shapes import COMPUTE, Family, arm_name, default, grouped, place, planned
+from stats.runs.arms import Arm
+from stats.runs.pairing import Choice
+from stats.runs.studies import content_of, lifts_of
+from store import InputError
+from store.commands.output import dollars
+
+
+def main_result(evidence: Evidence) -> Section:
+    """Each benchmark and executor at its plainest."""
+    leads = evidence.shapes.leads()
+    if not any(family.arms for family in leads):
+        return Section("main", "Accuracy", tables_of(evidence, "main", "Accuracy of each executor", leads))
+    intro = "For each benchmark and executor, the plan nearest the defaults. Its result had no say in the choice."
+    return Section("main", "Does a plan help?", tables_of(evidence, "main", "A plan against none", leads), intro)
+
+
+def formats(evidence: Evidence) -> Section | None:
+    """Table 2 and Figure 2."""
+    if not (families := evidence.shapes.along("format")):
+        return None
+    tables = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
+    return Section("formats", "Plan format", [*charts.heatmap(evidence, families), *tables])
+
+
+def executors(evidence: Evidence) -> Section | None:
+    """Table 3 and Figure 1, with the test that the paper lacks: whether the two lifts differ."""
+    if not (alike := evidence.shapes.same_plans()):
+        return None
+    chosen = {arm.ids for arms in alike for arm in arms}
+    families = evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if arm.ids in chosen)
+    figure = charts.bars(evidence, "figure-1", "Figure 1. The same plans for each executor", families)
+    tables = tables_of(evidence, "table-3", "Table 3. The same plans for each executor", families)
+    return Section("executors", "Diffusion against other executors", [figure, *tables, *_contrasts(evidence, alike)])
+
+
+def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table]:
+    def choice(arm: Arm) -> Choice:
+        baseline = evidence.shapes.baseline(arm)
+        assert baseline is not None
+        return Choice((arm, baseline))
+
+    studies, warnings = [], []
+    for first, *others in alike:
+        for other in others:
+            try:
+                study = lifts_of(evidence.reader, choice(first), choice(other), evidence.method)
+            except InputError as error:
+                warnings.append((first, str(error)))
+                continue
+            studies.append((first, other, study))
+            warnings += [(first, warning) for warning in study.warnings]
+    rows = []
+    for (first, other, study), p in zip(studies, holm([study.result.p for _, _, study in studies]), strict=True):
+        result, stopped = study.result, any(side.stopped_early for side in study.sides.values())
+        verdict = result.verdict if p <= evidence.method.alpha and not stopped else "inconclusive"
+        ratio = number(result.ratio, wording.ratio, result.ratio_ci)
+        cells = [
+            Cell(f"{first.run.executor} against {other.run.executor}", arm_name(first)),
+            counted(result.first.n),
+            lift_cell(result.first),
+            lift_cell(result.second),
+            number(result.difference, wording.points, result.ci),
+            ratio if result.ratio_ci else replace(ratio, text=wording.ratio(result.ratio), note="unbounded"),
+            number(result.error_reduction_difference, wording.points, result.error_reduction_difference_ci),
+            number(p, wording.p_number),
+            Cell(verdict, "stopped early" * stopped, tone=verdict),
+        ]
+        rows.append((first.run.benchmark, cells))
+    if not rows:
+        return []
+    columns = ("Executors", ">n", ">First lift", ">Second lift", ">Gap", ">Ratio", ">Error reduction gap", ">Holm p")
+    note = (
+        "That one lift is significant and the other is not shows nothing, so their gap is tested: a sign-flip test, "
+        f"with Holm's adjustment over this table's {wording.count(len(rows), 'row')}. The ratio's interval is "
+        "Fieller's. The gap in relative error reduction allows for unequal baselines."
+    )
+    groups = [Group(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
+    title = "Is the first executor's lift the larger?"
+    return [Table("table-3-gaps", title, (*columns, "Verdict"), groups, warnings=remarks(warnings), notes=[note])]
+
+
+def _by_budget(evidence: Evidence) -> list[Family]:
+    return [
+        replace(family, arms=tuple(sorted(family.arms, key=lambda arm: arm.settings["budget"])))
+        for family in evidence.shapes.along("budget")
+    ]
+
+
+def _two_budgets(family: Family) -> Family:
+    """The arms at the default budget and at one and a half times that, which are the ones that Table 12 tries."""
+    arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / default(arm, "budget") in (2, 3)]
+    return replace(family, arms=tuple(arms))
+
+
+def budgets(evidence: Evidence) -> Section | None:
+    """Table 4 and Figure 3."""
+    every = _by_budget(evidence)
+    if not (families := [family for family in every if _two_budgets(family) != family] or every):
+        return None
+    tables = tables_of(evidence, "table-4", "Table 4. Accuracy by plan budget", families, ("budget",), select=True)
+    return Section("budgets", "Plan budget", [charts.curves(evidence, families), *tables])
+
+
+def better_budget(evidence: Evidence) -> Section | None:
+    """Table 12: the benchmarks that were run at just its two budgets, or else those budgets of a wider sweep."""
+    every = _by_budget(evidence)
+    pairs = [pair for pair in map(_two_budgets, every) if len(pair.arms) > 1]
+    if not (families := [family for family in every if _two_budgets(family) == family] or pairs):
+        return None
+    notes = [
+        f"{family.title}: the paper quotes Berrayana et al. (2025) at {row['baseline']}% with no plan, "
+        f"{row['best_text']}% in text space and {row['best_latent']}% in latent space."
+        for family in families
+        for row in paper()["quoted_from_berrayana_2025"]
+        if (ours := printed(family.members[0], 12)) and ours["benchmark"] == row["benchmark"]
+    ]
+    title = "Table 12. The better of two budgets"
+    tables = tables_of(evidence, "table-12", title, families, ("budget",), select=True, notes=notes)
+    return Section("further", "The better of two budgets", tables)
+
+
+def _by_accuracy(evidence: Evidence, family: Family) -> Family:
+    return replace(family, arms=tuple(sorted(family.arms, key=lambda arm: evidence.score(arm).accuracy.value or 0)))
+
+
+def planners(evidence: Evidence) -> Section | None:
+    """Table 6 and Figure 4."""
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.shapes.along("planner")]):
+        return None
+
+    def cost(_: Family, arm: Arm) -> Cell:
+        theirs = paper()["planner_cost_usd_per_plan"]["costs"].get(paper_model(arm, "planner"))
+        ours = evidence.per_problem(arm, "cost_usd")
+        return Cell(dollars(ours), f"paper {dollars(theirs)}" if theirs and printed(arm) else "", ours)
+
+    extra = [(">Cost a problem", cost)]
+    tables = tables_of(evidence, "table-6", "Table 6. Accuracy by planner", families, extra=extra, select=True)
+    figure = charts.bars(evidence, "figure-4", "Figure 4. Accuracy by planner", families)
+    return Section("planners", "Planner", [figure, *tables])
+
+
+def _real(family: Family) -> Arm | None:
+    return next((arm for arm in family.arms if not arm.settings["corruption"]), None)
+
+
+def corruptions(evidence: Evidence) -> Section | None:
+    """Table 9 and Figure 5, with the split of the lift into tokens, vocabulary and meaning."""
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.shapes.along("corruption")]):
+        return None
+
+    def against_real(family: Family, arm: Arm) -> Cell:
+        return lift_cell(evidence.scorer.lift(arm, _real(family)) if arm.settings.get("corruption") else None)
+
+    note = "A corruption that is level with no plan has lost the plan's whole gain: read it against the real plan too."
+    extra: list[Extra] = [(">Against the real plan", against_real)]
+    tables = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[note])
+    figure = charts.bars(evidence, "figure-5", "Figure 5. Corrupted plans", families)
+    return Section("corruptions", "What in a plan helps", [figure, *tables, *_content(evidence, families)])
+
+
+def _content(evidence: Evidence, families: Sequence[Family]) -> list[Table]:
+    steps = ("random tokens over no plan", "shuffled plan over random tokens", "real plan over shuffled plan")
+    groups, findings, warnings = [], [], []
+    for family in families:
+        real, held = _real(family), {arm.settings["corruption"] for arm in family.arms}
+        if not (real and family.baseline and held >= {"shuffled", "random-tokens"}):
+            continue
+        try:
+            study = content_of(evidence.reader, Choice((real, family.baseline)), evidence.method)
+        except InputError as error:
+            warnings.append((real, str(error)))
+            continue
+        rows = [
+            [
+                Cell(part.name, step),
+                counted(part.lift.n),
+                lift_cell(part.lift),
+                Cell("withheld") if part.share is None else number(part.share, wording.percent, part.share_ci),
+            ]
+            for part, step in zip(study.result.parts, steps, strict=True)
+        ]
+        groups.append(Group(f"{family.title} · {family.name(real)}", rows))
+        findings.append(f"{place(real)}: {study.result.sentence}")
+        warnings += [(real, warning) for warning in study.warnings]
+    columns = ("Part", ">n", ">Lift", ">Share of the whole")
+    notes = ["The four runs are resampled together. Shares are not clipped, so one can lie outside 0 to 100%."]
+    title = "The lift, split by what carries it"
+    return [Table("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
+
+
+def compute(evidence: Evidence) -> Section | None:
+    """Table 10."""
+    if not (every := evidence.shapes.compute()):
+        return None
+    families = [family for family in every if any(map(partial(_spends_more, family), family.arms))] or every
+
+    def flops(family: Family, arm: Arm) -> Cell:
+        ours, base = (evidence.per_problem(each, "flops") for each in (arm, family.members[0]))
+        theirs = (printed(arm, 10) or {}).get("relative_flops_printed")
+        if not ours or not base:
+            return Cell("unknown")
+        return Cell(
+            f"{ours / base:.2f}×", f"paper {theirs}×" if theirs and arm is not family.baseline else "", ours / base
+        )
+
+    note = (
+        "FLOPs are the executor's, counted from the tokens that it processed: a plan lengthens every pass, and a text "
+        "that ends early saves passes. The planner's are not included."
+    )
+    measured = any(evidence.per_problem(arm, "flops") for family in families for arm in family.members)
+    extra, notes = ([(">Relative FLOPs", flops)], [note]) if measured else ([], ["These runs record no FLOPs."])
+    tables = tables_of(evidence, "table-10", "Table 10. Length and steps", families, COMPUTE, extra=extra, notes=notes)
+    with_plans = any(planned(arm) for family in families for arm in family.arms)
+    return Section("compute", "A plan against more compute" if with_plans else "Length and steps", tables)
+
+
+def _spends_more(family: Family, arm: Arm) -> bool:
+    return any(arm.settings.get(key, 0) > family.members[0].settings.get(key, 0) for key in COMPUTE)
+
+
+def seeds(evidence: Evidence) -> Section | None:
+    """Table 11 and Figure 8."""
+    if not (families := evidence.shapes.seeded()):
+        return None
+
+    def spread(_: Family, arm: Arm) -> Cell:
+        if not (found := evidence.score(arm).side.seeds):
+            return Cell("", "1 seed")
+        count = wording.count(len(found.accuracies), "seed")
+        return Cell(f"{100 * found.sd:.2f}", f"{count}, identical" if found.identical else count, found.sd)
+
+    notes = ["Each problem is averaged over its seeds; the intervals hold for these seeds and leave their SD out."]
+    spreads = [evidence.score(arm).side.seeds for family in families for arm in family.members]
+    if any(each and each.identical for each in spreads):
+        notes.append("Identical seeds gave the very same text, so their SD is zero by construction, not a finding.")
+    extra = [(">Seed SD", spread)]
+    tables = tables_of(evidence, "table-11", "Table 11. Several seeds", families, extra=extra, notes=notes)
+    figure = charts.bars(evidence, "figure-8", "Figure 8. Several seeds", families, seeds=True)
+    return Section("seeds", "Seeds", [figure, *tables])
