@@ -96,7 +96,7 @@ class Cluster:
         self._session = ExitStack()
         self._members: list[_Member] = []
         self._spawn: Callable[[], _Member] | None = None
-        self._batch_sizes: dict[Weights, int] = {}
+        self._batch_sizes: dict[Weights, int | None] = {}  # of every model that has been sent work
 
     @cached_property
     def placement(self) -> Placement:
@@ -133,6 +133,8 @@ class Cluster:
         return result
 
     async def release(self, weights: Weights) -> None:
+        if weights not in self._batch_sizes:
+            return
         asked = [member.actor.serve.remote("release", _files(weights)) for member in self._members if member.ready]
         await asyncio.gather(*asked, return_exceptions=True)  # a dead worker holds nothing
 
@@ -144,6 +146,7 @@ class Cluster:
         self._session.close()
 
     async def _ask(self, method: str, weights: Weights, *arguments: Any) -> Any:
+        self._batch_sizes.setdefault(weights, None)
         for _ in range(MAX_DEATHS):
             member = await self._least_busy()
             try:

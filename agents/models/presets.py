@@ -223,7 +223,9 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
         raise InputError(f"{where} needs both input_price and output_price, or neither.")
     if table.get("decoding"):
         _check_decoding(table["decoding"], target, where)
-    defaults = {"paper_executor": table.get("paper_model")} | {key: table[key] for key in table.keys() & _DEFAULTS_KEYS}
+    defaults: dict[str, Any] = {"paper_executor": table.get("paper_model")} | {
+        key: table[key] for key in table.keys() & _DEFAULTS_KEYS
+    }
     service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
     return Preset(target, service, Defaults(**defaults), table.get("weights_gb"))
 

@@ -18,6 +18,8 @@ from typing import Any
 from agents.models.protocol import UnavailableError
 from executor.errors import first_line
 
+log = logging.getLogger(__name__)
+
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
 _OBJECT_STORE_BYTES = 100 << 20  # only token ids travel; Ray's default is 30% of the memory
 
@@ -56,8 +58,23 @@ def ray_session(address: str | None, workers: int, gpus: int) -> Iterator[dict[s
                 resources={"TPU": 0},
                 object_store_memory=_OBJECT_STORE_BYTES,
             )
+        stack.enter_context(_notices_logged())
         stack.callback(sys.modules["ray"].shutdown)
         yield restore
+
+
+@contextmanager
+def _notices_logged() -> Iterator[None]:
+    """Ray prints a worker's death on stdout, which is for our JSON, and has no setting to stop that."""
+    driver: Any = sys.modules.get("ray._private.worker")
+    printer = getattr(driver, "print_to_stdstream", None)
+    if printer is not None:
+        driver.print_to_stdstream = lambda notice, *_, **__: log.debug("Ray: %s", notice)
+    try:
+        yield
+    finally:
+        if printer is not None:
+            driver.print_to_stdstream = printer
 
 
 def _local_environment(home: Path, workers: int) -> dict[str, str | None]:

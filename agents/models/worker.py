@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import executor
@@ -45,7 +46,6 @@ class _Tenant:
     held_bytes: int = 0
     failure: str | None = None  # why it did not load
     leaving: bool = False
-    loading: bool = False
     gone: Future[None] = field(default_factory=Future)
     limits: dict[Hashable, int] = field(default_factory=dict)  # by settings, after running out of memory
     batch_size: int | None = None  # as last run
@@ -55,7 +55,11 @@ _Group = tuple[_Tenant, Hashable]  # requests that can share a batch: one model,
 
 
 class Worker:
-    """Runs the group that has waited longest until it is empty, so that batches stay full."""
+    """Runs the group that has waited longest until it is empty, so that batches stay full.
+
+    Whatever a model raises goes to a request's future (even a Rust panic, which is no ``Exception``): if the thread
+    died, every caller would wait for ever.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -63,6 +67,7 @@ class Worker:
         self._leavers: list[_Tenant] = []
         self._queues: dict[_Group, deque[_Item]] = {}  # in order of arrival
         self._thread: threading.Thread | None = None
+        self._loading = False
 
     def submit(self, weights: Weights, placement: Placement, settings: Hashable, job: Job) -> Future[Any]:
         """Queue a job for its completion. Cancelling the future withdraws it."""
@@ -82,7 +87,7 @@ class Worker:
                 for group in [group for group in self._queues if group[0] is tenant]:
                     _cancel(self._queues.pop(group))
                 self._changed.notify()
-                if not tenant.loading:
+                if not self._loading:
                     return tenant.gone
         at_once: Future[None] = Future()
         at_once.set_result(None)
@@ -136,11 +141,13 @@ class Worker:
         if tenant.failure is not None:
             for item in self._take(group, sys.maxsize):
                 _settle(item.future, LoadError(tenant.failure))
+        elif tenant.model is None:  # a model is leaving, and that comes first
+            return
         elif callable(settings):
             for item in self._take(group, 1):
                 try:
                     _settle(item.future, settings(tenant.model))
-                except Exception as error:
+                except BaseException as error:
                     _settle(item.future, _failure(tenant, error))
         else:
             self._gather(group)
@@ -148,9 +155,9 @@ class Worker:
 
     def _load(self, tenant: _Tenant) -> None:
         with self._changed:
-            if tenant.model is not None or tenant.failure is not None or tenant.leaving:
+            if tenant.model is not None or tenant.failure is not None or tenant.leaving or self._leavers:
                 return
-            tenant.loading = True
+            self._loading = True
         try:
             needed = tenant.weights.needed_bytes(tenant.placement.dtype)
             with self._changed:
@@ -162,11 +169,11 @@ class Worker:
             tenant.model, tenant.held_bytes = tenant.weights.load(tenant.placement), needed
         except (executor.InputError, InputError) as error:
             tenant.failure = str(error)
-        except Exception as error:
+        except BaseException as error:
             advice = " Free some memory, or choose a smaller model." if executor.is_out_of_memory(error) else ""
             tenant.failure = f"{tenant.weights.label} failed to load: {first_line(error)}.{advice}"
         finally:
-            tenant.loading = False
+            self._loading = False
 
     def _gather(self, group: _Group) -> None:
         """Wait a moment for the requests that are about to follow the first."""
@@ -205,7 +212,7 @@ class Worker:
             for job, completion in tenant.model.stream(jobs, settings, batch_size=limit, should_stop=should_stop):
                 del flying[job.tag]
                 _settle(job.tag.future, completion)
-        except Exception as error:
+        except BaseException as error:
             failure, out_of_memory = _failure(tenant, error), executor.is_out_of_memory(error)
         else:
             return _cancel(flying)
@@ -224,7 +231,7 @@ class Worker:
             tenant.limits[settings] = half
         for part in (deque(suspects[:half]), deque(suspects[half:])):
             while part:
-                self._run(group, lambda count, part=part: _pop(part, count))  # type: ignore[misc]
+                self._run(group, partial(_pop, part))
         return None
 
 
@@ -263,7 +270,7 @@ def _settle(future: Future[Any], outcome: object) -> None:
             future.set_result(outcome)
 
 
-def _failure(tenant: _Tenant, error: Exception) -> Exception:
+def _failure(tenant: _Tenant, error: BaseException) -> Exception:
     """A model's exception as the protocol's."""
     name = tenant.weights.label
     if isinstance(error, executor.InputError | InputError):

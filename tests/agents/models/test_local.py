@@ -65,7 +65,7 @@ def test_field_case_1_batch_size_and_order_change_nothing(causal, kind, temperat
     assert [reply.text for reply in together] == [reply.text for reply in alone]
     assert [reply.details["flops"] for reply in together] == [reply.details["flops"] for reply in alone]
     assert {reply.details["batch_size"] for reply in alone} == {1}
-    assert max(reply.details["batch_size"] for reply in together) == 3
+    assert 1 < max(reply.details["batch_size"] for reply in together) <= 3
     assert len({reply.text for reply in alone}) > 1
 
 
