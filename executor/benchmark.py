@@ -18,6 +18,7 @@ from executor.errors import InputError
 from executor.model import Model
 from executor.network import Network
 from executor.packing import Pass, Ragged
+from executor.products import product
 from executor.schedule import block_quotas
 from executor.vocabulary import Vocabulary
 
@@ -26,6 +27,7 @@ NARROW_LLADA = Architecture(
     "llada", width=256, layers=32, heads=2, kv_heads=2, head_width=128, mlp_width=768, vocab_rows=7904, context=4096
 )
 
+_MATMUL_SIZES = (256, 512, 1024, 2048, 4096, 8192)
 _Outcome = tuple[list[list[int]], int, float]  # each prompt's tokens, the total flops, the mean forward passes
 
 
@@ -211,12 +213,12 @@ def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, b
 def matmul_peak(placement: Placement) -> float:
     """The device's best rate in floating-point operations a second, over square products of growing size."""
     best = 0.0
-    for size in (256, 512, 1024, 2048, 4096, 8192):
+    for size in _MATMUL_SIZES:
         matrix = torch.randn(size, size, device=placement.device).to(getattr(torch, placement.dtype))
         times = []
         for _ in range(6):
             started = time.perf_counter()
-            (matrix @ matrix.t())[0, 0].item()  # reading a value waits for the device
+            product(matrix, matrix)[0, 0].item()  # reading a value waits for the device
             times.append(time.perf_counter() - started)
         best = max(best, 2 * size**3 / min(times))
         if min(times) > 0.02:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, linear, rms_norm, silu
+from torch.nn.functional import embedding, rms_norm, silu
 
 from executor.architecture import Architecture
 from executor.packing import Pass, attend
+from executor.products import add_product, product
 
 _CHUNK_TOKENS = 4096  # the MLP's activations are the widest, so it takes this many tokens at a time
 _STATIC_TOKENS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048)
@@ -121,7 +122,7 @@ class Network:
             attended = attend(q, k, v, ragged)
             for part in zip(torch.split(x, _CHUNK_TOKENS), torch.split(attended, _CHUNK_TOKENS), strict=True):
                 part[0].copy_(self._finish(*part, layer=layer, a=a))
-        return linear(_norm(x, self.final_norm, a), self.head)
+        return product(_norm(x, self.final_norm, a), self.head)
 
     def attention_maps(self, ids: Sequence[int], layers: Collection[int], visit: Callable[[int, Tensor], None]) -> None:
         """Call `visit(layer, weights)` with the [heads, queries, keys] map of each of `layers` in turn."""
@@ -149,7 +150,7 @@ def _project(x: Tensor, cos: Tensor, sin: Tensor, *, layer: Layer, a: Architectu
     """[T, count, h]: `count` of the query, key and value heads from `first` on, with queries and keys rotated."""
     rows = (0, first * a.head_width, count * a.head_width)
     bias = None if layer.qkv_bias is None else layer.qkv_bias.narrow(*rows)
-    heads = linear(_norm(x, layer.attention_norm, a), layer.qkv.narrow(*rows), bias).view(-1, count, a.head_width)
+    heads = product(_norm(x, layer.attention_norm, a), layer.qkv.narrow(*rows), bias).view(-1, count, a.head_width)
     rotated = heads.narrow(1, 0, min(count, a.heads + a.kv_heads - first))
     if layer.qk_norm is not None:
         q_gain, k_gain = layer.qk_norm.unbind()
@@ -164,9 +165,9 @@ def _project(x: Tensor, cos: Tensor, sin: Tensor, *, layer: Layer, a: Architectu
 
 def _finish(x: Tensor, attended: Tensor, *, layer: Layer, a: Architecture) -> Tensor:
     """The rest of a layer once attention is done, added to `x` in place."""
-    x.addmm_(attended, layer.out.t())
-    gate, up = linear(_norm(x, layer.mlp_norm, a), layer.gate_up).chunk(2, dim=-1)
-    return x.addmm_(silu(gate).mul_(up), layer.down.t())
+    add_product(x, attended, layer.out)
+    gate, up = product(_norm(x, layer.mlp_norm, a), layer.gate_up).chunk(2, dim=-1)
+    return add_product(x, silu(gate).mul_(up), layer.down)
 
 
 def _with_static_shapes(function: Callable[..., Tensor], backend: Any) -> Callable[..., Tensor]:

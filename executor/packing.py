@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from executor.products import is_emulated
+
 Indices = NDArray[np.int64]
 
 
@@ -86,7 +88,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged) -> Tensor:
     """Bidirectional attention within each sequence. q is [T, H, h]; k and v are [cells, K, h]; gives [T, H * h]."""
     grouped = q.shape[1] != k.shape[1]
     spans = list(pairwise(ragged.query_bounds))
-    if q.is_cuda and q.dtype != torch.float32 and q.shape[2] % 8 == 0 and has_fused_kernel(q.device):
+    if _fusable(q):
         from torch.nn.attention.varlen import varlen_attn
 
         bounds, starts, counts = ragged.on_device.unbind()
@@ -106,13 +108,19 @@ def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged) -> Tensor:
         return fused.flatten(1)
     # Elsewhere PyTorch has no variable-length kernel. One fused call a sequence does less work than a padded batch.
     q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
-    parts = [
-        scaled_dot_product_attention(
-            q.narrow(2, start, stop - start), k.narrow(2, first, count), v.narrow(2, first, count), enable_gqa=grouped
-        ).transpose(1, 2)
-        for (start, stop), first, count in zip(spans, ragged.key_starts, ragged.key_counts, strict=True)
-    ]
+    dtype = torch.float32 if is_emulated(q) else q.dtype
+    parts = []
+    for (start, stop), first, count in zip(spans, ragged.key_starts, ragged.key_counts, strict=True):
+        own = (q.narrow(2, start, stop - start), k.narrow(2, first, count), v.narrow(2, first, count))
+        attended = scaled_dot_product_attention(
+            own[0].to(dtype), own[1].to(dtype), own[2].to(dtype), enable_gqa=grouped
+        )
+        parts.append(attended.transpose(1, 2).to(q.dtype))
     return (parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)).reshape(spans[-1][1], -1)
+
+
+def _fusable(q: Tensor) -> bool:
+    return q.is_cuda and q.dtype != torch.float32 and q.shape[2] in range(8, 257, 8) and has_fused_kernel(q.device)
 
 
 @cache

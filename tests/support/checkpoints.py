@@ -57,3 +57,16 @@ class Scripted:
 def scripted_model(script):
     vocabulary = Vocabulary(size=SPARE, mask_id=MASK, eos_id=EOS, end_ids=(EOS, EOT))
     return Model("scripted", Scripted(script), vocabulary, resolve_device("cpu"))
+
+
+def trained_adapter(model, folder, **options):
+    """Wrap a transformers model in a peft LoRA whose every trainable tensor has moved, and save the adapter."""
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(0)
+    wrapped = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, **options)).eval()
+    for parameter in wrapped.parameters():
+        if parameter.requires_grad:
+            parameter.data.add_(0.05 * torch.randn_like(parameter))
+    wrapped.save_pretrained(folder, save_embedding_layers="embed_tokens" in options["target_modules"])
+    return wrapped

@@ -1,0 +1,106 @@
+"""``bench``: how fast each decoding path is on this machine."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from store import InputError
+from store.commands.options import Db, Json
+from store.commands.output import console, duration, notice, percent, plain, print_json, table
+
+if TYPE_CHECKING:
+    from executor.benchmark import Benchmark
+
+
+def bench(
+    executor: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="A diffusion model. Default: random weights, LLaDA-8B at 1/16 width."),
+    ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="16 prompts of 150 to 400 tokens, length 256, 128 steps, bfloat16. Slow on a CPU."),
+    ] = False,
+    prompts: Annotated[int | None, typer.Option(help="How many prompts. Default: 4, or 16 with --full.")] = None,
+    gen_length: Annotated[int | None, typer.Option(help="Tokens to write. Default: 32, or 256 with --full.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: 16, or 128 with --full.")] = None,
+    block_length: Annotated[int | None, typer.Option(help="Tokens in a block. Default: 32.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    batch_size: Annotated[int | None, typer.Option(help="Default: sized from free memory.")] = None,
+    compile: Annotated[bool, typer.Option("--compile", help="Compile the layers. Compiling is not timed.")] = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Time a plain denoising loop beside the exact and the cached paths."""
+    checkpoint = None if executor is None else _diffusion_checkpoint(executor)
+
+    from executor import load, resolve_device
+    from executor.benchmark import FULL, SHORT, random_model, run_benchmark
+
+    given = {"prompts": prompts, "gen_length": gen_length, "steps": steps, "block_length": block_length}
+    workload = replace(FULL if full else SHORT, **{key: value for key, value in given.items() if value is not None})
+    replace(workload.decoding(), threshold=threshold)  # a bad threshold is refused before any weights load
+    placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
+    if checkpoint is None:
+        model = random_model(placement, compile=compile)
+    else:
+        model = load(checkpoint, placement.device, placement.dtype, compile)
+    result = run_benchmark(
+        model,
+        workload,
+        batch_size=batch_size,
+        threshold=threshold,
+        rehearse=compile,
+        on_path=lambda path: notice(f"Timing: {path}"),
+    )
+    result = replace(result, model=executor or result.model)
+    if as_json:
+        print_json({**asdict(result), "compile": compile})
+    else:
+        _show(result)
+
+
+def _diffusion_checkpoint(name: str) -> str:
+    from agents.models.catalog import Catalog
+
+    target = Catalog().preset(name).target
+    if target.kind != "diffusion":
+        raise InputError(f"bench times diffusion models, and {name!r} is not one. Name one such as mini or llada.")
+    return target.model
+
+
+def _show(result: Benchmark) -> None:
+    work, place = result.workload, result.placement
+    where = f"{place.card}, {result.threads} thread{'s' * (result.threads > 1)}" if place.kind == "cpu" else place.card
+    longest = work.longest if work.prompts > 1 else work.shortest
+    out = console()
+    out.print(plain(f"{result.model}; {place.dtype} on {where}", "bold"))
+    out.print(
+        f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {work.steps} steps, "
+        f"blocks of {work.block_length}, batch size {result.batch_size}, early stop off"
+    )
+    rows = table("Path", ">Problems/s", ">Ratio", ">Time", ">CPU time", ">Of peak", ">Memory", ">Tokens")
+    for timing in result.timings:
+        rows.add_row(
+            timing.path,
+            f"{timing.problems_per_second:.3g}",
+            f"{timing.speedup:.2f}x",
+            duration(timing.seconds),
+            duration(timing.cpu_seconds),
+            f"{timing.share_of_peak:.0%}",
+            f"{timing.peak_bytes / 1e9:.2f} GB",
+            "same" if timing.token_agreement == 1 else percent(timing.token_agreement),
+        )
+    out.print(rows)
+    out.print(
+        f"Ratio and Tokens compare with the plain loop. Caches and thresholds are approximate, and half precision "
+        f"rounds differently from path to path. The measured matmul peak is {result.peak_flops / 1e9:,.0f} GFLOP/s.",
+        style="dim",
+    )
+    if place.kind == "cpu" and any(timing.cpu_seconds < 0.9 * timing.seconds for timing in result.timings):
+        notice("Other work was using the processor, so the ratios are unreliable: compare the CPU times.", "yellow")

@@ -1,0 +1,102 @@
+"""LoRA adapters, against peft on the stock Qwen3 layers that the Qwen3-MDLM checkpoint is made of."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from executor import Decoding, InputError, inspect, load
+from executor.packing import Pass
+from tests.support.checkpoints import TINY, edit_json, tiny_model, trained_adapter
+
+IDS = list(range(20, 40))
+BASE = TINY / "qwen3-mdlm"
+
+
+def logits_of(model):
+    return model.network.logits(Pass.whole([IDS], model.network.device))
+
+
+def stock_qwen3():
+    from transformers import Qwen3Config, Qwen3ForCausalLM
+
+    settings = json.loads((BASE / "config.json").read_text())
+    return Qwen3ForCausalLM.from_pretrained(BASE, config=Qwen3Config(**{**settings, "model_type": "qwen3"}))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": "all-linear"},
+        {"target_modules": ["q_proj", "v_proj"], "use_rslora": True},
+        {"target_modules": ["k_proj", "up_proj"], "rank_pattern": {"k_proj": 2}, "alpha_pattern": {"1.mlp.up_proj": 3}},
+        {"target_modules": ["o_proj", "gate_proj"], "use_dora": True},
+        {"target_modules": ["embed_tokens", "down_proj"]},
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["q_proj"], "modules_to_save": ["lm_head", "input_layernorm"]},
+    ],
+)
+def test_field_case_12_an_adapter_is_merged_as_peft_applies_it(tmp_path, options):
+    reference = trained_adapter(stock_qwen3(), tmp_path / "adapter", **options)
+    with torch.no_grad():
+        wanted = reference(torch.tensor([IDS]), attention_mask=torch.zeros(1, 1, len(IDS), len(IDS))).logits[0]
+    merged = logits_of(load(tmp_path / "adapter", "cpu"))
+    torch.testing.assert_close(merged, wanted, atol=1e-3, rtol=0)
+    assert (merged - logits_of(tiny_model("qwen3-mdlm"))).abs().max() > 0.1
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    """A LoRA on LLaDA's `ff_out`, which names both the head and each layer's last matrix."""
+
+    def write(tensors=None, **settings):
+        folder = tmp_path / "lora"
+        folder.mkdir(exist_ok=True)
+        tensors = tensors or {"blocks.1.ff_out.lora_A": (2, 104), "blocks.1.ff_out.lora_B": (48, 2)}
+        named = {f"base_model.model.model.transformer.{k}.weight": torch.full(v, 0.1) for k, v in tensors.items()}
+        save_file(named, folder / "adapter_model.safetensors")
+        usual = {"peft_type": "LORA", "r": 2, "lora_alpha": 4, "base_model_name_or_path": str(TINY / "llada")}
+        (folder / "adapter_config.json").write_text(json.dumps({**usual, **settings}))
+        return folder
+
+    return write
+
+
+def test_field_case_12_an_adapter_is_recorded_and_decodes_the_same_alone_and_batched(adapter):
+    folder, base = adapter(), tiny_model("llada").network.tensors()
+    identity = inspect(folder).identity
+    assert identity["fingerprint"] == inspect(TINY / "llada").identity["fingerprint"]
+    model = load(folder, "cpu")
+    changes = {name: view - base[name] for name, view in model.network.tensors().items() if not view.equal(base[name])}
+    torch.testing.assert_close(changes, {"model.transformer.blocks.1.ff_out.weight": torch.full((48, 104), 0.04)})
+    decoding = Decoding(16, 8, 8)
+    assert model.generate([IDS], decoding)[0].text == model.generate([[1], IDS], decoding)[1].text
+    edit_json(folder / "adapter_config.json", lora_alpha=8)
+    assert inspect(folder).identity["adapter"] != identity["adapter"]
+
+
+def test_an_adapter_that_lies_in_its_bases_folder_is_not_ignored(adapter, copy_of):
+    together, wanted = copy_of("llada"), logits_of(load(adapter(), "cpu"))
+    for file in adapter(base_model_name_or_path="./gone").iterdir():
+        file.replace(together / file.name)
+    assert logits_of(load(together, "cpu")).equal(wanted)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"peft_type": "IA3"}, "peft_type='IA3'"),
+        ({"init_lora_weights": "pissa"}, "pissa"),
+        ({"layer_replication": [[0, 2]]}, "layer_replication"),
+        ({"base_model_name_or_path": None}, "names no base"),
+        ({"base_model_name_or_path": "./gone"}, "set base_model_name_or_path"),
+        ({"base_model_name_or_path": str(TINY / "dream")}, "the base has no"),
+        ({"tensors": {"blocks.1.q_proj.lora_A": (2, 48)}}, "does not fit"),
+        ({"tensors": {"blocks.1.q_proj.lora_A": (2, 64), "blocks.1.q_proj.lora_B": (64, 2)}}, "does not fit"),
+    ],
+)
+def test_an_adapter_that_cannot_be_applied_in_full_is_refused(adapter, options, message):
+    with pytest.raises(InputError, match=message):
+        load(adapter(**options), "cpu")

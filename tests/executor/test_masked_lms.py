@@ -1,0 +1,81 @@
+"""Stock masked LMs under the same sampler, against transformers called plainly."""
+
+import pytest
+import torch
+import transformers
+
+from executor import Decoding, InputError, inspect, load
+from executor.packing import Pass
+from tests.support.checkpoints import random_prompts, trained_adapter
+
+SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+OWN = {
+    "Bert": SIZES,
+    "Roberta": SIZES,
+    "DistilBert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
+    "ModernBert": {
+        **SIZES,
+        "local_attention": 8,
+        "cls_token_id": 0,
+        "sep_token_id": 2,
+        "bos_token_id": 0,
+        "eos_token_id": 2,
+    },
+}
+SEP, MASK = 2, 4
+DECODING = Decoding(8, 8, 8, early_stop=False)
+
+
+def build(kind, folder, head="ForMaskedLM"):
+    torch.manual_seed(0)
+    shared = {"vocab_size": 40, "max_position_embeddings": 64, "pad_token_id": 1, "initializer_range": 0.5}
+    getattr(transformers, kind + head)(getattr(transformers, f"{kind}Config")(**shared, **OWN[kind])).save_pretrained(
+        folder
+    )
+    words = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *(f"w{n}" for n in range(35))]
+    transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder)
+    return getattr(transformers, kind + head).from_pretrained(folder, attn_implementation="eager")
+
+
+@torch.no_grad()
+def one_at_a_time(stock, prompt):
+    ids = torch.tensor(prompt + [MASK] * 8)
+    for _ in range(8):
+        p = stock(ids[None]).logits[0].double().softmax(-1)
+        p[:, MASK] = 0
+        at = p.amax(-1).masked_fill(ids != MASK, -1).argmax()
+        ids[at] = p[at].argmax()
+    return ids[len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("kind", OWN)
+def test_a_padded_batch_gives_what_transformers_gives_each_prompt_alone(kind, tmp_path):
+    stock, prompts = build(kind, tmp_path), random_prompts(3, 30, 11, below=40)
+    model = load(tmp_path, "cpu")
+    assert (inspect(tmp_path).family, model.vocabulary.end_ids) == ("masked-lm", (SEP,))
+    wanted = [one_at_a_time(stock, prompt) for prompt in prompts]
+    assert [completion.token_ids for completion in model.generate(prompts, DECODING)] == wanted
+
+    (record,) = model.attention(prompts[1:2], [{"plan": (5, 20)}], DECODING, steps=[0], layers=[1])
+    maps = stock(torch.tensor([prompts[1] + [MASK] * 8]), output_attentions=True).attentions
+    assert record.shares[0].shares["plan"] == pytest.approx(maps[1][0, :, 30:, 5:20].sum(-1).mean().item(), abs=1e-5)
+
+    longest = [5] * (inspect(tmp_path).context - 8)
+    assert len(model.generate([longest], Decoding(8, 1, 8, early_stop=False))[0].token_ids) == 8
+    with pytest.raises(InputError, match="do not fit"):
+        model.generate([[*longest, 5]], DECODING)
+    with pytest.raises(InputError, match="cache='dual' is not available"):
+        model.generate(prompts, Decoding(8, 8, 8, cache="dual"))
+
+
+def test_an_adapter_on_a_masked_lm_is_merged_as_peft_applies_it(tmp_path):
+    reference = trained_adapter(build("Bert", tmp_path / "base"), tmp_path / "lora", target_modules=["query", "value"])
+    network, ids = load(tmp_path / "lora", "cpu").network, list(range(5, 20))
+    wanted = reference(torch.tensor([ids])).logits[0]
+    torch.testing.assert_close(network.logits(Pass.whole([ids], network.device)), wanted, atol=1e-4, rtol=0)
+
+
+def test_an_encoder_without_its_head_is_refused_and_not_given_a_random_one(tmp_path):
+    build("Bert", tmp_path, head="Model")
+    with pytest.raises(InputError, match="masked-LM head"):
+        load(tmp_path, "cpu")
