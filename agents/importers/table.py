@@ -29,6 +29,7 @@ _RESULT_NAMES: dict[str, Names] = {
     "seed": (("seed", "epoch"),),
 }
 _ID_NAMES: Names = (*ID_NAMES, "doc_id", "sample_id", "item_id", "example_id")
+_PROBLEM_NAMES: Names = (*PROBLEM_NAMES, "puzzle", "numbers", "nums")
 # Beside a verdict, a column called `answer` or `solution` may be the model's, and `prompt` may hold its plan.
 _SURE_GOLD_NAMES: Names = (GOLD_NAMES[0], "target", "expected", "reference")
 _SURE_PROBLEM_NAMES: Names = (("question", "problem"), ("question_text", "problem_text", "problem_statement"))
@@ -104,7 +105,7 @@ def _unguarded(table: Table) -> Table:
 
 def _find_columns(table: Table, options: Options) -> dict[str, str | None]:
     """The column of each part. One that a flag names is not taken for another part, and an empty one is not there."""
-    names = {**_RESULT_NAMES, "id": _ID_NAMES, "problem": PROBLEM_NAMES, "gold": GOLD_NAMES}
+    names = {**_RESULT_NAMES, "id": _ID_NAMES, "problem": _PROBLEM_NAMES, "gold": GOLD_NAMES}
     found = {part: find_column(table, (), chosen) for part, chosen in options.columns.items()}
     for part, usual in names.items():
         if part in found:
@@ -124,7 +125,7 @@ def _free_column(table: Table, found: dict[str, str | None], names: Names, part:
 
 
 def _sure_columns(table: Table, found: dict[str, str | None], options: Options) -> dict[str, str | None]:
-    names = {"gold": _SURE_GOLD_NAMES, "problem": _SURE_PROBLEM_NAMES if found["id"] else PROBLEM_NAMES}
+    names = {"gold": _SURE_GOLD_NAMES, "problem": _SURE_PROBLEM_NAMES if found["id"] else _PROBLEM_NAMES}
     return {part: _free_column(table, found, names[part], part) for part in names if part not in options.columns}
 
 

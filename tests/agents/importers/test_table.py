@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from store.keys import problem_key
+from tests.support.commands import thinkfirst
+
+
+def load(content, *flags, name="results.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return thinkfirst("import", name, "--from", "table", *flags, "--json")
+
+
+def column(name, *flags):
+    return [trace[name] for trace in thinkfirst("traces", *flags, "--json").json]
+
+
+def test_completions_are_graded_with_their_plans_and_other_columns_kept():
+    table = "question,answer,plan,response,level\n2+2?,4,It is 4.,\\boxed{4},easy\n3+3?,6,Add.,3 + 3 = 7. So \\boxed{7},hard\n"
+    (run,) = load(table, "--name", "mine", "--planner", "sonnet", "--budget", 50, "--executor-model", "org/x").json
+    assert (run["name"], run["planner"], run["executor_model"], run["condition"]["budget"]) == (
+        "mine",
+        "sonnet",
+        "org/x",
+        50,
+    )
+    assert (column("correct"), column("leak")) == ([True, False], ["true", "none"])
+    assert column("fields") == [{"level": "easy"}, {"level": "hard"}]
+    assert column("problem", "--class", "execution-error") == ["3+3?"]
+
+
+def test_verdicts_are_taken_as_given_and_pair_by_id_field_case_23():
+    cells = [(1, 1)] * 58 + [(1, 0)] * 2 + [(0, 1)] * 12 + [(0, 0)] * 28
+    for side, name in enumerate(("bare", "plan")):
+        rows = [f"{at:03},{cell[side]},model's {name}\n" for at, cell in enumerate(cells)]
+        load("id,correct,answer\n" + "".join(reversed(rows) if side else rows), "--name", name)
+    assert column("problem_id", "--run", "plan", "--broken", "--against", "bare") == ["058", "059"]
+    assert set(column("gold")) == {None}
+    (row,) = thinkfirst("stats", "--compare", "plan", "bare", "--json").json
+    assert [row[cell] for cell in ("both_right", "fixed", "broken", "both_wrong")] == [58, 12, 2, 28]
+
+
+def test_a_table_saved_another_way_is_the_same_run():
+    load("id,correct\n1,true\n2,false\n3,0.5\n")
+    assert column("score") == [1, 0, 0.5]
+    again = load("My results\r\n\r\nID;Is correct\r\n3;0,5\r\n1;WAHR\r\n2;no\r\n".encode("utf-16"), name="other.csv")
+    assert again.json[0]["added"] == 0
+
+
+def test_a_blank_verdict_is_not_scored_and_a_blank_completion_is_wrong():
+    result = load("id,correct\n1,1\n2,\n")
+    assert (result.json[0]["n"], result.json[0]["ungraded"]) == (1, 1) and "line 3" in result.err
+    result = load("id,gold,completion\n1,1,\\boxed{1}\n2,2,\n")
+    assert (result.json[0]["n"], result.json[0]["accuracy"]) == (2, 0.5) and "line 3" in result.err
+
+
+def test_each_seed_is_a_run_and_one_text_under_two_ids_is_kept():
+    runs = load("id,seed,correct\n1,1,1\n1,2,0\n").json
+    assert [(run["seeds"], run["accuracy"]) for run in runs] == [([1], 1), ([2], 0)]
+    result = load("id,question,correct\n1,Same?,1\n2,Same?,0\n")
+    assert result.json[0]["n"] == 2 and "count apart" in result.err
+
+
+def test_nested_columns_and_worked_golds_are_read():
+    row = {"question": "2+2?", "ground_truth": "2+2=4\nA: 4", "big": {"ok": False, "solution": "Sum.\nA: 4"}}
+    flags = ("--completion-column", "big.solution")
+    assert load(json.dumps(row), *flags, name="a.jsonl").json[0]["accuracy"] == 1
+    assert load(json.dumps(row), *flags, "--correct-column", "big.ok", name="a.jsonl").json[0]["accuracy"] == 0
+    assert column("gold") == ["4", "4"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'numbers,target,completion\n"3,4,5",12,\\boxed{3+4+5}\n',
+        'problem,gold,completion\n"Numbers: [3, 4, 5]\nTarget: 12",12,\\boxed{3+4+5}\n',
+        'input,output,completion\n"3,4,5",12,\\boxed{3+4+5}\n',
+    ],
+    ids=["named", "laid-out", "published"],
+)
+def test_a_benchmarks_rows_get_our_layout_and_grader(table):
+    assert load(table, "--benchmark", "countdown").json[0]["accuracy"] == 1
+    assert problem_key("Numbers: [3, 4, 5] Target: 12") in thinkfirst("export").out
+
+
+def test_our_own_csv_reads_back_without_its_guards():
+    load("id,problem,gold,completion\n007,=1+1?,02,-so \\boxed{2}\n")
+    (run,) = load(thinkfirst("export", "--to", "csv").out, "--planner", "again").json
+    for name in ("problem_id", "problem", "gold", "completion", "correct"):
+        assert column(name, "--run", run["id"]) == column(name, "--run", 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "message"),
+    [
+        ("id,correct\n1,1\n2,maybe\n", (), "line 3: 'maybe'"),
+        ("id,correct\n1,1\n1,0\n", (), "line 3 repeats the id '1'"),
+        ("id,correct\n1,1\n,0\n", (), "line 3 has no id"),
+        ("correct,level\n1,2\n", (), "--id-column"),
+        ("question,answer\nWhy?,1\n", (), "--completion-column"),
+        ("question,completion\nWhy?,1\n", (), "--gold-column"),
+        ("question,gold,completion\nWhy?,many,1\n", ("--grader", "numeric"), "line 2: The gold 'many'"),
+        ("id,correct\n1,1\n", ("--id-column", "key"), "no column 'key'"),
+        ("id,correct\n1,1\n", ("--filter", "x"), "is for --from lm-eval"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_line(table, flags, message):
+    result = load(table, *flags)
+    assert result.status == 2 and message in result.err.splitlines()[-1]
+    assert not Path("thinkfirst.db").exists()
