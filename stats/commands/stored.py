@@ -1,5 +1,6 @@
 """What ``stats`` shows of stored runs: each result under the runs, models and grader that produced it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -106,7 +107,7 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     cells = [
         (
             each.treatment.arm.run.id,
-            each.names[0].replace(",", " "),
+            re.sub(",(format=|corruption=)?", " ", each.names[0]),
             f"{each.lift.n:,}",
             percent(each.lift.treatment.value),
             *views.lift_cells(each.lift),
@@ -118,8 +119,8 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     headers = (">Run", "Condition", ">n", ">Acc.", ">Lift", f">{level(method.confidence)} CI", ">Holm p", "")
     made = views.filled(headers, cells)
     made.columns[-1].no_wrap = True
-    models = dict.fromkeys(_models(each.treatment) for each in comparisons)
-    notes = [f"Models: {line}." for line in models] + ([leader] if leader else [])
+    arms = [(each.treatment.arm.run, _models(each.treatment)) for each in comparisons]
+    notes = [*dict.fromkeys(f"{run.planner or run.name}: {models}" for run, models in arms), *filter(None, [leader])]
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in _serious(each)]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
     return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]

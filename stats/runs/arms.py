@@ -159,7 +159,7 @@ def confounds(found: Collection[Difference], named: Collection[str] = ()) -> lis
     fields = [difference.field for difference in found]
     named = {*named, "executor"} if "executor_model" in named else named
     chosen = [field for field in fields if "." not in field and field not in (*_MACHINE, "benchmark", "template")]
-    tested = (
+    tested: Collection[str] = (
         [field for field in ("planner", "corruption") if field in fields][:1]
         or [field for field in fields if field in named]
         or (chosen if len(chosen) == 1 else [])
