@@ -40,7 +40,7 @@ def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
 def _option_columns(table: Table) -> list[str]:
     """One column that holds all the options, or one column for each: A, B, ... or option_a, option_b, ..."""
     if single := find_column(table, (("choices", "options"),)):
-        return [single]
+        return [single] if any(row.values.get(single) for row in table) else []
     found = []
     for letter in ascii_uppercase:
         if not (column := find_column(table, (f"option {letter}", f"choice {letter}", letter))):
@@ -79,7 +79,10 @@ def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str,
         case _:
             pairs = []
     if len(pairs) < 2 or not all(isinstance(part, str | int | float) for pair in pairs for part in pair):
-        raise InputError(f'{table.where(row)}: the options cannot be read. Give 2 to 26 as a list: ["red", "blue"].')
+        raise InputError(
+            f'{table.where(row)}: the options cannot be read. Give 2 to 26 as a list, such as ["red", "blue"]; '
+            "if this is not multiple choice, name another grader with --grader."
+        )
     return {cell_text(label): cell_text(option) for label, option in pairs}
 
 

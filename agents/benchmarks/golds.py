@@ -12,6 +12,7 @@ from agents.grading.numbers import SPREADSHEET_DATE, parse_number
 from store import InputError
 
 _ANY_NUMBER = re.compile(r"[-−+$€£ ]*+([0-9][0-9.,\u00a0\u202f ]*+)[%$€£]?")
+_LEDGER_NUMBER = re.compile(r"\([0-9.]+\)|[0-9.,]+-")  # (3) and 3-: numbers to be reported, not formulas
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,250 and 1.250
 _POINT_DECIMAL = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")
 _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-z] ?[-+*/] ?[0-9]|^[a-z] ?[-+] ?[a-z]$")
@@ -27,8 +28,11 @@ def final_answer(value: object) -> str | None:
     return (text if boxed is None else boxed) or None
 
 
-def with_decimal_points(problems: list[Problem]) -> list[Problem]:
-    """The problems of a file with semicolons, which a spreadsheet writes where the decimal mark may be a comma."""
+def with_decimal_points(problems: list[Problem], delimiter: str) -> list[Problem]:
+    """The numeric problems of a file with semicolons or tabs, in which the decimal mark may be a comma.
+
+    Semicolons are themselves a sign of that, so there a number that reads both ways needs another to settle it.
+    """
     digits = {p.gold: match[1].strip() for p in problems if p.gold and (match := _ANY_NUMBER.fullmatch(p.gold))}
     swapped = str.maketrans(",.", ".,", " \u00a0\u202f")
     sure = [number for number in digits.values() if re.search("[.,]", number) and not _EITHER_MARK.fullmatch(number)]
@@ -38,7 +42,7 @@ def with_decimal_points(problems: list[Problem]) -> list[Problem]:
         logging.getLogger(__name__).warning("The golds' commas were read as decimal marks, as in %r.", commas[0])
         points = {gold: gold.replace(".", "").replace(",", ".") for gold in digits}
         return [replace(problem, gold=points.get(problem.gold or "", problem.gold)) for problem in problems]
-    for problem in problems:
+    for problem in problems if delimiter == ";" else ():
         if _EITHER_MARK.fullmatch(number := digits.get(problem.gold or "", "")):
             whole, rest = re.split("[.,]", number)
             raise InputError(
@@ -52,7 +56,8 @@ def infer_grader(golds: Sequence[str]) -> str:
     """The grader that suits these golds. A few stray ones do not change it: the check of the golds reports them."""
     if not golds:
         return "math"
-    others = [gold for gold in golds if parse_number(gold) is None and not _ANY_NUMBER.fullmatch(gold)]
+    others = [gold for gold in golds if parse_number(gold) is None]
+    others = [gold for gold in others if not (_ANY_NUMBER.fullmatch(gold) or _LEDGER_NUMBER.fullmatch(gold))]
     if any(_MATHEMATICAL.search(gold) and not SPREADSHEET_DATE.fullmatch(gold) for gold in others):
         words = sum(not _MATHEMATICAL.search(gold) for gold in others)
         return "math" if words * 2 <= len(golds) else "exact"

@@ -20,11 +20,11 @@ def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[P
         problems, suited = list(read_choices(table, columns)), "choice"
     else:
         problems = list(read_questions(table, columns))
-        if table.delimiter == ";" and grader in (None, "numeric"):
-            problems = with_decimal_points(problems)
         if grader is None or grader in KINDS:
             _refuse_alternatives(table, columns)
         suited = infer_grader([problem.gold for problem in problems if problem.gold])
+        if table.delimiter in (";", "\t") and (grader or suited) == "numeric":
+            problems = with_decimal_points(problems, table.delimiter)
     if grader is None and suited != "numeric" and any(problem.gold or suited == "code" for problem in problems):
         logging.getLogger(__name__).warning(
             "%s will be graded as %r. Choose another with --grader.", table.path, suited

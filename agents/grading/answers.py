@@ -17,7 +17,12 @@ _TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion model
 _OPEN_ANSWER = re.compile(r"<answer>", re.IGNORECASE)
 _CLOSE_REASONING = re.compile(r"</(?:reasoning|answer|think)>", re.IGNORECASE)
 _STATEMENT = re.compile(
-    r"(?i:\banswer\**[ ]?(?::|is\b:?|=))\**|^\#{4}(?![ ]?(?:[A-Za-z]{2}|\d+\.[ ]))|^A:(?=.*\s*\Z)", re.MULTILINE
+    r"""(?i:\banswer\**[ ]?(?: : | = | is\b:? ))\**
+        (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
+      | ^\#{4} (?![ ]?(?:[A-Za-z]{2}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
+      | ^A: (?=.*+\s*+\Z)  # on the last line
+    """,
+    re.MULTILINE | re.VERBOSE,
 )
 _PLACEHOLDER = re.compile(
     r"(?:\\[lc]?dots|\\text|\\?boxed|[\s.…?_{}\[\]()$\\*>`:]|(?:your |final )*answer(?: here)?)*+"
@@ -48,7 +53,8 @@ def find_answer(attempt: Attempt, usable: Callable[[Marked], bool] = bool, *, se
     text, ended = spoken_text(attempt)
     for marks in (_boxes(text, ended, several), _unboxed(text, ended)):
         for mark in marks:
-            if not _PLACEHOLDER.fullmatch(mark.text.lower()) and usable(mark):
+            placeholder = _PLACEHOLDER.fullmatch(mark.text.lower()) and mark.text != attempt.gold  # a gold may be []
+            if mark.text and not placeholder and usable(mark):
                 return mark
     return None
 

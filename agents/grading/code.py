@@ -2,15 +2,16 @@
 
 import re
 import textwrap
-from dataclasses import replace
 
 from agents.grading.answers import spoken_text
 from agents.grading.sandbox import Program, run_program
 from agents.grading.verdict import Attempt, Finding, GraderFault
 
-_FENCE = re.compile(r"```[ ]?(\w*)[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|</answer>|\Z)", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"```[ ]?(\w*)[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
 _TAGS = re.compile(r"</?(?:reasoning|answer|think)>")
 _DEFINITION = re.compile(r"^(?:def |class |import \w|from [\w.]+ import |@\w)", re.MULTILINE)
+_RETURN = re.compile(r"(?:^[ \t]*+|: )(?:return|yield)\b", re.MULTILINE)
+_LANGUAGES = ("", "py", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
 
@@ -20,7 +21,7 @@ def judge(attempt: Attempt) -> Finding:
     if not code.strip():
         return Finding(None, "none", "no-answer")
     outcome = run_program(_program(attempt, code, helpers, fenced=rule == "fence"))
-    if outcome == "syntax" and rule != "fence" and not re.search(r"^[ \t]*(?:def|return) ", code, re.MULTILINE):
+    if outcome == "syntax" and rule != "fence" and not (_DEFINITION.search(code) or _RETURN.search(code)):
         return Finding(None, "none", "no-answer")
     if outcome not in ("passed", "syntax") and (failure := _reference_failure(attempt)):
         raise GraderFault(f"The reference solution fails too ({failure}): the tests or this machine are at fault.")
@@ -49,7 +50,7 @@ def check_tests(attempt: Attempt) -> str | None:
 def _reference_failure(attempt: Attempt) -> str | None:
     if not attempt.gold.strip():
         return None
-    code, rule, helpers = _find_code(spoken_text(replace(attempt, completion=attempt.gold))[0], _entry_point(attempt))
+    code, rule, helpers = _find_code(attempt.gold, _entry_point(attempt))
     outcome = run_program(_program(attempt, code, helpers, fenced=rule == "fence"))
     return None if outcome == "passed" else outcome
 
@@ -65,32 +66,39 @@ def _defines(code: str, name: str) -> bool:
     return bool(re.search(rf"^[ \t]*(?:async )?(?:{start})", code, re.MULTILINE))
 
 
+def _blocks(text: str) -> list[str]:
+    """The fenced blocks of Python, closed or not, that hold more than a placeholder."""
+    fenced = _FENCE.findall(text)
+    return [code for language, code in fenced if language.lower() in _LANGUAGES and code.strip(" \n.")]
+
+
 def _find_code(text: str, name: str) -> tuple[str, str, list[str]]:
-    """The solution, the rule that found it, and the reply's other blocks of imports and helpers."""
-    text = text.replace("\r\n", "\n")
-    blocks = [code for language, code in _FENCE.findall(text) if language.lower() in ("", "py", "python", "python3")]
-    blocks = [code for code in blocks if code.strip(" \n.")]
-    parts = [part for part in _TAGS.split(text) if part.strip(" \n.")]
-    unfenced = [part for part in parts if "```" not in part]
-    whole = [(code, "bare") for code in unfenced[-1:] if _defines(code, name)]
-    whole += [(code, "fence") for code in blocks if _defines(code, name)]
-    if whole:
-        code, rule = whole[-1]
-        helpers = [textwrap.dedent(other) for other in blocks if not _defines(other, name)]
-        if rule == "bare" and (start := _DEFINITION.search(code := textwrap.dedent(code))):
-            # Words may come before it; so may assignments, which belong to it.
-            first = re.search(r"^\w+ ?= ?\S", code[: start.start()], re.MULTILINE) or start
-            code = code[first.start() :]
-        return (
-            textwrap.dedent(code).strip("\n"),
-            rule,
-            [other for other in helpers if _DEFINITION.match(other.lstrip())],
-        )
-    if blocks:
-        bodies = [code for code in blocks if re.search(r"\b(?:return|yield)\b", code)]
-        return (bodies or blocks)[-1].strip("\n"), "fence", []
-    # A base model continues the prompt, and may close a fence that it never opened.
-    return (parts[-1].split("```")[0].strip("\n") if parts else ""), "bare", []
+    """The solution, the rule that found it, and the reply's other blocks of imports and helpers.
+
+    The answer is searched before the reasoning, and in each the whole function is preferred to a body.
+    """
+    parts = [part for part in _TAGS.split(text.replace("\r\n", "\n")) if part.strip(" \n.")]
+    others = [textwrap.dedent(code) for part in parts for code in _blocks(part) if not _defines(code, name)]
+    helpers = [code for code in others if _DEFINITION.match(code.lstrip())]
+    for part in reversed(parts):
+        blocks = _blocks(part)
+        if whole := [code for code in blocks if _defines(code, name)]:
+            return textwrap.dedent(whole[-1]).strip("\n"), "fence", helpers
+        # A base model continues the prompt, and may close a fence that it never opened.
+        bare = part.split("```")[0].strip("\n")
+        if _defines(bare, name):
+            return _without_introduction(textwrap.dedent(bare)), "bare", helpers
+        if bodies := [code for code in blocks if _RETURN.search(code)]:
+            return bodies[-1].strip("\n"), "fence", []
+        if _RETURN.search(bare):
+            return bare, "bare", []
+    blocks = [code for part in parts for code in _blocks(part)]
+    return (blocks[-1].strip("\n"), "fence", []) if blocks else ("".join(parts[-1:]).strip("\n"), "bare", [])
+
+
+def _without_introduction(code: str) -> str:
+    first = re.search(rf"{_DEFINITION.pattern}|^\w+ ?= ?\S", code, re.MULTILINE)
+    return code[first.start() :] if first else code
 
 
 def _program(attempt: Attempt, code: str, helpers: list[str], *, fenced: bool) -> Program:

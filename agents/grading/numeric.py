@@ -22,7 +22,7 @@ _WORDS = {
 # What makes a number part of a larger expression, or a bound, so that it is not itself the answer.
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
-    r"|[√π±≤≥≠<>^×÷]|\d[xyzi]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+    r"|[√π±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzi]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
 )
 _LISTED = re.compile(r"(?:\s*[A-Za-z%]+)?\s*(?:[-–,;:/*&]|,?\s*(?:or|and|to)\b)?\s*\\?\$?")
 
@@ -89,7 +89,7 @@ def _spelling(mark: Marked, problem: str) -> str | None:
     if len({number.value for number in numbers}) > 1:
         if any(_LISTED.fullmatch(gap) for gap in masked.split("0")[1:-1]):
             return None
-        given = {number.value for number in find_numbers(problem)}
+        given = set() if "box" in mark.rule else {number.value for number in find_numbers(problem)}
         numbers = [number for number in numbers if number.value not in given] or numbers
     # "18 dollars a day for 9 eggs" leads with its answer, and a sentence ends with it.
     chosen = numbers[0] if not re.search("[A-Za-z]", text[: numbers[0].start]) else numbers[-1]

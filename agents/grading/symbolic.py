@@ -9,15 +9,16 @@ from agents.grading.numeric import date_fault, reaches_number
 from agents.grading.verdict import Attempt, Finding
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
-CPU_LIMIT_S = 5.0
+CPU_LIMIT_S = 3.0
+WALL_LIMIT_S = 60.0  # past which the machine is at fault, not the answer
 
 _WORKERS = WorkerPool(Path(CHILDREN, "equality.py"), "equal", "math-verify")
 _LAYOUT = re.compile(r"\\left(?![a-z])|\\right(?![a-z])|(?<!\\)\\[,;:! ]|\\q?quad|~")
 _SIGNS = re.compile(r"\^\s?\{?\s?\\circ\s?\}?|°|\\degree|\\?[$€£]")
-_TEXT_UNIT = re.compile(r"(?<=[\d}a-z])\s?(?:\\[, ]\s?)?\\(?:text|mbox|mathrm)\{[ A-Za-z./]{2,}\}(?:\^\{?[23]\}?)?$")
-_WORD_UNIT = re.compile(
-    r"(?:(?<=[\d}])|(?<=\\pi))(?: (?:[A-Za-z]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)\.?)+ ?(?:\^\{?[23]\}?)?$"
-)
+_TEXT_UNIT = re.compile(r"(?<=[\d}a-z]) ?(?:\\[, ] ?)?\\(?:text|mbox|mathrm)\{[ A-Za-z./]{2,}\}(?:\^\{?[23]\}?)?$")
+_UNIT_WORD = r"(?:[A-Za-z]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)"
+_WORD_UNIT = re.compile(rf"(?:(?<=[\d}}])|(?<=\\pi))(?: {_UNIT_WORD}\.?)+ ?(?:\^\{{?[23]\}}?)?$")
+_NOT_A_UNIT = re.compile(r"\b(?:hundred|thousand|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b")
 _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
 _SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
 
@@ -66,17 +67,25 @@ def _plain(latex: str) -> str:
     """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
     text = " ".join(latex.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
     text = re.sub(r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3})", "", text)
-    if r"\text" not in (unitless := _TEXT_UNIT.sub("", text)):
+    if r"\text" not in (unitless := _TEXT_UNIT.sub(_drop_unit, text)):
         text = unitless
-    text = _WORD_UNIT.sub("", undress(_SIGNS.sub("", _LAYOUT.sub(" ", text))))
+    text = _WORD_UNIT.sub(_drop_unit, undress(_SIGNS.sub("", _LAYOUT.sub(" ", text)))).removeprefix(r"\approx")
     text = re.sub(r"√\s?(\d+|[a-z])", r"\\sqrt{\1}", re.sub(r"\\[dt]frac", r"\\frac", text))
     return re.sub(r",? (?:and|or) ", ", ", text).strip()
+
+
+def _drop_unit(unit: re.Match[str]) -> str:
+    return unit[0] if _NOT_A_UNIT.search(unit[0]) else ""
+
+
+def _variables(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])", text))
 
 
 def _squeeze(text: str) -> str:
     """For comparing as text. Spaces count only between digits, and case only in formulas."""
     text = re.sub(r"(?<!\d) | (?!\d)", "", text)
-    text = re.sub(r"^\(([A-Za-z])\)$", r"\1", text)
+    text = re.sub(r"^\(([A-Za-z])\)[A-Za-z]*$", r"\1", text)  # an option: "(C)" or "(C) plane"
     return text.casefold() if text.isalpha() and len(text) > 2 else text
 
 
@@ -94,11 +103,14 @@ def _compare(answer: str, gold: str) -> tuple[str, bool]:
         return how or "number", how is not None
     if re.fullmatch(r"[A-Za-z ]{4,}", gold):  # a word is not a product of letters, equal to its anagrams
         return "text", False
+    recased = _variables(gold) ^ _variables(answer)
+    if len(_squeeze(gold)) > 1 and any(letter.swapcase() in recased for letter in recased):
+        return "text", False  # math-verify takes R and r for one variable
     # math-verify reads "1,250" as a list or a number by its own lights, so a known number is handed over as such.
     answer, gold = (
         text if known is None else text.replace(",", "") for text, known in ((answer, value), (gold, target))
     )
-    return "symbolic", _WORKERS.call({"gold": gold, "answer": answer}, CPU_LIMIT_S * 6, CPU_LIMIT_S) is True
+    return "symbolic", _WORKERS.call({"gold": gold, "answer": answer}, WALL_LIMIT_S, CPU_LIMIT_S) is True
 
 
 def _reaches(text: str, gold: str, attempt: Attempt) -> bool:

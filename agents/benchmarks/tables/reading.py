@@ -43,6 +43,8 @@ def _parse(path: Path, data: bytes, words: frozenset[str]) -> Table:
     if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
         return read_parquet(path, data)
     text = decode(data, path)
+    if (fence := re.match(r"```\w*(?=\n)", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
+        text = text[fence.end() :].rstrip().removesuffix("```")
     if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError(f"{path} is a web page or XML, not a table. Give a {FORMATS} file.")
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):

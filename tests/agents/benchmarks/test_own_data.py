@@ -1,0 +1,179 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from agents.benchmarks import Columns, check_golds, instruction_for, load_dataset
+from agents.grading import GraderFault, sandbox_status
+from store import InputError
+
+
+def load(content, name="mine.csv", **options):
+    if isinstance(content, list):
+        name, content = "mine.jsonl", "\n".join(map(json.dumps, content))
+    Path(name).write_text(content, encoding="utf-8")
+    return load_dataset(None, Path(name), **options)
+
+
+def with_golds(*golds, **options):
+    return load([{"question": f"Question {index}?", "answer": gold} for index, gold in enumerate(golds)], **options)
+
+
+def golds(dataset):
+    return [problem.gold for problem in dataset.problems]
+
+
+def test_the_usual_columns_are_found_and_the_others_kept():
+    dataset = load("ID,Prompt,Target,Topic\n007,What is 3 + 4?,7,sums\n", "my set.csv")
+    (problem,) = dataset.problems
+    assert (problem.id, problem.text, problem.gold, problem.fields) == ("007", "What is 3 + 4?", "7", {"Topic": "sums"})
+    assert (dataset.benchmark, dataset.grader, dataset.instruction) == ("my-set", "numeric", instruction_for("numeric"))
+
+
+def test_columns_instruction_and_grader_can_be_chosen():
+    chosen = {"columns": Columns("frage", "lösung", "nr"), "instruction": "Sag es.\n", "grader": "exact"}
+    dataset = load("Aufgaben\nNr,Frage,Lösung\n1,Wie viel?,007\n", **chosen)
+    assert (dataset.problems[0].id, golds(dataset), dataset.grader) == ("1", ["007"], "exact")
+    assert dataset.instruction == "Sag es."
+
+
+def test_a_file_named_like_a_benchmark_is_not_taken_for_it():
+    assert load("question,answer\na,1\n", "gsm8k.csv").benchmark == "own-gsm8k"
+
+
+def test_the_hash_follows_texts_and_golds_and_not_format_order_ids_or_grader():
+    first = load("question,answer,note\na  b,18.0,x\nc,2.5,y\n").hash
+    assert first == load([{"id": 9, "Problem": "c", "gold": 2.5}, {"Problem": "a b", "gold": 18}], grader="math").hash
+    assert first != load("question,answer\na b,19\nc,2.5\n").hash
+    assert first != load("question,answer\na b!,18\nc,2.5\n").hash
+
+
+def test_a_sample_is_a_seeded_shuffle_and_a_larger_one_starts_with_a_smaller():
+    dataset = with_golds(*range(40))
+    everything = dataset.sample(None)
+    assert everything != list(dataset.problems) and set(everything) == set(dataset.problems)
+    assert dataset.sample(5) == everything[:5] and dataset.sample(99) == everything
+    assert dataset.sample(5, seed=1) != everything[:5]
+    with pytest.raises(InputError, match="limit of 0"):
+        dataset.sample(0)
+
+
+def test_a_repeated_problem_is_reported_and_refused_if_its_golds_differ(caplog):
+    assert len(load("question,answer\na,1\nb,2\n a ,1\n").problems) == 2
+    assert "line 4 repeats mine.csv, line 2" in caplog.text
+    with pytest.raises(InputError, match=r"line 3 repeats.*line 2.*'2' in place of '1'"):
+        load("question,answer\na,1\na,2\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("q,answer\na,1\n", "no column for the problems.*'q', 'answer'.*--problem-column"),
+        ("question,prompt,answer\na,b,1\n", "line 2.*'question' and 'prompt'.*--problem-column"),
+        ("question,answer\na,1\n,2\n", "line 3 has no problem"),
+        ("question,answer\na,1\nb,\n", "No gold at mine.csv, line 3"),
+        (f"question,answer\n{'a' * 100_001},1\n", "line 2.*100,001 characters"),
+        ("question;answer\na;1,250\nb;3\n", "line 2.*could be 1250 or 1.2500"),
+        ([{"question": {"a": 1}, "answer": 1}], "line 1.*not text"),
+        ([{"question": "a", "answer": ["x", "y"]}], "line 1.*list.*file.py:function"),
+        ([{"question": "a", "choices": ["x", "y", "z"], "answer": 1}], "from 0 or from 1"),
+        ([{"question": "a", "choices": "['x' 'y']", "answer": "A"}], "options cannot be read"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_row_that_is_incomplete_or_ambiguous_is_refused_with_its_line(content, message):
+    with pytest.raises(InputError, match=message):
+        load(content)
+
+
+def test_a_file_with_no_golds_loads_with_a_notice_unless_a_grader_is_asked_for(caplog):
+    assert golds(load("question\na\n")) == [None] and "stored ungraded" in caplog.text
+    with pytest.raises(InputError, match="--gold-column"):
+        load("question\na\n", grader="numeric")
+
+
+def test_decimal_commas_are_read_where_another_gold_settles_them():
+    assert golds(load("question;answer\na;2,5\nb;1.250\nc;1,250\n")) == ["2.5", "1250", "1.250"]
+    assert golds(load("question\tanswer\na\t2,5\n")) == ["2.5"]
+    assert golds(load("question;answer\na;2.5\nb;1,250\n")) == ["2.5", "1,250"]
+    assert golds(load("question;answer\na;2,5\nb;\\pi\n")) == ["2,5", r"\pi"]
+
+
+def test_a_worked_solution_gives_its_final_answer_and_is_kept():
+    dataset = with_golds("2 * 625 = 1250\n#### 1,250", r"So it is $\boxed{\frac{1}{2}}$.")
+    assert golds(dataset) == ["1250", r"\frac{1}{2}"] and "625" in dataset.problems[0].fields["answer"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "grader"),
+    [
+        ([1, "$2,500.50", "3/4"], "numeric"),
+        ([1, 2, "n/a"], "numeric"),
+        ([1, r"2\sqrt{3}"], "math"),
+        (["A", "C"], "choice"),
+        (["Paris", "Rome", "1984"], "exact"),
+        ([True, False], "exact"),
+    ],
+)
+def test_the_grader_suits_the_golds(answers, grader):
+    assert with_golds(*answers).grader == grader
+
+
+@pytest.mark.parametrize(
+    ("gold", "grader", "message"),
+    [
+        ("n/a", None, "'n/a' is not one number"),
+        ("(3)", None, "not one number"),
+        ("3-", None, "not one number"),
+        ("2,5", None, "not one number"),
+        ("1.23457E+15", None, "lost digits"),
+        ("4-Mar", None, "is a date"),
+        ("2024-03-04", "math", "is a date"),
+        (r"\frac{1}{2", "math", "unbalanced"),
+        ("\frac{1}{2}", "math", "lost a backslash"),
+        ("maybe", "choice", "not an option"),
+    ],
+)
+def test_a_gold_that_fails_its_own_grader_is_reported_with_its_line(gold, grader, message):
+    dataset = with_golds(1, 2, gold, grader=grader)
+    check_golds(dataset, dataset.problems[:2])
+    with pytest.raises(InputError, match=f"1 of 3 golds.*line 3.*{message}"):
+        check_golds(dataset, dataset.problems)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Sky?", "choices": ["red", "blue"], "answer": "B"},
+        {"question": "Sky?", "options": "['A) red', 'B) blue']", "answer": 2},
+        {"question": "Sky?", "choices": {"label": ["A", "B"], "text": ["red", "blue"]}, "answerKey": "B"},
+        {"question": "Sky?", "A": "red", "B": "blue", "C": "", "label": "B"},
+        {
+            "question": {"stem": "Sky?", "choices": [{"label": "A", "text": "red"}, {"label": "B", "text": "blue"}]},
+            "answerKey": "B",
+        },
+    ],
+)
+def test_options_in_any_usual_layout_make_one_problem(row):
+    dataset = load([row])
+    assert (dataset.grader, dataset.problems[0].text, golds(dataset)) == ("choice", "Sky?\nA. red\nB. blue", ["B"])
+
+
+def test_programming_tasks_are_checked_by_running_their_references():
+    if not sandbox_status()[0]:
+        pytest.skip(sandbox_status()[1])
+    task = {"prompt": "Write f.", "test_list": ["assert f() == 1"], "code": "def f():\n    return 1"}
+    dataset = load([task, {**task, "prompt": "Write f again.", "code": "def f():\n    return 2"}])
+    assert dataset.grader == "code" and dataset.hash != load([task, {**task, "prompt": "Write f again."}]).hash
+    with pytest.raises(GraderFault, match=r"1 of 2 problems.*line 2: its reference solution fails"):
+        check_golds(dataset, dataset.problems)
+
+
+def test_a_users_grader_is_kept_by_its_full_path_and_tried_on_the_golds(caplog):
+    Path("mine.py").write_text("def judge(answer, gold):\n    return int(answer) == int(gold) > 1")
+    dataset = with_golds(1, 2, "three", grader="mine.py:judge")
+    assert dataset.grader == f"{Path('mine.py').resolve()}:judge"
+    check_golds(dataset, dataset.problems[:2])
+    assert "1 of 2 golds fail" in caplog.text
+    with pytest.raises(GraderFault, match=r"line 3.*ValueError"):
+        check_golds(dataset, dataset.problems)
