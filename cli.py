@@ -17,6 +17,7 @@ from agents.commands.evaluating import evaluate
 from agents.commands.importing import import_
 from agents.commands.regrade import regrade
 from agents.commands.solving import graph, solve
+from stats.commands import stats
 from stats.commands.report import report
 from store.commands import browsing, exporting
 from store.commands.output import notice
@@ -38,6 +39,7 @@ app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)
 app.command("label")(browsing.label)
+app.command("stats")(stats)
 app.command("report")(report)
 app.command("attention")(attention)
 app.command("import")(import_)

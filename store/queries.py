@@ -90,7 +90,7 @@ def outcomes(connection: sa.Connection, run_id: int, grader: str = "default") ->
         *(trace.c.leak, trace.c.card, trace.c.generation_id),
     ).select_from(rows)
     query = query.where(selection.c.run_id == run_id).order_by(selection.c.position)
-    return [Outcome(*row) for row in connection.execute(query)]
+    return list(map(Outcome._make, connection.execute(query).all()))
 
 
 def finished(connection: sa.Connection, run_id: int, kind: str) -> dict[str, bool]:
