@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from agents.benchmarks import BENCHMARKS
 from agents.benchmarks.tables import cell_text
@@ -26,7 +26,7 @@ _NEGATIVE_GOLDS = {"d8a0bc10a5b8a9ec4f508b2f09e0b554": "-10", "24110f13688c2232f
 
 
 class _Item(BaseModel):
-    question: str = Field(pattern=r"\S")
+    question: str
     generations: str
     ground_truth: Any
 
@@ -63,6 +63,8 @@ def read(path: Path, options: Options) -> list[Source]:
         call = {"stop_reason": "end" if has_end else "length" if any(ended) else None}
         text = item.question.strip()
         where = f"{path}, generation {at + 1}"
+        if not text:
+            raise InputError(f"{where} has no question to pair it by. Fill it in, or remove it.")
         samples.append(Sample(where, text=text, gold=_gold(item), completion=item.generations, call=call))
     executor = _executor(file)
     lengths = {"gen_length": file.gen_length, "steps": file.diffusion_steps, "block_length": file.block_length}

@@ -1,6 +1,7 @@
 """A thinkfirst export: the runs that it describes, and restoring it to a store."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from store.database import Database
 from store.export import renumbered
 from store.generations import add_generation
 from store.keys import digest
-from store.queries import find_run
+from store.queries import find_run, selected_count
 from store.records import Generation, Label, NewRun, NewTrace, Problem
 from store.writing import (
     add_attention,
@@ -112,6 +113,7 @@ class _Restoring:
         self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[Problem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
         self._runs: list[tuple[RunLine, int]] = []  # of the export in hand, each with its id here
+        self._selected: Counter[int] = Counter()  # how many problems it gives each of them
         self._problems: list[Problem] = []
         self._problem_ids: dict[str, int] = {}
 
@@ -129,6 +131,7 @@ class _Restoring:
                     case SelectedLine():
                         problem_id = self._problem_ids[line.problem_key]
                         select_problems(self._connection, self._runs[-1][1], [problem_id], line.position)
+                        self._selected[self._runs[-1][1]] += 1
                     case TraceLine():
                         self._add_trace(line)
                     case PlanLine():
@@ -149,7 +152,7 @@ class _Restoring:
         dataset_id, self._problem_ids = self._stored[data]
         found = find_run(self._connection, run_key(*data, line.condition, line.source_hash))
         new = NewRun(**{name: value for name, value in line if name in NewRun.__slots__})
-        run_id = add_run(self._connection, dataset_id, replace(new, grader=found.grader) if found else new)
+        run_id = add_run(self._connection, dataset_id, new)
         if found is None:
             update_run(self._connection, run_id, created_at=line.created_at)
         elif found.grader != line.grader:
@@ -213,9 +216,10 @@ class _Restoring:
         ids = {line.number: run_id for line, run_id in self._runs}
         for line, run_id in self._runs:
             result = self.results[run_id]
-            if result.new or result.traces:  # the export's run went further than ours
+            # Where ours has more problems, the export's rule for stopping does not describe it.
+            if result.new or (result.traces and selected_count(self._connection, run_id) == self._selected[run_id]):
                 update_run(self._connection, run_id, stop_rule=renumbered(line.stop_rule, ids))
-        self._runs = []
+        self._runs, self._selected = [], Counter()
 
 
 _FIND_TRACE = (

@@ -105,7 +105,7 @@ def _request(arguments: Any) -> tuple[str | None, Any]:
     """The first request's prompt, and its settings or its continuation. Versions differ in how they nest these."""
     values = arguments
     for level in range(2):
-        values = list(values.values()) if isinstance(values, dict) else values
+        values = [values[name] for name in sorted(values)] if isinstance(values, dict) else values
         if not isinstance(values, list) or not values:
             return None, None
         values = values if level else values[0]

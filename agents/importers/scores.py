@@ -14,13 +14,14 @@ from store import InputError
 _RIGHT = "true t yes y correct right pass passed c ✓ ✔ wahr vrai verdadero verdadeiro vero waar"
 _WRONG = "false f no n incorrect wrong fail failed i ✗ ✘ falsch faux falso onwaar"
 _WORDS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # as R, spreadsheets and pandas write an empty cell
 _NUMBER = re.compile(r"(\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)")
 
 
 def read_score(value: object, where: str, way_out: str) -> float | None:
     """A score from 0 to 1, or None for an empty value."""
     text = cell_text(value)
-    if not text:
+    if text.lower() in _MISSING:
         return None
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

@@ -36,6 +36,7 @@ _SURE_PROBLEM_NAMES: Names = (("question", "problem"), ("question_text", "proble
 _EXPECTED = [
     name for names in _RESULT_NAMES.values() for tier in names for name in ((tier,) if isinstance(tier, str) else tier)
 ]
+_SUMMARY = re.compile(r"(?:grand )?total|sum|mean|average|avg|overall|accuracy", re.IGNORECASE)
 _LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as in GSM8K's model solutions
 
 _log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def read(path: Path, options: Options) -> list[Source]:
         )
     found["error"] = "error" if exported else None
     by_seed: dict[int | None, list[Row]] = defaultdict(list)
-    for row in table:
+    for row in _results(table, found):
         by_seed[_seed(table, row, found["seed"])].append(row)
     return [_source(replace(table, rows=tuple(rows)), found, seed, graded, options) for seed, rows in by_seed.items()]
 
@@ -149,6 +150,19 @@ def _is_graded(table: Table, found: dict[str, str | None], options: Options) -> 
         f"{table.path} has no column of {lacking}; {columns}. Choose one with --{part}-column, or a column of "
         "verdicts with --correct-column."
     )
+
+
+def _results(table: Table, found: dict[str, str | None]) -> list[Row]:
+    """The rows but a line of totals under them, with ids that a reader of numbers left as 1.0 spelled 1."""
+    rows, column = list(table.rows), found["id"]
+    while len(rows) > 1:
+        labels = [text for part in ("id", "problem") if (text := cell_text(rows[-1].values.get(found[part] or "")))]
+        if len(labels) != 1 or not _SUMMARY.fullmatch(labels[0].removesuffix(":")):
+            break
+        _log.warning("%s was skipped: %r is a summary, not a problem.", table.where(rows.pop()), labels[0])
+    if column and all(re.fullmatch(r"[0-9]+\.0", cell_text(row.values.get(column))) for row in rows):
+        return [Row(row.line, {**row.values, column: cell_text(row.values[column])[:-2]}) for row in rows]
+    return rows
 
 
 def _seed(table: Table, row: Row, column: str | None) -> int | None:

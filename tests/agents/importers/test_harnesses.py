@@ -31,9 +31,15 @@ def write_lines(name, rows):
 def lm_eval_line(index, text, name, score):
     doc = {"question": f"What is {index}?", "answer": f"It is.\n#### {index}"}
     return {
-        "doc_id": index, "doc": doc, "target": doc["answer"], "resps": [[text]], "filtered_resps": [text],
-        "arguments": {"gen_args_0": {"arg_0": "Q", "arg_1": {"until": ["Q"]}}},
-        "filter": name, "metrics": ["exact_match"], "exact_match": score,
+        "doc_id": index,
+        "doc": doc,
+        "target": doc["answer"],
+        "resps": [[text]],
+        "filtered_resps": [text],
+        "arguments": {"gen_args_0": {"arg_1": {"until": ["Q"]}, "arg_0": "Q"}},
+        "filter": name,
+        "metrics": ["exact_match"],
+        "exact_match": score,
     }
 
 
@@ -50,6 +56,7 @@ def test_lm_eval_counts_a_document_once_under_one_filter():
         ("What is 0?", "0", True),
         ("What is 1?", "1", False),
     ]
+    assert traces()[0]["prompt"] == "Q"
     assert load("lm-eval", file, "--filter", "flexible-extract").json[0]["accuracy"] == pytest.approx(2 / 3)
     assert "on 1 of 3" in load("lm-eval", file, "--benchmark", "gsm8k").err
     assert traces(3)[1]["verdicts"]["default"]["kind"] == "numeric"
@@ -69,9 +76,14 @@ def test_a_log_likelihood_task_has_no_text_and_pairs_with_our_layout():
 def inspect_sample(index, value, epoch=1, **more):
     output = {"model": "tiny-1", "choices": [{"message": {"content": "attachment://a"}, "stop_reason": "stop"}]}
     return {
-        "id": index, "epoch": epoch, "input": [{"role": "user", "content": f"What is {index}?"}],
-        "target": str(index), "output": output, "attachments": {"a": "\\boxed{2}"},
-        "scores": value and {"match": {"value": value}}, **more,
+        "id": index,
+        "epoch": epoch,
+        "input": [{"role": "user", "content": f"What is {index}?"}],
+        "target": str(index),
+        "output": output,
+        "attachments": {"a": "\\boxed{2}"},
+        "scores": value and {"match": {"value": value}},
+        **more,
     }
 
 

@@ -17,7 +17,8 @@ def column(name, *flags):
 
 
 def test_completions_are_graded_with_their_plans_and_other_columns_kept():
-    table = "question,answer,plan,response,level\n2+2?,4,It is 4.,\\boxed{4},easy\n3+3?,6,Add.,3 + 3 = 7. So \\boxed{7},hard\n"
+    table = "question,answer,plan,response,level\n2+2?,4,It is 4.,\\boxed{4},easy\n"
+    table += "3+3?,6,Add.,3 + 3 = 7. So \\boxed{7},hard\n"
     (run,) = load(table, "--name", "mine", "--planner", "sonnet", "--budget", 50, "--executor-model", "org/x").json
     assert (run["name"], run["planner"], run["executor_model"], run["condition"]["budget"]) == (
         "mine",
@@ -46,6 +47,12 @@ def test_a_table_saved_another_way_is_the_same_run():
     assert column("score") == [1, 0, 0.5]
     again = load("My results\r\n\r\nID;Is correct\r\n3;0,5\r\n1;WAHR\r\n2;no\r\n".encode("utf-16"), name="other.csv")
     assert again.json[0]["added"] == 0
+
+
+def test_a_line_of_totals_is_no_problem_and_ids_lose_a_decimal_point():
+    result = load("id,correct\n1.0,1\n2.0,0\n3.0,NA\nAverage,0.5\n")
+    assert "line 5 was skipped" in result.err
+    assert (column("problem_id"), column("score")) == (["1", "2", "3"], [1, 0, None])
 
 
 def test_a_blank_verdict_is_not_scored_and_a_blank_completion_is_wrong():
