@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
+import shutil
 import signal
 import site
 import sys
@@ -11,6 +13,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -45,17 +48,13 @@ def ray_session(address: str | None, workers: int, gpus: int) -> Iterator[dict[s
             _init(_QUIET, address=address)
         else:
             restore = {"HOME": str(Path.home())}
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thinkfirst-ray-")))
-            # Even with usage statistics off, Ray asks the cloud metadata addresses where it is, unless this file
-            # exists. It asks Google's about TPUs unless their number is given.
-            (home / "ray_bootstrap_config.yaml").write_text("{}\n")
             _init(
-                _local_environment(home, workers),
+                _local_environment(workers),
                 address="local",
                 include_dashboard=False,
                 num_cpus=workers,
                 num_gpus=gpus,
-                resources={"TPU": 0},
+                resources={"TPU": 0},  # or Ray asks Google's metadata address how many there are
                 object_store_memory=_OBJECT_STORE_BYTES,
             )
         stack.enter_context(_notices_logged())
@@ -77,11 +76,21 @@ def _notices_logged() -> Iterator[None]:
             driver.print_to_stdstream = printer
 
 
-def _local_environment(home: Path, workers: int) -> dict[str, str | None]:
+@cache
+def _private_home() -> str:
+    """A home folder for Ray's processes. It lasts as long as we do, as Ray reads the token it puts there only once."""
+    home = tempfile.mkdtemp(prefix="thinkfirst-ray-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    # Even with usage statistics off, Ray asks the cloud metadata addresses where it is, unless this file exists.
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    return home
+
+
+def _local_environment(workers: int) -> dict[str, str | None]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return {
         **_QUIET,
-        "HOME": str(home),
+        "HOME": _private_home(),
         "RAY_ADDRESS": None,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node's address loopback
         "PYTHONUSERBASE": site.getuserbase(),
@@ -101,7 +110,7 @@ def _init(environment: Mapping[str, str | None], **options: Any) -> None:
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
     except Exception as error:  # Ray raises many kinds, with no common base
         raise UnavailableError(
-            f"Ray did not start at {options['address']!r} ({first_line(error)}). Check the address and `ray status`."
+            f"Ray did not start at {options['address']!r} ({first_line(error)}). Check `ray status` and the token."
         ) from error
     finally:
         _set_environment(before)

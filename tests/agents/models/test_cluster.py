@@ -63,7 +63,9 @@ def test_a_local_cluster_starts_with_every_outside_contact_switched_off(monkeypa
     environment = seen["environment"]
     assert environment["RAY_USAGE_STATS_ENABLED"] == environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert "RAY_ADDRESS" not in environment and seen["marker"].strip() == "{}"
-    assert seen["shut"] and not Path(environment["HOME"]).exists()
+    assert seen["shut"] and environment["HOME"] != before.get("HOME")
+    with ray_session(None, workers=2, gpus=0):  # a second cluster must find the token that Ray made for the first
+        assert seen["environment"]["HOME"] == environment["HOME"]
 
 
 def test_workers_without_ray_say_what_to_install(monkeypatch):
