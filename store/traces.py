@@ -122,7 +122,9 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
     return [
         Trace(
             **{name: row[name] for name in copied},
-            **{role: calls.get(row[f"{role}_id"]) for role in roles},
+            generation=calls.get(row["generation_id"]),
+            plan_generation=calls.get(row["plan_generation_id"]),
+            corruption_generation=calls.get(row["corruption_generation_id"]),
             problem=problems[row["problem_id"]],
             verdicts=verdicts[row["id"]],
             labels=tuple(labels[row["id"]]),

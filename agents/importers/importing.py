@@ -65,7 +65,7 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
 
 def _checked(kind: str, options: Options) -> Options:
     """Refuse a flag that this kind of file would leave unused."""
-    flags = {f"--{part}-column": ("table",) for part in options.columns}
+    flags: dict[str, tuple[str, ...]] = {f"--{part}-column": ("table",) for part in options.columns}
     flags |= {"--metric": ("lm-eval", "inspect")} if options.metric else {}
     flags |= {"--filter": ("lm-eval",)} if options.filter else {}
     flags |= {f"--grader {GIVEN}": ("lm-eval", "inspect", "table")} if options.grader == GIVEN else {}

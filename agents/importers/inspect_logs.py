@@ -40,15 +40,15 @@ class _Choice(BaseModel):
 
 
 class _Usage(BaseModel):
-    input_tokens: int | None = Field(None, ge=0, lt=2**63)
-    output_tokens: int | None = Field(None, ge=0, lt=2**63)
+    input_tokens: int | None = Field(default=None, ge=0, lt=2**63)
+    output_tokens: int | None = Field(default=None, ge=0, lt=2**63)
 
 
 class _Output(BaseModel):
     model: str | None = None
     choices: list[_Choice] = []
     usage: _Usage | None = None
-    time: float | None = Field(None, allow_inf_nan=False)
+    time: float | None = Field(default=None, allow_inf_nan=False)
     error: str | None = None
 
 
@@ -136,7 +136,7 @@ def _open(path: Path) -> tuple[_Header, Iterator[tuple[str, Any]]]:
 
 def _scores(sample: _Sample) -> dict[str, _Score]:
     """By scorer. One that gives several values stands under `scorer.value` for each."""
-    flat = {}
+    flat: dict[str, _Score] = {}
     for name, score in (sample.scores or {}).items():
         if isinstance(score.value, dict):
             flat |= {f"{name}.{part}": _Score(value=value, answer=score.answer) for part, value in score.value.items()}

@@ -188,7 +188,7 @@ def _result_text(trace: Trace | None, grader: str) -> Text:
 def _why(trace: Trace, grader: str) -> str | None:
     if _result(trace, grader) != "wrong":
         return trace.error
-    return trace.labels[0].error_class if trace.labels else trace.verdict and trace.verdict.reason
+    return trace.labels[0].error_class if trace.labels else trace.verdict.reason if trace.verdict else None
 
 
 def _clipped(text: str | None, width: int) -> Text:
