@@ -6,7 +6,6 @@ Every shape and index of a pass is worked out on the host, so nothing has to be 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from inspect import signature
 from itertools import pairwise
 from typing import Any
 
@@ -125,13 +124,5 @@ def _fusable(q: Tensor) -> bool:
 
 @cache
 def has_fused_kernel(device: torch.device) -> bool:
-    """Whether this card and this PyTorch have FlashAttention over sequences that lie in a cache."""
-    try:
-        from torch.nn.attention.varlen import varlen_attn
-    except ImportError:
-        return False
-    return (
-        {"seqused_k", "enable_gqa"} <= signature(varlen_attn).parameters.keys()
-        and torch.backends.cuda.is_flash_attention_available()
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-    )
+    """Whether this card and this build of PyTorch have FlashAttention."""
+    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)

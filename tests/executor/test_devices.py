@@ -52,7 +52,9 @@ def test_a_fixed_schedule_stays_on_the_device_and_never_waits_for_it(family, dec
     checkpoint = inspect(TINY / family)
     vocabulary, architecture = checkpoint.vocabulary, replace(checkpoint.architecture, layers=2)
     monkeypatch.setattr(packing, "has_fused_kernel", lambda device: True)
-    monkeypatch.setattr(torch.Tensor, "copy_", lambda *pair: torch.ops.aten.copy_(*pair))  # the method wants a driver
+    # These two methods look for a CUDA driver before they dispatch; the operators behind them do not.
+    monkeypatch.setattr(torch.Tensor, "copy_", lambda *pair: torch.ops.aten.copy_(*pair))
+    monkeypatch.setattr(torch.Tensor, "__invert__", lambda tensor: torch.bitwise_not(tensor))
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr("executor.batch.block_quotas", lambda *_: [2, 2])  # host arithmetic, which must not be faked
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
