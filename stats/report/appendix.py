@@ -47,7 +47,7 @@ def costs(evidence: Evidence) -> Section:
         ),
     ]
     table = Table("conditions", "Every condition", columns, groups, notes=notes)
-    return Section("cost", "Accuracy against cost" if figures else "Every condition", [*figures, table])
+    return Section("cost", "Accuracy against cost" if figures else "All runs", [*figures, table])
 
 
 def provenance(evidence: Evidence) -> Section:

@@ -131,10 +131,10 @@ def _regions(profile: AttentionProfile, canvas: FigureBase) -> None:
         if region in (PLAN, "problem"):
             _over_steps(excess, profile, "excess", region, colour, region)
     shares.set(title="(a) Share of attention", xlabel="Denoising step", ylabel="Share", ylim=(0, None))
-    shares.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    _key_above(shares)
     excess.axhline(1, color=QUIET, linestyle=":", linewidth=1)
     excess.set(title="(b) Excess over uniform", xlabel="Denoising step", ylabel="Share / uniform")
-    excess.legend()
+    _key_above(excess)
     steps = [step for step in profile.steps if step.plan_by_layer]
     for at, colour in zip(
         sorted({0, len(steps) // 2, len(steps) - 1}), ("#12436d", "#3f8fcf", "#9aa5b1"), strict=False
@@ -142,8 +142,14 @@ def _regions(profile: AttentionProfile, canvas: FigureBase) -> None:
         _band(layers, profile.layers, steps[at].plan_by_layer, colour, f"step {steps[at].step}")
     layers.axhline(profile.uniform[PLAN], color=QUIET, linestyle=":", linewidth=1)
     layers.set(title="(c) The plan's share by layer", xlabel="Layer", ylabel="Share")
-    layers.legend()
-    canvas.get_figure(root=True).align_ylabels()  # type: ignore[union-attr]
+    _key_above(layers)
+
+
+def _key_above(axes: Axes) -> None:
+    """A legend in one row, in room made for it over the curves."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, high + 0.16 * (high - low))
+    axes.legend(loc="upper center", ncols=4, borderaxespad=0, handlelength=1.2, handletextpad=0.4, columnspacing=1)
 
 
 def _conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:

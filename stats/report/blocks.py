@@ -74,6 +74,7 @@ class Table:
     findings: Sequence[str] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    tested: frozenset[tuple[int, ...]] = frozenset()  # the arms whose verdicts it gives, by their runs' ids
 
     @property
     def headers(self) -> list[str]:
@@ -110,6 +111,7 @@ class Figure:
     caption: str
     height: float  # inches
     draw: Callable[[FigureBase], None]
+    paneled: bool = False  # made with `plots.panels`, which sets its own margins
 
 
 @dataclass(frozen=True, slots=True)

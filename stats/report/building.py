@@ -10,8 +10,9 @@ from stats.report.blocks import Cell, Headline, Report, Section, Table, lift_cel
 from stats.report.evidence import Evidence
 from stats.report.gaps import missing_parts
 from stats.report.paper import printed
-from stats.report.rows import remarks, run_ids, tables_of, verdict_cell
+from stats.report.rows import remarks, tables_of, verdict_cell
 from stats.report.shapes import Family, planned
+from stats.runs.arms import Arm
 from stats.runs.comparison import confound_warnings
 from stats.runs.joining import Reader
 
@@ -48,7 +49,7 @@ def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), 
     return Report(
         subtitle=f"{wording.count(len(runs), 'run')} on {', '.join(benchmarks)}, under the {reader.grader} grader",
         method=_method(evidence),
-        headlines=[headline for family in evidence.shapes.focus() for headline in _headlines(evidence, family)],
+        headlines=[_headline(evidence, family) for family in evidence.shapes.focus()],
         warnings=[*remarks(confounded + stopped), *(f"Left out: {reason}" for reason in evidence.left_out)],
         sections=sections,
         missing=missing_parts(
@@ -67,44 +68,42 @@ def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), 
 
 def _others(evidence: Evidence, sections: Sequence[Section]) -> Section | None:
     """The comparisons that none of the paper's tables has a place for, so that the whole family is on the page."""
-    tables = [block for section in sections for block in section.blocks if isinstance(block, Table)]
-    rows = (row for table in tables if "Holm p" in table.headers for group in table.groups for row in group.rows)
-    shown = {row[0].note.removesuffix(", stopped early") for row in rows if row[-1].tone != "quiet"}
-    rest = [arm for arm in evidence.shapes.arms if evidence.test(arm) and run_ids(arm.ids) not in shown]
+    tables = (block for section in sections for block in section.blocks if isinstance(block, Table))
+    shown = {ids for table in tables for ids in table.tested}
+    rest = [arm for arm in evidence.shapes.arms if evidence.test(arm) and arm.ids not in shown]
     if not rest:
         return None
     families = evidence.shapes.by_baseline(rest)
-    return Section("others", "Other comparisons", tables_of(evidence, "others", "Other comparisons", families))
+    return Section("others", "Other comparisons", tables_of(evidence, "others", "Against their baselines", families))
 
 
-def _headlines(evidence: Evidence, family: Family) -> list[Headline]:
-    arm, level = family.members[-1], wording.level(evidence.method.confidence)
+def _headline(evidence: Evidence, family: Family) -> Headline:
+    arm, base = family.members[-1], family.members[0]
     test = evidence.test(arm) if family.baseline and family.arms else None
-    found = []
-    if not test or not planned(arm):
-        alone = arm if planned(arm) else family.members[0]
-        score, theirs, d1 = evidence.score(alone), printed(alone), None
-        problems = wording.count(score.n, "problem")
-        sentence = f"{family.name(alone)} scores {wording.percent(score.accuracy.value)} on {problems}."
-        if theirs and (d1 := evidence.under("d1").score(alone)):
-            interval = f"{level} CI {wording.span(d1.accuracy.ci, wording.percent)}"
-            sentence += (
-                f" Under d1's grader it scores {wording.percent(d1.accuracy.value)} ({interval}), "
-                f"where the paper has {theirs['accuracy']}%."
-            )
-        found.append(Headline(family.title, share_cell(score.accuracy), Cell(), sentence))
-    if test:
-        lift = test.comparison.lift
-        sentence = (
-            f"{family.name(arm)} scores {wording.percent(lift.treatment.value)} and {family.name(family.members[0])} "
-            f"{wording.percent(lift.baseline.value)}, on {wording.count(lift.n, 'problem')}"
-        )
-        if lift.flips:
-            sentence += f": {lift.flips.table.fixed:,} fixed, {lift.flips.table.broken:,} broken"
-        alone_p = f"{'anytime ' * bool(test.comparison.early_stop)}{wording.p_value(test.comparison.p)}"
-        sentence += f" ({alone_p}; {wording.p_number(test.p_holm)} after Holm's adjustment)."
-        found.append(Headline(family.title, lift_cell(lift), verdict_cell(test), sentence))
-    return found
+    if test is None:
+        score = evidence.score(arm)
+        found = f"{wording.percent(score.accuracy.value)} on {wording.count(score.n, 'problem')}"
+        sentence = f"{family.name(arm)} scores {found}.{_in_the_paper(evidence, family, arm)}"
+        return Headline(family.title, share_cell(score.accuracy), Cell(), sentence)
+    lift = test.comparison.lift
+    flips = f": {lift.flips.table.fixed:,} fixed, {lift.flips.table.broken:,} broken" if lift.flips else ""
+    p = f"{'anytime ' * bool(test.comparison.early_stop)}{wording.p_value(test.comparison.p)}"
+    p += f"; {wording.p_number(test.p_holm)} after Holm's adjustment" * (len(evidence.family) > 1)
+    sentence = (
+        f"{family.name(arm)} scores {wording.percent(lift.treatment.value)} against "
+        f"{wording.percent(lift.baseline.value)} for {family.name(base)}, on {wording.count(lift.n, 'problem')}{flips} "
+        f"({p}).{_in_the_paper(evidence, family, arm if planned(arm) else base)}"
+    )
+    return Headline(family.title, lift_cell(lift), verdict_cell(test), sentence)
+
+
+def _in_the_paper(evidence: Evidence, family: Family, arm: Arm) -> str:
+    theirs = printed(arm)
+    if not theirs or not (d1 := evidence.under("d1").score(arm)):
+        return ""
+    cells = " of blank cells" if theirs["benchmark"] == "sudoku" else ""
+    ours = f"{family.name(arm)} scores {wording.percent(d1.accuracy.value)}{cells}"
+    return f" Under d1's grader {ours}, where the paper has {theirs['accuracy']}%."
 
 
 def _method(evidence: Evidence) -> str:

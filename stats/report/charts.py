@@ -32,8 +32,11 @@ def _colour(evidence: Evidence, family: Family, arm: Arm) -> str:
     return TONES.get(test.verdict, TONES["inconclusive"]) if test else TONES["baseline"]
 
 
-def _stopped(evidence: Evidence, arm: Arm) -> str:
-    return " (stopped early)" if evidence.score(arm).side.stopped_early else ""
+def _caveat(evidence: Evidence, arm: Arm) -> str:
+    if evidence.score(arm).side.stopped_early:
+        return " (stopped early)"
+    test = evidence.test(arm)
+    return " (confounded)" if planned(arm) and test and test.comparison.confounds else ""
 
 
 def _intervals(evidence: Evidence) -> str:
@@ -53,16 +56,16 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
             for arm in family.members:
                 y += 1
                 value, low, high = _accuracy(evidence, arm)
-                most, ticks[y] = max(most, high), label(family.name(arm) + _stopped(evidence, arm))
+                most, ticks[y] = max(most, high), label(family.name(arm) + _caveat(evidence, arm))
                 axes.barh(y, value, 0.68, color=_colour(evidence, family, arm))
                 axes.plot([low, high], [y, y], color=INK, linewidth=1)
                 if seeds and (spread := evidence.score(arm).side.seeds):
                     each = [100 * accuracy for accuracy in spread.accuracies.values()]
                     axes.plot(each, [y] * len(each), "o", color="white", markeredgecolor=INK, markersize=4)
-                axes.text(1.1, y, f"{value:.1f}%", transform=margin, va="center", ha="right")
+                axes.annotate(f"{value:.1f}%", (1, y), (42, 0), margin, "offset points", va="center", ha="right")
                 if arm is not family.baseline and (test := evidence.test(arm)):
                     lift = wording.points(test.comparison.lift.difference)
-                    axes.text(1.21, y, lift, transform=margin, va="center", ha="right", color=QUIET)
+                    axes.annotate(lift, (1, y), (80, 0), margin, "offset points", va="center", ha="right", color=QUIET)
             if family.baseline:
                 axes.plot([_accuracy(evidence, family.baseline)[0]] * 2, [top, y + 0.45], "--", color=QUIET, lw=0.8)
             y += 1.3
@@ -101,7 +104,7 @@ def heatmap(evidence: Evidence, families: Sequence[Family]) -> list[Figure]:
             for name, test in tests.items():
                 x, lift, shown = formats.index(name) + 0.5, test.comparison.lift, test.verdict in ("better", "worse")
                 text = wording.points(lift.difference) + "*" * shown
-                under = "stopped early" if test.comparison.early_stop else wording.span(lift.ci, wording.points)
+                under = _caveat(evidence, test.comparison.treatment.arm) or wording.span(lift.ci, wording.points)
                 axes.text(x, y + 0.37, text, ha="center", va="center", fontweight="bold" if shown else "normal")
                 axes.text(x, y + 0.73, under, ha="center", va="center", fontsize=7)
         names = [family.title + f" · {family.arms[0].run.planner}" * several_planners for family, _ in rows]
@@ -131,13 +134,15 @@ def curves(evidence: Evidence, families: Sequence[Family]) -> Figure:
             axes.plot(budgets, values, color=QUIET, linewidth=1)
             colours = [_colour(evidence, family, arm) for arm in family.arms]
             axes.scatter(budgets, values, c=colours, edgecolors=INK, linewidths=0.6, zorder=3)
-            stopped = max(_stopped(evidence, arm) for arm in family.members)
-            title = label(f"{family.title} · {family.arms[0].run.planner}{stopped}", 42)
+            caveat = max(_caveat(evidence, arm) for arm in family.members)
+            title = label(f"{family.title} · {family.arms[0].run.planner}{caveat}", 42)
             axes.set(title=title, xticks=budgets, xlabel="Plan budget (tokens)", ylabel="Accuracy (%)")
             axes.grid(axis="y")
 
     caption = f"{_intervals(evidence)}. The dashed line and its band are the baseline. {_COLOURS}"
-    return Figure("figure-3", "Figure 3. Accuracy by plan budget", caption, 2.7 * panel_rows(len(families)), draw)
+    return Figure(
+        "figure-3", "Figure 3. Accuracy by plan budget", caption, 2.7 * panel_rows(len(families)), draw, paneled=True
+    )
 
 
 def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> list[Figure]:
@@ -160,7 +165,11 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
         "those that nothing cheaper beats. They are selected for that, so their accuracy is biased upwards."
     )
     height = 3.4 if len(benchmarks) == 1 else 2.7 * panel_rows(len(benchmarks))
-    return [Figure(id_, f"Accuracy against {unit[0].lower()}{unit[1:]}", caption, height, draw)] if benchmarks else []
+    return (
+        [Figure(id_, f"Accuracy against {unit[0].lower()}{unit[1:]}", caption, height, draw, paneled=True)]
+        if benchmarks
+        else []
+    )
 
 
 def _scatter(evidence: Evidence, axes: Axes, points: Sequence[tuple[Arm, float]]) -> None:
@@ -174,11 +183,12 @@ def _scatter(evidence: Evidence, axes: Axes, points: Sequence[tuple[Arm, float]]
     several = len({arm.run.executor for arm in arms}) > 1
     for rank, at in enumerate(frontier, 1):  # numbers, since names would overlap
         arm = arms[at]
-        name = arm_name(arm) + f" on {arm.run.executor}" * several + _stopped(evidence, arm)
+        name = arm_name(arm) + f" on {arm.run.executor}" * several + _caveat(evidence, arm)
         axes.annotate(str(rank), (xs[at], values[at]), (-3, 3), textcoords="offset points", ha="right", fontsize=8)
         axes.plot([], [], " ", label=f"{rank}  {label(name, 40)}")
     span = max(highs) - min(lows)
     axes.set_ylim(min(lows) - span * (0.1 + 0.12 * len(frontier)), max(highs) + 0.08 * span)  # room for the key
+    axes.locator_params(nbins=5)
     axes.set_yticks([tick for tick in axes.get_yticks()[1:-1] if 0 <= tick <= 100])
     axes.margins(x=0.08)
     axes.legend(loc="lower right", handlelength=0, fontsize=7, labelspacing=0.2, borderaxespad=0.1)

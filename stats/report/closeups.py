@@ -146,7 +146,9 @@ def failures(evidence: Evidence) -> Section | None:
         if not result.failures:
             continue
         name = name_cell(family.name(arm), replace(evidence.score(arm).side, arm=Arm(arm.runs[:1])))
-        rows = [[name, counted(result.failures, f"of {result.n:,}"), *(share_cell(c.share) for c in result.classes)]]
+        possible = (each.count or arm.run.planner != "none" or "plan" not in each.name for each in result.classes)
+        ours = [share_cell(each.share) if can else Cell() for each, can in zip(result.classes, possible, strict=True)]
+        rows = [[name, counted(result.failures, f"of {result.n:,}"), *ours]]
         theirs = {row["category"].replace("_", "-"): row for row in paper()["error_taxonomy"]}
         if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
             shares = (number(theirs[each]["percent"] / 100, wording.percent) for each in ERROR_CLASSES)

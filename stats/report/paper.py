@@ -75,6 +75,8 @@ def beside(
     """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
     groups, notes = [], []
     for family in families:
+        if of.id != "main" and family.arms and not any(printed(arm, table) for arm in family.arms):
+            continue  # its baseline alone has been shown already
         rows = []
         for arm in family.members:
             if row := printed(arm, table):

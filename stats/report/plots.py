@@ -60,8 +60,11 @@ def panel_rows(count: int) -> int:
 
 
 def panels(canvas: FigureBase, count: int) -> list[Axes]:
-    """Axes, two to a row."""
-    grid = canvas.add_gridspec(panel_rows(count), min(count, 2))
+    """Axes, two to a row, at fixed margins: measuring the labels of many panels would take most of a report's time."""
+    rows, height = panel_rows(count), canvas.bbox.height / canvas.dpi
+    above = 0.7 if canvas.get_suptitle() else 0.4  # inches
+    margins = {"left": 0.09, "right": 0.98, "bottom": 0.5 / height, "top": 1 - above / height}
+    grid = canvas.add_gridspec(rows, min(count, 2), wspace=0.24, hspace=0.48, **margins)
     return [canvas.add_subplot(grid[divmod(at, 2)]) for at in range(count)]
 
 
@@ -74,12 +77,14 @@ def render(figures: Sequence[Figure], format_: str, *, titled: bool = True) -> b
     out = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        canvas = Canvas(figsize=(WIDTH, sum(heights)), layout="constrained")
+        layout = "none" if all(figure.paneled for figure in figures) else "constrained"
+        canvas = Canvas(figsize=(WIDTH, sum(heights)), layout=layout)
         grid = canvas.add_gridspec(len(figures), 1, height_ratios=heights)
         for at, figure in enumerate(figures):
             part = canvas.add_subfigure(grid[at])
             if titled:
-                part.suptitle(label(figure.title, 80), fontweight="bold", fontsize=10)
+                where: dict[str, Any] = {"y": 1 - 0.08 / heights[at]} if layout == "none" else {}
+                part.suptitle(label(figure.title, 80), fontweight="bold", fontsize=10, **where)
             figure.draw(part)
         canvas.savefig(out, format=format_, dpi=min(200, 30_000 / sum(heights)), metadata=_UNDATED.get(format_))
     if format_ != "svg" and any("Glyph" in str(each.message) for each in caught):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from stats import wording
-from stats.report.blocks import Cell, Group, Table, counted, lift_cell, number, share_cell
+from stats.report.blocks import Cell, Group, Table, counted, lift_cell, share_cell
 from stats.report.evidence import Evidence, cautions
 from stats.report.paper import beside
 from stats.report.shapes import Family, grouped
@@ -26,7 +26,7 @@ def tables_of(
     notes: Sequence[str] = (),
 ) -> list[Table]:
     """The table, and after it the paper's figures beside ours where it has any. `select` marks each family's best."""
-    compared = any(evidence.test(arm) for family in families for arm in family.arms)
+    compared = frozenset(arm.ids for family in families for arm in family.arms if evidence.test(arm))
     groups, findings, warnings = [], [], []
     for family in families:
         best, finding = _best(evidence, family, axes) if select else (None, None)
@@ -39,7 +39,7 @@ def tables_of(
             row += [cell(family, arm) for _, cell in extra]
             if compared and test:
                 verdict = verdict_cell(test, selected=arm is best)
-                row += [lift_cell(test.comparison.lift), number(test.p_holm, wording.p_number), verdict]
+                row += [lift_cell(test.comparison.lift), _p_cell(test), verdict]
                 warnings += [(arm, warning) for warning in cautions(test.comparison)]
             elif compared:
                 row += [Cell(), Cell(), Cell("baseline" if arm is family.baseline else "not compared", tone="quiet")]
@@ -51,7 +51,7 @@ def tables_of(
     columns = ["Condition", ">n", ">Accuracy", *(header for header, _ in extra)]
     columns += [">Lift", ">Holm p", "Verdict"] if compared else []
     credit = credits(evidence.score(arm).side for family in families for arm in family.members)
-    table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit])
+    table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
     number_ = id_.removeprefix("table-")
     return [table, *beside(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
 
@@ -76,6 +76,11 @@ def verdict_cell(test: SweepRow, *, selected: bool = False) -> Cell:
         "pairs missing": comparison.missing.paired < comparison.missing.problems,
     }
     return Cell(test.verdict, ", ".join(tag for tag, holds in tags.items() if holds), tone=test.verdict)
+
+
+def _p_cell(test: SweepRow) -> Cell:
+    adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
+    return Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm)
 
 
 def remarks(about: Iterable[tuple[Arm, str]]) -> list[str]:

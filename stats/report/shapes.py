@@ -79,10 +79,10 @@ def place(arm: Arm) -> str:
 
 def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ()) -> str:
     """The planner and what is off its defaults, in words. An import goes by its name."""
-    if arm.run.origin == "import" or arm.run.planner is None:
-        return arm.run.name
-    shown = {key: arm.settings[key] for key in axes if key != "planner" and arm.settings.get(key) is not None}
+    shown = {key: arm.settings[key] for key in axes if arm.settings.get(key) is not None}
     shown |= {key: value for key, value in departures(arm).items() if key not in shared}
+    if arm.run.origin == "import" or arm.run.planner is None:
+        return f"{arm.run.name} ({', '.join(_phrases(shown))})" if shown else arm.run.name
     return ", ".join([arm.run.planner if planned(arm) else "no plan", *_phrases(shown)])
 
 

@@ -23,7 +23,11 @@ def main_result(evidence: Evidence) -> Section:
     """Each benchmark and executor at its plainest."""
     leads = evidence.shapes.leads()
     if not any(family.arms for family in leads):
-        return Section("main", "Accuracy", tables_of(evidence, "main", "Accuracy of each executor", leads))
+        pairs = [family for family in evidence.shapes.by_baseline(evidence.shapes.arms) if family.baseline]
+        drawn = {arm.ids for family in pairs for arm in family.members}
+        every = pairs + [family for family in leads if family.members[0].ids not in drawn]
+        figure = charts.bars(evidence, "accuracy", "Accuracy of each run", every)
+        return Section("main", "Accuracy", [figure, *tables_of(evidence, "main", "Baselines", leads)])
     intro = "For each benchmark and executor, the plan nearest the defaults. Its result had no say in the choice."
     return Section("main", "Does a plan help?", tables_of(evidence, "main", "A plan against none", leads), intro)
 
