@@ -8,7 +8,6 @@ With them, following a name from fact to fact is learnt in minutes.
 import random
 from collections.abc import Sequence
 from dataclasses import replace
-from os.path import commonprefix
 from typing import Any
 
 from agents.benchmarks.mini_math import Fact, WordProblem, wording
@@ -46,7 +45,7 @@ class Lessons:
         wrong = rng.random() < 0.08
         task = rng.choice(("hybrid", "hybrid", "outline") if wrong else ("bare", "planned") * 3 + scripts.FORMATS[:3])
         turns = [self._turn(rng, problem, "hybrid"), self._turn(rng, problem, task, wrong=wrong)]
-        shared = len(commonprefix([prompt for prompt, _, _ in turns]))
+        shared = [one == other for one, other in zip(turns[0][0], turns[1][0], strict=False)].index(False)
         row = Row()
         row.extend(turns[0][0][:shared])
         anchors = self._read_problem(rng, row, problem, causal=True)
