@@ -99,8 +99,10 @@ def _headline(evidence: Evidence, family: Family) -> Headline:
 
 def _in_the_paper(evidence: Evidence, family: Family, arm: Arm) -> str:
     theirs = printed(arm)
-    if not theirs or not (d1 := evidence.under("d1").score(arm)):
+    if not theirs:
         return ""
+    if not (d1 := evidence.under("d1").score(arm)):
+        return f" The paper has {theirs['accuracy']}% for {family.name(arm)}; d1 has no scorer for these runs."
     cells = " of blank cells" if theirs["benchmark"] == "sudoku" else ""
     ours = f"{family.name(arm)} scores {wording.percent(d1.accuracy.value)}{cells}"
     return f" Under d1's grader {ours}, where the paper has {theirs['accuracy']}%."

@@ -73,7 +73,7 @@ def beside(
     evidence: Evidence, of: Table, families: Sequence[Family], table: int | None, axes: Collection[str] = ()
 ) -> list[Table]:
     """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
-    groups, notes = [], []
+    groups, matched = [], []
     for family in families:
         if of.id != "main" and family.arms and not any(printed(arm, table) for arm in family.arms):
             continue  # its baseline alone has been shown already
@@ -82,7 +82,7 @@ def beside(
             if row := printed(arm, table):
                 baseline = None if arm is family.baseline else family.baseline
                 rows.append([Cell(family.name(arm, axes)), *_cells(evidence, arm, baseline, row, table)])
-                notes += _remarks(evidence, family.name(arm, axes), arm, row)
+                matched.append((family.name(arm, axes), arm, row))
         if rows:
             groups.append(Group(family.title, rows))
     if not groups:
@@ -99,9 +99,8 @@ def beside(
     ]
     if not any(cell.text for group in groups for row in group.rows for cell in row[5:]):
         columns, groups = columns[:5], [Group(group.title, [row[:5] for row in group.rows]) for group in groups]
-    opening = "The paper scores with d1's grader, so d1 is the column to read against it. Prompts are not the paper's."
     title = f"{of.title.partition('. ')[0]}, beside the paper"
-    return [Table(f"{of.id}-paper", title, columns, groups, notes=[opening, *sorted(set(notes))])]
+    return [Table(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
 
 
 def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, table: int | None) -> list[Cell]:
@@ -119,18 +118,25 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, tab
     ]
 
 
-def _remarks(evidence: Evidence, name: str, arm: Arm, row: Printed) -> list[str]:
-    benchmark, found = arm.run.benchmark, []
-    if not evidence.under("d1").score(arm):
-        found.append(f"{benchmark}: d1 has no scorer for these runs, so only the default grader is shown.")
-    if benchmark == "sudoku":
-        found.append("sudoku: the paper and d1 score blank cells; the default grader scores whole puzzles.")
-    if "note" in row:
-        found.append(f"{benchmark}, {name}, in the paper: {row['note']}")
-    if evidence.score(arm).side.stopped_early:
-        found.append(f"{benchmark}, {name}: stopped early, so its figures lean towards the result that stopped it.")
-    for role in ("planner", "executor"):
-        theirs, ours = paper_model(arm, role), arm.run.model_id("executor" if arm.run.planner == "self" else role)
-        if theirs and ours:
-            found.append(f"The paper's {theirs} is {ours} here.")
-    return found
+def _notes(evidence: Evidence, matched: Sequence[tuple[str, Arm, Printed]]) -> list[str]:
+    notes, unscored, models = [], {}, {}
+    for name, arm, row in matched:
+        benchmark = arm.run.benchmark
+        if not evidence.under("d1").score(arm):
+            unscored[benchmark] = True
+        if benchmark == "sudoku":
+            notes.append("On sudoku, the paper and d1 score blank cells; the default grader scores whole puzzles.")
+        if "note" in row:
+            notes.append(f"{benchmark}, {name}, in the paper: {row['note']}")
+        if evidence.score(arm).side.stopped_early:
+            notes.append(f"{benchmark}, {name}: stopped early, so its figures lean towards the result that stopped it.")
+        for role in ("executor", "planner"):
+            theirs, ours = paper_model(arm, role), arm.run.model_id("executor" if arm.run.planner == "self" else role)
+            if theirs and ours:
+                models[f"{ours} for {theirs}"] = True
+    return [
+        "The paper scores with d1's grader, so d1 is the column to read against it. The prompts' wording may differ.",
+        *([f"d1 has no scorer for the runs on {', '.join(unscored)}."] if unscored else []),
+        *([f"Standing for the paper's models: {'; '.join(models)}."] if models else []),
+        *dict.fromkeys(notes),
+    ]

@@ -59,21 +59,25 @@ def latex(table: Table) -> str:
             return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{{\scriptsize {note}}}\end{{tabular}}"
         return rf"{text}\newline{{\scriptsize {note}}}"
 
-    words = table.numeric.count(False)
-    width = 0.9 / words if words == len(table.columns) else 0.16
-    columns = "".join("r" if numeric else rf"p{{{width:.2f}\linewidth}}" for numeric in table.numeric)
+    if any(table.numeric):  # the widths of the columns of words, as shares of the line
+        widths = [0.13 if len(table.columns) > 7 else 0.2, *[0.11] * (len(table.columns) - 1)]
+    else:
+        widths = [0.9 / len(table.columns)] * len(table.columns)
+    columns = "".join(
+        "r" if numeric else rf">{{\raggedright\arraybackslash}}p{{{width:.2f}\linewidth}}"
+        for numeric, width in zip(table.numeric, widths, strict=True)
+    )
     headers = [
         rf"\shortstack[r]{{{_two_lines(escaped(text))}}}" if numeric else escaped(text)
         for text, numeric in zip(table.headers, table.numeric, strict=True)
     ]
     caption = escaped(re.sub(r"^Table \d+\. ", "", table.title))  # LaTeX numbers it
     lines = [
-        r"% Needs \usepackage{booktabs,longtable}",
+        r"% Needs \usepackage{array,booktabs,longtable}",
         r"{\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{caption}}}\label{{tab:{table.id}}}\\",
-        r"\toprule",
-        " & ".join(headers) + r" \\",
+        *(rf"\toprule {' & '.join(headers)} \\ \{end}" for end in ("endfirsthead", "endhead")),
     ]
     for group in table.groups:
         lines += [r"\midrule", rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\textbf{{{escaped(group.title)}}}}} \\*"]
