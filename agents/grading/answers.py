@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from agents.grading.numbers import FULL_WIDTH
 from agents.grading.verdict import Attempt, Finding
 
 MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in the length of the text
@@ -73,7 +74,7 @@ def unanswered(attempt: Attempt, holds_gold: Callable[[str], bool]) -> Finding:
 
 def undress(answer: str) -> str:
     r"""An answer without `\text{}`, bold marks, math delimiters and a final full stop."""
-    text = _WRAPPER.sub(r" \1 ", _WRAPPER.sub(r" \1 ", answer))
+    text = _WRAPPER.sub(r" \1 ", _WRAPPER.sub(r" \1 ", answer.translate(FULL_WIDTH)))
     text = re.sub(r"(?<!\\)\\[()\[\]]|(?<!\\)\$|`|(?<![\d)])\*\*|\*\*(?![\d(])|\\displaystyle", "", text)
     return " ".join(text.split()).removesuffix(".").strip()
 

@@ -32,7 +32,7 @@ _LITERAL_OR_FRACTION = re.compile(
     )""",
     re.VERBOSE,
 )
-_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
+FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
 _DRESSING = re.compile(r"\\?[$€£¥₹%]|\*\*|\\[()\[\]]")
 
 
@@ -61,7 +61,7 @@ def parse_number(text: str) -> Fraction | None:
     r"""The value of a text that is one number and no more, such as `\$1,250.00`, `025`, `3/4` or `50%` (50)."""
     if len(text) > MAX_DIGITS:
         return None
-    bare = _DRESSING.sub("", text.translate(_FULL_WIDTH)).strip().removesuffix(".").removeprefix("+")
+    bare = _DRESSING.sub("", text.translate(FULL_WIDTH)).strip().removesuffix(".").removeprefix("+")
     bare = re.sub(r"^([-−–])\s+", r"\1", bare.strip())
     if re.fullmatch(r"-?[1-9][0-9]{0,2}(?:[ '’][0-9]{3})+(?:\.[0-9]+)?", bare):  # in running text, two numbers
         bare = re.sub("[ '’]", "", bare)

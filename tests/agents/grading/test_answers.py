@@ -72,6 +72,7 @@ def test_field_case_15_the_last_box_counts_and_an_unclosed_one_only_if_the_model
         (r"\boxed{25\%}", "0.25", None),
         (r"\boxed{1.5 million}", "1500000", None),
         (r"\boxed{twelve}", "12", None),
+        (r"\boxed{７}", "７", None),
         (r"\boxed{0.333333}", "1/3", None),
         (r"\boxed{0.3}", "0.30000000000000004", None),
         (r"\boxed{0.33}", "1/3", "wrong-answer"),
