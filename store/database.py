@@ -126,6 +126,7 @@ class Database:
                 self.path,
                 network,
             )
+        self._engine.dispose()  # an idle connection of our own would keep the mode from changing
         deadline = time.monotonic() + _BUSY_TIMEOUT_S
         with self._explained(), closing(self._connect()) as connection:
             while True:
@@ -138,7 +139,6 @@ class Database:
                     time.sleep(0.05)
         if mode == "wal":
             self._synchronous = "NORMAL"  # under WAL this still survives a killed process, and cannot corrupt
-            self._engine.dispose()
 
     def _back_up(self, target: str) -> None:
         with closing(self._connect()) as source, closing(sqlite3.connect(target)) as copy:

@@ -76,6 +76,12 @@ def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> Ru
     return RunSummary(run=of, grader=grader, selected=selected_count(connection, of.id), **found)
 
 
+def decoding_seconds(connection: sa.Connection, run_id: int) -> float:
+    """The executor's time on a run, without the planner's."""
+    query = sa.select(sa.func.total(trace.c.latency_s)).where(trace.c.run_id == run_id)
+    return float(connection.execute(query).scalar_one())
+
+
 def selected_count(connection: sa.Connection, run_id: int) -> int:
     return connection.execute(sa.select(sa.func.count()).where(selection.c.run_id == run_id)).scalar_one()
 

@@ -42,3 +42,14 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def lab(monkeypatch):
+    from tests.support.lab import Lab
+    from tests.support.servers import Server
+
+    with Server() as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-test-key")
+        yield Lab(server)

@@ -8,11 +8,21 @@ def with_layout(task: str, answer: str = r"\boxed{...}") -> str:
     )
 
 
-_MATH = with_layout(r"Work through the math problem below step by step, and put the final answer in \boxed{}.")
+# One wording for every grader of a boxed value, so that changing among them generates nothing again.
 _GENERAL = with_layout(r"Work through the problem below step by step, and put the final answer in \boxed{}.")
+# The rules that a puzzle's text leaves out. The planner is told them too.
+_TASKS = {
+    "countdown": (
+        "Find an arithmetic expression that equals the target. It must use each of the given numbers exactly once, "
+        "and no operations but +, -, * and /."
+    ),
+    "sudoku": (
+        "Solve the 4x4 Sudoku below. It is written as 16 digits, row by row from the top left, and 0 marks an empty "
+        "cell. Keep the given digits, and fill the empty cells so that every row, every column and each of the four "
+        "2x2 boxes holds 1, 2, 3 and 4 once each."
+    ),
+}
 _INSTRUCTIONS = {
-    "numeric": _MATH,
-    "math": _MATH,
     "choice": with_layout(
         r"Think through the multiple-choice question below step by step, and put the label of the best option in "
         r"\boxed{}."
@@ -22,15 +32,12 @@ _INSTRUCTIONS = {
         "```python\n...\n```",
     ),
     "countdown": with_layout(
-        "Find an arithmetic expression that equals the target. It must use each of the given numbers exactly once, "
-        r"and no operations but +, -, * and /. Think step by step, then put the expression alone in \boxed{}, with "
-        r"no equals sign and no result: for numbers a, b and c, an answer could be \boxed{(a - b) * c}."
+        _TASKS["countdown"] + r" Think step by step, then put the expression alone in \boxed{}, with no equals sign "
+        r"and no result: for numbers a, b and c, an answer could be \boxed{(a - b) * c}."
     ),
     "sudoku": with_layout(
-        "Solve the 4x4 Sudoku below. It is written as 16 digits, row by row from the top left, and 0 marks an empty "
-        "cell. Keep the given digits, and fill the empty cells so that every row, every column and each of the four "
-        "2x2 boxes holds 1, 2, 3 and 4 once each. Think step by step, then give the whole solved grid in the same "
-        "way: 16 digits, each from 1 to 4.",
+        _TASKS["sudoku"] + " Think step by step, then give the whole solved grid in the same way: 16 digits, each "
+        "from 1 to 4.",
         "[the 16 digits, with nothing between them]",
     ),
 }
@@ -39,3 +46,8 @@ _INSTRUCTIONS = {
 def instruction_for(grader: str) -> str:
     """The instruction that asks for what this kind of grader reads."""
     return _INSTRUCTIONS.get(grader, _GENERAL)
+
+
+def task_for(grader: str) -> str:
+    """What a planner must be told besides the problem; empty where a problem speaks for itself."""
+    return _TASKS.get(grader, "")

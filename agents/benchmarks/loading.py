@@ -9,7 +9,7 @@ from pathlib import Path
 from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.builtin import BENCHMARKS
 from agents.benchmarks.download import fetch
-from agents.benchmarks.instructions import instruction_for
+from agents.benchmarks.instructions import instruction_for, task_for
 from agents.benchmarks.own import read_own
 from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
 from agents.benchmarks.tables import read_table
@@ -62,9 +62,8 @@ def load_dataset(
         raise InputError(f"{source} holds no problem of {name}. Check the file, or leave out --benchmark.")
     if needs_gold(kind):
         _require_golds(problems, source, expected=benchmark is not None or grader is not None)
-    return Dataset(
-        name, (instruction or instruction_for(kind)).strip(), kind, distinct(problems, kind), source, leading
-    )
+    asked = (instruction or instruction_for(kind)).strip()
+    return Dataset(name, asked, kind, distinct(problems, kind), source, leading, task_for(kind))
 
 
 def find_benchmark(name: str) -> Benchmark:

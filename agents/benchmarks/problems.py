@@ -58,6 +58,7 @@ class Dataset:
     problems: tuple[Problem, ...]
     source: str
     sampled_first: frozenset[str] = frozenset()  # the keys of the subset that published figures use, if there is one
+    task: str = ""  # what the planner is told before each problem: a puzzle's rules
 
     @cached_property
     def hash(self) -> str:

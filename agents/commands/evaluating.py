@@ -121,7 +121,8 @@ def conclude(calls: "Calls", stopped: Exception | None, errors: int, last_error:
         raise stopped
     if errors:
         notice(
-            f"{errors} problem(s) ended in an error, and are not scored; repeat the command to retry them. The last: {last_error}",
+            f"{errors} problem(s) ended in an error, and are not scored; repeat the command to retry them. "
+            f"The last: {last_error}",
             "red",
         )
         raise typer.Exit(1)

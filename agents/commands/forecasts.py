@@ -84,8 +84,9 @@ def print_forecast(forecast: dict[str, Any]) -> None:
             calls.add_row(plain(model["model"]), *counts, dollars(model["cost_usd"]), time)
         out.print("", calls, "", sep="\n")
         out.print(
-            f"Total: {forecast['new_calls']:,} new calls, cost {dollars(forecast['cost_usd'])}. Tokens in are estimated "
-            "from characters, and tokens out are the most allowed. Time is known once a model has stored calls."
+            f"Total: {forecast['new_calls']:,} new calls, cost {dollars(forecast['cost_usd'])}. Tokens in are "
+            "estimated from characters, and tokens out are the most allowed. Time is known "
+            "once a model has stored calls."
         )
     elif runs or not forecast["unavailable"]:
         out.print("Every call is stored already.")

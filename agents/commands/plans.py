@@ -95,7 +95,7 @@ def export(
     """Write the stored plans as JSONL."""
     from agents.models.catalog import Catalog
     from agents.plans.files import plan_lines
-    from store.commands.exporting import _opened as opened
+    from store.commands.exporting import opened
     from store.database import Database
     from store.plans import all_plans
 
@@ -141,7 +141,7 @@ def import_(
         )
     if counts["differing"]:
         notice(
-            f"{counts['differing']:,} differ from an earlier plan for the same problem, planner, format and budget. The "
-            "earlier one is used. To run a file's plans as they are, pass --planner file:FILE.",
+            f"{counts['differing']:,} differ from an earlier plan for the same problem, planner, format and budget. "
+            "The earlier one is used. To run a file's plans as they are, pass --planner file:FILE.",
             "yellow",
         )

@@ -79,7 +79,7 @@ class Resolver:
             return
         if point.corrupt and CORRUPTIONS[point.corrupt].needs_tokenizer and not isinstance(executor, Tokenizing):
             raise InputError(
-                f"{point.corrupt} needs the executor's tokenizer, and {executor.name} is behind a server. Use a local executor."
+                f"{point.corrupt} needs an executor whose tokenizer is here; {executor.name} is behind a server."
             )
         writer = point.writer or planner if point.corrupt == WRONG_STRATEGY else None
         if writer and is_given(writer):
@@ -265,7 +265,7 @@ class Resolver:
             settings,
             template,
             point.plan_seed or 0,
-            getattr(dataset, "task", ""),
+            dataset.task,
             imported,
         )
 

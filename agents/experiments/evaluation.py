@@ -53,7 +53,7 @@ def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Cat
 
 
 def unavailable(models: Iterable[TextModel], options: Options) -> dict[TextModel, UnavailableError]:
-    """Check the models that have calls to make, keys first. Unless they are to be skipped, the first fault is raised."""
+    """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
     faults = {}
     for model in sorted(models, key=lambda model: not model.hosted):
         try:

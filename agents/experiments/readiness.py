@@ -10,7 +10,7 @@ from pathlib import Path
 from agents.benchmarks import BENCHMARKS, cache_folder
 from agents.grading import sandbox_status
 from agents.models.catalog import Catalog
-from agents.models.defaults import _is_here as is_here
+from agents.models.defaults import is_here
 from executor import resolve_device
 from store import InputError, StoreError
 from store.database import Database

@@ -101,9 +101,9 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Sample:
         raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")
     check_grader(grader)
     problems = {each.key: Problem(each.source_id, each.text or "", each.gold, each.fields) for each in run.problems}
-    _task = (run.condition.get("plan_prompt") or run.condition.get("corruption_prompt") or {}).get("task", "")
+    task = (run.condition.get("plan_prompt") or run.condition.get("corruption_prompt") or {}).get("task", "")
     dataset = Dataset(
-        run.benchmark, run.condition["prompt"]["instruction"], grader, tuple(problems.values()), str(path)
+        run.benchmark, run.condition["prompt"]["instruction"], grader, tuple(problems.values()), str(path), task=task
     )
     selected = dict.fromkeys(run.selected)
     if given.limit:

@@ -15,7 +15,7 @@ from agents.graph.calls import Calls
 from agents.graph.pipeline import Job, Watcher, run_problem, stored_problem
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, TextModel
-from store import RunFailed, queries, writing
+from store import InputError, RunFailed, queries, writing
 from store.records import NewTrace
 
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
@@ -41,6 +41,8 @@ async def calling(calls: Calls, catalog: Catalog) -> AsyncIterator[None]:
     """However the work ends, let the paid calls land, and then release the models."""
     try:
         yield
+    except InputError:  # weights that fail to load are both
+        raise
     except CallError as error:
         raise RunFailed(str(error)) from error
     finally:
@@ -57,7 +59,7 @@ async def keep_in_flight(work: Iterable[Work]) -> None:
     that the plans already paid for are used. Any other error cancels all of it.
     """
     active: set[asyncio.Task[None]] = set()
-    stop: RunFailed | None = None
+    stop: FatalCallError | RunFailed | None = None
 
     async def settle() -> None:
         nonlocal stop
@@ -67,7 +69,7 @@ async def keep_in_flight(work: Iterable[Work]) -> None:
             try:
                 task.result()
             except (FatalCallError, RunFailed) as error:
-                stop = stop or (error if isinstance(error, RunFailed) else RunFailed(str(error)))
+                stop = stop or error
 
     try:
         for models, start in work:

@@ -41,9 +41,7 @@ def contests(trials: Sequence[Trial], alpha: float) -> list[Contest]:
         ]
     paired = {trial for pair in pairs for trial in pair}
     if alone := [trial for trial in trials if trial not in paired]:
-        raise InputError(
-            f"--sequential has nothing to compare {alone[0].run.name} with. Give two conditions, or add the planner none."
-        )
+        raise InputError(f"--sequential has nothing to compare {alone[0].run.name} with. Add the planner none.")
     return [Contest(treatment, baseline, SequentialTest(alpha / len(pairs))) for treatment, baseline in pairs]
 
 

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
+from agents.benchmarks.instructions import task_for
 from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.conditions import GIVEN, Resolver
 from agents.experiments.design import Design, warn_of_unused
@@ -79,7 +80,14 @@ def _dataset(text: str, gold: str | None, grader: str | None) -> Dataset:
     gold = None if gold is None else _text(gold, "answer")
     kind = grader or ("numeric" if gold is None or parse_number(gold) is not None else "math")
     check_grader(kind)
-    dataset = Dataset("solve", instruction_for(kind), kind, (Problem("0", _text(text, "problem"), gold),), "solve")
+    dataset = Dataset(
+        "solve",
+        instruction_for(kind),
+        kind,
+        (Problem("0", _text(text, "problem"), gold),),
+        "solve",
+        task=task_for(kind),
+    )
     check_golds(dataset, dataset.problems)
     return dataset
 

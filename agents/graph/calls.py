@@ -115,10 +115,13 @@ class Calls:
             raise RejectedRequest(str(error)) from error
         if not model.hosted:
             return await self._call(key, model, request, role)
-        if self.spending.cap_usd is not None:
-            request = replace(request, retry_lost=False)  # or each call would hold room for all its retries
-        gate = self._gates.setdefault(model.name, asyncio.Semaphore(model.concurrency))
-        async with gate, self.spending.reserve(model.name, model.max_cost(request)):
+        async with self._gates.setdefault(model.name, asyncio.Semaphore(model.concurrency)):
+            if (model.max_cost(request) or 0) > self.spending.room_usd:
+                request = replace(request, retry_lost=False)  # near the cap, there is room for one billed attempt
+            return await self._buy(key, model, request, role)
+
+    async def _buy(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
+        async with self.spending.reserve(model.name, model.max_cost(request)):
             if stored := await self._claim(key, model):
                 return stored
             self._paying.add(key)
@@ -142,7 +145,7 @@ class Calls:
 
     async def _call(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
         if halt := self._halts.get(model.name):
-            raise FatalCallError(str(halt))
+            raise type(halt)(str(halt))
         try:
             reply = await model.generate(request)
         except CallError as error:

@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from agents.benchmarks import BENCHMARKS
 from agents.benchmarks.tables import cell_text
+from agents.benchmarks.tables.reading import read_bytes
 from agents.grading.answers import spoken_text
 from agents.grading.verdict import Attempt
 from agents.importers.checking import checked
-from agents.importers.documents import parse_document, read_bytes
+from agents.importers.documents import parse_document
 from agents.importers.layout import built_in, named_grader
 from agents.importers.samples import Options, Sample, Source
 from store import InputError

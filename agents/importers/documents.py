@@ -4,11 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks.tables.encodings import decode
-from agents.benchmarks.tables.reading import _read_bytes as read_bytes
 from agents.benchmarks.tables.records import read_records
 from store import InputError
-
-__all__ = ["parse_document", "read_bytes"]
 
 
 def parse_document(data: bytes, path: Path, what: str) -> dict[str, Any]:

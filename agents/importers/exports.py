@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from agents.grading import KINDS
 from agents.importers.export_lines import (
     DatasetLine,
     EndLine,
@@ -152,6 +153,8 @@ class _Restoring:
         dataset_id, self._problem_ids = self._stored[data]
         found = find_run(self._connection, run_key(*data, line.condition, line.source_hash))
         new = NewRun(**{name: value for name, value in line if name in NewRun.__slots__})
+        if line.grader not in (None, *KINDS):  # someone else's file must not choose what code `regrade` runs here
+            new = replace(new, provenance={"imported_from": "thinkfirst", **new.provenance})
         run_id = add_run(self._connection, dataset_id, new)
         if found is None:
             update_run(self._connection, run_id, created_at=line.created_at)

@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agents.benchmarks import Columns, final_answer
+from agents.benchmarks.tables.reading import read_bytes
 from agents.importers.archives import Archive
 from agents.importers.checking import checked
-from agents.importers.documents import parse_document, read_bytes
+from agents.importers.documents import parse_document
 from agents.importers.layout import with_problems
 from agents.importers.samples import Options, Sample, Source
 from agents.importers.scores import choose, read_score

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agents.benchmarks import Columns, final_answer
 from agents.benchmarks.tables import cell_text, read_table
+from agents.benchmarks.tables.reading import read_bytes
 from agents.importers.checking import checked
-from agents.importers.documents import parse_document, read_bytes
+from agents.importers.documents import parse_document
 from agents.importers.layout import with_problems
 from agents.importers.samples import DEFAULT_BENCHMARK, Options, Sample, Source
 from agents.importers.scores import choose, read_score

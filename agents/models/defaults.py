@@ -44,7 +44,7 @@ def choose_executor(catalog: Catalog) -> Choice:
     for name, reason in candidates.items():
         target = catalog.preset(name).target
         try:
-            if _is_here(target):
+            if is_here(target):
                 return Choice(name, reason)
             if hub_answers:
                 return Choice(name, f"{reason}; it is a download of {_size(_ask_hub(target))}")
@@ -69,7 +69,7 @@ def choose_planner(catalog: Catalog, executor_name: str) -> Choice:
     return Choice("sonnet", "your settings give it a server or weights that need no key")
 
 
-def _is_here(target: Target) -> bool:
+def is_here(target: Target) -> bool:
     """Whether every weight file is in a folder or in the hub's cache. The hub is not asked."""
     from huggingface_hub import try_to_load_from_cache
 

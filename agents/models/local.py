@@ -43,7 +43,10 @@ class LocalModel:
 
     def identity(self) -> Mapping[str, Any]:
         placement = self._runner.placement
-        return {**self._weights.identity(), "dtype": placement.dtype, "device": placement.kind}
+        identity = {**self._weights.identity(), "dtype": placement.dtype, "device": placement.kind}
+        if self._weights.machine.deterministic and placement.dtype != "float32":
+            identity["deterministic"] = True  # or it would be served texts that depended on their batch
+        return identity
 
     def sampling(self, max_tokens: int, temperature: float) -> Sampling:
         return Sampling(max_tokens, temperature)

@@ -14,6 +14,7 @@ from store.plans import PlanSlot, StoredPlan
 from store.records import Generation
 
 FORMAT_VERSION = 1
+_PROBLEM_NAMES = ("problem", *PROBLEM_NAMES)  # before "prompt", which in our own files is the planner's
 _PLAN_NAMES = ("plan", "plans", "plan_text")
 # What a line may say of the call that wrote its plan, with the type of each.
 _CALL_FIELDS: dict[str, type | tuple[type, ...]] = {
@@ -49,7 +50,7 @@ def read_plans(path: Path) -> list[StoredPlan]:
     table = _read(path)
     columns = {name: find_column(table, [name]) for name in ("planner", "format", "budget", "kind", "benchmark")}
     columns |= {
-        "problem": find_column(table, PROBLEM_NAMES),
+        "problem": find_column(table, _PROBLEM_NAMES),
         "id": find_column(table, ID_NAMES),
         "plan": find_column(table, _PLAN_NAMES),
     }
@@ -92,9 +93,9 @@ def read_plans(path: Path) -> list[StoredPlan]:
 def read_given_plans(
     path: Path, problems: Sequence[Problem], needed: Sequence[str], format: str | None, budget: int | None
 ) -> tuple[dict[str, str], str | None, int | None]:
-    """A file's plan for each problem, by key, and their format and budget if it says. Rows match on text, else on id."""
+    """A file's plan for each problem, by key, and their format and budget if it says. Rows match on text or id."""
     table = _read(path)
-    text_column, id_column = find_column(table, PROBLEM_NAMES), find_column(table, ID_NAMES)
+    text_column, id_column = find_column(table, _PROBLEM_NAMES), find_column(table, ID_NAMES)
     if not (text_column or id_column):
         raise InputError(f"{path} does not say which problem each plan is for. Add a problem or an id column.")
     plan_column = find_column(table, _PLAN_NAMES)
@@ -116,7 +117,7 @@ def read_given_plans(
         plan = _plan_text(table, row, plan_column)
         if plans.setdefault(key, plan) != plan:
             raise InputError(
-                f"{table.where(row)} is a second plan for one problem. Choose with --format and --budget, or remove one."
+                f"{table.where(row)} is a second plan for one problem. Remove one, or give --format and --budget."
             )
         for name, value in cells.items():
             seen[name].add(value)
@@ -134,7 +135,7 @@ def _read(path: Path) -> Table:
     for row in table:
         if cell_text(version := row.values.get("format_version")) not in ("", str(FORMAT_VERSION)):
             raise InputError(
-                f"{table.where(row)} has format_version {version!r:.20}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it."
+                f"{table.where(row)} has format_version {version!r:.20}, not {FORMAT_VERSION}. Upgrade thinkfirst."
             )
     if find_column(table, _PLAN_NAMES) is None:
         raise InputError(f"{path} has no plan column. Its columns are {', '.join(table.columns[:12])}.")

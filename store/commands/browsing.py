@@ -121,7 +121,7 @@ def traces(
         beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
     views.print_traces(found.traces, grader, beside)
     shown = dict.fromkeys(trace.run_id for trace in found.traces)
-    names = {each.id: f"{each.id} ({each.name})" for each in stored}
+    names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stop_rule else ''})" for each in stored}
     sides = [names[id_] + (f" against {names[baselines[id_].id]}" if baselines else "") for id_ in shown]
     end = start + len(found.traces)
     more = f" Next: --page {(page or 1) + 1}." if end < found.total else ""

@@ -46,7 +46,7 @@ def export(
         if not runs:
             raise InputError(f"There are no runs to export in {database.path}. Make one with eval or import.")
         # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
-        with _opened(output, database.path, "utf-8-sig" if form == "csv" else "utf-8") as out:
+        with opened(output, database.path, "utf-8-sig" if form == "csv" else "utf-8") as out:
             if form == "csv":
                 traces = write_csv(connection, runs, out)
             else:
@@ -66,7 +66,7 @@ def _form_of(output: Path | None) -> str:
 
 
 @contextmanager
-def _opened(output: Path | None, database: Path, encoding: str) -> Iterator[TextIO]:
+def opened(output: Path | None, database: Path, encoding: str) -> Iterator[TextIO]:
     import gzip
 
     from store.files import replacing

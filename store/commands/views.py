@@ -267,7 +267,9 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
         facts.append(("Leak", plain(_LEAKS[trace.leak], "yellow")))
     facts += [(role.capitalize(), plain(_model(run, role, {}))) for role in _ROLES]
     facts += [("Time", plain(_time(trace))), ("Cost", plain(dollars(trace.cost_usd)))]
-    facts.append(("Trace", plain(f"{trace.id}, in run {run.id} ({run.name})")))
+    facts.append(
+        ("Trace", plain(f"{trace.id}, in run {run.id} ({run.name}{', stopped early' if run.stop_rule else ''})"))
+    )
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")

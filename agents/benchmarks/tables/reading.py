@@ -25,7 +25,7 @@ def read_table(path: Path, *, expect: Iterable[str] = ()) -> Table:
     `expect` adds to the usual column names by which a header is told from a title above it. What is skipped is
     logged as a warning, and what cannot be read raises `InputError` with its line.
     """
-    table = _parse(path, _read_bytes(path), header_words(expect))
+    table = _parse(path, read_bytes(path), header_words(expect))
     if not table.rows:
         found = "only a header, and no rows under it" if table.columns else "no rows"
         raise InputError(f"{path} has {found}.")
@@ -52,7 +52,7 @@ def _parse(path: Path, data: bytes, words: frozenset[str]) -> Table:
     return read_delimited(path, text, words, tabs_first=suffix in (".tsv", ".tab"))
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     too_large = InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB. Split it, or keep only the rows you need.")
     try:
         if path.stat().st_size > MAX_BYTES:

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import cli
+import store
+from tests.support.commands import ROOT, thinkfirst
+from tests.support.stores import store_run
+
+HEAVY = {
+    "torch",
+    "transformers",
+    "anthropic",
+    "openai",
+    "langgraph",
+    "scipy",
+    "statsmodels",
+    "matplotlib",
+    "alembic",
+    "numpy",
+}
+
+
+def imported_by(*arguments):
+    code = "import sys, cli; status = cli.main(sys.argv[1:]); print(*sys.modules, file=sys.stderr); sys.exit(status)"
+    ran = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True, cwd=ROOT)
+    return set(ran.stderr.split())
+
+
+def test_help_and_browsing_import_no_heavy_library():
+    store_run("runs.db", [1, 0])
+    assert not imported_by("--help") & {*HEAVY, "sqlalchemy", "pydantic"}
+    assert not imported_by("runs", "--db", str(Path("runs.db").resolve())) & HEAVY
+
+
+def test_every_command_has_help_and_takes_db_and_json():
+    commands = dict(typer.main.get_command(cli.app).commands)
+    commands |= {f"plans {name}": command for name, command in commands.pop("plans").commands.items()}
+    named = "solve eval runs traces show label stats report attention import export regrade bench doctor graph"
+    assert set(commands) == {*named.split(), "plans generate", "plans export", "plans import"}
+    for name, command in commands.items():
+        assert {"--db", "--json"} <= {flag for parameter in command.params for flag in parameter.opts}, name
+        assert thinkfirst(*name.split(), "--help").status == 0
+
+
+def test_version_graph_and_completion(monkeypatch):
+    assert thinkfirst("--version").out == f"thinkfirst {store.VERSION}\n"
+    assert all(
+        edge in thinkfirst("graph").out for edge in ("corrupt --> execute", "execute --> grade", "grade --> record")
+    )
+    variables = {"_THINKFIRST_COMPLETE": "complete_bash", "COMP_WORDS": "thinkfirst eval --pla", "COMP_CWORD": "2"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    ran = subprocess.run([sys.executable, ROOT / "cli.py"], capture_output=True, text=True, check=False)
+    assert "--planner" in ran.stdout.split()
+
+
+def test_a_fault_of_ours_is_one_line_unless_debug_is_given(monkeypatch):
+    monkeypatch.setattr("agents.graph.pipeline.build_graph", lambda: 1 / 0)
+    result = thinkfirst("graph")
+    assert (result.status, len(result.err.splitlines())) == (1, 1)
+    with pytest.raises(ZeroDivisionError):
+        thinkfirst("graph", "--debug")
+
+
+def test_doctor_names_each_gap_with_its_fix_and_never_a_key(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-very-secret")
+    Path("stats.py").touch()
+    result = thinkfirst("doctor", "--json")
+    findings = {finding["subject"]: finding for finding in result.json}
+    assert (findings["ANTHROPIC_API_KEY"]["ready"], findings["OPENROUTER_API_KEY"]["ready"]) == (True, False)
+    assert "stats.py" in findings["Import names"]["detail"]
+    assert {"cpu", "mini", "llada", "Code sandbox", "Database"} <= findings.keys()
+    assert all(finding["fix"] for finding in findings.values() if not finding["ready"])
+    assert "sk-very-secret" not in result.out + thinkfirst("doctor").out
+    assert not Path("thinkfirst.db").exists()
