@@ -84,7 +84,6 @@ def attention(
 
                 study.run(show)
     results = [(probe, profile) for probe in study.probes if (profile := probe.profile(method))]
-    _print(results, as_json)
     if target:
         from stats.report.attention import attention_figures
         from stats.report.files import write_figures
@@ -92,6 +91,7 @@ def attention(
         figures = attention_figures([(probe.run, profile) for probe, profile in results])
         written = write_figures(figures, target, evaluation.path) if figures else []
         notice(f"Wrote {', '.join(map(str, written))}." if written else "No figure: no run has attention to a plan.")
+    _print(results, as_json)
     if changed := [trace_id for probe in study.probes for trace_id in probe.changed]:
         notice(
             f"{wording.count(len(changed), 'trace')} left out, the first being {changed[0]}: denoised again, the text "

@@ -48,7 +48,7 @@ def report(
     from store.database import Database
 
     with Database.open(db) as database, database.read() as connection:
-        built = build_report(Reader(connection, grader), method, run or (), db and str(db))
+        built = build_report(Reader(connection, grader), method, run or (), str(db) if db else None)
         written = []
         if target:
             from stats.report.files import write_report

@@ -34,7 +34,8 @@ def costs(evidence: Evidence) -> Section:
     notes = [
         "Ended early and out of canvas are failures with no answer: the model stopped, or had no room left.",
         "Costs are for one problem, and count every call that a trace uses, even one that several runs share. Time "
-        "adds the planner's to the executor's share of its batch; FLOPs are the executor's."
+        "adds the planner's to the executor's share of its batch, and varies with the machine's load; FLOPs are "
+        "the executor's."
         if known
         else "These runs record no cost, time or FLOPs.",
         credits(evidence.score(arm).side for arm in arms),

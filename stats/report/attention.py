@@ -12,7 +12,7 @@ from stats.attention import PLAN, AttentionProfile, Mean, attention_profile
 from stats.report.blocks import Cell, Figure, Group, Section, Table, counted, number
 from stats.report.evidence import Evidence
 from stats.report.paper import paper, paper_model, printed
-from stats.report.plots import INK, QUIET, SERIES, label
+from stats.report.plots import INK, QUIET, SERIES, TONES, label
 from stats.report.shapes import arm_name, departures, grouped, place
 from stats.runs.arms import Arm
 from store import queries
@@ -83,9 +83,11 @@ def _by_place(probed: Sequence[Probed]) -> list[list[Probed]]:
     return [sorted(same, key=lambda each: (each[0].planner == "none", len(each[0].departures))) for same in places]
 
 
-def _name(run: Run) -> str:
+def _name(run: Run, among: Sequence[Probed] = ()) -> str:
+    """The condition, less the settings that all those it stands `among` share."""
     seed = run.departures.get("seed")
-    return arm_name(Arm((run,))) + ("" if seed is None else f", seed {seed}")
+    shared = [key for key, value in run.condition.items() if all(each.condition.get(key) == value for each, _ in among)]
+    return arm_name(Arm((run,)), shared=shared if among else ()) + ("" if seed is None else f", seed {seed}")
 
 
 def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
@@ -111,7 +113,8 @@ def _in_the_paper(run: Run) -> list[str]:
 
 
 def _band(axes: Axes, xs: Sequence[int], means: Sequence[Mean], colour: str, name: str = "") -> None:
-    axes.plot(xs, [mean.value for mean in means], ".-", color=colour, label=name, linewidth=1.4, markersize=4)
+    above = 3 - len(axes.lines) / 100  # the first curve, which is the plan's, stays on top
+    axes.plot(xs, [mean.value for mean in means], ".-", color=colour, label=name, lw=1.4, markersize=4, zorder=above)
     lows, highs = zip(*(mean.ci or (mean.value, mean.value) for mean in means), strict=True)
     axes.fill_between(xs, lows, highs, color=colour, alpha=0.18, linewidth=0)
     axes.locator_params(axis="x", integer=True)
@@ -125,7 +128,7 @@ def _over_steps(axes: Axes, profile: AttentionProfile, measure: str, region: str
 def _regions(profile: AttentionProfile, canvas: FigureBase) -> None:
     grid = canvas.add_gridspec(2, 2)
     shares, excess, layers = (canvas.add_subplot(where) for where in (grid[0, :], grid[1, 0], grid[1, 1]))
-    for (region, tokens), colour in zip(profile.tokens.items(), SERIES, strict=False):
+    for (region, tokens), colour in zip(profile.tokens.items(), (*SERIES[:3], TONES["baseline"]), strict=False):
         _over_steps(shares, profile, "share", region, colour, f"{region} ({tokens:.0f} tokens)")
         shares.axhline(profile.uniform[region], color=colour, linestyle=":", linewidth=1)
         if region in (PLAN, "problem"):
@@ -164,7 +167,7 @@ def _conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
     curves.axhline(1, color=QUIET, linestyle=":", linewidth=1)
     curves.set(title="(a) By step, coloured as in (b)", xlabel="Denoising step", ylabel="Plan's share / uniform")
     first.axvline(1, color=QUIET, linestyle=":", linewidth=1)
-    first.set_yticks(range(len(probed)), [label(_name(run), 20) for run, _ in probed])
+    first.set_yticks(range(len(probed)), [label(_name(run, probed), 24) for run, _ in probed])
     first.tick_params(axis="y", length=0)
     first.margins(x=0.2)
     first.invert_yaxis()

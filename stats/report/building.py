@@ -21,15 +21,15 @@ _SECTIONS = (
     sweeps.formats,
     sweeps.executors,
     sweeps.budgets,
-    closeups.leaks,
     sweeps.planners,
-    closeups.flips,
-    closeups.failures,
     sweeps.corruptions,
-    attention_section,
     sweeps.compute,
     sweeps.seeds,
     sweeps.better_budget,
+    closeups.flips,
+    closeups.leaks,
+    closeups.failures,
+    attention_section,
 )
 
 

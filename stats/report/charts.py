@@ -188,7 +188,7 @@ def _scatter(evidence: Evidence, axes: Axes, points: Sequence[tuple[Arm, float]]
         axes.plot([], [], " ", label=f"{rank}  {label(name, 40)}")
     span = max(highs) - min(lows)
     axes.set_ylim(min(lows) - span * (0.1 + 0.12 * len(frontier)), max(highs) + 0.08 * span)  # room for the key
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=7)
     axes.set_yticks([tick for tick in axes.get_yticks()[1:-1] if 0 <= tick <= 100])
     axes.margins(x=0.08)
     axes.legend(loc="lower right", handlelength=0, fontsize=7, labelspacing=0.2, borderaxespad=0.1)

@@ -63,8 +63,8 @@ def leaks(evidence: Evidence) -> Section | None:
     columns = ("The plan", ">n", ">Accuracy", ">Baseline", ">Lift", ">Points of the whole lift")
     note = (
         "A true leak has the gold answer in the plan; a false positive has it in the problem too. Each group is set "
-        "against the baseline on its own problems. Leaking goes with difficulty, so this is not causal: "
-        "--corrupt redact-answer is the causal test."
+        "against the baseline on its own problems, with no adjustment. Leaking goes with difficulty, so this is not "
+        "causal: --corrupt redact-answer is the causal test."
     )
     title = "Table 5. Accuracy by what the plan gives away"
     table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])

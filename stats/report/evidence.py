@@ -114,11 +114,15 @@ class Evidence:
         """The arm against its baseline, with Holm's adjustment over the whole report."""
         return self.family.get(arm.ids)
 
-    def per_problem(self, arm: Arm, total: str) -> float | None:
-        """The first seed's mean ``cost_usd``, ``latency_s`` or ``flops``; None where it is unknown."""
+    def totals(self, arm: Arm) -> RunSummary:
+        """Those of the arm's first seed."""
         if arm.run.id not in self._totals:
             self._totals[arm.run.id] = queries.summarize(self.connection, arm.run, self.reader.grader)
-        totals = self._totals[arm.run.id]
+        return self._totals[arm.run.id]
+
+    def per_problem(self, arm: Arm, total: str) -> float | None:
+        """The mean ``cost_usd``, ``latency_s`` or ``flops``; None where it is unknown."""
+        totals = self.totals(arm)
         value: float | None = getattr(totals, total)
         done = totals.n + totals.ungraded
         return value / done if value is not None and done else None

@@ -113,8 +113,8 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, tab
         counted(n, f"paper {row['n']:,}" if row["n"] not in (None, n) and arm.run.benchmark != "sudoku" else ""),
         Cell(f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6)),
         *(share_cell(score.accuracy) if score else Cell("no scorer") for score in scores),
-        number(base and round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
-        *(lift_cell(score and scorer.lift(arm, baseline)) for scorer, score in zip(scorers, scores, strict=True)),
+        number(round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
+        *(lift_cell(scorer.lift(arm, baseline)) for scorer in scorers),
     ]
 
 

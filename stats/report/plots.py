@@ -61,7 +61,9 @@ def panel_rows(count: int) -> int:
 
 def panels(canvas: FigureBase, count: int) -> list[Axes]:
     """Axes, two to a row, at fixed margins: measuring the labels of many panels would take most of a report's time."""
-    rows, height = panel_rows(count), canvas.bbox.height / canvas.dpi
+    whole = canvas.get_figure(root=True)
+    assert whole is not None
+    rows, height = panel_rows(count), canvas.get_window_extent().height / whole.get_dpi()
     above = 0.7 if canvas.get_suptitle() else 0.4  # inches
     margins = {"left": 0.09, "right": 0.98, "bottom": 0.5 / height, "top": 1 - above / height}
     grid = canvas.add_gridspec(rows, min(count, 2), wspace=0.24, hspace=0.48, **margins)
@@ -77,7 +79,7 @@ def render(figures: Sequence[Figure], format_: str, *, titled: bool = True) -> b
     out = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        layout = "none" if all(figure.paneled for figure in figures) else "constrained"
+        layout: Any = "none" if all(figure.paneled for figure in figures) else "constrained"
         canvas = Canvas(figsize=(WIDTH, sum(heights)), layout=layout)
         grid = canvas.add_gridspec(len(figures), 1, height_ratios=heights)
         for at, figure in enumerate(figures):

@@ -109,10 +109,10 @@ def _best(evidence: Evidence, family: Family, axes: Collection[str]) -> tuple[Ar
     if len(comparisons) < 2:
         return None, None
     leader = _leader(evidence.reader, comparisons, evidence.method)
-    best, unbeaten = leader.comparison.treatment.arm, len(leader.not_beaten)
-    rivals = "the other" if leader.rivals == 1 else f"{unbeaten or 'each'} of the {leader.rivals} others"
+    best, beaten = leader.comparison.treatment.arm, leader.rivals - len(leader.not_beaten)
+    ahead = f"{beaten or 'none'} of {wording.count(leader.rivals, 'rival')}"
     return best, (
         f"{family.title}: the largest lift is that of {family.name(best, axes)} "
         f"({wording.points(leader.comparison.lift.difference)}; selected, so biased upwards). "
-        f"Paired tests {'do not put' if unbeaten else 'put'} it ahead of {rivals}."
+        f"Paired tests, not adjusted, put it ahead of {ahead}."
     )

@@ -115,7 +115,14 @@ def budgets(evidence: Evidence) -> Section | None:
     every = _by_budget(evidence)
     if not (families := [family for family in every if _two_budgets(family) != family] or every):
         return None
-    tables = tables_of(evidence, "table-4", "Table 4. Accuracy by plan budget", families, ("budget",), select=True)
+
+    def cut(_: Family, arm: Arm) -> Cell:
+        totals = evidence.totals(arm)
+        length = "" if totals.plan_tokens is None else f"mean {totals.plan_tokens:.0f} tokens"
+        return replace(number(totals.plan_truncated_rate, wording.percent), note=length)
+
+    title, extra = "Table 4. Accuracy by plan budget", [(">Plans cut short", cut)]
+    tables = tables_of(evidence, "table-4", title, families, ("budget",), extra=extra, select=True)
     return Section("budgets", "Plan budget", [charts.curves(evidence, families), *tables])
 
 
@@ -171,7 +178,13 @@ def corruptions(evidence: Evidence) -> Section | None:
 
     note = "A corruption that is level with no plan has lost the plan's whole gain: read it against the real plan too."
     extra: list[Extra] = [(">Against the real plan", against_real)]
-    tables = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[note])
+    unchanged = remarks(
+        (arm, f"{arm.settings['corruption']} left {totals.unchanged_plans:,} of {totals.plans:,} plans as they were.")
+        for family in families
+        for arm in family.arms
+        if (totals := evidence.totals(arm)).unchanged_plans
+    )
+    tables = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[*unchanged, note])
     figure = charts.bars(evidence, "figure-5", "Figure 5. Corrupted plans", families)
     return Section("corruptions", "What in a plan helps", [figure, *tables, *_content(evidence, families)])
 

@@ -10,6 +10,7 @@ from store.generations import add_generation
 from store.records import Generation, NewTrace
 from store.writing import update_run
 from tests.support.commands import thinkfirst
+from tests.support.lab import write_problems
 from tests.support.stores import store_run, verdict
 
 DB = "thinkfirst.db"
@@ -63,7 +64,7 @@ def test_every_table_is_found_from_the_shape_of_a_users_own_runs():
 
     assert column(found["table-2"], "Lift") == {"no plan": "", "tutor, hybrid": "+46.7", "tutor, outline": "+53.3"}
     assert column(found["table-2"], "Verdict", "note")["tutor, outline"] == "selected"
-    assert "do not put it ahead" in found["table-2"]["findings"][0]
+    assert "ahead of none of 1 rival" in found["table-2"]["findings"][0]
     assert list(column(found["table-4"], "n")) == ["no plan", *(f"tutor, budget {each}" for each in (25, 100, 150))]
     assert list(column(found["table-6"], "n")) == ["no plan", "self", "tutor"]
     assert column(found["table-3-gaps"], "Gap", "value") == {"ours against plain": pytest.approx(13 / 30)}
@@ -173,13 +174,11 @@ def test_sampled_seeds_are_averaged_by_problem_and_never_pooled():
 
 
 def test_the_command_for_a_missing_table_fills_it():
-    from tests.support.lab import DIFFUSION, write_problems
-
-    write_problems(2, "my sums.jsonl")
-    assert (
-        thinkfirst("eval", *DIFFUSION, "--planner", "self,none", "--data", "my sums.jsonl", "--budget", 8).status == 0
-    )
+    write_problems(3, "my sums.jsonl")
+    flags = ("--executor", "mini", "--planner", "mini-ar,none", "--data", "my sums.jsonl", "--limit", 1)
+    assert thinkfirst("eval", *flags).status == 0
     command = next(part["command"] for part in report()["missing"] if part["id"] == "table-10")
+    assert command == "thinkfirst eval table10 --executor mini --planner mini-ar --data 'my sums.jsonl' --limit 1"
     result = thinkfirst(*shlex.split(command)[1:])
     assert result.status == 0, result.err
     assert "table-10" in tables(report())
