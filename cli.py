@@ -12,6 +12,7 @@ import executor
 import store
 from agents.commands import plans
 from agents.commands.attention import attention
+from agents.commands.bench import bench
 from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
 from agents.commands.importing import import_
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-# Commands, in the order of --help. One line each: app.command("name")(function)
+# Commands, in the order of --help.
 app.command("solve")(solve)
 app.command("eval")(evaluate)
 app.add_typer(plans.app, name="plans")
@@ -45,6 +46,7 @@ app.command("attention")(attention)
 app.command("import")(import_)
 app.command("export")(exporting.export)
 app.command("regrade")(regrade)
+app.command("bench")(bench)
 app.command("doctor")(doctor)
 app.command("graph")(graph)
 

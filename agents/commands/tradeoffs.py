@@ -51,7 +51,8 @@ def bench_accuracy(
 
 def _show(rows: list[Tradeoff]) -> None:
     run = rows[0].summary.run
-    title = f"{run.benchmark}, {rows[0].summary.n} problems; executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
+    models = f"executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
+    title = f"{run.benchmark}, {rows[0].summary.n} problems; {models}"
     listed = table("Path", ">Speed-up", ">FLOPs", ">Accuracy", ">Change (95% interval)", title=title)
     for row in rows:
         change = ""
@@ -61,5 +62,5 @@ def _show(rows: list[Tradeoff]) -> None:
         listed.add_row(
             row.path, f"{row.speedup:.2f}x", f"1/{row.flops_ratio:.1f}", percent(row.summary.accuracy), change
         )
-    note = "Default grader. Changes are paired with the exact path, in points; intervals are not adjusted for five comparisons."
+    note = "Default grader. Changes are in points, paired with the exact path; the intervals are unadjusted."
     console().print(listed, plain(note, "dim"), sep="\n")

@@ -38,7 +38,9 @@ class Design:
             try:
                 loaded[name] = load_sample(name, data)
             except InputError as error:
-                download_failed = name in BENCHMARKS and not data.data and not BENCHMARKS[name].is_cached()
+                download_failed = (
+                    name is not None and name in BENCHMARKS and not data.data and not BENCHMARKS[name].is_cached()
+                )
                 if not (skip_unavailable and download_failed):
                     raise
                 loaded[name] = error

@@ -38,7 +38,8 @@ async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: b
 
 
 async def _submit(calls: Calls, orders: Mapping[str, Order]) -> tuple[int, list[str]]:
-    room_usd, over_cap = calls.spending.room_usd, []
+    room_usd = calls.spending.room_usd
+    over_cap: list[str] = []
     by_model: dict[TextModel, list[str]] = defaultdict(list)
     with calls.database.write() as connection:
         for key, order in orders.items():

@@ -1,0 +1,42 @@
+"""The bundled models, through the same commands as any other."""
+
+from agents.experiments.files import bundled_experiments
+from tests.support.commands import ROOT, thinkfirst
+from tests.support.lab import sql
+
+ON_MINI = ("--benchmark", "mini-math", "--executor", "mini", "--planner", "mini-ar", "--json")
+
+
+def test_the_bundled_models_are_small():
+    assert sum(file.stat().st_size for file in (ROOT / "agents/models/bundled").rglob("*") if file.is_file()) <= 10e6
+
+
+def test_mini_solves_most_held_out_problems_with_plans_and_follows_them():
+    planned, misled = thinkfirst("eval", *ON_MINI, "--corrupt", "none,mismatched", "--limit", 40).json
+    assert planned["accuracy"] >= 0.85
+    assert misled["accuracy"] < planned["accuracy"]
+
+
+def test_every_bundled_experiment_runs_to_the_end_and_the_tables_add_nothing_to_paper():
+    generations = set()
+    for name in sorted(bundled_experiments(), key=lambda name: name != "paper"):
+        result = thinkfirst("eval", name, *ON_MINI, "--executor", "mini,mini-ar", "--limit", 1)
+        assert result.status == 0, result.err
+        assert [run["n"] for run in result.json] == [1] * len(result.json) != []
+        generations.add(sql("SELECT count(*) FROM generation")[0][0])
+    assert len(generations) == 1
+
+
+def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
+    result = thinkfirst("bench", "--accuracy", "--limit", 4, "--json")
+    assert result.status == 0, result.err
+    exact, *approximate = result.json
+    assert (exact["path"], exact["speedup"], exact["comparison"]) == ("exact", 1, None)
+    assert len(approximate) == 5
+    for row in approximate:
+        assert row["comparison"]["difference"] == row["accuracy"] - exact["accuracy"]
+        assert row["comparison"]["n"] == 4
+    assert next(row for row in approximate if row["path"] == "dual cache")["flops_ratio"] > 1
+    again = thinkfirst("bench", "--accuracy", "--limit", 4)
+    assert "stored by an earlier command" in again.err
+    assert "dual cache, threshold 0.9" in again.out
