@@ -15,7 +15,7 @@ _TABLE_WRITERS = {"markdown": text.markdown, "latex": text.latex, "csv": text.sp
 
 
 def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
-    """Write each format, and return the files. A single file takes all the tables, or all the figures."""
+    """Write each format, and return the files. A single Markdown or LaTeX file takes all the tables."""
     written = []
     for name in to.formats:
         if name == "html":

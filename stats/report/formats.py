@@ -32,8 +32,9 @@ def destination(output: Path, to: str | None, allowed: Sequence[str], *, bare_is
     elif implied not in allowed or formats not in ((), (implied,)):
         wanted = ", ".join(formats) or " or ".join(allowed)
         raise InputError(f"{path} is named as {implied}, not {wanted}. Change its suffix, or give --output a folder.")
-    elif implied == "csv":
-        raise InputError(f"{path} cannot hold several tables. Give --to csv, and --output a folder.")
+    elif implied == "csv" or (implied in FIGURE_FORMATS and "html" in allowed):
+        parts = "tables" if implied == "csv" else "figures"
+        raise InputError(f"{path} cannot hold a report's several {parts}. Give --to {implied}, and --output a folder.")
     else:
         found = Destination(path, (implied,), folder=False)
     if found.folder and path.exists() and not path.is_dir():

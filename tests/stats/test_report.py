@@ -204,6 +204,7 @@ def test_imported_llada_outputs_stand_beside_the_papers_baselines(shared):
         (("--to", "word"), "Unknown format"),
         (("--to", "csv", "--output", "out.html"), "named as html"),
         (("--output", "out.csv"), "several tables"),
+        (("--output", "out.pdf"), "several figures"),
         (("--output", "no/such/out.html"), "folder does not exist"),
         (("--output", DB), "is the database"),
     ],
