@@ -81,7 +81,7 @@ def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str,
     if len(pairs) < 2 or not all(isinstance(part, str | int | float) for pair in pairs for part in pair):
         raise InputError(
             f'{table.where(row)}: the options cannot be read. Give 2 to 26 as a list, such as ["red", "blue"]; '
-            "if this is not multiple choice, name another grader with --grader."
+            "if this is not multiple choice, rename their column."
         )
     return {cell_text(label): cell_text(option) for label, option in pairs}
 

@@ -10,7 +10,7 @@ from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.builtin import BENCHMARKS
 from agents.benchmarks.download import fetch
 from agents.benchmarks.instructions import instruction_for, task_for
-from agents.benchmarks.own import read_own
+from agents.benchmarks.own import read_own, report_unseen
 from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
 from agents.benchmarks.tables import read_table
 from agents.benchmarks.tables.columns import plain_name
@@ -54,6 +54,7 @@ def load_dataset(
         leading = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None:
         problems, kind = read_own(read_table(data, expect=expect), columns, grader)
+        report_unseen(problems, kind)
         name, leading = _own_name(data), frozenset()
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")

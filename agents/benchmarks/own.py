@@ -1,22 +1,30 @@
 """The user's own problems: which layout a file has, and which grader suits it."""
 
+import builtins
+import keyword
 import logging
 import re
 
 from agents.benchmarks.choices import has_options, read_choices
 from agents.benchmarks.golds import infer_grader, with_decimal_points
-from agents.benchmarks.problems import Columns, Problem
+from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.benchmarks.tables import Table, cell_text, find_column
+from agents.benchmarks.tables.columns import listed, plain_name
 from agents.grading import KINDS
 from store import InputError
+
+# Columns that usually hold a part of the problem.
+_PARTS = ("context", "passage", "story", "body", "instruction", "input", "choices", "options", "optiona", "choicea")
+
+log = logging.getLogger(__name__)
 
 
 def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[Problem], str]:
     """The problems, and their grader: the one given, else the one that the file suggests."""
     if grader == "code" or (grader is None and _has_tests(table)):
         problems, suited = list(read_tasks(table, columns)), "code"
-    elif grader in (None, "choice") and has_options(table):
+    elif (grader == "choice" or grader not in KINDS) and has_options(table):
         problems, suited = list(read_choices(table, columns)), "choice"
     else:
         problems = list(read_questions(table, columns))
@@ -26,10 +34,40 @@ def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[P
         if table.delimiter in (";", "\t") and (grader or suited) == "numeric":
             problems = with_decimal_points(problems, table.delimiter)
     if grader is None and suited != "numeric" and any(problem.gold or suited == "code" for problem in problems):
-        logging.getLogger(__name__).warning(
-            "%s will be graded as %r. Choose another with --grader.", table.path, suited
-        )
+        log.warning("%s will be graded as %r. Choose another with --grader.", table.path, suited)
     return problems, grader or suited
+
+
+def report_unseen(problems: list[Problem], grader: str) -> None:
+    """Say what a model seems to need and will not be shown, since it is given a problem's text alone."""
+    columns = dict.fromkeys(
+        name
+        for problem in problems
+        for name, value in problem.fields.items()
+        if plain_name(name) in _PARTS and cell_text(value) not in problem.text
+    )
+    if grader == "choice" or grader not in KINDS:  # these have had their options laid out
+        columns = {name: None for name in columns if not plain_name(name).startswith(("choice", "option"))}
+    if columns:
+        log.warning(
+            "The model is not shown the column(s) %s. If it needs them, join them to the problem's text.",
+            listed(list(columns)),
+        )
+    if grader == "code" and (unnamed := [f"{p.where} ({name})" for p in problems if (name := _unnamed_function(p))]):
+        log.warning(
+            "%d problem(s) do not name the function that their tests call, so a model must guess it: %s. Name it in "
+            "the problem's text.",
+            len(unnamed),
+            first_few(unnamed),
+        )
+
+
+def _unnamed_function(problem: Problem) -> str | None:
+    tests = str(problem.fields["test"])
+    called = [] if re.search(r"\b(?:def|import) ", tests) else re.findall(r"(?<![\w.])([A-Za-z_]\w*)\(", tests)
+    names = [name for name in called if not (keyword.iskeyword(name) or hasattr(builtins, name))]
+    name = problem.fields.get("entry_point") or next(iter(names), None)
+    return name if name and not re.search(rf"\b{re.escape(name)}\b", problem.text) else None
 
 
 def _has_tests(table: Table) -> bool:

@@ -11,11 +11,12 @@ from agents.benchmarks import Columns
 from agents.benchmarks.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
 from agents.benchmarks.tables.columns import Names, listed, plain_name
 from agents.benchmarks.tables.table import shorten
-from agents.grading import needs_gold
+from agents.grading import KINDS, needs_gold
 from agents.importers.layout import lay_out, named_grader
 from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, Options, Sample, Source
 from agents.importers.scores import read_score
 from store import InputError, spreadsheet
+from store.records import OUT_OF_CANVAS
 
 _RESULT_NAMES: dict[str, Names] = {
     "completion": (
@@ -47,7 +48,7 @@ def read(path: Path, options: Options) -> list[Source]:
     table = _flattened(read_table(path, expect=[*_EXPECTED, *options.columns.values()]), options)
     exported = {"format_version", "run_id", "grader_version"} <= set(table.columns)
     if exported:
-        table = _unguarded(table)
+        table, options = _unguarded(table), _as_exported(table, options)
     found = _find_columns(table, options)
     graded = _is_graded(table, found, options)
     if not graded:
@@ -57,7 +58,7 @@ def read(path: Path, options: Options) -> list[Source]:
             f"{path} has no column of problems or of ids to pair its rows by; its columns are {listed(table.columns)}. "
             "Choose one with --problem-column or --id-column."
         )
-    found["error"] = "error" if exported else None
+    found |= {part: part if exported else None for part in ("error", "reason")}
     by_seed: dict[int | None, list[Row]] = defaultdict(list)
     for row in _results(table, found):
         by_seed[_seed(table, row, found["seed"])].append(row)
@@ -86,11 +87,21 @@ def _flattened(table: Table, options: Options) -> Table:
     return replace(table, columns=(*columns, *filled), rows=rows)
 
 
+def _as_exported(table: Table, options: Options) -> Options:
+    """Our own CSV export keeps its benchmark and grader; or its scores, where that grader would run code."""
+    benchmark = options.benchmark or spreadsheet.unguard(cell_text(table.rows[0].values.get("benchmark"))) or None
+    scored = any(cell_text(row.values.get("score")) for row in table)
+    kinds = {cell_text(row.values.get("grader")) for row in table} - {""}
+    kind = kinds.pop() if len(kinds) == 1 else None
+    own = kind if kind in KINDS and kind != "code" else GIVEN if scored else None
+    return replace(options, benchmark=benchmark, grader=options.grader or (None if options.columns else own))
+
+
 def _unguarded(table: Table) -> Table:
     """Our own CSV export, without its apostrophes and the columns that describe the run."""
     if len({cell_text(row.values.get("run_id")) for row in table}) > 1:
         raise InputError(f"{table.path} holds several runs. Export one with --run, or all of them as JSONL.")
-    kept = ("problem_id", "problem", "gold", "plan", "completion", "score", "error")
+    kept = ("problem_id", "problem", "gold", "plan", "completion", "score", "error", "reason")
     rows = tuple(
         Row(
             row.line,
@@ -196,6 +207,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
             completion=_text(values["completion"], where, "completion") if found["completion"] and not error else None,
             score=_score(values["correct"], where, graded),
             error=error,
+            call={"stop_reason": "length"} if values["reason"] == OUT_OF_CANVAS else {},
         )
         samples.append(sample)
     if graded and (empty := [sample.where for sample in samples if sample.completion == ""]):
@@ -207,7 +219,11 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
 
 def _problems_only(table: Table, found: dict[str, str | None]) -> Table:
     """Without what the model made of each problem, so that the other columns become the problem's fields."""
-    dropped = {found[part] for part in (*_RESULT_NAMES, "error")} - {found["problem"], found["gold"], found["id"]}
+    dropped = {found[part] for part in (*_RESULT_NAMES, "error", "reason")} - {
+        found["problem"],
+        found["gold"],
+        found["id"],
+    }
 
     def kept(name: str, value: Any) -> Any:
         worked = name == found["gold"] and isinstance(value, str)

@@ -46,6 +46,7 @@ def _grids(path: Path, data: bytes) -> dict[str, list[Cells]]:
     grids, seen = {}, 0
     for sheet, source in zip(results.worksheets, formulas.worksheets, strict=True):
         if sheet.sheet_state != "visible":
+            logging.getLogger(__name__).warning("%s: skipped the hidden sheet %r.", path, sheet.title)
             continue
         sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
         source.reset_dimensions()
