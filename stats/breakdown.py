@@ -48,8 +48,8 @@ class Breakdown:
         """The result in plain words."""
         if self.p_differ is None:
             return (
-                f"Inconclusive: whether the lift depends on {self.field} needs two groups of {_MIN_TESTED} problems "
-                "in which some scores changed."
+                f"Inconclusive: to test whether the lift depends on {self.field} takes two groups of "
+                f"{_MIN_TESTED} problems or more."
             )
         evidence = f"(Welch's ANOVA over {self.groups_tested} groups, {wording.p_value(self.p_differ)})"
         if self.p_differ <= self.groups[0].lift.method.alpha:
@@ -72,15 +72,19 @@ def breakdown(
         raise InputError(f"{field!r} has {len(members):,} different values. Choose a field with at most {MAX_GROUPS}.")
     lifts = [score_lift(scores[rows, 0], scores[rows, 1], method) for rows in members.values()]
     differences = [scores[rows, 0] - scores[rows, 1] for rows in members.values()]
-    tested = [group for group in differences if len(group) >= _MIN_TESTED and np.ptp(group) > 1e-12]
+    tested = [group for group in differences if len(group) >= _MIN_TESTED]
     groups = tuple(map(Group, members, lifts, holm([lift.p for lift in lifts])))
     return Breakdown(field, groups, len(tested), _welch_p(tested) if len(tested) > 1 else None)
 
 
 def _welch_p(groups: list[Floats]) -> float:
-    from statsmodels.stats.oneway import anova_oneway
+    """A group with no spread, as easy problems often are, gets that of one more fix and one more break."""
+    from statsmodels.stats.oneway import anova_generic
 
-    return float(anova_oneway(groups, use_var="unequal").pvalue)
+    sizes = np.array([len(group) for group in groups], dtype=np.float64)
+    means = np.array([group.mean() for group in groups])
+    variances = np.array([group.var(ddof=1) if np.ptp(group) > 1e-12 else 2 / (len(group) + 1) for group in groups])
+    return float(anova_generic(means, variances, sizes, use_var="unequal").pvalue)
 
 
 def _group(values: Sequence[object]) -> dict[str, list[int]]:

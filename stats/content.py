@@ -34,6 +34,13 @@ class ContentShares:
         whole = f"{wording.points(self.total.difference)} points"
         if self.parts[0].share is None:
             return f"Inconclusive: the plan's whole lift ({whole}) may be zero, so it cannot be split into shares."
+        if any(part.share is not None and part.share < 0 for part in self.parts):
+            tokens, vocabulary, semantics = (wording.points(part.lift.difference) for part in self.parts)
+            return (
+                f"The plan's {whole} has parts that pull against each other, so read points and not shares: "
+                f"{tokens} with any extra tokens, {vocabulary} with the plan's vocabulary and {semantics} with its "
+                "meaning."
+            )
         tokens, vocabulary, semantics = (wording.percent(part.share) for part in self.parts)
         return (
             f"Of the plan's {whole}, {tokens} comes with any extra tokens, {vocabulary} with the plan's vocabulary "

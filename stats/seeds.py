@@ -26,7 +26,8 @@ class SeedSpread:
             return f"The {seeds} seeds gave identical outputs, so seed variance is zero by construction, not a finding."
         lowest, highest = min(self.accuracies.values()), max(self.accuracies.values())
         return (
-            f"Over {seeds} seeds, accuracy runs from {wording.span((lowest, highest), wording.percent)} "
+            f"Over {seeds} seeds, on the {wording.count(self.n, 'problem')} that all of them scored, "
+            f"accuracy runs from {wording.span((lowest, highest), wording.percent)} "
             f"(SD {100 * self.sd:.2f} points); the intervals hold for these seeds and leave that spread out."
         )
 

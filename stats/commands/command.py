@@ -10,6 +10,7 @@ from store.commands.options import Db, Json
 
 Two = tuple[str, str] | None
 _GSM8K_DISAGREEMENT = 23.3  # percent of problems that plans fix or break in the paper's Table 7
+_WITH_A_MARGIN = ("--compare", "--table", "--sweep", "--problems")
 
 
 def stats(
@@ -90,6 +91,8 @@ def stats(
         ("--power", power, by is None and asked[0] in ("--compare", "--table", "--problems"), "a plain --compare"),
         ("--disagreement", disagreement is not None, problems is not None, "--problems"),
         ("--target-lift", target_lift is not None, power, "--power"),
+        ("--margin", margin is not None, asked[0] in _WITH_A_MARGIN, ", ".join(_WITH_A_MARGIN)),
+        ("--grader", grader != "default", asked[0] not in ("--table", "--problems"), "an analysis of stored runs"),
         ("--partial", partial, asked[0] not in ("--table", "--problems", "--errors"), "a comparison of stored runs"),
     ):
         if used and not allowed:

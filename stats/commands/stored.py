@@ -66,7 +66,7 @@ def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool
         [
             _heading(study.benchmark, study.sides),
             _result_table(study.result, method.confidence),
-            views.closing(study.result.sentence, study.warnings, study.notes),
+            views.closing(study.withheld or study.result.sentence, study.warnings, study.notes),
         ]
         for study in studies
     )
@@ -121,6 +121,8 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     made.columns[-1].no_wrap = True
     arms = [(each.treatment.arm.run, _models(each.treatment)) for each in comparisons]
     notes = [*dict.fromkeys(f"{run.planner or run.name}: {models}" for run, models in arms), *filter(None, [leader])]
+    bases = sorted(each.lift.baseline.value or 0.0 for each in comparisons)  # rows may cover different problems
+    notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (bases[0], bases[-1]))))}.")
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in _serious(each)]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
     return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]
@@ -156,7 +158,7 @@ def _heading(title: str, sides: Mapping[str, Side]) -> Group:
     for role, side in sides.items():
         ids = side.arm.ids
         lines = [
-            f"{'run' if len(ids) == 1 else 'runs'} {', '.join(map(str, ids))}: {side.arm.run.name}"
+            f"{'run' if len(ids) == 1 else 'runs'} {', '.join(map(str, ids))}: {side.arm.name}"
             + (" (stopped early)" if side.stopped_early else ""),
             _models(side),
             f"ended early {percent(side.ended_early)}, out of canvas {percent(side.out_of_canvas)}",
@@ -165,7 +167,9 @@ def _heading(title: str, sides: Mapping[str, Side]) -> Group:
             lines.insert(2, ", ".join(f"{key}={value}" for key, value in side.arm.departures.items()))
         if side.seeds and not side.seeds.identical:
             each = ", ".join(f"{seed}: {percent(value)}" for seed, value in side.seeds.accuracies.items())
-            lines.append(f"{count(len(side.seeds.accuracies), 'seed')}, averaged by problem ({each})")
+            lines.append(
+                f"{count(len(side.seeds.accuracies), 'seed')}, averaged by problem ({each}; n = {side.seeds.n:,})"
+            )
         if len(graders) > 1:
             lines.append(f"grader {side.grader}")
         grid.add_row(plain(role.capitalize()), plain("\n".join(lines)))

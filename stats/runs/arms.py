@@ -14,13 +14,16 @@ DEFAULT_TEMPLATE = "paper"
 
 # Parts of the executor's identity that are settings of the machine, under the names that filters use for them.
 _MACHINE = ("dtype", "device")
+_PLAN_DECODING = ("planner_model.decoding", "corruption_model.decoding")  # of a diffusion model that writes plans
 # Fields that change because another does. They are no further difference between two arms.
 _FOLLOWS: Mapping[str, tuple[str, ...]] = {
     "planner": ("planner_model",),
     "planner_model": ("planner_model",),
     "executor": ("executor_model",),
     "executor_model": ("executor_model",),
-    "format": ("plan_prompt",),
+    "format": ("plan_prompt", "corruption_prompt"),
+    "budget": _PLAN_DECODING,
+    "planner_temperature": _PLAN_DECODING,
     "corruption": ("corruption_writer", "corruption_model", "corruption_prompt"),
     "corruption_writer": ("corruption_model",),
     "corruption_model": ("corruption_model",),
@@ -88,6 +91,12 @@ class Arm:
         return found
 
     @property
+    def name(self) -> str:
+        """Its runs' name, less the parts that tell their seeds apart."""
+        first, *others = (run.name.split("/") for run in self.runs)
+        return "/".join(part for part in first if all(part in other for other in others)) or self.run.name
+
+    @property
     def autoregressive(self) -> bool:
         """Whether the executor is an AR control."""
         return "max_tokens" in self.settings and "block_length" not in self.settings
@@ -135,19 +144,25 @@ def seed_label(run: Run) -> str:
 def differences(treatment: Arm, baseline: Arm) -> list[Difference]:
     """How two arms differ in the fields that both use, leaving out what merely follows from another difference."""
     ours, theirs = treatment.settings, baseline.settings
+    if "import" not in (treatment.run.origin, baseline.run.origin):
+        ours, theirs = _with_absent_parts(ours, theirs), _with_absent_parts(theirs, ours)
     differing = [key for key, value in ours.items() if theirs.get(key, value) != value]
     if "executor_model" in ours and ours["executor_model"] == theirs.get("executor_model"):
         differing = [key for key in differing if key != "executor"]  # two names for one model
-    if "planner" in differing and "self" in (ours["planner"], theirs["planner"]):
-        differing = [key for key in differing if key != "planner_temperature"]  # it decodes as the executor does
     return [Difference(key, ours[key], theirs[key]) for key in differing if not _follows(key, differing)]
+
+
+def _with_absent_parts(own: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's identity leaves out what is off (an adapter, thinking), so a part that one side lacks differs."""
+    parts = (key for key in other if "_model." in key and key.partition(".")[0] in own)
+    return {**own, **{key: None for key in parts if key not in own}}
 
 
 def _follows(key: str, differing: Collection[str]) -> bool:
     root = key.partition(".")[0]
     if key in ("planner_model", "executor_model", "corruption_model"):
         differing = [other for other in differing if other != key]
-    return any(root in _FOLLOWS.get(other, ()) for other in differing)
+    return any(not {root, key}.isdisjoint(_FOLLOWS.get(other, ())) for other in differing)
 
 
 def confounds(found: Collection[Difference], named: Collection[str] = ()) -> list[Difference]:
@@ -159,6 +174,9 @@ def confounds(found: Collection[Difference], named: Collection[str] = ()) -> lis
     fields = [difference.field for difference in found]
     named = {*named, "executor"} if "executor_model" in named else named
     chosen = [field for field in fields if "." not in field and field not in (*_MACHINE, "benchmark", "template")]
+    chosen += [field for field in fields if field == "planner_model.fingerprint"]  # two versions of a file of plans
+    if "executor" in named:
+        named = {*named, *(field for field in fields if field.startswith("executor_model."))}
     tested: Collection[str] = (
         [field for field in ("planner", "corruption") if field in fields][:1]
         or [field for field in fields if field in named]

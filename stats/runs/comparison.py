@@ -9,7 +9,7 @@ from stats.lift import Lift, Verdict, score_lift
 from stats.method import DEFAULT, Method
 from stats.missing import MissingBounds, missing_bounds
 from stats.records import lift_record, plain_record
-from stats.runs.arms import Difference, confounds, differences, seed_label
+from stats.runs.arms import SEED_FIELDS, Difference, confounds, differences, seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
 from stats.runs.pairing import Candidates, Choice, for_each
 from stats.sequential import SequentialTest
@@ -144,7 +144,8 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
     notes = [*([choice.note] if choice.note else []), *side_notes(joined, ("the treatment", "the baseline"))]
     if not found:
         seeds = [", ".join(map(seed_label, side.arm.runs)) for side in joined.sides]
-        apart = f" but their seeds ({seeds[0]} against {seeds[1]})" if seeds[0] != seeds[1] else ""
+        drawn = any(side.arm.run.condition.get(key) for side in joined.sides for key in SEED_FIELDS)
+        apart = f" but their seeds ({seeds[0]} against {seeds[1]})" if drawn and seeds[0] != seeds[1] else ""
         notes.append(f"The sides record no difference{apart}.")
     return Comparison(
         benchmark=treatment.arm.run.benchmark,
@@ -206,9 +207,13 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
     notes = []
     if joined.by_id and len(joined.sides) > 1:
         notes.append("Problems are paired by id, because a run has no problem text.")
+    sharing: dict[str, list[str]] = {}
     for side, name in zip(joined.sides, names, strict=True):
         if side.seeds:
-            notes.append(f"{name.removeprefix('the ').capitalize()}: {side.seeds.sentence}")
+            sharing.setdefault(side.seeds.sentence, []).append(name.removeprefix("the "))
+    for sentence, sides in sharing.items():
+        who = " and ".join(sides)
+        notes.append(f"{who[0].upper()}{who[1:]}: {sentence}" if len(joined.sides) > 1 else sentence)
     if len(joined.sides) > 1 and any(side.arm.run.origin == "import" for side in joined.sides):
         notes.append("An imported run records only some of its settings; those it lacks may differ too.")
     return notes

@@ -79,6 +79,9 @@ class Candidates:
         exact = [arms for arms in _alike(options) if not self._mismatches(arms)]
         matching = exact or _least(options, self._mismatches) or list(options)
         matching = [arms for arms in matching if arms[0].run.dataset_id == arms[-1].run.dataset_id] or matching
+        if "executor" not in self.named or all(arms[0].run.planner != arms[-1].run.planner for arms in matching):
+            # The executor is not under test, so of two names for one model a side takes the other side's.
+            matching = [arms for arms in matching if arms[0].run.executor == arms[-1].run.executor] or matching
         usual = _least(matching, _departures)
         return matching, [arms for arms in usual if all(arm.run.executor == DEFAULT_EXECUTOR for arm in arms)] or usual
 

@@ -33,12 +33,25 @@ class Study(Generic[Result]):
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
 
+    @property
+    def withheld(self) -> str | None:
+        """What stands in place of the result's sentence where its tests do not hold."""
+        if len(self.sides) == 1 or not any(side.stopped_early for side in self.sides.values()):
+            return None
+        return (
+            "Inconclusive: a run was stopped early for its result, and this analysis has no test that holds after "
+            "such a stop. Repeat its eval without --sequential to complete it."
+        )
+
     def to_json(self) -> dict[str, Any]:
         """The result's own fields, beside those of the study."""
+        result = plain_record(self.result)
+        if self.withheld:
+            result |= {"sentence": self.withheld} | ({"verdict": "inconclusive"} if "verdict" in result else {})
         return {
             "benchmark": self.benchmark,
             "sides": {role: side_record(side) for role, side in self.sides.items()},
-            **plain_record(self.result),
+            **result,
             "warnings": list(self.warnings),
             "notes": list(self.notes),
         }
@@ -178,7 +191,15 @@ def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study
     if len(arm.runs) > 1:
         notes.append(f"These are the failures of run {arm.run.id}, the first of {len(arm.runs)} seeds.")
     if study.result.classes[-1].count:
-        notes.append("To classify the rest, use regrade --judge MODEL, or label ID CLASS.")
+        notes.append(
+            "While failures are unclassified, each class may be larger than its share and interval say. "
+            "To classify them, use regrade --judge MODEL, or label ID CLASS."
+        )
+    if reader.grader != "default":
+        unlabelled = {outcome.trace_id for outcome in graded if not outcome.correct} - labels.keys()
+        usual = queries.outcomes(reader.connection, arm.run.id)
+        if right := sum(1 for outcome in usual if outcome.correct and outcome.trace_id in unlabelled):
+            notes.append(f"Unclassified but right under the default grader, which rules and judges follow: {right:,}.")
     if failures:
         notes.append("The paper's labels are manual, so shares from rules or a judge are not comparable with them.")
     return replace(study, notes=tuple(notes))

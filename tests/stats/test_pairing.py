@@ -13,6 +13,8 @@ from tests.support.stores import condition
 BENCHMARKS = ("gsm8k", "math500", "humaneval", "countdown", "sudoku")
 AR = {"gen_length": None, "steps": None, "block_length": None, "order": None, "cache": None, "max_tokens": 512}
 SHORT = {"gen_length": 128, "steps": 64}
+PLAIN = {"model": "served"}
+THINKING, THINKS = PLAIN | {"thinking": "adaptive"}, "executor_model.thinking"
 
 
 def runs_of(*conditions, origin="eval", defaults=None):
@@ -124,7 +126,13 @@ def test_a_mismatch_that_every_pair_has_does_not_hide_the_nearest_pair():
 @pytest.mark.parametrize(
     ("treatment", "baseline", "named", "expected"),
     [
-        (condition("sonnet"), condition("self", planner_temperature=0.0), (), []),
+        (condition("sonnet"), condition("self", planner_temperature=0.3), (), []),
+        (condition("sonnet"), condition("self", planner_temperature=0.9), (), ["planner_temperature"]),
+        (condition("sonnet", executor_model=THINKING), condition(executor_model=PLAIN), (), [THINKS]),
+        (condition("sonnet", executor_model=PLAIN), condition(executor_model=THINKING), (), [THINKS]),
+        (condition(executor="x", executor_model=THINKING), condition(executor_model=PLAIN), ("executor",), []),
+        (*(condition("file:p", planner_model={"model": "file:p", "fingerprint": f}) for f in "ab"), (), []),
+        (*(condition("dream", budget=n, planner_model={"model": "d", "decoding": {"n": n}}) for n in (1, 2)), (), []),
         (condition("sonnet", threshold=0.9, steps=None), condition(), (), ["threshold"]),
         (condition("sonnet", executor="dream"), condition(), (), ["executor"]),
         (condition("sonnet", template="mine", prompt={"layout": "?"}), condition(), (), ["template"]),
@@ -140,6 +148,12 @@ def test_a_mismatch_that_every_pair_has_does_not_hide_the_nearest_pair():
 def test_whatever_else_differs_is_a_confound(treatment, baseline, named, expected):
     found = differences(*arms_of(runs_of(("gsm8k", treatment), ("gsm8k", baseline))))
     assert [difference.field for difference in confounds(found, named)] == expected
+
+
+def test_of_two_names_for_one_model_each_side_takes_its_own():
+    names = ("llada", "GSAI-ML/LLaDA-8B-Instruct")
+    runs = runs_of(*(("gsm8k", condition(planner, name)) for name in names for planner in ("sonnet", "none")))
+    assert [arm.ids for arm in chosen(runs, "3", "none")["gsm8k"].arms] == [(3,), (4,)]
 
 
 def test_imports_that_record_nothing_are_not_taken_for_seeds():

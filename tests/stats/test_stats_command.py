@@ -7,6 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 import stats
+from stats.breakdown import breakdown
+from stats.content import content_shares
 from store import InputError, queries, tables, writing
 from store.database import Database
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, NewTrace
@@ -132,7 +134,7 @@ def test_identical_seeds_count_once_and_are_flagged():
     store_run(DB, [1, 0, 0, 0], seeds=(1, 2, 3))
     (row,), text = run_stats("--compare", "sonnet", "none")
     assert (row["n"], row["fixed"], row["p_exact"]) == (4, 2, 0.5)
-    assert text.count("zero by construction") == 2
+    assert "Treatment and baseline: The 3 seeds gave identical outputs, so seed variance is zero by" in text
 
 
 def test_seeds_that_differ_are_averaged_by_problem():
@@ -143,6 +145,7 @@ def test_seeds_that_differ_are_averaged_by_problem():
     assert (row["n"], row["difference"], row["fixed"], row["p_exact"], row["power"]) == (4, 0.25, None, None, None)
     assert row["treatment"]["seeds"]["accuracies"] == pytest.approx({"1": 1, "2": 1 / 3})
     assert "lack 1 score" in text
+    assert "on the 3 problems that all of them scored" in text
     assert "by construction" not in text
 
 
@@ -172,6 +175,9 @@ def test_a_run_stopped_early_is_judged_by_its_anytime_p(fixes, outcome):
     assert row["missing"]["treatment_missing"] == 0
     assert "stopped early" in text
     assert "anytime p" in text
+    (study,), text = run_stats("--leakage", "sonnet")
+    assert study["sentence"].startswith("Inconclusive: a run was stopped early")
+    assert text.endswith(study["sentence"])
 
 
 def test_a_sweep_is_adjusted_and_its_best_is_marked_as_selected():
@@ -188,6 +194,7 @@ def test_a_sweep_is_adjusted_and_its_best_is_marked_as_selected():
     assert len(result["leaders"][0]["not_beaten"]) == 2
     assert "selected" in text
     assert "over 3 comparisons" in text
+    assert "Baseline accuracy: 0.0%." in text
 
 
 def test_two_lifts_are_compared_on_the_same_problems():
@@ -209,6 +216,26 @@ def test_content_finds_the_corrupted_twins():
     store_run(DB, first(12, 24), planner="sonnet", corruption="shuffled", seed=42)
     (row,), _ = run_stats("--content", "sonnet", "none")
     assert [part["share"] for part in row["parts"]] == pytest.approx([0.25, 0.15, 0.6])
+
+
+def test_content_parts_that_cancel_are_told_in_points():
+    result = content_shares(first(20, 40), first(0, 40), first(4, 40), first(40, 40))
+    assert [part.share for part in result.parts] == pytest.approx([-1, 0.2, 1.8])
+    assert "-50.0 with any extra tokens" in result.sentence
+
+
+def test_a_group_in_which_nothing_changed_counts_in_a_breakdown():
+    levels = ["easy"] * 40 + ["hard"] * 40
+    result = breakdown(first(60, 80), first(40, 80), levels, "level")
+    assert (result.groups_tested, result.p_differ < 0.001) == (2, True)
+    assert breakdown(first(40, 80), first(40, 80), levels, "level").p_differ == 1
+
+
+def test_failures_of_d1_alone_are_told_apart():
+    store_run(DB, [NewTrace(verdicts=(verdict(1), verdict(0, "d1"))), 0])
+    (row,), text = run_stats("--errors", "none", "--grader", "d1")
+    assert row["failures"] == 2
+    assert "right under the default grader, which rules and judges follow: 1." in text
 
 
 def test_leakage_uses_the_bare_run_where_there_is_one():
@@ -265,6 +292,8 @@ def test_a_table_and_a_power_plan_need_no_store():
         ("--table 1,2,3,4 --errors x", "do not go together"),
         ("--table 1,2,3,4 --by level", "goes with --compare"),
         ("--table 1,2,3,4 --mcnemar midp", "mid-p"),
+        ("--errors x --margin 2", "--margin does nothing"),
+        ("--table 1,2,3,4 --grader d1", "--grader does nothing"),
         ("--problems 10 --disagreement 120", "between 0 and 100"),
         ("--problems 10 --target-lift nan", "cannot occur"),
         ("--compare sonnet none", "no database"),
