@@ -120,14 +120,20 @@ def traces(
             raise InputError(f"There is no page {page}: the last is {pages}.")
         beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
     views.print_traces(found.traces, grader, beside)
-    shown = dict.fromkeys(trace.run_id for trace in found.traces)
+    shown = {trace.run_id for trace in found.traces}
     names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stop_rule else ''})" for each in stored}
-    sides = [names[id_] + (f" against {names[baselines[id_].id]}" if baselines else "") for id_ in shown]
+    console().print()
+    for each in (each for each in chosen if each.id in shown):
+        other = baselines.get(each.id)
+        console().print(plain(f"Run {names[each.id]}" + (f" against {names[other.id]}" if other else ""), "dim"))
+        if other:
+            _warn_of_differences(each, other)
     end = start + len(found.traces)
     more = f" Next: --page {(page or 1) + 1}." if end < found.total else ""
     total = f"{found.total:,}" if found.exact else f"at least {found.total:,}"
-    console().print(plain(f"\nRun {', '.join(sides)}; {grader} grader.", "dim"))
-    console().print(plain(f"Traces {start + 1:,} to {end:,} of {total}.{more} Read one with: show ID", "dim"))
+    console().print(
+        plain(f"Traces {start + 1:,} to {end:,} of {total}; {grader} grader.{more} Read one: show ID", "dim")
+    )
 
 
 def show(
@@ -160,6 +166,7 @@ def show(
         canvas.replay(trace)
     if other and other_run:
         views.print_pair(trace, run, other, other_run)
+        _warn_of_differences(run, other_run)
     else:
         views.print_trace(trace, run)
 
@@ -211,6 +218,13 @@ def _baseline(stored: Sequence[Run], run: Run, selector: str) -> Run:
     # A run of `solve` is set against its like, which a selector passes over where there are others.
     alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
     return baseline_for(run, alike if run.origin == "solve" and alike else select_runs(stored, selector), selector)
+
+
+def _warn_of_differences(run: Run, other: Run) -> None:
+    from store.filters import other_differences
+
+    if found := other_differences(run, other):
+        console().print(plain(f"Plans aside, runs {run.id} and {other.id} differ in {', '.join(found)}.", "yellow"))
 
 
 def _error_class(typed: str, known: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from store.commands.output import console, dollars, duration, percent, plain, table, visible
 from store.records import UNCLASSIFIED
+from store.selection import filter_values
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -29,11 +30,16 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
 
     ids = _model_ids([summary.run for summary in summaries])
     legend = {name: next(iter(models)) for name, models in ids.items() if len(models) == 1}
+    namesakes = defaultdict(list)
+    for summary in summaries:
+        namesakes[summary.run.name].append(summary.run)
     made = table(">id", "run", ">n", ">accuracy", ">cost")
     for summary in summaries:
         run = summary.run
         origin = "" if not run.source_hash else " (imported)" if run.grader else " (imported, scores as given)"
-        lines = [plain("") + plain(run.name, "bold") + plain(origin, "dim"), plain(_condition(run, legend))]
+        lines = [plain("") + plain(run.name, "bold") + plain(origin, "dim")]
+        if unsaid := [*_beyond_name(run, legend), *_beside_namesakes(run, namesakes[run.name])]:
+            lines.append(plain(", ".join(unsaid)))
         lines += [plain(line, "dim") for line in _notes(summary)]
         lines += [plain(line, "yellow") for line in _cautions(summary)]
         figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
@@ -47,6 +53,8 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
     for name, model in legend.items():
         if name != model:
             out.print(plain(f"{name} = {model or 'model id not recorded'}", "dim"))
+    for line in _unused_seeds([summary.run for summary in summaries]):
+        out.print(plain(line, "dim"))
 
 
 def print_traces(traces: Sequence[Trace], grader: str, baselines: Mapping[int, Trace | None]) -> None:
@@ -128,10 +136,45 @@ def _model(run: Run, role: Literal["planner", "executor"], legend: Mapping[str, 
     return str(name) if name in (*legend, "none", "self", model) else f"{name} ({model or 'id not recorded'})"
 
 
-def _condition(run: Run, legend: Mapping[str, str | None]) -> str:
-    parts = [f"{role} {_model(run, role, legend)}" for role in _ROLES]
-    parts += [f"{key}={value}" for key, value in run.departures.items()]
-    return f"{run.benchmark}: {', '.join(parts)}"
+def _beyond_name(run: Run, legend: Mapping[str, str | None]) -> list[str]:
+    """The benchmark, models and unusual settings that a run's name does not spell out."""
+    parts = run.name.split("/")
+    models = {role: _model(run, role, legend) for role in _ROLES}
+    in_place = parts[:3] == [run.benchmark, models["executor"], models["planner"]]  # as `eval` names a run
+    unsaid = [] if in_place else [run.benchmark] * (run.benchmark not in parts)
+    unsaid += [] if in_place else [f"{role} {model}" for role, model in models.items()]
+    for key, value in run.departures.items():
+        spelled = value if key in ("format", "corruption", "order") else f"{key.replace('_', '-')}-{value}"
+        if spelled not in parts:
+            unsaid.append(f"{key}={value}")
+    return unsaid
+
+
+def _beside_namesakes(run: Run, namesakes: Sequence[Run]) -> list[str]:
+    """What tells a run from others of its name, where neither the name nor its unusual settings do."""
+    alike = [other for other in namesakes if other.id != run.id and other.departures == run.departures]
+    if not alike:
+        return []
+    own, others = filter_values(run), [filter_values(other) for other in alike]
+    keys = [key for key in ("dtype", "device", "template") if any(each.get(key) != own.get(key) for each in others)]
+    found = [f"{key}={own.get(key)}" for key in keys]
+    if any(other.data_hash != run.data_hash for other in alike):
+        found.append(f"data {run.data_hash[:8]}")
+    differing = [key for key, value in run.condition.items() if alike[0].condition.get(key) != value]
+    return found or ([f"differs from run {alike[0].id} in {', '.join(differing)}"] if differing else [])
+
+
+def _unused_seeds(runs: Sequence[Run]) -> list[str]:
+    """A line for each set of seeds that one computation stands for."""
+    standing = defaultdict(list)
+    for run in runs:
+        if len(run.seeds) > 1 and run.condition.get("seed") is None:
+            standing[run.seeds].append(str(run.id))
+    return [
+        f"Seed variance is zero by construction in run{'s' * (len(ids) > 1)} {', '.join(ids)}: "
+        f"nothing draws on seeds {', '.join(map(str, seeds))}."
+        for seeds, ids in standing.items()
+    ]
 
 
 def _grader_kind(run: Run) -> str | None:
@@ -152,9 +195,6 @@ def _notes(summary: RunSummary) -> list[str]:
         cut = "truncation unknown" if rate is None else f"{percent(rate)} truncated"
         odd = _counted((summary.empty_plans, "empty"), (summary.unchanged_plans, "unchanged by the corruption"))
         notes.append(f"plans: {', '.join(filter(None, (length, cut, odd)))}")
-    seeds = summary.run.seeds
-    if len(seeds) > 1 and summary.run.condition.get("seed") is None:
-        notes.append(f"seeds {', '.join(map(str, seeds))}: seed variance is zero by construction")
     return notes
 
 

@@ -75,6 +75,30 @@ def test_one_name_for_two_models_shows_each_id():
     assert "(first/weights)" in out and "(second/weights)" in out
 
 
+def test_runs_adds_only_what_a_name_leaves_out():
+    store_run(DB, [1], planner="sonnet", budget=50, gen_length=128, name="gsm8k/llada/sonnet/budget-50")
+    for dtype in ("float32", "bfloat16"):
+        store_run(DB, [1], dtype=dtype, name="gsm8k/llada/none")
+    store_run(DB, [1], planner="self", name="mine")
+    lines = [line.strip() for line in thinkfirst("runs").out.splitlines() if line.startswith("    ")]
+    unsaid = ["gen_length=128", "dtype=float32", "dtype=bfloat16", "gsm8k, planner self, executor llada"]
+    assert [line for line in lines if not line.startswith("plans:")] == unsaid
+
+
+def test_the_baseline_has_the_same_plan_settings_and_seed_and_other_differences_are_named():
+    def baseline(run, against):
+        (trace,) = thinkfirst("traces", "--run", run, "--json").json
+        return thinkfirst("show", trace["id"], "--against", against, "--json").json["against"]["run_id"]
+
+    _, short = (store_run(DB, [1], planner="sonnet", budget=budget) for budget in (100, 50))
+    assert baseline(store_run(DB, [0], planner="sonnet", budget=50, corruption="shuffled"), "sonnet") == short
+    one, two = (store_run(DB, [0], temperature=0.7, seed=seed) for seed in (1, 2))
+    sampled = [store_run(DB, [1], planner="haiku", temperature=0.7, seed=seed) for seed in (2, 3)]
+    assert [baseline(run, "none") for run in sampled] == [two, one]
+    assert "differ in" not in thinkfirst("traces", "--run", "haiku", "--fixed").out
+    assert f"runs {short} and {one} differ in temperature." in thinkfirst("traces", "--run", short, "--fixed").out
+
+
 def test_runs_of_solve_are_listed_only_alone_or_on_request():
     store_run(DB, [1])
     with closing(sqlite3.connect(DB)) as connection, connection:
