@@ -18,12 +18,22 @@ _TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion model
 _OPEN_ANSWER = re.compile(r"<answer>", re.IGNORECASE)
 _CLOSE_REASONING = re.compile(r"</(?:reasoning|answer|think)>", re.IGNORECASE)
 _STATEMENT = re.compile(
-    r"""(?i:\banswer\**[ ]?(?: : | = | is\b:? ))\**
+    r"""(?i:\banswer[*"]*[ ]?(?: [:：=] | is\b:? ))\**
         (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
+      | ^[\#* ]{0,9} (?i:(?:final[ ])?answer) [* ]{0,9} $  # a heading
+      | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*($]{0,9}[A-Z]\b)
       | ^\#{4} (?![ ]?(?:[A-Za-z]{2}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
       | ^A: (?=.*+\s*+\Z)  # on the last line
     """,
     re.MULTILINE | re.VERBOSE,
+)
+_DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$)", re.DOTALL)
+_STATEMENT_END = re.compile(
+    r"""(?<=\S) [ ]*\n
+      | (?<=\S) (?<![a-z][ ][A-Z]) (?<!\b(?:St|Mt|Mr|Ms|Dr)) \.[ ]+ (?=[A-Z])  # a full stop, but not inside a name
+      | (?<=[^\s,]) (?: ,?[ ](?:because|since) | ,[ ]not ) [ ]  # what follows argues for the answer
+    """,
+    re.VERBOSE,
 )
 _PLACEHOLDER = re.compile(
     r"(?:\\[lc]?dots|\\text|\\?boxed|[\s.…?_{}\[\]()$\\*>`:]|(?:your |final )*answer(?: here)?)*+"
@@ -116,7 +126,8 @@ def _unboxed(text: str, ended: bool) -> Iterator[Marked]:
             following = text[opener.end() : opener.end() + MAX_ANSWER]
             inside = _TAG.split(following, maxsplit=1)[0]
             if rule == "statement":
-                inside = re.split(r"(?<=\S)[ ]*\n|(?<=\S)\.[ ]+(?=[A-Z])", inside, maxsplit=1)[0]
+                displayed = _DISPLAYED.match(inside)
+                inside = displayed[0] if displayed and "\n" in displayed[0] else _STATEMENT_END.split(inside)[0]
             cut_off = not ended and opener.end() + len(inside) == len(text)
             inside = _EMPTY_BOX.sub(" ", inside)  # models write `\boxed{}36`
             if not cut_off and not _BOX.search(inside):  # a box here has been read, and passed over

@@ -1,5 +1,6 @@
 """The one grading path: a kind names a default grader and, for d1's four tasks, d1's scorer."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -30,6 +31,7 @@ _GRADERS = {
     "sudoku": _Grader("sudoku-1", puzzles.judge_sudoku, puzzles.sudoku_fault, d1.judge_sudoku),
 }
 KINDS = tuple(_GRADERS)
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|SPILL|DIV/0)!)")
 
 
 def grade(
@@ -86,6 +88,8 @@ def gold_fault(kind: str, *, gold: str | None, problem: str, fields: Mapping[str
         return code.check_tests(attempt) if code.tests_of(attempt) and sandbox_status()[0] else None
     if not attempt.gold.strip():
         return None
+    if _SPREADSHEET_ERROR.fullmatch(attempt.gold):
+        return "is what a spreadsheet shows for a formula that failed"
     if fault := grader.gold_fault(attempt):
         return fault
     if kind == "countdown":  # its gold is the target, which is not an answer

@@ -22,7 +22,8 @@ _WORDS = {
 # What makes a number part of a larger expression, or a bound, so that it is not itself the answer.
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
-    r"|[√π±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzi]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+    r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
+    r"|[√π±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
 )
 _LISTED = re.compile(r"(?:\s*[A-Za-z%]+)?\s*(?:[-–,;:/*&]|,?\s*(?:or|and|to)\b)?\s*\\?\$?")
 
@@ -72,6 +73,7 @@ def _spelling(mark: Marked, problem: str) -> str | None:
     text = undress(mark.text)
     if text.lower() in _WORDS:
         return str(_WORDS[text.lower()])
+    text = re.sub(r"\b[Nn]egative (?=\d)", "-", text)
     text = re.sub(r"(?<=\S) \([^()]*[A-Za-z=][^()]*\)", "", text)  # an aside: "18 (9 eggs at $2)"
     text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)
     text = re.sub(r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=\d):00\b", "", text).strip()

@@ -59,6 +59,7 @@ def options_of(problem: str) -> dict[str, str]:
 
 def _fold(text: str) -> str:
     plain = re.sub(r"\\([ %$&#_])", r"\1", undress(unicodedata.normalize("NFC", text.replace("\\$", "$"))))
+    plain = re.sub(r"^\*(\w.*)\*$", r"\1", plain)  # italics
     return " ".join(plain.replace("’", "'").strip("\"'“”‘").removesuffix(".").casefold().split()) or text.strip()
 
 
@@ -79,16 +80,25 @@ def _label(answer: str, options: dict[str, str]) -> str | None:
     text = undress(answer)
     if text in options:
         return text
-    same = [label for label, option in options.items() if _fold(option) == _fold(answer)]
+    folded = _fold(answer)
+    same = [label for label, option in options.items() if _fold(option) == folded]
+    same = same or [label for label, option in options.items() if _fold(f"{label} {option}") == folded]
     if len(same) == 1:
         return same[0]
     match = _LEADING_LABEL.match(text)
-    if match is None or _SEVERAL_LABELS.fullmatch(text):
+    if match is None or _SEVERAL_LABELS.fullmatch(text) or _lists_options(folded, options):
         return None
     label = match[1].upper()
     if label.isalpha() and "1" in options:  # a model may letter options that are numbered
         label = str(ord(label) - ord("A") + 1)
     return label if label in options or not options else None
+
+
+def _lists_options(folded: str, options: dict[str, str]) -> bool:
+    """Whether an answer is several options copied out, and no more: a hedge, however it starts."""
+    copied = "|".join(rf"\(?{label.lower()}[.):] {re.escape(_fold(option))}" for label, option in options.items())
+    rest, count = re.subn(copied, " ", folded) if options else (folded, 0)
+    return count > 1 and not set(re.findall(r"\w+", rest)) - {"or", "and"}
 
 
 def _mentioned(answer: str, options: dict[str, str]) -> str | None:

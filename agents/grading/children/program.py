@@ -67,7 +67,7 @@ def _run(job: dict[str, Any]) -> str:
     for tree in filter(None, map(_parse, job["context"])):
         with contextlib.suppress(Exception):  # a problem in words may happen to parse
             exec(compile(tree, "context", "exec"), scope)
-    exec(compile(solution, "solution", "exec"), scope)
+    _define(solution, scope)
     random.seed(0)  # some tests draw their inputs
     before = dict(scope)
     exec(compile(job["tests"], "tests", "exec"), scope)
@@ -76,6 +76,15 @@ def _run(job: dict[str, Any]) -> str:
         if name.startswith("test") and test is not before.get(name) and code and not code.co_argcount:
             test()
     return "passed"
+
+
+def _define(solution: ast.Module, scope: dict[str, Any]) -> None:
+    """Run the solution. A demo under its last definition may ask for input, or fail checks of its own."""
+    kinds = (ast.FunctionDef, ast.ClassDef)
+    end = max((at for at, node in enumerate(solution.body, 1) if isinstance(node, kinds)), default=len(solution.body))
+    exec(compile(ast.Module(solution.body[:end], []), "solution", "exec"), scope)
+    with contextlib.suppress(AssertionError, EOFError):
+        exec(compile(ast.Module(solution.body[end:], []), "solution", "exec"), scope)
 
 
 def _parse(source: str, prose_follows: bool = False) -> ast.Module | None:

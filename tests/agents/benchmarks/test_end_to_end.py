@@ -159,3 +159,10 @@ def test_what_the_model_needs_and_is_not_shown_is_reported(caplog, row, grader, 
     Path("mine.jsonl").write_text(json.dumps(row))
     load_dataset(None, Path("mine.jsonl"), grader=grader)
     assert notice in caplog.text if notice else not caplog.text
+
+
+def test_a_gold_that_is_a_failed_formula_stops_the_run_before_any_call(lab):
+    Path("mine.csv").write_text("question,answer\nFrance?,Paris\nPeru?,#REF!\n")
+    result = thinkfirst("eval", "--data", "mine.csv", "--executor", "solver", "--planner", "none")
+    assert (result.status, lab.server.requests) == (2, [])
+    assert "line 3: the gold '#REF!' is what a spreadsheet shows" in result.err

@@ -257,3 +257,33 @@ def test_numeric_grading_loads_nothing_heavy():
     )
     root = Path(agents.__file__).parent.parent
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("kind", "completion", "gold", "correct"),
+    [
+        ("numeric", "9 * 2\n### Final Answer\n18", "18", True),
+        ("numeric", "9 * 2\n**Final Answer**\n\n18 dollars", "18", True),
+        ("numeric", "The final answer is:\n\\[\n18\n\\]\nThat is 2 for each.", "18", True),
+        ("math", "Answer:\n$$\n\\frac{1}{2}\n$$", "0.5", True),
+        ("numeric", '{"steps": 3,\n"answer": "18"}', "18", True),
+        ("numeric", "The answer is 20, since 2 x 9 = 18.", "18", False),
+        ("numeric", "The answer is 20, since 2 x 9 = 18.", "20", True),
+        ("numeric", r"\boxed{negative 5}", "5", False),
+        ("numeric", r"\boxed{negative 5}", "-5", True),
+        ("numeric", r"\boxed{\binom{5}{2}}", "2", False),
+        ("numeric", r"\boxed{|-5|}", "-5", False),
+        ("numeric", r"\boxed{2n}", "2", False),
+        ("choice", "Salt is solid. The correct option is B.", "B", True),
+        ("choice", "Answer: B, not A", "B", True),
+        ("choice", "The answer is A since B is rare.", "A", True),
+        ("choice", r"\boxed{\text{A } Iron}", "A", True),
+        ("choice", r"\boxed{A. Iron or C. Salt}", "A", False),
+        ("choice", "<answer>A. Iron\nB. A noble element\nC. Salt\nD. 2</answer>", "A", False),
+        ("exact", "Answer: St. Louis. It is on the river.", "St. Louis", True),
+        ("exact", "The answer is John F. Kennedy.", "John F. Kennedy", True),
+        ("exact", "Answer: *Paris*", "Paris", True),
+    ],
+)
+def test_answers_as_chat_models_write_them(kind, completion, gold, correct):
+    assert default(kind, completion, gold, QUESTION if kind == "choice" else "").correct == correct

@@ -137,3 +137,10 @@ def test_tests_that_test_nothing_are_found_before_any_work(sandboxed):
     idle = {"test": "def verify():\n    assert add(2, 3) == 5"}
     assert "pass with no solution" in gold_fault("code", gold=None, problem=PROMPT, fields=idle)
     assert gold_fault("code", gold=REFERENCE, problem=PROMPT, fields=FIELDS) is None
+
+
+def test_a_demo_under_the_solution_does_not_decide_the_verdict(sandboxed):
+    reply = "```python\ndef add(a, b):\n    return a {} b\n\ndef demo():\n    assert add(1, 1) == 3\n\n{}\n```"
+    assert default(reply.format("+", "demo()")).correct
+    assert default(reply.format("+", "first = int(input())")).correct
+    assert default(reply.format("-", "demo()")).reason == "wrong-answer"
