@@ -38,7 +38,7 @@ def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: P
         ]
         headers = ("Benchmark", ">n", ">Treated", ">Base", ">Lift", f">{level(method.confidence)} CI", ">p", "")
         footnote = "p is not adjusted for the number of benchmarks." + (
-            " * See its warnings above." if any(map(_serious, comparisons)) else ""
+            " * See its warnings above." if any(each.cautions for each in comparisons) else ""
         )
         sections.append([Group(views.filled(headers, rows), plain(footnote, "dim"))])
     views.show(sections)
@@ -123,7 +123,7 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     notes = [*dict.fromkeys(f"{run.planner or run.name}: {models}" for run, models in arms), *filter(None, [leader])]
     bases = sorted(each.lift.baseline.value or 0.0 for each in comparisons)  # rows may cover different problems
     notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (bases[0], bases[-1]))))}.")
-    warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in _serious(each)]
+    warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in each.cautions]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
     return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]
 
@@ -133,14 +133,8 @@ def _figures(comparison: Comparison) -> tuple[str, ...]:
     return f"{lift.n:,}", percent(lift.treatment.value), percent(lift.baseline.value), *views.lift_cells(lift)
 
 
-def _serious(comparison: Comparison) -> list[str]:
-    """The warnings about the runs themselves. Those about the bootstrap do not touch a row that shows Tango's."""
-    about_bootstrap = comparison.lift.warnings if comparison.lift.flips else ()
-    return [warning for warning in comparison.warnings if warning not in about_bootstrap]
-
-
 def _marked(verdict: str, comparison: Comparison) -> str:
-    return verdict + ("*" if _serious(comparison) else "")
+    return verdict + ("*" if comparison.cautions else "")
 
 
 def _models(side: Side) -> str:

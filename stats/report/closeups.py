@@ -7,7 +7,7 @@ from dataclasses import replace
 from stats import wording
 from stats.leakage import LEAK_GROUPS
 from stats.report.blocks import Cell, Example, Group, Section, Table, counted, lift_cell, number, share_cell
-from stats.report.evidence import Evidence, cautions
+from stats.report.evidence import Evidence
 from stats.report.paper import is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
 from stats.report.shapes import Family, planned
@@ -53,7 +53,7 @@ def leaks(evidence: Evidence) -> Section | None:
             for group in study.result.groups
         ]
         groups.append(Group(f"{family.title} · {family.name(arm)}", rows))
-        findings.append(f"{family.title}: {study.result.sentence}")
+        findings.append(f"{family.title}: {study.withheld or study.result.sentence}")
         warnings += [(arm, warning) for warning in study.warnings]
         shown.append(family)
         if is_headline(family) and paper_benchmark(arm) == paper()["leakage"]["benchmark"]:
@@ -101,7 +101,7 @@ def flips(evidence: Evidence) -> Section | None:
         reduction = number(lift.error_reduction, wording.percent, lift.error_reduction_ci)
         row = [name_cell(names, comparison.treatment), *counts, *_rates(evidence, None, family), reduction]
         groups.append(Group(family.title, [row]))
-        warnings += [(arm, warning) for warning in cautions(comparison)]
+        warnings += [(arm, warning) for warning in comparison.cautions]
         if any(len(member.runs) > 1 for member in family.members):
             notes.append(f"{family.title}: the first seed of each side.")
         for theirs in paper()["fix_break"]:

@@ -126,9 +126,3 @@ class Evidence:
         value: float | None = getattr(totals, total)
         done = totals.n + totals.ungraded
         return value / done if value is not None and done else None
-
-
-def cautions(comparison: Comparison) -> list[str]:
-    """The warnings about the runs themselves. Those about the bootstrap do not touch a row that shows Tango's."""
-    unused = comparison.lift.warnings if comparison.lift.flips else ()
-    return [warning for warning in comparison.warnings if warning not in unused or "excludes zero" in warning]

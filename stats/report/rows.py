@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from stats import wording
 from stats.report.blocks import Cell, Group, Table, counted, lift_cell, share_cell
-from stats.report.evidence import Evidence, cautions
+from stats.report.evidence import Evidence
 from stats.report.paper import beside
 from stats.report.shapes import Family, grouped
 from stats.runs.arms import Arm
 from stats.runs.joining import Side
-from stats.runs.sweep import SweepRow, _leader
+from stats.runs.sweep import SweepRow, find_leader
 
 Extra = tuple[str, Callable[[Family, Arm], Cell]]  # a further column: its header, and its cell for an arm
 
@@ -40,7 +40,7 @@ def tables_of(
             if compared and test:
                 verdict = verdict_cell(test, selected=arm is best)
                 row += [lift_cell(test.comparison.lift), _p_cell(test), verdict]
-                warnings += [(arm, warning) for warning in cautions(test.comparison)]
+                warnings += [(arm, warning) for warning in test.comparison.cautions]
             elif compared:
                 row += [Cell(), Cell(), Cell("baseline" if arm is family.baseline else "not compared", tone="quiet")]
             if not test and (missing := score.side.missing):
@@ -108,7 +108,7 @@ def _best(evidence: Evidence, family: Family, axes: Collection[str]) -> tuple[Ar
     comparisons = [test.comparison for arm in family.arms if (test := evidence.test(arm))]
     if len(comparisons) < 2:
         return None, None
-    leader = _leader(evidence.reader, comparisons, evidence.method)
+    leader = find_leader(evidence.reader, comparisons, evidence.method)
     best, beaten = leader.comparison.treatment.arm, leader.rivals - len(leader.not_beaten)
     ahead = f"{beaten or 'none'} of {wording.count(leader.rivals, 'rival')}"
     return best, (

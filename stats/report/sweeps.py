@@ -211,7 +211,7 @@ def _content(evidence: Evidence, families: Sequence[Family]) -> list[Table]:
             for part, step in zip(study.result.parts, steps, strict=True)
         ]
         groups.append(Group(f"{family.title} · {family.name(real)}", rows))
-        findings.append(f"{place(real)}: {study.result.sentence}")
+        findings.append(f"{place(real)}: {study.withheld or study.result.sentence}")
         warnings += [(real, warning) for warning in study.warnings]
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
     notes = ["The four runs are resampled together. Shares are not clipped, so one can lie outside 0 to 100%."]

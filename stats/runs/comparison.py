@@ -47,6 +47,12 @@ class Comparison:
         return 1.0 if self.early_stop.anytime_p is None else self.early_stop.anytime_p
 
     @property
+    def cautions(self) -> list[str]:
+        """The warnings that touch a table's row. Those about the bootstrap do not, where it shows Tango's interval."""
+        unused = self.lift.warnings if self.lift.flips else ()
+        return [warning for warning in self.warnings if warning not in unused or "excludes zero" in warning]
+
+    @property
     def verdict(self) -> Verdict:
         """Better, worse, equivalent or inconclusive."""
         if self.early_stop is None:
