@@ -69,6 +69,11 @@ def pending_batches(connection: sa.Connection) -> dict[str, str]:
     return {row.key: row.batch_id for row in connection.execute(query)}
 
 
+def batch_of(connection: sa.Connection, key: str) -> str | None:
+    """The batch that this key is waiting in, if any."""
+    return connection.scalar(sa.select(attempt.c.batch_id).where(attempt.c.key == key, _PENDING))
+
+
 def recent_generations(connection: sa.Connection, model: Mapping[str, Any], limit: int = 200) -> list[Generation]:
     """The latest calls to a model, from which rates are estimated."""
     query = sa.select(generation).where(generation.c.model == dict(model)).order_by(generation.c.id.desc())

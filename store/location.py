@@ -24,9 +24,14 @@ _NETWORK_FILE_SYSTEMS = frozenset(
 )
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A path with ``~`` expanded. One that names no user stays as it is, where pathlib would raise."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111
+
+
 def database_path(given: str | os.PathLike[str] | None = None) -> Path:
     """``--db``, else ``THINKFIRST_DB``, else ``./thinkfirst.db``."""
-    return Path(given or os.environ.get("THINKFIRST_DB") or "thinkfirst.db").expanduser()
+    return user_path(given or os.environ.get("THINKFIRST_DB") or "thinkfirst.db")
 
 
 def network_file_system(path: Path) -> str | None:

@@ -10,6 +10,7 @@ from store.keys import problem_key
 from store.records import Generation
 from store.tables import generation, plan
 
+CALL_KEY = "call_key"  # in a plan file, and in the details of a generation that was read from one
 _INSERT = insert(plan).on_conflict_do_nothing()
 
 
@@ -43,17 +44,26 @@ def add_plan(connection: sa.Connection, new: StoredPlan) -> None:
     connection.execute(_INSERT, {**values, "problem_key": problem_key(new.problem), "generation_id": new.generation.id})
 
 
-def imported_plans(connection: sa.Connection, slot: PlanSlot) -> dict[str, Generation]:
-    """The imported plan of each problem, by its key. Where there are several, the first one imported."""
+def call_key(made: Generation) -> str | None:
+    """The key of the call that wrote a plan, here or where its file came from. None if the file does not say."""
+    key: str | None = made.details.get(CALL_KEY, made.key)
+    return key
+
+
+def imported_plans(connection: sa.Connection, slot: PlanSlot) -> dict[str, list[Generation]]:
+    """The imported plans of each problem, by its key, in the order of their import."""
     query = sa.select(plan.c.problem_key, generation).join_from(plan, generation).where(_in(slot), plan.c.imported)
-    rows = connection.execute(query.order_by(plan.c.id.desc())).mappings()
-    return {row["problem_key"]: _generation(row) for row in rows}
+    found: dict[str, list[Generation]] = {}
+    for row in connection.execute(query.order_by(plan.c.id)).mappings():
+        found.setdefault(row["problem_key"], []).append(_generation(row))
+    return found
 
 
-def plan_texts(connection: sa.Connection, slot: PlanSlot, problem: str) -> list[str]:
+def plans_of(connection: sa.Connection, slot: PlanSlot, problem: str) -> list[Generation]:
     """Every stored plan of one problem."""
-    query = sa.select(generation.c.text).join_from(plan, generation)
-    return list(connection.scalars(query.where(_in(slot), plan.c.problem_key == problem_key(problem))))
+    query = sa.select(generation).join_from(plan, generation)
+    rows = connection.execute(query.where(_in(slot), plan.c.problem_key == problem_key(problem)))
+    return [_generation(row) for row in rows.mappings()]
 
 
 def all_plans(connection: sa.Connection) -> Iterator[StoredPlan]:

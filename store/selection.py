@@ -56,8 +56,18 @@ def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
     return (
         [run for run in runs if str(run.id) == name]
         or [run for run in runs if run.name == name]
-        or [run for run in runs if run.planner == name and not (uncorrupted and run.condition.get("corruption"))]
+        or [
+            run
+            for run in runs
+            if run.planner == _preset(run, name) and not (uncorrupted and run.condition.get("corruption"))
+        ]
     )
+
+
+def _preset(run: Run, name: str) -> str:
+    """The name that a run records for a model that the user may call by an alias, such as ``llama``."""
+    aliases = run.provenance.get("aliases")
+    return str(aliases.get(name, name)) if isinstance(aliases, dict) else name
 
 
 def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
@@ -82,7 +92,7 @@ def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
 def _matches(run: Run, key: str, wanted: str) -> bool:
     if key == "seed" and any(_equal(seed, wanted) for seed in run.seeds):
         return True
-    return _equal(filter_values(run).get(key), wanted)
+    return _equal(filter_values(run).get(key), _preset(run, wanted) if key in ("planner", "executor") else wanted)
 
 
 def _equal(value: Any, wanted: str) -> bool:

@@ -10,7 +10,7 @@ import typer
 
 from agents.commands.evaluating import Source, conclude
 from agents.commands.forecasts import calls_json, print_forecast, work_line
-from agents.commands.groups import DataFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
+from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
 from agents.commands.progress import Meter, resumable
 from store import InputError
 from store.commands.options import Db, Json
@@ -27,6 +27,7 @@ def generate(
     experiment: Source = None,
     problems: DataFlags,
     plan: PlanFlags,
+    executor: ExecutorFlags,
     spending: SpendingFlags,
     machine: MachineFlags,
     db: Db = None,
@@ -40,7 +41,7 @@ def generate(
         from store.database import Database
 
         with Database.open(db, missing_ok=True) as database:
-            flags = axes(plan, benchmark=problems.benchmark)
+            flags = axes(plan, executor, benchmark=problems.benchmark)
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
             work = PlanGeneration(design, Options(**asdict(spending)))
             if spending.dry_run:
@@ -104,7 +105,8 @@ def export(
         plans = (
             plan
             for plan in all_plans(connection)
-            if planner in (None, plan.slot.planner) and benchmark in (None, plan.benchmark)
+            if benchmark in (None, plan.benchmark)
+            and (planner in (None, plan.slot.planner) or (planner == "self" and plan.slot.planner.startswith("self:")))
         )
         lines = plan_lines(plans)
         if (first := next(lines, None)) is None:
@@ -142,6 +144,6 @@ def import_(
     if counts["differing"]:
         notice(
             f"{counts['differing']:,} differ from an earlier plan for the same problem, planner, format and budget. "
-            "The earlier one is used. To run a file's plans as they are, pass --planner file:FILE.",
+            "Only one is used. To be sure of a file's plans, pass --planner file:FILE.",
             "yellow",
         )

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from agents.commands.groups import ExecutorFlags, MachineFlags, PlanFlags, axes, with_groups
+from agents.commands.progress import resumable
 from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, print_json
@@ -18,6 +19,7 @@ _FRAME_S = 0.05  # or a small model would fill its canvas before the eye could f
 
 @with_groups
 def solve(
+    context: typer.Context,
     problem: Annotated[str, typer.Argument(help="The problem's text, or - to read it from stdin.", show_default=False)],
     *,
     plan: Annotated[str | None, typer.Option(metavar="TEXT", help="Your own plan, in place of a planner's.")] = None,
@@ -38,7 +40,7 @@ def solve(
     from store.commands.views import print_trace
 
     text = _read_stdin() if problem == "-" else problem
-    with _watching(watch) as (on_step, shown):
+    with resumable(context), _watching(watch) as (on_step, shown):
         trace, run, called = solve_problem(
             text,
             axes(planning, executor),

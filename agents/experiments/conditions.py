@@ -11,6 +11,7 @@ from typing import Any, cast
 from agents.benchmarks import Dataset, Problem
 from agents.experiments.files import Experiment, read_toml
 from agents.experiments.settings import Point, sized
+from agents.graph.calls import generation_key
 from agents.graph.condition import DECODING_FIELDS, Condition, Planning
 from agents.graph.planners import GivenPlans, ModelPlanner, Planner
 from agents.models.catalog import Catalog
@@ -23,7 +24,8 @@ from executor import Decoding
 from store import InputError
 from store.database import Database
 from store.errors import unknown
-from store.plans import PlanSlot, imported_plans
+from store.location import user_path
+from store.plans import PlanSlot, call_key, imported_plans
 from store.records import PAPER_DEFAULTS, Generation
 
 DEFAULT_EXECUTOR = "llada"
@@ -65,7 +67,7 @@ class Resolver:
         self.template_names: dict[str, str] = {}  # what an export called each of the templates rebuilt from it
         self.brought: dict[tuple[Point, str], dict[str, Generation]] = {}  # an export's plans, by point and kind
         self._reached: dict[TextModel, TextModel] = {}
-        self._imported: dict[PlanSlot, dict[str, Generation]] = {}
+        self._imported: dict[PlanSlot, dict[str, list[Generation]]] = {}
 
     def check(self, point: Point) -> None:
         """Refuse whatever is wrong with a point itself, before any download or look-up."""
@@ -169,7 +171,13 @@ class Resolver:
         model = self.catalog.model(name)
         if model not in self._reached:
             try:
-                model.identity()
+                identity = model.identity()
+                for twin in (other for other in self._reached.values() if other.identity() == identity):
+                    _log.warning(
+                        "%s and %s report the same model, %s, so they share their stored texts. If they differ, serve "
+                        "them under different names.",
+                        *(twin.name, model.name, identity["model"]),
+                    )
                 self._reached[model] = model
             except UnavailableError as error:
                 self._reached[model] = cast(TextModel, Unreachable(model, error))
@@ -201,7 +209,7 @@ class Resolver:
             )
         if name.startswith("file:"):
             budget = sized(point.budget, PAPER_DEFAULTS["budget"]) if point.budget else None
-            path = Path(name.removeprefix("file:")).expanduser()
+            path = user_path(name.removeprefix("file:"))
             return GivenPlans(name, *read_given_plans(path, dataset.problems, keys, point.format, budget))
         return self._model_planner(point, name, "plan", dataset, keys)
 
@@ -230,17 +238,13 @@ class Resolver:
         slot = PlanSlot(
             f"self:{name}" if planner == "self" else name, point.format or PAPER_DEFAULTS["format"], budget, kind
         )
-        # An imported plan cannot stand in where the user asks for another draw, temperature or wording.
-        varied = (
-            point.plan_seed
-            or point.template
-            or point.planner_temperature not in (None, PAPER_DEFAULTS["planner_temperature"])
-        )
-        available = self.brought.get((point, kind)) or ({} if varied else self._imported_for(slot))
+        model, template = self.catalog.model(name), self._template(point, name)
+        asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
+        available = self.brought.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
         imported = {key: available[key] for key in keys if key in available}
         writers = [plan.model for plan in imported.values()]
         if len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
-            model, identity = self.catalog.model(name), writers[0]
+            identity = writers[0]
         else:
             model = self._reach(name)
             identity = model.identity()
@@ -256,21 +260,37 @@ class Resolver:
                 slot.format if kind == "plan" else kind,
                 identity["model"],
             )
-        template = self._template(point, name)
-        return ModelPlanner(
-            planner,
-            slot,
-            model,
-            identity,
-            settings,
-            template,
-            point.plan_seed or 0,
-            dataset.task,
-            imported,
-        )
+        return replace(asking, model=model, identity=identity, imported=imported)
 
-    def _imported_for(self, slot: PlanSlot) -> dict[str, Generation]:
+    def _imported_for(
+        self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
+    ) -> dict[str, Generation]:
+        """Each problem's imported plan: the answer to this very request, else the first, if the request is usual."""
+        slot = planner.slot
         if slot not in self._imported:
             with self.database.read() as connection:
                 self._imported[slot] = imported_plans(connection, slot)
-        return self._imported[slot]
+        base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
+        base = replace(base, formats={**planner.template.formats, **base.formats})
+        usual = (
+            not point.plan_seed
+            and point.planner_temperature in (None, PAPER_DEFAULTS["planner_temperature"])
+            and planner.prompt == replace(planner, template=base).prompt
+        )
+        found, unlike = {}, 0
+        wanted = self._imported[slot].keys() & keys
+        for problem in (each for each in dataset.problems if each.key in wanted):
+            plans, request = self._imported[slot][problem.key], planner.request(problem.text)
+            if exact := [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]:
+                found[problem.key] = exact[0]
+            elif usual:
+                found[problem.key] = plans[0]
+                unlike += call_key(plans[0]) is not None
+        if unlike:
+            _log.warning(
+                "%d imported plans by %s were written with another prompt, temperature or plan seed than this run "
+                "records. To record theirs, give eval the flags that plans generate had.",
+                unlike,
+                slot.planner,
+            )
+        return found

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from agents.benchmarks import BENCHMARKS
-from agents.experiments.conditions import Resolver
+from agents.experiments.conditions import Resolver, is_given
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.grid import expand
 from agents.experiments.settings import Data, Grid, Point, distinct
@@ -14,6 +15,7 @@ from agents.experiments.trials import Sample, check_benchmark, load_sample
 from agents.graph.condition import DECODING_FIELDS
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
+from executor import Decoding
 from store import InputError
 from store.database import Database
 from store.errors import unknown
@@ -29,6 +31,7 @@ class Design:
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
     samples: dict[Point, Sample] = field(default_factory=dict)  # where the problems are at hand already
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
+    stop_rules: dict[Point, dict[str, Any]] = field(default_factory=dict)  # where that run stopped early
     skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
 
     def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Sample]]:
@@ -70,7 +73,7 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     for name in flags.get("benchmark", ()):
         if name not in BENCHMARKS and name not in experiment.data:
             raise unknown("benchmark", name, [*BENCHMARKS, *experiment.data])
-    points = expand(experiment.grids, flags, lambda name: catalog.model(name).diffusion)
+    points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.model(name).diffusion)
     names = distinct(point.benchmark for point in points)
     if given.data and len(names) > 1:
         raise InputError(
@@ -95,10 +98,22 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
         unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt")
     if all(point.corrupt != "wrong-strategy" for point in points):
         unused["no plan is a wrong-strategy one"] = ("writer",)
+        if all(is_given(resolver.planner_name(point)) for point in points):
+            sizes = (
+                ()
+                if any(point.planner and point.planner.startswith("file:") for point in points)
+                else ("format", "budget")
+            )
+            unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     if not any(resolver.catalog.model(resolver.executor_name(point)).diffusion for point in points):
         unused["the executor is autoregressive"] = tuple(set(DECODING_FIELDS) - {"gen_length", "temperature"})
     elif all(point.threshold for point in points):
-        unused["--threshold decides the steps"] = ("steps",)
+        unused["--threshold decides the steps"] = ("steps", "schedule")
+    settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
+    if any(isinstance(each, Decoding) for each in settings):
+        unused["decoding is greedy"] = tuple(
+            axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)
+        )
     for reason, axes in unused.items():
         if given := [f"--{axis.replace('_', '-')}" for axis in flags if axis in axes]:
             _log.warning("Not used, because %s: %s.", reason, ", ".join(given))

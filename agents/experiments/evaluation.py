@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
 from agents.experiments.forecast import Outlook, Rehearsal, rehearse
 from agents.experiments.loop import run_async, run_now
@@ -16,6 +17,7 @@ from agents.experiments.sequential import Contest, contests, run_contests
 from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
+from agents.grading.custom import load_user_grader, split_kind
 from agents.graph.batches import buy_in_batches
 from agents.graph.calls import Calls
 from agents.graph.pipeline import Watcher
@@ -25,6 +27,7 @@ from agents.models.protocol import TextModel, UnavailableError
 from store import InputError, RunFailed, queries
 from store.database import Database
 from store.records import RunSummary
+from store.traces import get_trace
 
 _log = logging.getLogger(__name__)
 
@@ -95,6 +98,8 @@ class Evaluation:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
         with Database.open(self.path, write=True) as database:
+            for trial in self.trials:
+                self._catch_up(database, trial)
             self.calls = Calls(database, options.max_cost)
             self.runner = Runner(
                 self.calls,
@@ -110,6 +115,22 @@ class Evaluation:
             with database.read() as connection:
                 run_ids = [progress.job.run_id for progress in self.runner.started.values()]
                 return [queries.summarize(connection, queries.get_run(connection, run_id)) for run_id in run_ids]
+
+    def _catch_up(self, database: Database, trial: Trial) -> None:
+        """Grade a stored run again, whole, if its grader has been swapped or edited: one accuracy has one grader."""
+        with database.read() as connection:
+            run = queries.find_run(connection, trial.key)
+            graded = [each for each in queries.outcomes(connection, run.id) if each.score is not None] if run else []
+            verdict = get_trace(connection, graded[-1].trace_id or 0).verdict if graded else None
+        if run is None or verdict is None:
+            return
+        if len(graded) > len(trial.problems):
+            _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
+        kind = trial.dataset.grader
+        own = split_kind(kind)
+        if run.grader != kind or (own and verdict.version != load_user_grader(*own).version):
+            _log.warning("The grader of %s has changed, so its stored completions are graded again.", run.name)
+            regrade_run(database, run, kind, allow_unsandboxed=self.options.allow_unsandboxed)
 
     async def _work(self) -> None:
         async with calling(self.calls, self.catalog):
@@ -135,7 +156,7 @@ class Evaluation:
         ]
         if changed and "unreachable" not in now:
             _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
-        return replace(trial, run=replace(trial.run, name=recorded.name))
+        return replace(trial, run=replace(trial.run, name=recorded.name), stop_rule=self.design.stop_rules.get(point))
 
     def _forecast(self) -> None:
         self.rehearsal = Rehearsal(self.design.resolver.database, batch_api=self.options.batch_api)
@@ -155,6 +176,8 @@ class Evaluation:
                 _log.warning("Model-written code will run with no sandbox, with your files and network in its reach.")
             elif not works:
                 _log.warning("There is no sandbox, so code will be stored ungraded, for a later regrade. %s", detail)
+        if options.alpha != Options().alpha and not options.sequential:
+            _log.warning("Not used, because there is no --sequential: --alpha.")
         if options.batch_api and options.sequential:
             raise InputError("--batch-api buys every plan first, which defeats --sequential. Use one of them.")
         if options.batch_api and not self.rehearsal.orders:

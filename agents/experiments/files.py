@@ -12,6 +12,7 @@ from agents.experiments.settings import AXES, Data, Grid, data_of, grid_of
 from agents.plans.templates import load_template
 from store import InputError
 from store.errors import unknown
+from store.location import user_path
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**20
@@ -27,6 +28,7 @@ class Experiment:
     formats: Mapping[str, str] = field(default_factory=dict)
     templates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     limit: int | None = None
+    overrides: Mapping[str, Grid] = field(default_factory=dict)  # by benchmark, for one that a flag brings in
 
 
 def bundled_experiments() -> list[str]:
@@ -65,7 +67,7 @@ def _locate(name: str, folder: Path) -> Path:
         return _BUNDLED / f"{name}.toml"
     if not Path(name).suffix and Path(name).name == name and not (folder / name).exists():
         raise unknown("experiment", name, bundled_experiments())
-    return folder / Path(name).expanduser()
+    return folder / user_path(name)
 
 
 def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment:
@@ -114,7 +116,7 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
         for other in (other for other in included if other.limit):
             for name in {name for grid in other.grids for name in grid.get("benchmark", ())}:
                 data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
-    return Experiment(tuple(split), data, formats, templates, limit)
+    return Experiment(tuple(split), data, formats, templates, limit, overrides)
 
 
 def _check_keys(document: Mapping[str, Any], where: str) -> None:
@@ -168,4 +170,4 @@ def _located(axis: str, value: Any, folder: Path) -> Any:
 
 
 def _beside(folder: Path, file: str) -> str:
-    return str(folder / Path(file).expanduser())
+    return str(folder / user_path(file))

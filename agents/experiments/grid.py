@@ -1,7 +1,7 @@
 """From an experiment and the flags that change it to the points of its grid."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 
 from agents.experiments.settings import AXES, Grid, Point, distinct
@@ -11,9 +11,13 @@ MAX_POINTS = 10_000
 _NO_MODEL = ("none", "self")
 
 
-def expand(grids: Sequence[Grid], flags: Grid, is_diffusion: Callable[[str], bool]) -> list[Point]:
+def expand(
+    grids: Sequence[Grid], overrides: Mapping[str, Grid], flags: Grid, is_diffusion: Callable[[str], bool]
+) -> list[Point]:
     """Every point once, in the file's order. A flag replaces its axis, keeping the experiment's shape where it can."""
-    changed = [_flagged(grid, flags, is_diffusion) for grid in _for_benchmarks(grids, flags.get("benchmark"))]
+    changed = [
+        _flagged(grid, flags, is_diffusion) for grid in _for_benchmarks(grids, overrides, flags.get("benchmark"))
+    ]
     size = sum(math.prod(map(len, grid.values())) for grid in changed)
     if size > MAX_POINTS:
         raise InputError(f"The grid has {size:,} points, and the limit is {MAX_POINTS:,}. Split the experiment.")
@@ -24,14 +28,14 @@ def expand(grids: Sequence[Grid], flags: Grid, is_diffusion: Callable[[str], boo
     return list(distinct(points))
 
 
-def _for_benchmarks(grids: Sequence[Grid], wanted: Sequence[str] | None) -> list[Grid]:
-    """A benchmark that the experiment has keeps its own grids. Any other takes all of them."""
+def _for_benchmarks(grids: Sequence[Grid], overrides: Mapping[str, Grid], wanted: Sequence[str] | None) -> list[Grid]:
+    """A benchmark that the experiment has keeps its own grids. Any other takes all, with its overrides."""
     if wanted is None:
         return list(grids)
     chosen: list[Grid] = []
     for name in wanted:
         own = [grid for grid in grids if grid.get("benchmark") == (name,)]
-        chosen += [{**grid, "benchmark": (name,)} for grid in own or grids]
+        chosen += own or [{**grid, "benchmark": (name,), **overrides.get(name, {})} for grid in grids]
     return chosen
 
 

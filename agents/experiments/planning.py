@@ -21,12 +21,13 @@ from agents.graph.planners import ModelPlanner
 from agents.graph.spending import Spending
 from agents.graph.steps import write_plan
 from agents.models.protocol import CallError, FatalCallError
+from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.files import read_plans
 from store import InputError, RunFailed
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
-from store.plans import add_plan, plan_texts
+from store.plans import add_plan, call_key, plans_of
 
 _log = logging.getLogger(__name__)
 
@@ -106,11 +107,14 @@ class PlanGeneration:
 
     def _wanted(self, point: Point, sample: Sample) -> Iterator[tuple[ModelPlanner, list[Problem]]]:
         resolver = self.design.resolver
-        if resolver.planner_name(point) == "self":
+        own_plan = resolver.planner_name(point) == "self"
+        if own_plan:
             _log.warning("Self-plans are left out: the executor writes them during eval.")
-            return
+            if point.corrupt != WRONG_STRATEGY or point.writer in (None, "self"):
+                return
+            point = point.model_copy(update={"planner": point.writer})  # so that the executor is not looked up
         planning: Planning = resolver.planning(point, sample.dataset, sample.problems)
-        if isinstance(planning.planner, ModelPlanner):
+        if isinstance(planning.planner, ModelPlanner) and not own_plan:
             yield planning.planner, [*sample.problems, *planning.donors.values()]
         if planning.writer:
             yield planning.writer, list(sample.problems)
@@ -153,7 +157,12 @@ def import_plans(paths: list[Path], db: Path | None, canonical: Callable[[str], 
     with Database.open(db, write=True) as database, database.write() as connection:
         for plan in plans:
             slot = replace(plan.slot, planner=canonical(plan.slot.planner))
-            stored = [text.strip() for text in plan_texts(connection, slot, plan.problem)]
+            key = call_key(plan.generation)
+            stored = [  # a plan of another draw, temperature or wording is no rival
+                each.text.strip()
+                for each in plans_of(connection, slot, plan.problem)
+                if key is None or call_key(each) in (None, key)
+            ]
             if plan.generation.text in stored:
                 counts["already_stored"] += 1
                 continue

@@ -36,7 +36,7 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     runs, traces = read_runs(path), _traces(path)
     templates: dict[str, Any] = {}
     design = Design(Resolver(Experiment(templates=templates), catalog, database), [])
-    for number, (run, own_traces) in enumerate(zip(runs, traces, strict=True), 1):
+    for number, (run, (stop_rule, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
         if not run.condition.get("prompt"):
             _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
             continue
@@ -47,11 +47,14 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
             raise InputError(f"{path}: the prompts of {run.name} are incomplete. Export the run again.") from None
         design.resolver.template_names[label] = run.condition["template"]
         sample = _sample(run, given, path)
+        stopped = stop_rule and stop_rule.get("n") == len(sample.problems)  # the same stop inflates the same lift
         for seed in run.seeds or (None,):
             point = _point(run, label, seed, flags, str(path))
             _bring_plans(design.resolver, point, run, own_traces)
             design.resolver.check(point)
             design.recorded[point] = run
+            if stop_rule and stopped:
+                design.stop_rules[point] = {key: value for key, value in stop_rule.items() if key != "comparisons"}
             design.points.append(point)
             design.samples[point] = sample
     if not design.points:
@@ -59,14 +62,14 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     return design
 
 
-def _traces(path: Path) -> list[list[TraceLine]]:
-    """Each run's traces that have a plan."""
-    runs: list[list[TraceLine]] = []
+def _traces(path: Path) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
+    """Each run's stop rule, and its traces that have a plan."""
+    runs: list[tuple[dict[str, Any] | None, list[TraceLine]]] = []
     for _, line in read_lines(path):
         if isinstance(line, RunLine):
-            runs.append([])
+            runs.append((line.stop_rule, []))
         elif isinstance(line, TraceLine) and line.plan is not None:
-            runs[-1].append(line)
+            runs[-1][1].append(line)
     return runs
 
 

@@ -112,6 +112,8 @@ class Runner:
             await self.solve([(trial, range(len(trial.problems))) for trial in group])
             for trial in group:
                 self.set_stop_rule(trial, None)
+                if trial.stop_rule and self.traced(trial) <= len(trial.problems):
+                    self.set_stop_rule(trial, {**trial.stop_rule, "n": len(trial.problems)})
             left = left[len(group) :]
             needed = {model for trial in left for model in trial.condition.models}
             for model in {model for trial in group for model in trial.condition.models} - needed:
@@ -120,7 +122,7 @@ class Runner:
 
     async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
         """Solve each trial's problems at these positions."""
-        await keep_in_flight(work for trial, positions in parts for work in self._work(trial, positions))
+        await keep_in_flight(self._work(parts))
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
         """Mark a run as stopped early, or clear the mark once a fixed number of problems goes past that stop."""
@@ -130,7 +132,28 @@ class Runner:
             if rule or (old and len(trial.problems) > old["n"]):
                 writing.update_run(connection, run_id, stop_rule=rule)
 
-    def _work(self, trial: Trial, positions: range) -> Iterator[Work]:
+    def traced(self, trial: Trial) -> int:
+        """How many problems a started run has been through, in this command or an earlier one."""
+        with self.calls.database.read() as connection:
+            return sum(
+                each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].job.run_id)
+            )
+
+    def _work(self, parts: Sequence[tuple[Trial, range]]) -> Iterator[Work]:
+        """Earlier errors go last: if they fail again, their streak must not stop problems that never had a turn."""
+        retries: list[Work] = []
+        for trial, positions in parts:
+            for problem in self._select(trial, positions):
+                progress = self.started[trial]
+                work = (trial.condition.models, partial(self._one, progress, problem))
+                if problem.key in progress.retries:
+                    retries.append(work)
+                else:
+                    yield work
+        yield from retries
+
+    def _select(self, trial: Trial, positions: range) -> list[Problem]:
+        """Add the problems at these positions to the run, and return those that have no result yet."""
         progress = self.started.get(trial) or self._start(trial)
         job, problems = progress.job, trial.problems[positions.start : positions.stop]
         with self.calls.database.write() as connection:
@@ -142,10 +165,7 @@ class Runner:
         progress.graded += len(earlier)
         progress.right += sum(earlier)
         self._on_progress(progress)
-        # Earlier errors go last: if they fail again, their streak must not stop the problems that never had a turn.
-        for problem in sorted(problems, key=lambda each: each.key in progress.retries):
-            if problem.key not in progress.results:
-                yield trial.condition.models, partial(self._one, progress, problem)
+        return [problem for problem in problems if problem.key not in progress.results]
 
     def _start(self, trial: Trial) -> Progress:
         dataset = trial.dataset

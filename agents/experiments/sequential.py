@@ -9,7 +9,6 @@ from agents.experiments.runner import Runner
 from agents.experiments.trials import Trial
 from stats.sequential import SequentialTest
 from store import InputError
-from store.queries import selected_count
 from store.records import PLAN_FIELDS
 
 WINDOW = 16  # problems between looks; fixed, so that where a run stops does not depend on the batch size
@@ -41,7 +40,8 @@ def contests(trials: Sequence[Trial], alpha: float) -> list[Contest]:
         ]
     paired = {trial for pair in pairs for trial in pair}
     if alone := [trial for trial in trials if trial not in paired]:
-        raise InputError(f"--sequential has nothing to compare {alone[0].run.name} with. Add the planner none.")
+        missing = "a planner" if _bare(alone[0]) else "the planner none"
+        raise InputError(f"--sequential has nothing to compare {alone[0].run.name} with. Add {missing}.")
     return [Contest(treatment, baseline, SequentialTest(alpha / len(pairs))) for treatment, baseline in pairs]
 
 
@@ -84,10 +84,9 @@ async def run_contests(runner: Runner, all_contests: Sequence[Contest]) -> None:
 
 def _stop_rule(runner: Runner, arm: Trial, group: Sequence[Contest]) -> dict[str, Any] | None:
     """None for a run that has all its problems, whether from this command or an earlier one."""
-    with runner.calls.database.read() as connection:
-        selected = selected_count(connection, runner.started[arm].job.run_id)
+    traced = runner.traced(arm)  # not those selected: an interrupted eval has selected them all
     own = [contest for contest in group if arm in (contest.treatment, contest.baseline)]
-    if selected >= len(arm.problems):
+    if traced >= len(arm.problems):
         return None
     comparisons = [
         {
@@ -100,7 +99,7 @@ def _stop_rule(runner: Runner, arm: Trial, group: Sequence[Contest]) -> dict[str
     return {
         "rule": "sequential",
         "alpha": own[0].test.alpha,
-        "n": selected,
+        "n": traced,
         "of": len(arm.problems),
         "comparisons": comparisons,
     }

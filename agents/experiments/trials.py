@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any, Literal
 
 from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
@@ -17,6 +16,7 @@ from agents.graph.condition import Condition
 from agents.graph.planners import ModelPlanner
 from store import VERSION, InputError
 from store.errors import unknown
+from store.location import user_path
 from store.records import PAPER_DEFAULTS, NewRun
 from store.writing import run_key
 
@@ -39,6 +39,7 @@ class Trial:
     condition: Condition
     dataset: Dataset
     problems: Sequence[Problem]
+    stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
 
 
 def check_benchmark(name: str | None, data: Data) -> None:
@@ -53,13 +54,13 @@ def check_benchmark(name: str | None, data: Data) -> None:
 
 
 def load_sample(name: str | None, data: Data) -> Sample:
-    instruction = read_text(Path(data.instruction)).strip() if data.instruction else None
+    instruction = read_text(user_path(data.instruction)).strip() if data.instruction else None
     if instruction == "":
         raise InputError(f"{data.instruction} is empty. Write the instruction in it, or leave out --instruction.")
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
         name if name in BENCHMARKS else None,
-        Path(data.data).expanduser() if data.data else None,
+        user_path(data.data) if data.data else None,
         columns=None if columns == Columns() else columns,
         instruction=instruction,
         grader=data.grader,
@@ -74,7 +75,13 @@ def make_trial(resolver: Resolver, point: Point, sample: Sample, origin: Literal
     dataset = sample.dataset
     condition = resolver.condition(point, dataset, sample.problems, own_instruction=sample.own_instruction)
     record, defaults = condition.record(), resolver.defaults(point)
-    provenance = {"thinkfirst": VERSION, **_versions(), "paper_models": _paper_models(resolver, condition)}
+    provenance: dict[str, Any] = {
+        "thinkfirst": VERSION,
+        **_versions(),
+        "paper_models": _paper_models(resolver, condition),
+    }
+    if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
+        provenance["aliases"] = aliases
     name = "/".join(_name_parts(dataset.benchmark, record, defaults))
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
     return Trial(run_key(dataset.benchmark, dataset.hash, record), run, condition, dataset, sample.problems)
@@ -116,6 +123,8 @@ def _name_parts(benchmark: str, condition: Mapping[str, Any], defaults: Mapping[
             parts.append(
                 label if value is True else value if key in ("format", "corruption", "order") else f"{label}-{value}"
             )
+    if condition["corruption_writer"] not in (None, condition["planner"]):
+        parts.append(f"writer-{_short(condition['corruption_writer'])}")
     return parts
 
 

@@ -54,15 +54,24 @@ async def _submit(calls: Calls, orders: Mapping[str, Order]) -> tuple[int, list[
                 by_model[order.model].append(key)
     unsent = {key for keys in by_model.values() for key in keys}
     claimed = len(unsent)
+
+    async def send(model: Batching, part: list[str]) -> None:
+        batch_id = await model.submit_batch({key: orders[key].request for key in part})
+        with calls.database.write() as connection:
+            generations.hand_to_batch(connection, part, batch_id)
+        unsent.difference_update(part)
+
     try:
         for model, keys in by_model.items():
             assert isinstance(model, Batching)
             for start in range(0, len(keys), model.max_batch_requests):
-                part = keys[start : start + model.max_batch_requests]
-                batch_id = await model.submit_batch({key: orders[key].request for key in part})
-                with calls.database.write() as connection:
-                    generations.hand_to_batch(connection, part, batch_id)
-                unsent.difference_update(part)
+                sending = asyncio.create_task(send(model, keys[start : start + model.max_batch_requests]))
+                try:
+                    await asyncio.shield(sending)
+                except asyncio.CancelledError:  # the provider may have the batch already, and will bill it
+                    _log.warning("Waiting for the id of the batch just sent, so that it is not bought again.")
+                    await asyncio.gather(sending, return_exceptions=True)
+                    raise
     finally:
         with calls.database.write() as connection:
             for key in unsent:

@@ -1,6 +1,7 @@
 """Model calls that are never made twice: not in this process, not in another on the same store, not after a crash."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,7 @@ __all__ = ["Calls", "CostCapReached", "RejectedRequest", "generation_key"]
 FAILURE_STREAK = 10  # failed calls in a row, to one model, that stop a run
 _POLL_S = 0.1  # while another process makes the same call
 _LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
+_log = logging.getLogger(__name__)
 
 
 class RejectedRequest(CallError):
@@ -41,6 +43,7 @@ class Calls:
         self.made: Counter[str] = Counter()  # new generations, by role
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}
         self._paying: set[str] = set()
+        self._awaited_batches: set[str] = set()
         self._gates: dict[str, asyncio.Semaphore] = {}
         self._streaks: Counter[str] = Counter()
         self._halts: dict[str, FatalCallError] = {}
@@ -141,6 +144,13 @@ class Calls:
                 stored = generations.find_generation(connection, key)
                 if stored or generations.claim(connection, key, model.identity()["model"]):
                     return stored
+                batch_id = generations.batch_of(connection, key)
+            if batch_id and batch_id not in self._awaited_batches:
+                self._awaited_batches.add(batch_id)
+                _log.warning(
+                    "Waiting for batch %s, which another command sent. If that one has ended, repeat this one.",
+                    batch_id,
+                )
             await asyncio.sleep(_POLL_S)
 
     async def _call(self, key: str, model: TextModel, request: Request, role: str) -> Generation:

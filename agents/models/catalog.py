@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,10 @@ class Catalog:
     def canonical(self, name: str) -> str:
         """The preset that an alias stands for; any other name as it is."""
         return self._presets.aliases.get(name, name)
+
+    def aliases_of(self, names: Collection[str]) -> dict[str, str]:
+        """The aliases of these presets, each with the preset that it stands for."""
+        return {alias: name for alias, name in self._presets.aliases.items() if name in names}
 
     def preset(self, name: str) -> Preset:
         """All that the presets say of a model, however it is named."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,22 @@ from agents.benchmarks.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_t
 from agents.plans.corruptions import WRONG_STRATEGY
 from store import InputError
 from store.keys import digest, problem_key
-from store.plans import PlanSlot, StoredPlan
+from store.plans import CALL_KEY, PlanSlot, StoredPlan, call_key
 from store.records import Generation
 
 FORMAT_VERSION = 1
 _PROBLEM_NAMES = ("problem", *PROBLEM_NAMES)  # before "prompt", which in our own files is the planner's
 _PLAN_NAMES = ("plan", "plans", "plan_text")
 # What a line may say of the call that wrote its plan, with the type of each.
-_CALL_FIELDS: dict[str, type | tuple[type, ...]] = {
+_CALL_FIELDS: dict[str, type] = {
     "model": dict,
     "settings": dict,
     "prompt": str,
     "stop_reason": str,
     "input_tokens": int,
     "output_tokens": int,
-    "cost_usd": (int, float),
-    "latency_s": (int, float),
+    "cost_usd": float,
+    "latency_s": float,
     "created_at": str,
 }
 
@@ -41,6 +42,7 @@ def plan_lines(plans: Iterable[StoredPlan]) -> Iterator[str]:
             **{name: getattr(slot, name) for name in slot.__slots__},
             "plan": call.text,
             **{name: getattr(call, name) for name in _CALL_FIELDS},
+            CALL_KEY: call_key(call),
         }
         yield json.dumps(record) + "\n"
 
@@ -62,13 +64,14 @@ def read_plans(path: Path) -> list[StoredPlan]:
                 raise InputError(
                     f"{table.where(row)} has no {name}. To use bare plans as they are, pass --planner file:{path}."
                 )
-        if not (cells["budget"].isdecimal() and 0 < int(cells["budget"][:9]) < 10**7):
+        if not (budget := _number(cells["budget"], int)):
             raise InputError(f"{table.where(row)}: the budget {cells['budget']!r:.40} is not a number of tokens.")
         if cells["kind"] not in ("", "plan", WRONG_STRATEGY):
             raise InputError(f"{table.where(row)}: kind must be plan or {WRONG_STRATEGY}, not {cells['kind']!r:.40}.")
-        slot = PlanSlot(cells["planner"], cells["format"], int(cells["budget"]), cells["kind"] or "plan")
+        slot = PlanSlot(cells["planner"], cells["format"], int(budget), cells["kind"] or "plan")
         text = _plan_text(table, row, columns["plan"])
         call = _call(table, row, slot)
+        call["details"] = {CALL_KEY: cell_text(row.values.get(CALL_KEY)) or None}
         key = digest(
             [
                 "imported",
@@ -78,6 +81,7 @@ def read_plans(path: Path) -> list[StoredPlan]:
                 slot.budget,
                 slot.kind,
                 call["model"],
+                call["details"],
                 text,
             ]
         )
@@ -106,6 +110,7 @@ def read_given_plans(
     seen: dict[str, set[str]] = {name: set() for name in columns}
     for row in table:
         cells = {name: cell_text(row.values.get(column)) for name, column in columns.items()}
+        cells["budget"] = str(_number(cells["budget"], int) or cells["budget"])
         text = cell_text(row.values.get(text_column or ""))
         key = problem_key(text) if text else by_id.get(cell_text(row.values.get(id_column or "")))
         if (
@@ -127,7 +132,7 @@ def read_given_plans(
             f"{path} has no plan for {len(set(missing))} of the {len(set(needed))} problems, such as problem {first}."
         )
     only = {name: next(iter(values)) if len(values) == 1 else "" for name, values in seen.items()}
-    return plans, only["format"] or None, int(only["budget"]) if only["budget"].isdecimal() else None
+    return plans, only["format"] or None, int(_number(only["budget"], int) or 0) or None
 
 
 def _read(path: Path) -> Table:
@@ -154,7 +159,16 @@ def _call(table: Table, row: Row, slot: PlanSlot) -> dict[str, Any]:
     if not isinstance(call.get("model"), dict):
         call["model"] = {"model": cell_text(call.get("model")) or slot.planner}
     for name, value in call.items():
-        fits = isinstance(value, _CALL_FIELDS[name]) and not (isinstance(value, int | float) and not 0 <= value < 2**53)
-        if not fits or (name == "model" and not isinstance(value.get("model"), str)):
+        kind = _CALL_FIELDS[name]
+        call[name] = _number(cell_text(value), kind) if kind in (int, float) else value
+        if not isinstance(call[name], kind) or (name == "model" and not isinstance(value.get("model"), str)):
             raise InputError(f"{table.where(row)}: {name} cannot be {value!r:.40}. Correct it, or leave it out.")
     return call
+
+
+def _number(text: str, kind: type) -> float | None:
+    """A count or an amount, if the text is one. Spreadsheets and data frames write 100 as "100" or 100.0."""
+    with suppress(ValueError):
+        if 0 <= (value := float(text)) < 2**53 and (kind is float or value.is_integer()):
+            return value if kind is float else int(value)
+    return None

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import thinkfirst
-from tests.support.lab import DIFFUSION, texts, traces
+from tests.support.lab import DIFFUSION, answer, is_plan, number_in, texts, traces
 
 ARMS = ("--corrupt", "none,wrong-strategy,mismatched", "--limit", 5)
 
@@ -86,11 +86,46 @@ def test_random_tokens_take_the_room_of_the_real_plan(lab):
 
 
 def test_redaction_removes_a_leak_and_says_where_there_was_none(lab):
-    from tests.support.lab import answer, is_plan, number_in
-
     lab.server.respond = lambda body: "It comes to 1,003." if is_plan(body) and number_in(body) == 3 else answer(body)
     _, redacted = lab.eval("--corrupt", "none,redact-answer").json
     before, after = traces("1")["p3"], traces("2")["p3"]
     assert (before["leak"], after["leak"], after["plan_shown"]) == ("true", "none", "It comes to ?.")
     assert redacted["unchanged_plans"] == 29
     assert len(lab.solve_calls) == 31  # an unchanged plan is the same generation
+
+
+def test_an_imported_plan_serves_the_request_that_it_was_written_for(lab, monkeypatch):
+    Path("hint.toml").write_text('plan_lines = "Hint: {plan}"')
+    Path("brief.toml").write_text('plan_system = "Be brief."')
+    lab.server.respond = lambda body: f"Plan {body['temperature']} {body['system'][:2]}" if is_plan(body) else "1"
+    for flags in (("--planner-temperature", 1), ("--template", "brief.toml"), ()):
+        generate("--limit", 2, "--executor", "solver", *flags, "--db", "laptop.db")
+    assert thinkfirst("plans", "export", "plans.jsonl", "--db", "laptop.db").status == 0
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert thinkfirst("plans", "import", "plans.jsonl", "--json").json["added"] == 6
+    for flags, plan in [
+        ((), "Plan 0.3 Yo"),
+        (("--template", "hint.toml"), "Plan 0.3 Yo"),
+        (("--template", "brief.toml"), "Plan 0.3 Be"),
+        (("--planner-temperature", 1), "Plan 1.0 Yo"),
+    ]:
+        (run,) = lab.eval("--limit", 2, *flags).json
+        assert {trace["plan"] for trace in traces(run["id"]).values()} == {plan}
+    Path("reworded.toml").write_text('[grid]\nplanner = "sonnet"\n[formats]\nhybrid = "One word."')
+    assert "ANTHROPIC_API_KEY" in lab.eval("reworded.toml", "--limit", 2, status=2).err
+    Path("warm.jsonl").write_text("".join(Path("plans.jsonl").read_text().splitlines(keepends=True)[:2]))
+    assert thinkfirst("plans", "import", "warm.jsonl", "--db", "warm.db").status == 0
+    assert "another prompt, temperature" in lab.eval("--limit", 2, "--db", "warm.db").err
+
+
+def test_a_hosted_writers_plans_are_generated_for_a_self_planner(lab):
+    made = generate("--planner", "self", "--corrupt", "wrong-strategy", "--writer", "haiku", "--limit", 2)
+    assert [(each["planner"], each["kind"], each["n"]) for each in made] == [("haiku", "wrong-strategy", 2)]
+
+
+def test_a_plan_file_survives_a_data_frame(lab):
+    rows = "".join(f"What is {n} + 1000?,sonnet,hybrid,100.0,Count.,7.0,0.5\n" for n in range(30))
+    Path("plans.csv").write_text(f"problem,planner,format,budget,plan,output_tokens,cost_usd\n{rows}")
+    assert thinkfirst("plans", "import", "plans.csv", "--json").json["added"] == 30
+    assert lab.eval("--limit", 2).json[0]["plan_tokens"] == 7
+    assert lab.eval("--limit", 2, "--planner", "file:plans.csv", "--budget", 100).json[0]["n"] == 2
