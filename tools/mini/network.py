@@ -47,7 +47,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The new hidden states [rows, length, WIDTH], and the queries and keys [rows, HEADS, length, HEAD_WIDTH]."""
-        qkv = functional.linear(_norm(x), self.qkv.flatten(0, 1)).unflatten(-1, (3, HEADS, HEAD_WIDTH))
+        qkv = functional.linear(_norm(x), self.qkv.flatten(0, 1)).view(*x.shape[:2], 3, HEADS, HEAD_WIDTH)
         q, k, v = qkv.permute(2, 0, 3, 1, 4).unbind()
         q, k = _rotate(q, cos, sin), _rotate(k, cos, sin)
         mixed = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias[:, None])

@@ -89,7 +89,7 @@ def train(network: Network, lessons: Lessons, course: Course, checkpoint: Path, 
                 hint * (_PROBE_WEIGHT if name == "probes" else _POINTER_WEIGHT) for name, hint in hints.items()
             )
             # The hints fade with the rate, which leaves the end of the course to the real task.
-            (loss / total_weight + hinted * decay / 2).backward()
+            torch.autograd.backward(loss / total_weight + hinted * decay / 2)
             report.add(batch, logits, hints)
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         rate = min(step / _WARMUP_STEPS, decay)
