@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from executor.benchmark import Benchmark
 
 
+_ACCURACY = "With --accuracy"
+
+
 def bench(
+    context: typer.Context,
     executor: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="A diffusion model. Default: random weights, LLaDA-8B at 1/16 width."),
@@ -33,16 +37,47 @@ def bench(
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
     batch_size: Annotated[int | None, typer.Option(help="Default: sized from free memory.")] = None,
     compile: Annotated[bool, typer.Option("--compile", help="Compile the layers. Compiling is not timed.")] = False,
+    accuracy: Annotated[
+        bool,
+        typer.Option("--accuracy", help="Solve real problems on each path, and show what its speed costs (on mini)."),
+    ] = False,
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: mini-math.", rich_help_panel=_ACCURACY)
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A copy of it, or your own problems.", rich_help_panel=_ACCURACY)
+    ] = None,
+    planner: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Default: mini-ar for mini, else none.", rich_help_panel=_ACCURACY),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: every problem.", rich_help_panel=_ACCURACY)
+    ] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Time a plain denoising loop beside the exact and the cached paths."""
+    problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
+    canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
+    if accuracy:
+        if full or prompts is not None:
+            raise InputError("--accuracy solves a benchmark's problems: size it with --limit, not --full or --prompts.")
+        from agents.commands.tradeoffs import bench_accuracy
+        from agents.models.machine import Machine
+
+        _diffusion_checkpoint(executor or "mini")
+        flags = {"executor": executor or "mini", **problems, **canvas}
+        bench_accuracy(context, flags, threshold, Machine(device, dtype, batch_size, compile), db, as_json)
+        return
+    if stray := next((flag for flag, value in problems.items() if value is not None), None):
+        raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")
     checkpoint = None if executor is None else _diffusion_checkpoint(executor)
 
     from executor import load, resolve_device
     from executor.benchmark import FULL, SHORT, random_model, run_benchmark
 
-    given = {"prompts": prompts, "gen_length": gen_length, "steps": steps, "block_length": block_length}
+    given = {"prompts": prompts, **canvas}
     workload = replace(FULL if full else SHORT, **{key: value for key, value in given.items() if value is not None})
     replace(workload.decoding(), threshold=threshold)  # a bad threshold is refused before any weights load
     placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 def bench_accuracy(
     context: typer.Context,
     flags: dict[str, Any],
-    data: dict[str, Any],
     threshold: float | None,
     machine: Machine,
     db: Path | None,
@@ -33,9 +32,12 @@ def bench_accuracy(
         from store.database import Database
 
         flag_grid({"threshold": threshold})  # refuses one that is no probability
+        data = data_of({key: flags.pop(key) for key in ("data", "limit")}, "")
+        flags["planner"] = flags["planner"] or ("mini-ar" if flags["executor"] == "mini" else "none")
+        flags["benchmark"] = flags["benchmark"] or (None if data.data else "mini-math")
         grid = path_grid(flag_grid(flags), threshold)
         with Database.open(db, missing_ok=True) as database:
-            evaluation = Evaluation(load_design(None, grid, data_of(data, ""), Catalog(machine), database), Options())
+            evaluation = Evaluation(load_design(None, grid, data, Catalog(machine), database), Options())
         summaries = run_with_progress(evaluation)
     finish(evaluation)
     rows = tradeoffs(evaluation, summaries)

@@ -1,5 +1,7 @@
 """The bundled models, through the same commands as any other."""
 
+import pytest
+
 from agents.experiments.files import bundled_experiments
 from tests.support.commands import ROOT, thinkfirst
 from tests.support.lab import sql
@@ -40,3 +42,17 @@ def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
     again = thinkfirst("bench", "--accuracy", "--limit", 4)
     assert "stored by an earlier command" in again.err
     assert "dual cache, threshold 0.9" in again.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--limit", 4), "goes with --accuracy"),
+        (("--accuracy", "--full"), "size it with --limit"),
+        (("--accuracy", "--planner", "self"), "other self-plans"),
+        (("--accuracy", "--executor", "mini-ar"), "is not one"),
+    ],
+)
+def test_bench_refuses_flags_that_do_not_go_together(arguments, cause):
+    result = thinkfirst("bench", *arguments)
+    assert (result.status, cause in result.err) == (2, True), result.err
