@@ -71,7 +71,8 @@ def pending_batches(connection: sa.Connection) -> dict[str, str]:
 
 def batch_of(connection: sa.Connection, key: str) -> str | None:
     """The batch that this key is waiting in, if any."""
-    return connection.scalar(sa.select(attempt.c.batch_id).where(attempt.c.key == key, _PENDING))
+    batch: str | None = connection.scalar(sa.select(attempt.c.batch_id).where(attempt.c.key == key, _PENDING))
+    return batch
 
 
 def recent_generations(connection: sa.Connection, model: Mapping[str, Any], limit: int = 200) -> list[Generation]:

@@ -17,7 +17,7 @@ from agents.experiments.sequential import Contest, contests, run_contests
 from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
-from agents.grading.custom import load_user_grader, split_kind
+from agents.grading.kinds import grader_version
 from agents.graph.batches import buy_in_batches
 from agents.graph.calls import Calls
 from agents.graph.pipeline import Watcher
@@ -127,8 +127,7 @@ class Evaluation:
         if len(graded) > len(trial.problems):
             _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
         kind = trial.dataset.grader
-        own = split_kind(kind)
-        if run.grader != kind or (own and verdict.version != load_user_grader(*own).version):
+        if run.grader != kind or verdict.version != grader_version(kind):
             _log.warning("The grader of %s has changed, so its stored completions are graded again.", run.name)
             regrade_run(database, run, kind, allow_unsandboxed=self.options.allow_unsandboxed)
 

@@ -73,6 +73,11 @@ def check_grader(kind: str) -> None:
     _grader(kind)
 
 
+def grader_version(kind: str) -> str:
+    """What this grader signs its `default` verdicts with."""
+    return _grader(kind).version
+
+
 def needs_gold(kind: str) -> bool:
     """False for graders that can do without one: code has its tests, and a user's function may not ask for it."""
     return _grader(kind).needs_gold

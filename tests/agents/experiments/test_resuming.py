@@ -1,10 +1,12 @@
 """A later command on the same store, with something changed."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from agents.grading import kinds
 from agents.graph.batches import Order, buy_in_batches
 from agents.graph.calls import Calls
 from agents.models.catalog import Catalog
@@ -21,6 +23,14 @@ def test_an_edited_grader_grades_the_stored_completions_again(lab):
         Path("mine.py").write_text(f"def grade(completion):\n    return {verdict}\n")
         assert lab.eval("--limit", 3, "--grader", "mine.py:grade").json[0]["accuracy"] == verdict
     assert "graded again" not in lab.eval("--limit", 3, "--grader", "mine.py:grade").err
+    assert len(lab.solve_calls) == 3
+
+
+def test_a_newer_built_in_grader_grades_the_stored_completions_again(lab, monkeypatch):
+    lab.eval("--limit", 3)
+    monkeypatch.setitem(kinds._GRADERS, "numeric", replace(kinds._GRADERS["numeric"], version="numeric-next"))
+    assert "graded again" in lab.eval("--limit", 3).err
+    assert "graded again" not in lab.eval("--limit", 3).err
     assert len(lab.solve_calls) == 3
 
 
