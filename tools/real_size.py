@@ -7,69 +7,26 @@ is above 1.15 times the weights. Linux and macOS only.
 """
 
 import argparse
-import json
 import multiprocessing
 import resource
-import shutil
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 
 from executor import Decoding, inspect, load
-from executor.architecture import Config, parse_architecture
-from executor.network import Network
-from executor.source import INDEX
+from tools.random_checkpoint import write_checkpoint
 
-TEMPLATE = Path(__file__).resolve().parent.parent / "tests" / "data" / "tiny" / "llada"
-SIZES = {
-    "d_model": 4096,
-    "n_layers": 32,
-    "n_heads": 32,
-    "n_kv_heads": 32,
-    "mlp_hidden_size": 12288,
-    "vocab_size": 126464,
-    "embedding_size": 126464,
-}
-PUBLISHED_BYTES, SHARDS, LIMIT = 16_031_162_368, 6, 1.15
-
-
-def write_checkpoint(folder: Path) -> None:
-    """The small test checkpoint's config and tokenizer, at full size, with layers spread over the shards."""
-    config = {**json.loads((TEMPLATE / "config.json").read_text()), **SIZES}
-    (folder / "config.json").write_text(json.dumps(config))
-    for file in TEMPLATE.glob("tokenizer*.json"):
-        shutil.copy(file, folder)
-    views = Network(parse_architecture(Config("real size", config)), torch.device("meta"), torch.bfloat16).tensors()
-    assert sum(view.nbytes for view in views.values()) == PUBLISHED_BYTES
-    shards: list[list[str]] = [[] for _ in range(SHARDS)]
-    for name in sorted(views, key=lambda name: -views[name].nbytes):
-        min(shards, key=lambda names: sum(views[name].nbytes for name in names)).append(name)
-    # Drawing 8 billion numbers would take minutes, so each matrix repeats one random stretch from its own offset.
-    pool = (torch.randn(10_000_019, generator=torch.Generator().manual_seed(0)) * 0.01).bfloat16()
-
-    def values(shape: torch.Size, offset: int) -> torch.Tensor:
-        if len(shape) == 1:
-            return torch.ones(shape, dtype=torch.bfloat16)
-        return pool.roll(offset).repeat(shape.numel() // len(pool) + 1)[: shape.numel()].view(shape)
-
-    weight_map: dict[str, str] = {}
-    for number, names in enumerate(shards, 1):
-        shard = f"model-{number:05}-of-{SHARDS:05}.safetensors"
-        save_file(
-            {name: values(views[name].shape, at) for at, name in enumerate(names, len(weight_map))}, folder / shard
-        )
-        weight_map |= dict.fromkeys(names, shard)
-    (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": PUBLISHED_BYTES}, "weight_map": weight_map}))
+PUBLISHED_BYTES, LIMIT = 16_031_162_368, 1.15
 
 
 def measure(folder: Path, device: str, prompt_length: int, steps: int) -> float:
     """Inspect, load and denoise, printing each time. Gives the peak memory as a multiple of the weights."""
     started = time.perf_counter()
     checkpoint = inspect(folder)
+    assert checkpoint.weight_bytes == PUBLISHED_BYTES
     inspected = time.perf_counter()
     model = load(checkpoint, device, "bfloat16")
     loaded = time.perf_counter()

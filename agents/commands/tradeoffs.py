@@ -55,14 +55,14 @@ def _show(rows: list[Tradeoff]) -> None:
     run = rows[0].summary.run
     models = f"executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
     title = f"{run.benchmark}, {rows[0].summary.n} problems; {models}"
-    listed = table("Path", ">Speed-up", ">FLOPs", ">Accuracy", ">Change (95% interval)", title=title)
+    listed = table("Path", ">Speed-up", ">Fewer FLOPs", ">Accuracy", ">Change (95% CI)", title=title)
     for row in rows:
         change = ""
         if row.comparison:
             low, high = row.comparison.lift.ci
             change = f"{100 * row.comparison.lift.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})"
         listed.add_row(
-            row.path, f"{row.speedup:.2f}x", f"1/{row.flops_ratio:.1f}", percent(row.summary.accuracy), change
+            row.path, f"{row.speedup:.2f}x", f"{row.flops_ratio:.1f}x", percent(row.summary.accuracy), change
         )
     note = "Default grader. Changes are in points, paired with the exact path; the intervals are unadjusted."
     console().print(listed, plain(note, "dim"), sep="\n")
