@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from agents.grading.numbers import FULL_WIDTH
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 
 MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in the length of the text
 MAX_MARKS = 100  # of each kind, counted from the end
@@ -49,22 +49,24 @@ class Marked(NamedTuple):
     rule: str
 
 
-def spoken_text(attempt: Attempt) -> tuple[str, bool]:
+def spoken_text(submission: Submission) -> tuple[str, bool]:
     """The completion up to its first end token, and whether the model ended it."""
-    text, *rest = _END_TOKEN.split(attempt.completion, maxsplit=1)
-    return text, attempt.ended or bool(rest)
+    text, *rest = _END_TOKEN.split(submission.completion, maxsplit=1)
+    return text, submission.ended or bool(rest)
 
 
-def find_answer(attempt: Attempt, usable: Callable[[Marked], bool] = bool, *, several: bool = False) -> Marked | None:
+def find_answer(
+    submission: Submission, usable: Callable[[Marked], bool] = bool, *, several: bool = False
+) -> Marked | None:
     """The answer that counts: the last box, else the last tag, statement or text after the reasoning.
 
     Placeholders, marks cut off by the end of the canvas, and marks that are not `usable` are passed over.
     With `several`, neighbouring boxes make one list; boxes joined by "or" always do, since that is a hedge.
     """
-    text, ended = spoken_text(attempt)
+    text, ended = spoken_text(submission)
     for marks in (_boxes(text, ended, several), _unboxed(text, ended)):
         for mark in marks:
-            placeholder = _PLACEHOLDER.fullmatch(mark.text.lower()) and mark.text != attempt.gold  # a gold may be []
+            placeholder = _PLACEHOLDER.fullmatch(mark.text.lower()) and mark.text != submission.gold  # a gold may be []
             if mark.text and not placeholder and usable(mark):
                 return mark
     return None
@@ -76,9 +78,9 @@ def last_box(text: str) -> str | None:
     return mark and mark.text
 
 
-def unanswered(attempt: Attempt, holds_gold: Callable[[str], bool]) -> Finding:
+def unanswered(submission: Submission, holds_gold: Callable[[str], bool]) -> Finding:
     """The finding where nothing is marked: a format failure if the model finished and its text holds the gold."""
-    text, ended = spoken_text(attempt)
+    text, ended = spoken_text(submission)
     return Finding(None, "none", "format-failure" if ended and holds_gold(text) else "no-answer")
 
 

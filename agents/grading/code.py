@@ -5,7 +5,7 @@ import textwrap
 
 from agents.grading.answers import spoken_text
 from agents.grading.sandbox import Program, run_program
-from agents.grading.verdict import Attempt, Finding, GraderFault
+from agents.grading.verdict import Finding, GraderFault, Submission
 
 _FENCE = re.compile(r"```[ ]?(\w*)[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
 _TAGS = re.compile(r"</?(?:reasoning|answer|think)>")
@@ -15,50 +15,50 @@ _LANGUAGES = ("", "py", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
 
-def judge(attempt: Attempt) -> Finding:
+def judge(submission: Submission) -> Finding:
     """Run the reply's code against the tests. A failure counts only if the reference solution does not fail too."""
-    code, rule, helpers = _find_code(spoken_text(attempt)[0], _entry_point(attempt))
+    code, rule, helpers = _find_code(spoken_text(submission)[0], _entry_point(submission))
     if not code.strip():
         return Finding(None, "none", "no-answer")
-    outcome = run_program(_program(attempt, code, helpers, fenced=rule == "fence"))
+    outcome = run_program(_program(submission, code, helpers, fenced=rule == "fence"))
     if outcome == "syntax" and rule != "fence" and not (_DEFINITION.search(code) or _RETURN.search(code)):
         return Finding(None, "none", "no-answer")
-    if outcome not in ("passed", "syntax") and (failure := _reference_failure(attempt)):
+    if outcome not in ("passed", "syntax") and (failure := _reference_failure(submission)):
         raise GraderFault(f"The reference solution fails too ({failure}): the tests or this machine are at fault.")
     return Finding(code, f"{rule}+{outcome.replace(' ', '-')}", _REASONS.get(outcome, "code-error"))
 
 
-def tests_of(attempt: Attempt) -> str:
+def tests_of(submission: Submission) -> str:
     """The problem's tests, with the call of `check` that HumanEval's leave out. Empty if it has none."""
-    given = attempt.fields.get("test") or ""
+    given = submission.fields.get("test") or ""
     tests = "\n".join(map(str, given)) if isinstance(given, list) else str(given)
     if re.search(r"^def check\(\w", tests, re.MULTILINE) and not re.search(r"^check\(", tests, re.MULTILINE):
-        return f"{tests}\ncheck({_entry_point(attempt)})\n"
+        return f"{tests}\ncheck({_entry_point(submission)})\n"
     return tests.strip()
 
 
-def check_tests(attempt: Attempt) -> str | None:
+def check_tests(submission: Submission) -> str | None:
     """Why the problem's tests cannot be trusted, found by running them; None if they can."""
-    if failure := _reference_failure(attempt):
+    if failure := _reference_failure(submission):
         return f"its reference solution fails its tests ({failure})"
-    outcome = run_program(_program(attempt, "pass", [], fenced=True))
+    outcome = run_program(_program(submission, "pass", [], fenced=True))
     if outcome == "raised SyntaxError":
         return "its tests are not valid Python"
     return "its tests pass with no solution at all" if outcome == "passed" else None
 
 
-def _reference_failure(attempt: Attempt) -> str | None:
-    if not attempt.gold.strip():
+def _reference_failure(submission: Submission) -> str | None:
+    if not submission.gold.strip():
         return None
-    code, rule, helpers = _find_code(attempt.gold, _entry_point(attempt))
-    outcome = run_program(_program(attempt, code, helpers, fenced=rule == "fence"))
+    code, rule, helpers = _find_code(submission.gold, _entry_point(submission))
+    outcome = run_program(_program(submission, code, helpers, fenced=rule == "fence"))
     return None if outcome == "passed" else outcome
 
 
-def _entry_point(attempt: Attempt) -> str:
+def _entry_point(submission: Submission) -> str:
     """The function under test: as the data names it, else the last that the problem defines. It may be unknown."""
-    defined = re.findall(r"^def (\w+)\(", attempt.problem, re.MULTILINE)
-    return str(attempt.fields.get("entry_point") or (defined[-1] if defined else "")).strip()
+    defined = re.findall(r"^def (\w+)\(", submission.problem, re.MULTILINE)
+    return str(submission.fields.get("entry_point") or (defined[-1] if defined else "")).strip()
 
 
 def _defines(code: str, name: str) -> bool:
@@ -101,16 +101,16 @@ def _without_introduction(code: str) -> str:
     return code[first.start() :] if first else code
 
 
-def _program(attempt: Attempt, code: str, helpers: list[str], *, fenced: bool) -> Program:
-    stubs = [block for _, block in _FENCE.findall(attempt.problem)]
-    stub = (stubs[-1] if stubs else attempt.problem).rstrip()
-    name = _entry_point(attempt)
+def _program(submission: Submission, code: str, helpers: list[str], *, fenced: bool) -> Program:
+    stubs = [block for _, block in _FENCE.findall(submission.problem)]
+    stub = (stubs[-1] if stubs else submission.problem).rstrip()
+    name = _entry_point(submission)
     # The problem's code runs first in any case: tests may call its helpers, and replies lean on its imports.
     context = [f"{stub}\n    pass" if stub.endswith(":") else stub, *helpers]
     if (name and _defines(code, name)) or not re.search(r"^def \w+\(", stub, re.MULTILINE):
-        return Program([code], tests_of(attempt), context, prose_follows=not fenced)
+        return Program([code], tests_of(submission), context, prose_follows=not fenced)
     # A body: as it stands, or unindented, or with only its first line's indent lost to a strip().
     bodies = [code] if code[:1].isspace() else [textwrap.indent(code, "    "), f"    {code}"]
     bodies.append(textwrap.indent(textwrap.dedent(code), "    "))
     readings = [f"{stub}\n{body}" for body in bodies]
-    return Program(readings, tests_of(attempt), prose_follows=not fenced and code[:1].isspace())
+    return Program(readings, tests_of(submission), prose_follows=not fenced and code[:1].isspace())

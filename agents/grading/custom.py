@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from agents.grading.answers import find_answer, spoken_text
-from agents.grading.verdict import Attempt, Finding, GraderFault
+from agents.grading.verdict import Finding, GraderFault, Submission
 from agents.grading.workers import WorkerPool
 from store import InputError
+from store.location import user_path
 
 WALL_LIMIT_S = 30.0
 OFFERED = ("completion", "gold", "problem", "fields", "answer")
@@ -21,7 +22,7 @@ _LOADING = threading.Lock()
 def split_kind(kind: str) -> tuple[Path, str] | None:
     """The file and the function that a kind names, if it has that form."""
     match = re.fullmatch(r"(.+\.py):(\w+)", kind)
-    return (Path(match[1]).expanduser().resolve(), match[2]) if match else None
+    return (user_path(match[1]).resolve(), match[2]) if match else None
 
 
 def load_user_grader(file: Path, function: str) -> "UserGrader":
@@ -70,13 +71,19 @@ class UserGrader:
                 f"name: for example `def {function}(completion, gold)`."
             )
 
-    def judge(self, attempt: Attempt) -> Finding:
+    def judge(self, submission: Submission) -> Finding:
         """Call the function. An exception, a hang or a result of another type is a `GraderFault`."""
-        mark = find_answer(attempt)
+        mark = find_answer(submission)
         answer = mark.text if mark else None
         if answer is None and "completion" not in self._sources.values():
             return Finding(None, "none", "no-answer")
-        values = (spoken_text(attempt)[0], attempt.gold or None, attempt.problem, dict(attempt.fields), answer)
+        values = (
+            spoken_text(submission)[0],
+            submission.gold or None,
+            submission.problem,
+            dict(submission.fields),
+            answer,
+        )
         offers = dict(zip(OFFERED, values, strict=True))
         result: Any = self.workers.call({name: offers[offer] for name, offer in self._sources.items()}, WALL_LIMIT_S)
         details = result if isinstance(result, dict) else {"correct" if isinstance(result, bool) else "score": result}

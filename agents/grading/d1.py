@@ -9,7 +9,7 @@ import re
 from agents.grading.arithmetic import evaluate
 from agents.grading.numbers import parse_number
 from agents.grading.puzzles import countdown_task, sudoku_puzzle
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 
 VERSION = "d1-837888f"  # the commit of github.com/dllm-reasoning/d1 that is matched
 
@@ -23,42 +23,42 @@ _MATH_REWRITES = (
 )
 
 
-def judge_gsm8k(attempt: Attempt) -> Finding:
+def judge_gsm8k(submission: Submission) -> Finding:
     """The first number in the first box that has one, else the last number in the answer tag."""
-    text = attempt.completion
+    text = submission.completion
     boxes = (inside for inside, closed in re.findall(r"\\boxed\{([^}\n]*)(\}?)", text) if closed)
     value, rule = next((number for box in boxes if (number := _number(box, 0)) is not None), None), "box"
     if value is None:
         value, rule = _number(_tag(text) or "", -1), "tag"
     if value is None:
         return Finding(None, "none", "no-answer")
-    gold = parse_number(attempt.gold)
+    gold = parse_number(submission.gold)
     # d1 reads no minus sign in a gold, so that a negative one is never matched.
     return _finding(repr(value), rule, gold is not None and 0 <= gold < 10**308 and value == float(gold))
 
 
-def judge_math(attempt: Attempt) -> Finding:
+def judge_math(submission: Submission) -> Finding:
     """The last box, else the answer tag, compared with the gold as normalised strings."""
-    (answer, rule), tag = _box(attempt.completion), _tag(attempt.completion)
+    (answer, rule), tag = _box(submission.completion), _tag(submission.completion)
     if not answer and tag is not None:
         answer, rule = tag, "tag"
     if answer is None:
         return Finding(None, "none", "no-answer")
     try:
-        equal = _normalise(answer) == _normalise(attempt.gold)
+        equal = _normalise(answer) == _normalise(submission.gold)
     except ValueError:
-        equal = answer == attempt.gold
+        equal = answer == submission.gold
     return _finding(answer, rule, equal)
 
 
-def judge_countdown(attempt: Attempt) -> Finding:
+def judge_countdown(submission: Submission) -> Finding:
     """The last box as Python arithmetic, within 1e-5 of the target."""
-    task = countdown_task(attempt)
+    task = countdown_task(submission)
     assert task is not None
-    answer, rule = _box(attempt.completion)
+    answer, rule = _box(submission.completion)
     if answer is None:
-        tag = _tag(attempt.completion)
-        answer, rule = (attempt.completion, "whole-text") if tag is None else (tag, "tag")
+        tag = _tag(submission.completion)
+        answer, rule = (submission.completion, "whole-text") if tag is None else (tag, "tag")
     answer = answer.replace("\\div", "/").replace("\\times", "*").replace("\\cdot", "*")
     if equation := re.search(r"(?<![0-9+\-*/() ])([0-9+\-*/() ]++)=[0-9. ]", answer):
         answer = equation[1].strip()
@@ -67,9 +67,9 @@ def judge_countdown(attempt: Attempt) -> Finding:
     return _finding(answer, rule, value is not None and abs(value) < 10**300 and abs(value - task[1]) < 1e-5)
 
 
-def judge_sudoku(attempt: Attempt) -> Finding:
+def judge_sudoku(submission: Submission) -> Finding:
     """The share of empty cells that match the stored solution. Givens and rules are not checked."""
-    text = attempt.completion
+    text = submission.completion
     _, opened, after_tag = text.partition("<answer>")
     end = r"<\|eot_id\|>|<\|endoftext\|>"
     matches = (
@@ -81,8 +81,8 @@ def judge_sudoku(attempt: Attempt) -> Finding:
     )
     rule, found = next(((rule, match[1]) for rule, match in matches if match and match[1].strip()), ("none", ""))
     grid = re.sub(r"\s", "", found).ljust(16, "0")[:16] if found else ""
-    empty = [cell for cell, given in enumerate(sudoku_puzzle(attempt)) if given == "0"]
-    right = sum(grid[cell : cell + 1] == attempt.gold.strip()[cell] for cell in empty)
+    empty = [cell for cell, given in enumerate(sudoku_puzzle(submission)) if given == "0"]
+    right = sum(grid[cell : cell + 1] == submission.gold.strip()[cell] for cell in empty)
     share = right / len(empty) if empty else 1.0
     reason = None if share == 1 else "wrong-answer" if grid else "no-answer"
     return Finding(grid, f"{rule}+cells", reason, partial=share, score=share)

@@ -8,16 +8,16 @@ from typing import Any, Literal
 from agents.grading import code, d1, numeric, puzzles, symbolic, words
 from agents.grading.custom import load_user_grader, split_kind
 from agents.grading.sandbox import sandbox_status
-from agents.grading.verdict import Attempt, Finding, GraderFault, Verdict
+from agents.grading.verdict import Finding, GraderFault, Submission, Verdict
 from store import InputError
 
 
 @dataclass(frozen=True, slots=True)
 class _Grader:
     version: str  # raise it with any change that can change a verdict
-    judge: Callable[[Attempt], Finding]
-    gold_fault: Callable[[Attempt], str | None] = lambda _: None
-    d1: Callable[[Attempt], Finding] | None = None
+    judge: Callable[[Submission], Finding]
+    gold_fault: Callable[[Submission], str | None] = lambda _: None
+    d1: Callable[[Submission], Finding] | None = None
     needs_gold: bool = True
 
 
@@ -53,17 +53,17 @@ def grade(
     >>> [verdict.correct for verdict in grade("numeric", r"\boxed{1,250}", gold="1250", problem="", fields={})]
     [True, False]
     """
-    grader, attempt = _grader(kind), Attempt(completion, gold or "", problem, fields, ended)
-    if grader.needs_gold and not attempt.gold.strip():
+    grader, submission = _grader(kind), Submission(completion, gold or "", problem, fields, ended)
+    if grader.needs_gold and not submission.gold.strip():
         return ()
-    if kind == "code" and not (code.tests_of(attempt) and (allow_unsandboxed or sandbox_status()[0])):
+    if kind == "code" and not (code.tests_of(submission) and (allow_unsandboxed or sandbox_status()[0])):
         return ()
-    if fault := grader.gold_fault(attempt):
-        raise GraderFault(f"The gold {attempt.gold[:60]!r} {fault}, so the {kind} grader cannot use it.")
-    found = grader.judge(attempt)
+    if fault := grader.gold_fault(submission):
+        raise GraderFault(f"The gold {submission.gold[:60]!r} {fault}, so the {kind} grader cannot use it.")
+    found = grader.judge(submission)
     if grader.d1 is None:
         return (_sign("default", grader.version, found),)
-    published = grader.d1(attempt)
+    published = grader.d1(submission)
     found = replace(found, partial=published.partial)  # Sudoku has one cell score, and it is d1's
     return _sign("default", grader.version, found), _sign("d1", d1.VERSION, published)
 
@@ -88,20 +88,20 @@ def gold_fault(kind: str, *, gold: str | None, problem: str, fields: Mapping[str
 
     Code is run only where there is a sandbox.
     """
-    grader, attempt = _grader(kind), Attempt("", gold or "", problem, fields, ended=True)
+    grader, submission = _grader(kind), Submission("", gold or "", problem, fields, ended=True)
     if kind == "code":
-        return code.check_tests(attempt) if code.tests_of(attempt) and sandbox_status()[0] else None
-    if not attempt.gold.strip():
+        return code.check_tests(submission) if code.tests_of(submission) and sandbox_status()[0] else None
+    if not submission.gold.strip():
         return None
-    if _SPREADSHEET_ERROR.fullmatch(attempt.gold):
+    if _SPREADSHEET_ERROR.fullmatch(submission.gold):
         return "is what a spreadsheet shows for a formula that failed"
-    if fault := grader.gold_fault(attempt):
+    if fault := grader.gold_fault(submission):
         return fault
     if kind == "countdown":  # its gold is the target, which is not an answer
         return None
-    layouts = (f"</reasoning>\n<answer>\n\\boxed{{{gold}}}\n</answer>", f"<answer>{gold}</answer>", attempt.gold)
+    layouts = (f"</reasoning>\n<answer>\n\\boxed{{{gold}}}\n</answer>", f"<answer>{gold}</answer>", submission.gold)
     tried = layouts[:1] if kind in KINDS else layouts  # a user's function may expect any of them
-    if any(grader.judge(replace(attempt, completion=completion)).reason is None for completion in tried):
+    if any(grader.judge(replace(submission, completion=completion)).reason is None for completion in tried):
         return None
     return "is graded wrong when it is given as the answer"
 
@@ -112,6 +112,8 @@ def _grader(kind: str) -> _Grader:
     if named := split_kind(kind):
         user = load_user_grader(*named)
         return _Grader(user.version, user.judge, needs_gold=user.needs_gold)
+    if kind == "d1":
+        raise InputError("d1's verdicts are stored beside the default ones. Read them with: stats --grader d1")
     raise InputError(f"There is no grader {kind!r}. Use {', '.join(KINDS)}, or your own as file.py:function.")
 
 

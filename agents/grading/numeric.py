@@ -6,7 +6,7 @@ from fractions import Fraction
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.arithmetic import evaluate, from_latex
 from agents.grading.numbers import SPREADSHEET_DATE, find_numbers, parse_number, same_number
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _WORDS = {
@@ -28,24 +28,24 @@ _NOT_ALONE = re.compile(
 _LISTED = re.compile(r"(?:\s*[A-Za-z%]+)?\s*(?:[-–,;:/*&]|,?\s*(?:or|and|to)\b)?\s*\\?\$?")
 
 
-def judge(attempt: Attempt) -> Finding:
+def judge(submission: Submission) -> Finding:
     """Compare the marked number with the gold, exactly."""
-    mark = find_answer(attempt, _offers_number)
+    mark = find_answer(submission, _offers_number)
     if mark is None:
-        return unanswered(attempt, lambda text: reaches_number(text, attempt))
-    spelled = _spelling(mark, attempt.problem)
+        return unanswered(submission, lambda text: reaches_number(text, submission))
+    spelled = _spelling(mark, submission.problem)
     value = _value(spelled) if spelled else None
     if spelled is None or value is None:
         return Finding(mark.text, f"{mark.rule}+not-a-number", "wrong-answer")
-    how = _match(spelled, value, mark.text, attempt.gold)
+    how = _match(spelled, value, mark.text, submission.gold)
     return Finding(_shown(spelled), f"{mark.rule}+{how or 'number'}", None if how else "wrong-answer")
 
 
-def gold_fault(attempt: Attempt) -> str | None:
+def gold_fault(submission: Submission) -> str | None:
     """Why this gold cannot be graded against, if so."""
-    if re.fullmatch(r"-?\d\.\d{5}E\+\d\d", attempt.gold):
+    if re.fullmatch(r"-?\d\.\d{5}E\+\d\d", submission.gold):
         return "has lost digits, as long numbers do in a spreadsheet"
-    return None if parse_number(attempt.gold) is not None else date_fault(attempt.gold) or "is not one number"
+    return None if parse_number(submission.gold) is not None else date_fault(submission.gold) or "is not one number"
 
 
 def date_fault(gold: str) -> str | None:
@@ -53,10 +53,10 @@ def date_fault(gold: str) -> str | None:
     return "is a date, which is what a spreadsheet makes of a fraction" if SPREADSHEET_DATE.fullmatch(gold) else None
 
 
-def reaches_number(text: str, attempt: Attempt) -> bool:
+def reaches_number(text: str, submission: Submission) -> bool:
     """Whether `text` ends on the gold, or holds it where the problem does not."""
-    gold = parse_number(attempt.gold)
-    given = {number.value for number in find_numbers(attempt.problem)}
+    gold = parse_number(submission.gold)
+    given = {number.value for number in find_numbers(submission.problem)}
     readings = ([number.value for number in find_numbers(text, fractions=joined)] for joined in (False, True))
     return any(gold in (values[-1:] if gold in given else values) for values in readings)
 

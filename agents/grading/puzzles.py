@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.arithmetic import evaluate, from_latex
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 
 _ROWS = [range(start, start + 4) for start in (0, 4, 8, 12)]
 _COLUMNS = [range(start, 16, 4) for start in range(4)]
@@ -13,28 +13,32 @@ _BOXES = [(corner, corner + 1, corner + 4, corner + 5) for corner in (0, 2, 8, 1
 _SUM = re.compile(r"[-(0-9][-+*/() .0-9]*")
 
 
-def countdown_task(attempt: Attempt) -> tuple[list[int], int] | None:
+def countdown_task(submission: Submission) -> tuple[list[int], int] | None:
     """The numbers, sorted, from the field `numbers` or the problem's first list; and the target, from the gold."""
-    listed = re.search(r"\[[0-9, ]+\]", attempt.problem)
-    numbers = _integers(str(attempt.fields.get("numbers") or (listed[0] if listed else "")))
-    target = re.search(r"(-?[0-9]{1,18})\]?$", attempt.gold.strip().removesuffix(".0"))  # d1 writes [[numbers], target]
+    listed = re.search(r"\[[0-9, ]+\]", submission.problem)
+    numbers = _integers(str(submission.fields.get("numbers") or (listed[0] if listed else "")))
+    target = re.search(
+        r"(-?[0-9]{1,18})\]?$", submission.gold.strip().removesuffix(".0")
+    )  # d1 writes [[numbers], target]
     return (numbers, int(target[1])) if numbers and target else None
 
 
-def countdown_fault(attempt: Attempt) -> str | None:
+def countdown_fault(submission: Submission) -> str | None:
     """Why this problem is not a Countdown, if so."""
-    return None if countdown_task(attempt) else "must be a whole target, for a problem that lists numbers as [3, 5, 8]"
+    return (
+        None if countdown_task(submission) else "must be a whole target, for a problem that lists numbers as [3, 5, 8]"
+    )
 
 
-def judge_countdown(attempt: Attempt) -> Finding:
+def judge_countdown(submission: Submission) -> Finding:
     """The expression uses each number once, with + - * / only, and its exact value is the target."""
-    task = countdown_task(attempt)
+    task = countdown_task(submission)
     assert task is not None  # countdown_fault has been asked
     numbers, target = task
-    mark = find_answer(attempt, _offers_sum)
+    mark = find_answer(submission, _offers_sum)
     if mark is None:
         return unanswered(
-            attempt,
+            submission,
             lambda text: any(_value(each, numbers) == target for each in _SUM.findall(from_latex(text[-5000:]))),
         )
     expression = _expression(mark, numbers)
@@ -65,25 +69,27 @@ def _value(expression: str, numbers: list[int]) -> Fraction | None:
     return value
 
 
-def sudoku_puzzle(attempt: Attempt) -> str:
+def sudoku_puzzle(submission: Submission) -> str:
     """The problem's last run of 16 digits, where 0 is an empty cell; empty if it has none."""
-    grids = re.findall(r"(?<![0-9])[0-4]{16}(?![0-9])", attempt.problem)
+    grids = re.findall(r"(?<![0-9])[0-4]{16}(?![0-9])", submission.problem)
     return str(grids[-1]) if grids else ""
 
 
-def sudoku_fault(attempt: Attempt) -> str | None:
+def sudoku_fault(submission: Submission) -> str | None:
     """Why this gold does not solve its puzzle, if so."""
-    if not (puzzle := sudoku_puzzle(attempt)):
+    if not (puzzle := sudoku_puzzle(submission)):
         return "belongs to a problem with no puzzle of 16 digits from 0 to 4"
-    return None if _solves(attempt.gold.strip(), puzzle) else f"does not solve the puzzle {puzzle}"
+    return None if _solves(submission.gold.strip(), puzzle) else f"does not solve the puzzle {puzzle}"
 
 
-def judge_sudoku(attempt: Attempt) -> Finding:
+def judge_sudoku(submission: Submission) -> Finding:
     """The grid keeps the givens, and every row, column and box holds 1 to 4."""
-    puzzle = sudoku_puzzle(attempt)
-    mark = find_answer(attempt, lambda mark: len(re.findall("[0-9]", mark.text)) >= (4 if mark.rule != "bare" else 16))
+    puzzle = sudoku_puzzle(submission)
+    mark = find_answer(
+        submission, lambda mark: len(re.findall("[0-9]", mark.text)) >= (4 if mark.rule != "bare" else 16)
+    )
     if mark is None:
-        return unanswered(attempt, lambda text: _holds_solution(text, puzzle))
+        return unanswered(submission, lambda text: _holds_solution(text, puzzle))
     whole = re.findall(r"(?<![0-9])[0-9]{16}(?![0-9])", mark.text)
     grid = whole[-1] if whole else re.sub("4x4|[^0-9]", "", mark.text)
     if _solves(grid, puzzle):

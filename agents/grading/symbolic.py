@@ -6,7 +6,7 @@ from pathlib import Path
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.numbers import parse_number, same_number
 from agents.grading.numeric import date_fault, reaches_number
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
 CPU_LIMIT_S = 3.0
@@ -23,13 +23,13 @@ _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
 _SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
 
 
-def judge(attempt: Attempt) -> Finding:
+def judge(submission: Submission) -> Finding:
     """Compare the marked answer with the gold: as text, then as numbers, then symbolically."""
-    gold = _plain(attempt.gold)
+    gold = _plain(submission.gold)
     several = parse_number(gold) is None and ("," in gold or r"\pm" in gold)
-    mark = find_answer(attempt, lambda mark: _is_answer(mark, gold), several=several)
+    mark = find_answer(submission, lambda mark: _is_answer(mark, gold), several=several)
     if mark is None:
-        return unanswered(attempt, lambda text: _reaches(text, gold, attempt))
+        return unanswered(submission, lambda text: _reaches(text, gold, submission))
     try:
         how, equal = _compare(_plain(_formula(mark)), gold)
     except OutOfTime:
@@ -37,14 +37,14 @@ def judge(attempt: Attempt) -> Finding:
     return Finding(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
 
 
-def gold_fault(attempt: Attempt) -> str | None:
+def gold_fault(submission: Submission) -> str | None:
     """Why this gold cannot be graded against, if so."""
-    unescaped = re.sub(r"\\.", "", attempt.gold)
+    unescaped = re.sub(r"\\.", "", submission.gold)
     if unescaped.count("{") != unescaped.count("}"):
         return "has unbalanced braces"
-    if re.search(r"[\b\f]|\t(?:ext|imes|heta|frac|an)|\right|^(?:rac|ext)\{", attempt.gold):
+    if re.search(r"[\b\f]|\t(?:ext|imes|heta|frac|an)|\right|^(?:rac|ext)\{", submission.gold):
         return r"has lost a backslash (in JSON, write \\frac for \frac)"
-    return date_fault(attempt.gold)
+    return date_fault(submission.gold)
 
 
 def _is_answer(mark: Marked, gold: str) -> bool:
@@ -113,8 +113,8 @@ def _compare(answer: str, gold: str) -> tuple[str, bool]:
     return "symbolic", _WORKERS.call({"gold": gold, "answer": answer}, WALL_LIMIT_S, CPU_LIMIT_S) is True
 
 
-def _reaches(text: str, gold: str, attempt: Attempt) -> bool:
-    if parse_number(attempt.gold) is not None:
-        return reaches_number(text, attempt)
+def _reaches(text: str, gold: str, submission: Submission) -> bool:
+    if parse_number(submission.gold) is not None:
+        return reaches_number(text, submission)
     closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", text[-500:]))
     return bool(re.search(rf"(?<![\w\\]){' ?'.join(map(re.escape, gold.replace(' ', '')))}(?!\w)", closing))

@@ -33,7 +33,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class Submission:
     """A completion, with all that is stored about its problem."""
 
     completion: str

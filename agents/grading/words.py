@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
-from agents.grading.verdict import Attempt, Finding
+from agents.grading.verdict import Finding, Submission
 
 _OPTION_LINE = re.compile(r"^[ \t]*\(?([A-Za-z]|[0-9]{1,2})[.):][ \t]+(\S.*)$", re.MULTILINE)
 _LABEL = r"[(\[]?\s?([A-Za-z]|[0-9]{1,2})\s?[)\]]?"
@@ -12,33 +12,33 @@ _LEADING_LABEL = re.compile(rf"(?i:(?:option|choice|answer):? )?{_LABEL}(?:$|[.:
 _SEVERAL_LABELS = re.compile(rf"{_LABEL}(?:(?:, ?| ?[/&] ?|,? and |,? or ){_LABEL})+")
 
 
-def judge_exact(attempt: Attempt) -> Finding:
+def judge_exact(submission: Submission) -> Finding:
     """The marked answer is the gold, but for letter case, spacing, quotes around it and a final full stop."""
-    gold = _fold(attempt.gold)
-    mark = find_answer(attempt, lambda mark: not _is_sentence(mark) or _fold(mark.text) == gold)
+    gold = _fold(submission.gold)
+    mark = find_answer(submission, lambda mark: not _is_sentence(mark) or _fold(mark.text) == gold)
     if mark is None:
-        return unanswered(attempt, lambda text: bool(re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", text.casefold())))
+        return unanswered(submission, lambda text: bool(re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", text.casefold())))
     return Finding(undress(mark.text), f"{mark.rule}+text", None if _fold(mark.text) == gold else "wrong-answer")
 
 
-def judge_choice(attempt: Attempt) -> Finding:
+def judge_choice(submission: Submission) -> Finding:
     """The marked answer names the gold's option, by its label or by its text."""
-    options = options_of(attempt.problem)
-    gold = _label(attempt.gold, options)
-    mark = find_answer(attempt, lambda mark: _names_option(mark, options))
+    options = options_of(submission.problem)
+    gold = _label(submission.gold, options)
+    mark = find_answer(submission, lambda mark: _names_option(mark, options))
     if mark is None:
         named = rf"\({gold}\)|\b(?i:option|choice|is) \**{gold}\b"
-        return unanswered(attempt, lambda text: bool(re.search(named, text[-300:])))
+        return unanswered(submission, lambda text: bool(re.search(named, text[-300:])))
     label = _label(mark.text, options) or _mentioned(mark.text, options)
     if label is None:
         return Finding(mark.text, f"{mark.rule}+option", "invalid-answer")
     return Finding(label, f"{mark.rule}+option", None if label == gold else "wrong-answer")
 
 
-def choice_fault(attempt: Attempt) -> str | None:
+def choice_fault(submission: Submission) -> str | None:
     """Why this gold names no option, if so."""
-    options = options_of(attempt.problem)
-    if _label(attempt.gold, options):
+    options = options_of(submission.problem)
+    if _label(submission.gold, options):
         return None
     return f"is not one of the options {', '.join(options)}" if options else "is not an option's label, such as B"
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 from agents.grading import grade
 from agents.grading.answers import find_answer, undress
-from agents.grading.verdict import Attempt
+from agents.grading.verdict import Submission
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Problem, Verdict
 
 
@@ -35,5 +35,5 @@ def _explained(verdict: Verdict, ended: bool) -> Verdict:
 
 def read_answer(text: str, ended: bool) -> str | None:
     """The answer that a completion marks, for a problem with no gold to grade it by."""
-    marked = find_answer(Attempt(text, gold="", problem="", fields={}, ended=ended))
+    marked = find_answer(Submission(text, gold="", problem="", fields={}, ended=ended))
     return undress(marked.text) if marked else None

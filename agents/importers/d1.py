@@ -10,7 +10,7 @@ from agents.benchmarks import BENCHMARKS
 from agents.benchmarks.tables import cell_text
 from agents.benchmarks.tables.reading import read_bytes
 from agents.grading.answers import spoken_text
-from agents.grading.verdict import Attempt
+from agents.grading.verdict import Submission
 from agents.importers.checking import checked
 from agents.importers.documents import parse_document
 from agents.importers.layout import built_in, named_grader
@@ -57,7 +57,7 @@ def read(path: Path, options: Options) -> list[Source]:
             f"Neither the name nor the content of {path} says which task it is. Give a built-in --benchmark, or a "
             "name of your own and a --grader."
         )
-    ended = [spoken_text(Attempt(item.generations, "", "", {}, ended=False))[1] for item in file.generations]
+    ended = [spoken_text(Submission(item.generations, "", "", {}, ended=False))[1] for item in file.generations]
     samples = []
     for at, (item, has_end) in enumerate(zip(file.generations, ended, strict=True)):
         # A file with no end token at all was decoded without them, and does not say where its texts stopped.
