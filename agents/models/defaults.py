@@ -86,7 +86,7 @@ def is_here(target: Target) -> bool:
 
 def _ask_hub(target: Target) -> int:
     """The size of the download, from the headers of the files themselves, since a hub may list what it refuses."""
-    from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import HfApi, get_hf_file_metadata, get_session, hf_hub_url
 
     repo, _, revision = target.model.partition("@")
     answers: SimpleQueue[int | Exception | None] = SimpleQueue()  # None: one more question was answered
@@ -100,7 +100,13 @@ def _ask_hub(target: Target) -> int:
                 if name.endswith(".safetensors") and "/" not in name:
                     answers.put(None)
                     url = hf_hub_url(repo, name, revision=info.sha, endpoint=hub.endpoint)
-                    total += get_hf_file_metadata(url, timeout=HUB_PATIENCE_S).size or 0
+                    about = get_hf_file_metadata(url, timeout=HUB_PATIENCE_S)
+                    if not total and about.location != url:  # a firewall may let the hub through and not its storage
+                        answers.put(None)
+                        one_byte = {"Range": "bytes=0-0"}
+                        with get_session().stream("GET", about.location, headers=one_byte) as response:
+                            response.raise_for_status()
+                    total += about.size or 0
             answers.put(total)
         except Exception as error:  # the hub's client lets its HTTP library's own errors through
             answers.put(error)

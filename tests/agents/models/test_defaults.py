@@ -24,6 +24,9 @@ class Hub(BaseHTTPRequestHandler):
             return
         listing = json.dumps({"id": "any", "sha": REVISION, "siblings": [{"rfilename": "model.safetensors"}]}).encode()
         self.send_response(status)
+        if status == 302:
+            self.send_header("location", f"http://localhost:{self.server.server_port}/storage")
+            self.send_header("x-linked-size", "1500000000")
         self.send_header("content-length", str(1_500_000_000 if self.command == "HEAD" else len(listing)))
         self.send_header("x-repo-commit", REVISION)
         self.send_header("etag", '"weights"')
@@ -81,6 +84,13 @@ def test_a_refusal_gives_mini_with_its_limits(hub, monkeypatch, refused):
     choice = choose(monkeypatch)
     assert choice.name == "mini"
     assert "could not be downloaded" in choice.reason and "nothing else" in choice.reason
+
+
+@pytest.mark.parametrize(("storage", "name"), [(206, "small"), (403, "mini")])
+def test_the_storage_that_the_hub_points_to_must_answer_too(hub, monkeypatch, storage, name):
+    hub.status = lambda path: storage if path == "/storage" else 302 if "safetensors" in path else 200
+    assert choose(monkeypatch).name == name
+    assert "/storage" in hub.paths
 
 
 def test_a_silent_hub_is_waited_for_once(hub, monkeypatch):
