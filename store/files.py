@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from store.errors import InputError
+from store.location import user_path
 
 
 @contextmanager
 def replacing(path: Path, database: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only if the block ends without an error."""
-    path = path.expanduser()
+    path = user_path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --output the path of a file.")
     if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced

@@ -31,6 +31,7 @@ PLAN_FIELDS = (
     "corruption_model",
     "corruption_prompt",
 )
+DEFAULT_EXECUTOR, DEFAULT_TEMPLATE = "llada", "paper"
 PAPER_DEFAULTS: Mapping[str, Any] = {
     "format": "hybrid",
     "budget": 100,

@@ -77,3 +77,19 @@ def test_doctor_names_each_gap_with_its_fix_and_never_a_key(monkeypatch):
     assert all(finding["fix"] for finding in findings.values() if not finding["ready"])
     assert "sk-very-secret" not in result.out + thinkfirst("doctor").out
     assert not Path("thinkfirst.db").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("export", "--output", "~no-such-user/a.jsonl"),
+        ("report", "--output", "~no-such-user/a.html"),
+        ("import", "~no-such-user/a.jsonl", "--from", "table"),
+        ("regrade", "--grader", "~no-such-user/g.py:grade"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_the_home_of_an_unknown_user_is_an_ordinary_missing_folder(arguments):
+    store_run("thinkfirst.db", [1, 0])
+    result = thinkfirst(*arguments)
+    assert (result.status, "no-such-user" in result.err) == (2, True), result.err

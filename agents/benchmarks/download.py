@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from agents.benchmarks.tables import read_table
 from store import InputError
+from store.location import user_path
 
 TIMEOUT_S = 30.0  # to connect, and between bytes
 
@@ -34,7 +35,7 @@ class Download:
 def cache_folder() -> Path:
     """Where downloads are kept: `THINKFIRST_CACHE`, else the user's cache folder."""
     if chosen := os.environ.get("THINKFIRST_CACHE"):
-        return Path(chosen).expanduser()
+        return user_path(chosen)
     from platformdirs import user_cache_path
 
     return user_cache_path("thinkfirst")

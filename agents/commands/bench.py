@@ -63,12 +63,14 @@ def bench(
     if accuracy:
         if full or prompts is not None:
             raise InputError("--accuracy solves a benchmark's problems: size it with --limit, not --full or --prompts.")
+        if compile:
+            raise InputError("With --accuracy, compiling would be timed as part of a path. Leave out --compile.")
         from agents.commands.tradeoffs import bench_accuracy
         from agents.models.machine import Machine
 
         _diffusion_checkpoint(executor or "mini")
         flags = {"executor": executor or "mini", **problems, **canvas}
-        bench_accuracy(context, flags, threshold, Machine(device, dtype, batch_size, compile), db, as_json)
+        bench_accuracy(context, flags, threshold, Machine(device, dtype, batch_size), db, as_json)
         return
     if stray := next((flag for flag, value in problems.items() if value is not None), None):
         raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")

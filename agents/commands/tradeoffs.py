@@ -27,7 +27,7 @@ def bench_accuracy(
     with resumable(context):
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.experiments.settings import data_of, flag_grid
-        from agents.experiments.tradeoff import path_grid, tradeoffs
+        from agents.experiments.tradeoff import path_grid, require_same_problems, tradeoffs
         from agents.models.catalog import Catalog
         from store.database import Database
 
@@ -35,9 +35,11 @@ def bench_accuracy(
         data = data_of({key: flags.pop(key) for key in ("data", "limit")}, "")
         flags["planner"] = flags["planner"] or ("mini-ar" if flags["executor"] == "mini" else "none")
         flags["benchmark"] = flags["benchmark"] or (None if data.data else "mini-math")
-        grid = path_grid(flag_grid(flags), threshold)
+        catalog = Catalog(machine)
+        grid = path_grid(flag_grid(flags), threshold, catalog)
         with Database.open(db, missing_ok=True) as database:
-            evaluation = Evaluation(load_design(None, grid, data, Catalog(machine), database), Options())
+            evaluation = Evaluation(load_design(None, grid, data, catalog, database), Options())
+            require_same_problems(evaluation, database)
         summaries = run_with_progress(evaluation)
     finish(evaluation)
     rows = tradeoffs(evaluation, summaries)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from agents.benchmarks import Dataset, Problem
 from agents.experiments.files import Experiment, read_toml
-from agents.experiments.settings import Point, sized
+from agents.experiments.settings import SWITCHED_OFF_BY_NONE, Point, sized
 from agents.graph.calls import generation_key
 from agents.graph.condition import DECODING_FIELDS, Condition, Planning
 from agents.graph.planners import GivenPlans, ModelPlanner, Planner
@@ -26,9 +26,8 @@ from store.database import Database
 from store.errors import unknown
 from store.location import user_path
 from store.plans import PlanSlot, call_key, imported_plans
-from store.records import PAPER_DEFAULTS, Generation
+from store.records import DEFAULT_EXECUTOR, PAPER_DEFAULTS, Generation
 
-DEFAULT_EXECUTOR = "llada"
 GIVEN = "given"  # the planner of `solve --plan`
 AR_MAX_TOKENS = 1024  # the paper gives none; this leaves room for a worked MATH500 solution
 _log = logging.getLogger(__name__)
@@ -150,6 +149,7 @@ class Resolver:
         usual = Decoding(**defaults.decoding)
         length = sized(point.gen_length, usual.gen_length)
         given = {key: value for key, value in point if key in DECODING_FIELDS and value is not None}
+        given |= {key: None for key in SWITCHED_OFF_BY_NONE if given.get(key) == "none"}
         block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
         steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
         steps = sized(point.steps, steps_per_block * max(1, length // max(1, block_length)))

@@ -105,11 +105,11 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
                 else ("format", "budget")
             )
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
+    settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
     if not any(resolver.catalog.model(resolver.executor_name(point)).diffusion for point in points):
         unused["the executor is autoregressive"] = tuple(set(DECODING_FIELDS) - {"gen_length", "temperature"})
-    elif all(point.threshold for point in points):
+    elif all(each.resolved().get("threshold") for each in settings):
         unused["--threshold decides the steps"] = ("steps", "schedule")
-    settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
     if any(isinstance(each, Decoding) for each in settings):
         unused["decoding is greedy"] = tuple(
             axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)

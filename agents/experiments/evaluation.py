@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
-from agents.experiments.forecast import Outlook, Rehearsal, rehearse
+from agents.experiments.forecast import Demand, Outlook, Rehearsal, rehearse
 from agents.experiments.loop import run_async, run_now
 from agents.experiments.repeating import repeat_design
 from agents.experiments.runner import Progress, Runner, calling
@@ -55,10 +55,10 @@ def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Cat
     )
 
 
-def unavailable(models: Iterable[TextModel], options: Options) -> dict[TextModel, UnavailableError]:
+def unavailable(demands: Mapping[TextModel, Demand], options: Options) -> dict[TextModel, UnavailableError]:
     """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
     faults = {}
-    for model in sorted(models, key=lambda model: not model.hosted):
+    for model in sorted(demands, key=lambda model: not model.hosted):
         try:
             model.check()
         except UnavailableError as error:
@@ -66,6 +66,7 @@ def unavailable(models: Iterable[TextModel], options: Options) -> dict[TextModel
                 raise
             faults[model] = error
         else:
+            demands[model].check_settings()
             Spending(options.max_cost).require_price(model.name, model.price(1, 1))
     return faults
 

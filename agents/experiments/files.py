@@ -74,7 +74,7 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
     if path.resolve() in parents:
         raise InputError(f"{path} includes itself. Remove it from the include list of {parents[-1].name}.")
     seen.append(path)
-    if len(seen) > MAX_INCLUDES:
+    if len(seen) > 1 + MAX_INCLUDES:
         raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
     document, where = read_toml(path), str(path)
     _check_keys(document, where)

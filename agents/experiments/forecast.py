@@ -23,11 +23,13 @@ from agents.models.protocol import (
     Prompt,
     Request,
     Sampling,
+    Segment,
     TextModel,
     Tokenizing,
     UnavailableError,
 )
-from store import queries
+from executor import Decoding
+from store import InputError, queries
 from store.database import Database
 from store.generations import recent_generations
 from store.plans import StoredPlan
@@ -47,6 +49,16 @@ class Demand:
     output_tokens: int = 0
     cost_usd: float | None = 0.0
     work: Counter[str] = field(default_factory=Counter)  # by kind of decoding, in the units of `_work`
+    asked: dict[Sampling | Decoding, str] = field(default_factory=dict)  # each of its settings, with their role
+
+    def check_settings(self) -> None:
+        """Refuse settings with which a local model can run no prompt at all, since no retry would mend that."""
+        for settings, role in self.asked.items() if not self.model.hosted else ():
+            try:
+                self.model.check_request(Request(Prompt((Segment("", "?"),)), settings))
+            except InputError as error:
+                what = "these settings" if role == "completion" else "this --budget"
+                raise InputError(f"No problem can run with {what}. {error}") from None
 
     def seconds(self, database: Database) -> float | None:
         """At the rate of this model's latest stored calls with the same kind of decoding, if there are any."""
@@ -69,7 +81,9 @@ def _work(settings: Mapping[str, Any], input_tokens: int) -> tuple[str, int]:
     if "gen_length" not in settings:
         return "autoregressive", settings.get("max_tokens", 1)
     kind = repr((settings["cache"], settings["threshold"], settings["cfg_scale"] > 0))
-    return kind, (settings["steps"] or settings["gen_length"]) * (input_tokens + settings["gen_length"])
+    length = settings["gen_length"]
+    passes = min(settings["steps"] or length, length)  # a step that would write nothing is not run
+    return kind, passes * (input_tokens + length)
 
 
 class Rehearsal(Calls):
@@ -115,6 +129,7 @@ class Rehearsal(Calls):
             self.orders[key] = order
         demand = self.demands.setdefault(model, Demand(model))
         demand.calls += 1
+        demand.asked[order.request.settings] = order.role
         demand.input_tokens += input_tokens
         demand.output_tokens += length
         price = model.price(input_tokens, length)

@@ -1,7 +1,7 @@
 """The settings of one point of a grid, as the user gave them, and of a benchmark's data."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
@@ -18,10 +18,14 @@ _Size = Annotated[
     Field(description="a whole number from 1 to 1,000,000, or a multiple of the default such as 1.5x"),
 ]
 _Amount = Annotated[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None, Field(description="a number, 0 or more")]
-_Chance = Annotated[Annotated[float, Field(gt=0, le=1)] | None, Field(description="above 0 and at most 1, or none")]
+_Off = Literal["none"]  # even where a preset turns it on
+_Chance = Annotated[
+    Annotated[float, Field(gt=0, le=1)] | _Off | None, Field(description="above 0 and at most 1, or none")
+]
+_Top = Annotated[_Whole | _Off | None, Field(description="a whole number from 1 to 1,000,000, or none")]
 _Seed = Annotated[Annotated[int, Field(ge=0, lt=2**63)] | None, Field(description="a whole number, 0 or more")]
 _Switch = Annotated[bool | None, Field(description="true or false")]
-_NONE_MEANS_UNSET = ("corrupt", "threshold", "top_k", "top_p")
+SWITCHED_OFF_BY_NONE = ("threshold", "top_k", "top_p")
 
 Grid = Mapping[str, tuple[Any, ...]]
 """The values of each axis. Its points are every combination of them."""
@@ -49,7 +53,7 @@ class Point(BaseModel):
     cfg_scale: _Amount = None
     order: _Name = None
     schedule: _Name = None
-    top_k: _Count = None
+    top_k: _Top = None
     top_p: _Chance = None
     ban_eos: _Switch = None
     defer_end_tokens: _Switch = None
@@ -82,7 +86,7 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
     """One setting's value, checked. Text from the command line is not ``strict``: "64" is then a number."""
     if key not in model.model_fields:
         raise unknown(f"key in {where}" if where else "setting", key, model.model_fields)
-    if key in _NONE_MEANS_UNSET and value == "none":
+    if key == "corrupt" and value == "none":
         return None
     try:
         return getattr(model.model_validate({key: value}, strict=strict), key)

@@ -7,10 +7,12 @@ from typing import Any
 import stats
 from agents.experiments.evaluation import Evaluation
 from agents.experiments.settings import Grid
+from agents.models.catalog import Catalog
+from agents.models.local import DiffusionModel
 from executor.decoding import CACHES
 from store import InputError
 from store.database import Database
-from store.queries import decoding_seconds
+from store.queries import decoding_seconds, find_run, selected_count
 from store.records import RunSummary
 
 PUBLISHED_THRESHOLD = 0.9  # Fast-dLLM's
@@ -38,14 +40,29 @@ class Tradeoff:
         }
 
 
-def path_grid(flags: Grid, threshold: float | None) -> Grid:
+def path_grid(flags: Grid, threshold: float | None, catalog: Catalog) -> Grid:
     """The one condition of the flags under every cache, with and without a threshold. The exact path is first."""
     for axis, values in flags.items():
         if len(values) > 1:
             raise InputError(f"bench --accuracy varies the decoding itself, so --{axis} takes one value.")
     if flags.get("planner") == ("self",):
         raise InputError("Each path would write other self-plans. Name another planner, or none.")
-    return {**flags, "cache": CACHES, "threshold": (None, PUBLISHED_THRESHOLD if threshold is None else threshold)}
+    executor = catalog.model(flags["executor"][0])
+    caches = CACHES if isinstance(executor, DiffusionModel) and executor.can_cache else ("none",)
+    return {**flags, "cache": caches, "threshold": ("none", PUBLISHED_THRESHOLD if threshold is None else threshold)}
+
+
+def require_same_problems(evaluation: Evaluation, database: Database) -> None:
+    """A run's totals cover all that it has stored, so one that an earlier command took further is not comparable."""
+    for trial in evaluation.trials:
+        with database.read() as connection:
+            run = find_run(connection, trial.key)
+            stored = selected_count(connection, run.id) if run else 0
+        if stored > len(trial.problems):
+            raise InputError(
+                f"{trial.run.name} has {stored} problems in this database, and every path must have the same. "
+                f"Give --limit {stored}, or a new --db."
+            )
 
 
 def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary]) -> list[Tradeoff]:

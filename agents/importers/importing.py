@@ -20,6 +20,7 @@ from store import VERSION, InputError, queries, writing
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
+from store.location import user_path
 from store.records import Generation, NewRun, NewTrace, Problem, Run
 
 _READERS: dict[str, Callable[[Path, Options], list[Source]]] = {
@@ -42,7 +43,7 @@ class _Data:
 def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
     """Store what the files hold, all or nothing. A run that was imported before is left as it is."""
     options = _checked(kind, options)
-    paths = sorted(dict.fromkeys(path.expanduser() for path in paths), key=lambda path: natural_order(str(path)))
+    paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":
         return restore(paths, db, options.name)
     if kind == "lm-eval":

@@ -13,6 +13,7 @@ from agents.models.protocol import Attended, Prompt, Reply, Request, Sampling
 from agents.models.runner import Runner
 from agents.models.weights import Weights, input_errors
 from executor import Checkpoint, Completion, Decoding, Job, Step
+from executor.architecture import MASKED_LM
 from store import InputError
 
 if TYPE_CHECKING:
@@ -133,6 +134,10 @@ class DiffusionModel(LocalModel):
     @property
     def layers(self) -> int:
         return self._checkpoint.architecture.layers
+
+    @property
+    def can_cache(self) -> bool:
+        return self._checkpoint.architecture.family != MASKED_LM
 
     def check(self) -> None:
         super().check()

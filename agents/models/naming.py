@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from store import InputError
 from store.errors import unknown
+from store.location import user_path
 
 PLANNER_WORDS = ("self", "none")
 _PREFIXES = ("anthropic", "openai", "hf")
@@ -76,5 +77,5 @@ def checked_url(url: str) -> str:
 
 def _folder(name: str, base: Path) -> str | None:
     """The absolute folder, if the name is one or is written as a path."""
-    path = base / os.path.expanduser(name)  # noqa: PTH111 - pathlib's raises for an unknown user
+    path = base / user_path(name)
     return os.path.realpath(path) if _PATH.match(name) or os.path.isdir(path) else None  # noqa: PTH112 - nor does this

@@ -17,6 +17,7 @@ import executor
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
 from store import InputError
 from store.errors import unknown
+from store.location import user_path
 
 BUNDLED = Path(__file__).with_name("presets.toml")
 CONFIG_NAME = "thinkfirst.toml"
@@ -156,7 +157,7 @@ def config_path() -> Path | None:
     named = os.environ.get("THINKFIRST_CONFIG")
     if not named:
         return Path(CONFIG_NAME) if Path(CONFIG_NAME).is_file() else None
-    path = Path(named).expanduser()
+    path = user_path(named)
     if not path.is_file():
         raise InputError(f"THINKFIRST_CONFIG names {named}, which is not a file. Correct it or unset it.")
     return path

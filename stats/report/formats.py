@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from store.errors import InputError, unknown
+from store.location import user_path
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 REPORT_FORMATS = ("html", "markdown", "latex", "csv", *FIGURE_FORMATS)
@@ -23,7 +24,7 @@ class Destination:
 
 def destination(output: Path, to: str | None, allowed: Sequence[str], *, bare_is_folder: bool = False) -> Destination:
     """A known suffix makes `output` a file of that format. The first of `allowed` is the default."""
-    path = output.expanduser()
+    path = user_path(output)
     formats = tuple(dict.fromkeys(_format(name, allowed) for name in to.split(","))) if to is not None else ()
     implied = None if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
     if implied is None:

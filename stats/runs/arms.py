@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from store.keys import digest
-from store.records import Run
+from store.records import DEFAULT_TEMPLATE, Run
 
 SEED_FIELDS = ("seed", "plan_seed")
-DEFAULT_TEMPLATE = "paper"
 
 # Parts of the executor's identity that are settings of the machine, under the names that filters use for them.
 _MACHINE = ("dtype", "device")

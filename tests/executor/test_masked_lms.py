@@ -7,6 +7,8 @@ import transformers
 from executor import Decoding, InputError, inspect, load
 from executor.packing import Pass
 from tests.support.checkpoints import random_prompts, trained_adapter
+from tests.support.commands import thinkfirst
+from tests.support.lab import write_problems
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 OWN = {
@@ -79,3 +81,16 @@ def test_an_encoder_without_its_head_is_refused_and_not_given_a_random_one(tmp_p
     build("Bert", tmp_path, head="Model")
     with pytest.raises(InputError, match="masked-LM head"):
         load(tmp_path, "cpu")
+
+
+def test_a_cache_is_refused_before_any_work_and_left_out_of_bench_accuracy(tmp_path):
+    build("Bert", tmp_path / "bert")
+    write_problems(2)
+    (tmp_path / "thinkfirst.toml").write_text(
+        '[models.tiny]\nmodel = "./bert"\ntemplate = "mini"\ndecoding = { gen_length = 8, steps = 8, block_length = 8 }'
+    )
+    flags = ("--executor", "tiny", "--data", "sums.jsonl", "--planner", "none")
+    refused = thinkfirst("eval", *flags, "--cache", "dual")
+    assert (refused.status, "stock masked LM" in refused.err) == (2, True), refused.err
+    rows = thinkfirst("bench", "--accuracy", *flags, "--json").json
+    assert [row["path"] for row in rows] == ["exact", "threshold 0.9"]

@@ -13,8 +13,8 @@ from typing import Any
 from agents.models.protocol import Prompt, Segment
 from store import InputError
 from store.errors import unknown
+from store.records import DEFAULT_TEMPLATE
 
-DEFAULT_TEMPLATE = "paper"
 _FOLDER = Path(__file__).parent
 _WORDS_PER_TOKEN = 0.55  # plans are dense in numbers and symbols, which take more tokens than prose
 _REQUIRED = {

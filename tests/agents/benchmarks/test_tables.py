@@ -171,6 +171,18 @@ def test_two_sheets_of_data_and_a_formula_without_a_result_are_refused():
             read_table(Path(name))
 
 
+def test_a_sheet_or_a_parquet_file_with_too_many_cells_is_refused(monkeypatch):
+    import pyarrow
+    from pyarrow import parquet
+
+    workbook(Data=[["question", "answer"], *[["a", 1]] * 9]).save("a.xlsx")
+    parquet.write_table(pyarrow.table({"question": ["a"] * 9, "answer": [1] * 9}), "a.parquet")
+    for module, name in (("sheets", "a.xlsx"), ("parquet", "a.parquet")):
+        monkeypatch.setattr(f"agents.benchmarks.tables.{module}.MAX_CELLS", 10)
+        with pytest.raises(InputError, match="10 cells"):
+            read_table(Path(name))
+
+
 def test_parquet_values_become_json_values():
     import pyarrow
     from pyarrow import parquet

@@ -42,6 +42,8 @@ def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
     again = thinkfirst("bench", "--accuracy", "--limit", 4)
     assert "stored by an earlier command" in again.err
     assert "dual cache, threshold 0.9" in again.out
+    fewer = thinkfirst("bench", "--accuracy", "--limit", 2)
+    assert (fewer.status, "Give --limit 4" in fewer.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +51,7 @@ def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
     [
         (("--limit", 4), "goes with --accuracy"),
         (("--accuracy", "--full"), "size it with --limit"),
+        (("--accuracy", "--compile"), "Leave out --compile"),
         (("--accuracy", "--planner", "self"), "other self-plans"),
         (("--accuracy", "--executor", "mini-ar"), "is not one"),
     ],

@@ -312,3 +312,21 @@ def test_real_pretrained_weights_run_end_to_end():
     assert result.status == 0, result.err
     assert result.json[0]["n"] == 2
     assert all(trace["plan"] and "<mask>" not in trace["completion"] for trace in traces("1").values())
+
+
+def test_none_turns_off_what_a_preset_turns_on(lab):
+    lab.configure(f'[models.fast]\nmodel = "{DIFFUSION[1]}"\ndecoding = {{ threshold = 0.9 }}')
+    fast = (*DIFFUSION, "--executor", "fast", "--limit", 1)
+    lab.eval(*fast, "--threshold", "none,0.9")
+    assert sql("SELECT condition ->> 'threshold' FROM run ORDER BY id") == [(None,), (0.9,)]
+    assert "decides the steps" in lab.eval(*fast, "--steps", "8,16").err
+
+
+@pytest.mark.parametrize("planner", ["mini-ar", "self"])
+def test_a_budget_past_the_planners_context_is_bad_input(planner):
+    result = thinkfirst(
+        "eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", planner, "--budget", 8000
+    )
+    assert (result.status, len(result.err.splitlines())) == (2, 1), result.err
+    assert "--budget" in result.err
+    assert not Path("thinkfirst.db").exists()

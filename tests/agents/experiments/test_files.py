@@ -152,3 +152,11 @@ def test_a_file_is_checked_whole_before_any_work(lab, text, cause):
     assert (result.status, len(result.err.splitlines())) == (2, 1), result.err
     assert cause in result.err
     assert not lab.server.requests
+
+
+@pytest.mark.parametrize(("includes", "status"), [(100, 0), (101, 2)])
+def test_a_file_includes_at_most_100_others(lab, includes, status):
+    Path("part.toml").write_text("limit = 1\n" + GRID)
+    Path("all.toml").write_text(f"include = {['part.toml'] * includes}")
+    result = thinkfirst("eval", "all.toml", "--dry-run")
+    assert (result.status, "more than 100 files" in result.err) == (status, status == 2), result.err

@@ -58,6 +58,14 @@ def test_a_dry_run_counts_what_is_stored_and_takes_its_rate_from_it(lab):
     assert "14 new calls" in shown.out
 
 
+def test_steps_that_would_write_nothing_add_no_time_to_a_forecast(lab):
+    lab.eval(*DIFFUSION, "--limit", 1)
+    hours = [
+        lab.eval(*DIFFUSION, "--steps", n, "--limit", 1, "--dry-run").json["models"][0]["hours"] for n in (4, 16, 64)
+    ]
+    assert hours == pytest.approx([hours[0], 4 * hours[0], 4 * hours[0]])
+
+
 def test_the_batch_api_halves_the_price_and_survives_a_kill(lab):
     lab.server.batches_end = False
     with fork(*lab.arguments("--batch-api")) as process:
