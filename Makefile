@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint requirements.lock --editable ".[dev]"
 	touch $@
 
 # Offline, on the bundled models, in a database of its own.
