@@ -1,13 +1,15 @@
 """Time a whole `eval` process, with its plans stored, beside `model.generate` alone on the same prompts.
 
-    python -m tools.overhead [--limit 32] [--dtype bfloat16] [--cache none]
+    python -m tools.overhead [--limit 32] [--dtype bfloat16] [--cache dual] [--repeats 3]
 
 The executor has random weights in LLaDA-8B's proportions at 1/16 of its width, and the default decoding. The time of
-`eval` includes starting Python, its imports, loading the weights, grading and storing.
+`eval` includes starting Python, its imports, loading the weights, grading and storing. The two take turns, because a
+machine's speed drifts by more than the difference.
 """
 
 import argparse
 import json
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -21,38 +23,50 @@ from tools.scale import measure
 BATCH_SIZE = 16
 
 
+def completions_in(db: Path) -> tuple[list[str], int, float]:
+    """The prompts, and the FLOPs and seconds that their denoising took."""
+    with closing(sqlite3.connect(db)) as connection:
+        rows = connection.execute("SELECT prompt, details, latency_s FROM generation WHERE role = 'completion'")
+        prompts, details, seconds = zip(*rows, strict=True)
+        assert connection.execute("SELECT count(*) FROM generation").fetchone() == (2 * len(prompts),)
+    return list(prompts), sum(json.loads(each)["flops"] for each in details), sum(seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--limit", type=int, default=32)
     parser.add_argument("--dtype", default="bfloat16")
-    parser.add_argument("--cache", default="none")
+    parser.add_argument("--cache", default="dual")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, db = Path(name, "model"), Path(name, "overhead.db")
+        folder, planned = Path(name, "model"), Path(name, "planned.db")
         folder.mkdir()
         write_checkpoint(folder, narrower=16)
-        plans = ("--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini")
-        shared = (*plans, "--limit", arguments.limit, "--dtype", arguments.dtype, "--db", db)
-        measure("plans", "generate", *shared)
-        whole, _ = measure(
-            "eval", *shared, "--executor", folder, "--cache", arguments.cache, "--batch-size", BATCH_SIZE
-        )
-        with closing(sqlite3.connect(db)) as connection:
-            solved = connection.execute(
-                "SELECT prompt, details, generation.id FROM trace JOIN generation ON generation.id = generation_id"
-            ).fetchall()
-            (calls,) = connection.execute("SELECT count(*) FROM generation").fetchone()
-        assert calls == 2 * len(solved) == 2 * min(row[2] for row in solved) - 2, "eval did not use the stored plans"
         model = load(folder, dtype=arguments.dtype)
-        prompts = [model.tokenizer.encode(row[0], add_special_tokens=False) for row in solved]
-        started = time.perf_counter()
-        completions = model.generate(prompts, Decoding(cache=arguments.cache), batch_size=BATCH_SIZE)
-        alone = time.perf_counter() - started
-    work = sum(json.loads(row[1])["flops"] for row in solved) / sum(each.flops for each in completions)
-    print(
-        f"{model.placement.card}; {len(prompts)} prompts of {min(map(len, prompts))} to {max(map(len, prompts))} tokens"
-    )
-    print(f"eval {whole:.1f} s, model.generate {alone:.1f} s: {whole / alone - 1:+.1%}, for {work:.3f} times the FLOPs")
+        shared = ("--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini")
+        shared += ("--limit", str(arguments.limit), "--dtype", arguments.dtype)
+        measure("plans", "generate", *shared, "--db", planned)
+        executor = ("--executor", folder, "--cache", arguments.cache, "--batch-size", BATCH_SIZE)
+        total_whole = total_alone = 0.0
+        for turn in range(arguments.repeats):
+            db = Path(shutil.copy(planned, Path(name, f"{turn}.db")))
+            whole, _ = measure("eval", *shared, *executor, "--db", db)
+            texts, flops, denoising = completions_in(db)
+            prompts = [model.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+            started = time.perf_counter()
+            completions = model.generate(prompts, Decoding(cache=arguments.cache), batch_size=BATCH_SIZE)
+            alone = time.perf_counter() - started
+            work = flops / sum(each.flops for each in completions)
+            print(
+                f"eval {whole:.1f} s, {whole - denoising:.1f} s of it outside the loop; "
+                f"model.generate {alone:.1f} s; FLOPs {work:.3f} to 1",
+                flush=True,
+            )
+            total_whole, total_alone = total_whole + whole, total_alone + alone
+    lengths = sorted(map(len, prompts))
+    print(f"{model.placement.card}; {len(prompts)} prompts of {lengths[0]} to {lengths[-1]} tokens")
+    print(f"eval against model.generate: {total_whole / total_alone - 1:+.1%}")
 
 
 if __name__ == "__main__":

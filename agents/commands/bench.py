@@ -9,7 +9,7 @@ import typer
 
 from store import InputError
 from store.commands.options import Db, Json
-from store.commands.output import console, duration, notice, percent, plain, print_json, table
+from store.commands.output import console, notice, percent, plain, print_json, table
 
 if TYPE_CHECKING:
     from executor.benchmark import Benchmark
@@ -127,8 +127,8 @@ def _show(result: Benchmark) -> None:
             timing.path,
             f"{timing.problems_per_second:.3g}",
             f"{timing.speedup:.2f}x",
-            duration(timing.seconds),
-            duration(timing.cpu_seconds),
+            f"{timing.seconds:,.1f} s",
+            f"{timing.cpu_seconds:,.1f} s",
             f"{timing.share_of_peak:.0%}",
             f"{timing.peak_bytes / 1e9:.2f} GB",
             "same" if timing.token_agreement == 1 else percent(timing.token_agreement),
