@@ -18,6 +18,8 @@ demo: $(INSTALLED)
 	    --executor mini --planner mini-ar --answer 15 --db demo.db
 	$(BIN)/thinkfirst eval --benchmark mini-math --executor mini --planner mini-ar,self,none --limit 100 --db demo.db
 	$(BIN)/thinkfirst stats --compare mini-ar none --db demo.db
+	$(BIN)/thinkfirst eval --benchmark mini-math --executor mini --corrupt shuffled --name shuffled --limit 100 --db demo.db
+	$(BIN)/thinkfirst stats --compare mini-ar shuffled --db demo.db
 
 # To leave out the tests that download a model or start a real server: make test ARGS='-m "not slow"'
 test: $(INSTALLED)
