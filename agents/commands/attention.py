@@ -39,7 +39,10 @@ def attention(
         str | None, typer.Option(metavar="LIST", help="Layers from 0, or all. Default: 9, evenly spaced.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Figures 6 and 7: one .png, .svg or .pdf file, or a folder.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="Figures 6 and 7: one .png, .svg or .pdf file, or a folder."
+        ),
     ] = None,
     to: Annotated[
         str | None, typer.Option(metavar="LIST", help="The formats for a folder: png (default), svg, pdf.")

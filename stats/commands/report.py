@@ -15,7 +15,12 @@ from store.commands.output import console, notice, plain, print_json
 def report(
     output: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="The file, or with --to the folder. Default: report.html, or report/."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="The file, or with --to the folder. Default: report.html, or report/.",
+        ),
     ] = None,
     to: Annotated[
         str | None,
