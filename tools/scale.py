@@ -2,7 +2,7 @@
 
     python -m tools.scale [--traces 1000000] [--folder DIR]
 
-The database is one real run of 1,319 made-up problems, copied under other conditions, with 3 GB of texts at the default
+The database is one real run of 1,319 made-up problems, copied under other conditions, and takes 5.5 GB at the default
 size. Each time is the best of three, of the whole process. Linux and macOS only.
 """
 
