@@ -26,7 +26,7 @@ def measure(folder: Path, device: str, prompt_length: int, steps: int) -> float:
     """Inspect, load and denoise, printing each time. Gives the peak memory as a multiple of the weights."""
     started = time.perf_counter()
     checkpoint = inspect(folder)
-    assert checkpoint.weight_bytes == PUBLISHED_BYTES
+    assert 0 <= checkpoint.weight_bytes - PUBLISHED_BYTES < 1e5  # the files' headers
     inspected = time.perf_counter()
     model = load(checkpoint, device, "bfloat16")
     loaded = time.perf_counter()
