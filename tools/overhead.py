@@ -44,6 +44,7 @@ def main() -> None:
         folder.mkdir()
         write_checkpoint(folder, narrower=16)
         model = load(folder, dtype=arguments.dtype)
+        assert model.tokenizer is not None
         shared = ("--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini")
         shared += ("--limit", str(arguments.limit), "--dtype", arguments.dtype)
         measure("plans", "generate", *shared, "--db", planned)
