@@ -45,8 +45,8 @@ def main() -> None:
         write_checkpoint(folder, narrower=16)
         model = load(folder, dtype=arguments.dtype)
         assert model.tokenizer is not None
-        shared = ("--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini")
-        shared += ("--limit", str(arguments.limit), "--dtype", arguments.dtype)
+        shared = ["--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini"]
+        shared += ["--limit", str(arguments.limit), "--dtype", arguments.dtype]
         measure("plans", "generate", *shared, "--db", planned)
         executor = ("--executor", folder, "--cache", arguments.cache, "--batch-size", BATCH_SIZE)
         total_whole = total_alone = 0.0
