@@ -3,18 +3,22 @@
     python -m tools.overhead [--limit 32] [--dtype bfloat16] [--cache dual] [--repeats 3]
 
 The executor has random weights in LLaDA-8B's proportions at 1/16 of its width, and the default decoding. The time of
-`eval` includes starting Python, its imports, loading the weights, grading and storing. The two take turns, because a
-machine's speed drifts by more than the difference.
+`eval` includes starting Python, its imports, loading the weights, grading and storing. A machine's speed can drift by
+more than the difference, so the two run at once on one core (Linux only) and their processor times are compared. That
+would miss time spent waiting, so `eval` also runs alone, by the clock.
 """
 
 import argparse
 import json
+import os
 import shutil
 import sqlite3
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+
+import torch
 
 from executor import Decoding, load
 from tools.random_checkpoint import write_checkpoint
@@ -39,6 +43,9 @@ def main() -> None:
     parser.add_argument("--cache", default="dual")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as name:
         folder, planned = Path(name, "model"), Path(name, "planned.db")
         folder.mkdir()
@@ -48,26 +55,30 @@ def main() -> None:
         shared = ["--benchmark", "mini-math", "--planner", "mini-ar", "--template", "mini"]
         shared += ["--limit", str(arguments.limit), "--dtype", arguments.dtype]
         measure("plans", "generate", *shared, "--db", planned)
-        executor = ("--executor", folder, "--cache", arguments.cache, "--batch-size", BATCH_SIZE)
-        total_whole = total_alone = 0.0
+        command = ["eval", *shared, "--executor", folder, "--cache", arguments.cache, "--batch-size", BATCH_SIZE]
+        db = Path(shutil.copy(planned, Path(name, "alone.db")))
+        whole, _ = measure(*command, "--db", db)
+        texts, flops, denoising = completions_in(db)
+        print(f"eval alone: {whole:.1f} s, {whole - denoising:.1f} s of it outside the loop", flush=True)
+        prompts = [model.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+        total_eval = total_generate = 0.0
         for turn in range(arguments.repeats):
             db = Path(shutil.copy(planned, Path(name, f"{turn}.db")))
-            whole, _ = measure("eval", *shared, *executor, "--db", db)
-            texts, flops, denoising = completions_in(db)
-            prompts = [model.tokenizer.encode(text, add_special_tokens=False) for text in texts]
-            started = time.perf_counter()
-            completions = model.generate(prompts, Decoding(cache=arguments.cache), batch_size=BATCH_SIZE)
-            alone = time.perf_counter() - started
-            work = flops / sum(each.flops for each in completions)
-            print(
-                f"eval {whole:.1f} s, {whole - denoising:.1f} s of it outside the loop; "
-                f"model.generate {alone:.1f} s; FLOPs {work:.3f} to 1",
-                flush=True,
+            before = os.times()
+            with ThreadPoolExecutor(1) as beside:
+                evaluating = beside.submit(measure, *command, "--db", db)
+                completions = model.generate(prompts, Decoding(cache=arguments.cache), batch_size=BATCH_SIZE)
+                evaluating.result()
+            user, system, child_user, child_system, _ = (
+                now - then for now, then in zip(os.times(), before, strict=True)
             )
-            total_whole, total_alone = total_whole + whole, total_alone + alone
+            of_eval, of_generate = child_user + child_system, user + system
+            work = flops / sum(each.flops for each in completions)
+            print(f"eval {of_eval:.1f} s; model.generate {of_generate:.1f} s; FLOPs {work:.3f} to 1", flush=True)
+            total_eval, total_generate = total_eval + of_eval, total_generate + of_generate
     lengths = sorted(map(len, prompts))
     print(f"{model.placement.card}; {len(prompts)} prompts of {lengths[0]} to {lengths[-1]} tokens")
-    print(f"eval against model.generate: {total_whole / total_alone - 1:+.1%}")
+    print(f"eval against model.generate: {total_eval / total_generate - 1:+.1%}")
 
 
 if __name__ == "__main__":
