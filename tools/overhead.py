@@ -30,9 +30,10 @@ BATCH_SIZE = 16
 def completions_in(db: Path) -> tuple[list[str], int, float]:
     """The prompts, and the FLOPs and seconds that their denoising took."""
     with closing(sqlite3.connect(db)) as connection:
-        rows = connection.execute("SELECT prompt, details, latency_s FROM generation WHERE role = 'completion'")
-        prompts, details, seconds = zip(*rows, strict=True)
-        assert connection.execute("SELECT count(*) FROM generation").fetchone() == (2 * len(prompts),)
+        rows = connection.execute("SELECT id, prompt, details, latency_s FROM generation WHERE role = 'completion'")
+        ids, prompts, details, seconds = zip(*rows, strict=True)
+        (calls,) = connection.execute("SELECT count(*) FROM generation").fetchone()
+    assert calls == 2 * len(prompts) == 2 * min(ids) - 2, "eval did not use the stored plans"
     return list(prompts), sum(json.loads(each)["flops"] for each in details), sum(seconds)
 
 
