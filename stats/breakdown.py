@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stats import wording
-from stats.lift import Lift, Verdict, score_lift
+from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.multiple import holm
 from stats.resampling import Floats, Scores, aligned
@@ -29,7 +29,7 @@ class Group:
     p_holm: float
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Finding:
         """After Holm's adjustment over the groups."""
         return self.lift.verdict_at(self.p_holm)
 

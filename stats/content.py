@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stats import wording
 from stats.lift import Lift, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import Sample, Scores, aligned, percentile_interval, quotient
+from stats.resampling import CountedRows, Scores, aligned, percentile_interval, quotient
 from stats.wording import Interval
 
 PARTS = ("tokens", "vocabulary", "semantics")
@@ -53,7 +53,7 @@ def content_shares(
 ) -> ContentShares:
     """From four runs' scores on the same problems in the same order, resampled together."""
     runs = (baseline, random_tokens, shuffled, real)
-    means = Sample.of(aligned(*runs)).resampled_means(method.seed)
+    means = CountedRows.of(aligned(*runs)).resampled_means(method.seed)
     total = score_lift(real, baseline, method)
     withheld = total.ci[0] <= 0 <= total.ci[1]
     parts = []

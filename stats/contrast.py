@@ -12,7 +12,7 @@ from stats import wording
 from stats.intervals import fieller
 from stats.lift import Lift, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import FEW_CHANGES, Sample, Scores, aligned, percentile_interval, quotient, sign_flip_p
+from stats.resampling import FEW_CHANGES, CountedRows, Scores, aligned, percentile_interval, quotient, sign_flip_p
 from stats.wording import Interval
 
 
@@ -75,7 +75,7 @@ def contrast_lifts(a: Scores, b: Scores, c: Scores, d: Scores, method: Method = 
     scores = aligned(a, b, c, d)
     first, second = score_lift(a, b, method), score_lift(c, d, method)
     x, y = scores[:, 0] - scores[:, 1], scores[:, 2] - scores[:, 3]
-    mean_a, mean_b, mean_c, mean_d = Sample.of(scores).resampled_means(method.seed)
+    mean_a, mean_b, mean_c, mean_d = CountedRows.of(scores).resampled_means(method.seed)
     ratio_ci = None
     if len(scores) > 1:
         (var_x, covariance), (_, var_y) = (np.cov(x, y) / len(scores)).tolist()

@@ -9,11 +9,20 @@ from stats import wording
 from stats.intervals import Share, fix_break_interval, tango, wilson
 from stats.method import DEFAULT, MCNEMAR_VARIANTS, Method
 from stats.paired import PairedTable, mcnemar
-from stats.resampling import FEW_CHANGES, Floats, Sample, Scores, aligned, percentile_interval, quotient, sign_flip_p
+from stats.resampling import (
+    FEW_CHANGES,
+    CountedRows,
+    Floats,
+    Scores,
+    aligned,
+    percentile_interval,
+    quotient,
+    sign_flip_p,
+)
 from stats.wording import Interval
 from store import InputError
 
-Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+Finding = Literal["better", "worse", "equivalent", "inconclusive"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +66,11 @@ class Lift:
     method: Method
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Finding:
         """From the p-value alone: near the boundary an interval can exclude zero while the exact test does not."""
         return self.verdict_at(self.p)
 
-    def verdict_at(self, p: float) -> Verdict:
+    def verdict_at(self, p: float) -> Finding:
         """The verdict under another p-value, such as one adjusted for a family of tests."""
         if p <= self.method.alpha:
             return "better" if self.difference > 0 else "worse"
@@ -117,7 +126,7 @@ def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
     """
     both_right, fixed, broken, both_wrong = astuple(table)
     n, confidence = table.n, method.confidence
-    cells = Sample(np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]), np.array(astuple(table)))
+    cells = CountedRows(np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]), np.array(astuple(table)))
     treatment, baseline = cells.resampled_means(method.seed)
     p_values = {variant: mcnemar(fixed, broken, variant) for variant in MCNEMAR_VARIANTS}
     errors = fixed + both_wrong
@@ -160,7 +169,7 @@ def score_lift(treatment: Scores, baseline: Scores, method: Method = DEFAULT, we
         return table_lift(PairedTable.of(treatment, baseline), method)
 
     earned = scores * sizes[:, None]
-    means = Sample.of(np.column_stack([earned, sizes])).resampled_means(method.seed)
+    means = CountedRows.of(np.column_stack([earned, sizes])).resampled_means(method.seed)
     treated, base = means[:2] / means[2]
     (treated_total, base_total), whole = earned.sum(axis=0).tolist(), float(sizes.sum())
     differences = (earned[:, 0] - earned[:, 1]).round(14)
@@ -194,7 +203,7 @@ def accuracy(scores: Scores, method: Method = DEFAULT) -> Share:
     column = aligned(scores)
     if not (column % 1).any():
         return wilson(int(column.sum()), len(column), method.confidence)
-    (means,) = Sample.of(column).resampled_means(method.seed)
+    (means,) = CountedRows.of(column).resampled_means(method.seed)
     return Share(float(column.sum()), len(column), percentile_interval(means, method.confidence))
 
 

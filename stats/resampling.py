@@ -41,7 +41,7 @@ def aligned(*runs: Scores) -> Floats:
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class CountedRows:
     """Problems, as distinct rows of numbers and how many problems have each."""
 
     rows: Floats  # [distinct, columns]

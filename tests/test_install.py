@@ -21,7 +21,7 @@ def run(*command):
     return ran.stdout
 
 
-def test_field_case_6_the_lowest_versions_allowed_are_the_ones_that_the_tests_run_on():
+def test_the_lowest_versions_allowed_are_the_ones_that_the_tests_run_on():
     def plain(name):
         return name.lower().replace("_", "-")
 

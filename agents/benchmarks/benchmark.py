@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agents.benchmarks.download import Download, cached_file
 from agents.benchmarks.instructions import instruction_for
 from agents.benchmarks.problems import Columns, Problem
-from agents.benchmarks.tables import Table
+from agents.tables import Table
 
 
 @dataclass(frozen=True, slots=True)

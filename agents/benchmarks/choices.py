@@ -10,7 +10,7 @@ from typing import Any
 
 from agents.benchmarks.problems import Columns, Problem
 from agents.benchmarks.rows import gold_column, labelled, problem_column, problem_text
-from agents.benchmarks.tables import GOLD_NAMES, Row, Table, cell_text, find_column
+from agents.tables import GOLD_NAMES, Row, Table, cell_text, find_column
 from store import InputError
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agents.benchmarks.tables import read_table
+from agents.tables import read_table
 from store import InputError
 from store.location import user_path
 

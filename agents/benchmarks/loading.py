@@ -12,12 +12,12 @@ from agents.benchmarks.download import fetch
 from agents.benchmarks.instructions import instruction_for, task_for
 from agents.benchmarks.own import read_own, report_unseen
 from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
-from agents.benchmarks.tables import read_table
-from agents.benchmarks.tables.columns import plain_name
-from agents.benchmarks.tables.table import shorten
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
 from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
+from agents.tables import read_table
+from agents.tables.columns import plain_name
+from agents.tables.table import shorten
 from store import InputError
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from agents.benchmarks.choices import has_options, read_choices
 from agents.benchmarks.golds import infer_grader, with_decimal_points
 from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import TEST_NAMES, gold_column, read_questions, read_tasks
-from agents.benchmarks.tables import Table, cell_text, find_column
-from agents.benchmarks.tables.columns import listed, plain_name
 from agents.grading import KINDS
+from agents.tables import Table, cell_text, find_column
+from agents.tables.columns import listed, plain_name
 from store import InputError
 
 # Columns that usually hold a part of the problem.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from agents.benchmarks.tables import cell_text
-from agents.benchmarks.tables.table import shorten
 from agents.grading import KINDS
+from agents.tables import cell_text
+from agents.tables.table import shorten
 from store import InputError
 from store.keys import derive_seed, digest, problem_key
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from agents.benchmarks.golds import final_answer
 from agents.benchmarks.problems import Columns, Problem
-from agents.benchmarks.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
-from agents.benchmarks.tables.columns import Names, listed
-from agents.benchmarks.tables.table import shorten
+from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
+from agents.tables.columns import Names, listed
+from agents.tables.table import shorten
 from store import InputError
 
 TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)

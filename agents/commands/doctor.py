@@ -8,7 +8,7 @@ from store.commands.output import console, plain, print_json, table
 
 def doctor(db: Db = None, as_json: Json = False) -> None:
     """Show devices, keys, cached models and data, the sandbox and the database, with the fix for each gap."""
-    from agents.experiments.readiness import check_everything
+    from agents.experiments.doctor import check_everything
 
     findings = check_everything(db)
     if as_json:

@@ -12,12 +12,12 @@ from store.commands.options import Db, Json
 from store.commands.output import dollars, notice, percent, print_json
 
 if TYPE_CHECKING:
+    from agents.calls.cached import Calls
     from agents.experiments.evaluation import Evaluation
     from agents.experiments.runner import Progress
-    from agents.graph.calls import Calls
     from store.records import RunSummary
 
-Source = Annotated[
+ExperimentArgument = Annotated[
     str | None,
     typer.Argument(
         metavar="[EXPERIMENT]",
@@ -31,7 +31,7 @@ Source = Annotated[
 def evaluate(
     context: typer.Context,
     *,
-    experiment: Source = None,
+    experiment: ExperimentArgument = None,
     problems: DataFlags,
     plan: PlanFlags,
     executor: ExecutorFlags,

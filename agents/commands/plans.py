@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agents.commands.evaluating import Source, conclude
+from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.forecasts import calls_json, print_forecast, work_line
 from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
 from agents.commands.progress import Meter, resumable
@@ -24,7 +24,7 @@ app = typer.Typer(help="Plans ahead of time, and as JSONL files.", no_args_is_he
 def generate(
     context: typer.Context,
     *,
-    experiment: Source = None,
+    experiment: ExperimentArgument = None,
     problems: DataFlags,
     plan: PlanFlags,
     executor: ExecutorFlags,

@@ -79,7 +79,7 @@ def _read_stdin() -> str:
     from pathlib import Path
 
     from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
-    from agents.benchmarks.tables.encodings import decode
+    from agents.tables.encodings import decode
 
     most = 4 * MAX_PROBLEM_LENGTH  # bytes: UTF-8 takes up to four a character
     content = sys.stdin.buffer.read(most + 1)

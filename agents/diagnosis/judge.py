@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from agents.calls.cached import Calls, CostCapReached
 from agents.diagnosis.judge_prompt import has_plan, prompt_for, read_reply
 from agents.diagnosis.pages import pages
-from agents.graph.calls import Calls, CostCapReached
 from agents.models.protocol import CallError, FatalCallError, Request, TextModel
 from store import InputError, queries, writing
 from store.database import Database

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import BENCHMARKS
-from agents.experiments.conditions import Resolver, is_given
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.grid import expand
+from agents.experiments.resolver import Resolver, is_given
 from agents.experiments.settings import Data, Grid, Point, distinct
-from agents.experiments.trials import Sample, check_benchmark, load_sample
+from agents.experiments.trials import Selection, check_benchmark, load_selection
 from agents.graph.condition import DECODING_FIELDS
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
@@ -29,17 +29,17 @@ class Design:
     resolver: Resolver
     points: list[Point]
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
-    samples: dict[Point, Sample] = field(default_factory=dict)  # where the problems are at hand already
+    samples: dict[Point, Selection] = field(default_factory=dict)  # where the problems are at hand already
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
     stop_rules: dict[Point, dict[str, Any]] = field(default_factory=dict)  # where that run stopped early
     skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
 
-    def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Sample]]:
+    def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Selection]]:
         """Each point with its problems. Every benchmark is loaded once, and its golds are checked."""
-        loaded: dict[str | None, Sample | InputError] = {}
+        loaded: dict[str | None, Selection | InputError] = {}
         for name, data in self.data.items():
             try:
-                loaded[name] = load_sample(name, data)
+                loaded[name] = load_selection(name, data)
             except InputError as error:
                 download_failed = (
                     name is not None and name in BENCHMARKS and not data.data and not BENCHMARKS[name].is_cached()

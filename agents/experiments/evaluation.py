@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agents.calls.batches import buy_in_batches
+from agents.calls.cached import Calls
+from agents.calls.spending import Spending
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
 from agents.experiments.forecast import Demand, Outlook, Rehearsal, rehearse
@@ -18,10 +21,7 @@ from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
 from agents.grading.kinds import grader_version
-from agents.graph.batches import buy_in_batches
-from agents.graph.calls import Calls
 from agents.graph.pipeline import Watcher
-from agents.graph.spending import Spending
 from agents.models.catalog import Catalog
 from agents.models.protocol import TextModel, UnavailableError
 from store import InputError, RunFailed, queries

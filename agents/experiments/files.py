@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import BENCHMARKS
-from agents.benchmarks.tables.encodings import decode
 from agents.experiments.settings import AXES, Data, Grid, data_of, grid_of
 from agents.plans.templates import load_template
+from agents.tables.encodings import decode
 from store import InputError
 from store.errors import unknown
 from store.location import user_path

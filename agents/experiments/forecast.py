@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.benchmarks import Problem
+from agents.calls.batches import Order
+from agents.calls.cached import Calls, generation_key
 from agents.experiments.loop import run_now
 from agents.experiments.trials import Trial
-from agents.graph.batches import Order
-from agents.graph.calls import Calls, generation_key
 from agents.graph.condition import Planning
 from agents.graph.planners import ModelPlanner, Plan
 from agents.graph.steps import rewrite_plan, substitute_plan, write_plan

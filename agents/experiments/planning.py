@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from agents.benchmarks import Problem
+from agents.calls.batches import buy_in_batches
+from agents.calls.cached import Calls
+from agents.calls.spending import Spending
 from agents.experiments.design import Design
 from agents.experiments.evaluation import Options, unavailable
 from agents.experiments.forecast import Rehearsal
 from agents.experiments.loop import run_async, run_now
 from agents.experiments.runner import Work, calling, keep_in_flight
 from agents.experiments.settings import Point
-from agents.experiments.trials import Sample
-from agents.graph.batches import buy_in_batches
-from agents.graph.calls import Calls
+from agents.experiments.trials import Selection
 from agents.graph.condition import Planning
 from agents.graph.planners import ModelPlanner
-from agents.graph.spending import Spending
 from agents.graph.steps import write_plan
 from agents.models.protocol import CallError, FatalCallError
 from agents.plans.corruptions import WRONG_STRATEGY
@@ -105,7 +105,7 @@ class PlanGeneration:
                 found.problems |= {problem.key: problem for problem in problems}
         return list(sets.values())
 
-    def _wanted(self, point: Point, sample: Sample) -> Iterator[tuple[ModelPlanner, list[Problem]]]:
+    def _wanted(self, point: Point, sample: Selection) -> Iterator[tuple[ModelPlanner, list[Problem]]]:
         resolver = self.design.resolver
         own_plan = resolver.planner_name(point) == "self"
         if own_plan:

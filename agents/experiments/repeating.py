@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import Dataset, Problem
-from agents.experiments.conditions import Resolver
 from agents.experiments.design import Design
 from agents.experiments.files import Experiment
+from agents.experiments.resolver import Resolver
 from agents.experiments.settings import AXES, Data, Grid, Point, grid_of
-from agents.experiments.trials import Sample
+from agents.experiments.trials import Selection
 from agents.grading import KINDS, check_grader
 from agents.graph.planners import GivenPlans
 from agents.importers.export_lines import RunLine, TraceLine, read_lines
@@ -98,7 +98,7 @@ def _template_keys(condition: Mapping[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _sample(run: ExportedRun, given: Data, path: Path) -> Sample:
+def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
     grader = given.grader or run.grader or "numeric"
     if grader not in KINDS and not given.grader:  # a file from someone else must not choose what code runs here
         raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")
@@ -111,7 +111,7 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Sample:
     selected = dict.fromkeys(run.selected)
     if given.limit:
         selected |= dict.fromkeys(problem.key for problem in dataset.sample(None))
-    return Sample(dataset, [problems[key] for key in selected][: given.limit])
+    return Selection(dataset, [problems[key] for key in selected][: given.limit])
 
 
 def _bring_plans(resolver: Resolver, point: Point, run: ExportedRun, traces: list[TraceLine]) -> None:

@@ -9,9 +9,9 @@ from itertools import groupby
 from typing import Any
 
 from agents.benchmarks import Problem
+from agents.calls.cached import Calls
 from agents.diagnosis.rules import classify
 from agents.experiments.trials import Trial
-from agents.graph.calls import Calls
 from agents.graph.pipeline import Job, Watcher, run_problem, stored_problem
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, TextModel

@@ -6,12 +6,12 @@ from pathlib import Path
 from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
 from agents.benchmarks.instructions import task_for
 from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
-from agents.experiments.conditions import GIVEN, Resolver
 from agents.experiments.design import Design, warn_of_unused
 from agents.experiments.evaluation import Evaluation, Options
 from agents.experiments.files import Experiment
+from agents.experiments.resolver import GIVEN, Resolver
 from agents.experiments.settings import Grid, Point
-from agents.experiments.trials import Sample, make_trial
+from agents.experiments.trials import Selection, make_trial
 from agents.grading import check_grader
 from agents.grading.numbers import parse_number
 from agents.graph.pipeline import Watcher
@@ -48,7 +48,7 @@ def solve_problem(
             resolver.given[point] = GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})
         resolver.check(point)
         warn_of_unused(resolver, [point], flags)
-        trial = make_trial(resolver, point, Sample(dataset, [problem]), "solve")
+        trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
         evaluation = Evaluation(Design(resolver, [point]), Options(), [trial])
     if evaluation.outlooks[0].models:  # before a plan is bought for a problem that cannot fit
         trial.condition.executor.check_request(trial.condition.request(problem, plan))

@@ -8,8 +8,8 @@ from importlib import metadata
 from typing import Any, Literal
 
 from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
-from agents.experiments.conditions import Resolver
 from agents.experiments.files import read_text
+from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Data, Point, distinct
 from agents.grading import check_grader
 from agents.graph.condition import Condition
@@ -24,7 +24,7 @@ _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class Selection:
     """A dataset, and the problems to solve from it, in order."""
 
     dataset: Dataset
@@ -53,7 +53,7 @@ def check_benchmark(name: str | None, data: Data) -> None:
         check_grader(data.grader)
 
 
-def load_sample(name: str | None, data: Data) -> Sample:
+def load_selection(name: str | None, data: Data) -> Selection:
     instruction = read_text(user_path(data.instruction)).strip() if data.instruction else None
     if instruction == "":
         raise InputError(f"{data.instruction} is empty. Write the instruction in it, or leave out --instruction.")
@@ -68,10 +68,10 @@ def load_sample(name: str | None, data: Data) -> Sample:
     dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
     problems = dataset.sample(data.limit)
     check_golds(dataset, problems)
-    return Sample(dataset, problems, own_instruction=instruction is not None)
+    return Selection(dataset, problems, own_instruction=instruction is not None)
 
 
-def make_trial(resolver: Resolver, point: Point, sample: Sample, origin: Literal["eval", "solve"] = "eval") -> Trial:
+def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Literal["eval", "solve"] = "eval") -> Trial:
     dataset = sample.dataset
     condition = resolver.condition(point, dataset, sample.problems, own_instruction=sample.own_instruction)
     record, defaults = condition.record(), resolver.defaults(point)

@@ -1,1 +1,1 @@
-"""The plan, corrupt, execute, grade, record graph, and the cached model calls under it."""
+"""The graphs that take a problem to a solution, and their nodes."""

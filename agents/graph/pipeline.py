@@ -9,8 +9,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from agents.benchmarks import Dataset, Problem
+from agents.calls.cached import Calls
 from agents.grading import GraderFault
-from agents.graph.calls import Calls
 from agents.graph.condition import Condition
 from agents.graph.steps import rewrite_plan, substitute_plan, write_plan
 from agents.graph.verdicts import judge_completion, read_answer

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agents.graph.calls import Calls, RejectedRequest, generation_key
+from agents.calls.cached import Calls, RejectedRequest, generation_key
 from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.templates import Template

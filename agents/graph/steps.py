@@ -3,7 +3,7 @@
 from random import Random
 
 from agents.benchmarks import Problem
-from agents.graph.calls import Calls
+from agents.calls.cached import Calls
 from agents.graph.condition import Condition, Planning
 from agents.graph.planners import ModelPlanner, Plan, Planner
 from agents.models.protocol import Tokenizing

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from agents.benchmarks.tables.table import MAX_BYTES
+from agents.tables.table import MAX_BYTES
 from store import InputError
 
 _MAX_MEMBER = MAX_BYTES // 4

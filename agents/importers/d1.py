@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from agents.benchmarks import BENCHMARKS
-from agents.benchmarks.tables import cell_text
-from agents.benchmarks.tables.reading import read_bytes
 from agents.grading.answers import spoken_text
 from agents.grading.verdict import Submission
 from agents.importers.checking import checked
 from agents.importers.documents import parse_document
 from agents.importers.layout import built_in, named_grader
-from agents.importers.samples import Options, Sample, Source
+from agents.importers.samples import ForeignRun, ForeignTrace, Options
+from agents.tables import cell_text
+from agents.tables.reading import read_bytes
 from store import InputError
 from store.keys import problem_key
 
@@ -41,7 +41,7 @@ class _File(BaseModel):
     block_length: int | None = None
 
 
-def read(path: Path, options: Options) -> list[Source]:
+def read(path: Path, options: Options) -> list[ForeignRun]:
     """One shard. Its texts stay as they are, special tokens included, since d1's scorer reads those."""
     file = checked(_File, parse_document(read_bytes(path), path, _WHAT), str(path), _WHAT)
     if not file.generations:
@@ -66,12 +66,12 @@ def read(path: Path, options: Options) -> list[Source]:
         where = f"{path}, generation {at + 1}"
         if not text:
             raise InputError(f"{where} has no question to pair it by. Fill it in, or remove it.")
-        samples.append(Sample(where, text=text, gold=_gold(item), completion=item.generations, call=call))
+        samples.append(ForeignTrace(where, text=text, gold=_gold(item), completion=item.generations, call=call))
     executor = _executor(file)
     lengths = {"gen_length": file.gen_length, "steps": file.diffusion_steps, "block_length": file.block_length}
     condition = {"planner": "none", **executor, **lengths, "template": "d1"}
     provenance = {"paper_models": {"executor": "llada-8b-instruct"}} if executor.get("executor") == "llada" else {}
-    return [Source(str(path), benchmark, condition, samples, grader, provenance=provenance)]
+    return [ForeignRun(str(path), benchmark, condition, samples, grader, provenance=provenance)]
 
 
 def _task(path: Path, first: _Item) -> str | None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks.tables.encodings import decode
-from agents.benchmarks.tables.records import read_records
+from agents.tables.encodings import decode
+from agents.tables.records import read_records
 from store import InputError
 
 

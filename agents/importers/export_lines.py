@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from agents.benchmarks.tables.table import MAX_DEPTH
 from agents.importers.checking import checked
+from agents.tables.table import MAX_DEPTH
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
 from store.records import ERROR_CLASSES, UNCLASSIFIED, Attention, Generation, LabelSource, Leak, Problem, Verdict

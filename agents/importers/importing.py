@@ -13,9 +13,9 @@ from agents.grading import KINDS, check_grader
 from agents.grading.custom import split_kind
 from agents.importers import d1, inspect_logs, lm_eval, table
 from agents.importers.exports import restore
-from agents.importers.judging import judge
+from agents.importers.grading import judge
 from agents.importers.merging import Merged, merge, natural_order
-from agents.importers.samples import GIVEN, Imported, Options, Source
+from agents.importers.samples import GIVEN, ForeignRun, Imported, Options
 from store import VERSION, InputError, queries, writing
 from store.database import Database
 from store.generations import add_generation
@@ -23,7 +23,7 @@ from store.keys import digest
 from store.location import user_path
 from store.records import Generation, NewRun, NewTrace, Problem, Run
 
-_READERS: dict[str, Callable[[Path, Options], list[Source]]] = {
+_READERS: dict[str, Callable[[Path, Options], list[ForeignRun]]] = {
     "d1": d1.read,
     "lm-eval": lm_eval.read,
     "inspect": inspect_logs.read,
@@ -134,7 +134,7 @@ def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, trace
     return Imported(run_id, new=True, traces=len(traces))
 
 
-def _add_dataset(connection: sa.Connection, kind: str, source: Source, data: _Data) -> tuple[int, dict[str, int]]:
+def _add_dataset(connection: sa.Connection, kind: str, source: ForeignRun, data: _Data) -> tuple[int, dict[str, int]]:
     """Runs on the same problems share their fields. A later import adds fields, and changes none."""
     label = f"imported from {kind}"
     dataset_id, _ = writing.add_dataset(connection, source.benchmark, data.hash, label, ())

@@ -10,13 +10,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agents.benchmarks import Columns, final_answer
-from agents.benchmarks.tables.reading import read_bytes
 from agents.importers.archives import Archive
 from agents.importers.checking import checked
 from agents.importers.documents import parse_document
 from agents.importers.layout import with_problems
-from agents.importers.samples import Options, Sample, Source
+from agents.importers.samples import ForeignRun, ForeignTrace, Options
 from agents.importers.scores import choose, read_score
+from agents.tables.reading import read_bytes
 from store import InputError
 
 _WHAT = "an Inspect log"
@@ -86,7 +86,7 @@ class _Header(BaseModel):
     samples: list[Any] | None = None
 
 
-def read(path: Path, options: Options) -> list[Source]:
+def read(path: Path, options: Options) -> list[ForeignRun]:
     """One source for each epoch. With several, the epoch is the seed, so that the statistics cluster by problem."""
     header, documents = _open(path)
     logged = [(where, checked(_Sample, values, where, "an Inspect sample")) for where, values in documents]
@@ -113,7 +113,7 @@ def read(path: Path, options: Options) -> list[Source]:
         records = [_record(sample) for _, sample in own]
         samples, grader = with_problems(path, samples, records, Columns("input", "target"), benchmark, options)
         seed = {"seed": epoch} if several else {}
-        sources.append(Source(str(path), benchmark, condition | seed, samples, grader, f"inspect {scorer}"))
+        sources.append(ForeignRun(str(path), benchmark, condition | seed, samples, grader, f"inspect {scorer}"))
     return sources
 
 
@@ -164,8 +164,8 @@ def _record(logged: _Sample) -> dict[str, Any]:
     return {**metadata, "input": text, "target": logged.target or None, **choices}
 
 
-def _sample(where: str, logged: _Sample, scorer: str | None) -> Sample:
-    problem = Sample(where, id=str(logged.id), gold=final_answer(logged.target))
+def _sample(where: str, logged: _Sample, scorer: str | None) -> ForeignTrace:
+    problem = ForeignTrace(where, id=str(logged.id), gold=final_answer(logged.target))
     output, score = logged.output, _scores(logged).get(scorer or "")
     if error := (logged.error.message or "The sample failed.") if logged.error else output.error:
         return replace(problem, error=error)

@@ -11,8 +11,8 @@ from agents.benchmarks import Benchmark, Columns, Problem, find_benchmark
 from agents.benchmarks.choices import has_options, read_choices
 from agents.benchmarks.own import read_own
 from agents.benchmarks.rows import read_questions
-from agents.benchmarks.tables import Row, Table
-from agents.importers.samples import GIVEN, Options, Sample
+from agents.importers.samples import GIVEN, ForeignTrace, Options
+from agents.tables import Row, Table
 from store import InputError
 
 _log = logging.getLogger(__name__)
@@ -47,12 +47,12 @@ def lay_out(
 
 def with_problems(
     path: Path,
-    samples: Sequence[Sample],
+    samples: Sequence[ForeignTrace],
     records: Sequence[dict[str, Any]],
     columns: Columns,
     benchmark: str,
     options: Options,
-) -> tuple[list[Sample], str | None]:
+) -> tuple[list[ForeignTrace], str | None]:
     """A harness's samples with the problem that each one's record holds, and their grader (None: scores as given)."""
     grader = named_grader(options)
     if grader and not any(sample.completion is not None for sample in samples):

@@ -10,13 +10,13 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from agents.benchmarks import Columns, final_answer
-from agents.benchmarks.tables import cell_text, read_table
-from agents.benchmarks.tables.reading import read_bytes
 from agents.importers.checking import checked
 from agents.importers.documents import parse_document
 from agents.importers.layout import with_problems
-from agents.importers.samples import DEFAULT_BENCHMARK, Options, Sample, Source
+from agents.importers.samples import DEFAULT_BENCHMARK, ForeignRun, ForeignTrace, Options
 from agents.importers.scores import choose, read_score
+from agents.tables import cell_text, read_table
+from agents.tables.reading import read_bytes
 from store import InputError
 
 _NAME = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+?)\.jsonl?(\.gz)?", re.IGNORECASE)
@@ -50,7 +50,7 @@ def samples_files(paths: Sequence[Path]) -> list[Path]:
     return samples
 
 
-def read(path: Path, options: Options) -> list[Source]:
+def read(path: Path, options: Options) -> list[ForeignRun]:
     """One task of one run, under one filter and one metric. The model is named by the results file beside it."""
     table = read_table(path, expect=["doc_id"])
     by_filter: dict[str, list[tuple[str, _Line]]] = defaultdict(list)
@@ -74,7 +74,7 @@ def read(path: Path, options: Options) -> list[Source]:
     model = _model(path, named["task"], named["date"], len(lines)) if named else None
     condition = {"executor": model, "executor_model": {"model": model}} if model else {}
     scorer = f"lm-eval {metric}" + (f",{chosen}" if lines[0][1].filter else "")
-    return [Source(str(path), benchmark, condition, samples, grader, scorer)]
+    return [ForeignRun(str(path), benchmark, condition, samples, grader, scorer)]
 
 
 def _metrics(line: _Line) -> list[str]:
@@ -83,7 +83,7 @@ def _metrics(line: _Line) -> list[str]:
     return [name for name, value in (line.model_extra or {}).items() if isinstance(value, int | float)]
 
 
-def _sample(where: str, line: _Line, metric: str | None) -> Sample:
+def _sample(where: str, line: _Line, metric: str | None) -> ForeignTrace:
     prompt, settings = _request(line.arguments)
     # A log-likelihood task has a number for each option, and no text.
     generated = len(line.resps) == 1 and isinstance(line.resps[0], list | str) and not isinstance(settings, str)
@@ -91,7 +91,7 @@ def _sample(where: str, line: _Line, metric: str | None) -> Sample:
     values = line.model_extra or {}
     if metric is not None and metric not in values:
         raise InputError(f"{where} has no value for the metric {metric!r}. Choose another with --metric.")
-    return Sample(
+    return ForeignTrace(
         where,
         id=str(line.doc_id),
         gold=final_answer(line.target) if generated else None,  # elsewhere it is an option's position

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks.problems import first_few
-from agents.benchmarks.tables.table import shorten
 from agents.importers.layout import built_in
-from agents.importers.samples import Options, Sample, Source
+from agents.importers.samples import ForeignRun, ForeignTrace, Options
+from agents.tables.table import shorten
 from store import InputError
 from store.keys import digest, problem_key
 from store.records import Problem
@@ -24,7 +24,7 @@ class Merged:
     """One run, with a problem for each of its source's samples."""
 
     name: str
-    source: Source
+    source: ForeignRun
     problems: list[Problem]
     source_hash: str  # of what was read, so neither the files' order, names nor encoding count
 
@@ -34,16 +34,16 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"([0-9]+)", text)]
 
 
-def merge(sources: Sequence[Source], options: Options) -> list[Merged]:
+def merge(sources: Sequence[ForeignRun], options: Options) -> list[Merged]:
     """A run for each benchmark and condition."""
-    shards: dict[str, list[Source]] = defaultdict(list)
+    shards: dict[str, list[ForeignRun]] = defaultdict(list)
     for source in (_with_options(source, options) for source in sources):
         shards[digest([source.benchmark, source.condition])].append(source)
     joined = [_join(each) for each in shards.values()]
     return [Merged(_name(source, joined, options), source, _problems(source), _hash(source)) for source in joined]
 
 
-def _with_options(source: Source, options: Options) -> Source:
+def _with_options(source: ForeignRun, options: Options) -> ForeignRun:
     """The user may name the models and add what a file leaves out, but not contradict its figures."""
     condition = {key: value for key, value in source.condition.items() if value is not None}
     for key, value in options.condition.items():
@@ -64,7 +64,7 @@ def _with_options(source: Source, options: Options) -> Source:
     )
 
 
-def _join(shards: Sequence[Source]) -> Source:
+def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
     first = shards[0]
     for other in shards[1:]:
         has_text = [each.samples[0].text is not None for each in (first, other)]
@@ -77,7 +77,7 @@ def _join(shards: Sequence[Source]) -> Source:
                 f"{first.path} and {other.path} would be one run, but are not scored or laid out alike. "
                 "Name one --grader for both, or import each on its own."
             )
-    kept: dict[tuple[str | None, str | None], Sample] = {}
+    kept: dict[tuple[str | None, str | None], ForeignTrace] = {}
     repeats = []
     for sample in (sample for shard in shards for sample in shard.samples):
         earlier = kept.setdefault((sample.text and problem_key(sample.text), sample.id), sample)
@@ -96,10 +96,10 @@ def _join(shards: Sequence[Source]) -> Source:
     return replace(first, samples=list(kept.values()), provenance={**first.provenance, "files": names})
 
 
-def _problems(source: Source) -> list[Problem]:
+def _problems(source: ForeignRun) -> list[Problem]:
     """Published sets do hold one text under two ids. Each stays a problem, and the first id has the text's own key."""
     keys = [problem_key(sample.text) if sample.text else f"id:{sample.id}" for sample in source.samples]
-    firsts: dict[str, Sample] = {}
+    firsts: dict[str, ForeignTrace] = {}
     for key, sample in sorted(zip(keys, source.samples, strict=True), key=lambda pair: natural_order(pair[1].id or "")):
         firsts.setdefault(key, sample)
     problems, twins = [], []
@@ -114,13 +114,13 @@ def _problems(source: Source) -> list[Problem]:
     return problems
 
 
-def _hash(source: Source) -> str:
+def _hash(source: ForeignRun) -> str:
     unread = ("where", "score", "answer") if source.grader else ("where",)
-    names = [each.name for each in fields(Sample) if each.name not in unread]
+    names = [each.name for each in fields(ForeignTrace) if each.name not in unread]
     return digest(sorted(digest([getattr(sample, name) for name in names]) for sample in source.samples))
 
 
-def _name(source: Source, runs: Sequence[Source], options: Options) -> str:
+def _name(source: ForeignRun, runs: Sequence[ForeignRun], options: Options) -> str:
     """The user's name, and what tells this run from the others on its benchmark. Seeds share a name."""
     rivals = [other.condition for other in runs if other.benchmark == source.benchmark]
     parts = [options.name or _default_name(source)]
@@ -133,6 +133,6 @@ def _name(source: Source, runs: Sequence[Source], options: Options) -> str:
     return "-".join(parts)
 
 
-def _default_name(source: Source) -> str:
+def _default_name(source: ForeignRun) -> str:
     executor: Any = source.condition.get("executor")
     return f"{source.benchmark}-{executor}" if executor else Path(source.path.removesuffix(".gz")).stem

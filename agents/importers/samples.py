@@ -23,7 +23,7 @@ class Options:
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class ForeignTrace:
     """One problem, and what a model made of it."""
 
     where: str = field(compare=False)  # its place in its file, for messages
@@ -40,13 +40,13 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """Samples that share a benchmark and a condition. Sources that share both are shards of one run."""
+class ForeignRun:
+    """Traces that share a benchmark and a condition. Several that share both are shards of one run."""
 
     path: str
     benchmark: str
     condition: Mapping[str, Any]
-    samples: list[Sample]
+    samples: list[ForeignTrace]
     grader: str | None  # None: the samples' own scores are taken as given
     scorer: str | None = None  # what gave those scores
     provenance: Mapping[str, Any] = field(default_factory=dict)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agents.benchmarks.tables import cell_text
-from agents.benchmarks.tables.columns import listed
-from agents.benchmarks.tables.table import shorten
+from agents.tables import cell_text
+from agents.tables.columns import listed
+from agents.tables.table import shorten
 from store import InputError
 
 # With Inspect's letters, and the words that a spreadsheet in another language writes for TRUE and FALSE.

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import Columns
-from agents.benchmarks.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
-from agents.benchmarks.tables.columns import Names, listed, plain_name
-from agents.benchmarks.tables.table import shorten
 from agents.grading import KINDS, needs_gold
 from agents.importers.layout import lay_out, named_grader
-from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, Options, Sample, Source
+from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options
 from agents.importers.scores import read_score
+from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
+from agents.tables.columns import Names, listed, plain_name
+from agents.tables.table import shorten
 from store import InputError, spreadsheet
 from store.records import OUT_OF_CANVAS
 
@@ -43,7 +43,7 @@ _LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as i
 _log = logging.getLogger(__name__)
 
 
-def read(path: Path, options: Options) -> list[Source]:
+def read(path: Path, options: Options) -> list[ForeignRun]:
     """One source for each seed, or one in all."""
     table = _flattened(read_table(path, expect=[*_EXPECTED, *options.columns.values()]), options)
     exported = {"format_version", "run_id", "grader_version"} <= set(table.columns)
@@ -183,7 +183,7 @@ def _seed(table: Table, row: Row, column: str | None) -> int | None:
     return int(text) if column else None
 
 
-def _source(table: Table, found: dict[str, str | None], seed: int | None, graded: bool, options: Options) -> Source:
+def _source(table: Table, found: dict[str, str | None], seed: int | None, graded: bool, options: Options) -> ForeignRun:
     text_column = found["problem"] or found["id"]  # ids stand in for texts while the golds and fields are read
     for row in table if not found["problem"] else ():
         if not cell_text(row.values.get(text_column or "")):
@@ -197,7 +197,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
     for row, problem in zip(table, problems, strict=True):
         values = {part: row.values.get(column or "") for part, column in found.items()}
         where, error = table.where(row), cell_text(values["error"]) or None
-        sample = Sample(
+        sample = ForeignTrace(
             where,
             id=cell_text(values["id"]) or None,
             text=problem.text if found["problem"] else None,
@@ -214,7 +214,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
         _log.warning("Empty completions count as wrong: %d, the first at %s.", len(empty), empty[0])
     condition = {} if seed is None else {"seed": seed}
     scorer = f"column {plain_name(found['correct'])}" if found["correct"] else None
-    return Source(str(table.path), options.benchmark or DEFAULT_BENCHMARK, condition, samples, grader, scorer)
+    return ForeignRun(str(table.path), options.benchmark or DEFAULT_BENCHMARK, condition, samples, grader, scorer)
 
 
 def _problems_only(table: Table, found: dict[str, str | None]) -> Table:

@@ -16,7 +16,7 @@ from store import InputError
 from store.errors import unknown
 
 if TYPE_CHECKING:
-    from agents.models.runner import Runner
+    from agents.models.engine import Engine
 
 __all__ = ["Catalog", "Defaults", "Machine"]
 
@@ -28,7 +28,7 @@ class Catalog:
         self.machine = machine or Machine()
         self._presets = Presets()
         self._models: dict[str, TextModel] = {}
-        self._runner: Runner | None = None
+        self._runner: Engine | None = None
 
     def model(self, name: str) -> TextModel:
         """The one object for this model, whichever of its names is used. It keeps the name first asked for."""
@@ -92,8 +92,8 @@ class Catalog:
 
             adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
             return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
+        from agents.models.engine import InProcess
         from agents.models.local import AutoregressiveModel, DiffusionModel
-        from agents.models.runner import InProcess
         from agents.models.weights import Weights
 
         if self._runner is None and self.machine.uses_ray:

@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from agents.models.engine import InProcess, Result
 from agents.models.machine import Machine
 from agents.models.naming import Target
 from agents.models.protocol import CallError, FatalCallError, LoadError, Sampling, UnavailableError
 from agents.models.ray_session import ray_session, require_ray
-from agents.models.runner import InProcess, Result
 from agents.models.weights import Weights
 from executor.errors import first_line
 from store import InputError

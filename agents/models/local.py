@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from agents.models.chat import ChatEncoder, EncodedPrompt
+from agents.models.engine import Engine
 from agents.models.protocol import Attended, Prompt, Reply, Request, Sampling
-from agents.models.runner import Runner
 from agents.models.weights import Weights, input_errors
 from executor import Checkpoint, Completion, Decoding, Job, Step
 from executor.architecture import MASKED_LM
@@ -27,7 +27,7 @@ class LocalModel:
 
     hosted = False
 
-    def __init__(self, name: str, weights: Weights, runner: Runner) -> None:
+    def __init__(self, name: str, weights: Weights, runner: Engine) -> None:
         self.name = name
         self._weights = weights
         self._runner = runner

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import Problem
-from agents.benchmarks.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
 from agents.plans.corruptions import WRONG_STRATEGY
+from agents.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
 from store import InputError
 from store.keys import digest, problem_key
 from store.plans import CALL_KEY, PlanSlot, StoredPlan, call_key

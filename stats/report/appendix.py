@@ -2,10 +2,10 @@
 
 from stats import wording
 from stats.report import charts
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Section, Table, counted, number, share_cell
-from stats.report.evidence import Evidence
 from stats.report.rows import credits, name_cell
-from stats.report.shapes import arm_name, grouped, place
+from stats.report.variations import arm_name, grouped, place
 from stats.runs.arms import Arm
 from store import VERSION
 from store.commands.output import dollars, duration

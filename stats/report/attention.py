@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from stats import wording
 from stats.attention import PLAN, AttentionProfile, Mean, attention_profile
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Figure, Group, Section, Table, counted, number
-from stats.report.evidence import Evidence
 from stats.report.paper import paper, paper_model, printed
 from stats.report.plots import INK, QUIET, SERIES, TONES, label
-from stats.report.shapes import arm_name, departures, grouped, place
+from stats.report.variations import arm_name, departures, grouped, place
 from stats.runs.arms import Arm
 from store import queries
 from store.records import Run

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from stats import wording
 from stats.method import Method
-from stats.report import appendix, closeups, sweeps
+from stats.report import appendix, one_condition, sweeps
+from stats.report.accuracies import Evidence
 from stats.report.attention import attention_section
 from stats.report.blocks import Cell, Headline, Report, Section, Table, lift_cell, share_cell
-from stats.report.evidence import Evidence
-from stats.report.gaps import missing_parts
+from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
-from stats.report.shapes import Family, planned
+from stats.report.variations import Family, planned
 from stats.runs.arms import Arm
 from stats.runs.comparison import confound_warnings
 from stats.runs.joining import Reader
@@ -26,9 +26,9 @@ _SECTIONS = (
     sweeps.compute,
     sweeps.seeds,
     sweeps.better_budget,
-    closeups.flips,
-    closeups.leaks,
-    closeups.failures,
+    one_condition.flips,
+    one_condition.leaks,
+    one_condition.failures,
     attention_section,
 )
 
@@ -37,7 +37,7 @@ def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), 
     """Everything that the runs support. `db` is the ``--db`` that suggested commands should carry."""
     evidence = Evidence(reader, method, selectors)
     sections = [section for make in _SECTIONS if (section := make(evidence))]
-    closing = (_others(evidence, sections), appendix.costs(evidence), closeups.examples(evidence))
+    closing = (_others(evidence, sections), appendix.costs(evidence), one_condition.examples(evidence))
     sections += [*filter(None, closing), appendix.provenance(evidence)]
     arms, tests = evidence.shapes.arms, list(evidence.family.values())
     runs = sorted(run_id for arm in arms for run_id in arm.ids)

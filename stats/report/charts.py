@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stats import wording
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure
-from stats.report.evidence import Evidence
 from stats.report.plots import INK, QUIET, TONES, label, panel_rows, panels
-from stats.report.shapes import Family, arm_name, grouped, planned
+from stats.report.variations import Family, arm_name, grouped, planned
 from stats.runs.arms import Arm
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from importlib.resources import files
 from typing import Any
 
 from stats import wording
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Table, counted, lift_cell, number, share_cell
-from stats.report.evidence import Evidence
-from stats.report.shapes import Family, departures, planned
+from stats.report.variations import Family, departures, planned
 from stats.runs.arms import Arm
 
 Printed = Mapping[str, Any]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from stats import wording
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Table, counted, lift_cell, share_cell
-from stats.report.evidence import Evidence
 from stats.report.paper import beside
-from stats.report.shapes import Family, grouped
+from stats.report.variations import Family, grouped
 from stats.runs.arms import Arm
 from stats.runs.joining import Side
 from stats.runs.sweep import SweepRow, find_leader

@@ -7,11 +7,11 @@ from functools import partial
 from stats import wording
 from stats.multiple import holm
 from stats.report import charts
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Section, Table, counted, lift_cell, number
-from stats.report.evidence import Evidence
 from stats.report.paper import paper, paper_model, printed
 from stats.report.rows import Extra, remarks, tables_of
-from stats.report.shapes import COMPUTE, Family, arm_name, default, grouped, place, planned
+from stats.report.variations import COMPUTE, Family, arm_name, default, grouped, place, planned
 from stats.runs.arms import Arm
 from stats.runs.pairing import Choice
 from stats.runs.studies import content_of, lifts_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stats import wording
-from stats.lift import Lift, Verdict, score_lift
+from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.missing import MissingBounds, missing_bounds
 from stats.records import lift_record, plain_record
@@ -53,7 +53,7 @@ class Comparison:
         return [warning for warning in self.warnings if warning not in unused or "excludes zero" in warning]
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Finding:
         """Better, worse, equivalent or inconclusive."""
         if self.early_stop is None:
             return self.lift.verdict

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stats import wording
-from stats.lift import Verdict
+from stats.lift import Finding
 from stats.method import DEFAULT, Method
 from stats.multiple import holm
 from stats.runs.comparison import Comparison, compare_arms
@@ -23,7 +23,7 @@ class SweepRow:
     p_holm: float
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Finding:
         """After Holm's adjustment."""
         if self.p_holm > self.comparison.lift.method.alpha:
             return "equivalent" if self.comparison.verdict == "equivalent" else "inconclusive"

@@ -41,7 +41,7 @@ def uniform_checkpoint():
     return folder
 
 
-def test_field_case_13_uniform_attention_gives_the_plan_its_share_of_tokens_and_changes_no_text(sonnet):
+def test_uniform_attention_gives_the_plan_its_share_of_tokens_and_changes_no_text(sonnet):
     folder = uniform_checkpoint()
     (run,) = attention("--limit", 3, "--batch-size", 3, "--json", executor=folder).json
     traces = thinkfirst("traces", "--run", run["run_id"], "--json").json

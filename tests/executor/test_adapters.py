@@ -38,7 +38,7 @@ def stock_qwen3():
         {"target_modules": ["q_proj"], "modules_to_save": ["lm_head", "input_layernorm"]},
     ],
 )
-def test_field_case_12_an_adapter_is_merged_as_peft_applies_it(tmp_path, options):
+def test_an_adapter_is_merged_as_peft_applies_it(tmp_path, options):
     reference = trained_adapter(stock_qwen3(), tmp_path / "adapter", **options)
     with torch.no_grad():
         wanted = reference(torch.tensor([IDS]), attention_mask=torch.zeros(1, 1, len(IDS), len(IDS))).logits[0]
@@ -64,7 +64,7 @@ def adapter(tmp_path):
     return write
 
 
-def test_field_case_12_an_adapter_is_recorded_and_decodes_the_same_alone_and_batched(adapter):
+def test_an_adapter_is_recorded_and_decodes_the_same_alone_and_batched(adapter):
     folder, base = adapter(), tiny_model("llada").network.tensors()
     identity = inspect(folder).identity
     assert identity["fingerprint"] == inspect(TINY / "llada").identity["fingerprint"]

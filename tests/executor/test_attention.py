@@ -23,7 +23,7 @@ def test_maps_and_shares_match_the_published_attention():
         assert found.shares == pytest.approx(shares, abs=1e-4)
 
 
-def test_field_case_13_uniform_attention_has_no_excess_and_recording_changes_no_text(family):
+def test_uniform_attention_has_no_excess_and_recording_changes_no_text(family):
     model = load(TINY / family, "cpu")
     for name, view in model.network.tensors().items():
         if "q_proj" in name:

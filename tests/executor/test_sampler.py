@@ -68,7 +68,7 @@ def test_any_settings_fill_the_canvas_block_by_block_whatever_the_batch(family, 
 
 
 @pytest.mark.parametrize("temperature", [0, 0.7])
-def test_field_case_1_batch_size_and_order_change_nothing(temperature):
+def test_batch_size_and_order_change_nothing(temperature):
     model, decoding = tiny_model("llada"), replace(SMALL, temperature=temperature)
     prompts, seeds = random_prompts(5, 200, 17, 64, 33, 120), [42] * 6
     alone = ids_of(model.generate(prompts, decoding, seeds=seeds, batch_size=1))
@@ -79,7 +79,7 @@ def test_field_case_1_batch_size_and_order_change_nothing(temperature):
     assert (ids_of(model.generate(prompts[:1], decoding, seeds=[7])) != alone[:1]) == decoding.draws_random
 
 
-def test_field_case_2_a_completion_holds_no_prompt_and_no_padding():
+def test_a_completion_holds_no_prompt_and_no_padding():
     short, long = [1, 2], [9, 9, 3] * 20
     model = scripted_model(lambda ids, at: {7 if ids[0] == 1 else 8: 5.0})
     assert ids_of(model.generate([short, long], SMALL)) == [[7] * 16, [8] * 16]
@@ -98,7 +98,7 @@ def test_the_prompt_is_never_changed_even_where_it_holds_a_mask():
 
 @pytest.mark.parametrize("temperature", [0, 0.5])
 @pytest.mark.parametrize("end", [EOS, EOT])
-def test_field_case_8_deferred_end_tokens_are_written_last(end, temperature):
+def test_deferred_end_tokens_are_written_last(end, temperature):
     model = scripted_model(lambda ids, at: {end: 30.0} if at % 2 else {3: 9.0})
     plain = Decoding(8, 8, 8, temperature=temperature, early_stop=False)
     for decoding, ends_last in ((plain, False), (replace(plain, defer_end_tokens=True), True)):
@@ -108,7 +108,7 @@ def test_field_case_8_deferred_end_tokens_are_written_last(end, temperature):
 
 
 @pytest.mark.parametrize("cache", CACHES)
-def test_field_case_9_an_unsure_model_under_a_threshold_takes_the_passes_it_needs(cache):
+def test_an_unsure_model_under_a_threshold_takes_the_passes_it_needs(cache):
     model = tiny_model("llada") if cache != "none" else scripted_model(lambda ids, at: {3: 1.0})
     threshold = 0.99 if cache == "none" else 1.0
     (done,) = model.generate([[1, 2]], Decoding(64, 2, 32, cache=cache, threshold=threshold, early_stop=False))
@@ -118,7 +118,7 @@ def test_field_case_9_an_unsure_model_under_a_threshold_takes_the_passes_it_need
         Decoding(100, 2, 32, cache=cache, threshold=0.99)
 
 
-def test_field_case_10_output_tokens_leave_out_the_prompt_and_the_plan():
+def test_output_tokens_leave_out_the_prompt_and_the_plan():
     model = scripted_model(lambda ids, at: {5 if at - (len(ids) - 64) < 20 else EOS: 9.0})
     bare, planned = model.generate([[1] * 100, [1] * 200], Decoding(64, 32, 32))
     assert (bare.output_tokens, planned.output_tokens) == (20, 20)

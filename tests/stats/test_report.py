@@ -120,7 +120,7 @@ def test_the_papers_figure_stands_only_beside_its_own_models_benchmark_and_setti
     assert "Left out" in report("--grader", "d1")["warnings"][-1]
 
 
-def test_field_case_4_a_confound_is_named_at_the_top_and_on_its_row():
+def test_a_confound_is_named_at_the_top_and_on_its_row():
     own(right(10), dtype="float32")
     own(right(24), planner="tutor", card="H200")
     document = report()

@@ -41,7 +41,7 @@ def change(statement):
         connection.execute(statement)
 
 
-def test_field_case_23_pairs_by_problem_and_reports_the_missing():
+def test_pairs_by_problem_and_reports_the_missing():
     cells = [(1, 1)] * 58 + [(0, 1)] * 2 + [(1, 0)] * 12 + [(0, 0)] * 28
     rows = list(zip(problems(100), cells, strict=True))
     store_run(DB, [bare for _, (_, bare) in rows])
@@ -66,7 +66,7 @@ def test_field_case_23_pairs_by_problem_and_reports_the_missing():
     ("bare", "named"),
     [({"dtype": "float32"}, "dtype (bfloat16 against float32)"), ({"card": "H200"}, "card (A100 against H200)")],
 )
-def test_field_case_4_another_dtype_or_card_is_a_confound(bare, named):
+def test_another_dtype_or_card_is_a_confound(bare, named):
     store_run(DB, [1, 1, 0], planner="sonnet")
     store_run(DB, [1, 0, 0], **bare)
     (row,), text = run_stats("--compare", "sonnet", "none")
@@ -74,7 +74,7 @@ def test_field_case_4_another_dtype_or_card_is_a_confound(bare, named):
     assert row["warnings"][0] in text
 
 
-def test_field_case_7_early_ends_are_counted_and_shown_for_each_arm():
+def test_early_ends_are_counted_and_shown_for_each_arm():
     ended, cut = (NewTrace(verdicts=(verdict(0, reason=reason),)) for reason in (ENDED_EARLY, OUT_OF_CANVAS))
     store_run(DB, [ended] * 3 + [0] + [1] * 6, planner="sonnet")
     store_run(DB, [cut] + [1] * 9)

@@ -48,7 +48,7 @@ def test_runs_on_a_missing_database_says_so_and_creates_none():
     assert not Path(DB).exists()
 
 
-def test_runs_shows_all_that_qualifies_an_accuracy_field_case_7():
+def test_runs_shows_all_that_qualifies_an_accuracy():
     plan = call("Add.", "plan", output_tokens=80, stop_reason="length")
     failures = [
         NewTrace(call(reason), plan="Add.", plan_generation=plan, verdicts=(verdict(0, reason=reason),))

@@ -56,7 +56,7 @@ class Layer(nn.Module):
         return x + functional.linear(functional.silu(gate) * up, self.down[0]), q, k
 
 
-class Table(nn.Module):
+class Embedding(nn.Module):
     """A row for each token: its stem's vector plus its pattern's, so " Ben" and " to Ben" are learnt together."""
 
     def __init__(self, tokenizer: Any) -> None:
@@ -85,7 +85,7 @@ class Network(nn.Module):
 
     def __init__(self, tokenizer: Any, layers: int) -> None:
         super().__init__()
-        self.embedding, self.head = Table(tokenizer), Table(tokenizer)
+        self.embedding, self.head = Embedding(tokenizer), Embedding(tokenizer)
         self.head.load_state_dict(self.embedding.state_dict())
         self.layers = nn.ModuleList(Layer() for _ in range(layers))
         self.gain = nn.Parameter(torch.full((WIDTH,), 1.5))

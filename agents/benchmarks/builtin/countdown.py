@@ -7,7 +7,7 @@ from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.download import Download
 from agents.benchmarks.problems import Columns, Problem
 from agents.benchmarks.rows import labelled, problem_column, required_column
-from agents.benchmarks.tables import Table, cell_text
+from agents.tables import Table, cell_text
 from store import InputError
 
 _TEST = Download(

@@ -12,7 +12,7 @@ from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.download import Download
 from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import read_questions
-from agents.benchmarks.tables import Row, Table, cell_text
+from agents.tables import Row, Table, cell_text
 
 _REVISION = "https://huggingface.co/datasets/EleutherAI/hendrycks_math/resolve/21a5633873b6a120296cce3e2df9d5550074f4a3"
 _SUBJECTS = (

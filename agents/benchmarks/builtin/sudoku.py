@@ -6,7 +6,7 @@ from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.download import Download
 from agents.benchmarks.problems import Columns, Problem
 from agents.benchmarks.rows import gold_column, labelled, problem_column, problem_text
-from agents.benchmarks.tables import Table, cell_text
+from agents.tables import Table, cell_text
 
 _PUBLISHED, _EVALUATED = 500, 256
 _TEST = Download(

@@ -39,7 +39,7 @@ def test_the_gold_never_reaches_a_model_and_the_key_never_the_store(lab):
     assert b"sk-test-key" not in Path("thinkfirst.db").read_bytes()
 
 
-def test_field_case_1_batch_size_changes_no_text_even_when_sampling(lab):
+def test_batch_size_changes_no_text_even_when_sampling(lab):
     for size in (1, 4):
         lab.eval(
             *DIFFUSION,
@@ -59,7 +59,7 @@ def test_field_case_1_batch_size_changes_no_text_even_when_sampling(lab):
     assert texts("self", "1") == texts("self", "4")
 
 
-def test_field_case_2_an_answer_is_never_taken_from_the_plan(lab):
+def test_an_answer_is_never_taken_from_the_plan(lab):
     rows = [
         {"question": "What is 3 + 4?", "answer": 99, "plan": "Add."},
         {"question": "Count. " * 40, "answer": 99, "plan": r"\boxed{99}"},
@@ -74,7 +74,7 @@ def test_field_case_2_an_answer_is_never_taken_from_the_plan(lab):
         assert not any(part in trace["completion"] for part in ("boxed", "Count.", "What is", "<|"))
 
 
-def test_field_case_3_replies_out_of_order_reach_their_own_problems(lab):
+def test_replies_out_of_order_reach_their_own_problems(lab):
     def late(body):
         time.sleep(random.Random(number_in(body)).random() / 50)
         return answer(body)
@@ -89,7 +89,7 @@ def test_field_case_3_replies_out_of_order_reach_their_own_problems(lab):
     assert texts("sonnet", "1") == texts("sonnet", "8")
 
 
-def test_field_case_7_ending_early_and_running_out_are_told_from_wrong(lab):
+def test_ending_early_and_running_out_are_told_from_wrong(lab):
     write_problems(10)
     replies = {1: "First we", 3: "First we", 5: "First we", 7: Answer("First we add and", cut=True)}
     lab.server.respond = lambda body: replies.get(number_in(body)) or answer(body)
@@ -98,14 +98,14 @@ def test_field_case_7_ending_early_and_running_out_are_told_from_wrong(lab):
     assert traces("none")["p9"]["reason"] == "wrong-answer"
 
 
-def test_field_case_10_a_plan_adds_compute_and_no_output(lab):
+def test_a_plan_adds_compute_and_no_output(lab):
     lab.eval(*DIFFUSION, "--planner", "sonnet,none", "--limit", 1, "--ban-eos", "--steps", 2)
     (planned,), (bare,) = traces("sonnet").values(), traces("none").values()
     assert max(planned["output_tokens"], bare["output_tokens"]) <= 16 < bare["input_tokens"] < planned["input_tokens"]
     assert planned["flops"] / planned["forward_passes"] > bare["flops"] / bare["forward_passes"]
 
 
-def test_field_case_12_solve_and_eval_give_the_same_prompt_and_text(lab):
+def test_solve_and_eval_give_the_same_prompt_and_text(lab):
     lab.eval(*DIFFUSION, "--limit", 5)
     batched = next(iter(traces("sonnet").values()))
     alone = thinkfirst(
@@ -114,7 +114,7 @@ def test_field_case_12_solve_and_eval_give_the_same_prompt_and_text(lab):
     assert (alone["prompt"], alone["completion"]) == (batched["prompt"], batched["completion"])
 
 
-def test_field_case_20_a_change_recomputes_only_what_depends_on_it(lab):
+def test_a_change_recomputes_only_what_depends_on_it(lab):
     rows = write_problems(4)
     assert lab.new_calls() == (4, 4)
     assert lab.new_calls() == (0, 0)
@@ -134,7 +134,7 @@ def test_field_case_20_a_change_recomputes_only_what_depends_on_it(lab):
     assert [run["accuracy"] for run in thinkfirst("runs", "--json").json[-2:]] == [0.75, 1.0]
 
 
-def test_field_case_20_other_steps_or_other_weights_at_the_same_path_are_computed_anew(lab):
+def test_other_steps_or_other_weights_at_the_same_path_are_computed_anew(lab):
     from safetensors.torch import load_file, save_file
 
     def completions(*more):
@@ -160,7 +160,7 @@ def test_raising_the_limit_extends_the_same_run(lab):
     assert first.items() <= texts("1").items()
 
 
-def test_field_case_24_a_shared_plan_is_paid_once_and_counted_in_each_arm(lab):
+def test_a_shared_plan_is_paid_once_and_counted_in_each_arm(lab):
     result = lab.eval("--limit", 10, "--corrupt", "none,shuffled")
     assert "Spent now: $0.0210" in result.err
     assert [run["cost_usd"] for run in result.json] == pytest.approx([0.021, 0.021])

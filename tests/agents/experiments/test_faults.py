@@ -54,7 +54,7 @@ def test_twenty_kills_give_the_result_of_an_unbroken_run(lab):
     assert sql("PRAGMA integrity_check") == [("ok",)]
 
 
-def test_field_case_21_a_killed_run_resumes_with_another_batch_size_and_regrades_with_no_model(lab, monkeypatch):
+def test_a_killed_run_resumes_with_another_batch_size_and_regrades_with_no_model(lab, monkeypatch):
     write_problems(50)
     lab.eval(*DIFFUSION, "--db", "unbroken.db")
     lab.server.requests.clear()

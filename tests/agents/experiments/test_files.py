@@ -7,7 +7,7 @@ from agents.benchmarks import Dataset, Problem
 from agents.experiments.design import design_of
 from agents.experiments.files import bundled_experiments
 from agents.experiments.settings import Data, flag_grid
-from agents.experiments.trials import Sample, make_trial, merged
+from agents.experiments.trials import Selection, make_trial, merged
 from agents.models.catalog import Catalog
 from agents.models.protocol import UnavailableError
 from store.database import Database
@@ -32,7 +32,9 @@ def trials_of(name, **flags):
     with Database.open(missing_ok=True) as database:
         design = design_of(name, flag_grid(flags), Data(), Catalog(), database)
         problems = (Problem("1", "One?", "1"), Problem("2", "Two?", "2"))
-        samples = {each: Sample(Dataset(each, "Solve.", "numeric", problems, each), problems) for each in design.data}
+        samples = {
+            each: Selection(Dataset(each, "Solve.", "numeric", problems, each), problems) for each in design.data
+        }
         return merged(make_trial(design.resolver, point, samples[point.benchmark]) for point in design.points)
 
 

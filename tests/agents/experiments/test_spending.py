@@ -32,7 +32,7 @@ def test_an_unknown_price_is_refused_under_a_cap(lab):
     assert not lab.server.requests
 
 
-def test_field_case_11_a_dry_run_shows_the_work_and_does_none(lab, monkeypatch):
+def test_a_dry_run_shows_the_work_and_does_none(lab, monkeypatch):
     monkeypatch.setattr("agents.models.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
     write_problems(1319)
     arms = ("--planner", "sonnet,none", "--format", "hybrid,strategy,outline,constraints", "--seed", "1,2,3")
@@ -84,7 +84,7 @@ def test_a_request_that_a_batch_lost_is_made_again(lab):
     assert (run["n"], len(lab.plan_calls)) == (4, 5)
 
 
-def test_field_case_22_no_stored_plan_is_bought_twice_across_failing_resumes(lab):
+def test_no_stored_plan_is_bought_twice_across_failing_resumes(lab):
     given = Counter()
 
     def failing(body):
@@ -134,7 +134,7 @@ def test_sequential_with_no_effect_runs_to_the_end_and_is_inconclusive(lab):
     assert "Inconclusive" in result.err
 
 
-def test_field_case_5_an_export_repeats_in_an_empty_folder(lab, monkeypatch):
+def test_an_export_repeats_in_an_empty_folder(lab, monkeypatch):
     Path("wording.toml").write_text('instruction = "Go."\nplan_system = "{format}"\n[formats]\nterse = "Be terse."')
     flags = (*DIFFUSION, "--template", "wording.toml", "--format", "terse", "--limit", 10)
     lab.eval(*flags, "--corrupt", "none,mismatched", "--temperature", 0.5, "--seed", 3)

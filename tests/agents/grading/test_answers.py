@@ -31,14 +31,14 @@ def default(kind, completion, gold, problem="", **options):
         (r"\boxed{1.250}", False, "box+number"),
     ],
 )
-def test_field_case_14_currency_commas_and_zeros_do_not_change_an_amount(completion, correct, rule):
+def test_currency_commas_and_zeros_do_not_change_an_amount(completion, correct, rule):
     verdict = default("numeric", completion, "1250")
     assert (verdict.correct, verdict.score, verdict.rule) == (correct, float(correct), rule)
     assert verdict.answer == ("1250" if correct else "1.25")
 
 
 @pytest.mark.parametrize("kind", ["numeric", "math"])
-def test_field_case_15_the_last_box_counts_and_an_unclosed_one_only_if_the_model_ended(kind):
+def test_the_last_box_counts_and_an_unclosed_one_only_if_the_model_ended(kind):
     assert default(kind, r"\boxed{36}, so \boxed{36}", "36").answer == "36"
     assert default(kind, r"\boxed{30}, no, \boxed{36}", "36").answer == "36"
     ended = default(kind, r"\boxed{3", "36")
@@ -182,7 +182,7 @@ def test_countdown_is_exact_where_d1_has_a_tolerance():
 
 
 @pytest.mark.parametrize(("grid", "cells"), [(SOLUTION, 1.0), ("1432321421434321", 0.0)])
-def test_field_case_25_either_solution_solves_a_sudoku_and_the_cell_score_is_d1s(grid, cells):
+def test_either_solution_solves_a_sudoku_and_the_cell_score_is_d1s(grid, cells):
     ours, theirs = grade("sudoku", f"<answer>{grid}</answer>", gold=SOLUTION, problem=PUZZLE, fields={})
     assert (ours.grader, ours.correct, ours.score, ours.partial) == ("default", True, 1.0, cells)
     assert (theirs.grader, theirs.score, theirs.rule) == ("d1", cells, "tag+cells")

@@ -24,7 +24,7 @@ def default(completion, gold=REFERENCE, fields=FIELDS, problem=PROMPT, **options
 
 
 @pytest.mark.parametrize("workers", [1, 8])
-def test_field_case_18_pass_timeout_and_early_exit_leave_no_process(sandboxed, monkeypatch, workers):
+def test_pass_timeout_and_early_exit_leave_no_process(sandboxed, monkeypatch, workers):
     monkeypatch.setattr(sandbox, "CPU_LIMIT_S", 1)
     me = psutil.Process()
     before, seen = set(me.children(recursive=True)), set()
@@ -37,7 +37,7 @@ def test_field_case_18_pass_timeout_and_early_exit_leave_no_process(sandboxed, m
     assert seen and not [process for process in seen if process.is_running()]
 
 
-def test_field_case_18_a_failure_is_a_grader_fault_if_the_reference_fails_too(sandboxed):
+def test_a_failure_is_a_grader_fault_if_the_reference_fails_too(sandboxed):
     broken = {**FIELDS, "test": "import not_installed_here\n" + FIELDS["test"]}
     with pytest.raises(GraderFault, match=r"reference solution fails too \(raised ModuleNotFoundError\)"):
         default(REFERENCE, fields=broken)
@@ -51,7 +51,7 @@ def test_field_case_18_a_failure_is_a_grader_fault_if_the_reference_fails_too(sa
         "Easy.\n</reasoning>\n<answer>\n```python\ndef add(a: int, b: int):\n    return a + b\n",
     ],
 )
-def test_field_case_19_a_body_a_fence_and_an_unclosed_fence_all_pass(sandboxed, reply):
+def test_a_body_a_fence_and_an_unclosed_fence_all_pass(sandboxed, reply):
     assert default(reply).correct
 
 

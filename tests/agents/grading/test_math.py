@@ -9,7 +9,7 @@ def default(answer, gold):
     return grade("math", rf"so \boxed{{{answer}}}", gold=gold, problem="", fields={})[0]
 
 
-def test_field_case_17_a_thread_is_not_held_by_an_enormous_answer_and_later_ones_are_graded(monkeypatch):
+def test_a_thread_is_not_held_by_an_enormous_answer_and_later_ones_are_graded(monkeypatch):
     def in_turn():
         half = default(r"\frac{2}{4}", "1/2")
         with monkeypatch.context() as patch:
@@ -32,7 +32,7 @@ def test_field_case_17_a_thread_is_not_held_by_an_enormous_answer_and_later_ones
         (r"\dfrac{3}{4}", "0.75", True),
     ],
 )
-def test_field_case_16_different_answers_are_not_equal(first, second, equal):
+def test_different_answers_are_not_equal(first, second, equal):
     assert default(first, second).correct is equal
     assert default(second, first).correct is equal
 

@@ -66,7 +66,7 @@ def test_an_export_imports_back_whole_and_twice_adds_nothing(exported):
         assert connection.exec_driver_sql("SELECT shares FROM attention").scalar() == '{"plan":[[0.25]]}'
 
 
-def test_read_runs_gives_what_a_repeat_needs_field_case_5(exported):
+def test_read_runs_gives_what_a_repeat_needs(exported):
     planned, bare = read_runs(exported)
     assert (planned.condition, planned.seeds, planned.grader) == (condition("sonnet"), (1, 2), "numeric")
     assert bare.problems == DATA

@@ -31,7 +31,7 @@ def test_completions_are_graded_with_their_plans_and_other_columns_kept():
     assert column("problem", "--class", "execution-error") == ["3+3?"]
 
 
-def test_verdicts_are_taken_as_given_and_pair_by_id_field_case_23():
+def test_verdicts_are_taken_as_given_and_pair_by_id():
     cells = [(1, 1)] * 58 + [(1, 0)] * 2 + [(0, 1)] * 12 + [(0, 0)] * 28
     for side, name in enumerate(("bare", "plan")):
         rows = [f"{at:03},{cell[side]},model's {name}\n" for at, cell in enumerate(cells)]

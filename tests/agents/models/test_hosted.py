@@ -78,7 +78,7 @@ def model_of(server):
 
 
 @both_apis
-def test_field_case_24_a_reply_carries_its_tokens_and_cost(server, model_of, name):
+def test_a_reply_carries_its_tokens_and_cost(server, model_of, name):
     reply = ask(model_of(name))
     assert (reply.text, reply.stop_reason, reply.input_tokens, reply.output_tokens) == (PLAN, "end", 200, 100)
     assert (reply.cost_usd, reply.unconfirmed_usd) == (pytest.approx(0.0021), 0)
@@ -86,7 +86,7 @@ def test_field_case_24_a_reply_carries_its_tokens_and_cost(server, model_of, nam
     assert reply.prompt == message_text(server.requests[0]) == "Plan.\n\nWhat is 3 + 4?"  # and no prefill
 
 
-def test_field_case_24_an_unknown_price_is_unknown_and_a_local_server_is_free(server):
+def test_an_unknown_price_is_unknown_and_a_local_server_is_free(server):
     catalog = Catalog()
     unpriced, local = catalog.model("anthropic:claude-next"), catalog.model(f"openai:mock@{server.url}/v1")
     assert (ask(unpriced).cost_usd, unpriced.max_cost(request())) == (None, None)
@@ -157,7 +157,7 @@ def test_a_long_retry_after_is_capped(server, model_of, monkeypatch):
 
 
 @both_apis
-def test_field_case_22_an_outage_is_an_error_that_cost_nothing(server, model_of, name):
+def test_an_outage_is_an_error_that_cost_nothing(server, model_of, name):
     server.respond = lambda body: Fault.UNAVAILABLE
     outcome = ask(model_of(name, retries=2))
     assert (type(outcome), outcome.cost_usd, outcome.unconfirmed_usd, len(server.requests)) == (CallError, 0, 0, 3)
@@ -208,7 +208,7 @@ def test_a_prompt_that_can_never_be_sent_is_bad_input(server, model_of):
 
 
 @both_apis
-def test_field_case_3_concurrency_is_bounded_and_each_reply_finds_its_request(server, model_of, name):
+def test_concurrency_is_bounded_and_each_reply_finds_its_request(server, model_of, name):
     def late(body):
         text = body["messages"][-1]["content"]
         time.sleep(0.02 * (3 - int(text) % 3))
@@ -289,7 +289,7 @@ def test_check_does_not_condemn_a_model_for_a_gateway_or_a_passing_fault(server,
     assert ask(model).text == PLAN
 
 
-def test_field_case_20_a_local_server_is_known_by_the_model_it_reports():
+def test_a_local_server_is_known_by_the_model_it_reports():
     with OpenAIServer() as local:
         name, identities = f"openai:any@{local.url}", []
         for size in (270, 88):

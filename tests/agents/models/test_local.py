@@ -55,7 +55,7 @@ def causal(tmp_path_factory):
 
 @pytest.mark.parametrize("temperature", [0.0, 0.7])
 @pytest.mark.parametrize("kind", ["diffusion", "autoregressive"])
-def test_field_case_1_batch_size_and_order_change_nothing(causal, kind, temperature):
+def test_batch_size_and_order_change_nothing(causal, kind, temperature):
     name, settings = f"hf:{causal}", Sampling(12, temperature)
     if kind == "diffusion":
         name, settings = str(LLADA), Decoding(gen_length=8, steps=4, block_length=8, temperature=temperature)
@@ -95,7 +95,7 @@ def test_a_self_plan_is_cut_to_its_budget():
     assert (roomy.text, roomy.stop_reason) == (whole.text, whole.stop_reason)
 
 
-def test_field_case_13_reading_attention_does_not_change_the_text():
+def test_reading_attention_does_not_change_the_text():
     model, requests = model_of(LLADA, batch_size=2), [request(text) for text in TEXTS[:3]]
     assert isinstance(model, Attending) and isinstance(model, Tokenizing)
     attended = asyncio.run(model.attention(requests, [0, 7], [model.layers - 1]))
@@ -143,7 +143,7 @@ def test_a_request_that_can_never_run_is_refused_without_loading(causal, monkeyp
             model.check_request(request("\ud800", settings))
 
 
-def test_field_case_20_identity_follows_the_weights_and_precision_only(tmp_path):
+def test_identity_follows_the_weights_and_precision_only(tmp_path):
     moved = Path(shutil.copytree(LLADA, tmp_path / "elsewhere" / "llada"))
     identity = model_of(LLADA).identity()
     assert identity == model_of(moved, batch_size=7).identity()

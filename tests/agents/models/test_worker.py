@@ -10,8 +10,8 @@ import pytest
 
 import executor
 from agents.models.catalog import Machine
+from agents.models.engine import InProcess
 from agents.models.protocol import CallError, LoadError
-from agents.models.runner import InProcess
 from agents.models.worker import Worker
 from executor import Job
 

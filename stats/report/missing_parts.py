@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Collection
 
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Missing
-from stats.report.evidence import Evidence
 from stats.report.paper import paper_benchmark, paper_model
-from stats.report.shapes import planned
+from stats.report.variations import planned
 from stats.runs.arms import Arm
 from store import queries
 

@@ -9,9 +9,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks.tables.columns import listed
-from agents.benchmarks.tables.grids import Cells, find_header, grid_table, known_names
-from agents.benchmarks.tables.table import MAX_BYTES, MAX_CELLS, Table, cell_text
+from agents.tables.columns import listed
+from agents.tables.grids import Cells, find_header, grid_table, known_names
+from agents.tables.table import MAX_BYTES, MAX_CELLS, Table, cell_text
 from store import InputError
 
 

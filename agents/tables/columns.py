@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from agents.benchmarks.tables.table import Table, cell_text, shorten
+from agents.tables.table import Table, cell_text, shorten
 from store import InputError
 
 # In order of preference. The names in one inner tuple are equally likely, so a file with two of them is ambiguous.

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.benchmarks.tables import GOLD_NAMES, PROBLEM_NAMES, cell_text, find_column, read_table, reading
+from agents.tables import GOLD_NAMES, PROBLEM_NAMES, cell_text, find_column, read_table, reading
 from store import InputError
 
 ROWS = [
@@ -178,7 +178,7 @@ def test_a_sheet_or_a_parquet_file_with_too_many_cells_is_refused(monkeypatch):
     workbook(Data=[["question", "answer"], *[["a", 1]] * 9]).save("a.xlsx")
     parquet.write_table(pyarrow.table({"question": ["a"] * 9, "answer": [1] * 9}), "a.parquet")
     for module, name in (("sheets", "a.xlsx"), ("parquet", "a.parquet")):
-        monkeypatch.setattr(f"agents.benchmarks.tables.{module}.MAX_CELLS", 10)
+        monkeypatch.setattr(f"agents.tables.{module}.MAX_CELLS", 10)
         with pytest.raises(InputError, match="10 cells"):
             read_table(Path(name))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stats.intervals import Share
 from stats.lift import Lift, accuracy
 from stats.method import Method
-from stats.report.shapes import Shapes, baseline_of, planned
+from stats.report.variations import Shapes, baseline_of, planned
 from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, Side

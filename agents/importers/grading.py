@@ -9,7 +9,7 @@ from agents.diagnosis.rules import classify
 from agents.grading import GraderFault, sandbox_status
 from agents.grading.workers import PARALLEL
 from agents.graph.verdicts import judge_completion
-from agents.importers.samples import GIVEN, Sample, Source
+from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace
 from agents.plans.leaks import NO_VALUE_KINDS, classify_leak
 from store import InputError
 from store.records import NewTrace, Problem, Verdict
@@ -17,10 +17,10 @@ from store.records import NewTrace, Problem, Verdict
 _log = logging.getLogger(__name__)
 
 
-def judge(source: Source, problems: Sequence[Problem], *, allow_unsandboxed: bool) -> list[NewTrace]:
+def judge(source: ForeignRun, problems: Sequence[Problem], *, allow_unsandboxed: bool) -> list[NewTrace]:
     """A trace for each sample, without its generation. A fault of the grader ends the import."""
 
-    def trace_of(sample: Sample, problem: Problem) -> NewTrace:
+    def trace_of(sample: ForeignTrace, problem: Problem) -> NewTrace:
         if sample.error:
             return NewTrace(error=sample.error)
         try:
@@ -42,14 +42,14 @@ def judge(source: Source, problems: Sequence[Problem], *, allow_unsandboxed: boo
     return traces
 
 
-def _given(source: Source, sample: Sample) -> tuple[Verdict, ...]:
+def _given(source: ForeignRun, sample: ForeignTrace) -> tuple[Verdict, ...]:
     if sample.score is None:
         return ()
     version = source.scorer or ""
     return (Verdict("default", GIVEN, version, sample.score == 1, sample.score, GIVEN, answer=sample.answer),)
 
 
-def _graded(source: Source, sample: Sample, problem: Problem, allow_unsandboxed: bool) -> tuple[Verdict, ...]:
+def _graded(source: ForeignRun, sample: ForeignTrace, problem: Problem, allow_unsandboxed: bool) -> tuple[Verdict, ...]:
     kind, text, ended = source.grader, sample.completion, sample.call.get("stop_reason") != "length"
     if kind is None or text is None:
         return ()
@@ -59,7 +59,7 @@ def _graded(source: Source, sample: Sample, problem: Problem, allow_unsandboxed:
     return judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
 
 
-def _report(source: Source, traces: Sequence[NewTrace], allow_unsandboxed: bool) -> None:
+def _report(source: ForeignRun, traces: Sequence[NewTrace], allow_unsandboxed: bool) -> None:
     scored = [
         (sample, next((verdict for verdict in trace.verdicts if verdict.grader == "default"), None))
         for sample, trace in zip(source.samples, traces, strict=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from agents.benchmarks import Dataset, Problem
+from agents.calls.cached import generation_key
 from agents.experiments.files import Experiment, read_toml
 from agents.experiments.settings import SWITCHED_OFF_BY_NONE, Point, sized
-from agents.graph.calls import generation_key
 from agents.graph.condition import DECODING_FIELDS, Condition, Planning
 from agents.graph.planners import GivenPlans, ModelPlanner, Planner
 from agents.models.catalog import Catalog

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from agents.graph.calls import Calls
+from agents.calls.cached import Calls
 from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel
 from store import generations
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from agents.benchmarks.tables.grids import HEADER_WITHIN, Cells, find_header, grid_table, known_names
-from agents.benchmarks.tables.table import MAX_BYTES, Table
+from agents.tables.grids import HEADER_WITHIN, Cells, find_header, grid_table, known_names
+from agents.tables.table import MAX_BYTES, Table
 from store import InputError
 
 _DELIMITERS = ",;\t|"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents.graph.spending import CostCapReached, Spending
+from agents.calls.spending import CostCapReached, Spending
 from agents.models.protocol import CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
 from store import InputError, generations, plans
 from store.database import Database

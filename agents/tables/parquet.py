@@ -4,7 +4,7 @@ import base64
 import math
 from pathlib import Path
 
-from agents.benchmarks.tables.table import MAX_BYTES, MAX_CELLS, MAX_DEPTH, Row, Table
+from agents.tables.table import MAX_BYTES, MAX_CELLS, MAX_DEPTH, Row, Table
 from store import InputError
 
 

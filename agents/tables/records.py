@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks.tables.columns import listed, plain_name
-from agents.benchmarks.tables.table import MAX_DEPTH, Row, Table, shorten
+from agents.tables.columns import listed, plain_name
+from agents.tables.table import MAX_DEPTH, Row, Table, shorten
 from store import InputError
 
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")  # blank lines, stray commas and comment lines

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.benchmarks.tables.columns import plain_name
-from agents.benchmarks.tables.table import Row, Table, cell_text, shorten
+from agents.tables.columns import plain_name
+from agents.tables.table import Row, Table, cell_text, shorten
 from store import InputError
 
 HEADER_WITHIN = 50  # rows that are not blank

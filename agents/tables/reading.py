@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents.benchmarks.tables.columns import header_words
-from agents.benchmarks.tables.delimited import read_delimited
-from agents.benchmarks.tables.encodings import decode
-from agents.benchmarks.tables.parquet import read_parquet
-from agents.benchmarks.tables.records import read_records
-from agents.benchmarks.tables.sheets import read_workbook
-from agents.benchmarks.tables.table import MAX_BYTES, Table
+from agents.tables.columns import header_words
+from agents.tables.delimited import read_delimited
+from agents.tables.encodings import decode
+from agents.tables.parquet import read_parquet
+from agents.tables.records import read_records
+from agents.tables.sheets import read_workbook
+from agents.tables.table import MAX_BYTES, Table
 from store import InputError
 
 FORMATS = "JSONL, JSON, CSV, TSV, Parquet or xlsx"

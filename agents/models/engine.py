@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-class Runner(Protocol):
+class Engine(Protocol):
     @property
     def placement(self) -> Placement:
         """The device and precision; those of the first worker where there are several."""

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from stats import wording
 from stats.leakage import LEAK_GROUPS
+from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Example, Group, Section, Table, counted, lift_cell, number, share_cell
-from stats.report.evidence import Evidence
 from stats.report.paper import is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
-from stats.report.shapes import Family, planned
+from stats.report.variations import Family, planned
 from stats.runs.arms import Arm
 from stats.runs.pairing import Choice
 from stats.runs.studies import errors_of, leakage_of
