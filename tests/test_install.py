@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import site
 import subprocess
@@ -9,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.commands import ROOT
 
@@ -21,16 +22,14 @@ def run(*command):
     return ran.stdout
 
 
-def test_the_lowest_versions_allowed_are_the_ones_that_the_tests_run_on():
-    def plain(name):
-        return name.lower().replace("_", "-")
-
+def test_every_dependency_has_a_floor_and_is_locked_at_a_version_that_it_allows():
     pins = (line.split("==") for line in (ROOT / "requirements.lock").read_text().splitlines() if "==" in line)
-    locked = {plain(name): version for name, version in pins}
+    locked = {canonicalize_name(name): version for name, version in pins}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for requirement in [*project["dependencies"], *project["optional-dependencies"]["ray"]]:
-        name, lowest = re.match(r"([\w-]+)>=([^,]+)", requirement).groups()
-        assert locked[plain(name)] == lowest, name
+    extras = [line for extra, lines in project["optional-dependencies"].items() if extra != "dev" for line in lines]
+    for requirement in map(Requirement, [*project["dependencies"], *extras]):
+        assert ">=" in {bound.operator for bound in requirement.specifier}, requirement
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier, requirement
 
 
 @pytest.mark.slow
