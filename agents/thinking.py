@@ -1,0 +1,41 @@
+"""What a reasoning model says after it has thought. Plans and answers are both read from there."""
+
+import re
+
+_NAME = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|scratchpad)"
+_OPENS = (
+    rf"<\|?{_NAME}\|?>|\[{_NAME}\]|◁{_NAME}▷|<\|(?:begin_of|start)_{_NAME}\|>"
+    r"|<\|channel\|?>(?:analysis|thought)"
+)
+_CLOSES = (
+    rf"<\|?/{_NAME}\|?>|\[/{_NAME}\]|◁/{_NAME}▷|<\|end(?:_of)?_{_NAME}\|>"
+    r"|<channel\|>|<\|channel\|>final<\|message\|>"
+)
+# A tag in quotes is being talked about, as in code that removes it.
+_TAG = re.compile(rf"""(?:(?P<opens>{_OPENS})|{_CLOSES})(?!["'`]\s?[),\]]|`(?!``))""", re.IGNORECASE)
+
+
+def after_thinking(text: str) -> str | None:
+    """The text after its last thinking, all of it if it has none, or None if the thinking never ends.
+
+    A closing tag needs no opening one, which a chat template may have put in the prompt.
+
+    >>> after_thinking("<think>So it is 14.</think>\\nAdd the counts.")
+    'Add the counts.'
+    >>> after_thinking("<think>So it is") is None
+    True
+    """
+    start = max((tag.end() for tag in _TAG.finditer(text) if not tag["opens"]), default=0)
+    rest = text[start:]
+    if any(rest[: tag.start()].rstrip(" \t")[-1:] in ("", "\n", ">") for tag in _TAG.finditer(rest)):
+        return None
+    return rest.lstrip("\r\n") if start else text
+
+
+def first_thinking_end(text: str) -> int:
+    """Where the thinking that a text opens with ends; 0 if it opens with none, or that never ends."""
+    tags = _TAG.finditer(text)
+    first = next(tags, None)
+    if first is None or (first["opens"] and text[: first.start()].strip()):
+        return 0
+    return next((tag.end() for tag in (first, *tags) if not tag["opens"]), 0)
