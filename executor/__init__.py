@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from executor.checkpoint import Checkpoint, inspect
-    from executor.decoding import SAMPLER_VERSION, Decoding
+    from executor.decoding import SAMPLER_VERSION, Decoding, Order
     from executor.device import Placement, resolve_device
     from executor.errors import InputError, is_out_of_memory
     from executor.model import Model, load
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "checkpoint": ("Checkpoint", "inspect"),
-    "decoding": ("SAMPLER_VERSION", "Decoding"),
+    "decoding": ("SAMPLER_VERSION", "Decoding", "Order"),
     "device": ("Placement", "resolve_device"),
     "errors": ("InputError", "is_out_of_memory"),
     "model": ("Model", "load"),
@@ -35,6 +35,7 @@ __all__ = [
     "InputError",
     "Job",
     "Model",
+    "Order",
     "Placement",
     "Source",
     "Step",

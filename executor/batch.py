@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from executor.choice import Chooser, best_of
-from executor.decoding import Decoding
+from executor.choice import Chooser, best_of, own_scores
+from executor.decoding import Decoding, Order
 from executor.network import Backbone
 from executor.packing import Indices, Pass, Ragged, spread, upload, upload_indices
 from executor.records import Job
@@ -41,6 +41,7 @@ class Row:
     flops: int = 0
     batch_size: int = 1
     seconds: float = 0.0
+    error: str | None = None
 
 
 class Batch:
@@ -55,6 +56,7 @@ class Batch:
         self._lanes = 2 if decoding.cfg_scale > 0 else 1  # guidance runs a second copy, with the prompt masked
         self._tokens = torch.empty((self._lanes, 0, 0), dtype=torch.long, device=device)  # [lanes, slots, capacity]
         self._commits = torch.empty((0, decoding.gen_length), dtype=torch.long, device=device)
+        self._confidences = torch.empty((0, decoding.gen_length), dtype=torch.float32, device=device)
         self._broken = torch.empty(0, dtype=torch.long, device=device)  # [slots]: positions whose logits were NaN
         shape = (self._lanes, 0, 0, 2 * a.kv_heads, a.head_width)
         layers = 0 if decoding.cache == "none" else a.layers
@@ -98,14 +100,16 @@ class Batch:
 
         logits = self._logits(slots, prompts, blocks, opens, owner, position)
         broken = ~logits.amax(1).isfinite()
-        candidates, scores = self._chooser.choose(logits, self._noise())
+        candidates, scores, confidences = self._chooser.choose(logits, self._noise(), self._own_scores(logits))
         chosen = best_of(scores, owner, rank, quota, width)
         if self._chooser.sure_score is not None:
             chosen |= scores >= self._chooser.sure_score
 
         new_ids = torch.where(chosen, candidates, self._mask_id).expand(self._lanes, -1)
         self._tokens.flatten(1).index_copy_(1, slot * self._tokens.shape[2] + position, new_ids)
-        self._commits.view(-1).index_copy_(0, slot * decoding.gen_length + on_canvas, torch.where(chosen, step, OPEN))
+        cell = slot * decoding.gen_length + on_canvas
+        self._commits.view(-1).index_copy_(0, cell, torch.where(chosen, step, OPEN))
+        self._confidences.view(-1).index_copy_(0, cell, confidences)  # a position's last is that of its commit
         self._broken.index_add_(0, slot, broken.long())
 
     def advance(self) -> None:
@@ -122,16 +126,22 @@ class Batch:
             for row in self.rows:
                 row.open_in_block -= row.quota
         for row in self.rows:
+            row.done = row.done or row.error is not None
             if not row.open_in_block:
                 self._start_next_block(row)
         self.rows = [row for row in self.rows if not row.done]
 
-    def read(self, rows: list[Row]) -> list[tuple[list[int], list[int], bool]]:
-        """For each row: its canvas, its commit steps, and whether the network gave it logits that were not finite."""
+    def read(self, rows: list[Row]) -> list[tuple[list[int], list[int], list[float], bool]]:
+        """For each row: its canvas, commit steps and confidences, and whether any of its logits were not finite."""
         slots, canvas = self._canvases(rows)
-        parts = [canvas, self._commits.index_select(0, slots), self._broken.index_select(0, slots).unsqueeze(1)]
-        length = self._decoding.gen_length
-        return [(line[:length], line[length:-1], line[-1] > 0) for line in torch.cat(parts, dim=1).tolist()]
+        # As whole numbers, the confidences travel in the same read.
+        millionths = (self._confidences.index_select(0, slots) * 1e6).round().long()
+        parts = [canvas, self._commits.index_select(0, slots), millionths, self._broken.index_select(0, slots)[:, None]]
+        n = self._decoding.gen_length
+        return [
+            (line[:n], line[n : 2 * n], [value / 1e6 for value in line[2 * n : -1]], line[-1] > 0)
+            for line in torch.cat(parts, dim=1).tolist()
+        ]
 
     def _logits(
         self, slots: Indices, prompts: Indices, blocks: Indices, opens: Indices, owner: Tensor, position: Tensor
@@ -188,6 +198,16 @@ class Batch:
         draws = [row.rng.standard_exponential((row.open_in_block, self._chooser.draws)) for row in self.rows]
         return upload(np.concatenate(draws, dtype=np.float32), self._device)
 
+    def _own_scores(self, logits: Tensor) -> Tensor | None:
+        """A user's order sees one row at a time, so that its failure is that row's alone."""
+        if not isinstance(order := self._decoding.order, Order):
+            return None
+        parts = []
+        for row, own in zip(self.rows, torch.split(logits, [row.open_in_block for row in self.rows]), strict=True):
+            scores, row.error = own_scores(order, own)
+            parts.append(scores)
+        return torch.cat(parts)
+
     def _next_quota(self, row: Row) -> tuple[int, int]:
         row.step, row.quota = row.quotas.pop() if self._decoding.threshold is None else (row.step + 1, 1)
         return row.step, row.quota
@@ -224,6 +244,7 @@ class Batch:
         capacity = max(had_capacity, capacity_for(length))
         self._tokens = _resized(self._tokens, self._lanes, slots, capacity)
         self._commits, self._broken = _resized(self._commits, slots), _resized(self._broken, slots)
+        self._confidences = _resized(self._confidences, slots)
         for index in range(len(self._cache)):  # a layer at a time, so that the cache is never held twice
             self._cache[index] = _resized(self._cache[index], self._lanes, slots, capacity)
 

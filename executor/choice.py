@@ -1,12 +1,14 @@
 """From logits to a candidate token and a score at each open position."""
 
 import math
+import traceback
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from executor.decoding import RANDOM_ORDERS, TEMPERED_ORDERS, Decoding
+from executor.decoding import RANDOM_ORDERS, TEMPERED_ORDERS, Decoding, Order
+from executor.errors import is_out_of_memory
 from executor.vocabulary import Vocabulary
 
 _NEVER = -math.inf
@@ -32,11 +34,19 @@ class Chooser:
         """Which of these ids are end tokens."""
         return (ids.unsqueeze(-1) == self.end_ids).any(-1)
 
-    def choose(self, logits: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Candidates [R] and scores [R], from float32 logits [R, V], which are overwritten, and noise [R, draws]."""
+    def choose(
+        self, logits: Tensor, noise: Tensor | None, scores: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Candidates, their scores and their probabilities, each [R].
+
+        The float32 logits [R, V] are overwritten. The noise is [R, draws]. Given `scores` stand in for the order's.
+        """
         decoding = self._decoding
         if decoding.ban_eos:
             logits.select(1, self._eos_id).fill_(_NEVER)
+        # The default score is the probability's log-odds, so there it costs no second pass over the vocabulary.
+        from_scores = decoding.order == "low-confidence" and not decoding.defer_end_tokens
+        totals = None if from_scores else logits.logsumexp(1)
         # Unwritable tokens are never candidates. They still count in the raw softmax, as in the published sampler.
         set_aside = logits.index_select(1, self._unwritable)
         logits.index_fill_(1, self._unwritable, _NEVER)
@@ -46,16 +56,17 @@ class Chooser:
             candidates = self._draw(drawn_from, noise)
         else:
             candidates = drawn_from.max(dim=1).indices
-        if noise is not None and decoding.order in RANDOM_ORDERS:
+        confidences = None if totals is None else (logits.gather(1, candidates.unsqueeze(1)).squeeze(1) - totals).exp_()
+        if scores is None and noise is not None and decoding.order in RANDOM_ORDERS:
             scores = noise.select(1, -1)
-        else:
+        elif scores is None:
             scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, set_aside)
             if decoding.defer_end_tokens and not tempered:
                 scored.index_fill_(1, self.end_ids, _NEVER)
             scores = self._score(scored, candidates)
         if decoding.defer_end_tokens:
             scores = scores.masked_fill(self.is_end(candidates), _LAST)
-        return candidates, scores
+        return candidates, scores, scores.sigmoid() if confidences is None else confidences
 
     def _temper(self, logits: Tensor) -> Tensor:
         """Temperature, then top-p, then top-k."""
@@ -94,6 +105,24 @@ class Chooser:
         at = candidates.unsqueeze(1)
         own = logits.gather(1, at).squeeze(1)
         return own - logits.scatter_(1, at, _NEVER).logsumexp(1)
+
+
+def own_scores(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
+    """A user's scores for one prompt's open positions; or zeros, and what went wrong."""
+    try:
+        scores = torch.as_tensor(order.score(logits.clone()), dtype=torch.float32, device=logits.device)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        file = frames[min(1, len(frames) - 1)].filename  # the user's, and not that of a library that they call
+        line = [frame.lineno for frame in frames if frame.filename == file][-1]
+        where = f" at {file}:{line}" if file != __file__ else ""
+        return logits.new_zeros(len(logits)), f"The order {order} failed{where}: {type(error).__name__}: {error}"
+    if scores.shape != logits.shape[:1]:
+        fault = f"gave shape {list(scores.shape)} for {len(logits)} open positions: give one score for each"
+        return logits.new_zeros(len(logits)), f"The order {order} {fault}."
+    return scores, None
 
 
 def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: int) -> Tensor:

@@ -1,8 +1,9 @@
 """The settings of the denoising loop."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 from executor.errors import InputError
 
@@ -19,6 +20,27 @@ RANDOM_ORDERS = ("random", "origin")
 PROBABILITY_ORDERS = ("low-confidence", "maskgit-plus")
 
 
+class Order(str):
+    """A user's own order: a name, which stands for it in keys and comparisons, and the function that it names.
+
+    `score` takes one prompt's float32 logits [open positions, vocabulary], from left to right, and gives scores
+    [open positions]. The highest are written first.
+    """
+
+    score: Callable[[Any], Any]
+
+    def __new__(cls, name: str, score: Callable[[Any], Any]) -> Self:
+        """Two orders of one name are taken to be the same, so give each function its own."""
+        if name in ORDERS or not callable(score):
+            raise InputError(f"The order {name!r} needs a function, and a name that no built-in order has.")
+        order = super().__new__(cls, name)
+        order.score = score
+        return order
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Order, (str(self), self.score)
+
+
 @dataclass(frozen=True, slots=True)
 class Decoding:
     """How a canvas of masks becomes text. The defaults are the paper's.
@@ -29,7 +51,7 @@ class Decoding:
         block_length: Blocks are filled from left to right. `gen_length` means no blocks.
         temperature: 0 takes the likeliest token.
         cfg_scale: Classifier-free guidance against a masked prompt. Above 0 it doubles the work.
-        order: Which open positions are written first, one of `ORDERS`. Underscores count as hyphens.
+        order: Which open positions are written first, one of `ORDERS` (`_` counts as `-`) or an `Order`.
         schedule: How many positions each step writes, one of `SCHEDULES`.
         top_k: Keep only this many of the likeliest tokens.
         top_p: Keep only the likeliest tokens, up to the one that takes their total above this.
@@ -56,7 +78,8 @@ class Decoding:
     early_stop: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "order", str(self.order).replace("_", "-"))
+        if not isinstance(self.order, Order):
+            object.__setattr__(self, "order", str(self.order).replace("_", "-"))
         self._check_each()
         self._check_together()
 
@@ -77,7 +100,7 @@ class Decoding:
                     raise InputError(f"{name}={value!r} must be a probability above 0 and at most 1.")
                 object.__setattr__(self, name, float(value))
         for name, choices in (("order", ORDERS), ("schedule", SCHEDULES), ("cache", CACHES)):
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in choices and not (name == "order" and isinstance(self.order, Order)):
                 raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(choices)}.")
         for name in ("ban_eos", "defer_end_tokens", "early_stop"):
             if not isinstance(getattr(self, name), bool):
@@ -114,7 +137,7 @@ class Decoding:
 
     def resolved(self) -> dict[str, Any]:
         """Every setting as a JSON value, with None for those that the others leave unused."""
-        settings = asdict(self)
+        settings = {**asdict(self), "order": str(self.order)}
         if self.threshold is not None:
             settings.update(steps=None, schedule=None)
         if self.temperature == 0 and self.order not in TEMPERED_ORDERS:

@@ -84,7 +84,11 @@ class Model:
         def take(free_rows: int) -> list[Job]:
             return [jobs.pop() for _ in range(min(free_rows, len(jobs)))]
 
-        done = {job.tag: completion for job, completion in self.stream(take, decoding, batch_size=batch_size)}
+        done = {}
+        for job, completion in self.stream(take, decoding, batch_size=batch_size):
+            if completion.error:
+                raise InputError(completion.error)
+            done[job.tag] = completion
         return [done[index] for index in range(len(prompts))]
 
     def stream(
@@ -99,7 +103,8 @@ class Model:
 
         Before any step with rows free, `take(free_rows)` is asked, without blocking, for up to that many jobs. The
         stream ends when it is empty and `take` gives nothing, or when `should_stop()`, which drops unfinished jobs.
-        Without a `batch_size`, the batch is sized from free memory and the longest prompt so far.
+        Without a `batch_size`, the batch is sized from free memory and the longest prompt so far. A job on which a
+        user's order fails is yielded with an `error`.
         """
         if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
             raise InputError(f"batch_size={batch_size!r} must be a whole number of at least 1.")
@@ -128,7 +133,7 @@ class Model:
             per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
             for row in rows:
                 row.seconds += per_token * row.last_pass_tokens
-            for row, (canvas, commit_steps, broken) in zip(wanted, states, strict=True):
+            for row, (canvas, commit_steps, confidences, broken) in zip(wanted, states, strict=True):
                 if broken:
                     raise InputError(
                         f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
@@ -137,7 +142,7 @@ class Model:
                 if row.job.on_step:
                     row.job.on_step(Step(row.step, canvas[:], self.vocabulary.mask_id, row.job.tag))
                 if row.done:
-                    yield row.job, self._completion(row, canvas, commit_steps, decoding)
+                    yield row.job, self._completion(row, canvas, commit_steps, confidences, decoding)
 
     def attention(
         self,
@@ -179,7 +184,9 @@ class Model:
     def _fit(self, free_bytes: int, prompt_length: int, decoding: Decoding) -> int:
         return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
 
-    def _completion(self, row: Row, canvas: list[int], commit_steps: list[int], decoding: Decoding) -> Completion:
+    def _completion(
+        self, row: Row, canvas: list[int], commit_steps: list[int], confidences: list[float], decoding: Decoding
+    ) -> Completion:
         end = next((at for at, token in enumerate(canvas) if token in self.vocabulary.end_ids), len(canvas))
         kept = end + 1 if decoding.early_stop else len(canvas)
         return Completion(
@@ -193,6 +200,8 @@ class Model:
             flops=row.flops,
             batch_size=row.batch_size,
             seconds=row.seconds,
+            confidences=confidences[:kept],
+            error=row.error,
         )
 
 

@@ -1,7 +1,8 @@
 """What goes into the denoising loop, and what comes out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 
@@ -39,6 +40,16 @@ class Completion:
     flops: int  # of the matrix products, attention included
     batch_size: int  # the most rows that shared a pass with it, itself included
     seconds: float  # its share of the batch's time, by tokens processed
+    confidences: list[float] = field(default_factory=list)  # for each of `token_ids`, its probability when written
+    error: str | None = None  # why a user's order failed on this prompt; the rest is then no result
+
+    @property
+    def confidence(self) -> float | None:
+        """The mean of `confidences` over the text: 0 for an empty text, and None where they were not recorded.
+
+        It ranks solutions, and is no probability of being right.
+        """
+        return fmean(self.confidences[: self.output_tokens] or [0]) if self.confidences else None
 
 
 @dataclass(frozen=True, slots=True)

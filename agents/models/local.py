@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from agents.models.chat import ChatEncoder, EncodedPrompt
 from agents.models.engine import Engine
-from agents.models.protocol import Attended, Prompt, Reply, Request, Sampling
+from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling
 from agents.models.weights import Weights, input_errors
 from executor import Checkpoint, Completion, Decoding, Job, Step
 from executor.architecture import MASKED_LM
@@ -188,6 +188,8 @@ class DiffusionModel(LocalModel):
         on_step([None if token == step.mask_id else self._encoder.piece(token) for token in step.canvas_ids])
 
     def _denoised(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
+        if completion.error:
+            raise CallError(completion.error)
         keep = request.keep_tokens
         if keep is not None and completion.output_tokens > keep:
             completion = dataclasses.replace(
@@ -195,12 +197,14 @@ class DiffusionModel(LocalModel):
                 text=self._encoder.decode(completion.token_ids[:keep]),
                 token_ids=completion.token_ids[:keep],
                 commit_steps=completion.commit_steps[:keep],
+                confidences=completion.confidences[:keep],
                 output_tokens=keep,
                 ended=False,
             )
         ids = completion.token_ids
         pieces = [self._encoder.piece(token) for token in ids]
-        return self._reply(prompt, completion, card, token_ids=ids, pieces=pieces, commit_steps=completion.commit_steps)
+        recorded = {name: getattr(completion, name) for name in ("commit_steps", "confidences", "confidence")}
+        return self._reply(prompt, completion, card, token_ids=ids, pieces=pieces, **recorded)
 
 
 def _probe(

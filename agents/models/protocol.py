@@ -80,8 +80,8 @@ class Reply:
     output_tokens: int | None = None
     cost_usd: float | None = None
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # token range of each named segment
-    # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, forward_passes. Local models:
-    # flops, batch_size, card. Hosted: what was sent and who served it.
+    # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, confidences, confidence,
+    # forward_passes. Local models: flops, batch_size, card. Hosted: what was sent and who served it.
     details: Mapping[str, Any] = field(default_factory=dict)
     unconfirmed_usd: float = 0.0  # the most that attempts with no usage report can have cost, on top of cost_usd
 
