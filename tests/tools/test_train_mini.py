@@ -11,8 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import executor
 from agents.benchmarks import mini_math
+from agents.benchmarks.mini_math import scripts
 from agents.models.chat import ChatEncoder
-from tools.mini import export, scripts, training, vocabulary
+from tools.mini import export, training, vocabulary
 from tools.mini.lessons import Lessons
 from tools.mini.network import Network
 from tools.mini.rows import Row, collate

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agents.benchmarks.mini_math import Fact, WordProblem, wording
+from agents.benchmarks.mini_math import Fact, WordProblem, scripts, wording
 from agents.benchmarks.mini_math.generator import LARGEST, MAX_STEPS, OPERATIONS, draw_step
+from agents.benchmarks.mini_math.scripts import QUESTION, Piece
 from agents.models.chat import ChatEncoder
 from agents.plans.templates import load_template
-from tools.mini import scripts, vocabulary
+from tools.mini import vocabulary
 from tools.mini.rows import Row
-from tools.mini.scripts import QUESTION, Piece
 
 CANVAS = 32  # also the plan budget
 BLOCK = 8

@@ -6,9 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from agents.benchmarks.mini_math import wording
+from agents.benchmarks.mini_math import scripts, wording
 from agents.benchmarks.mini_math.generator import LARGEST
-from tools.mini import scripts
 
 START, END_OF_TEXT, END_OF_TURN, MASK = "<|startoftext|>", "<|endoftext|>", "<|eot_id|>", "<|mdm_mask|>"
 CONTEXT = 1024

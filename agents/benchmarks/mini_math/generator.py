@@ -78,12 +78,25 @@ class WordProblem:
         return {"kind": self.kind, "steps": needed - 1, "distractors": len(self.facts) - needed}
 
 
-def problems(split: Split, seed: int | str = 0) -> Iterator[WordProblem]:
+@dataclass(frozen=True, slots=True)
+class Level:
+    """The fewest and the most steps and distractors that a problem has."""
+
+    name: str
+    steps: tuple[int, int]
+    distractors: tuple[int, int]
+
+
+USUAL = Level("mini-math", steps=(1, MAX_STEPS), distractors=(0, 2))  # the only one that the models are trained on
+HARD = Level("mini-math-hard", steps=(3, MAX_STEPS), distractors=(5, 8))
+
+
+def problems(split: Split, seed: int | str = 0, level: Level = USUAL) -> Iterator[WordProblem]:
     """An endless, seeded stream of one split's problems."""
-    rng = random.Random(f"mini-math {split} {seed}")
+    rng = random.Random(f"{level.name} {split} {seed}")
     while True:
         draw = rng.choice((_story, _relations))
-        steps, distractors = rng.randint(1, MAX_STEPS), rng.randint(0, 2)
+        steps, distractors = rng.randint(*level.steps), rng.randint(*level.distractors)
         while True:
             problem = draw(rng, steps, distractors)
             # An answer that is also a given could be copied, and a plan would state it.
@@ -92,9 +105,9 @@ def problems(split: Split, seed: int | str = 0) -> Iterator[WordProblem]:
         yield problem
 
 
-def test_problems(count: int = 500) -> list[WordProblem]:
+def test_problems(count: int = 500, level: Level = USUAL) -> list[WordProblem]:
     """The first `count` test problems: always the same ones, and no text twice."""
-    return list(islice(_distinct(problems("test")), count))
+    return list(islice(_distinct(problems("test", level=level)), count))
 
 
 def draw_step(rng: random.Random, value: int, largest_divisor: int = 5) -> tuple[str, int, int]:

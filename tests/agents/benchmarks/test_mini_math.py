@@ -18,6 +18,11 @@ def held_out():
     return mini_math.test_problems()
 
 
+@pytest.fixture(scope="module")
+def hard():
+    return mini_math.test_problems(level=mini_math.HARD)
+
+
 def apply(clause, amount):
     for word, factor in FACTORS.items():
         if word in clause:
@@ -56,8 +61,8 @@ def read_story(clauses, question):
     return amount
 
 
-def test_golds_follow_from_the_text_alone(held_out):
-    for problem in held_out:
+def test_golds_follow_from_the_text_alone(held_out, hard):
+    for problem in held_out + hard:
         *clauses, question = re.split(r"\. | and ", problem.text)
         if problem.kind == "story":
             assert read_story(clauses, question) == problem.answer, problem.text
@@ -75,13 +80,20 @@ def test_the_test_problems_are_distinct_and_cover_the_family(held_out):
     }
 
 
+def test_the_hard_problems_are_test_problems_with_more_distractors_than_any_in_training(hard):
+    assert len({problem.text for problem in hard}) == 500 and {problem.split for problem in hard} == {"test"}
+    assert {tuple(problem.fields.values()) for problem in hard} == {
+        (kind, steps, distractors) for kind in ("story", "relation") for steps in (3, 4) for distractors in range(5, 9)
+    }
+
+
 def test_a_smaller_set_is_the_start_of_a_larger_one(held_out):
     assert mini_math.test_problems(20) == held_out[:20]
 
 
-def test_the_test_problems_are_the_ones_that_the_documented_figures_used(held_out):
-    texts = "\n".join(problem.text for problem in held_out)
-    assert hashlib.sha256(texts.encode()).hexdigest()[:12] == "8f37e83faa86"
+def test_the_test_problems_are_the_ones_that_the_documented_figures_used(held_out, hard):
+    texts = ["\n".join(problem.text for problem in problems) for problems in (held_out, hard)]
+    assert [hashlib.sha256(each.encode()).hexdigest()[:12] for each in texts] == ["8f37e83faa86", "818a52f28769"]
 
 
 @pytest.mark.parametrize(("split", "buckets"), [("test", {0}), ("validation", {1}), ("train", set(range(2, 20)))])

@@ -1,8 +1,8 @@
-"""The plans and solutions that the models learn to write, token by token, with where each token comes from."""
+"""The generator's own plans and solutions, token by token. Training also uses where each token comes from."""
 
 from dataclasses import dataclass, replace
 
-from agents.benchmarks.mini_math import Fact, WordProblem
+from agents.benchmarks.mini_math.generator import Fact, WordProblem
 
 FORMATS = ("strategy", "outline", "constraints", "hybrid")
 ORDINALS = ("\nFirst,", "\nSecond,", "\nThird,", "\nFourth,")  # words, so that no step number can equal the answer
