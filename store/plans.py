@@ -1,14 +1,15 @@
 """Which generations are plans, and of what."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from store import tables
 from store.keys import problem_key
 from store.records import Generation
-from store.tables import generation, plan
+from store.tables import generation, label, plan, trace, verdict
 
 CALL_KEY = "call_key"  # in a plan file, and in the details of a generation that was read from one
 _INSERT = insert(plan).on_conflict_do_nothing()
@@ -73,6 +74,26 @@ def all_plans(connection: sa.Connection) -> Iterator[StoredPlan]:
     ).mappings():
         slot = PlanSlot(row["planner"], row["format"], row["budget"], row["kind"])
         yield StoredPlan(slot, row["problem"], _generation(row), row["benchmark"], row["source_id"], row["imported"])
+
+
+def plans_used(connection: sa.Connection, run_id: int) -> Iterator[tuple[str, str]]:
+    """Each plan behind a result of this run, with its problem's key. A corruption's own plan is among them."""
+    query = sa.select(tables.problem.c.key, trace.c.plan, trace.c.plan_shown, trace.c.corruption_generation_id)
+    done = query.join_from(trace, tables.problem).where(trace.c.run_id == run_id, trace.c.status != "error")
+    for key, text, shown, substitute in connection.execute(done.where(trace.c.plan.is_not(None))):
+        yield key, text
+        if substitute and shown:
+            yield key, shown
+
+
+def void_results(connection: sa.Connection, run_id: int, keys: Collection[str], error: str) -> None:
+    """Make these problems' results errors. Their model calls stay stored."""
+    found = sa.select(trace.c.id, tables.problem.c.key).join_from(trace, tables.problem).where(trace.c.run_id == run_id)
+    ids = [{"voided": row.id} for row in connection.execute(found) if row.key in keys]
+    for table in (verdict, label):
+        connection.execute(sa.delete(table).where(table.c.trace_id == sa.bindparam("voided")), ids)
+    voided = sa.update(trace).where(trace.c.id == sa.bindparam("voided"))
+    connection.execute(voided.values(status="error", error=error), ids)
 
 
 def _generation(row: sa.RowMapping) -> Generation:

@@ -23,28 +23,34 @@ class Order:
     role: str
 
 
-async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: bool) -> None:
-    """Collect the batches that already hold any of these calls and, with ``submit``, send the rest as new ones."""
+async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: bool, later_usd: float = 0.0) -> None:
+    """Collect the batches that already hold any of these calls and, with ``submit``, send the rest as new ones.
+
+    ``later_usd`` is what the work after these calls can cost. Under a cap, each call leaves room for its share of
+    that, so that no plan is bought which the executor cannot afford to use.
+    """
     await _collect(calls, orders)
+    share_usd = later_usd / max(1, len(orders))
     while submit:
         unmade = {key: order for key, order in orders.items() if calls.find(key) is None}
-        sent, over_cap = await _submit(calls, unmade)
+        sent, over_cap = await _submit(calls, unmade, share_usd)
         await _collect(calls, orders)
         if over_cap and not sent:
-            raise calls.spending.reached()
+            calls.over_cap.update(over_cap)
+            return
         # Replies cost less than their bound, which may leave room under the cap for more.
         orders = {key: unmade[key] for key in over_cap}
         submit = bool(orders)
 
 
-async def _submit(calls: Calls, orders: Mapping[str, Order]) -> tuple[int, list[str]]:
-    room_usd = calls.spending.room_usd
+async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -> tuple[int, list[str]]:
+    room_usd = calls.spending.room_usd - share_usd * len(calls.unused)
     over_cap: list[str] = []
     by_model: dict[TextModel, list[str]] = defaultdict(list)
     with calls.database.write() as connection:
         for key, order in orders.items():
             assert isinstance(order.model, Batching)
-            most_usd = order.model.max_batch_cost(order.request) or 0
+            most_usd = (order.model.max_batch_cost(order.request) or 0) + share_usd
             if over_cap or most_usd > room_usd:
                 over_cap.append(key)
             elif not generations.find_generation(connection, key) and generations.claim(
@@ -110,5 +116,6 @@ async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, Order])
             failed += 1
         else:
             calls.keep(key, model, orders[key].request, orders[key].role, result)
+            calls.unused.add(key)
     if failed:
         _log.warning("%d calls of batch %s gave no plan. They will be made again.", failed, batch_id)

@@ -41,6 +41,9 @@ class Calls:
         self.database = database
         self.spending = Spending(max_cost)
         self.made: Counter[str] = Counter()  # new generations, by role
+        self.unused: set[str] = set()  # bought in a batch, and not yet asked for
+        self.over_cap: set[str] = set()  # left out of a batch for want of room, so not to be bought at the full price
+        self._told: set[str] = set()
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}
         self._paying: set[str] = set()
         self._awaited_batches: set[str] = set()
@@ -59,6 +62,7 @@ class Calls:
     async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
         """The stored generation for this request, made first if need be. Requests for one key share one call."""
         key = generation_key(model.identity(), request)
+        self.unused.discard(key)
         if key not in self._in_flight:
             if stored := self.find(key):
                 return stored
@@ -77,6 +81,12 @@ class Calls:
         """Record whose plan a generation is, for ``plans export``."""
         with self.database.write() as connection:
             plans.add_plan(connection, plan)
+
+    def notice(self, message: str) -> None:
+        """Warn once, however many problems give cause."""
+        if message not in self._told:
+            self._told.add(message)
+            _log.warning("%s", message)
 
     def keep(self, key: str, model: TextModel, request: Request, role: str, reply: Reply) -> Generation:
         """Store a reply."""
@@ -118,6 +128,8 @@ class Calls:
             raise RejectedRequest(str(error)) from error
         if not model.hosted:
             return await self._call(key, model, request, role)
+        if key in self.over_cap:
+            raise self.spending.reached()
         async with self._gates.setdefault(model.name, asyncio.Semaphore(model.concurrency)):
             if (model.max_cost(request) or 0) > self.spending.room_usd:
                 request = replace(request, retry_lost=False)  # near the cap, there is room for one billed attempt

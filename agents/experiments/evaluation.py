@@ -134,7 +134,8 @@ class Evaluation:
 
     async def _work(self) -> None:
         async with calling(self.calls, self.catalog):
-            await buy_in_batches(self.calls, self.rehearsal.orders, submit=self.options.batch_api)
+            orders, later_usd = self.rehearsal.orders, self.rehearsal.unbatched_usd
+            await buy_in_batches(self.calls, orders, submit=self.options.batch_api, later_usd=later_usd)
             await (run_contests(self.runner, self.contests) if self.contests else self.runner.run(self.trials))
 
     def _make_trials(self) -> list[Trial]:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents.benchmarks import Problem
@@ -28,6 +28,7 @@ from agents.models.protocol import (
     Tokenizing,
     UnavailableError,
 )
+from agents.plans.thinking import tainted
 from executor import Decoding
 from store import InputError, queries
 from store.database import Database
@@ -93,6 +94,7 @@ class Rehearsal(Calls):
         super().__init__(database)
         self.demands: dict[TextModel, Demand] = {}
         self.orders: dict[str, Order] = {}  # the plans that a batch API could buy
+        self.unbatched_usd = 0.0  # the most that all other calls can cost, at one attempt each
         self.wanted: set[TextModel] = set()  # the models that lacked a call since this was last cleared
         self._batch_api = batch_api
         self._counted: set[str] = set()
@@ -116,6 +118,9 @@ class Rehearsal(Calls):
     def note_plan(self, plan: StoredPlan) -> None:
         """A rehearsal writes nothing."""
 
+    def notice(self, message: str) -> None:
+        """The run itself gives the notices."""
+
     @property
     def cost_usd(self) -> float | None:
         costs = [demand.cost_usd for demand in self.demands.values()]
@@ -127,6 +132,8 @@ class Rehearsal(Calls):
         batchable = order.role != "completion" and model.hosted and isinstance(model, Batching)
         if batchable:
             self.orders[key] = order
+        else:
+            self.unbatched_usd += model.max_cost(replace(order.request, retry_lost=False)) or 0.0
         demand = self.demands.setdefault(model, Demand(model))
         demand.calls += 1
         demand.asked[order.request.settings] = order.role
@@ -164,14 +171,19 @@ async def rehearse(trials: Sequence[Trial], rehearsal: Rehearsal) -> list[Outloo
     for trial in trials:
         with rehearsal.database.read() as connection:
             run = queries.find_run(connection, trial.key)
-            done = queries.finished(connection, run.id, trial.dataset.grader) if run else {}
+            done = (
+                queries.finished(connection, run.id, trial.dataset.grader).keys() - tainted(connection, run.id)
+                if run
+                else set()
+            )
         models: set[TextModel] = set()
         stored = 0
         for problem in trial.problems:
             rehearsal.wanted.clear()
             if problem.key not in done:
-                request = trial.condition.request(problem, await shown_plan(trial, problem, rehearsal))
-                await rehearsal.generate(trial.condition.executor, request, "completion")
+                with suppress(CallError):  # the run will record it as this problem's error
+                    request = trial.condition.request(problem, await shown_plan(trial, problem, rehearsal))
+                    await rehearsal.generate(trial.condition.executor, request, "completion")
             stored += not rehearsal.wanted
             models |= rehearsal.wanted
         outlooks.append(Outlook(trial, stored, frozenset(models)))
@@ -201,7 +213,9 @@ def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, st
     if trial is None:
         return {"plan_prompt": None, "prompt": None}
     condition, problem, rehearsal = trial.condition, trial.problems[0], Rehearsal(database)
-    plan = run_now(shown_plan(trial, problem, rehearsal))
+    plan: str | None = "[the plan]"
+    with suppress(CallError):
+        plan = run_now(shown_plan(trial, problem, rehearsal))
     planner = condition.planning.planner
     return {
         "plan_prompt": _rendered(planner.model, planner.request(problem.text).prompt)

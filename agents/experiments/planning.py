@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -123,7 +124,8 @@ class PlanGeneration:
         self.rehearsal = Rehearsal(self.design.resolver.database, batch_api=self.options.batch_api)
         for each in self.sets:
             for problem in each.problems.values():
-                run_now(each.planner.plan(problem.text, self.rehearsal))
+                with suppress(CallError):  # the run will count it as an error
+                    run_now(each.planner.plan(problem.text, self.rehearsal))
 
     async def _work(self, on_plan: Callable[[], None]) -> None:
         async def write(each: PlanSet, problem: Problem) -> None:
@@ -147,7 +149,7 @@ class PlanGeneration:
         )
         async with calling(self.calls, self.design.resolver.catalog):
             await buy_in_batches(self.calls, self.rehearsal.orders, submit=self.options.batch_api)
-            await keep_in_flight(work)
+            await keep_in_flight(work, self.calls)
 
 
 def import_plans(paths: list[Path], db: Path | None, canonical: Callable[[str], str]) -> dict[str, int]:

@@ -9,12 +9,13 @@ from itertools import groupby
 from typing import Any
 
 from agents.benchmarks import Problem
-from agents.calls.cached import Calls
+from agents.calls.cached import Calls, CostCapReached
 from agents.diagnosis.rules import classify
 from agents.experiments.trials import Trial
 from agents.graph.pipeline import Job, Watcher, run_problem, stored_problem
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, TextModel
+from agents.plans.thinking import reopen_tainted
 from store import InputError, RunFailed, queries, writing
 from store.records import NewTrace
 
@@ -52,11 +53,12 @@ async def calling(calls: Calls, catalog: Catalog) -> AsyncIterator[None]:
             await catalog.aclose()
 
 
-async def keep_in_flight(work: Iterable[Work]) -> None:
+async def keep_in_flight(work: Iterable[Work], calls: Calls) -> None:
     """Run the work in order, with enough under way to keep a planner and an executor busy at once.
 
     When a model can take no more calls (a fatal error, the cost cap), nothing new starts but the rest finishes, so
-    that the plans already paid for are used. Any other error cancels all of it.
+    that the plans already paid for are used; under the cap, work starts until a batch's plans are all in use. Any
+    other error cancels all of it.
     """
     active: set[asyncio.Task[None]] = set()
     stop: FatalCallError | RunFailed | None = None
@@ -71,11 +73,14 @@ async def keep_in_flight(work: Iterable[Work]) -> None:
             except (FatalCallError, RunFailed) as error:
                 stop = stop or error
 
+    def stopped() -> bool:
+        return stop is not None and not (isinstance(stop, CostCapReached) and calls.unused)
+
     try:
         for models, start in work:
-            while not stop and len(active) >= 2 * max(model.concurrency for model in models):
+            while not stopped() and len(active) >= 2 * max(model.concurrency for model in models):
                 await settle()
-            if stop:
+            if stopped():
                 break
             active.add(asyncio.create_task(start()))
         while active:
@@ -122,7 +127,7 @@ class Runner:
 
     async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
         """Solve each trial's problems at these positions."""
-        await keep_in_flight(self._work(parts))
+        await keep_in_flight(self._work(parts), self.calls)
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
         """Mark a run as stopped early, or clear the mark once a fixed number of problems goes past that stop."""
@@ -177,6 +182,7 @@ class Runner:
                 )
             dataset_id, problem_ids = self._datasets[id(dataset)]
             run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
+            reopen_tainted(connection, run_id, trial.run.name)
             results = queries.finished(connection, run_id, dataset.grader)
             retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
         job = Job(

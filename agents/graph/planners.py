@@ -10,6 +10,7 @@ from agents.calls.cached import Calls, RejectedRequest, generation_key
 from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.templates import Template
+from agents.plans.thinking import plan_in
 from store.keys import derive_seed, digest, problem_key
 from store.plans import PlanSlot
 from store.records import Generation
@@ -53,7 +54,7 @@ class ModelPlanner:
             generation = calls.find(generation_key(self.identity, request)) or calls.adopt(imported)
         else:
             generation = await calls.generate(self.model, request, self.slot.kind)
-        return Plan(generation.text.strip(), generation)
+        return Plan(_read(generation.text, self.name, calls), generation)
 
     @property
     def prompt(self) -> dict[str, str]:
@@ -88,7 +89,7 @@ class GivenPlans:
     async def plan(self, problem: str, calls: Calls) -> Plan:
         if (text := self.plans.get(problem_key(problem))) is None:
             raise RejectedRequest(f"{self.name} has no plan for this problem.")
-        return Plan(text.strip())
+        return Plan(_read(text, self.name, calls))
 
     def record(self) -> dict[str, Any]:
         identity = {"model": self.name, "fingerprint": digest(dict(self.plans))}
@@ -96,3 +97,10 @@ class GivenPlans:
 
 
 Planner = ModelPlanner | GivenPlans
+
+
+def _read(text: str, planner: str, calls: Calls) -> str:
+    plan = plan_in(text, planner)
+    if plan != text.strip():
+        calls.notice(f"The plans of {planner} hold its thinking. The executor is shown only what follows it.")
+    return plan

@@ -1,0 +1,42 @@
+"""A plan is what follows the planner's thinking, which would hand the executor a worked answer."""
+
+import logging
+
+import sqlalchemy as sa
+
+from agents.models.protocol import CallError
+from agents.thinking import after_thinking
+from store import plans
+
+_log = logging.getLogger(__name__)
+
+
+class EndlessThinking(CallError):
+    """The planner wrote no plan, only thinking."""
+
+
+def plan_in(text: str, planner: str) -> str:
+    """The plan in what a planner wrote."""
+    plan = after_thinking(text)
+    if plan is None or (plan != text and not plan.strip()):
+        raise EndlessThinking(
+            f"{planner} was still thinking when it stopped, so it wrote no plan. Raise --budget, or turn its thinking "
+            "off: for most servers, extra_body = { chat_template_kwargs = { enable_thinking = false } } in its preset."
+        )
+    return plan.strip()
+
+
+def tainted(connection: sa.Connection, run_id: int) -> set[str]:
+    """The problems, by key, that a stored run solved with thinking in the plan."""
+    return {key for key, plan in plans.plans_used(connection, run_id) if after_thinking(plan) != plan}
+
+
+def reopen_tainted(connection: sa.Connection, run_id: int, name: str) -> None:
+    """Turn those results into errors, so that they are not scored and are solved again."""
+    if keys := tainted(connection, run_id):
+        _log.warning(
+            "%d stored results of %s had the planner's thinking in their plan, so they are solved again.",
+            len(keys),
+            name,
+        )
+        plans.void_results(connection, run_id, keys, "The plan held the planner's thinking.")
