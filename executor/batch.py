@@ -256,7 +256,8 @@ def capacity_for(length: int) -> int:
 
 def _resized(tensor: Tensor, *leading: int) -> Tensor:
     """A tensor with other leading sizes, and the same contents where the two overlap."""
-    resized = target = tensor.new_empty(*leading, *tensor.shape[len(leading) :])
+    # Zeroed: kernels read the cells that they mask, and a NaN there survives its weight of 0.
+    resized = target = tensor.new_zeros(*leading, *tensor.shape[len(leading) :])
     for dim, size in enumerate(leading):
         shared = min(size, tensor.shape[dim])
         tensor, target = tensor.narrow(dim, 0, shared), target.narrow(dim, 0, shared)

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import AutoModelForMaskedLM
 
 from executor.adapter import Adapter
+from executor.attention import without_cudnn
 from executor.checkpoint import Checkpoint
 from executor.errors import InputError, first_line, is_out_of_memory
 from executor.files import read_header
@@ -39,7 +40,7 @@ class MaskedLM:
             # The head works on each position alone, so it need only see those that are read.
             output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[cells[batch.reads]].unsqueeze(0)
 
-        with self._model.base_model.register_forward_hook(keep_reads):
+        with self._model.base_model.register_forward_hook(keep_reads), without_cudnn(self.device):
             logits: Tensor = self._model(input_ids=ids, attention_mask=present.long()).logits
         return logits[0]
 

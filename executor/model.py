@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from executor.architecture import MASKED_LM, check_fits
+from executor.attention import check_kernels
 from executor.batch import Batch, Row
 from executor.checkpoint import Checkpoint, inspect
 from executor.decoding import Decoding
@@ -222,6 +223,9 @@ def load(
         network = MaskedLM(found, *where)
     else:
         _check_room(found, placement)
+        if placement.kind != "cpu":
+            a = found.architecture
+            check_kernels(a.heads, a.kv_heads, a.head_width, *where)
         network = own = load_network(found, *where)
         if compile:
             own.compile()

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import embedding, rms_norm, silu
 
 from executor.architecture import Architecture
-from executor.packing import Pass, attend
+from executor.attention import attend
+from executor.packing import Pass
 from executor.products import add_product, product
 
 _CHUNK_TOKENS = 4096  # the MLP's activations are the widest, so it takes this many tokens at a time

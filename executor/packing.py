@@ -5,17 +5,14 @@ Every shape and index of a pass is worked out on the host, so nothing has to be 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-
-from executor.products import is_emulated
 
 Indices = NDArray[np.int64]
 
@@ -40,23 +37,136 @@ def spread(counts: Indices) -> tuple[Indices, Indices]:
     return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
 
 
+class Stretch(NamedTuple):
+    """One stretch of a packed tensor."""
+
+    start: int
+    length: int
+
+    def take(self, packed: Tensor) -> Tensor:
+        """[1, length, ...]."""
+        return packed.narrow(0, *self).unsqueeze(0)
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """S stretches of a packed tensor, each read as if it were as long as the longest."""
+
+    starts: Indices
+    counts: Indices
+    device: torch.device
+
+    def take(self, packed: Tensor) -> Tensor:
+        """[S, longest, ...]. Evenly spaced stretches, as a full cache has, are a view and not a copy."""
+        first, longest, gap = self._spacing
+        size = (len(self.starts), longest, *packed.shape[1:])
+        if gap and first + gap * (size[0] - 1) + longest <= len(packed):
+            return packed.narrow(0, first, len(packed) - first).as_strided(
+                size, (gap * packed.stride(0), *packed.stride())
+            )
+        return packed.index_select(0, self._cells).view(size)
+
+    def padded_cells(self) -> Indices:
+        """[S, longest]: where each item lies. A stretch is padded with copies of its last item."""
+        return self.starts[:, None] + np.minimum(np.arange(self.counts.max()), self.counts[:, None] - 1)
+
+    @cached_property
+    def _spacing(self) -> tuple[int, int, int]:
+        longest = int(self.counts.max())
+        gaps = set(np.diff(self.starts).tolist()) or {longest}
+        return int(self.starts[0]), longest, min(gaps) if len(gaps) == 1 and min(gaps) >= longest else 0
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        return upload(self.padded_cells().ravel(), self.device)
+
+
 @dataclass(frozen=True, slots=True)
+class Padded:
+    """Sequences that share one call of a kernel which wants them all of one length."""
+
+    queries: Stretch | Stretches
+    keys: Stretch | Stretches
+    mask: Tensor | None  # [S, 1, queries or 1, keys], true where a query may look
+
+
+@dataclass(frozen=True)
 class Ragged:
-    """Which keys each sequence's queries attend to."""
+    """Which keys each span of queries attends to.
+
+    A span is usually a sequence. Neighbouring spans may share keys, as the blocks of a block-causal sequence do.
+    """
 
     query_bounds: list[int]  # [S + 1]
-    key_starts: list[int]  # [S], rising
+    key_starts: list[int]  # [S]
     key_counts: list[int]  # [S]
     on_device: Tensor  # [3, S + 1] int32: the same three, as the fused kernel reads them
 
     @classmethod
     def of(cls, query_counts: Indices, key_starts: Indices, key_counts: Indices, device: torch.device) -> "Ragged":
-        """Describe S sequences whose queries lie end to end."""
+        """Describe S spans whose queries lie end to end. Each has at least one query and one key."""
         table = np.zeros((3, len(query_counts) + 1), dtype=np.int32)
         table[0, 1:] = np.cumsum(query_counts)
         table[1] = [*key_starts, key_starts[-1] + key_counts[-1]]
         table[2, :-1] = key_counts
         return cls(table[0].tolist(), key_starts.tolist(), key_counts.tolist(), upload(table, device))
+
+    @property
+    def padded(self) -> list[Padded]:
+        """The spans as few padded batches. A sequence that runs whole is a batch alone, as padding it costs most."""
+        return self._layout[0]
+
+    @property
+    def unpadding(self) -> Tensor | None:
+        """[T]: where each query lies among those of all the padded batches. None if nothing moved."""
+        return self._layout[1]
+
+    @cached_property
+    def _layout(self) -> tuple[list[Padded], Tensor | None]:
+        device, bounds, low = self.on_device.device, np.array(self.query_bounds), np.array(self.key_starts)
+        high = low + self.key_counts
+        firsts = np.flatnonzero([True, *((low[1:] >= high[:-1]) | (high[1:] <= low[:-1]))])  # of each sequence
+        query_starts, query_counts = bounds[firsts], np.add.reduceat(np.diff(bounds), firsts)
+        key_starts = np.minimum.reduceat(low, firsts)
+        key_counts = np.maximum.reduceat(high, firsts) - key_starts
+        alone = query_counts >= key_counts
+        if not _worth_batching(device, query_counts[~alone], key_starts[~alone], key_counts[~alone]):
+            alone[:] = True
+        if alone.all() and len(firsts) == len(low):  # the usual pass, which needs no mask
+            return [
+                Padded(Stretch(start, stop - start), Stretch(*cells), None)
+                for (start, stop), *cells in zip(
+                    pairwise(self.query_bounds), self.key_starts, self.key_counts, strict=True
+                )
+            ], None
+        reach = np.repeat([low, high], np.diff(bounds), axis=1)  # [2, T]
+        batches, places, taken = [], np.empty(bounds[-1], dtype=np.int64), 0
+        for members in filter(len, [*np.flatnonzero(alone)[:, None], np.flatnonzero(~alone)]):
+            queries = Stretches(query_starts[members], query_counts[members], device)
+            keys = Stretches(key_starts[members], key_counts[members], device)
+            cells = queries.padded_cells()
+            batches.append(Padded(queries, keys, _mask(reach[:, cells] - keys.starts[:, None], device)))
+            owners, ranks = spread(queries.counts)
+            places[queries.starts[owners] + ranks] = taken + owners * cells.shape[1] + ranks
+            taken += cells.size
+        return batches, None if np.array_equal(places, np.arange(taken)) else upload(places, device)
+
+
+def _worth_batching(device: torch.device, query_counts: Indices, key_starts: Indices, key_counts: Indices) -> bool:
+    """A call costs a CPU little, and copying keys or padding queries would double its time."""
+    gaps = np.diff(key_starts)
+    return device.type != "cpu" or (len(set(query_counts)) == len(set(gaps)) == 1 and gaps[0] >= key_counts.max())
+
+
+def _mask(reach: Indices, device: torch.device) -> Tensor | None:
+    """From [2, S, Q], where each query's keys start and stop. None if every query sees every key."""
+    if not reach[0].any() and reach[1].min() == reach[1].max():
+        return None
+    if (reach == reach[:, :, :1]).all():
+        reach = reach[:, :, :1]
+    low, high = upload(np.ascontiguousarray(reach[:, :, None, :, None]), device).unbind()
+    keys = torch.arange(int(reach.max()), device=device)
+    return (keys >= low) & (keys < high)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,48 +191,3 @@ class Pass:
         ragged = Ragged.of(lengths, np.cumsum(lengths) - lengths, lengths, device)
         ids, at, owner, reads = upload_indices([flat, positions, owners, np.arange(len(flat))], device)
         return cls(ids, at, owner, reads, ragged, ragged)
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged) -> Tensor:
-    """Bidirectional attention within each sequence. q is [T, H, h]; k and v are [cells, K, h]; gives [T, H * h]."""
-    grouped = q.shape[1] != k.shape[1]
-    spans = list(pairwise(ragged.query_bounds))
-    if _fusable(q):
-        from torch.nn.attention.varlen import varlen_attn
-
-        bounds, starts, counts = ragged.on_device.unbind()
-        most_queries, most_keys = max(stop - start for start, stop in spans), max(ragged.key_counts)
-        fused = varlen_attn(
-            q,
-            k,
-            v,
-            bounds,
-            starts,
-            most_queries,
-            most_keys,
-            enable_gqa=grouped,
-            seqused_k=counts.narrow(0, 0, len(spans)),
-        )
-        assert isinstance(fused, Tensor)
-        return fused.flatten(1)
-    # Elsewhere PyTorch has no variable-length kernel. One fused call a sequence does less work than a padded batch.
-    q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
-    dtype = torch.float32 if is_emulated(q) else q.dtype
-    parts = []
-    for (start, stop), first, count in zip(spans, ragged.key_starts, ragged.key_counts, strict=True):
-        own = (q.narrow(2, start, stop - start), k.narrow(2, first, count), v.narrow(2, first, count))
-        attended = scaled_dot_product_attention(
-            own[0].to(dtype), own[1].to(dtype), own[2].to(dtype), enable_gqa=grouped
-        )
-        parts.append(attended.transpose(1, 2).to(q.dtype))
-    return (parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)).reshape(spans[-1][1], -1)
-
-
-def _fusable(q: Tensor) -> bool:
-    return q.is_cuda and q.dtype != torch.float32 and q.shape[2] in range(8, 257, 8) and has_fused_kernel(q.device)
-
-
-@cache
-def has_fused_kernel(device: torch.device) -> bool:
-    """Whether this card and this build of PyTorch have FlashAttention."""
-    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)

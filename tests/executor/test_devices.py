@@ -1,15 +1,13 @@
 """The accelerator paths: on fake CUDA tensors anywhere, and on a real card where there is one."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.nn.attention import varlen
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from executor import Decoding, Job, inspect, load, packing
+from executor import Decoding, Job, attention, inspect, load
 from executor.batch import Batch
 from executor.network import Network
 from tests.support.checkpoints import FAMILIES, TINY, expected, random_prompts, tiny_model
@@ -51,7 +49,7 @@ class Watch(TorchDispatchMode):
 def test_a_fixed_schedule_stays_on_the_device_and_never_waits_for_it(family, decoding, monkeypatch):
     checkpoint = inspect(TINY / family)
     vocabulary, architecture = checkpoint.vocabulary, replace(checkpoint.architecture, layers=2)
-    monkeypatch.setattr(packing, "has_fused_kernel", lambda device: True)
+    monkeypatch.setattr(attention, "has_flash", lambda device: True)
     # These two methods look for a CUDA driver before they dispatch; the operators behind them do not.
     monkeypatch.setattr(torch.Tensor, "copy_", lambda *pair: torch.ops.aten.copy_(*pair))
     monkeypatch.setattr(torch.Tensor, "__invert__", lambda tensor: torch.bitwise_not(tensor))
@@ -63,31 +61,7 @@ def test_a_fixed_schedule_stays_on_the_device_and_never_waits_for_it(family, dec
             while batch.rows:
                 batch.step()
                 batch.advance()
-    assert sum("varlen_attn" in name for name in watch.names) == 4 * 2  # one fused call a step and layer
-
-
-@pytest.mark.parametrize("decoding", DECODINGS)
-def test_the_fused_kernel_is_told_the_right_sequences(decoding, monkeypatch):
-    """The kernel's documented meaning, written out on the CPU, must give the CPU path's tokens."""
-
-    def kernel(q, k, v, cu_seq_q, cu_seq_k, max_q, max_k, *, enable_gqa, seqused_k):
-        assert cu_seq_q.dtype == cu_seq_k.dtype == seqused_k.dtype == torch.int32
-        assert len(cu_seq_q) == len(cu_seq_k) == len(seqused_k) + 1
-        assert (cu_seq_q.diff().max(), seqused_k.max()) == (max_q, max_k)
-        assert (cu_seq_k.diff() >= seqused_k).all()
-        calls.append(enable_gqa)
-        parts = []
-        for (start, stop), first, count in zip(pairwise(cu_seq_q), cu_seq_k, seqused_k, strict=False):
-            own = (t.transpose(0, 1) for t in (q[start:stop], k[first : first + count], v[first : first + count]))
-            parts.append(torch.nn.functional.scaled_dot_product_attention(*own, enable_gqa=enable_gqa).transpose(0, 1))
-        return torch.cat(parts)
-
-    model, prompts, calls = tiny_model("dream"), random_prompts(3, 40, 12), []
-    wanted = ids_of(model.generate(prompts, decoding))
-    monkeypatch.setattr(packing, "_fusable", lambda q: True)
-    monkeypatch.setattr(varlen, "varlen_attn", kernel)
-    assert ids_of(model.generate(prompts, decoding)) == wanted
-    assert set(calls) == {True}
+    assert sum("_flash_attention_forward" in name for name in watch.names) == 4 * 2  # one fused call a step and layer
 
 
 def test_compiled_layers_have_static_shapes_and_give_the_same_tokens():
@@ -113,18 +87,6 @@ def test_a_gpu_gives_the_reference_tokens_in_float32(family, compile):
     decoding = Decoding(case["gen_length"], case["steps"], case["block_length"], early_stop=False)
     done = load(TINY / family, "cuda", "float32", compile).generate([[1, 2], case["prompt_ids"]], decoding)
     assert done[1].token_ids == case["output_ids"]
-
-
-@pytest.mark.gpu
-def test_the_fused_kernel_equals_attention_one_sequence_at_a_time():
-    import numpy as np
-
-    torch.manual_seed(0)
-    q, k, v = torch.randn(40, 8, 64), torch.randn(300, 2, 64), torch.randn(300, 2, 64)
-    layout = np.array([[8, 32], [0, 200], [50, 90]])
-    wanted = packing.attend(q, k, v, packing.Ragged.of(*layout, q.device))
-    fused = packing.attend(*(t.cuda().half() for t in (q, k, v)), packing.Ragged.of(*layout, torch.device("cuda")))
-    torch.testing.assert_close(fused.cpu().float(), wanted, atol=1e-2, rtol=0)
 
 
 @pytest.mark.gpu

@@ -1,0 +1,135 @@
+"""Attention over packed sequences: three kernels with one meaning, and the check that picks one on a card.
+
+PyTorch's public entry points pick a kernel by version and card. On an H100 some pick cuDNN, which builds and keeps a
+graph for each new token count. So FlashAttention is called by name, and cuDNN is ruled out everywhere else.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from executor.errors import first_line, is_out_of_memory
+from executor.packing import Padded, Ragged
+from executor.products import is_emulated
+
+Kernel = Callable[[Tensor, Tensor, Tensor, Ragged, float], Tensor]  # gives [T, H, h]
+
+_TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # a wrong key moves an output by about 1
+_log = logging.getLogger(__name__)
+_failed: set[tuple[Kernel, torch.device]] = set()
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float | None = None) -> Tensor:
+    """Each span's queries attend to its keys. q is [T, H, h]; k and v are [cells, K, h]; gives [T, H * h]."""
+    return kernel_for(q)(q, k, v, ragged, q.shape[2] ** -0.5 if scale is None else scale).flatten(1)
+
+
+def kernel_for(q: Tensor) -> Kernel:
+    """The fastest kernel that takes these queries, and has not failed its check on their device."""
+    if _fits_flash(q) and (flash, q.device) not in _failed:
+        return flash
+    return plain if (batched, q.device) in _failed else batched
+
+
+def check_kernels(heads: int, kv_heads: int, head_width: int, device: torch.device, dtype: torch.dtype) -> str:
+    """Compare the fastest kernel with the plain one on this device, and step down until they agree. Gives its name."""
+    noise = torch.Generator().manual_seed(0)
+    q, kv = (
+        torch.randn(*shape, head_width, generator=noise).to(device, dtype)
+        for shape in ((167, heads), (400, 2 * kv_heads))
+    )
+    # A whole sequence, two cached ones with unused cells after them, and two blocks that share keys.
+    ragged = Ragged.of(*np.array([[130, 24, 5, 4, 4], [0, 160, 240, 320, 320], [130, 70, 33, 4, 8]]), q.device)
+    arguments = (q, kv.narrow(1, 0, kv_heads), kv.narrow(1, kv_heads, kv_heads), ragged, head_width**-0.5)
+    wanted = plain(*arguments).float()
+    while (kernel := kernel_for(q)) is not plain:
+        try:
+            gap = (kernel(*arguments).float() - wanted).abs().max().item()
+            if gap <= _TOLERANCE[dtype]:
+                break
+            cause = f"differs from the plain one by {gap:.2g}"
+        except (RuntimeError, TypeError, AttributeError) as error:  # the last two: a PyTorch with another operator
+            if is_out_of_memory(error):
+                raise
+            cause = f"fails ({first_line(error)})"
+        _failed.add((kernel, q.device))
+        _log.warning(
+            f"The {kernel.__name__} attention kernel {cause} on {device} with PyTorch {torch.__version__}, "
+            "so a plainer one is used, which is slower."
+        )
+    return kernel.__name__
+
+
+def flash(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:
+    """One call of FlashAttention for all spans, with no padding.
+
+    `varlen_attn` wraps this operator, but is missing from PyTorch 2.8 and has changed its arguments since.
+    """
+    bounds, starts, counts = ragged.on_device.unbind()
+    # Only an upper bound. At 1, grouped queries would take a separate path through the kernel.
+    most_queries = max(2, *(stop - start for start, stop in pairwise(ragged.query_bounds)))
+    attended: Tensor = torch.ops.aten._flash_attention_forward(
+        *(q, k, v, bounds, starts, most_queries, max(ragged.key_counts)),
+        dropout_p=0.0,
+        is_causal=False,
+        return_debug_mask=False,
+        scale=scale,
+        seqused_k=counts.narrow(0, 0, len(ragged.key_counts)),
+    )[0]
+    return attended
+
+
+def batched(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:
+    """PyTorch's fused attention: one padded call for all cached sequences, and one call for each whole sequence."""
+    with without_cudnn(q.device):
+        parts = [_attend_padded(q, k, v, group, scale) for group in ragged.padded]
+    attended = parts[0] if len(parts) == 1 else torch.cat(parts)
+    return attended if ragged.unpadding is None else attended.index_select(0, ragged.unpadding)
+
+
+def plain(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:
+    """The definition, a span at a time and in float32."""
+    parts = []
+    for (start, stop), *cells in zip(pairwise(ragged.query_bounds), ragged.key_starts, ragged.key_counts, strict=True):
+        keys, values = (t.narrow(0, *cells).float().repeat_interleave(q.shape[1] // k.shape[1], dim=1) for t in (k, v))
+        weights = torch.einsum("qhw,khw->hqk", q[start:stop].float() * scale, keys).softmax(-1)
+        parts.append(torch.einsum("hqk,khw->qhw", weights, values))
+    return torch.cat(parts).to(q.dtype)
+
+
+def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
+    """Keeps `scaled_dot_product_attention` to the kernels that take any length at no cost."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
+def _attend_padded(q: Tensor, k: Tensor, v: Tensor, group: Padded, scale: float) -> Tensor:
+    """[S * Q, H, h], padding included."""
+    dtype = torch.float32 if is_emulated(q) else q.dtype
+    queries = group.queries.take(q).transpose(1, 2).to(dtype)  # [S, H, Q, h]
+    keys, values = (group.keys.take(t).transpose(1, 2).to(dtype) for t in (k, v))
+    shape, mask, sharing = queries.shape, group.mask, q.shape[1] // k.shape[1]
+    if sharing > 1:  # heads that share keys become more queries of one head: not every kernel takes grouped heads
+        queries = queries.reshape(shape[0], k.shape[1], -1, shape[3])
+        mask = mask if mask is None or mask.shape[2] == 1 else mask.repeat(1, 1, sharing, 1)
+    attended = scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+    return attended.reshape(shape).transpose(1, 2).flatten(0, 1).to(q.dtype)
+
+
+def _fits_flash(q: Tensor) -> bool:
+    return q.is_cuda and q.dtype != torch.float32 and q.shape[2] in range(8, 257, 8) and has_flash(q.device)
+
+
+@cache
+def has_flash(device: torch.device) -> bool:
+    """Whether this card and this build of PyTorch have FlashAttention."""
+    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)
