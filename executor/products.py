@@ -1,14 +1,17 @@
-"""Matrix products, with a detour for processors that have no half-precision arithmetic.
+"""Matrix products, which widen the weights a slice at a time where they cannot be multiplied as they are stored.
 
-There PyTorch emulates bfloat16 several times slower than it runs float32. Its products accumulate in float32 anyway,
-so widening a slice of the weights at a time gives the same precision at full speed, and keeps them at half the memory.
+That is so for int8 weights, and on processors with no half-precision arithmetic. There PyTorch emulates bfloat16
+several times slower than it runs float32. Its products accumulate in float32 anyway, so the precision is the same.
 """
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-_SLICE_ELEMENTS = 1 << 22
+from executor.quantized import Weight, widened
+
+_SLICE_ELEMENTS = 1 << 26
+_CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
 
 
 def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
@@ -29,18 +32,36 @@ def is_emulated(x: Tensor) -> bool:
     return x.device.type == "cpu" and x.dtype in EMULATED
 
 
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def product(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """x [T, in] through weight [out, in]."""
-    if not is_emulated(x):
+    if isinstance(weight, Tensor) and not is_emulated(x):
         return linear(x, weight, bias)
-    wide, out = x.float(), x.new_empty(len(x), len(weight))
-    step = max(1, _SLICE_ELEMENTS // weight.shape[1])
-    for first in range(0, len(weight), step):
-        rows = slice(first, first + step)
-        out[:, rows] = linear(wide, weight[rows].float(), None if bias is None else bias[rows].float())
+    wide = x.float() if is_emulated(x) else x
+    step = max(1, (_CPU_SLICE_ELEMENTS if x.is_cpu else _SLICE_ELEMENTS) // weight.shape[1])
+
+    def through(first: int, rows: int) -> Tensor:
+        own_bias = None if bias is None else bias.narrow(0, first, rows).to(wide.dtype)
+        return linear(wide, widened(weight.narrow(0, first, rows), wide.dtype), own_bias)
+
+    count = weight.shape[0]
+    if count <= step:
+        return through(0, count).to(x.dtype)
+    out = x.new_empty(len(x), count)
+    for first in range(0, count, step):
+        rows = min(step, count - first)
+        out.narrow(1, first, rows).copy_(through(first, rows))
     return out
 
 
-def add_product(total: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+def add_product(total: Tensor, x: Tensor, weight: Weight) -> Tensor:
     """Add `product(x, weight)` to `total` in place."""
-    return total.add_(product(x, weight)) if is_emulated(x) else total.addmm_(x, weight.t())
+    if isinstance(weight, Tensor) and not is_emulated(x):
+        return total.addmm_(x, weight.t())
+    return total.add_(product(x, weight))
+
+
+def rows_of(weight: Weight, ids: Tensor) -> Tensor:
+    """[T, in]: an embedding's rows for these token ids."""
+    if isinstance(weight, Tensor):
+        return weight.index_select(0, ids)
+    return weight.values.index_select(0, ids) * weight.scales.index_select(0, ids)
