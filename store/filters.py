@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from store.condition import PLAN_FIELDS
 from store.errors import InputError
-from store.records import LABEL_SOURCES, PLAN_FIELDS, UNCLASSIFIED, Run
+from store.records import LABEL_SOURCES, UNCLASSIFIED, Run
 from store.tables import generation, label, problem, trace, verdict
 from store.traces import Trace, get_traces
 

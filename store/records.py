@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+from store.condition import Condition, Role
+
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
 LabelSource = Literal["user", "rule", "judge"]
@@ -14,39 +16,6 @@ ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer",
 UNCLASSIFIED = "unclassified"
 ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer
 OUT_OF_CANVAS = "out-of-canvas"  # a verdict's reason: it ran out of room with no answer
-
-# A condition is a flat mapping in which unused fields are None; an imported run has only the fields that are known.
-# Keys that end in `_model` hold a model's identity, whose `model` is its exact id. Those that end in `prompt` hold
-# template texts. `planner` is "none" without a plan; `seed` is None where nothing draws on it.
-PLAN_FIELDS = (
-    "planner",
-    "planner_model",
-    "format",
-    "budget",
-    "planner_temperature",
-    "plan_seed",
-    "plan_prompt",
-    "corruption",
-    "corruption_writer",
-    "corruption_model",
-    "corruption_prompt",
-)
-DEFAULT_EXECUTOR, DEFAULT_TEMPLATE = "llada", "paper"
-PAPER_DEFAULTS: Mapping[str, Any] = {
-    "format": "hybrid",
-    "budget": 100,
-    "planner_temperature": 0.3,
-    "plan_seed": 0,
-    "gen_length": 256,
-    "steps": 128,
-    "block_length": 32,
-    "temperature": 0.0,
-    "order": "low-confidence",
-    "cache": "none",
-    "threshold": None,
-    "corruption": None,
-    "seed": 42,
-}
 
 
 def now() -> str:
@@ -133,12 +102,15 @@ class NewRun:
 
     name: str
     origin: Literal["eval", "solve", "import"]
-    condition: Mapping[str, Any]
+    condition: Condition
     grader: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # its presets' defaults, where they are not the paper's
     seeds: tuple[int, ...] = ()  # the seeds it stands for: several where nothing draws on the seed
     provenance: Mapping[str, Any] = field(default_factory=dict)
     source_hash: str | None = None
+
+    def __post_init__(self) -> None:
+        _read_condition(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +123,7 @@ class Run:
     data_hash: str
     data_source: str
     grader: str | None
-    condition: Mapping[str, Any]
+    condition: Condition
     defaults: Mapping[str, Any]
     seeds: tuple[int, ...]
     # Set on a run that a sequential test stopped before all its problems: rule, alpha, n, of, and `comparisons`,
@@ -161,28 +133,30 @@ class Run:
     source_hash: str | None
     created_at: str
 
+    def __post_init__(self) -> None:
+        _read_condition(self)
+
     @property
     def planner(self) -> str | None:
-        return self.condition.get("planner")
+        return self.condition.planner
 
     @property
     def executor(self) -> str | None:
-        return self.condition.get("executor")
+        return self.condition.executor
 
-    def model_id(self, role: Literal["planner", "executor", "corruption"]) -> str | None:
+    def model_id(self, role: Role) -> str | None:
         """The exact id of the model in a role."""
-        identity = self.condition.get(f"{role}_model")
-        return identity.get("model") if identity else None
+        return self.condition.model(role).get("model")
 
     @property
     def departures(self) -> dict[str, Any]:
-        """The fields in use that are not at their defaults."""
-        defaults = {**PAPER_DEFAULTS, **self.defaults}
-        return {
-            key: value
-            for key, value in self.condition.items()
-            if key in defaults and value not in (None, defaults[key])
-        }
+        """The settings in use that are not at their defaults."""
+        return dict(self.condition.departures)
+
+
+def _read_condition(run: NewRun | Run) -> None:
+    """A run's record is read against that run's defaults and origin."""
+    object.__setattr__(run, "condition", Condition(run.condition, run.defaults, run.origin == "import"))
 
 
 @dataclass(frozen=True, slots=True)

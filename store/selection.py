@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from store.condition import MACHINE
 from store.errors import InputError, unknown
-from store.records import PAPER_DEFAULTS, Run
+from store.records import Run
+from store.settings import SETTINGS, row_for
 
-_ALIASES = {"corrupt": "corruption", "run": "id"}
 _ABSENT = ("none", "null", "")
 
 
@@ -34,16 +35,13 @@ def without_solves(runs: Sequence[Run]) -> list[Run]:
 
 def filter_values(run: Run) -> dict[str, Any]:
     """Every key that a filter can name, with this run's value."""
-    executor = run.condition.get("executor_model") or {}
+    condition = run.condition
     return {
-        **dict.fromkeys(PAPER_DEFAULTS),
-        **{key: value for key, value in run.condition.items() if not isinstance(value, dict)},
-        "planner": run.planner,
-        "executor": run.executor,
+        **{key: value for key, value in condition.items() if not isinstance(value, dict)},
+        **{name: condition.value(name) for name in SETTINGS},
         "planner_model": run.model_id("planner"),
         "executor_model": run.model_id("executor"),
-        "dtype": executor.get("dtype"),
-        "device": executor.get("device"),
+        **{part: condition.model("executor").get(part) for part in MACHINE},
         "id": run.id,
         "name": run.name,
         "benchmark": run.benchmark,
@@ -52,15 +50,22 @@ def filter_values(run: Run) -> dict[str, Any]:
     }
 
 
+def filter_keys(selector: str) -> list[str]:
+    """The fields that a selector's filters name."""
+    return [_filter_key(term.partition("=")[0]) for term in selector.split(",") if "=" in term]
+
+
+def _filter_key(typed: str) -> str:
+    if row := row_for(typed):
+        return row.name
+    return "id" if typed.strip() == "run" else typed.strip().replace("-", "_")
+
+
 def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
     return (
         [run for run in runs if str(run.id) == name]
         or [run for run in runs if run.name == name]
-        or [
-            run
-            for run in runs
-            if run.planner == _preset(run, name) and not (uncorrupted and run.condition.get("corruption"))
-        ]
+        or [run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)]
     )
 
 
@@ -77,8 +82,7 @@ def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
     filters = []
     for term in terms:
         key, equals, wanted = term.partition("=")
-        key = key.strip().replace("-", "_")
-        key = _ALIASES.get(key, key)
+        key = _filter_key(key)
         if not equals:
             raise InputError(f"{term!r} in {selector!r} is not a filter. Write key=value, as in planner=sonnet.")
         if runs and key not in known:

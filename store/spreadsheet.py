@@ -10,17 +10,19 @@ import sqlalchemy as sa
 from store.export import FORMAT_VERSION
 from store.filters import TraceFilter, trace_chunks
 from store.records import UNCLASSIFIED, Run
+from store.settings import SETTINGS
 from store.traces import Trace
 
-_CONDITION = ("planner", "executor", "format", "budget", "corruption", "gen_length", "steps", "seed")
+_LEADING = ("planner", "executor", "format", "budget", "corruption", "gen_length", "steps", "seed")
 _TRACE = (
     *("id", "problem_id", "status", "correct", "score", "answer", "gold", "reason", "leak", "plan_tokens"),
     *("plan_truncated", "output_tokens", "forward_passes", "latency_s", "cost_usd", "error"),
     *("problem", "plan", "plan_shown", "completion"),
 )
 COLUMNS = (
-    *("format_version", "run_id", "run", "benchmark", "planner_model", "executor_model", *_CONDITION),
+    *("format_version", "run_id", "run", "benchmark", "planner_model", "executor_model", *_LEADING),
     *("grader", "grader_version", "d1_score", "error_class", "label_source", *_TRACE),
+    *(name for name in SETTINGS if name not in _LEADING),  # last, so that no column of an older file moves
 )
 
 _SURVIVES = re.compile(r"0|-?[1-9]\d{0,10}|-?(?:0|[1-9]\d{0,5})\.\d{0,4}[1-9]")  # shown again exactly as written
@@ -59,7 +61,7 @@ def _row(trace: Trace, run: Run) -> dict[str, Any]:
     label = trace.labels[0] if trace.labels and trace.correct is False else None
     return {
         **trace.to_json(),
-        **{name: run.condition.get(name) for name in _CONDITION},
+        **{name: run.condition.value(name) for name in SETTINGS},
         "format_version": FORMAT_VERSION,
         "run": run.name,
         "benchmark": run.benchmark,

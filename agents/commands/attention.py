@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agents.commands.evaluating import finish, run_with_progress
-from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, axes, with_groups
+from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, with_groups
 from agents.commands.progress import Meter, resumable
 from stats import wording
 from stats.method import Method
@@ -30,8 +30,7 @@ def attention(
     context: typer.Context,
     *,
     problems: DataFlags,
-    plan: PlanFlags,
-    executor: ExecutorFlags,
+    settings: ConditionFlags,
     probe_steps: Annotated[
         str | None, typer.Option(metavar="LIST", help="Steps from 0, as in 0,8,63, or all. Default: 17, evenly spaced.")
     ] = None,
@@ -71,7 +70,7 @@ def attention(
         from agents.models.catalog import Catalog
         from store.database import Database
 
-        flags = axes(plan, executor, benchmark=problems.benchmark)
+        flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True) as database:
             design = load_design(None, flags, problems.settings(), Catalog(machine.machine()), database)
             evaluation = Evaluation(design, Options(max_cost=max_cost))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agents.commands.forecasts import forecast_json, print_forecast, work_line
-from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
+from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, resumable
 from store.commands.options import Db, Json
 from store.commands.output import dollars, notice, percent, print_json
@@ -33,8 +33,7 @@ def evaluate(
     *,
     experiment: ExperimentArgument = None,
     problems: DataFlags,
-    plan: PlanFlags,
-    executor: ExecutorFlags,
+    settings: ConditionFlags,
     spending: SpendingFlags,
     name: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name.")] = None,
     sequential: Annotated[bool, typer.Option("--sequential", help="Stop each comparison once it is decided.")] = False,
@@ -59,7 +58,7 @@ def evaluate(
         options = Options(
             name, sequential=sequential, alpha=alpha, allow_unsandboxed=allow_unsandboxed, **asdict(spending)
         )
-        flags = axes(plan, executor, benchmark=problems.benchmark)
+        flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True) as database:
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
             evaluation = Evaluation(design, options)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from store.settings import FLAGS, Setting
+
 if TYPE_CHECKING:
     from agents.experiments.settings import Data, Grid
     from agents.models.catalog import Machine
@@ -23,63 +25,46 @@ def _switch(name: str, text: str) -> Any:
     return typer.Option(name, help=text, show_default=False)
 
 
-@dataclass(frozen=True, slots=True)
-class PlanFlags:
-    planner: Annotated[
-        str | None, _flag("MODEL", "sonnet, haiku, llama, mini-ar, self, none, file:PLANS.jsonl, or any model.")
-    ] = None
-    format: Annotated[str | None, _flag("NAME", "The plan's: strategy, outline, constraints or hybrid (default).")] = (
-        None
+def _parameter(row: Setting) -> inspect.Parameter:
+    option: Any = (
+        Annotated[bool | None, _switch(row.flag, row.help)]
+        if row.kind == "switch"
+        else Annotated[list[str] | None, _flag(row.metavar, row.help)]
     )
-    budget: Annotated[str | None, _flag("TOKENS", "The longest plan. Default: 100, or the planner's preset.")] = None
-    planner_temperature: Annotated[str | None, _flag("T", "Default: 0.3.")] = None
-    plan_seed: Annotated[str | None, _flag("N", "Another draw of the plans. Default: 0.")] = None
-    corrupt: Annotated[
-        str | None,
-        _flag("NAME", "shuffled, random-tokens, mismatched, perturbed-numbers, wrong-strategy, redact-answer or none."),
-    ] = None
-    writer: Annotated[str | None, _flag("MODEL", "Who writes wrong-strategy plans. Default: the planner.")] = None
-    template: Annotated[str | None, _flag("FILE", "A TOML file of prompt texts, or a bundled template's name.")] = None
-    seed: Annotated[str | None, _flag("N", "Of the corruption and of the executor's draws. Default: 42.")] = None
+    return inspect.Parameter(row.key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
 
 
-@dataclass(frozen=True, slots=True)
-class ExecutorFlags:
-    executor: Annotated[
-        str | None, _flag("MODEL", "llada, dream, small, mini, a folder, a hub id, or an AR model.")
-    ] = None
-    gen_length: Annotated[str | None, _flag("TOKENS", "The canvas (256), or an AR executor's token limit (1024).")] = (
-        None
-    )
-    steps: Annotated[str | None, _flag("N", "Denoising steps. Default: half the length, or the preset's ratio.")] = None
-    block_length: Annotated[str | None, _flag("TOKENS", "Default: 32.")] = None
-    temperature: Annotated[str | None, _flag("T", "The executor's. Default: 0.")] = None
-    cache: Annotated[str | None, _flag("KIND", "none (default), prefix or dual. Faster, and approximate.")] = None
-    threshold: Annotated[str | None, _flag("P", "Write every token this probable at once. Approximate.")] = None
-    cfg_scale: Annotated[str | None, _flag("W", "Classifier-free guidance. Default: 0.")] = None
-    order: Annotated[
-        str | None, _flag("NAME", "low-confidence (default), random, entropy, topk-margin, maskgit-plus, origin.")
-    ] = None
-    schedule: Annotated[str | None, _flag("NAME", "llada (default) or dream.")] = None
-    top_k: Annotated[str | None, _flag("K", "Draw among the K likeliest tokens.")] = None
-    top_p: Annotated[str | None, _flag("P", "Draw among the likeliest tokens, up to this total.")] = None
-    ban_eos: Annotated[bool | None, _switch("--ban-eos", "Never write the end-of-text token.")] = None
-    defer_end_tokens: Annotated[bool | None, _switch("--defer-end-tokens", "Write end tokens last in a block.")] = None
+@dataclass(init=False)
+class ConditionFlags:
+    """A flag for each row of the table of settings."""
+
+    __signature__ = inspect.Signature([_parameter(row) for row in FLAGS.values()])
+
+    def __init__(self, **given: list[str] | bool | None) -> None:
+        self._given = given
+
+    def grid(self, benchmark: list[str] | None = None) -> "Grid":
+        """The flags that were given. Repeating one is the same as a comma list."""
+        from agents.experiments.settings import flag_grid
+
+        flags = {"benchmark": benchmark, **self._given}
+        return flag_grid({key: ",".join(value) if isinstance(value, list) else value for key, value in flags.items()})
 
 
 @dataclass(frozen=True, slots=True)
 class DataFlags:
     benchmark: Annotated[
-        str | None,
-        _flag("NAME", "gsm8k, math500, humaneval, countdown, sudoku, dart5, arc-challenge, aime24, mini-math."),
+        list[str] | None,
+        _flag("NAME", "gsm8k, math500, humaneval, mbpp, countdown, sudoku, dart5, arc-challenge, aime24, mini-math."),
     ] = None
     data: Annotated[str | None, _flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = None
     limit: Annotated[int | None, _flag("N", "A seeded sample. A larger one contains a smaller.")] = None
-    instruction: Annotated[str | None, _flag("FILE", "What the executor is told before each problem.")] = None
     grader: Annotated[str | None, _flag("KIND", "numeric, math, choice, exact, code or file.py:function.")] = None
-    problem_column: Annotated[str | None, _flag("NAME", "The column of --data with the problems.")] = None
+    problem_column: Annotated[str | None, _flag("NAME", "The column with the problems. A,B joins two.")] = None
     gold_column: Annotated[str | None, _flag("NAME", "The column with the right answers.")] = None
     id_column: Annotated[str | None, _flag("NAME", "The column with the ids.")] = None
+    encoding: Annotated[str | None, _flag("NAME", "Of your files, such as cp1250. Default: detected.")] = None
+    no_header: Annotated[bool | None, _switch("--no-header", "Columns have no names, and go by number from 1.")] = None
 
     def settings(self) -> "Data":
         from agents.experiments.settings import data_of
@@ -116,15 +101,6 @@ class SpendingFlags:
     skip_unavailable: Annotated[
         bool, _switch("--skip-unavailable", "Do what your keys and devices allow, and list the rest.")
     ] = False
-
-
-def axes(*groups: PlanFlags | ExecutorFlags, benchmark: str | None = None) -> "Grid":
-    """The flags that were given, as a grid."""
-    from agents.experiments.settings import flag_grid
-
-    return flag_grid(
-        {"benchmark": benchmark} | {key: value for group in groups for key, value in asdict(group).items()}
-    )
 
 
 def with_groups(command: Callable[..., T]) -> Callable[..., T]:

@@ -10,7 +10,7 @@ import typer
 
 from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.forecasts import calls_json, print_forecast, work_line
-from agents.commands.groups import DataFlags, ExecutorFlags, MachineFlags, PlanFlags, SpendingFlags, axes, with_groups
+from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, resumable
 from store import InputError
 from store.commands.options import Db, Json
@@ -26,8 +26,7 @@ def generate(
     *,
     experiment: ExperimentArgument = None,
     problems: DataFlags,
-    plan: PlanFlags,
-    executor: ExecutorFlags,
+    settings: ConditionFlags,
     spending: SpendingFlags,
     machine: MachineFlags,
     db: Db = None,
@@ -41,7 +40,7 @@ def generate(
         from store.database import Database
 
         with Database.open(db, missing_ok=True) as database:
-            flags = axes(plan, executor, benchmark=problems.benchmark)
+            flags = settings.grid(problems.benchmark)
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
             work = PlanGeneration(design, Options(**asdict(spending)))
             if spending.dry_run:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agents.commands.groups import ExecutorFlags, MachineFlags, PlanFlags, axes, with_groups
+from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
 from agents.commands.progress import resumable
 from store import InputError
 from store.commands.options import Db, Json
@@ -28,8 +28,7 @@ def solve(
         str | None, typer.Option(metavar="KIND", help="Default: numeric for a number, else math.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Show the canvas filling in.")] = False,
-    planning: PlanFlags,
-    executor: ExecutorFlags,
+    settings: ConditionFlags,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -43,7 +42,7 @@ def solve(
     with resumable(context), _watching(watch) as (on_step, shown):
         trace, run, called = solve_problem(
             text,
-            axes(planning, executor),
+            settings.grid(),
             machine.machine(),
             db,
             plan=plan,

@@ -12,13 +12,13 @@ from agents.experiments.grid import expand
 from agents.experiments.resolver import Resolver, is_given
 from agents.experiments.settings import Data, Grid, Point, distinct
 from agents.experiments.trials import Selection, check_benchmark, load_selection
-from agents.graph.condition import DECODING_FIELDS
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
 from executor import Decoding
 from store import InputError
 from store.database import Database
 from store.errors import unknown
+from store.settings import FLAGS, names_in
 
 _LISTED = 12  # skipped conditions named for each reason; --dry-run lists them all
 _log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
     if not any(resolver.catalog.model(resolver.executor_name(point)).diffusion for point in points):
-        unused["the executor is autoregressive"] = tuple(set(DECODING_FIELDS) - {"gen_length", "temperature"})
+        unused["the executor is autoregressive"] = tuple(set(names_in("decoding")) - {"gen_length", "temperature"})
     elif all(each.resolved().get("threshold") for each in settings):
         unused["--threshold decides the steps"] = ("steps", "schedule")
     if any(isinstance(each, Decoding) for each in settings):
@@ -115,5 +115,5 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
             axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)
         )
     for reason, axes in unused.items():
-        if given := [f"--{axis.replace('_', '-')}" for axis in flags if axis in axes]:
+        if given := [FLAGS[axis].flag for axis in flags if axis in axes]:
             _log.warning("Not used, because %s: %s.", reason, ", ".join(given))

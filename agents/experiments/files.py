@@ -13,6 +13,7 @@ from agents.tables.encodings import decode
 from store import InputError
 from store.errors import unknown
 from store.location import user_path
+from store.settings import FLAGS
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**20
@@ -50,6 +51,12 @@ def read_text(path: Path) -> str:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for settings and instructions.")
     return decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_instruction(file: str) -> str:
+    if not (text := read_text(user_path(file)).strip()):
+        raise InputError(f"{file} is empty. Write the instruction in it, or leave out --instruction.")
+    return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -142,8 +149,10 @@ def _benchmark_tables(document: Mapping[str, Any], path: Path) -> tuple[dict[str
         known = {*AXES, *Data.model_fields} - {"benchmark"}
         for key in _table(table, f"benchmarks.{name}", str(path)).keys() - known:
             raise unknown(f"key in {where}", key, known)
-        overrides[name] = _located_grid(grid_of({key: table[key] for key in table if key in AXES}, where), path.parent)
-        given = data_of({key: table[key] for key in table if key not in AXES}, where)
+        # One instruction is the benchmark's own. A list of them is an axis.
+        axes = {key for key in table if key in AXES and (key != "instruction" or isinstance(table[key], list))}
+        overrides[name] = _located_grid(grid_of({key: table[key] for key in table if key in axes}, where), path.parent)
+        given = data_of({key: table[key] for key in table if key not in axes}, where)
         files = {"data": given.data, "instruction": given.instruction}
         if given.grader and ".py:" in given.grader:
             files["grader"] = given.grader
@@ -157,7 +166,11 @@ def _located_grid(grid: Grid, folder: Path) -> Grid:
 
 def _located(axis: str, value: Any, folder: Path) -> Any:
     """A value that names a file or a folder, relative to the experiment file."""
-    if axis == "template" and value.endswith(".toml"):
+    if not isinstance(value, str):
+        return value
+    if axis == "instruction" or (axis == "template" and value.endswith(".toml")):
+        return _beside(folder, value)
+    if axis in FLAGS and FLAGS[axis].kind == "code" and ".py:" in value:
         return _beside(folder, value)
     if axis in ("planner", "executor", "writer"):
         prefix = next((prefix for prefix in ("file:", "hf:") if value.startswith(prefix)), "")

@@ -9,7 +9,7 @@ from agents.benchmarks import Dataset, Problem
 from agents.experiments.design import Design
 from agents.experiments.files import Experiment
 from agents.experiments.resolver import Resolver
-from agents.experiments.settings import AXES, Data, Grid, Point, grid_of
+from agents.experiments.settings import Data, Grid, Point, grid_of
 from agents.experiments.trials import Selection
 from agents.grading import KINDS, check_grader
 from agents.graph.planners import GivenPlans
@@ -18,7 +18,9 @@ from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
 from agents.plans.corruptions import MISMATCHED, WRONG_STRATEGY, derangement
 from store import InputError
+from store.condition import Absent, Condition
 from store.database import Database
+from store.settings import FLAGS, OFF
 
 _log = logging.getLogger(__name__)
 
@@ -74,13 +76,16 @@ def _traces(path: Path) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
 
 
 def _point(run: ExportedRun, template: str, seed: int | None, flags: Grid, where: str) -> Point:
-    condition = run.condition
+    """Every setting is spelled out, even one that is off, so that no preset of this machine has a say."""
+    condition = Condition(run.condition)
     values = {
-        **{axis: condition.get(axis) for axis in AXES},
+        **{
+            key: OFF if condition.state(row.name) is Absent.OFF else condition.value(row.name)
+            for key, row in FLAGS.items()
+        },
         "benchmark": run.benchmark,
-        "executor": flags.get("executor", (condition.get("executor"),))[0],
-        "corrupt": condition.get("corruption"),
-        "writer": condition.get("corruption_writer"),
+        "executor": flags.get("executor", (condition.executor,))[0],
+        "instruction": None,  # its text is in the template
         "gen_length": condition.get("gen_length") or condition.get("max_tokens"),
         "template": template,
         "seed": seed,

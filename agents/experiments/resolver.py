@@ -10,9 +10,9 @@ from typing import Any, cast
 
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
-from agents.experiments.files import Experiment, read_toml
-from agents.experiments.settings import SWITCHED_OFF_BY_NONE, Point, sized
-from agents.graph.condition import DECODING_FIELDS, Condition, Planning
+from agents.experiments.files import Experiment, read_instruction, read_toml
+from agents.experiments.settings import Point, sized
+from agents.graph.condition import LiveCondition, Planning
 from agents.graph.planners import GivenPlans, ModelPlanner, Planner
 from agents.models.catalog import Catalog
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
@@ -26,10 +26,10 @@ from store.database import Database
 from store.errors import unknown
 from store.location import user_path
 from store.plans import PlanSlot, call_key, imported_plans
-from store.records import DEFAULT_EXECUTOR, PAPER_DEFAULTS, Generation
+from store.records import Generation
+from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
 
 GIVEN = "given"  # the planner of `solve --plan`
-AR_MAX_TOKENS = 1024  # the paper gives none; this leaves room for a worked MATH500 solution
 _log = logging.getLogger(__name__)
 
 
@@ -73,6 +73,8 @@ class Resolver:
         executor = self.catalog.model(self.executor_name(point))
         self.settings(point, self.executor_name(point))
         self._template(point, self.executor_name(point))
+        if point.instruction:
+            read_instruction(point.instruction)
         if point.corrupt and point.corrupt not in CORRUPTIONS:
             raise unknown("corruption", point.corrupt, ["none", *CORRUPTIONS])
         planner = self.planner_name(point)
@@ -103,16 +105,15 @@ class Resolver:
 
     def condition(
         self, point: Point, dataset: Dataset, problems: Sequence[Problem], *, own_instruction: bool
-    ) -> Condition:
+    ) -> LiveCondition:
         name = self.executor_name(point)
         template = self._template(point, name)
-        if own_instruction:  # the user's wins over a preset's
+        if own_instruction or point.instruction:  # the user's wins over a preset's
             template = replace(template, instruction="")
         planning = self.planning(point, dataset, problems)
-        seed = PAPER_DEFAULTS["seed"] if point.seed is None else point.seed
-        return Condition(
-            planning, name, self._reach(name), self.settings(point, name), template, dataset.instruction, seed
-        )
+        seed = DEFAULTS["seed"] if point.seed is None else point.seed
+        instruction = read_instruction(point.instruction) if point.instruction else dataset.instruction
+        return LiveCondition(planning, name, self._reach(name), self.settings(point, name), template, instruction, seed)
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> Planning:
         name = self.planner_name(point)
@@ -128,7 +129,7 @@ class Resolver:
                     "A mismatched plan comes from another problem, and there is only one. Use it with eval."
                 )
             by_key = {problem.key: problem for problem in dataset.problems}
-            ring = derangement(by_key, PAPER_DEFAULTS["seed"] if point.seed is None else point.seed)
+            ring = derangement(by_key, DEFAULTS["seed"] if point.seed is None else point.seed)
             donors = {key: by_key[ring[key]] for key in keys}
         writer = None
         if point.corrupt == WRONG_STRATEGY:
@@ -142,14 +143,17 @@ class Resolver:
         """How a model decodes as the executor. Unless they are given, steps keep their ratio to the length."""
         model, defaults = self.catalog.model(name), self.catalog.defaults(name)
         if not model.diffusion:
-            length = sized(point.gen_length, defaults.max_tokens or AR_MAX_TOKENS)
+            length = sized(point.gen_length, defaults.max_tokens or DEFAULTS["max_tokens"])
             if length < 1:
                 raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
             return model.sampling(length, point.temperature or 0.0)
         usual = Decoding(**defaults.decoding)
         length = sized(point.gen_length, usual.gen_length)
-        given = {key: value for key, value in point if key in DECODING_FIELDS and value is not None}
-        given |= {key: None for key in SWITCHED_OFF_BY_NONE if given.get(key) == "none"}
+        given = {
+            row.name: None if row.can_be_off and value == OFF else value
+            for key, row in FLAGS.items()
+            if row.group == "decoding" and (value := getattr(point, key)) is not None
+        }
         block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
         steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
         steps = sized(point.steps, steps_per_block * max(1, length // max(1, block_length)))
@@ -208,7 +212,7 @@ class Resolver:
                 f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
             )
         if name.startswith("file:"):
-            budget = sized(point.budget, PAPER_DEFAULTS["budget"]) if point.budget else None
+            budget = sized(point.budget, DEFAULTS["budget"]) if point.budget else None
             path = user_path(name.removeprefix("file:"))
             return GivenPlans(name, *read_given_plans(path, dataset.problems, keys, point.format, budget))
         return self._model_planner(point, name, "plan", dataset, keys)
@@ -217,11 +221,11 @@ class Resolver:
         """The budget, and how the planner decodes. A diffusion canvas is the budget rounded up to whole blocks."""
         name = self._model_name(point, planner)
         model = self.catalog.model(name)
-        budget = sized(point.budget, self.catalog.defaults(name).budget or PAPER_DEFAULTS["budget"])
+        budget = sized(point.budget, self.catalog.defaults(name).budget or DEFAULTS["budget"])
         if budget < 1:
             raise InputError(f"budget={point.budget} leaves no tokens for a plan. Use the planner none for no plan.")
         temperature = point.planner_temperature
-        temperature = PAPER_DEFAULTS["planner_temperature"] if temperature is None else temperature
+        temperature = DEFAULTS["planner_temperature"] if temperature is None else temperature
         if not model.diffusion:
             return budget, model.sampling(budget, temperature)
         solving = self.settings(point if planner == "self" else Point(), name)
@@ -235,9 +239,7 @@ class Resolver:
     ) -> ModelPlanner:
         name = self._model_name(point, planner)
         budget, settings = self._plan_settings(point, planner)
-        slot = PlanSlot(
-            f"self:{name}" if planner == "self" else name, point.format or PAPER_DEFAULTS["format"], budget, kind
-        )
+        slot = PlanSlot(f"self:{name}" if planner == "self" else name, point.format or DEFAULTS["format"], budget, kind)
         model, template = self.catalog.model(name), self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
         available = self.brought.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
@@ -274,7 +276,7 @@ class Resolver:
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (
             not point.plan_seed
-            and point.planner_temperature in (None, PAPER_DEFAULTS["planner_temperature"])
+            and point.planner_temperature in (None, DEFAULTS["planner_temperature"])
             and planner.prompt == replace(planner, template=base).prompt
         )
         found, unlike = {}, 0

@@ -9,7 +9,7 @@ from agents.experiments.runner import Runner
 from agents.experiments.trials import Trial
 from stats.sequential import SequentialTest
 from store import InputError
-from store.records import PLAN_FIELDS
+from store.condition import PLAN_FIELDS
 
 WINDOW = 16  # problems between looks; fixed, so that where a run stops does not depend on the batch size
 
@@ -52,7 +52,7 @@ def _bare(trial: Trial) -> bool:
 def _same_executor(arm: Trial, base: Trial) -> bool:
     own, bare = arm.run.condition, base.run.condition
     return all(
-        own[key] == bare[key] for key in bare if key not in PLAN_FIELDS and (key != "seed" or bare[key] is not None)
+        own.get(key) == bare[key] for key in bare if key not in PLAN_FIELDS and (key != "seed" or bare[key] is not None)
     )
 
 

@@ -1,65 +1,58 @@
 """The settings of one point of a grid, as the user gave them, and of a benchmark's data."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, create_model
 
 from store import InputError
 from store.errors import unknown
+from store.settings import FLAGS, OFF, Kind, Setting
 
-MAX_TOKENS = 1_000_000  # of a length, a step count or a budget
-
-_Name = Annotated[Annotated[str, StringConstraints(min_length=1)] | None, Field(description="a name")]
-_Whole = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
-_Count = Annotated[_Whole | None, Field(description="a whole number from 1 to 1,000,000")]
-_Size = Annotated[
-    _Whole | Annotated[str, StringConstraints(pattern=r"^[0-9]{1,3}(\.[0-9]{1,6})?x$")] | None,
-    Field(description="a whole number from 1 to 1,000,000, or a multiple of the default such as 1.5x"),
-]
-_Amount = Annotated[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None, Field(description="a number, 0 or more")]
-_Off = Literal["none"]  # even where a preset turns it on
-_Chance = Annotated[
-    Annotated[float, Field(gt=0, le=1)] | _Off | None, Field(description="above 0 and at most 1, or none")
-]
-_Top = Annotated[_Whole | _Off | None, Field(description="a whole number from 1 to 1,000,000, or none")]
-_Seed = Annotated[Annotated[int, Field(ge=0, lt=2**63)] | None, Field(description="a whole number, 0 or more")]
-_Switch = Annotated[bool | None, Field(description="true or false")]
-SWITCHED_OFF_BY_NONE = ("threshold", "top_k", "top_p")
+_Text = Annotated[str, StringConstraints(min_length=1)]
+_Name = Annotated[_Text | None, Field(description="a name")]
+_Whole = Annotated[int, Field(ge=1, le=1_000_000)]
+_Multiple = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,3}(\.[0-9]{1,6})?x$")]
+_KINDS: Mapping[Kind, tuple[Any, str]] = {
+    "name": (_Text, "a name"),
+    "code": (_Text | Callable[..., Any], "a name"),
+    "count": (_Whole, "a whole number from 1 to 1,000,000"),
+    "size": (_Whole | _Multiple, "a whole number from 1 to 1,000,000, or a multiple of the default such as 1.5x"),
+    "amount": (Annotated[float, Field(ge=0, allow_inf_nan=False)], "a number, 0 or more"),
+    "chance": (Annotated[float, Field(gt=0, le=1)], "above 0 and at most 1"),
+    "share": (Annotated[float, Field(ge=0, le=1)], "from 0 to 1"),
+    "seed": (Annotated[int, Field(ge=0, lt=2**63)], "a whole number, 0 or more"),
+    "switch": (bool, "true or false"),
+}
 
 Grid = Mapping[str, tuple[Any, ...]]
 """The values of each axis. Its points are every combination of them."""
 
 
-class Point(BaseModel):
-    """Each field is an axis, and a flag. None leaves it to the model's preset, else to the paper's default."""
-
+class _Axes(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     benchmark: _Name = None
-    executor: _Name = None
-    planner: _Name = None
-    format: _Name = None
-    budget: _Size = None
-    planner_temperature: _Amount = None
-    plan_seed: _Seed = None
-    corrupt: _Name = None
-    writer: _Name = None
-    template: _Name = None
-    gen_length: _Size = None
-    steps: _Size = None
-    block_length: _Count = None
-    temperature: _Amount = None
-    cfg_scale: _Amount = None
-    order: _Name = None
-    schedule: _Name = None
-    top_k: _Top = None
-    top_p: _Chance = None
-    ban_eos: _Switch = None
-    defer_end_tokens: _Switch = None
-    cache: _Name = None
-    threshold: _Chance = None
-    seed: _Seed = None
+
+
+def _field(row: Setting) -> Any:
+    takes, described = _KINDS[row.kind]
+    if row.can_be_off:
+        takes, described = takes | Literal["none"], f"{described}, or none"
+    return takes | None, Field(None, description=described)
+
+
+if TYPE_CHECKING:
+
+    class Point(_Axes):
+        """A field for each flag of the table. None leaves it to the model's preset, else to the table's default."""
+
+        def __init__(self, **values: Any) -> None: ...
+        def __getattr__(self, key: str) -> Any: ...
+
+else:
+    Point = create_model("Point", __base__=_Axes, **{key: _field(row) for key, row in FLAGS.items()})
 
 
 class Data(BaseModel):
@@ -68,11 +61,13 @@ class Data(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     data: Annotated[str | None, Field(description="a file's path")] = None
-    instruction: Annotated[str | None, Field(description="a file's path")] = None
+    instruction: Annotated[str | None, Field(description="a file's path")] = None  # the benchmark's own
     grader: _Name = None
     problem_column: _Name = None
     gold_column: _Name = None
     id_column: _Name = None
+    encoding: _Name = None
+    no_header: Annotated[bool | None, Field(description="true or false")] = None
     limit: Annotated[Annotated[int, Field(ge=1)] | None, Field(description="a whole number, 1 or more")] = None
 
     def updated(self, other: "Data") -> "Data":
@@ -86,8 +81,8 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
     """One setting's value, checked. Text from the command line is not ``strict``: "64" is then a number."""
     if key not in model.model_fields:
         raise unknown(f"key in {where}" if where else "setting", key, model.model_fields)
-    if key == "corrupt" and value == "none":
-        return None
+    if value == OFF and model is Point and key in FLAGS and FLAGS[key].can_be_off and FLAGS[key].group != "decoding":
+        return None  # no preset can turn it on, so off is the same point as not given
     try:
         return getattr(model.model_validate({key: value}, strict=strict), key)
     except ValidationError:
@@ -108,12 +103,14 @@ def grid_of(table: Mapping[str, Any], where: str, *, strict: bool = True) -> Gri
 
 def flag_grid(flags: Mapping[str, Any]) -> Grid:
     """A grid from flags or keyword arguments, where text with commas is a list."""
-    lists = {
-        key: [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-        for key, value in flags.items()
-        if value is not None
-    }
-    return grid_of(lists, "", strict=False)
+    return grid_of({key: _listed(key, value) for key, value in flags.items() if value is not None}, "", strict=False)
+
+
+def _listed(key: str, given: Any) -> Any:
+    if isinstance(given, str) and not (key == "instruction" and Path(given).is_file()):
+        return [part.strip() for part in given.split(",")]
+    values = given if isinstance(given, list | tuple) else [given]
+    return [str(value) if isinstance(value, Path) else value for value in values]
 
 
 def data_of(table: Mapping[str, Any], where: str) -> Data:

@@ -5,19 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal
 
 from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
-from agents.experiments.files import read_text
+from agents.experiments.files import read_instruction
 from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Data, Point, distinct
 from agents.grading import check_grader
-from agents.graph.condition import Condition
+from agents.graph.condition import LiveCondition
 from agents.graph.planners import ModelPlanner
 from store import VERSION, InputError
+from store.condition import Condition, record_of
 from store.errors import unknown
 from store.location import user_path
-from store.records import PAPER_DEFAULTS, NewRun
+from store.records import NewRun
 from store.writing import run_key
 
 _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
@@ -36,7 +38,7 @@ class Selection:
 class Trial:
     key: str  # the identity of its run
     run: NewRun
-    condition: Condition
+    condition: LiveCondition
     dataset: Dataset
     problems: Sequence[Problem]
     stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
@@ -54,9 +56,7 @@ def check_benchmark(name: str | None, data: Data) -> None:
 
 
 def load_selection(name: str | None, data: Data) -> Selection:
-    instruction = read_text(user_path(data.instruction)).strip() if data.instruction else None
-    if instruction == "":
-        raise InputError(f"{data.instruction} is empty. Write the instruction in it, or leave out --instruction.")
+    instruction = read_instruction(data.instruction) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
         name if name in BENCHMARKS else None,
@@ -74,7 +74,8 @@ def load_selection(name: str | None, data: Data) -> Selection:
 def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Literal["eval", "solve"] = "eval") -> Trial:
     dataset = sample.dataset
     condition = resolver.condition(point, dataset, sample.problems, own_instruction=sample.own_instruction)
-    record, defaults = condition.record(), resolver.defaults(point)
+    defaults, instruction = resolver.defaults(point), point.instruction and Path(point.instruction).stem
+    record = Condition(record_of({**condition.record(), "instruction": instruction}), defaults)
     provenance: dict[str, Any] = {
         "thinkfirst": VERSION,
         **_versions(),
@@ -82,7 +83,7 @@ def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Lite
     }
     if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
         provenance["aliases"] = aliases
-    name = "/".join(_name_parts(dataset.benchmark, record, defaults))
+    name = "/".join([dataset.benchmark, *record.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
     return Trial(run_key(dataset.benchmark, dataset.hash, record), run, condition, dataset, sample.problems)
 
@@ -100,7 +101,7 @@ def named(trials: Sequence[Trial], name: str) -> list[Trial]:
     """Give the user's name to a sole run; to several, the name followed by what tells each from the others."""
     if not name.strip() or name.isdecimal():
         raise InputError(f"--name {name!r} cannot be told from a run's id. Put a letter in it.")
-    parts = [_name_parts(trial.dataset.benchmark, trial.run.condition, trial.run.defaults) for trial in trials]
+    parts = [[trial.dataset.benchmark, *trial.run.condition.name_parts] for trial in trials]
     common = set(parts[0]).intersection(*parts) if parts else set()
     names = ["/".join([name, *(part for part in own if part not in common)]) for own in parts]
     return [replace(trial, run=replace(trial.run, name=own)) for trial, own in zip(trials, names, strict=True)]
@@ -112,27 +113,7 @@ def grouped_by_executor(trials: Sequence[Trial]) -> list[Trial]:
     return sorted(trials, key=lambda trial: executors.index(trial.condition.executor))
 
 
-def _name_parts(benchmark: str, condition: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
-    parts = [benchmark, _short(condition["executor"]), _short(condition["planner"])]
-    usual = {**PAPER_DEFAULTS, **defaults}
-    if condition["gen_length"] and usual["steps"]:  # steps follow the length unless they are set
-        usual["steps"] = usual["steps"] * condition["gen_length"] / usual["gen_length"]
-    for key, value in condition.items():
-        if key in usual and value not in (None, usual[key]):
-            label = key.replace("_", "-")
-            parts.append(
-                label if value is True else value if key in ("format", "corruption", "order") else f"{label}-{value}"
-            )
-    if condition["corruption_writer"] not in (None, condition["planner"]):
-        parts.append(f"writer-{_short(condition['corruption_writer'])}")
-    return parts
-
-
-def _short(model: str) -> str:
-    return model.partition("@")[0].rstrip("/").rpartition("/")[2].removeprefix("hf:") or model
-
-
-def _paper_models(resolver: Resolver, condition: Condition) -> dict[str, str]:
+def _paper_models(resolver: Resolver, condition: LiveCondition) -> dict[str, str]:
     """The paper's model that each role is, or stands in for."""
     planner, executor = condition.planning.planner, resolver.catalog.defaults(condition.executor_name)
     found = {"executor": executor.paper_executor}

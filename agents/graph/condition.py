@@ -1,9 +1,9 @@
-"""A condition: every choice that can change a run's text, resolved."""
+"""A condition with its models at hand, ready to run."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from agents.benchmarks import Problem
@@ -12,10 +12,11 @@ from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import CORRUPTIONS
 from agents.plans.templates import Template
 from executor import Decoding
+from store.condition import PLAN_FIELDS
 from store.keys import derive_seed
-from store.records import PLAN_FIELDS
+from store.settings import SETTINGS, names_in
 
-DECODING_FIELDS = tuple(each.name for each in fields(Decoding))
+_UNUSED = dict.fromkeys(name for name in (*names_in("decoding"), "max_tokens") if SETTINGS[name].always_stored)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ class Planning:
 
 
 @dataclass(frozen=True, slots=True)
-class Condition:
+class LiveCondition:
     planning: Planning
     executor_name: str
     executor: TextModel
@@ -80,7 +81,7 @@ class Condition:
             **self.planning.record(),
             "executor": self.executor_name,
             "executor_model": dict(self.executor.identity()),
-            **dict.fromkeys((*DECODING_FIELDS, "max_tokens")),
+            **_UNUSED,
             **self.settings.resolved(),
             "template": template.name,
             "prompt": {

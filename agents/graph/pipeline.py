@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import Calls
 from agents.grading import GraderFault
-from agents.graph.condition import Condition
+from agents.graph.condition import LiveCondition
 from agents.graph.steps import rewrite_plan, substitute_plan, write_plan
 from agents.graph.verdicts import judge_completion, read_answer
 from agents.models.protocol import CallError, FatalCallError
@@ -30,7 +30,7 @@ Classifier = Callable[[records.Problem, str | None, str, Verdict], Label | None]
 class Job:
     """What all the problems of one run share."""
 
-    condition: Condition
+    condition: LiveCondition
     dataset: Dataset
     calls: Calls
     run_id: int

@@ -4,7 +4,7 @@ from random import Random
 
 from agents.benchmarks import Problem
 from agents.calls.cached import Calls
-from agents.graph.condition import Condition, Planning
+from agents.graph.condition import LiveCondition, Planning
 from agents.graph.planners import ModelPlanner, Plan, Planner
 from agents.models.protocol import Tokenizing
 from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, Context
@@ -28,7 +28,7 @@ async def substitute_plan(planning: Planning, problem: Problem, benchmark: str, 
     return None
 
 
-def rewrite_plan(condition: Condition, problem: Problem, plan: str) -> Plan:
+def rewrite_plan(condition: LiveCondition, problem: Problem, plan: str) -> Plan:
     """Apply a corruption that is a function of the plan's text."""
     name = condition.planning.corruption
     assert name is not None

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from stats.runs.arms import Arm, differences, show
-from store.records import PAPER_DEFAULTS, PLAN_FIELDS
+from store.condition import PLAN_FIELDS
+from store.settings import DEFAULTS
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ def planned(arm: Arm) -> bool:
 
 def default(arm: Arm, field: str) -> Any:
     """What a field would be, had the run named only its models."""
-    return {**PAPER_DEFAULTS, **arm.run.defaults}.get(field)
+    return {**DEFAULTS, **arm.run.defaults}.get(field)
 
 
 def departures(arm: Arm) -> dict[str, Any]:

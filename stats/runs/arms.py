@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from store.keys import digest
-from store.records import DEFAULT_TEMPLATE, Run
+from store.records import Run
+from store.settings import DEFAULT_TEMPLATE
 
 SEED_FIELDS = ("seed", "plan_seed")
 

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from stats.runs.arms import SEED_FIELDS, Arm, arms_of, confounds, differences, show
 from store import InputError
-from store.records import DEFAULT_EXECUTOR, Run
+from store.records import Run
 from store.selection import filter_values, select_runs
+from store.settings import DEFAULT_EXECUTOR
 
 _LISTED = 8  # candidates named in one message
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from store.commands.output import console, dollars, duration, percent, plain, table, visible
 from store.records import UNCLASSIFIED
 from store.selection import filter_values
+from store.settings import SETTINGS, show
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -144,9 +145,8 @@ def _beyond_name(run: Run, legend: Mapping[str, str | None]) -> list[str]:
     unsaid = [] if in_place else [run.benchmark] * (run.benchmark not in parts)
     unsaid += [] if in_place else [f"{role} {model}" for role, model in models.items()]
     for key, value in run.departures.items():
-        spelled = value if key in ("format", "corruption", "order") else f"{key.replace('_', '-')}-{value}"
-        if spelled not in parts:
-            unsaid.append(f"{key}={value}")
+        if SETTINGS[key].in_name(value) not in parts:
+            unsaid.append(f"{key}={show(value)}")
     return unsaid
 
 

@@ -9,6 +9,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from store.settings import FLAGS
 from tests.support.commands import TINY, thinkfirst
 from tests.support.servers import message_text
 
@@ -63,8 +64,11 @@ class Lab:
         return [body for body in self.server.requests if not is_plan(body)]
 
     def arguments(self, *more):
-        """A later flag replaces an earlier one."""
-        return ("eval", "--data", "sums.jsonl", "--executor", "solver", "--planner", "sonnet", "--json", *more)
+        """A later flag replaces an earlier one, where the command line would take both."""
+        given = ["eval", "--data", "sums.jsonl", "--executor", "solver", "--planner", "sonnet", "--json", *more]
+        axes = {"--benchmark", *(row.flag for row in FLAGS.values() if row.kind != "switch")}
+        replaced = [at for at, flag in enumerate(given) if flag in axes and flag in given[at + 1 :]]
+        return tuple(each for at, each in enumerate(given) if at not in replaced and at - 1 not in replaced)
 
     def eval(self, *more, status=0):
         result = thinkfirst(*self.arguments(*more))

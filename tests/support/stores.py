@@ -1,9 +1,10 @@
 """Builds stores for tests, with conditions shaped as `eval` writes them."""
 
+from store.condition import PLAN_FIELDS
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest, problem_key
-from store.records import PLAN_FIELDS, Generation, NewRun, NewTrace, Problem, Verdict
+from store.records import Generation, NewRun, NewTrace, Problem, Verdict
 from store.writing import add_dataset, add_run, add_trace, select_problems
 
 MODEL_IDS = {"sonnet": "claude-sonnet-4-6", "llada": "GSAI-ML/LLaDA-8B-Instruct"}

@@ -13,7 +13,7 @@ from typing import Any
 from agents.models.protocol import Prompt, Segment
 from store import InputError
 from store.errors import unknown
-from store.records import DEFAULT_TEMPLATE
+from store.settings import DEFAULT_TEMPLATE
 
 _FOLDER = Path(__file__).parent
 _WORDS_PER_TOKEN = 0.55  # plans are dense in numbers and symbols, which take more tokens than prose

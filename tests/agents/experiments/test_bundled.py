@@ -22,7 +22,7 @@ def test_mini_solves_most_held_out_problems_with_plans_and_follows_them():
 def test_every_bundled_experiment_runs_to_the_end_and_the_tables_add_nothing_to_paper():
     generations = set()
     for name in sorted(bundled_experiments(), key=lambda name: name != "paper"):
-        result = thinkfirst("eval", name, *ON_MINI, "--executor", "mini,mini-ar", "--limit", 1)
+        result = thinkfirst("eval", name, *ON_MINI, "--executor", "mini-ar", "--limit", 1)
         assert result.status == 0, result.err
         assert [run["n"] for run in result.json] == [1] * len(result.json) != []
         generations.add(sql("SELECT count(*) FROM generation")[0][0])

@@ -1,0 +1,220 @@
+"""A condition as it is stored, and all that can be read from it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any, Literal, NoReturn
+
+from store.settings import DEFAULTS, OFF, SEEDS, SETTINGS, SINGLE, names_in, short, show
+
+Role = Literal["planner", "executor", "corruption"]
+
+# A record is flat. Fields that end in `_model` hold a model's identity, whose `model` is its exact id. Those that end
+# in `prompt` hold template texts. `planner` is "none" without a plan; `seed` is None where nothing draws on it.
+PLAN_FIELDS = (
+    *("planner", "planner_model", "format", "budget", "planner_temperature", "plan_seed", "plan_prompt"),
+    *("corruption", "corruption_writer", "corruption_model", "corruption_prompt"),
+)
+MACHINE = ("dtype", "device")  # parts of the executor's identity, under the names that filters use for them
+_MODELS = ("planner", "executor", "corruption_writer")  # they have no default to depart from
+_LABELS = ("instruction",)  # they name a text that the record also holds, so they are no part of its identity
+
+
+class Absent(Enum):
+    """Why a setting has no value."""
+
+    OFF = "off"  # it has a say, and is turned off: no threshold, no corruption
+    UNUSED = "unused"  # it has no say: a budget without a planner, steps under a threshold
+    UNKNOWN = "unknown"  # another tool made the run, and did not record it
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A field that two conditions both use, and set differently."""
+
+    field: str
+    treatment: Any
+    baseline: Any
+
+    def __str__(self) -> str:
+        if "prompt" in self.field:  # whole templates are too long to quote
+            return f"the wording of {self.field}"
+        return f"{self.field} ({show(self.treatment)} against {show(self.baseline)})"
+
+
+class Condition(dict[str, Any]):
+    """Every choice that can change a run's text. As a dict, it is exactly the stored record, and cannot be changed.
+
+    Args:
+        record: The stored fields.
+        defaults: Its presets' defaults, where they are not the table's.
+        imported: Another tool made the run, so what the record lacks is unknown.
+    """
+
+    def __init__(
+        self,
+        record: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
+        defaults: Mapping[str, Any] | None = None,
+        imported: bool = False,
+    ) -> None:
+        super().__init__(record)
+        self._defaults, self._imported = {**DEFAULTS, **(defaults or {})}, imported
+
+    def _frozen(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("A condition cannot be changed. Make a copy with dict(condition).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _frozen
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Condition, (dict(self), self._defaults, self._imported)
+
+    @property
+    def planner(self) -> str | None:
+        return self.get("planner")
+
+    @property
+    def executor(self) -> str | None:
+        return self.get("executor")
+
+    @property
+    def corruption(self) -> str | None:
+        return self.get("corruption")
+
+    @property
+    def graph(self) -> str:
+        return self.get("graph") or SINGLE
+
+    @property
+    def seed(self) -> int | None:
+        """None where nothing draws on it."""
+        return self.get("seed")
+
+    @property
+    def planned(self) -> bool:
+        """Whether it is known to have a planner."""
+        return self.planner not in (None, OFF)
+
+    @property
+    def bare(self) -> bool:
+        """Whether it is one decode with no plan: what a planner or a graph is measured against."""
+        return not self.planned and self.graph == SINGLE
+
+    @property
+    def autoregressive(self) -> bool:
+        """Whether the executor is an AR control."""
+        served_diffusion = self.model("executor").get("diffusion")
+        return self.get("max_tokens") is not None and self.get("block_length") is None and not served_diffusion
+
+    def model(self, role: Role) -> Mapping[str, Any]:
+        """The identity of the model in a role, or nothing."""
+        return self.get(f"{role}_model") or {}
+
+    def default(self, name: str) -> Any:
+        """What a setting would be, had the run named only its models."""
+        return self._defaults.get(name)
+
+    def state(self, name: str) -> Any:
+        """A setting's value, or the `Absent` that says why it has none."""
+        row = SETTINGS[name]
+        if (value := self.get(name)) is not None:
+            return value
+        if self._imported and name not in self:
+            return Absent.UNUSED if row.group == "plan" and self.planner == OFF else Absent.UNKNOWN
+        if not row.used_by(self):
+            return Absent.UNUSED
+        if not row.always_stored and name not in self and row.default is not None:
+            return row.default
+        return Absent.OFF if row.can_be_off else Absent.UNUSED
+
+    def value(self, name: str) -> Any:
+        """A setting's value, or None whatever the reason."""
+        return None if isinstance(found := self.state(name), Absent) else found
+
+    @cached_property
+    def in_use(self) -> Mapping[str, Any]:
+        """The fields that have a say, flat (``executor_model.revision``) and seeds aside. None is off."""
+        flat: dict[str, Any] = {}
+        for key in dict.fromkeys([*self, *SETTINGS]):
+            value = self.state(key) if key in SETTINGS else self[key]
+            if value is Absent.OFF or (key == "corruption" and self.planned and value is Absent.UNKNOWN):
+                flat[key] = None  # whoever imports corrupted plans says so
+            elif isinstance(value, dict):
+                if key != "planner_model" or self.planner != "self":  # that one is the executor
+                    flat |= {_part_name(key, part): item for part, item in value.items() if item is not None}
+            elif value is not None and not isinstance(value, Absent) and key not in SEEDS:
+                flat[key] = value
+        return flat
+
+    @cached_property
+    def departures(self) -> Mapping[str, Any]:
+        """The settings off their defaults. Steps that merely follow the length are not, nor is an import's template."""
+        ignored = (*_MODELS, "template") if self._imported else _MODELS
+        states = {name: self.state(name) for name in SETTINGS if name not in ignored}
+        found = {
+            name: self.value(name)
+            for name, state in states.items()
+            if state not in (Absent.UNUSED, Absent.UNKNOWN) and self.value(name) != self.default(name)
+        }
+        length, steps = self.get("gen_length"), self.default("steps")
+        if length and steps and found.get("steps", 0) * self.default("gen_length") == steps * length:
+            del found["steps"]
+        return found
+
+    @property
+    def name_parts(self) -> list[str]:
+        """What a run is called after its benchmark: its models, then its departures."""
+        late = ("template", "instruction", "seed")
+        names = sorted(self.departures, key=lambda name: name in late)
+        parts = [SETTINGS[name].in_name(self.departures[name]) for name in names]
+        if (writer := self.get("corruption_writer")) not in (None, self.planner):
+            parts.append(SETTINGS["corruption_writer"].in_name(writer))
+        return [short(self.executor), short(self.planner), *parts]
+
+    def differences(self, baseline: "Condition") -> list[Difference]:
+        """How it differs from another in the fields that both use, less what merely follows from a difference."""
+        ours, theirs = self.in_use, baseline.in_use
+        if not (self._imported or baseline._imported):
+            ours, theirs = _with_absent_parts(ours, theirs), _with_absent_parts(theirs, ours)
+        differing = [key for key, value in ours.items() if theirs.get(key, value) != value]
+        if "executor_model" in ours and ours["executor_model"] == theirs.get("executor_model"):
+            differing = [key for key in differing if key != "executor"]  # two names for one model
+        return [Difference(key, ours[key], theirs[key]) for key in differing if not _follows(key, differing)]
+
+
+def record_of(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Resolved fields as they are stored: without the settings that are stored only away from their default."""
+    return {
+        key: value
+        for key, value in fields.items()
+        if key not in SETTINGS or SETTINGS[key].always_stored or value != SETTINGS[key].default
+    }
+
+
+def identity_of(record: Mapping[str, Any], *, seeds: bool = True) -> dict[str, Any]:
+    """What makes two records one condition. Unused fields are left out, so that a new field orphans no stored run."""
+    ignored = _LABELS if seeds else (*_LABELS, *SEEDS)
+    return {key: value for key, value in record.items() if value is not None and key not in ignored}
+
+
+def of_the_plan(field: str) -> bool:
+    """Whether a field, or the part of one, says how the plans are made."""
+    return field.partition(".")[0] in (*PLAN_FIELDS, *names_in("plan"))
+
+
+def _part_name(key: str, part: str) -> str:
+    if part == "model":
+        return key
+    return part if key == "executor_model" and part in MACHINE else f"{key}.{part}"
+
+
+def _with_absent_parts(own: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's identity leaves out what is off (an adapter, thinking), so a part that one side lacks differs."""
+    parts = (key for key in other if "_model." in key and key.partition(".")[0] in own)
+    return {**own, **{key: None for key in parts if key not in own}}
+
+
+def _follows(key: str, differing: Collection[str]) -> bool:
+    root = key.partition(".")[0]
+    causes = (SETTINGS[other].brings for other in differing if other in SETTINGS)
+    return (root != key and root in differing) or any(root in brought or key in brought for brought in causes)

@@ -1,0 +1,177 @@
+"""The table of settings: every choice that can change a run's text, a row each.
+
+Flags, experiment-file keys, the Python API's arguments, filters, run names, labels and CSV columns all come from it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+DEFAULT_EXECUTOR, DEFAULT_TEMPLATE, SINGLE = "llada", "paper", "single"
+OFF = "none"  # how a flag, a file and a filter spell a setting that is off
+
+Group = Literal["plan", "executor", "decoding", "graph"]
+Kind = Literal["name", "code", "count", "size", "amount", "chance", "share", "seed", "switch"]
+"""What a setting takes. ``code`` is a name, FILE.py:NAME or a function; a ``size`` may be a multiple, such as 1.5x."""
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One row.
+
+    Attributes:
+        name: Its field in a stored condition, a filter and a CSV file.
+        group: A "plan" setting is used only with a planner. A "decoding" one is a field of `executor.Decoding`.
+        default: Its value where neither the user nor a preset gives one.
+        metavar: What its flag calls the value.
+        help: Its flag's help. A row without any is recorded, but has no flag.
+        key: Its spelling as a flag, a file's key and an argument, where that is not `name`.
+        can_be_off: "none" turns it off, even where a preset turns it on. It is then stored as None.
+        applies: Whether a record that uses its group uses it too.
+        always_stored: Stored even at its default. Never set this on a new row, or no stored run would match its key.
+        phrase: How a report words it. With "{}", the value speaks for itself, in a run's name as well.
+        brings: The record's fields that change because it does, and so are no further difference.
+    """
+
+    name: str
+    group: Group
+    kind: Kind
+    default: Any
+    metavar: str = ""
+    help: str = ""
+    _: KW_ONLY
+    key: str = ""
+    can_be_off: bool = False
+    applies: Callable[[Record], object] = lambda _: True
+    always_stored: bool = False
+    phrase: str = ""
+    brings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", self.key or self.name)
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.key.replace('_', '-')}"
+
+    def used_by(self, record: Record) -> bool:
+        """Whether it has a say in a run, even if only by being off."""
+        if self.group == "plan" and record.get("planner") in (None, OFF):
+            return False
+        return (self.group != "decoding" or record.get("block_length") is not None) and bool(self.applies(record))
+
+    def in_name(self, value: Any) -> str:
+        """Its part of a run's name."""
+        label = self.key.replace("_", "-")
+        if value is True:
+            return label
+        return short(value) if value and self.phrase == "{}" else f"{label}-{short(value)}"
+
+    def in_words(self, value: Any) -> str:
+        """Its part of a label in a report."""
+        words = self.name.replace("_", " ")
+        if value is True:
+            return words
+        return (self.phrase if value is not None and self.phrase else f"{words} {{}}").format(show(value))
+
+
+def show(value: object) -> str:
+    """A value as a filter spells it."""
+    return OFF if value is None else str(value)
+
+
+def short(value: object) -> str:
+    """A value without the folder, the organisation or the address that a name has no room for."""
+    return show(value).partition("@")[0].rstrip("/").rpartition("/")[2].removeprefix("hf:") or show(value)
+
+
+def _draws(record: Record) -> object:
+    return record.get("temperature") or record.get("order") in ("maskgit-plus", "topk-margin", "entropy")
+
+
+_PROMPTS = ("plan_prompt", "corruption_prompt")
+_PLAN_DECODING = ("planner_model.decoding", "corruption_model.decoding")  # of a diffusion model that writes plans
+
+# A grid varies its last axis fastest, and a name lists its settings in this order.
+# fmt: off
+_ROWS = (
+    Setting("executor", "executor", "name", None, "MODEL",
+            "llada, dream, small, mini, a folder, a hub id, or an AR model.",
+            always_stored=True, brings=("executor_model",)),
+    Setting("planner", "plan", "code", None, "MODEL",
+            "sonnet, haiku, llama, mini-ar, self, none, file:PLANS.jsonl, or any model.",
+            always_stored=True, brings=("planner_model",)),
+    Setting("graph", "graph", "code", SINGLE, "NAME", "single (default), cascade, vote or FILE.py:NAME.",
+            phrase="{}", brings=("accept", "signal", "samples", "graph_settings")),
+    Setting("accept", "graph", "share", None, "P", "The confidence at which a cascade stops."),
+    Setting("signal", "graph", "name", None, "NAME", "What stops a cascade: confidence (default) or agreement."),
+    Setting("samples", "graph", "count", None, "N", "The solutions that vote."),
+    Setting("format", "plan", "name", "hybrid", "NAME",
+            "The plan's: strategy, outline, constraints or hybrid (default).",
+            always_stored=True, phrase="{}", brings=_PROMPTS),
+    Setting("budget", "plan", "size", 100, "TOKENS", "The longest plan. Default: 100, or the planner's preset.",
+            always_stored=True, brings=_PLAN_DECODING),
+    Setting("planner_temperature", "plan", "amount", 0.3, "T", "Default: 0.3.",
+            always_stored=True, brings=_PLAN_DECODING),
+    Setting("plan_seed", "plan", "seed", 0, "N", "Another draw of the plans. Default: 0.", always_stored=True),
+    Setting("corruption", "plan", "code", None, "NAME",
+            "shuffled, random-tokens, mismatched, perturbed-numbers, wrong-strategy, redact-answer or none.",
+            key="corrupt", can_be_off=True, always_stored=True, phrase="{}",
+            brings=("corruption_writer", "corruption_model", "corruption_prompt")),
+    Setting("corruption_writer", "plan", "name", None, "MODEL",
+            "Who writes wrong-strategy plans. Default: the planner.",
+            key="writer", always_stored=True, brings=("corruption_model",)),
+    Setting("template", "executor", "name", DEFAULT_TEMPLATE, "FILE",
+            "A TOML file of prompt texts, or a bundled template's name.",
+            always_stored=True, brings=("prompt", *_PROMPTS)),
+    Setting("instruction", "executor", "name", None, "FILE",
+            "What the executor is told before each problem, or none for the benchmark's own.",
+            can_be_off=True, brings=("prompt.instruction",)),
+    Setting("gen_length", "decoding", "size", 256, "TOKENS",
+            "The canvas (256), or an AR executor's token limit (1024).", always_stored=True, phrase="length {}"),
+    Setting("steps", "decoding", "size", 128, "N",
+            "Denoising steps. Default: half the length, or the preset's ratio.",
+            always_stored=True, phrase="{} steps"),
+    Setting("block_length", "decoding", "count", 32, "TOKENS", "Default: 32.", always_stored=True),
+    Setting("temperature", "decoding", "amount", 0.0, "T", "The executor's. Default: 0.", always_stored=True),
+    Setting("cfg_scale", "decoding", "amount", 0.0, "W", "Classifier-free guidance. Default: 0.", always_stored=True),
+    Setting("order", "decoding", "code", "low-confidence", "NAME",
+            "low-confidence (default), random, entropy, topk-margin, maskgit-plus, origin.",
+            always_stored=True, phrase="{}"),
+    Setting("schedule", "decoding", "name", "llada", "NAME", "llada (default) or dream.", always_stored=True),
+    Setting("top_k", "decoding", "count", None, "K", "Draw among the K likeliest tokens.",
+            can_be_off=True, applies=_draws, always_stored=True),
+    Setting("top_p", "decoding", "chance", None, "P", "Draw among the likeliest tokens, up to this total.",
+            can_be_off=True, applies=_draws, always_stored=True),
+    Setting("ban_eos", "decoding", "switch", False, "", "Never write the end-of-text token.", always_stored=True),
+    Setting("defer_end_tokens", "decoding", "switch", False, "", "Write end tokens last in a block.",
+            always_stored=True),
+    Setting("cache", "decoding", "name", "none", "KIND", "none (default), prefix or dual. Faster, and approximate.",
+            always_stored=True),
+    Setting("threshold", "decoding", "chance", None, "P", "Write every token this probable at once. Approximate.",
+            can_be_off=True, always_stored=True),
+    Setting("early_stop", "decoding", "switch", True, always_stored=True),
+    # The paper gives no limit for its AR control; this one leaves room for a worked MATH500 solution.
+    Setting("max_tokens", "executor", "count", 1024, always_stored=True, phrase="length {}"),
+    Setting("seed", "executor", "seed", 42, "N", "Of the corruption and of the executor's draws. Default: 42.",
+            always_stored=True),
+)
+# fmt: on
+
+SETTINGS: Mapping[str, Setting] = {row.name: row for row in _ROWS}
+FLAGS: Mapping[str, Setting] = {row.key: row for row in _ROWS if row.help}
+"""The rows that users set, by their key."""
+DEFAULTS: Mapping[str, Any] = {row.name: row.default for row in _ROWS}
+SEEDS = ("seed", "plan_seed")
+
+
+def names_in(group: Group) -> tuple[str, ...]:
+    return tuple(row.name for row in _ROWS if row.group == group)
+
+
+def row_for(spelling: str) -> Setting | None:
+    """The row that a user means by a name or a key, with hyphens or underscores."""
+    name = spelling.strip().replace("-", "_")
+    return SETTINGS.get(name) or FLAGS.get(name)
