@@ -1,16 +1,21 @@
 """Where a model runs, and in what precision."""
 
+import logging
+import os
 import platform
 import re
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-import psutil
-
+from executor.cards import card_trouble
 from executor.errors import InputError
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # NVIDIA, AMD, WSL and Jetson
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,21 @@ class Placement:
         pooled = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + pooled
 
+    def check_compile(self) -> None:
+        """Raise `InputError` if PyTorch's compiler would refuse this card or this dtype on it."""
+        if self.kind != "cuda":
+            return
+        import torch
+
+        generation = torch.cuda.get_device_capability(self.device)[0]
+        if generation < 7:
+            raise InputError(f"compile is not available on {self.card}, which is older than Volta: leave it off.")
+        if generation < 8 and self.dtype == "bfloat16":
+            raise InputError(
+                f"compile is not available in bfloat16, which {self.card} only emulates: use --dtype float16, or "
+                "leave compile off."
+            )
+
 
 def resolve_device(device: str = "auto", dtype: str = "auto") -> Placement:
     """Settle "auto": CUDA, then MPS, then the CPU; bfloat16 on an accelerator and float32 on the CPU."""
@@ -43,20 +63,45 @@ def resolve_device(device: str = "auto", dtype: str = "auto") -> Placement:
         raise InputError(f"dtype {dtype!r} is unknown: choose from auto, {', '.join(DTYPE_BYTES)}.")
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", device):
         raise InputError(f"device {device!r} is unknown: choose from auto, cpu, mps, cuda, cuda:N.")
-    device, card = ("cpu", _processor()) if device == "cpu" else _find(device)
+    on_cpu = device == "cpu" or (device == "auto" and not _may_have_accelerator())
+    device, card = ("cpu", _processor()) if on_cpu else _find(device)
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16"
     return Placement(device, device.partition(":")[0], dtype, card)
 
 
+def resident_bytes() -> int:
+    """The host memory that this process holds."""
+    if found := re.search(r"^VmRSS:\s*(\d+) kB$", _read("/proc/self/status"), re.MULTILINE):
+        return int(found[1]) * 1024
+    import psutil  # only where there is no /proc
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def _may_have_accelerator() -> bool:
+    """False where that is certain without importing PyTorch, which takes seconds."""
+    return "torch" in sys.modules or sys.platform != "linux" or any(map(os.path.exists, _GPU_FILES))
+
+
+@cache
+def _notify_once(message: str) -> None:
+    _log.warning(message)
+
+
 def _find(device: str) -> tuple[str, str]:
     import torch
 
+    index = int(device.partition(":")[2] or 0)
+    if device != "mps" and (trouble := card_trouble(index)):
+        if device != "auto":
+            raise InputError(str(trouble))
+        _notify_once(f"Running on the CPU, which is far slower. {trouble}")
+        return "cpu", _processor()
     gpus, mps = torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.backends.mps.is_available()
     if device == "auto":
         device = "cuda" if gpus else "mps" if mps else "cpu"
     if device.startswith("cuda"):
-        index = int(device.partition(":")[2] or 0)
         if index >= gpus:
             raise InputError(f"device {device!r} is not available: PyTorch sees {gpus} CUDA devices. Use device auto.")
         return f"cuda:{index}", torch.cuda.get_device_name(index)
@@ -71,7 +116,12 @@ def _processor() -> str:
 
 
 def _free_host_bytes() -> int:
-    free = int(psutil.virtual_memory().available)
+    if found := re.search(r"^MemAvailable:\s*(\d+) kB$", _read("/proc/meminfo"), re.MULTILINE):
+        free = int(found[1]) * 1024
+    else:
+        import psutil  # only where there is no /proc
+
+        free = int(psutil.virtual_memory().available)
     limit = _read("/sys/fs/cgroup/memory.max").strip()  # a container sees the host's memory, but cannot use it all
     used = re.search(r"^anon (\d+)$", _read("/sys/fs/cgroup/memory.stat"), re.MULTILINE)
     return max(0, min(free, int(limit) - int(used[1]))) if limit.isdigit() and used else free
