@@ -5,10 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from executor.errors import InputError
-from executor.files import StoredTensor, read_header, read_json, read_tensor
+from executor.files import StoredTensor, read_headers, read_json, read_tensor
+from executor.quantized import Weight
 from executor.source import ADAPTER_CONFIG, ADAPTER_FILE, Source
 
 _LORA_PART = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
@@ -22,7 +24,7 @@ class Adapter:
         self._name = source.name
         self._settings = read_json(folder / ADAPTER_CONFIG)
         self._parts: dict[str, dict[str, StoredTensor]] = defaultdict(dict)  # by the base tensor's name
-        for key, stored in read_header(folder / ADAPTER_FILE).items():
+        for key, stored in read_headers([folder / ADAPTER_FILE]).items():
             name = key.removeprefix("base_model.model.")
             if lora := _LORA_PART.fullmatch(name):
                 self._parts[f"{lora[1]}.weight"][lora[2]] = stored
@@ -33,7 +35,12 @@ class Adapter:
         """Whether the adapter touches this tensor of the base."""
         return name in self._parts
 
-    def check(self, base: Mapping[str, Tensor]) -> None:
+    def vocab_rows(self, *names: str) -> int | None:
+        """The rows of the embedding or head, by these names, if it is held whole. Training may have resized it."""
+        wholes = (self._parts[name].get("whole") for name in names if name in self._parts)
+        return next((whole.shape[0] for whole in wholes if whole and whole.shape), None)
+
+    def check(self, base: Mapping[str, Weight]) -> None:
         """Raise `InputError` unless each of the adapter's tensors fits one of the base's."""
         if not self._parts:
             raise self._misfit("it holds no tensors")
@@ -79,3 +86,10 @@ class Adapter:
             f"The adapter {self._name} does not fit its base ({cause}): check base_model_name_or_path in its "
             f"{ADAPTER_CONFIG}, or merge it with peft and name the merged folder."
         )
+
+
+def with_rows(weight: Tensor, rows: int) -> Tensor:
+    """An embedding or head, resized. A new row is the mean of the others, so its logit is never the highest."""
+    if rows <= len(weight):
+        return weight[:rows]
+    return torch.cat([weight, weight.mean(0, keepdim=True).expand(rows - len(weight), *weight.shape[1:])])

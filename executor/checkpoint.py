@@ -75,7 +75,13 @@ class Checkpoint:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """The mask and end token ids."""
-        return read_vocabulary(self.name, self.config, self.tokenizer(), self.architecture.vocab_rows)
+        # An adapter may bring a larger embedding, which shows only in its weights.
+        rows = max(self.architecture.vocab_rows, len(self.tokenizer()) if self.adapter else 0)
+        return read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+
+    def check_rows(self, rows: int) -> None:
+        """Raise `InputError` unless an embedding of this many rows holds every token."""
+        read_vocabulary(self.name, self.config, self.tokenizer(), rows)
 
     def check(self, prompt_length: int, decoding: Decoding) -> None:
         """Raise `InputError` unless a prompt of this length can be completed with these settings."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 _MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
 _HASH_WHOLE_BYTES = 64 << 20
 _WINDOWS, _WINDOW_BYTES = 16, 4096
+#: What data-parallel training, `torch.compile` and activation checkpointing leave in the names of tensors.
+WRAPPERS = r"(?<![^.])(?:(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.)+"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,17 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
     expected = max((tensor.stop for tensor in tensors.values()), default=8 + length)
     if size != expected:
         raise damaged(path, f"it has {size:,} bytes where its header promises {expected:,}")
+    return tensors
+
+
+def read_headers(paths: Iterable[Path]) -> dict[str, StoredTensor]:
+    """The tensors of several files, under the names that they have outside any training wrapper."""
+    tensors: dict[str, StoredTensor] = {}
+    for stored in (stored for path in paths for stored in read_header(path).values()):
+        name = re.sub(WRAPPERS, "", stored.name)
+        if name in tensors and tensors[name].name != stored.name:
+            raise InputError(f"{stored.path} has both {tensors[name].name} and {stored.name}: save it with only one.")
+        tensors[name] = stored
     return tensors
 
 

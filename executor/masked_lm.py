@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from executor.adapter import Adapter
 from executor.attention import without_cudnn
 from executor.checkpoint import Checkpoint
 from executor.errors import InputError, first_line, is_out_of_memory
-from executor.files import read_header
+from executor.files import WRAPPERS, read_headers
 from executor.packing import Pass
 from executor.vocabulary import quiet_transformers
 
@@ -27,6 +28,8 @@ class MaskedLM:
         self._model = _load(checkpoint, dtype)
         if checkpoint.adapter:
             _merge(self._model, Adapter(checkpoint.adapter))
+            self.architecture = replace(self.architecture, vocab_rows=len(self._model.get_input_embeddings().weight))
+            checkpoint.check_rows(self.architecture.vocab_rows)
         self._model.to(device).eval().requires_grad_(False)
 
     def logits(self, batch: Pass) -> Tensor:
@@ -63,14 +66,18 @@ class MaskedLM:
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     source = checkpoint.source
     folder = source.fetch_weights()
-    for file in source.model_files:
-        read_header(folder / file)
+    read_headers(folder / file for file in source.model_files)
     if source.is_adapter:  # transformers would apply it a second time
         raise InputError(f"{source.name} holds both a masked LM and an adapter: move the adapter to its own folder.")
     try:
         with quiet_transformers():
             model, report = AutoModelForMaskedLM.from_pretrained(
-                folder, dtype=dtype, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+                folder,
+                dtype=dtype,
+                trust_remote_code=False,
+                use_safetensors=True,
+                key_mapping={WRAPPERS: ""},
+                output_loading_info=True,
             )
     except Exception as error:  # transformers and safetensors share no base class for a bad checkpoint
         if is_out_of_memory(error):
@@ -85,6 +92,11 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
 
 
 def _merge(model: Any, adapter: Adapter) -> None:
+    tables = (model.get_input_embeddings(), model.get_output_embeddings())
+    if rows := adapter.vocab_rows(*(f"{name}.weight" for name, module in model.named_modules() if module in tables)):
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # new rows are drawn close around the mean of the others
+            model.resize_token_embeddings(rows)
     weights = dict(model.named_parameters(remove_duplicate=False))
     adapter.check(weights)
     for name, weight in weights.items():

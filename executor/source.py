@@ -1,15 +1,17 @@
 """Finding a model's files, in a folder or on the Hugging Face hub, without fetching its weights."""
 
+import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from executor.errors import InputError, first_line
 from executor.files import damaged, fingerprint, read_json
+from executor.revisions import complete_siblings, same_contents, same_on_hub
 
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
@@ -32,6 +34,7 @@ _SMALL_FILES = (
     "*.model",
 )
 _HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,27 @@ class Source:
         """What tells these files from any others: the hub's revision, or a fingerprint that ignores the path."""
         if self.repo is not None:
             return {"hub": self.repo, "revision": self.folder.name}
-        small = [path for path in self.folder.iterdir() if any(fnmatch(path.name, form) for form in _SMALL_FILES)]
-        return {"fingerprint": fingerprint([*small, *(self.folder / name for name in self.weight_files)])}
+        return {"fingerprint": fingerprint(self.folder / name for name in [*self._small_files, *self.weight_files])}
+
+    def same_model(self) -> list["Source"]:
+        """The wholly cached commits of a hub model that have this one's config, tokenizer and weights, oldest first."""
+        if self.repo is None or self._absent():
+            return []
+        return [other for other in self._lookalikes() if self._shares(other, self.weight_files)]
+
+    def _lookalikes(self) -> list["Source"]:
+        """The wholly cached commits that differ from this one in their weights, if at all."""
+        others = (replace(self, folder=folder) for folder in complete_siblings(self.folder, self.weight_files))
+        small = self._small_files
+        return [other for other in others if other._small_files == small and self._shares(other, small)]
+
+    def _shares(self, other: "Source", names: list[str]) -> bool:
+        return other == self or all(same_contents(self.folder / name, other.folder / name) for name in names)
+
+    @property
+    def _small_files(self) -> list[str]:
+        names = sorted(path.name for path in self.folder.iterdir())
+        return [name for name in names if any(fnmatch(name, form) for form in _SMALL_FILES)]
 
     @property
     def is_adapter(self) -> bool:
@@ -99,8 +121,23 @@ class Source:
 
     def _no_weights(self, file: str) -> InputError:
         if file in (SINGLE_FILE, ADAPTER_FILE):
+            if self._saved_steps():
+                return self._not_a_checkpoint()
             return InputError(f"{self.name} has no {file}: only safetensors weights are read, so save them as such.")
         return damaged(self.folder / file, "the index lists it, but there is no such file")
+
+    def _saved_steps(self) -> list[str]:
+        names = (path.name for path in self.folder.glob("checkpoint-*") if path.is_dir())
+        return sorted(names, key=lambda name: (len(name), name))
+
+    def _not_a_checkpoint(self) -> InputError:
+        if not (steps := self._saved_steps()):
+            return InputError(f"{self.name!r} has no config.json or {ADAPTER_CONFIG}, so it is not a checkpoint.")
+        listed = ", ".join(steps if len(steps) <= 8 else [*steps[:2], "...", *steps[-5:]])
+        return InputError(
+            f"{self.name!r} is a trainer's folder, which holds {listed}: name one of them, such as "
+            f"{Path(self.name, steps[-1])}."
+        )
 
     def _hub_size(self, file: str) -> int:
         from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
@@ -126,10 +163,36 @@ def locate(name_or_folder: str | os.PathLike[str]) -> Source:
     else:
         raise InputError(f"{name!r} is neither a folder nor a hub id such as GSAI-ML/LLaDA-8B-Instruct.")
     if not source.is_adapter and not (source.folder / "config.json").is_file():
-        raise InputError(f"{name!r} has no config.json or {ADAPTER_CONFIG}, so it is not a checkpoint.")
+        raise source._not_a_checkpoint()
     if source.repo is None:
         source._absent()
+    elif not name.endswith(f"@{source.folder.name}"):  # a commit that is named is taken as it is
+        return _first_cached(source)
     return source
+
+
+def _first_cached(newest: Source) -> Source:
+    """The commit that first brought this model into the cache, since stored texts carry that commit's name."""
+    if absent := newest._absent():
+        for other in reversed(newest._lookalikes()):
+            same = same_on_hub(str(newest.repo), newest.folder.name, other.folder, newest.weight_files)
+            if same is None:
+                _notify_of_older_commit(newest.name, newest.folder.name, other.folder.name)
+            elif not same:
+                continue
+            elif (other.folder / absent[0]).is_symlink():
+                newest.fetch_weights()  # only links the blobs that are here, so that an offline machine knows too
+            return other.same_model()[0]
+        return newest
+    return newest.same_model()[0]
+
+
+@cache
+def _notify_of_older_commit(name: str, newest: str, cached: str) -> None:
+    _log.warning(
+        f"Using the cached commit {cached[:8]} of {name}. The weights of commit {newest[:8]} are not here, and the "
+        "hub cannot be asked whether they differ."
+    )
 
 
 def _snapshot(name: str, repo: str, revision: str | None, files: list[str]) -> Path:

@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
-from executor.adapter import Adapter
+from executor.adapter import Adapter, with_rows
 from executor.architecture import Architecture
 from executor.checkpoint import Checkpoint
 from executor.errors import InputError
-from executor.files import StoredTensor, read_header, read_tensor
+from executor.files import read_headers, read_tensor
 from executor.network import Network
 
 
 def load_network(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Network:
     """The checkpoint's network on the device. The host holds one stored tensor at a time."""
     folder = checkpoint.source.fetch_weights()
-    stored = {name: t for file in checkpoint.source.model_files for name, t in read_header(folder / file).items()}
+    stored = read_headers(folder / file for file in checkpoint.source.model_files)
     architecture = checkpoint.architecture
     check_tensors(checkpoint.name, architecture, {name: tensor.shape for name, tensor in stored.items()})
     adapter = Adapter(checkpoint.adapter) if checkpoint.adapter else None
@@ -25,19 +24,21 @@ def load_network(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtyp
     if architecture.tied_head and adapter and (adapter.changes(embedding) or adapter.changes(head)):
         architecture = replace(architecture, tied_head=False)  # the adapter changes each of the two on its own
         stored[head] = stored[embedding]
+    if adapter and (rows := adapter.vocab_rows(embedding, head)):
+        architecture = replace(architecture, vocab_rows=rows)
+    checkpoint.check_rows(architecture.vocab_rows)
     network = Network(architecture, device, dtype)
     views = network.tensors()
     if adapter:
         adapter.check(views)
     # Largest first: the stored copy of the embedding is gone before most of the network's memory is touched.
-    for name in sorted(views, key=lambda name: -views[name].numel()):
-        views[name].copy_(_merged(name, stored[name], adapter))
+    for name in sorted(views, key=lambda name: -views[name].nbytes):
+        weight = read_tensor(stored[name])
+        if name in (embedding, head):
+            weight = with_rows(weight, architecture.vocab_rows)
+        views[name].copy_(adapter.merge(name, weight) if adapter and adapter.changes(name) else weight)
+        del weight
     return network
-
-
-def _merged(name: str, stored: StoredTensor, adapter: Adapter | None) -> Tensor:
-    weight = read_tensor(stored)
-    return adapter.merge(name, weight) if adapter and adapter.changes(name) else weight
 
 
 def check_tensors(name: str, architecture: Architecture, shapes: Mapping[str, tuple[int, ...]]) -> None:

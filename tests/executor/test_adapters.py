@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
 from executor.packing import Pass
@@ -45,6 +45,41 @@ def test_an_adapter_is_merged_as_peft_applies_it(tmp_path, options):
     merged = logits_of(load(tmp_path / "adapter", "cpu"))
     torch.testing.assert_close(merged, wanted, atol=1e-3, rtol=0)
     assert (merged - logits_of(tiny_model("qwen3-mdlm"))).abs().max() > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("saved", [["embed_tokens", "lm_head"], ["embed_tokens"]])
+def test_an_adapter_that_added_tokens_brings_its_larger_embedding(tmp_path, saved):
+    base, tokenizer, folder = stock_qwen3(), inspect(BASE).tokenizer(), tmp_path / "adapter"
+    rows = base.config.vocab_size + 8
+    tokenizer.add_tokens([f"<new{n}>" for n in range(rows - len(tokenizer))])
+    base.resize_token_embeddings(rows)
+    reference = trained_adapter(base, folder, target_modules=["q_proj"], modules_to_save=saved)
+    tokenizer.save_pretrained(folder)
+    model, ids = load(folder, "cpu"), [*IDS, rows - 1]
+    with torch.no_grad():
+        wanted = reference(torch.tensor([ids]), attention_mask=torch.zeros(1, 1, len(ids), len(ids))).logits[0]
+    torch.testing.assert_close(model.network.logits(Pass.whole([ids], wanted.device)), wanted, atol=1e-2, rtol=0)
+    assert model.vocabulary.size == rows
+    assert model.generate([ids], Decoding(8, 4, 8))[0].token_ids
+    tokenizer.add_tokens(["<untrained>"])
+    tokenizer.save_pretrained(folder)
+    with pytest.raises(InputError, match=f"only {rows} rows"):
+        load(folder, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("base_model.", "module.base_model."),
+        ("base_model.model.", "base_model.model._orig_mod."),
+        (".1.", ".1._orig_mod."),
+    ],
+)
+def test_an_adapter_saved_inside_a_training_wrapper_is_the_same_adapter(adapter, old, new):
+    file, wanted = adapter() / "adapter_model.safetensors", logits_of(load(adapter(), "cpu"))
+    save_file({name.replace(old, new): tensor.clone() for name, tensor in load_file(file).items()}, file)
+    assert logits_of(load(file.parent, "cpu")).equal(wanted)
 
 
 @pytest.fixture

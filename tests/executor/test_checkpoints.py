@@ -177,6 +177,25 @@ def test_half_precision_stays_near_the_reference_logits(family, dtype):
     assert model.vocabulary.mask_id not in tokens(model)
 
 
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "module._orig_mod."])
+def test_a_model_saved_inside_a_training_wrapper_loads(copy_of, prefix):
+    folder = copy_of("llada")
+    for shard in folder.glob("model*.safetensors"):
+        rewrite(shard, lambda tensors: tensors.update({prefix + name: tensors.pop(name) for name in [*tensors]}))
+    assert tokens(load(folder, "cpu")) == tokens(tiny_model("llada"))
+    rewrite(folder / SHARD, lambda tensors: tensors.update({min(tensors).removeprefix(prefix): torch.zeros(1)}))
+    assert "has both" in refusal(folder)
+
+
+def test_a_trainers_folder_is_refused_with_the_checkpoints_that_it_holds(copy_of, tmp_path):
+    for step in (1000, 200):
+        copy_of("llada", f"run/checkpoint-{step}")
+    wanted = f"holds checkpoint-200, checkpoint-1000: name one of them, such as {tmp_path}/run/checkpoint-1000."
+    assert wanted in refusal(tmp_path / "run")
+    shutil.copy(TINY / "llada" / "config.json", tmp_path / "run")
+    assert wanted in refusal(tmp_path / "run")
+
+
 def test_a_hub_model_is_served_offline_from_the_cache(tmp_path, monkeypatch):
     from huggingface_hub import constants
 

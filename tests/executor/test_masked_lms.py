@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
 from executor.packing import Pass
@@ -70,8 +71,19 @@ def test_a_padded_batch_gives_what_transformers_gives_each_prompt_alone(kind, tm
         model.generate(prompts, Decoding(8, 8, 8, cache="dual"))
 
 
-def test_an_adapter_on_a_masked_lm_is_merged_as_peft_applies_it(tmp_path):
-    reference = trained_adapter(build("Bert", tmp_path / "base"), tmp_path / "lora", target_modules=["query", "value"])
+def test_a_masked_lm_saved_inside_a_training_wrapper_loads(tmp_path):
+    stock, file = build("Bert", tmp_path / "base"), tmp_path / "base" / "model.safetensors"
+    wanted = one_at_a_time(stock, [5, 6])
+    save_file({f"module._orig_mod.{name}": tensor.clone() for name, tensor in load_file(file).items()}, file)
+    assert load(file.parent, "cpu").generate([[5, 6]], DECODING)[0].token_ids == wanted
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("rows", "saved"), [(40, None), (48, ["word_embeddings", "decoder"])])
+def test_an_adapter_on_a_masked_lm_is_merged_as_peft_applies_it(tmp_path, rows, saved):
+    base = build("Bert", tmp_path / "base")
+    base.resize_token_embeddings(rows)
+    reference = trained_adapter(base, tmp_path / "lora", target_modules=["query", "value"], modules_to_save=saved)
     network, ids = load(tmp_path / "lora", "cpu").network, list(range(5, 20))
     wanted = reference(torch.tensor([ids])).logits[0]
     torch.testing.assert_close(network.logits(Pass.whole([ids], network.device)), wanted, atol=1e-4, rtol=0)
