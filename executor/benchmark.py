@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import psutil
 import torch
 
 from executor.architecture import MASKED_LM, Architecture
 from executor.decoding import Decoding
-from executor.device import Placement
+from executor.device import Placement, resident_bytes
 from executor.errors import InputError
 from executor.model import Model
 from executor.network import Network
@@ -21,11 +20,13 @@ from executor.packing import Pass, Ragged
 from executor.products import product
 from executor.schedule import block_quotas
 from executor.vocabulary import Vocabulary
+from executor.weights import prepare_device
 
 #: LLaDA-8B's proportions at 1/16 of its width.
 NARROW_LLADA = Architecture(
     "llada", width=256, layers=32, heads=2, kv_heads=2, head_width=128, mlp_width=768, vocab_rows=7904, context=4096
 )
+LLADA_8B = replace(NARROW_LLADA, width=4096, heads=32, kv_heads=32, mlp_width=12288, vocab_rows=126464)
 
 _MATMUL_SIZES = (256, 512, 1024, 2048, 4096, 8192)
 _Outcome = tuple[list[list[int]], int, float]  # each prompt's tokens, the total flops, the mean forward passes
@@ -92,21 +93,25 @@ class Benchmark:
     timings: list[Timing]
 
 
-def random_model(placement: Placement, architecture: Architecture = NARROW_LLADA, compile: bool = False) -> Model:
+def random_model(
+    placement: Placement, architecture: Architecture = NARROW_LLADA, compile: bool = False, quantize: str | None = None
+) -> Model:
     """A network of seeded random weights, scaled so that activations keep their size."""
-    network = Network(architecture, torch.device(placement.device), getattr(torch, placement.dtype))
-    generator = torch.Generator().manual_seed(0)
+    name = f"random weights, {architecture.width} wide, {architecture.layers} layers"
+    prepare_device(name, architecture, placement, compile, quantize)
+    device = torch.device(placement.device)
+    network = Network(architecture, device, getattr(torch, placement.dtype), quantize)
+    generator = torch.Generator(device).manual_seed(0)
     for view in network.tensors().values():
-        if view.dim() == 2:
-            view.copy_(torch.randn(view.shape, generator=generator) / view.shape[1] ** 0.5)
+        if len(view.shape) == 1:
+            view.copy_(torch.ones(view.shape))
         else:
-            view.fill_(1)
+            view.copy_(torch.randn(view.shape, generator=generator, device=device).div_(view.shape[1] ** 0.5))
     if compile:
         network.compile()
     rows = architecture.vocab_rows
-    vocabulary = Vocabulary(size=rows, mask_id=rows - 1, eos_id=rows - 2, end_ids=(rows - 2,))
     return Model(
-        f"random weights, {architecture.width} wide, {architecture.layers} layers", network, vocabulary, placement
+        name, network, Vocabulary(size=rows, mask_id=rows - 1, eos_id=rows - 2, end_ids=(rows - 2,)), placement
     )
 
 
@@ -235,10 +240,10 @@ def _peak_memory(placement: Placement) -> Iterator[list[int]]:
         yield seen
         seen.append(torch.cuda.max_memory_allocated(placement.device))
         return
-    process, over = psutil.Process(), threading.Event()
+    over = threading.Event()
 
     def sample() -> None:
-        seen.append(torch.mps.current_allocated_memory() if placement.kind == "mps" else process.memory_info().rss)
+        seen.append(torch.mps.current_allocated_memory() if placement.kind == "mps" else resident_bytes())
 
     def watch() -> None:
         while not over.wait(0.02):

@@ -13,6 +13,7 @@ from executor.cards import card_trouble
 from executor.errors import InputError
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+QUANTIZATIONS = ("int8",)
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/nvmap")  # NVIDIA, AMD, WSL and Jetson
 _log = logging.getLogger(__name__)
@@ -38,6 +39,16 @@ class Placement:
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
         pooled = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + pooled
+
+    def no_room(self, name: str, needed: int, free: int, quantize: str | None, in_int8: int | None) -> str:
+        """The message for weights that do not fit. `in_int8` is their size once quantised, if that is still open."""
+        ways = ["use dtype bfloat16, which needs half"] * (self.dtype == "float32" and not quantize)
+        if in_int8:
+            ways.append(f"use --quantize int8, which needs {in_int8 / 1e9:.1f} GB")
+        return (
+            f"{name} needs {needed / 1e9:.1f} GB in {quantize or self.dtype}, and {self.device} has {free / 1e9:.1f} "
+            f"GB free: {', '.join([*ways, 'free some memory'])}, or choose another device or a smaller model."
+        )
 
     def check_compile(self) -> None:
         """Raise `InputError` if PyTorch's compiler would refuse this card or this dtype on it."""
@@ -68,6 +79,12 @@ def resolve_device(device: str = "auto", dtype: str = "auto") -> Placement:
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16"
     return Placement(device, device.partition(":")[0], dtype, card)
+
+
+def check_quantize(quantize: str | None) -> None:
+    """Raise `InputError` unless weights can be held in this form."""
+    if quantize is not None and quantize not in QUANTIZATIONS:
+        raise InputError(f"quantize={quantize!r} is unknown: choose {', '.join(QUANTIZATIONS)}, or leave it off.")
 
 
 def resident_bytes() -> int:

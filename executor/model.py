@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from executor.architecture import MASKED_LM, check_fits
-from executor.attention import check_kernels
+from executor.architecture import check_fits
 from executor.batch import Batch, Row
 from executor.checkpoint import Checkpoint, inspect
 from executor.decoding import Decoding
-from executor.device import DTYPE_BYTES, Placement, resolve_device
+from executor.device import Placement, resolve_device
 from executor.errors import InputError
 from executor.memory import rows_that_fit
-from executor.network import Backbone, Network
+from executor.network import Backbone
 from executor.probe import Spans, attention_shares, check_spans
 from executor.records import AttentionRecord, Completion, Job, Step
 from executor.vocabulary import Vocabulary
-from executor.weights import load_network
+from executor.weights import load_backbone
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -207,38 +206,17 @@ class Model:
 
 
 def load(
-    checkpoint: str | os.PathLike[str] | Checkpoint, device: str = "auto", dtype: str = "auto", compile: bool = False
+    checkpoint: str | os.PathLike[str] | Checkpoint,
+    device: str = "auto",
+    dtype: str = "auto",
+    compile: bool = False,
+    quantize: str | None = None,
 ) -> Model:
-    """Load a checkpoint or a LoRA adapter by folder or hub id. None of the checkpoint's own code is run."""
+    """Load a checkpoint or a LoRA adapter by folder or hub id. None of the checkpoint's own code is run.
+
+    `quantize="int8"` rounds the matrices to a byte a weight as they load. It is approximate.
+    """
     placement = resolve_device(device, dtype)
     found = checkpoint if isinstance(checkpoint, Checkpoint) else inspect(checkpoint)
     vocabulary, tokenizer = found.vocabulary, found.tokenizer()
-    where = torch.device(placement.device), getattr(torch, placement.dtype)
-    network: Backbone
-    if found.family == MASKED_LM:
-        if compile:
-            raise InputError(f"compile is not available for {found.name}, a stock masked LM: leave it off.")
-        from executor.masked_lm import MaskedLM
-
-        network = MaskedLM(found, *where)
-    else:
-        _check_room(found, placement)
-        if placement.kind != "cpu":
-            a = found.architecture
-            check_kernels(a.heads, a.kv_heads, a.head_width, *where)
-        network = own = load_network(found, *where)
-        if compile:
-            own.compile()
-    return Model(found.name, network, vocabulary, placement, tokenizer)
-
-
-def _check_room(checkpoint: Checkpoint, placement: Placement) -> None:
-    """Refuse before the download what the system would otherwise kill halfway through loading."""
-    shapes = Network(checkpoint.architecture, torch.device("meta"), torch.float32).tensors()
-    needed, free = sum(view.numel() for view in shapes.values()) * DTYPE_BYTES[placement.dtype], placement.free_bytes
-    if needed > free:
-        halve = "use dtype bfloat16, which needs half, " if placement.dtype == "float32" else ""
-        raise InputError(
-            f"{checkpoint.name} needs {needed / 1e9:.1f} GB in {placement.dtype}, and {placement.device} has "
-            f"{free / 1e9:.1f} GB free: {halve}free some memory, or choose another device or a smaller model."
-        )
+    return Model(found.name, load_backbone(found, placement, compile, quantize), vocabulary, placement, tokenizer)

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, rms_norm, silu
+from torch.nn.functional import rms_norm, silu
 
 from executor.architecture import Architecture
 from executor.attention import attend
 from executor.packing import Pass
-from executor.products import add_product, product
+from executor.products import add_product, product, rows_of
+from executor.quantized import Weight, empty_matrix
 
 _CHUNK_TOKENS = 4096  # the MLP's activations are the widest, so it takes this many tokens at a time
 _STATIC_TOKENS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048)
@@ -34,38 +35,43 @@ class Layer(NamedTuple):
     """One layer's weights. Matrices are [out, in]."""
 
     attention_norm: Tensor
-    qkv: Tensor
+    qkv: Weight
     qkv_bias: Tensor | None
     qk_norm: Tensor | None  # [2, head_width]
-    out: Tensor
+    out: Weight
     mlp_norm: Tensor
-    gate_up: Tensor
-    down: Tensor
+    gate_up: Weight
+    down: Weight
 
 
 class Network:
     """Weights, allocated once and filled through `tensors`, and the forward pass over them."""
 
-    def __init__(self, architecture: Architecture, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, architecture: Architecture, device: torch.device, dtype: torch.dtype, quantize: str | None = None
+    ) -> None:
+        def matrix(*shape: int) -> Weight:
+            return empty_matrix(shape, device, dtype, quantize)
+
         def empty(*shape: int) -> Tensor:
             return torch.empty(shape, device=device, dtype=dtype)
 
         a = self.architecture = architecture
         self.device, self.dtype = device, dtype
         qkv_rows = (a.heads + 2 * a.kv_heads) * a.head_width
-        self.embedding = empty(a.vocab_rows, a.width)
-        self.head = self.embedding if a.tied_head else empty(a.vocab_rows, a.width)
+        self.embedding = matrix(a.vocab_rows, a.width)
+        self.head = self.embedding if a.tied_head else matrix(a.vocab_rows, a.width)
         self.final_norm = empty(a.width)
         self.layers = [
             Layer(
                 attention_norm=empty(a.width),
-                qkv=empty(qkv_rows, a.width),
+                qkv=matrix(qkv_rows, a.width),
                 qkv_bias=empty(qkv_rows) if a.qkv_bias else None,
                 qk_norm=empty(2, a.head_width) if a.qk_norm else None,
-                out=empty(a.width, a.heads * a.head_width),
+                out=matrix(a.width, a.heads * a.head_width),
                 mlp_norm=empty(a.width),
-                gate_up=empty(2 * a.mlp_width, a.width),
-                down=empty(a.width, a.mlp_width),
+                gate_up=matrix(2 * a.mlp_width, a.width),
+                down=matrix(a.width, a.mlp_width),
             )
             for _ in range(a.layers)
         ]
@@ -75,7 +81,7 @@ class Network:
         self._project: Callable[..., Tensor] = _project
         self._finish: Callable[..., Tensor] = _finish
 
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, Weight]:
         """A writable view of every weight, under its name in the published files."""
         a, name = self.architecture, self.architecture.tensor_name
         views = {name("embedding"): self.embedding, name("final_norm"): self.final_norm}
@@ -84,7 +90,7 @@ class Network:
         qkv_rows = [count * a.head_width for count in (a.heads, a.kv_heads, a.kv_heads)]
         for index, layer in enumerate(self.layers):
             roles = {role: getattr(layer, role) for role in ("attention_norm", "out", "mlp_norm", "down")}
-            roles.update(zip("qkv", torch.split(layer.qkv, qkv_rows), strict=True))
+            roles.update(zip("qkv", layer.qkv.split(qkv_rows), strict=True))
             roles.update(zip(("gate", "up"), layer.gate_up.chunk(2), strict=True))
             if layer.qk_norm is not None:
                 roles.update(zip(("q_norm", "k_norm"), layer.qk_norm.unbind(), strict=True))
@@ -102,7 +108,7 @@ class Network:
     def logits(self, batch: Pass, watch: Callable[[int, Tensor, Tensor], None] | None = None) -> Tensor:
         """[R, vocab_rows], unshifted, for `batch.reads`. `watch` sees each layer's queries and keys."""
         a = self.architecture
-        x = embedding(batch.ids, self.embedding)  # [T, d]
+        x = rows_of(self.embedding, batch.ids)  # [T, d]
         cos, sin = self._rotation(batch.positions)
         ragged = batch.every_token
         for index, layer in enumerate(self.layers):

@@ -6,15 +6,54 @@ from dataclasses import replace
 import torch
 
 from executor.adapter import Adapter, with_rows
-from executor.architecture import Architecture
+from executor.architecture import MASKED_LM, Architecture
+from executor.attention import check_kernels
 from executor.checkpoint import Checkpoint
+from executor.device import Placement, check_quantize
 from executor.errors import InputError
 from executor.files import read_headers, read_tensor
-from executor.network import Network
+from executor.network import Backbone, Network
 
 
-def load_network(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Network:
-    """The checkpoint's network on the device. The host holds one stored tensor at a time."""
+def load_backbone(checkpoint: Checkpoint, placement: Placement, compile: bool, quantize: str | None) -> Backbone:
+    """The checkpoint's network on the device, ready to run."""
+    if checkpoint.family == MASKED_LM:
+        if compile or quantize:
+            option = "compile" if compile else "quantize"
+            raise InputError(f"{option} is not available for {checkpoint.name}, a stock masked LM: leave it off.")
+        from executor.masked_lm import MaskedLM
+
+        return MaskedLM(checkpoint, torch.device(placement.device), getattr(torch, placement.dtype))
+    prepare_device(checkpoint.name, checkpoint.architecture, placement, compile, quantize)
+    network = _filled(checkpoint, torch.device(placement.device), getattr(torch, placement.dtype), quantize)
+    if compile:
+        network.compile()
+    return network
+
+
+def prepare_device(name: str, a: Architecture, placement: Placement, compile: bool, quantize: str | None) -> None:
+    """Refuse before the download what the system would kill halfway through loading, and try the card's kernels."""
+    check_quantize(quantize)
+    if compile:
+        placement.check_compile()
+    needed, free = held_bytes(a, placement.dtype, quantize), placement.free_bytes
+    if needed > free:
+        in_int8 = None if quantize else held_bytes(a, placement.dtype, "int8")
+        raise InputError(placement.no_room(name, needed, free, quantize, in_int8))
+    if placement.kind != "cpu":
+        check_kernels(
+            a.heads, a.kv_heads, a.head_width, torch.device(placement.device), getattr(torch, placement.dtype)
+        )
+
+
+def held_bytes(architecture: Architecture, dtype: str, quantize: str | None) -> int:
+    """The memory that a network's weights take."""
+    views = Network(architecture, torch.device("meta"), getattr(torch, dtype), quantize).tensors()
+    return sum(view.nbytes for view in views.values())
+
+
+def _filled(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, quantize: str | None) -> Network:
+    """The host holds one stored tensor at a time. An adapter is merged before any rounding."""
     folder = checkpoint.source.fetch_weights()
     stored = read_headers(folder / file for file in checkpoint.source.model_files)
     architecture = checkpoint.architecture
@@ -27,7 +66,7 @@ def load_network(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtyp
     if adapter and (rows := adapter.vocab_rows(embedding, head)):
         architecture = replace(architecture, vocab_rows=rows)
     checkpoint.check_rows(architecture.vocab_rows)
-    network = Network(architecture, device, dtype)
+    network = Network(architecture, device, dtype, quantize)
     views = network.tensors()
     if adapter:
         adapter.check(views)

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
 from executor.packing import Pass
+from executor.quantized import widened
 from tests.support.checkpoints import TINY, edit_json, tiny_model, trained_adapter
 
 IDS = list(range(20, 40))
@@ -135,3 +136,9 @@ def test_an_adapter_that_lies_in_its_bases_folder_is_not_ignored(adapter, copy_o
 def test_an_adapter_that_cannot_be_applied_in_full_is_refused(adapter, options, message):
     with pytest.raises(InputError, match=message):
         load(adapter(**options), "cpu")
+
+
+def test_an_adapter_is_merged_before_the_weights_are_rounded(adapter):
+    name = "model.transformer.blocks.1.ff_out.weight"
+    merged, rounded = (load(adapter(), "cpu", quantize=form).network.tensors()[name] for form in (None, "int8"))
+    assert (widened(rounded, torch.float32) - merged).abs().max() <= merged.abs().max() / 250
