@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ def _isolated(monkeypatch, tmp_path):
     """Each test has a folder and a data cache of its own, so no user's database or settings are in reach."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("THINKFIRST_CACHE", str(tmp_path / "cache"))
+    if worker := sys.modules.get("agents.models.worker"):
+        worker.release()  # or what an earlier test left loaded would be used
 
 
 @pytest.fixture(scope="session")

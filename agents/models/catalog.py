@@ -79,7 +79,7 @@ class Catalog:
         return users
 
     async def aclose(self) -> None:
-        """Release every model's weights, threads and connections. The models open them again if called."""
+        """End every model's work, threads and connections. Weights in this process stay loaded, on the shelf."""
         if self._runner is not None:
             await self._runner.aclose()
         for model in self._models.values():

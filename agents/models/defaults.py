@@ -11,6 +11,7 @@ from agents.models.catalog import Catalog
 from agents.models.hosted import HostedModel
 from agents.models.naming import Target
 from agents.models.weights import input_errors
+from agents.models.worker import worker_for
 from executor import Source, resolve_device
 from executor.device import DTYPE_BYTES
 from store import InputError
@@ -34,10 +35,11 @@ def choose_executor(catalog: Catalog) -> Choice:
     with input_errors():
         placement = resolve_device(catalog.machine.device, catalog.machine.dtype)
     needed = (catalog.preset("llada").weights_gb or 0) * 1e9 * DTYPE_BYTES[placement.dtype] / DTYPE_BYTES["bfloat16"]
+    room = placement.free_bytes + worker_for(placement.device).held_bytes  # llada itself may be what is kept there
     if placement.kind == "cpu":
         candidates = {"small": "there is no accelerator in use for llada"}
-    elif placement.free_bytes < needed * _ROOM_TO_RUN:
-        candidates = {"small": f"{placement.card} has {placement.free_bytes / 1e9:.0f} GB free, too little for llada"}
+    elif room < needed * _ROOM_TO_RUN:
+        candidates = {"small": f"{placement.card} has {room / 1e9:.0f} GB free, too little for llada"}
     else:
         candidates = {"llada": f"{placement.card} has the memory for it", "small": "llada cannot be downloaded"}
     trouble, hub_answers = "", True

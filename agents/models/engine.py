@@ -84,14 +84,15 @@ class InProcess:
         return result
 
     async def release(self, weights: Weights) -> None:
-        await self._release({weights})
+        await self._release({weights}, keep=False)
 
     async def aclose(self) -> None:
-        await self._release(set(self._used))
+        """End the work, and leave the weights loaded for this process's next command."""
+        await self._release(set(self._used), keep=True)
 
-    async def _release(self, leaving: set[Weights]) -> None:
+    async def _release(self, leaving: set[Weights], *, keep: bool) -> None:
         # All are told before any is awaited, as one model's leaving waits for the batch of another to stop.
-        gone = [worker_for(self.placement.device).release(weights) for weights in leaving & self._used]
+        gone = [worker_for(self.placement.device).release(weights, keep=keep) for weights in leaving & self._used]
         self._used -= leaving
         for future in gone:
             await asyncio.wrap_future(future)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,6 +60,16 @@ class Weights:
         version = executor.SAMPLER_VERSION if self.target.kind == "diffusion" else causal.SAMPLER_VERSION
         with input_errors():
             return {"model": self.label, **self.checkpoint.identity, "sampler_version": version}
+
+    def version(self, placement: Placement) -> Hashable:
+        """Equal for two loads only if they would give the same model: the same files, untouched, loaded alike."""
+        sources = (self.checkpoint.source, getattr(self.checkpoint, "adapter", None))
+        files = [
+            source.folder / name for source in sources if source and not source.repo for name in source.weight_files
+        ]
+        stamps = tuple(file.stat().st_mtime_ns for file in files)  # the fingerprint only samples a large file
+        how = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
+        return self.target.kind, repr(self.checkpoint.identity), stamps, placement.dtype, how
 
     def pinned(self) -> Target:
         """A name for these very files, for a worker that looks them up later."""

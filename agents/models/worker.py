@@ -16,7 +16,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import executor
-from agents.models.protocol import CallError, LoadError
+from agents.models.protocol import CallError, FatalCallError, LoadError
+from agents.models.shelf import Kept, Shelf
 from executor.errors import first_line
 from store import InputError
 
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 GATHER_S = 0.05  # the longest that a request waits for company on an idle device
 _QUIET_S = 0.01  # nor does it wait longer than this after the last arrival
 _HEADROOM = 1.2  # over the weights themselves, before idle models are unloaded to make room
+_SHELF_HEADROOM = 2.0  # the same for models kept from earlier commands, which must not cramp this one's batches
+_WORTH_COLLECTING = 100e6  # bytes: a collection takes longer than a smaller model is worth
 _EXIT_WAIT_S = 10.0
 
 
@@ -43,9 +46,11 @@ class _Tenant:
     weights: Weights
     placement: Placement
     model: Any = None
+    version: Hashable = None  # of the model, as loaded
     held_bytes: int = 0
-    failure: str | None = None  # why it did not load
+    failure: Callable[[], FatalCallError] | None = None  # it did not load, or its device broke
     leaving: bool = False
+    keep: bool = False  # on the shelf, once it has left
     gone: Future[None] = field(default_factory=Future)
     limits: dict[Hashable, int] = field(default_factory=dict)  # by settings, after running out of memory
     batch_size: int | None = None  # as last run
@@ -68,6 +73,7 @@ class Worker:
         self._queues: dict[_Group, deque[_Item]] = {}  # in order of arrival
         self._thread: threading.Thread | None = None
         self._loading = False
+        self.shelf = Shelf()
 
     def submit(self, weights: Weights, placement: Placement, settings: Hashable, job: Job) -> Future[Any]:
         """Queue a job for its completion. Cancelling the future withdraws it."""
@@ -77,12 +83,12 @@ class Worker:
         """Queue a function of the loaded model."""
         return self._queue(weights, placement, call, _Item())
 
-    def release(self, weights: Weights) -> Future[None]:
-        """Cancel a model's unfinished work at the next step and unload it. A download cannot be interrupted."""
+    def release(self, weights: Weights, *, keep: bool = False) -> Future[None]:
+        """Cancel a model's unfinished work at the next step, and unload or shelve it. A download runs to its end."""
         with self._changed:
             tenant = self._tenants.pop(weights, None)
             if tenant is not None:
-                tenant.leaving = True
+                tenant.leaving, tenant.keep = True, keep
                 self._leavers.append(tenant)
                 for group in [group for group in self._queues if group[0] is tenant]:
                     _cancel(self._queues.pop(group))
@@ -101,7 +107,7 @@ class Worker:
     def held_bytes(self) -> int:
         """Memory that unloading every model would free."""
         with self._changed:
-            return sum(tenant.held_bytes for tenant in self._tenants.values())
+            return self.shelf.held_bytes + sum(tenant.held_bytes for tenant in self._tenants.values())
 
     def stop(self) -> None:
         """Let the step in progress end, since a thread that is inside PyTorch at exit aborts the process."""
@@ -130,6 +136,9 @@ class Worker:
                     self._thread = None
                     return
             for tenant in leavers:
+                if tenant.keep and tenant.model is not None and tenant.failure is None:
+                    self.shelf.put(Kept(tenant.weights.target.model, tenant.version, tenant.model, tenant.held_bytes))
+                    tenant.model, tenant.held_bytes = None, 0
                 _unload(tenant)
                 _settle(tenant.gone, None)
             if group is not None:
@@ -139,8 +148,7 @@ class Worker:
         tenant, settings = group
         self._load(tenant)
         if tenant.failure is not None:
-            for item in self._take(group, sys.maxsize):
-                _settle(item.future, LoadError(tenant.failure))
+            _fail(self._take(group, sys.maxsize), tenant.failure())
         elif tenant.model is None:  # a model is leaving, and that comes first
             return
         elif callable(settings):
@@ -148,7 +156,7 @@ class Worker:
                 try:
                     _settle(item.future, settings(tenant.model))
                 except BaseException as error:
-                    _settle(item.future, _failure(tenant, error))
+                    _settle(item.future, self._failure(tenant, error))
         else:
             self._gather(group)
             self._run(group, lambda count: self._take(group, count))
@@ -160,20 +168,33 @@ class Worker:
             self._loading = True
         try:
             needed = tenant.weights.needed_bytes(tenant.placement.dtype)
-            with self._changed:
-                busy = {group[0] for group in self._queues}
-                others = sorted((t for t in self._tenants.values() if t.model is not None), key=busy.__contains__)
-            for other in others:
-                if tenant.placement.free_bytes < needed * (1 if other in busy else _HEADROOM):
-                    _unload(other)
-            tenant.model, tenant.held_bytes = tenant.weights.load(tenant.placement), needed
+            shelved_bytes, version = self.shelf.held_bytes, tenant.weights.version(tenant.placement)
+            model = self.shelf.take(tenant.weights.target.model, version)
+            if model is None:
+                self.shelf.trim(needed)
+                if shelved_bytes - self.shelf.held_bytes > _WORTH_COLLECTING:
+                    _free_memory()
+                self._make_room(tenant.placement, needed)
+                model = tenant.weights.load(tenant.placement)
+            tenant.model, tenant.version, tenant.held_bytes = model, version, needed
         except (executor.InputError, InputError) as error:
-            tenant.failure = str(error)
+            tenant.failure = partial(LoadError, str(error))
         except BaseException as error:
             advice = " Free some memory, or choose a smaller model." if executor.is_out_of_memory(error) else ""
-            tenant.failure = f"{tenant.weights.label} failed to load: {first_line(error)}.{advice}"
+            tenant.failure = partial(LoadError, f"{tenant.weights.label} failed to load: {first_line(error)}.{advice}")
+            self._check_device(tenant, error)
         finally:
             self._loading = False
+
+    def _make_room(self, placement: Placement, needed: int) -> None:
+        while placement.free_bytes < needed * _SHELF_HEADROOM and self.shelf.drop_oldest():
+            _free_memory()
+        with self._changed:
+            busy = {group[0] for group in self._queues}
+            others = sorted((t for t in self._tenants.values() if t.model is not None), key=busy.__contains__)
+        for other in others:
+            if placement.free_bytes < needed * (1 if other in busy else _HEADROOM):
+                _unload(other)
 
     def _gather(self, group: _Group) -> None:
         """Wait a moment for the requests that are about to follow the first."""
@@ -208,31 +229,66 @@ class Worker:
 
         if tenant.leaving:
             return _cancel(take(sys.maxsize))
+        if tenant.failure is not None:
+            return _fail(take(sys.maxsize), tenant.failure())
         try:
             for job, completion in tenant.model.stream(jobs, settings, batch_size=limit, should_stop=should_stop):
                 del flying[job.tag]
                 _settle(job.tag.future, completion)
         except BaseException as error:
-            failure, out_of_memory = _failure(tenant, error), executor.is_out_of_memory(error)
+            failure, out_of_memory = self._failure(tenant, error), executor.is_out_of_memory(error)
         else:
             return _cancel(flying)
         # Outside the handler, whose traceback would keep the failed batch's tensors alive.
         suspects = list(flying) or take(1)
+        if tenant.failure is not None:
+            return _fail(suspects, failure)
         if out_of_memory:
+            had_kept = self.shelf.clear()
             _free_memory()
+            if had_kept:  # their room may be all that was missing
+                return self._redo(group, suspects)
         if len(suspects) <= 1:
             if out_of_memory:  # this request alone is too large, so the batch size was not at fault
                 tenant.limits.pop(settings, None)
-            for item in suspects:
-                _settle(item.future, failure)
-            return None
+            return _fail(suspects, failure)
         half = len(suspects) // 2
         if out_of_memory:
             tenant.limits[settings] = half
-        for part in (deque(suspects[:half]), deque(suspects[half:])):
-            while part:
-                self._run(group, partial(_pop, part))
-        return None
+        self._redo(group, suspects[:half])
+        return self._redo(group, suspects[half:])
+
+    def _redo(self, group: _Group, items: list[_Item]) -> None:
+        left = deque(items)
+        while left:
+            self._run(group, partial(_pop, left))
+
+    def _failure(self, tenant: _Tenant, error: BaseException) -> Exception:
+        """A model's exception as the protocol's."""
+        name, device = tenant.weights.label, tenant.placement.device
+        if isinstance(error, executor.InputError | InputError):
+            return InputError(str(error))
+        self._check_device(tenant, error)
+        if tenant.failure is not None:
+            return tenant.failure()
+        if executor.is_out_of_memory(error):
+            return CallError(f"{name} ran out of memory on {device}. Shorten the prompt or the output.")
+        failure = CallError(f"{name} failed: {type(error).__name__}: {first_line(error)}.")
+        failure.__cause__ = error
+        return failure
+
+    def _check_device(self, tenant: _Tenant, error: BaseException) -> None:
+        """After some CUDA errors every later call in the process fails too, so no model here can go on."""
+        if _device_answers(tenant.placement.device):
+            return
+        message = (
+            f"{tenant.placement.device} failed under {tenant.weights.label} ({first_line(error)}), and this process "
+            "cannot use it again. What was finished is stored: repeat the command, or restart Python."
+        )
+        self.shelf.clear()
+        with self._changed:
+            for each in (tenant, *self._tenants.values()):
+                each.failure = partial(FatalCallError, message)
 
 
 _workers: dict[str, Worker] = {}
@@ -241,6 +297,12 @@ _workers: dict[str, Worker] = {}
 def worker_for(device: str) -> Worker:
     """This process's one worker for a device."""
     return _workers.setdefault(device, Worker())
+
+
+def release() -> None:
+    """Free the weights that earlier calls of ``solve`` and ``evaluate`` left loaded. The next call loads them again."""
+    if [worker for worker in list(_workers.values()) if worker.shelf.clear()]:
+        _free_memory()
 
 
 @atexit.register
@@ -262,6 +324,11 @@ def _cancel(items: Iterable[_Item]) -> None:
         item.future.cancel()
 
 
+def _fail(items: Iterable[_Item], failure: Exception) -> None:
+    for item in items:
+        _settle(item.future, failure)
+
+
 def _settle(future: Future[Any], outcome: object) -> None:
     with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
         if isinstance(outcome, BaseException):
@@ -270,20 +337,8 @@ def _settle(future: Future[Any], outcome: object) -> None:
             future.set_result(outcome)
 
 
-def _failure(tenant: _Tenant, error: BaseException) -> Exception:
-    """A model's exception as the protocol's."""
-    name = tenant.weights.label
-    if isinstance(error, executor.InputError | InputError):
-        return InputError(str(error))
-    if executor.is_out_of_memory(error):
-        return CallError(f"{name} ran out of memory on {tenant.placement.device}. Shorten the prompt or the output.")
-    failure = CallError(f"{name} failed: {type(error).__name__}: {first_line(error)}.")
-    failure.__cause__ = error
-    return failure
-
-
 def _unload(tenant: _Tenant) -> None:
-    large = tenant.held_bytes > 100e6  # a collection takes longer than a small model is worth
+    large = tenant.held_bytes > _WORTH_COLLECTING
     tenant.model, tenant.held_bytes = None, 0
     if large:
         _free_memory()
@@ -291,6 +346,21 @@ def _unload(tenant: _Tenant) -> None:
 
 def _free_memory() -> None:
     gc.collect()
+    with contextlib.suppress(RuntimeError):  # a broken device, which the next use of it reports
+        _empty_caches()
+
+
+def _device_answers(device: str) -> bool:
+    try:
+        if device.startswith("cuda") and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize(device)
+        _empty_caches()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _empty_caches() -> None:
     if (torch := sys.modules.get("torch")) is not None:
         torch.cuda.empty_cache()
         if torch.backends.mps.is_available():

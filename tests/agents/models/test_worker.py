@@ -7,13 +7,16 @@ from concurrent.futures import wait
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import executor
 from agents.models.catalog import Machine
+from agents.models.cluster import Host
 from agents.models.engine import InProcess
-from agents.models.protocol import CallError, LoadError
+from agents.models.protocol import CallError, FatalCallError, LoadError
 from agents.models.worker import Worker
 from executor import Job
+from tests.support.commands import thinkfirst
 
 PATIENCE_S = 20
 
@@ -26,11 +29,15 @@ class Scripted:
     def __init__(self, batch_size=4, each_step=lambda seeds: None, size=1):
         self.machine = Machine(device="cpu", batch_size=batch_size)
         self.each_step, self.size = each_step, size
+        self.target = SimpleNamespace(model=object())
         self.steps, self.threads, self.loads = [], set(), 0
         self.gate = threading.Event()  # loading waits for it, so that a test can fill the queue first
 
     def needed_bytes(self, dtype):
         return self.size
+
+    def version(self, placement):
+        return 1
 
     def load(self, placement):
         assert self.gate.wait(PATIENCE_S)
@@ -186,4 +193,69 @@ def test_the_runner_serves_successive_event_loops_and_opens_again_after_closing(
     asyncio.run(runner.aclose())
     assert asyncio.run(runner.complete(model, "greedy", Job([0], 7)))[0] == 7
     asyncio.run(runner.aclose())
-    assert model.loads == 2
+    assert model.loads == 1
+
+
+def use_and_keep(worker, model, **options):
+    outcomes(model, submit(worker, model, [0], **options))
+    worker.release(model, keep=True).result(PATIENCE_S)
+
+
+@pytest.mark.parametrize(
+    ("size", "free_bytes", "kept"), [(16e9, 80e9, 2), (1e6, 80e9, 4), (16e9, 24e9, 1)], ids=["large", "small", "tight"]
+)
+def test_kept_models_do_not_pile_up(worker, size, free_bytes, kept):
+    models = [Scripted(size=size) for _ in range(6)]
+    for model in models:
+        use_and_keep(worker, model, free_bytes=free_bytes)
+    assert worker.held_bytes == kept * size
+    for model in models[-kept:]:
+        use_and_keep(worker, model, free_bytes=free_bytes)
+    assert [model.loads for model in models] == [1] * 6
+
+
+def test_a_kept_model_makes_way_for_a_batch_before_the_batch_is_halved(worker):
+    def crowded(seeds):
+        if worker.shelf.held_bytes:
+            raise RuntimeError("CUDA out of memory")
+
+    use_and_keep(worker, Scripted())
+    model = Scripted(each_step=crowded)
+    assert outcomes(model, submit(worker, model, range(4))) == list(range(4))
+    assert [len(step) for step in model.steps] == [4, 4]
+
+
+@pytest.fixture(params=["an illegal memory access was encountered", "out of memory"])
+def sticky_error(request, monkeypatch):
+    """A function that raises a CUDA error, after which emptying the cache raises it too."""
+
+    def fail(*_, **__):
+        monkeypatch.setattr(torch.cuda, "empty_cache", fail)
+        raise RuntimeError(f"CUDA error: {request.param}\nCUDA kernel errors might be asynchronously reported")
+
+    return fail
+
+
+def test_a_sticky_cuda_error_fails_every_request_at_once_and_keeps_nothing(worker, sticky_error):
+    model = Scripted(each_step=sticky_error, size=16e9)
+    failures = outcomes(model, submit(worker, model, range(9), free_bytes=80e9))
+    assert {type(failure) for failure in failures} == {FatalCallError} and len(model.steps) == 1
+    worker.release(model, keep=True).result(PATIENCE_S)
+    assert worker.held_bytes == 0
+
+
+@pytest.mark.parametrize("where", ["executor.model.Model.stream", "agents.models.weights.Weights.load"])
+def test_a_sticky_cuda_error_ends_the_command_with_its_cause(sticky_error, monkeypatch, where):
+    monkeypatch.setattr(where, sticky_error)
+    ran = thinkfirst("eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", "none", "--limit", 8)
+    assert ran.status == 1 and "cpu failed under mini (CUDA error: " in " ".join(ran.err.split())
+
+
+def test_a_ray_worker_hands_a_sticky_cuda_error_to_the_driver_and_still_lets_go(sticky_error, monkeypatch):
+    model = Scripted(each_step=sticky_error, size=2e8)
+    model.gate.set()
+    host = Host(model.machine, {})
+    monkeypatch.setattr(host, "_find", lambda: model)
+    failure, _ = asyncio.run(asyncio.wait_for(host.serve("complete", (), "greedy", Job([0])), PATIENCE_S))
+    assert type(failure) is FatalCallError and "CUDA error" in str(failure)
+    assert asyncio.run(asyncio.wait_for(host.serve("release", ()), PATIENCE_S)) == (None, None)
