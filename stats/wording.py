@@ -1,5 +1,6 @@
 """How numbers are written for people. Results hold fractions; text shows percent and percentage points."""
 
+import math
 from collections.abc import Callable
 
 Interval = tuple[float, float]
@@ -35,8 +36,11 @@ def p_value(p: float) -> str:
 
 
 def span(interval: Interval | None, write: Callable[[float], str]) -> str:
-    """Both limits of an interval, each written by `write`."""
-    return UNDEFINED if interval is None else f"{write(interval[0])} to {write(interval[1])}"
+    """Both limits of an interval, each written by `write`. A ratio to a share that may be zero has no lower one."""
+    if interval is None or interval[1] == -math.inf:
+        return UNDEFINED
+    low, high = interval
+    return f"at most {write(high)}" if low == -math.inf else f"{write(low)} to {write(high)}"
 
 
 def level(confidence: float) -> str:

@@ -1,15 +1,17 @@
 """Finding traces: by verdict, class, leak or text, and by how another run did on the same problem."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from store.condition import PLAN_FIELDS
+from store.baselines import best_baselines, by_seed
+from store.condition import of_the_plan
 from store.errors import InputError
 from store.records import LABEL_SOURCES, UNCLASSIFIED, Run
+from store.selection import filter_keys
 from store.tables import generation, label, problem, trace, verdict
 from store.traces import Trace, get_traces
 
@@ -17,8 +19,6 @@ Result = Literal["right", "wrong", "error", "ungraded"]
 Change = Literal["fixed", "broken"]
 
 _CHUNK = 200  # whole traces held at once while streaming
-_PLAN_SETTINGS = ("format", "budget", "planner_temperature", "plan_prompt")
-_SEEDS = ("seed", "plan_seed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +73,8 @@ def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | Non
     return get_traces(connection, [found])[0] if found else None
 
 
-def baseline_for(run: Run, candidates: Sequence[Run], selector: str) -> Run:
-    """Of the runs that a selector means, the one to set a run against: the nearest on the same benchmark.
-
-    Of several seeds it is the run's own, or else the first.
-    """
+def baseline_for(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
+    """Of the runs that a selector means, the one to set a run against. A tie is refused, unless it is among seeds."""
     others = [other for other in candidates if other.id != run.id]
     if len(candidates) > 1:  # a run that was named alone is taken whatever its benchmark is called
         others = [other for other in others if other.benchmark == run.benchmark]
@@ -86,41 +83,17 @@ def baseline_for(run: Run, candidates: Sequence[Run], selector: str) -> Run:
             f"{selector!r} names no other run on {run.benchmark} to set run {run.id} against. "
             "Give --against the id of one; the runs command lists them."
         )
-
-    def distance(other: Run) -> tuple[int, ...]:
-        plans, seeds = (len(_differing(run, other, keys)) for keys in (_PLAN_SETTINGS, _SEEDS))
-        unusual = len(other.departures.keys() - set(_SEEDS))
-        return len(other_differences(run, other)), plans, other.executor != run.executor, unusual, seeds
-
-    least = min(map(distance, others))
-    nearest = [other for other in others if distance(other) == least]
-    if not all(_seeds_of_one(nearest[0], other) for other in nearest[1:]):
-        ids = ", ".join(str(other.id) for other in nearest)
+    tied = best_baselines(run, others, {*named, *filter_keys(selector)})
+    if (chosen := by_seed(run, tied)) is None:
+        ids = ", ".join(str(other.id) for other in tied)
         raise InputError(f"{selector!r} could mean any of runs {ids} for run {run.id}. Give --against one of the ids.")
-    return nearest[0]
+    return chosen
 
 
 def other_differences(run: Run, other: Run) -> list[str]:
-    """The settings that differ between two runs, their plans and seeds aside. An import may lack any of them."""
-    imported = "import" in (run.origin, other.origin)
-    keys = [key for key in {**run.condition, **other.condition} if key not in (*PLAN_FIELDS, *_SEEDS)]
-    found = [key for key in keys if run.condition.get(key) != other.condition.get(key)]
-    if imported:
-        found = [key for key in _differing(run, other, keys) if not isinstance(run.condition[key], dict)]
-    return found + ["data"] * (run.data_hash != other.data_hash and not imported)
-
-
-def _differing(run: Run, other: Run, keys: Sequence[str]) -> list[str]:
-    """Those of the keys that both runs use, and set differently."""
-    values = ((key, run.condition.get(key), other.condition.get(key)) for key in keys)
-    return [key for key, ours, theirs in values if ours is not None and theirs is not None and ours != theirs]
-
-
-def _seeds_of_one(run: Run, other: Run) -> bool:
-    differing = {
-        key for key in (*run.condition, *other.condition) if run.condition.get(key) != other.condition.get(key)
-    }
-    return bool(differing) and differing <= set(_SEEDS) and run.data_hash == other.data_hash
+    """What differs between two runs, their plans and seeds aside."""
+    found = [each.field for each in run.condition.differences(other.condition) if not of_the_plan(each.field)]
+    return found + ["data"] * (run.data_hash != other.data_hash and "import" not in (run.origin, other.origin))
 
 
 def _matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:

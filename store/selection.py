@@ -1,6 +1,6 @@
 """From what the user typed to the runs that it means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from store.condition import MACHINE
@@ -26,6 +26,12 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
         planners = f" (planners: {', '.join(names)})" if names else ""
         raise InputError(f"No run matches {selector!r}. The runs command lists their ids and names{planners}.")
     return without_solves(found)
+
+
+def select_any(runs: Sequence[Run], selectors: Iterable[str]) -> list[Run]:
+    """The runs that any of the selectors means, each once, in the store's order."""
+    chosen = {run.id for selector in selectors for run in select_runs(runs, selector)}
+    return [run for run in runs if run.id in chosen]
 
 
 def without_solves(runs: Sequence[Run]) -> list[Run]:

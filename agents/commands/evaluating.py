@@ -70,8 +70,8 @@ def evaluate(
         print_json([summary.to_json() for summary in summaries])
     elif summaries:
         print_runs(summaries)
-    for contest in evaluation.contests:
-        notice(contest.sentence, "")
+    for comparison in evaluation.comparisons:
+        notice(comparison.sentence, "")
     finish(evaluation)
 
 
@@ -79,7 +79,7 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
     evaluation.design.announce_skipped()
     total = sum(len(trial.problems) for trial in evaluation.trials)
     stored = sum(outlook.stored for outlook in evaluation.outlooks)
-    runs, most = len(evaluation.trials), "at most " * bool(evaluation.contests)
+    runs, most = len(evaluation.trials), "at most " * bool(evaluation.comparisons)
     notice(
         f"{runs} run{'s' * (runs != 1)}, {most}{total:,} traces, {stored:,} stored. {work_line(evaluation.rehearsal)}"
     )

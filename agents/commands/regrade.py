@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from store import InputError, RunFailed
+from store.commands.browsing import Runs
 from store.commands.options import Db, Json
 from store.commands.output import console, dollars, plain, print_json, table
 
@@ -26,9 +27,7 @@ _TOTALS = ("graded", "changed", "newly_graded", "now_right", "now_wrong", "given
 
 
 def regrade(
-    run: Annotated[
-        str | None, typer.Option(metavar="R", help="A run's id or name, a planner, or filters. Default: every run.")
-    ] = None,
+    run: Runs = None,
     grader: Annotated[
         str | None,
         typer.Option(
@@ -50,12 +49,12 @@ def regrade(
     from agents.diagnosis.regrading import check_override, regrade_run
     from store.database import Database
     from store.queries import list_runs, selected_count
-    from store.selection import select_runs
+    from store.selection import select_any
 
     model = _judge_model(judge, max_cost)
     with Database.open(db) as database, database.read() as connection:  # read first: a mistyped path creates nothing
         stored = list_runs(connection)
-        runs = stored if run is None else select_runs(stored, run)
+        runs = stored if run is None else select_any(stored, run)
         total = sum(selected_count(connection, each.id) for each in runs)
     with Database.open(db, write=True) as database, _progress() as progress:
         if grader is not None:

@@ -16,7 +16,7 @@ from agents.experiments.forecast import Demand, Outlook, Rehearsal, rehearse
 from agents.experiments.loop import run_async, run_now
 from agents.experiments.repeating import repeat_design
 from agents.experiments.runner import Progress, Runner, calling
-from agents.experiments.sequential import Contest, contests, run_contests
+from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
@@ -90,7 +90,7 @@ class Evaluation:
             self._forecast()
         if not self.trials and not options.dry_run:
             raise InputError(f"Nothing in this experiment can run here. {next(iter(design.skipped))}")
-        self.contests: list[Contest] = contests(self.trials, options.alpha) if options.sequential else []
+        self.comparisons = comparisons_of(self.trials, options.alpha) if options.sequential else []
         self._announce()
 
     def run(
@@ -136,7 +136,10 @@ class Evaluation:
         async with calling(self.calls, self.catalog):
             orders, later_usd = self.rehearsal.orders, self.rehearsal.unbatched_usd
             await buy_in_batches(self.calls, orders, submit=self.options.batch_api, later_usd=later_usd)
-            await (run_contests(self.runner, self.contests) if self.contests else self.runner.run(self.trials))
+            if self.comparisons:
+                await run_sequentially(self.runner, self.comparisons)
+            else:
+                await self.runner.run(self.trials)
 
     def _make_trials(self) -> list[Trial]:
         design, lenient = self.design, self.options.skip_unavailable or self.options.dry_run

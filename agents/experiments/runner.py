@@ -118,7 +118,7 @@ class Runner:
             for trial in group:
                 self.set_stop_rule(trial, None)
                 if trial.stop_rule and self.traced(trial) <= len(trial.problems):
-                    self.set_stop_rule(trial, {**trial.stop_rule, "n": len(trial.problems)})
+                    self.set_stop_rule(trial, dict(trial.stop_rule))
             left = left[len(group) :]
             needed = {model for trial in left for model in trial.condition.models}
             for model in {model for trial in group for model in trial.condition.models} - needed:
@@ -130,11 +130,14 @@ class Runner:
         await keep_in_flight(self._work(parts), self.calls)
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
-        """Mark a run as stopped early, or clear the mark once a fixed number of problems goes past that stop."""
-        run_id = self.started[trial].job.run_id
+        """Mark a run as stopped early, or not. An earlier mark stays until the run has all that it set out to solve."""
+        run_id, traced = self.started[trial].job.run_id, self.traced(trial)
         with self.calls.database.write() as connection:
             old = queries.get_run(connection, run_id).stop_rule
-            if rule or (old and len(trial.problems) > old["n"]):
+            whole = old.get("of", old["n"] + 1) if old else 0
+            if kept := rule or (old if traced < whole else None):
+                rule = {**kept, "n": traced, "of": max(whole, kept.get("of", 0))}
+            if rule != old:
                 writing.update_run(connection, run_id, stop_rule=rule)
 
     def traced(self, trial: Trial) -> int:

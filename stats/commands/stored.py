@@ -21,6 +21,7 @@ from stats.runs.sweep import SweepRow, sweep
 from stats.taxonomy import Taxonomy
 from stats.wording import count, level, p_number, percent
 from store.commands.output import plain, print_json
+from store.settings import show
 
 Result = Breakdown | ContentShares | Leakage | LiftContrast | Taxonomy
 
@@ -158,7 +159,7 @@ def _heading(title: str, sides: Mapping[str, Side]) -> Group:
             f"ended early {percent(side.ended_early)}, out of canvas {percent(side.out_of_canvas)}",
         ]
         if side.arm.departures:
-            lines.insert(2, ", ".join(f"{key}={value}" for key, value in side.arm.departures.items()))
+            lines.insert(2, ", ".join(f"{key}={show(value)}" for key, value in side.arm.departures.items()))
         if side.seeds and not side.seeds.identical:
             each = ", ".join(f"{seed}: {percent(value)}" for seed, value in side.seeds.accuracies.items())
             lines.append(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stats.intervals import Share
 from stats.lift import Lift, accuracy
 from stats.method import Method
-from stats.report.variations import Shapes, baseline_of, planned
+from stats.report.variations import Shapes, baseline_of, under_test
 from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, Side
@@ -14,7 +14,7 @@ from stats.runs.pairing import Choice, Unsettled
 from stats.runs.sweep import SweepRow, adjust
 from store import InputError, queries
 from store.records import RunSummary
-from store.selection import select_runs, without_solves
+from store.selection import select_any, without_solves
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +53,9 @@ class Scorer:
             return None
         pair = (arm.ids, baseline.ids)
         if pair not in self._comparisons:
-            named = frozenset() if planned(arm) else frozenset(("executor", "gen_length", "steps", "max_tokens"))
+            choice = Choice((arm, baseline), under_test(arm))
             try:
-                self._comparisons[pair] = compare_arms(self.reader, Choice((arm, baseline), named), self.method)
+                self._comparisons[pair] = compare_arms(self.reader, choice, self.method)
             except InputError as error:
                 self._comparisons[pair], self.refusals[arm.ids] = None, str(error)
         return self._comparisons[pair]
@@ -67,7 +67,7 @@ class Scorer:
 
 
 class Evidence:
-    """The runs of one report. With `selectors`, only those that they name, and the baselines of their plans."""
+    """The runs of one report. With `selectors`, only those that they name, and their baselines."""
 
     def __init__(self, reader: Reader, method: Method, selectors: Sequence[str] = ()) -> None:
         if not reader.runs:
@@ -75,16 +75,16 @@ class Evidence:
         self.reader, self.method, self.connection = reader, method, reader.connection
         self.scorer = Scorer(reader, method)
         self._scorers = {reader.grader: self.scorer}
-        chosen = {run.id: run for selector in selectors for run in select_runs(reader.runs, selector)}
+        chosen = {run.id: run for run in select_any(reader.runs, selectors)}
         every = arms_of(without_solves(reader.runs))
-        asked = arms_of(chosen[run_id] for run_id in sorted(chosen)) if selectors else every
+        asked = arms_of(chosen.values()) if selectors else every
         arms = [arm for arm in asked if self.scorer.score(arm)]
         self.left_out = [self.scorer.refusals[arm.ids] for arm in asked if not self.scorer.score(arm)]
         if not arms:
             raise Unsettled(f"Nothing to report. {self.left_out[0]}")
         if selectors:
-            bare = [arm for arm in every if not planned(arm) and chosen.keys().isdisjoint(arm.ids)]
-            for arm in list(filter(planned, arms)):
+            bare = [arm for arm in every if arm.condition.bare and chosen.keys().isdisjoint(arm.ids)]
+            for arm in [arm for arm in arms if not arm.condition.bare]:
                 baseline = baseline_of(arm, [*arms, *bare])
                 if baseline and all(baseline is not other for other in arms) and self.scorer.score(baseline):
                     arms.append(baseline)

@@ -13,7 +13,7 @@ from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Figure, Group, Section, Table, counted, number
 from stats.report.paper import paper, paper_model, printed
 from stats.report.plots import INK, QUIET, SERIES, TONES, label
-from stats.report.variations import arm_name, departures, grouped, place
+from stats.report.variations import arm_name, grouped, place
 from stats.runs.arms import Arm
 from store import queries
 from store.records import Run
@@ -105,8 +105,8 @@ def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
 def _in_the_paper(run: Run) -> list[str]:
     arm, theirs = Arm((run,)), paper()["attention"]
     row = printed(arm)
-    condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.get("corruption")))
-    if not (row and condition) or row["benchmark"] != theirs["benchmark"] or departures(arm).keys() - {"corruption"}:
+    condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.corruption))
+    if not (row and condition) or row["benchmark"] != theirs["benchmark"] or arm.departures.keys() - {"corruption"}:
         return []
     ratio = theirs["step_0_plan_over_uniform_by_condition"][condition]
     return [f"For {_name(run)}, the paper has {ratio} times uniform at step 0, on {theirs['problems']} problems."]

@@ -11,7 +11,7 @@ from stats.report.blocks import Cell, Headline, Report, Section, Table, lift_cel
 from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
-from stats.report.variations import Family, planned
+from stats.report.variations import Family
 from stats.runs.arms import Arm
 from stats.runs.comparison import confound_warnings
 from stats.runs.joining import Reader
@@ -92,7 +92,7 @@ def _headline(evidence: Evidence, family: Family) -> Headline:
     sentence = (
         f"{family.name(arm)} scores {wording.percent(lift.treatment.value)} against "
         f"{wording.percent(lift.baseline.value)} for {family.name(base)}, on {wording.count(lift.n, 'problem')}{flips} "
-        f"({p}).{_in_the_paper(evidence, family, arm if planned(arm) else base)}"
+        f"({p}).{_in_the_paper(evidence, family, arm if arm.condition.planned else base)}"
     )
     return Headline(family.title, lift_cell(lift), verdict_cell(test), sentence)
 

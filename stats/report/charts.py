@@ -10,7 +10,7 @@ from stats import wording
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure
 from stats.report.plots import INK, QUIET, TONES, label, panel_rows, panels
-from stats.report.variations import Family, arm_name, grouped, planned
+from stats.report.variations import Family, arm_name, grouped
 from stats.runs.arms import Arm
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _caveat(evidence: Evidence, arm: Arm) -> str:
     if evidence.score(arm).side.stopped_early:
         return " (stopped early)"
     test = evidence.test(arm)
-    return " (confounded)" if planned(arm) and test and test.comparison.confounds else ""
+    return " (confounded)" if arm.condition.planned and test and test.comparison.confounds else ""
 
 
 def _intervals(evidence: Evidence) -> str:
@@ -175,7 +175,7 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
 def _scatter(evidence: Evidence, axes: Axes, points: Sequence[tuple[Arm, float]]) -> None:
     placed = sorted(((cost, *_accuracy(evidence, arm), arm) for arm, cost in points), key=lambda at: (at[0], -at[1]))
     xs, values, lows, highs, arms = zip(*placed, strict=True)
-    colours = [TONES["better"] if planned(arm) else QUIET for arm in arms]
+    colours = [TONES["better"] if arm.condition.planned else QUIET for arm in arms]
     axes.vlines(xs, lows, highs, colors=colours, linewidth=0.8, alpha=0.35)
     axes.scatter(xs, values, c=colours, s=14, zorder=3)
     frontier = [at for at, value in enumerate(values) if all(value > earlier for earlier in values[:at])]

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Missing
 from stats.report.paper import paper_benchmark, paper_model
-from stats.report.variations import planned
 from stats.runs.arms import Arm
 from store import queries
 
@@ -32,7 +31,7 @@ _PAPER_EXECUTOR, _PAPER_PLANNER = "llada-8b-instruct", "claude-sonnet-4.5"
 def missing_parts(evidence: Evidence, present: Collection[str], db: str | None) -> list[Missing]:
     """One for each absent part. `db` is the ``--db`` that the user gave, if any."""
     members = [family.members[-1] for family in evidence.shapes.focus()]
-    lead = min(members, key=lambda arm: (arm.run.origin == "import", not planned(arm), arm.autoregressive))
+    lead = min(members, key=lambda arm: (arm.run.origin == "import", not arm.condition.planned, arm.autoregressive))
     store = ["--db", db] if db else []
     return [
         Missing(id_, title, needs, shlex.join(["thinkfirst", *_command(evidence, lead, id_, experiment), *store]))
@@ -45,9 +44,11 @@ def _command(evidence: Evidence, lead: Arm, part: str, experiment: str | None) -
     run, imported = lead.run, lead.run.origin == "import"
     named = not imported or paper_model(lead, "executor")  # an import's models are labels, which eval may not know
     executor = run.executor if named and run.executor else "EXECUTOR"
-    planner = run.planner if planned(lead) and not imported and run.model_id("planner") and run.planner else None
+    planner = (
+        run.planner if lead.condition.planned and not imported and run.model_id("planner") and run.planner else None
+    )
     papers = paper_model(lead, "executor") == _PAPER_EXECUTOR and paper_model(lead, "planner") in (_PAPER_PLANNER, None)
-    if papers and paper_benchmark(lead) and (not planned(lead) or paper_model(lead, "planner")):
+    if papers and paper_benchmark(lead) and (not lead.condition.planned or paper_model(lead, "planner")):
         if experiment not in (None, "attention"):
             return ["eval", str(experiment), *_limit(evidence, lead)]
         planner = planner or "sonnet"

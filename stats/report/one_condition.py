@@ -10,7 +10,7 @@ from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Example, Group, Section, Table, counted, lift_cell, number, share_cell
 from stats.report.paper import is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
-from stats.report.variations import Family, planned
+from stats.report.variations import Family
 from stats.runs.arms import Arm
 from stats.runs.pairing import Choice
 from stats.runs.studies import errors_of, leakage_of
@@ -139,7 +139,7 @@ def failures(evidence: Evidence) -> Section | None:
     groups, findings, shown = [], [], []
     sources: Counter[str] = Counter()
     for family in evidence.shapes.focus():
-        arm = family.members[-1] if planned(family.members[-1]) else family.members[0]
+        arm = family.members[-1] if family.members[-1].condition.planned else family.members[0]
         if not evidence.scorer.score(Arm(arm.runs[:1])):
             continue
         result = errors_of(evidence.reader, Choice((arm,)), evidence.method).result

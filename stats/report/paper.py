@@ -9,7 +9,7 @@ from typing import Any
 from stats import wording
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Table, counted, lift_cell, number, share_cell
-from stats.report.variations import Family, departures, planned
+from stats.report.variations import Family
 from stats.runs.arms import Arm
 
 Printed = Mapping[str, Any]
@@ -38,9 +38,9 @@ def paper_model(arm: Arm, role: str) -> str | None:
 
 def printed(arm: Arm, table: int | None = None) -> Printed | None:
     """The paper's result for this very condition: that of `table`, or else of the first table that has it."""
-    if arm.run.planner is None or (planned(arm) and not paper_model(arm, "planner")):
+    if arm.run.planner is None or (arm.condition.planned and not paper_model(arm, "planner")):
         return None
-    if departures(arm).keys() - set(_MATCHED):  # a cache, a threshold, a template: not what the paper ran
+    if arm.departures.keys() - set(_MATCHED):  # a cache, a threshold, a template: not what the paper ran
         return None
     identity = (paper_benchmark(arm), paper_model(arm, "executor"), paper_model(arm, "planner"))
     rows = [row for row in paper()["results"] if (row["benchmark"], row["executor"], row["planner"]) == identity]
@@ -66,7 +66,7 @@ def is_headline(family: Family) -> bool:
     """Whether it is a condition behind Tables 5, 7 and 8: the paper's best planner at the defaults."""
     arm = family.members[-1]
     row = printed(arm, 2)
-    return row is not None and row["table"] == 2 and planned(arm) and not departures(arm)
+    return row is not None and row["table"] == 2 and arm.condition.planned and not arm.departures
 
 
 def beside(

@@ -11,7 +11,7 @@ from stats.report.accuracies import Evidence
 from stats.report.blocks import Cell, Group, Section, Table, counted, lift_cell, number
 from stats.report.paper import paper, paper_model, printed
 from stats.report.rows import Extra, remarks, tables_of
-from stats.report.variations import COMPUTE, Family, arm_name, default, grouped, place, planned
+from stats.report.variations import COMPUTE, Family, arm_name, grouped, place
 from stats.runs.arms import Arm
 from stats.runs.pairing import Choice
 from stats.runs.studies import content_of, lifts_of
@@ -106,7 +106,7 @@ def _by_budget(evidence: Evidence) -> list[Family]:
 
 def _two_budgets(family: Family) -> Family:
     """The arms at the default budget and at one and a half times that, which are the ones that Table 12 tries."""
-    arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / default(arm, "budget") in (2, 3)]
+    arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / arm.condition.default("budget") in (2, 3)]
     return replace(family, arms=tuple(arms))
 
 
@@ -241,7 +241,7 @@ def compute(evidence: Evidence) -> Section | None:
     measured = any(evidence.per_problem(arm, "flops") for family in families for arm in family.members)
     extra, notes = ([(">Relative FLOPs", flops)], [note]) if measured else ([], ["These runs record no FLOPs."])
     tables = tables_of(evidence, "table-10", "Table 10. Length and steps", families, COMPUTE, extra=extra, notes=notes)
-    with_plans = any(planned(arm) for family in families for arm in family.arms)
+    with_plans = any(arm.condition.planned for family in families for arm in family.arms)
     return Section("compute", "A plan against more compute" if with_plans else "Length and steps", tables)
 
 

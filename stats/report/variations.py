@@ -5,20 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from stats.runs.arms import Arm, differences, show
-from store.condition import PLAN_FIELDS
-from store.settings import DEFAULTS
+from stats.runs.arms import Arm
+from store.baselines import best_baselines, differences
+from store.condition import of_the_plan
+from store.settings import SETTINGS
 
 T = TypeVar("T")
 
 COMPUTE = ("gen_length", "steps", "max_tokens")
-_PHRASES = {
-    "format": "{}",
-    "corruption": "{}",
-    "gen_length": "length {}",
-    "max_tokens": "length {}",
-    "steps": "{} steps",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,30 +41,9 @@ class Family:
 
     @property
     def _shared(self) -> dict[str, Any]:
-        own = departures(self.members[0]).items()
+        own = self.members[0].departures.items()
         alike = {key: value for key, value in own if all(arm.settings.get(key) == value for arm in self.members)}
-        return {key: value for key, value in alike.items() if key not in PLAN_FIELDS}
-
-
-def planned(arm: Arm) -> bool:
-    """Whether it is known to have plans."""
-    return arm.run.planner not in (None, "none")
-
-
-def default(arm: Arm, field: str) -> Any:
-    """What a field would be, had the run named only its models."""
-    return {**DEFAULTS, **arm.run.defaults}.get(field)
-
-
-def departures(arm: Arm) -> dict[str, Any]:
-    """The fields off their defaults. Steps that merely follow the length are not, nor is an import's template."""
-    found = dict(arm.departures)
-    length, steps = arm.settings.get("gen_length"), default(arm, "steps")
-    if length and steps and found.get("steps", 0) * default(arm, "gen_length") == steps * length:
-        del found["steps"]
-    if arm.run.origin == "import":
-        found.pop("template", None)
-    return found
+        return {key: value for key, value in alike.items() if not of_the_plan(key)}
 
 
 def place(arm: Arm) -> str:
@@ -81,24 +54,20 @@ def place(arm: Arm) -> str:
 def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ()) -> str:
     """The planner and what is off its defaults, in words. An import goes by its name."""
     shown = {key: arm.settings[key] for key in axes if arm.settings.get(key) is not None}
-    shown |= {key: value for key, value in departures(arm).items() if key not in shared}
+    shown |= {key: value for key, value in arm.departures.items() if key not in shared}
     if arm.run.origin == "import" or arm.run.planner is None:
         return f"{arm.run.name} ({', '.join(_phrases(shown))})" if shown else arm.run.name
-    return ", ".join([arm.run.planner if planned(arm) else "no plan", *_phrases(shown)])
+    return ", ".join([arm.run.planner if arm.condition.planned else "no plan", *_phrases(shown)])
 
 
 def _phrases(fields: dict[str, Any]) -> list[str]:
-    words = {key: key.replace("_", " ") for key in fields}
-    return [
-        words[key] if value is True else _PHRASES.get(key, f"{words[key]} {{}}").format(show(value))
-        for key, value in fields.items()
-    ]
+    return [SETTINGS[key].in_words(value) for key, value in fields.items()]
 
 
 def _plainness(arm: Arm) -> tuple[object, ...]:
     """Sorts the arm at the defaults first, and then the earliest. Its result has no say."""
-    corrupted = bool(arm.settings.get("corruption"))
-    return corrupted, arm.run.planner == "self", len(departures(arm)), arm.autoregressive, arm.run.id
+    corrupted = bool(arm.condition.corruption)
+    return corrupted, arm.run.planner == "self", len(arm.departures), arm.autoregressive, arm.run.id
 
 
 def _varied(arm: Arm, other: Arm) -> set[str]:
@@ -107,19 +76,24 @@ def _varied(arm: Arm, other: Arm) -> set[str]:
     return found - {key for key in ("budget",) if key not in arm.departures and key not in other.departures}
 
 
+def under_test(arm: Arm) -> frozenset[str]:
+    """What the report sets an arm against its baseline for, where that is neither a plan nor a graph."""
+    return frozenset(("executor", *COMPUTE) if arm.condition.bare else ())
+
+
 def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
-    """For an arm with plans, its executor's nearest arm without. For one without, the plainest other such arm."""
-    bare = [other for other in arms if not planned(other) and other.run.benchmark == arm.run.benchmark]
+    """For a plan or a graph, the best of its executor's bare arms, and of equals the plainest.
+
+    A bare arm is set against the plainest other one.
+    """
+    bare = [other for other in arms if other.condition.bare and other.benchmark == arm.benchmark]
     executors = (arm.run.executor, arm.run.model_id("executor") or "")
     own = [
         other for other in bare if other.run.executor in executors or other.run.model_id("executor") in executors[1:]
     ]
-    if planned(arm):
-
-        def distance(other: Arm) -> tuple[object, ...]:
-            return len(differences(arm, other)), other.run.dataset_id != arm.run.dataset_id, _plainness(other)
-
-        return min(own or [other for other in bare if other.run.executor is None], key=distance, default=None)
+    if not arm.condition.bare:
+        tied = best_baselines(arm, own or [other for other in bare if other.run.executor is None])
+        return min(tied, key=lambda other: (len(differences(arm, other)), _plainness(other)), default=None)
     for candidates in (own, bare):
         same_data = [other for other in candidates if other.run.dataset_id == arm.run.dataset_id]
         for rivals in (same_data, candidates):
@@ -140,7 +114,7 @@ class Shapes:
 
         self.arms = sorted(arms, key=order)
         self._baselines = {arm.ids: baseline_of(arm, self.arms) for arm in self.arms}
-        self._planned = [arm for arm in self.arms if planned(arm)]
+        self._planned = [arm for arm in self.arms if arm.condition.planned]
 
     def baseline(self, arm: Arm) -> Arm | None:
         """What the arm is compared with."""
@@ -150,7 +124,7 @@ class Shapes:
         """For each benchmark and executor, its plainest plan against no plan; without plans, its plainest arm alone."""
         families = []
         for arms in grouped(self.arms, lambda arm: (arm.run.benchmark, arm.run.executor)):
-            lead = next(filter(planned, arms), None)
+            lead = next((arm for arm in arms if arm.condition.planned), None)
             families.append(Family(self.baseline(lead), (lead,)) if lead else Family(arms[0], ()))
         return families
 
@@ -207,7 +181,7 @@ class Shapes:
         controls = [
             arm
             for arm in self.arms
-            if not planned(arm) and (base := self.baseline(arm)) and set() < _varied(arm, base) <= set(COMPUTE)
+            if arm.condition.bare and (base := self.baseline(arm)) and set() < _varied(arm, base) <= set(COMPUTE)
         ]
         families = []
         for family in self.by_baseline(controls):
@@ -219,7 +193,7 @@ class Shapes:
     def seeded(self) -> list[Family]:
         """Arms that stand for several seeds, with their baselines."""
         arms = [arm for arm in self.arms if len(arm.runs) > 1 or len(arm.run.seeds) > 1]
-        families = self.by_baseline(filter(planned, arms))
+        families = self.by_baseline(arm for arm in arms if arm.condition.planned)
         shown = {arm.ids for family in families for arm in family.members}
         return families + [Family(arm, ()) for arm in arms if arm.ids not in shown]
 

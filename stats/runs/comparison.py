@@ -9,10 +9,13 @@ from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.missing import MissingBounds, missing_bounds
 from stats.records import lift_record, plain_record
-from stats.runs.arms import SEED_FIELDS, Difference, confounds, differences, seed_label
+from stats.runs.arms import seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
 from stats.runs.pairing import Candidates, Choice, for_each
 from stats.sequential import SequentialTest
+from store.baselines import confounds, differences
+from store.condition import Difference
+from store.settings import SEEDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +153,7 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
     notes = [*([choice.note] if choice.note else []), *side_notes(joined, ("the treatment", "the baseline"))]
     if not found:
         seeds = [", ".join(map(seed_label, side.arm.runs)) for side in joined.sides]
-        drawn = any(side.arm.run.condition.get(key) for side in joined.sides for key in SEED_FIELDS)
+        drawn = any(side.arm.condition.value(key) for side in joined.sides for key in SEEDS)
         apart = f" but their seeds ({seeds[0]} against {seeds[1]})" if drawn and seeds[0] != seeds[1] else ""
         notes.append(f"The sides record no difference{apart}.")
     return Comparison(

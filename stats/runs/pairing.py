@@ -2,15 +2,16 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from stats.runs.arms import SEED_FIELDS, Arm, arms_of, confounds, differences, show
+from stats.runs.arms import Arm, arms_of
 from store import InputError
+from store.baselines import differences, rank, unusual
 from store.records import Run
-from store.selection import filter_values, select_runs
-from store.settings import DEFAULT_EXECUTOR
+from store.selection import filter_keys, filter_values, select_runs
+from store.settings import SEEDS, show
 
 _LISTED = 8  # candidates named in one message
 
@@ -39,7 +40,7 @@ class Candidates:
     def __init__(self, runs: Sequence[Run], *selectors: str) -> None:
         self._runs, self._selectors = runs, selectors
         self.arms = [arms_of(select_runs(runs, selector)) for selector in selectors]
-        self.named = frozenset(key for selector in selectors for key in _filter_keys(selector))
+        self.named = frozenset(key for selector in selectors for key in filter_keys(selector))
         if len(selectors) == 2 and [arm.ids for arm in self.arms[0]] == [arm.ids for arm in self.arms[1]]:
             raise InputError(f"{selectors[0]!r} and {selectors[1]!r} select the same runs. Give two that differ.")
 
@@ -66,33 +67,19 @@ class Candidates:
         if len(options) == 1:
             return Choice(options[0], self.named)
 
-        matching, usual = self._narrow(options)
+        matching, usual = rank(options, self.named)
         if len(usual) != 1:
             raise Unsettled(self._listing(benchmark, usual or matching, options))
         (chosen,) = usual
-        which = "at the defaults" if len(matching) > 1 or not _departures(chosen) else "whose sides match best"
+        which = "at the defaults" if len(matching) > 1 or not unusual(chosen) else "whose sides match best"
         note = f"Of {len(options)} candidate {'pairs' if others else 'runs'}, took the one {which}"
         return Choice(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
-
-    def _narrow(self, options: Sequence[Option]) -> tuple[list[Option], list[Option]]:
-        """The options whose sides match, and those of them that are at the defaults."""
-        exact = [arms for arms in _alike(options) if not self._mismatches(arms)]
-        matching = exact or _least(options, self._mismatches) or list(options)
-        matching = [arms for arms in matching if arms[0].run.dataset_id == arms[-1].run.dataset_id] or matching
-        if "executor" not in self.named or all(arms[0].run.planner != arms[-1].run.planner for arms in matching):
-            # The executor is not under test, so of two names for one model a side takes the other side's.
-            matching = [arms for arms in matching if arms[0].run.executor == arms[-1].run.executor] or matching
-        usual = _least(matching, _departures)
-        return matching, [arms for arms in usual if all(arm.run.executor == DEFAULT_EXECUTOR for arm in arms)] or usual
-
-    def _mismatches(self, arms: Option) -> set[Hashable]:
-        return {found.field for found in confounds(differences(*arms), self.named)} if len(arms) > 1 else set()
 
     def _listing(self, benchmark: str, options: Sequence[Option], every: Sequence[Option]) -> str:
         settled = []
         for arms in options[:_LISTED]:
             selectors = [self._selector_for(side, arm) for side, arm in enumerate(arms)]
-            if self._narrow([option for option in every if option[0] is arms[0]])[1] == [arms]:
+            if rank([option for option in every if option[0] is arms[0]], self.named)[1] == [arms]:
                 selectors[1:] = self._selectors[1:]  # the treatment settles its baseline
             settled.append(shlex.join(selectors))
         more = f" (and {len(options) - _LISTED} more)" if len(options) > _LISTED else ""
@@ -107,7 +94,7 @@ class Candidates:
         wanted = filter_values(arm.run)
         rivals = [filter_values(other.run) for other in self.arms[side] if other.ids != arm.ids]
         readable = ("benchmark", "planner", "executor", "format", "budget", "corruption", "gen_length", "steps")
-        keys = [key for key in dict.fromkeys([*readable, *wanted]) if key not in ("id", *SEED_FIELDS)]
+        keys = [key for key in dict.fromkeys([*readable, *wanted]) if key not in ("id", *SEEDS)]
         for key in reversed(list(keys)):  # drop every filter that the others make needless
             rest = [other for other in keys if other != key]
             if all(any(rival.get(other) != wanted[other] for other in rest) for rival in rivals):
@@ -133,38 +120,6 @@ def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_
     for left_out in failures:
         _log.warning("Left out: %s", left_out)
     return results
-
-
-def _filter_keys(selector: str) -> list[str]:
-    keys = [term.partition("=")[0].strip().replace("-", "_") for term in selector.split(",") if "=" in term]
-    return ["corruption" if key == "corrupt" else key for key in keys]
-
-
-def _alike(options: Sequence[Option]) -> list[Option]:
-    """Of pairs that all compare two planners, those that agree on the other fields that every arm uses; else none.
-
-    No other pair can match, so this spares a large grid the comparison of every arm with every other.
-    """
-    first, last = ({id(arms[side]): arms[side] for arms in options} for side in (0, -1))
-    if {arm.run.planner for arm in first.values()} & {arm.run.planner for arm in last.values()}:
-        return []
-    arms = first | last
-    common = set.intersection(*(set(arm.settings) for arm in arms.values()))
-    fields = sorted(key for key in common if not key.startswith("plan") and key != "executor")
-    values = {key: repr([arm.settings[field] for field in fields]) for key, arm in arms.items()}
-    return [pair for pair in options if values[id(pair[0])] == values[id(pair[1])]] if "planner" in common else []
-
-
-def _least(options: Sequence[Option], faults: Callable[[Option], set[Hashable]]) -> list[Option]:
-    """The options with no fault but those that all of them have."""
-    found = [faults(option) for option in options]
-    unavoidable = set.intersection(*found)
-    return [option for option, own in zip(options, found, strict=True) if own == unavoidable]
-
-
-def _departures(arms: Option) -> set[Hashable]:
-    found: set[Hashable] = {f"{key}={value}" for arm in arms for key, value in arm.departures.items()}
-    return found | {"autoregressive" for arm in arms if arm.autoregressive}
 
 
 def _settings(chosen: Option, options: Sequence[Option]) -> str:

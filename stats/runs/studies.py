@@ -11,12 +11,13 @@ from stats.contrast import LiftContrast, contrast_lifts
 from stats.leakage import LEAK_GROUPS, Leakage, leakage
 from stats.method import DEFAULT, Method
 from stats.records import plain_record
-from stats.runs.arms import Arm, arms_of, differences
+from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
 from stats.runs.joining import Joined, Reader, Side
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
 from stats.taxonomy import Taxonomy, taxonomy
 from store import InputError, queries
+from store.baselines import differences
 
 DIFFICULTY_FIELDS = ("difficulty", "level", "steps")  # `difficulty` means the first of these that the data has
 Result = TypeVar("Result", covariant=True)
@@ -102,7 +103,7 @@ def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEF
 def study_content(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Study[ContentShares]]:
     """Split the lift of `a` over `b`, using the runs of `a`'s condition with random and with shuffled tokens."""
     candidates = Candidates(reader.runs, a, b)
-    shuffled = {run.benchmark for run in reader.runs if run.condition.get("corruption") == "shuffled"}
+    shuffled = {run.benchmark for run in reader.runs if run.condition.corruption == "shuffled"}
     benchmarks = [name for name in candidates.benchmarks() if name in shuffled] or candidates.benchmarks()
     return for_each(benchmarks, lambda name: content_of(reader, candidates.choose(name), method))
 
@@ -122,7 +123,7 @@ def content_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
 def _corrupted(reader: Reader, real: Arm, corruption: str) -> Arm:
     run = real.run
     same_data = (other for other in reader.runs if other.dataset_id == run.dataset_id)
-    for arm in arms_of(other for other in same_data if other.condition.get("corruption") == corruption):
+    for arm in arms_of(other for other in same_data if other.condition.corruption == corruption):
         if [difference.field for difference in differences(arm, real)] == ["corruption"]:
             return arm
     raise Unsettled(

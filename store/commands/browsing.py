@@ -15,14 +15,14 @@ from store.commands.options import Db, Json
 from store.commands.output import console, notice, plain, print_json
 from store.errors import InputError, unknown
 from store.records import ERROR_CLASSES, UNCLASSIFIED, Label, Run
-from store.selection import select_runs, without_solves
+from store.selection import filter_keys, select_any, select_runs, without_solves
 
 if TYPE_CHECKING:
     from store.filters import Change, Result
     from store.traces import Trace
 
 _SELECTOR = "An id, a name, a planner's name, or key=value filters."
-Runs = Annotated[str | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Default: all.")]
+Runs = Annotated[list[str] | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Repeatable. Default: all.")]
 Grader = Annotated[Literal["default", "d1"], typer.Option(help="Whose verdicts count.")]
 TraceId = Annotated[int, typer.Argument(metavar="ID", help="A trace's id, as the traces command lists it.")]
 
@@ -92,7 +92,8 @@ def traces(
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
         chosen = _chosen(stored, run)
-        baselines = {each.id: _baseline(stored, each, against) for each in chosen} if against else {}
+        named = [key for selector in run or () for key in filter_keys(selector)]
+        baselines = {each.id: _baseline(stored, each, against, named) for each in chosen} if against else {}
         wanted = filters.TraceFilter(
             grader=grader,
             results=tuple(result for result, asked in flags.items() if asked),
@@ -208,16 +209,17 @@ def label(
         console().print(plain(f"Trace {trace_id} is now {counts}."))
 
 
-def _chosen(stored: Sequence[Run], selector: str | None) -> list[Run]:
-    return without_solves(stored) if selector is None else select_runs(stored, selector)
+def _chosen(stored: Sequence[Run], selectors: list[str] | None) -> list[Run]:
+    return without_solves(stored) if selectors is None else select_any(stored, selectors)
 
 
-def _baseline(stored: Sequence[Run], run: Run, selector: str) -> Run:
+def _baseline(stored: Sequence[Run], run: Run, selector: str, named: Sequence[str] = ()) -> Run:
     from store.filters import baseline_for
 
     # A run of `solve` is set against its like, which a selector passes over where there are others.
     alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
-    return baseline_for(run, alike if run.origin == "solve" and alike else select_runs(stored, selector), selector)
+    candidates = alike if run.origin == "solve" and alike else select_runs(stored, selector)
+    return baseline_for(run, candidates, selector, named)
 
 
 def _warn_of_differences(run: Run, other: Run) -> None:

@@ -13,7 +13,7 @@ from store.commands.browsing import Runs
 from store.commands.options import Db, Json
 from store.commands.output import notice, print_json, visible
 from store.errors import InputError
-from store.selection import select_runs
+from store.selection import select_any
 
 
 def export(
@@ -42,7 +42,7 @@ def export(
     form = to or _form_of(output)
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
-        runs = stored if run is None else select_runs(stored, run)
+        runs = stored if run is None else select_any(stored, run)
         if not runs:
             raise InputError(f"There are no runs to export in {database.path}. Make one with eval or import.")
         # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.

@@ -168,7 +168,7 @@ def _unused_seeds(runs: Sequence[Run]) -> list[str]:
     """A line for each set of seeds that one computation stands for."""
     standing = defaultdict(list)
     for run in runs:
-        if len(run.seeds) > 1 and run.condition.get("seed") is None:
+        if len(run.seeds) > 1 and run.condition.seed is None:
             standing[run.seeds].append(str(run.id))
     return [
         f"Seed variance is zero by construction in run{'s' * (len(ids) > 1)} {', '.join(ids)}: "

@@ -4,9 +4,10 @@ import shlex
 
 import pytest
 
-from stats.runs.arms import arms_of, confounds, differences
+from stats.runs.arms import arms_of
 from stats.runs.pairing import Candidates
 from store import InputError
+from store.baselines import confounds, differences
 from store.records import Run
 from tests.support.stores import condition
 
