@@ -52,6 +52,11 @@ class Source:
             return {"hub": self.repo, "revision": self.folder.name}
         return {"fingerprint": fingerprint(self.folder / name for name in [*self._small_files, *self.weight_files])}
 
+    @property
+    def works_offline(self) -> bool:
+        """Whether the weights are here, or those of a commit that would stand in for this one."""
+        return not self._absent() or (not self.name.endswith(f"@{self.folder.name}") and bool(self._lookalikes()))
+
     def same_model(self) -> list["Source"]:
         """The wholly cached commits of a hub model that have this one's config, tokenizer and weights, oldest first."""
         if self.repo is None or self._absent():

@@ -35,6 +35,9 @@ def bench(
     threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    quantize: Annotated[
+        str | None, typer.Option(metavar="KIND", help="int8 weights. With --accuracy, each path runs with and without.")
+    ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Default: sized from free memory.")] = None,
     compile: Annotated[bool, typer.Option("--compile", help="Compile the layers. Compiling is not timed.")] = False,
     accuracy: Annotated[
@@ -60,6 +63,7 @@ def bench(
     """Time a plain denoising loop beside the exact and the cached paths."""
     problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
     canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
+    quantize = None if quantize == "none" else quantize
     if accuracy:
         if full or prompts is not None:
             raise InputError("--accuracy solves a benchmark's problems: size it with --limit, not --full or --prompts.")
@@ -84,9 +88,9 @@ def bench(
     replace(workload.decoding(), threshold=threshold)  # a bad threshold is refused before any weights load
     placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
     if checkpoint is None:
-        model = random_model(placement, compile=compile)
+        model = random_model(placement, compile=compile, quantize=quantize)
     else:
-        model = load(checkpoint, placement.device, placement.dtype, compile)
+        model = load(checkpoint, placement.device, placement.dtype, compile, quantize)
     result = run_benchmark(
         model,
         workload,
@@ -97,9 +101,9 @@ def bench(
     )
     result = replace(result, model=executor or result.model)
     if as_json:
-        print_json({**asdict(result), "compile": compile})
+        print_json({**asdict(result), "compile": compile, "quantize": quantize})
     else:
-        _show(result)
+        _show(result, quantize)
 
 
 def _diffusion_checkpoint(name: str) -> str:
@@ -111,12 +115,13 @@ def _diffusion_checkpoint(name: str) -> str:
     return target.model
 
 
-def _show(result: Benchmark) -> None:
+def _show(result: Benchmark, quantize: str | None) -> None:
     work, place = result.workload, result.placement
     where = f"{place.card}, {result.threads} thread{'s' * (result.threads > 1)}" if place.kind == "cpu" else place.card
     longest = work.longest if work.prompts > 1 else work.shortest
     out = console()
-    out.print(plain(f"{result.model}; {place.dtype} on {where}", "bold"))
+    precision = f"{place.dtype} with {quantize} weights" if quantize else place.dtype
+    out.print(plain(f"{result.model}; {precision} on {where}", "bold"))
     out.print(
         f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {work.steps} steps, "
         f"blocks of {work.block_length}, batch size {result.batch_size}, early stop off"

@@ -101,7 +101,7 @@ def _point(flags: Grid, catalog: Catalog, *, has_plan: bool) -> Point:
         raise InputError("--plan is the plan, so there is nothing for --planner to do. Give one of them.")
     reasons = []
     if "executor" not in chosen:
-        choice = choose_executor(catalog)
+        choice = choose_executor(catalog, chosen.get("quantize"))
         chosen["executor"] = choice.name
         reasons.append(f"Executor {choice.name}: {choice.reason}")
     if has_plan:

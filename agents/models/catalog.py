@@ -12,6 +12,7 @@ from agents.models.machine import Machine
 from agents.models.naming import PLANNER_WORDS, parse_target
 from agents.models.presets import Defaults, Preset, Presets
 from agents.models.protocol import TextModel
+from executor.device import QUANTIZATIONS
 from store import InputError
 from store.errors import unknown
 
@@ -30,12 +31,18 @@ class Catalog:
         self._models: dict[str, TextModel] = {}
         self._runner: Engine | None = None
 
-    def model(self, name: str) -> TextModel:
-        """The one object for this model, whichever of its names is used. It keeps the name first asked for."""
+    def model(self, name: str, quantize: str | None = None) -> TextModel:
+        """The one object for this model, whichever of its names is used. It keeps the name first asked for.
+
+        Quantised weights are a model of their own. Only a local diffusion model has them; any other is given as it is.
+        """
         preset = self.preset(name)
-        key = repr((preset.target, preset.service))
+        if quantize and quantize not in QUANTIZATIONS:
+            raise unknown("quantisation", quantize, ["none", *QUANTIZATIONS])
+        quantize = quantize if preset.target.kind == "diffusion" else None
+        key = repr((preset.target, preset.service, quantize))
         if key not in self._models:
-            self._models[key] = self._build(self.canonical(name), preset)
+            self._models[key] = self._build(self.canonical(name), preset, quantize)
         return self._models[key]
 
     def defaults(self, name: str) -> Defaults:
@@ -85,7 +92,7 @@ class Catalog:
         for model in self._models.values():
             await model.aclose()
 
-    def _build(self, name: str, preset: Preset) -> TextModel:
+    def _build(self, name: str, preset: Preset, quantize: str | None) -> TextModel:
         if preset.target.hosted:
             from agents.models.anthropic_api import AnthropicModel
             from agents.models.openai_api import OpenAIModel
@@ -102,4 +109,4 @@ class Catalog:
             self._runner = Cluster(self.machine)
         self._runner = self._runner or InProcess(self.machine)
         local = DiffusionModel if preset.target.kind == "diffusion" else AutoregressiveModel
-        return local(name, Weights(preset.target, self.machine), self._runner)
+        return local(name, Weights(preset.target, self.machine, quantize), self._runner)

@@ -44,7 +44,7 @@ class Host:
         os.environ.update(environment)
         self._machine = machine
         self._runner = InProcess(machine)
-        self._weights: dict[Target, Weights] = {}
+        self._weights: dict[tuple[Target, str | None], Weights] = {}
 
     async def placement(self) -> Placement:
         return self._runner.placement
@@ -59,16 +59,17 @@ class Host:
             return error, None
 
     def _find(self, target: Target, identity: dict[str, Any]) -> Weights:
-        if target not in self._weights:
-            weights = Weights(target, self._machine)
+        quantize = identity.get("quantize")
+        if (target, quantize) not in self._weights:
+            weights = Weights(target, self._machine, quantize)
             try:
                 same = weights.identity() == identity
             except InputError as error:
                 raise LoadError(f"A Ray worker cannot find the model: {error}") from error
             if not same:
                 raise LoadError(f"A Ray worker has other files for {target.model}, or another version of thinkfirst.")
-            self._weights[target] = weights
-        return self._weights[target]
+            self._weights[target, quantize] = weights
+        return self._weights[target, quantize]
 
 
 @dataclass(eq=False, slots=True)

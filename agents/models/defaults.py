@@ -30,16 +30,18 @@ class Choice:
     reason: str  # one line, to follow the name: "it is ...", "no ... is set"
 
 
-def choose_executor(catalog: Catalog) -> Choice:
+def choose_executor(catalog: Catalog, quantize: str | None = None) -> Choice:
     """``llada`` where an accelerator has the memory, else ``small``, else ``mini`` when the hub gives neither."""
     with input_errors():
         placement = resolve_device(catalog.machine.device, catalog.machine.dtype)
-    needed = (catalog.preset("llada").weights_gb or 0) * 1e9 * DTYPE_BYTES[placement.dtype] / DTYPE_BYTES["bfloat16"]
+    in_int8 = (catalog.preset("llada").weights_gb or 0) * 1e9 / DTYPE_BYTES["bfloat16"]
+    needed = in_int8 * (1 if quantize else DTYPE_BYTES[placement.dtype])
     room = placement.free_bytes + worker_for(placement.device).held_bytes  # llada itself may be what is kept there
     if placement.kind == "cpu":
         candidates = {"small": "there is no accelerator in use for llada"}
     elif room < needed * _ROOM_TO_RUN:
-        candidates = {"small": f"{placement.card} has {room / 1e9:.0f} GB free, too little for llada"}
+        unless = " without --quantize int8" * (room >= in_int8 * _ROOM_TO_RUN)
+        candidates = {"small": f"{placement.card} has {room / 1e9:.0f} GB free, too little for llada{unless}"}
     else:
         candidates = {"llada": f"{placement.card} has the memory for it", "small": "llada cannot be downloaded"}
     trouble, hub_answers = "", True
@@ -81,9 +83,8 @@ def is_here(target: Target) -> bool:
     config = try_to_load_from_cache(repo, "config.json", revision=revision or None)
     if not isinstance(config, str):
         return False
-    source = Source(target.model, Path(config).parent, repo)
     with input_errors():
-        return all((source.folder / name).is_file() for name in source.weight_files)
+        return Source(target.model, Path(config).parent, repo).works_offline
 
 
 def _ask_hub(target: Target) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import executor
 from agents.models.machine import Machine
-from agents.models.protocol import Sampling, UnavailableError
+from agents.models.protocol import Sampling
 from agents.models.weights import Weights, input_errors
 from agents.models.worker import worker_for
 
@@ -63,14 +63,11 @@ class InProcess:
 
     def check(self, weights: Weights, copies: int = 1) -> None:
         placement = self.placement
-        needed = copies * weights.needed_bytes(placement.dtype)
+        if self._machine.compile and weights.target.kind == "diffusion":
+            with input_errors():
+                placement.check_compile()
         room = placement.free_bytes + worker_for(placement.device).held_bytes  # loaded models make way
-        if needed > room:
-            halve = "pass --dtype bfloat16, which needs half, " if placement.dtype == "float32" else ""
-            raise UnavailableError(
-                f"{weights.label} needs {needed / 1e9:.1f} GB in {placement.dtype}, and {placement.device} has "
-                f"{room / 1e9:.1f} GB free: {halve}free some memory, or choose another device or a smaller model."
-            )
+        weights.check_room(placement, room, copies)
 
     async def complete(self, weights: Weights, settings: Sampling | Decoding, job: Job) -> tuple[Completion, str]:
         self._used.add(weights)

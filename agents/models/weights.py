@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from agents.models import causal
 from agents.models.machine import Machine
 from agents.models.naming import Target
 from agents.models.protocol import UnavailableError
+from executor.architecture import MASKED_LM
 from executor.device import DTYPE_BYTES
 from store import InputError
 
@@ -36,9 +37,10 @@ def input_errors(kind: type[InputError] = InputError) -> Iterator[None]:
 class Weights:
     """One checkpoint, diffusion or autoregressive. Its small files are read at first need."""
 
-    def __init__(self, target: Target, machine: Machine) -> None:
+    def __init__(self, target: Target, machine: Machine, quantize: str | None = None) -> None:
         self.target = target
         self.machine = machine
+        self.quantize = quantize
         self._checkpoint: Checkpoint | causal.CausalCheckpoint | None = None
         self._lock = threading.Lock()
 
@@ -58,8 +60,18 @@ class Weights:
 
     def identity(self) -> dict[str, Any]:
         version = executor.SAMPLER_VERSION if self.target.kind == "diffusion" else causal.SAMPLER_VERSION
+        held = {"quantize": self.quantize} if self.quantize else {}
         with input_errors():
-            return {"model": self.label, **self.checkpoint.identity, "sampler_version": version}
+            return {"model": self.label, **self.checkpoint.identity, "sampler_version": version, **held}
+
+    def prefer_commit(self, used: Callable[[], Sequence[str]]) -> None:
+        """Where several cached commits of a hub model are one model, go by the first of `used` that is among them."""
+        source = self.checkpoint.source
+        if getattr(self.checkpoint, "adapter", None) or self.target.model.endswith(f"@{source.folder.name}"):
+            return
+        same = [other.folder.name for other in source.same_model()] if source.repo else []
+        if len(same) > 1 and (commit := next((each for each in used() if each in same), None)):
+            self.target, self._checkpoint = dataclasses.replace(self.target, model=f"{source.repo}@{commit}"), None
 
     def version(self, placement: Placement) -> Hashable:
         """Equal for two loads only if they would give the same model: the same files, untouched, loaded alike."""
@@ -69,7 +81,7 @@ class Weights:
         ]
         stamps = tuple(file.stat().st_mtime_ns for file in files)  # the fingerprint only samples a large file
         how = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
-        return self.target.kind, repr(self.checkpoint.identity), stamps, placement.dtype, how
+        return self.target.kind, repr(self.checkpoint.identity), stamps, placement.dtype, self.quantize, how
 
     def pinned(self) -> Target:
         """A name for these very files, for a worker that looks them up later."""
@@ -80,11 +92,22 @@ class Weights:
 
     def needed_bytes(self, dtype: str) -> int:
         """The weights' size in this precision. For a hub model that is not yet here, this asks the hub."""
+        return self._count() * (1 if self.quantize else DTYPE_BYTES[dtype])
+
+    def check_room(self, placement: Placement, free_bytes: int, copies: int = 1) -> None:
+        """Raise ``UnavailableError``, with the ways out, unless this many copies fit."""
+        needed, checkpoint = copies * self.needed_bytes(placement.dtype), self.checkpoint
+        if needed > free_bytes:
+            offer = not self.quantize and isinstance(checkpoint, executor.Checkpoint) and checkpoint.family != MASKED_LM
+            in_int8 = copies * self._count() if offer else None
+            raise UnavailableError(placement.no_room(self.label, needed, free_bytes, self.quantize, in_int8))
+
+    def _count(self) -> int:
         config = self.checkpoint.config
         unstated = "bfloat16" if config.get("model_type") == "llada" else "float32"
         stored = DTYPE_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), DTYPE_BYTES[unstated])
         with input_errors(UnavailableError):
-            return self.checkpoint.weight_bytes * DTYPE_BYTES[dtype] // stored
+            return self.checkpoint.weight_bytes // stored
 
     def load(self, placement: Placement) -> Model | causal.CausalModel:
         checkpoint = self.checkpoint
@@ -92,4 +115,4 @@ class Weights:
             log.warning("Downloading %s (%.2f GB) into the Hugging Face cache.", self.label, download_bytes / 1e9)
         if isinstance(checkpoint, causal.CausalCheckpoint):
             return checkpoint.load(placement)
-        return executor.load(checkpoint, placement.device, placement.dtype, compile=self.machine.compile)
+        return executor.load(checkpoint, placement.device, placement.dtype, self.machine.compile, self.quantize)
