@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint format lock
+.PHONY: install demo test gpu-test lint format lock
 
 install: $(INSTALLED)
 
@@ -24,6 +24,12 @@ demo: $(INSTALLED)
 # To leave out the tests that download a model or start a real server: make test ARGS='-m "not slow"'
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Installs nothing: it needs only torch, transformers, safetensors, numpy, huggingface_hub and pytest.
+# The benchmark runs even if a test fails. On a card without bfloat16: make gpu-test ARGS='--dtype float16'
+gpu-test: RUN := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
+gpu-test:
+	$(RUN) -m pytest tests/executor -m gpu; tests=$$?; $(RUN) -m tools.gpu_bench $(ARGS) && exit $$tests
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,28 +1,19 @@
 """What the benchmark reports. No test here depends on how fast anything is."""
 
-import json
 from dataclasses import replace
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
-import store
-from agents.commands.bench import bench
-from executor import resolve_device
+from executor import Placement, resolve_device
 from executor.benchmark import FULL, NARROW_LLADA, Workload, plain_loop, random_model, run_benchmark
-from tests.support.checkpoints import TINY, expected, tiny_model
+from executor.weights import held_bytes
+from tests.support.checkpoints import expected, tiny_model
+from tools import gpu_bench
 
 
 @pytest.fixture(autouse=True)
 def _no_peak_measurement(monkeypatch):
     monkeypatch.setattr("executor.benchmark._MATMUL_SIZES", (64,))
-
-
-def run(*arguments):
-    app = typer.Typer()
-    app.command()(bench)
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_the_plain_loop_is_the_published_sampler(family):
@@ -42,12 +33,13 @@ def test_every_path_is_timed_on_the_same_prompts_and_does_less_work_than_the_las
     assert timings[1].speedup == timings[0].seconds / timings[1].seconds
 
 
-def test_the_command_prints_a_table_or_one_json_document():
-    arguments = ("--executor", TINY / "llada", "--device", "cpu", "--prompts", 2, "--steps", 4)
-    assert "dual cache" in run(*arguments).stdout
-    document = json.loads(run(*arguments, "--threshold", 0.5, "--json").stdout)
-    assert document["workload"]["steps"] == 4
-    assert document["timings"][-1]["path"] == "dual cache, threshold"
-    assert all(timing["peak_bytes"] > 0 and timing["problems_per_second"] > 0 for timing in document["timings"])
-    with pytest.raises(store.InputError, match="is not one"):
-        run("--executor", "sonnet")
+def test_the_true_size_benchmark_times_whichever_weights_fit(monkeypatch, capsys):
+    small = replace(NARROW_LLADA, layers=1, vocab_rows=500)
+    monkeypatch.setattr(gpu_bench, "LLADA_8B", small)
+    monkeypatch.setattr(gpu_bench, "FULL", Workload(2, 5, 20, gen_length=8, steps=2, block_length=4))
+    monkeypatch.setattr(Placement, "free_bytes", held_bytes(small, "bfloat16", None) - 1)
+    assert gpu_bench.main(["--device", "cpu"]) == 0
+    left_out, timed = capsys.readouterr().out.split("int8 weights, batched attention")
+    assert ("Left out" in left_out, "dual cache" in timed) == (True, True)
+    monkeypatch.setattr(Placement, "free_bytes", 0)
+    assert gpu_bench.main(["--device", "cpu"]) == 1

@@ -2,42 +2,15 @@
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
 from executor.packing import Pass
 from tests.support.checkpoints import random_prompts, trained_adapter
-from tests.support.commands import thinkfirst
-from tests.support.lab import write_problems
+from tests.support.masked_lms import OWN, build
 
-SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
-OWN = {
-    "Bert": SIZES,
-    "Roberta": SIZES,
-    "DistilBert": {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
-    "ModernBert": {
-        **SIZES,
-        "local_attention": 8,
-        "cls_token_id": 0,
-        "sep_token_id": 2,
-        "bos_token_id": 0,
-        "eos_token_id": 2,
-    },
-}
 SEP, MASK = 2, 4
 DECODING = Decoding(8, 8, 8, early_stop=False)
-
-
-def build(kind, folder, head="ForMaskedLM"):
-    torch.manual_seed(0)
-    shared = {"vocab_size": 40, "max_position_embeddings": 64, "pad_token_id": 1, "initializer_range": 0.5}
-    getattr(transformers, kind + head)(getattr(transformers, f"{kind}Config")(**shared, **OWN[kind])).save_pretrained(
-        folder
-    )
-    words = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *(f"w{n}" for n in range(35))]
-    transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder)
-    return getattr(transformers, kind + head).from_pretrained(folder, attn_implementation="eager")
 
 
 @torch.no_grad()
@@ -93,16 +66,3 @@ def test_an_encoder_without_its_head_is_refused_and_not_given_a_random_one(tmp_p
     build("Bert", tmp_path, head="Model")
     with pytest.raises(InputError, match="masked-LM head"):
         load(tmp_path, "cpu")
-
-
-def test_a_cache_is_refused_before_any_work_and_left_out_of_bench_accuracy(tmp_path):
-    build("Bert", tmp_path / "bert")
-    write_problems(2)
-    (tmp_path / "thinkfirst.toml").write_text(
-        '[models.tiny]\nmodel = "./bert"\ntemplate = "mini"\ndecoding = { gen_length = 8, steps = 8, block_length = 8 }'
-    )
-    flags = ("--executor", "tiny", "--data", "sums.jsonl", "--planner", "none")
-    refused = thinkfirst("eval", *flags, "--cache", "dual")
-    assert (refused.status, "stock masked LM" in refused.err) == (2, True), refused.err
-    rows = thinkfirst("bench", "--accuracy", *flags, "--json").json
-    assert [row["path"] for row in rows] == ["exact", "threshold 0.9"]

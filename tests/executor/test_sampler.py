@@ -1,12 +1,11 @@
 """What the denoising loop promises, whatever the settings."""
 
 import math
+import random
 from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from executor import Decoding, InputError, Job, Placement
 from executor.decoding import CACHES, ORDERS, PROBABILITY_ORDERS, SCHEDULES
@@ -24,10 +23,9 @@ def taking(jobs):
     return lambda free: [jobs.pop(0) for _ in range(min(free, len(jobs)))]
 
 
-@st.composite
-def decodings(draw):
+def any_decoding(rng):
     def pick(*choices):
-        return draw(st.sampled_from(choices))
+        return rng.choice(choices)
 
     blocks, block_length, order = pick(1, 2, 3), pick(1, 3, 4), pick(*ORDERS)
     return Decoding(
@@ -48,9 +46,10 @@ def decodings(draw):
     )
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(FAMILIES), decodings(), st.lists(st.integers(1, 40), min_size=3, max_size=3))
-def test_any_settings_fill_the_canvas_block_by_block_whatever_the_batch(family, decoding, lengths):
+@pytest.mark.parametrize("case", range(40))
+def test_any_settings_fill_the_canvas_block_by_block_whatever_the_batch(case):
+    rng = random.Random(case)
+    family, decoding, lengths = rng.choice(FAMILIES), any_decoding(rng), rng.choices(range(1, 41), k=3)
     model, prompts, seeds = tiny_model(family), random_prompts(*lengths), [1, 2**63, -3]
     alone = model.generate(prompts, decoding, seeds=seeds, batch_size=1)
     jobs = [Job(prompt, seed, tag=index) for index, (prompt, seed) in enumerate(zip(prompts, seeds, strict=True))]

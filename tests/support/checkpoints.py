@@ -5,6 +5,7 @@ import random
 from functools import cache
 from pathlib import Path
 
+import pytest
 import torch
 
 from executor import Model, load, resolve_device
@@ -61,10 +62,9 @@ def scripted_model(script):
 
 def trained_adapter(model, folder, **options):
     """Wrap a transformers model in a peft LoRA whose every trainable tensor has moved, and save the adapter."""
-    from peft import LoraConfig, get_peft_model
-
+    peft = pytest.importorskip("peft")
     torch.manual_seed(0)
-    wrapped = get_peft_model(model, LoraConfig(r=4, lora_alpha=8, **options)).eval()
+    wrapped = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=8, **options)).eval()
     for parameter in wrapped.parameters():
         if parameter.requires_grad:
             parameter.data.add_(0.05 * torch.randn_like(parameter))
