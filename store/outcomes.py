@@ -1,8 +1,28 @@
 """What the statistics ask about a run beyond its scores."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from store.tables import generation, trace, verdict
+
+
+class Signals(NamedTuple):
+    """What is known of a solution without its gold."""
+
+    answer: str | None
+    confidence: float | None
+    cost_usd: float | None
+    flops: float | None  # the executor's
+
+
+def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Signals]:
+    """Those of each trace of a run that the grader judged, by trace id."""
+    query = sa.select(trace.c.id, verdict.c.answer, trace.c.confidence, trace.c.cost_usd, trace.c.flops)
+    rows = connection.execute(
+        query.join_from(trace, verdict).where(trace.c.run_id == run_id, verdict.c.grader == grader)
+    )
+    return {row[0]: Signals(*row[1:]) for row in rows}
 
 
 def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[str, str]]:

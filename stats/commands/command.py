@@ -11,6 +11,7 @@ from store.commands.options import Db, Json
 Two = tuple[str, str] | None
 _GSM8K_DISAGREEMENT = 23.3  # percent of problems that plans fix or break in the paper's Table 7
 _WITH_A_MARGIN = ("--compare", "--table", "--sweep", "--problems")
+_WITHOUT_PARTIAL_CREDIT = ("--table", "--problems", "--errors", "--calibration", "--samples")
 
 
 def stats(
@@ -35,6 +36,22 @@ def stats(
         str | None, typer.Option(metavar="R", help="Accuracy and lift by whether R's plans state the answer.")
     ] = None,
     errors: Annotated[str | None, typer.Option(metavar="R", help="R's failures by error class.")] = None,
+    calibration: Annotated[
+        str | None, typer.Option(metavar="R", help="Whether R's confidence tells its right answers from its wrong.")
+    ] = None,
+    routing: Annotated[
+        Two, typer.Option(metavar="A B", help="Accuracy and cost if only B's least confident problems got A's plans.")
+    ] = None,
+    samples: Annotated[str | None, typer.Option(metavar="R", help="pass@k and majority@k over R's seeds.")] = None,
+    agree_with: Annotated[
+        str | None, typer.Option(metavar="R2", help="With --calibration: agreement with R2, in place of confidence.")
+    ] = None,
+    share: Annotated[
+        float | None, typer.Option(metavar="S", help="With --routing: the share to plan, from 0 to 1. Default: 0.5.")
+    ] = None,
+    accept: Annotated[
+        float | None, typer.Option(metavar="T", help="With --routing: replay a cascade that has this threshold.")
+    ] = None,
     by: Annotated[
         str | None,
         typer.Option(metavar="FIELD", help="With --compare: the lift by a problem field, difficulty or length."),
@@ -78,6 +95,9 @@ def stats(
         "--content": content,
         "--leakage": leakage,
         "--errors": errors,
+        "--calibration": calibration,
+        "--routing": routing,
+        "--samples": samples,
         "--problems": problems,
     }
     asked = [flag for flag, value in analyses.items() if value is not None]
@@ -88,12 +108,15 @@ def stats(
     for flag, used, allowed, needs in (
         ("--by", by is not None, compare, "--compare"),
         ("--baseline", baseline is not None, leakage is not None, "--leakage"),
+        ("--agree-with", agree_with is not None, calibration is not None, "--calibration"),
+        ("--share", share is not None, routing, "--routing"),
+        ("--accept", accept is not None, routing, "--routing"),
         ("--power", power, by is None and asked[0] in ("--compare", "--table", "--problems"), "a plain --compare"),
         ("--disagreement", disagreement is not None, problems is not None, "--problems"),
         ("--target-lift", target_lift is not None, power, "--power"),
         ("--margin", margin is not None, asked[0] in _WITH_A_MARGIN, ", ".join(_WITH_A_MARGIN)),
         ("--grader", grader != "default", asked[0] not in ("--table", "--problems"), "an analysis of stored runs"),
-        ("--partial", partial, asked[0] not in ("--table", "--problems", "--errors"), "a comparison of stored runs"),
+        ("--partial", partial, asked[0] not in _WITHOUT_PARTIAL_CREDIT, "a comparison of stored runs"),
     ):
         if used and not allowed:
             raise InputError(f"{flag} does nothing here: it goes with {needs}.")
@@ -109,7 +132,7 @@ def stats(
         return counts.show_table(table, method, planning, as_json)
 
     from stats.commands import stored  # loads the database layer
-    from stats.runs import studies
+    from stats.runs import signals, studies
     from stats.runs.joining import reading
 
     with reading(db, grader, partial=partial) as reader:
@@ -127,6 +150,14 @@ def stats(
             stored.show_studies(studies.study_leakage(reader, leakage, baseline, method), method, as_json)
         elif errors is not None:
             stored.show_studies(studies.study_errors(reader, errors, method), method, as_json)
+        elif calibration is not None and agree_with is not None:
+            stored.show_studies(signals.study_agreement(reader, calibration, agree_with, method), method, as_json)
+        elif calibration is not None:
+            stored.show_studies(signals.study_calibration(reader, calibration, method), method, as_json)
+        elif routing:
+            stored.show_studies(signals.study_routing(reader, *routing, method, share, accept), method, as_json)
+        elif samples is not None:
+            stored.show_samples(signals.study_samples(reader, samples, method), method, as_json)
     return None
 
 

@@ -8,22 +8,25 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from stats.breakdown import Breakdown
-from stats.commands import views
+from stats.calibration import Agreement, Calibration
+from stats.commands import signals, views
 from stats.commands.counts import Planning, power_notes, power_record
 from stats.content import ContentShares
 from stats.contrast import LiftContrast
 from stats.leakage import Leakage
 from stats.method import Method
+from stats.routing import Routing
 from stats.runs.comparison import Comparison, compare_selected
 from stats.runs.joining import Reader, Side
 from stats.runs.studies import Study
 from stats.runs.sweep import SweepRow, sweep
+from stats.sampling import Sampled
 from stats.taxonomy import Taxonomy
 from stats.wording import count, level, p_number, percent
 from store.commands.output import plain, print_json
 from store.settings import show
 
-Result = Breakdown | ContentShares | Leakage | LiftContrast | Taxonomy
+Result = Agreement | Breakdown | Calibration | ContentShares | Leakage | LiftContrast | Routing | Sampled | Taxonomy
 
 
 def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: Planning | None, as_json: bool) -> None:
@@ -59,7 +62,7 @@ def show_sweep(reader: Reader, a: str, b: str, method: Method, as_json: bool) ->
 
 
 def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool) -> None:
-    """``--by``, ``--lifts``, ``--content``, ``--leakage`` and ``--errors``."""
+    """Every analysis that gives one table for each benchmark."""
     if as_json:
         print_json([study.to_json() for study in studies])
         return
@@ -73,8 +76,25 @@ def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool
     )
 
 
+def show_samples(studies: Sequence[Study[Sampled]], method: Method, as_json: bool) -> None:
+    """``--samples``, whose JSON has a record for each benchmark and k."""
+    if not as_json:
+        return show_studies(studies, method, as_json)
+    records = [study.to_json() for study in studies]
+    tables = [record.pop("by_k") for record in records]
+    return print_json([row | record for record, rows in zip(records, tables, strict=True) for row in rows])
+
+
 def _result_table(result: Result, confidence: float) -> RenderableType:
     match result:
+        case Agreement():
+            return signals.agreement_table(result)
+        case Calibration():
+            return signals.calibration_table(result)
+        case Routing():
+            return signals.routing_table(result)
+        case Sampled():
+            return signals.samples_table(result)
         case Breakdown():
             return views.breakdown_table(result, confidence)
         case ContentShares():

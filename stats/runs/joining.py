@@ -1,11 +1,9 @@
 """Reading arms' scores, and joining them problem by problem, never by position."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 from os import PathLike
 
 import sqlalchemy as sa
@@ -13,6 +11,7 @@ import sqlalchemy as sa
 from stats import wording
 from stats.runs.arms import Arm, seed_label
 from stats.runs.pairing import Unsettled
+from stats.runs.values import same_value
 from stats.seeds import SeedSpread, average_over_seeds, seed_spread
 from store import queries
 from store.database import Database
@@ -23,9 +22,6 @@ from store.records import ENDED_EARLY, OUT_OF_CANVAS, Outcome, Run
 GRADERS = ("default", "d1")
 DatabasePath = str | PathLike[str] | None
 Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
-
-_NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,21 +189,8 @@ def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved
                     raise InputError(
                         f"{where} another text in run {earlier.id} than in run {run.id}. Use runs on the same data."
                     )
-                if outcome.gold and other.gold and outcome.gold != other.gold and not _same(outcome.gold, other.gold):
+                if outcome.gold and other.gold and not same_value(outcome.gold, other.gold):
                     raise InputError(
                         f"{where} the gold {other.gold[:60]!r} in run {earlier.id} and {outcome.gold[:60]!r} in run "
                         f"{run.id}. Repeat one run on the other's data: its generations are reused."
                     )
-
-
-def _same(gold: str, other: str) -> bool:
-    return _value(gold) == _value(other)
-
-
-def _value(gold: str) -> Fraction | str:
-    r"""A gold without its spelling, so that "1,250" equals "1250.0" and "\dfrac{1}{2}" equals "0.5"."""
-    bare = re.sub(r"\s|\\?\$|\\[!,]|\\left|\\right", "", gold).replace("{,}", ",")
-    bare = re.sub(r"\\[dt]frac", r"\\frac", bare)
-    number = re.sub(r"\\frac\{([0-9]+)\}\{([0-9]+)\}", r"\1/\2", bare) if bare.lstrip("-").startswith("\\") else bare
-    number = number.replace(",", "") if _THOUSANDS.fullmatch(number) else number
-    return Fraction(number) if len(number) < 1000 and _NUMBER.fullmatch(number) else bare

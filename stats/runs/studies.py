@@ -58,7 +58,7 @@ class Study(Generic[Result]):
         }
 
 
-def _study(
+def study_of(
     joined: Joined, roles: Sequence[str], result: _Given, choices: Sequence[Choice], warnings: Sequence[str] = ()
 ) -> Study[_Given]:
     names = [role if len(role) == 1 else f"the {role}" for role in roles]
@@ -71,7 +71,7 @@ def _study(
     )
 
 
-def _confounded(treatment: Side, baseline: Side, choice: Choice, what: str = "The lift") -> list[str]:
+def confounded(treatment: Side, baseline: Side, choice: Choice, what: str = "The lift") -> list[str]:
     return confound_warnings(side_differences(treatment, baseline, choice.named)[1], what)
 
 
@@ -94,8 +94,8 @@ def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEF
     joined = reader.join(*first.arms, *second.arms)
     a, b, c, d = joined.sides
     result = contrast_lifts(joined.column(0), joined.column(1), joined.column(2), joined.column(3), method)
-    warnings = [*_confounded(a, b, first, "The first lift"), *_confounded(c, d, second, "The second lift")]
-    study = _study(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
+    warnings = [*confounded(a, b, first, "The first lift"), *confounded(c, d, second, "The second lift")]
+    study = study_of(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
     apart = "; ".join(map(str, differences(a.arm, c.arm)))
     return replace(study, notes=(*study.notes, f"A and C differ in {apart}.")) if apart else study
 
@@ -115,9 +115,9 @@ def content_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
         real, _corrupted(reader, real, "shuffled"), _corrupted(reader, real, "random-tokens"), baseline
     )
     result = content_shares(joined.column(3), joined.column(2), joined.column(1), joined.column(0), method)
-    warnings = [warning for side in joined.sides[1:] for warning in _confounded(joined.sides[0], side, choice)]
+    warnings = [warning for side in joined.sides[1:] for warning in confounded(joined.sides[0], side, choice)]
     roles = ("real plan", "shuffled plan", "random tokens", "baseline")
-    return _study(joined, roles, result, [choice], list(dict.fromkeys(warnings)))
+    return study_of(joined, roles, result, [choice], list(dict.fromkeys(warnings)))
 
 
 def _corrupted(reader: Reader, real: Arm, corruption: str) -> Arm:
@@ -166,10 +166,10 @@ def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
         raise Unsettled(f"Run {run.id} ({run.name}) has no plan checked for leaks: that needs plans and numeric golds.")
     treatment, *baseline = ([scores[key] for key in kinds] for scores in joined.scores)
     result = leakage(list(kinds.values()), treatment, baseline[0] if baseline else None, method)
-    warnings = _confounded(joined.sides[0], joined.sides[1], choice) if baseline else []
+    warnings = confounded(joined.sides[0], joined.sides[1], choice) if baseline else []
     if unchecked := len(joined.keys) - len(kinds):
         warnings.append(f"{wording.count(unchecked, 'problem')} left out: their plans could not be checked for a leak.")
-    study = _study(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
+    study = study_of(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
     caveat = "Leaking goes with difficulty, so this is not causal: --corrupt redact-answer is the causal test."
     return replace(study, notes=(*study.notes, caveat))
 
@@ -187,7 +187,7 @@ def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study
     labels = queries.labels(reader.connection, arm.run.id)
     graded = [joined.outcomes[0][0][key] for key in joined.keys]
     failures = [labels.get(outcome.trace_id or 0) for outcome in graded if not outcome.correct]
-    study = _study(joined, ("run",), taxonomy(failures, len(graded), method), [choice])
+    study = study_of(joined, ("run",), taxonomy(failures, len(graded), method), [choice])
     notes = list(study.notes)
     if len(arm.runs) > 1:
         notes.append(f"These are the failures of run {arm.run.id}, the first of {len(arm.runs)} seeds.")
@@ -229,5 +229,5 @@ def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DE
             f"They have: {', '.join(known) or 'no fields'}.{papers if field == 'difficulty' else ''}"
         )
     result = breakdown(joined.column(0), joined.column(1), [held.get(name) for held in fields.values()], name, method)
-    warnings = _confounded(joined.sides[0], joined.sides[1], choice)
-    return _study(joined, ("treatment", "baseline"), result, [choice], warnings)
+    warnings = confounded(joined.sides[0], joined.sides[1], choice)
+    return study_of(joined, ("treatment", "baseline"), result, [choice], warnings)
