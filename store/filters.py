@@ -17,6 +17,7 @@ from store.traces import Trace, get_traces
 
 Result = Literal["right", "wrong", "error", "ungraded"]
 Change = Literal["fixed", "broken"]
+Sort = Literal["confidence", "-confidence"]  # least confident first, or most; traces that have none come last
 
 _CHUNK = 200  # whole traces held at once while streaming
 
@@ -33,6 +34,7 @@ class TraceFilter:
     leak: str | None = None
     reason: str | None = None
     search: str | None = None  # in the problem, the plan or the completion, in any letter case
+    sort: Sort | None = None  # by default, run by run in the data's order
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ def find_page(
 
 
 def trace_chunks(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[list[Trace]]:
-    """Every matching trace, run by run in the data's order, a few hundred at a time."""
+    """Every matching trace, a few hundred at a time."""
     ids = _matching_ids(connection, runs, wanted)
     while chunk := list(islice(ids, _CHUNK)):
         yield get_traces(connection, chunk)
@@ -98,11 +100,18 @@ def other_differences(run: Run, other: Run) -> list[str]:
 
 def _matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:
     query = _query(connection, wanted)
+    sign = -1 if wanted.sort == "-confidence" else 1
+    ranked: list[tuple[bool, float, int]] = []
     for run in runs:
         of_run = query.where(_changed(connection, run, wanted)) if wanted.changes else query
+        if wanted.sort:
+            found = connection.execute(of_run.add_columns(trace.c.confidence), {"run_id": run.id})
+            ranked += [(value is None, sign * (value or 0), trace_id) for trace_id, value in found]
+            continue
         with connection.execute(of_run, {"run_id": run.id}) as rows:
             for ids in rows.scalars().partitions(_CHUNK):
                 yield from ids
+    yield from (trace_id for *_, trace_id in sorted(ranked))
 
 
 def _of_verdict(column: str, grader: str) -> sa.ScalarSelect[Any]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from store.tables import generation, trace, verdict
+from store.tables import generation, problem, trace, verdict
 
 
 class Signals(NamedTuple):
@@ -23,6 +23,16 @@ def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Si
         query.join_from(trace, verdict).where(trace.c.run_id == run_id, verdict.c.grader == grader)
     )
     return {row[0]: Signals(*row[1:]) for row in rows}
+
+
+def golds_of(connection: sa.Connection) -> dict[str, list[str]]:
+    """The golds that any stored version of the data gives each problem, by its key."""
+    golds: dict[str, list[str]] = {}
+    for key, gold in connection.execute(
+        sa.select(problem.c.key, problem.c.gold).distinct().where(problem.c.gold != "")
+    ):
+        golds.setdefault(key, []).append(gold)
+    return golds
 
 
 def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[str, str]]:

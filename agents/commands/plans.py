@@ -1,10 +1,11 @@
 """``plans``: write plans on one machine, and execute them on another that has no key."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -89,25 +90,53 @@ def export(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
     planner: Annotated[str | None, typer.Option(metavar="MODEL", help="Only this planner's plans.")] = None,
     benchmark: Annotated[str | None, typer.Option(metavar="NAME", help="Only this benchmark's.")] = None,
+    to: Annotated[
+        Literal["plans", "chat"], typer.Option(help="A file for plans import, or fine-tuning pairs of messages.")
+    ] = "plans",
+    only: Annotated[
+        Literal["right", "fixed"] | None,
+        typer.Option(help="With --to chat: plans that led to a right answer, or to one that the baseline lacked."),
+    ] = None,
+    run: Annotated[str | None, typer.Option(metavar="R", help="With --to chat: only the plans of these runs.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="B", help="With --only fixed: the baseline. Default: none.")
+    ] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Write the stored plans as JSONL."""
+    """Write the stored plans as JSONL, for another machine or for fine-tuning."""
     from agents.models.catalog import Catalog
+    from agents.plans import distilling
     from agents.plans.files import plan_lines
     from store.commands.exporting import opened
     from store.database import Database
     from store.plans import all_plans
+    from store.queries import list_runs
+    from store.selection import select_runs
 
-    target, planner = output or file, planner and Catalog().canonical(planner)
+    if to != "chat" and (only or run):
+        raise InputError(f"{'--only' if only else '--run'} does nothing here: it goes with --to chat.")
+    if against and only != "fixed":
+        raise InputError("--against does nothing here: it goes with --only fixed.")
+    catalog = Catalog()
+    target, planner = output or file, planner and catalog.canonical(planner)
+
+    def wanted(name: str, of: str | None) -> bool:
+        return benchmark in (None, of) and (planner in (None, name) or (planner == "self" and name.startswith("self:")))
+
     with Database.open(db) as database, database.read() as connection:
-        plans = (
-            plan
-            for plan in all_plans(connection)
-            if benchmark in (None, plan.benchmark)
-            and (planner in (None, plan.slot.planner) or (planner == "self" and plan.slot.planner.startswith("self:")))
-        )
-        lines = plan_lines(plans)
+        if to == "chat":
+            runs = select_runs(list_runs(connection), run) if run else list_runs(connection)
+            runs = [each for each in runs if wanted(distilling.planner_of(each), each.benchmark)]
+            lessons = list(distilling.lessons_of_runs(connection, catalog, runs, only, against))
+            if not (only or run):
+                unused = distilling.lessons_of_plans(connection, catalog)
+                lessons += (each for each in unused if wanted(each.planner, each.benchmark))
+            lines: Iterator[str] = (
+                json.dumps(each.to_json()) + "\n" for each in distilling.teachable(connection, lessons)
+            )
+        else:
+            lines = plan_lines(plan for plan in all_plans(connection) if wanted(plan.slot.planner, plan.benchmark))
         if (first := next(lines, None)) is None:
             raise InputError(f"{database.path} holds no such plans. Write some with plans generate.")
         if target is None and as_json:

@@ -71,6 +71,9 @@ def traces(
     ] = None,
     reason: Annotated[str | None, typer.Option(help="Why it is wrong, such as ended-early or out-of-canvas.")] = None,
     search: Annotated[str | None, typer.Option(metavar="TEXT", help="In the problem, plan or completion.")] = None,
+    sort: Annotated[
+        Literal["confidence", "-confidence"] | None, typer.Option(help="Least confident first; with -, most.")
+    ] = None,
     grader: Grader = "default",
     page: Annotated[int | None, typer.Option(min=1, help="Default: the first; with --json, all.")] = None,
     page_size: Annotated[int, typer.Option(min=1, max=1000)] = 20,
@@ -103,6 +106,7 @@ def traces(
             leak=leak,
             reason=reason,
             search=search,
+            sort=sort,
         )
         if as_json and page is None:
             _print_json_list(chain.from_iterable(filters.trace_chunks(connection, chosen, wanted)))
@@ -120,7 +124,7 @@ def traces(
         if not found.traces:
             raise InputError(f"There is no page {page}: the last is {pages}.")
         beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
-    views.print_traces(found.traces, grader, beside)
+    views.print_traces(found.traces, grader, beside, confidences=sort is not None)
     shown = {trace.run_id for trace in found.traces}
     names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stop_rule else ''})" for each in stored}
     console().print()

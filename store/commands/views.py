@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from store.commands import confidence
 from store.commands.output import console, dollars, duration, percent, plain, table, visible
 from store.records import UNCLASSIFIED
 from store.selection import filter_values
@@ -58,7 +59,9 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
         out.print(plain(line, "dim"))
 
 
-def print_traces(traces: Sequence[Trace], grader: str, baselines: Mapping[int, Trace | None]) -> None:
+def print_traces(
+    traces: Sequence[Trace], grader: str, baselines: Mapping[int, Trace | None], *, confidences: bool = False
+) -> None:
     """One line a trace. ``baselines`` holds, by trace id, the trace that it is set against."""
     several = len({trace.run_id for trace in traces}) > 1
     rows = []
@@ -68,6 +71,8 @@ def print_traces(traces: Sequence[Trace], grader: str, baselines: Mapping[int, T
         row["result"] = _result_text(trace, grader)
         if baselines:
             row["against"] = _result_text(baselines[trace.id], grader)
+        if confidences:
+            row[">conf."] = plain("" if trace.confidence is None else f"{trace.confidence:.3f}")
         row["answer"] = _clipped(verdict.answer if verdict else trace.ungraded_answer, 10)
         row["gold"] = _clipped(trace.problem.gold, 10)
         row["why"] = _clipped(_why(trace, grader), 15)
@@ -278,6 +283,8 @@ def _solution_panel(trace: Trace) -> RenderableType:
         return _panel(plain(trace.error or "Its text was not imported.", "dim"), "No solution", _STYLES[result])
     folded = _REPEATED_TOKEN.sub(lambda run: f"{run[1]} ×{len(run[0]) // len(run[1])}", trace.completion)
     text = plain(folded.strip("\n"))
+    if trace.generation:
+        confidence.colour(text, trace.generation)
     for span in _occurrences(trace.answer, text)[-1:]:
         text.stylize(f"bold reverse {_STYLES[result].replace('dim', '')}", *span)
     return _panel(text, "Solution" if result == "ungraded" else f"Solution: {result}", _STYLES[result])
@@ -298,6 +305,8 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
         facts.append(
             ("Verdict", _result_text(trace, grader) + plain(f" ({', '.join(filter(None, notes))})", "default"))
         )
+    if trace.generation and (mean := trace.generation.details.get("confidence")) is not None:
+        facts.append(("Confidence", confidence.summary(trace.generation, mean)))
     if trace.error and trace.completion is not None:
         facts.append(("Error", plain(trace.error, "yellow")))
     if trace.correct is False:
