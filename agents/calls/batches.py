@@ -5,12 +5,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from agents.calls.cached import Calls
 from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel
-from store import generations
+from store import RunFailed, attempts, generations
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.25, 60.0
+_BATCH_LIFE = timedelta(days=29)  # after which the provider has dropped its results
 _log = logging.getLogger(__name__)
 
 
@@ -62,7 +64,12 @@ async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -
     claimed = len(unsent)
 
     async def send(model: Batching, part: list[str]) -> None:
-        batch_id = await model.submit_batch({key: orders[key].request for key in part})
+        try:
+            batch_id = await model.submit_batch({key: orders[key].request for key in part})
+        except CallError as error:
+            if error.cost_usd is None:
+                calls.keep_failure(part[0], orders[part[0]].model, error)
+            raise
         with calls.database.write() as connection:
             generations.hand_to_batch(connection, part, batch_id)
         unsent.difference_update(part)
@@ -108,7 +115,14 @@ async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, Order])
             pause_s = min(2 * pause_s, _LONGEST_POLL_S)
         results = await model.batch_results(batch_id, {key: order.request for key, order in orders.items()})
     except BatchGoneError as error:
-        results = dict.fromkeys(orders, error)
+        with calls.database.read() as connection:
+            sent = attempts.batch_sent(connection, batch_id)
+        if sent and datetime.now(UTC) - sent < _BATCH_LIFE:
+            raise RunFailed(
+                f"{error} Its id is kept: check the key, and repeat the command. To give the batch up and buy its "
+                f"plans again, run this SQL on {calls.database.path}: DELETE FROM attempt WHERE batch_id = '{batch_id}'"
+            ) from None
+        results = dict.fromkeys(orders, CallError(str(error), None))
     failed = 0
     for key, result in results.items():
         if isinstance(result, CallError):

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from agents.calls.spending import CostCapReached, Spending
-from agents.models.protocol import CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
-from store import InputError, generations, plans
+from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
+from agents.plans.thinking import EndlessThinking, plan_in
+from store import InputError, attempts, generations, plans
 from store.database import Database
 from store.keys import digest
 from store.records import Generation
@@ -17,6 +18,7 @@ from store.records import Generation
 __all__ = ["Calls", "CostCapReached", "RejectedRequest", "generation_key"]
 
 FAILURE_STREAK = 10  # failed calls in a row, to one model, that stop a run
+_PLAN_ROLES = ("plan", "wrong-strategy")
 _POLL_S = 0.1  # while another process makes the same call
 _LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
 _log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Calls:
         self.made: Counter[str] = Counter()  # new generations, by role
         self.unused: set[str] = set()  # bought in a batch, and not yet asked for
         self.over_cap: set[str] = set()  # left out of a batch for want of room, so not to be bought at the full price
+        self._abandoned_usd: list[float] = []
         self._told: set[str] = set()
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}
         self._paying: set[str] = set()
@@ -95,7 +98,10 @@ class Calls:
         self.made[role] += 1
         self.spending.add(reply.cost_usd, reply.unconfirmed_usd)
         with self.database.write() as connection:
-            return generations.add_generation(connection, new)
+            stored = generations.add_generation(connection, new)
+        if reply.details.get("lost_attempts"):
+            self.keep_failure(key, model, CallError("An earlier attempt's answer was lost, and may be billed.", None))
+        return stored
 
     def keep_failure(self, key: str, model: TextModel, error: CallError) -> None:
         self.spending.add(error.cost_usd, error.unconfirmed_usd)
@@ -113,6 +119,12 @@ class Calls:
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
+        if self._abandoned_usd:
+            most_usd = sum(self._abandoned_usd)
+            bound = f", at most ${most_usd:.4f}" if most_usd else ""
+            _log.warning(
+                "%d call(s) were abandoned in flight. Their cost is unknown%s.", len(self._abandoned_usd), bound
+            )
 
     def _forget(self, key: str) -> None:
         task = self._in_flight.pop(key)
@@ -174,11 +186,20 @@ class Calls:
             self.keep_failure(key, model, error)
             self._count_failure(model.name, error)
             raise
+        except AbandonedCall as error:
+            self._abandoned_usd.append(error.unconfirmed_usd)
+            self.keep_failure(key, model, CallError(attempts.ABANDONED, None, error.unconfirmed_usd))
+            raise
         except InputError as error:
             if model.hosted and not isinstance(error, UnavailableError):
                 raise RejectedRequest(str(error)) from error
             raise  # the request was checked, so it is the local weights that cannot be used
-        self._streaks[model.name] = 0
+        try:
+            if model.hosted and role in _PLAN_ROLES:  # a planner that only ever thinks must not be paid for all plans
+                plan_in(reply.text, model.name)
+            self._streaks[model.name] = 0
+        except EndlessThinking as error:
+            self._count_failure(model.name, error)
         return self.keep(key, model, request, role, reply)
 
     def _count_failure(self, model: str, error: CallError) -> None:

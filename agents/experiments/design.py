@@ -73,7 +73,7 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     for name in flags.get("benchmark", ()):
         if name not in BENCHMARKS and name not in experiment.data:
             raise unknown("benchmark", name, [*BENCHMARKS, *experiment.data])
-    points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.model(name).diffusion)
+    points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
     names = distinct(point.benchmark for point in points)
     if given.data and len(names) > 1:
         raise InputError(
@@ -106,7 +106,7 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
             )
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
-    if not any(resolver.catalog.model(resolver.executor_name(point)).diffusion for point in points):
+    if not any(resolver.catalog.preset(resolver.executor_name(point)).denoises for point in points):
         unused["the executor is autoregressive"] = tuple(set(names_in("decoding")) - {"gen_length", "temperature"})
     elif all(each.resolved().get("threshold") for each in settings):
         unused["--threshold decides the steps"] = ("steps", "schedule")

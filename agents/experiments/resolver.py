@@ -10,11 +10,13 @@ from typing import Any, cast
 
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
+from agents.calls.reuse import announce_reuse
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
 from agents.graph.condition import LiveCondition, Planning
 from agents.graph.planners import GivenPlans, ModelPlanner, Planner
 from agents.models.catalog import Catalog
+from agents.models.diffusion_gemma import Renoising
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
 from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, derangement
 from agents.plans.files import read_given_plans
@@ -27,7 +29,7 @@ from store.errors import unknown
 from store.location import user_path
 from store.plans import PlanSlot, call_key, imported_plans
 from store.records import Generation
-from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
+from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF, SETTINGS
 
 GIVEN = "given"  # the planner of `solve --plan`
 _log = logging.getLogger(__name__)
@@ -36,6 +38,23 @@ _log = logging.getLogger(__name__)
 def is_given(planner: str) -> bool:
     """Whether a planner's name stands for plans that the user brought, not for a model."""
     return planner == GIVEN or planner.startswith("file:")
+
+
+def _outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) -> Sampling:
+    """The settings of a served diffusion model or DiffusionGemma. One that it would ignore is refused."""
+    for setting, value in given.items():
+        if setting == "steps_per_block" and isinstance(sampling, Renoising):
+            sampling = replace(sampling, steps_per_block=value)
+        elif setting in ("temperature", "planner_temperature") and value == sampling.temperature:
+            continue
+        elif setting != "gen_length" and value is not None:
+            instead = (
+                "It takes --gen-length and --steps-per-block, and the rest from its generation_config.json"
+                if isinstance(sampling, Renoising)
+                else "Its server decides that when it starts: record such settings as launch in its preset"
+            )
+            raise InputError(f"{name} would ignore {SETTINGS[setting].flag}. {instead}.")
+    return sampling
 
 
 class Unreachable:
@@ -142,18 +161,19 @@ class Resolver:
     def settings(self, point: Point, name: str) -> Sampling | Decoding:
         """How a model decodes as the executor. Unless they are given, steps keep their ratio to the length."""
         model, defaults = self.catalog.model(name), self.catalog.defaults(name)
-        if not model.diffusion:
-            length = sized(point.gen_length, defaults.max_tokens or DEFAULTS["max_tokens"])
-            if length < 1:
-                raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
-            return model.sampling(length, point.temperature or 0.0)
-        usual = Decoding(**defaults.decoding)
-        length = sized(point.gen_length, usual.gen_length)
-        given = {
+        given: dict[str, Any] = {
             row.name: None if row.can_be_off and value == OFF else value
             for key, row in FLAGS.items()
             if row.group == "decoding" and (value := getattr(point, key)) is not None
         }
+        if not model.diffusion:
+            length = sized(point.gen_length, defaults.max_tokens or DEFAULTS["max_tokens"])
+            if length < 1:
+                raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
+            sampling = model.sampling(length, point.temperature or 0.0)
+            return _outside_our_loop(name, sampling, given) if self.catalog.preset(name).denoises else sampling
+        usual = Decoding(**defaults.decoding)
+        length = sized(point.gen_length, usual.gen_length)
         block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
         steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
         steps = sized(point.steps, steps_per_block * max(1, length // max(1, block_length)))
@@ -179,9 +199,10 @@ class Resolver:
                 for twin in (other for other in self._reached.values() if other.identity() == identity):
                     _log.warning(
                         "%s and %s report the same model, %s, so they share their stored texts. If they differ, serve "
-                        "them under different names.",
+                        "them under different names, or give their presets different launch tables.",
                         *(twin.name, model.name, identity["model"]),
                     )
+                announce_reuse(self.database, model)
                 self._reached[model] = model
             except UnavailableError as error:
                 self._reached[model] = cast(TextModel, Unreachable(model, error))
@@ -227,7 +248,12 @@ class Resolver:
         temperature = point.planner_temperature
         temperature = DEFAULTS["planner_temperature"] if temperature is None else temperature
         if not model.diffusion:
-            return budget, model.sampling(budget, temperature)
+            sampling = model.sampling(budget, temperature)
+            if not self.catalog.preset(name).denoises:
+                return budget, sampling
+            steps = getattr(self.settings(point, name), "steps_per_block", None) if planner == "self" else None
+            given = {"planner_temperature": point.planner_temperature, "steps_per_block": steps}
+            return budget, _outside_our_loop(name, sampling, given)
         solving = self.settings(point if planner == "self" else Point(), name)
         assert isinstance(solving, Decoding)
         blocks = -(-budget // solving.block_length)

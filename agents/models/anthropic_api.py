@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
+import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from agents.models.failures import TransientError, quoted
+from agents.models.failures import TransientError, check_finished, quoted
 from agents.models.hosted import CHECK_TIMEOUT_S, Answer, Attempts, HostedModel, Result, token_count
+from agents.models.presets import WORKSPACE_ID
 from agents.models.protocol import BatchGoneError, CallError, Reply, Request, Sampling, UnavailableError
 from store import InputError
 
@@ -25,6 +27,7 @@ TEMPERATURE_API_VERSION = "2023-06-01"  # later versions answer 400 to a tempera
 _BATCH_DISCOUNT = 0.5
 _MAX_BATCH_BYTES = 250_000_000
 _CUSTOM_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NOT_TAKEN = (0, 529)  # after any other passing fault, such as a gateway's 502, the batch may exist
 _OWN_ARGUMENTS = ("model", "max_tokens", "messages")
 
 
@@ -46,6 +49,8 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         return None if once is None else once * _BATCH_DISCOUNT
 
     async def submit_batch(self, requests: Mapping[str, Request]) -> str:
+        import anthropic
+
         for custom_id, request in requests.items():
             self.check_request(request)
             if not _CUSTOM_ID.fullmatch(custom_id):
@@ -62,18 +67,30 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         headers = _version_headers(any("temperature" in entry["params"] for entry in entries))
 
         async def attempt(client: AsyncAnthropic) -> str:
-            raw = await client.messages.batches.with_raw_response.create(requests=entries, extra_headers=headers)
+            try:
+                raw = await client.messages.batches.with_raw_response.create(requests=entries, extra_headers=headers)
+            except anthropic.APIStatusError as error:
+                refusal = self._refusal(error.response)
+                if isinstance(refusal, TransientError) and refusal.status not in _NOT_TAKEN:
+                    refusal.lost = True
+                raise refusal from None
             return self._text_field(raw.http_response, "id")
 
+        before = await self._recent_batches()
         attempts = Attempts(max_lost=1)  # a batch whose answer was lost may exist, and a second would be billed too
         try:
             return await self._call(attempt, attempts)
         except CallError as error:
             if not attempts.lost:
                 raise
+            after = await self._recent_batches()
+            if before is not None and after is not None:
+                new = [batch_id for batch_id in after.keys() - before.keys() if after[batch_id] == len(entries)]
+                if len(new) == 1:
+                    return new[0]
             at_most = sum(self.max_batch_cost(request) or 0.0 for request in requests.values())
             advice = "The batch may have been made: look in the provider's console before sending it again."
-            raise CallError(f"{error} {advice}", 0.0, at_most) from None
+            raise CallError(f"{error} {advice}", None, at_most) from None
 
     async def batch_ended(self, batch_id: str) -> bool:
         async def attempt(client: AsyncAnthropic) -> str:
@@ -98,6 +115,23 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         results = await self._read_batch(batch_id, attempt)
         return {key: self._outcome(batch_id, request, results.get(key)) for key, request in requests.items()}
 
+    async def _recent_batches(self) -> dict[str, int] | None:
+        """The size of each of the workspace's latest batches, by id. None if the provider does not say."""
+        import anthropic
+
+        async def attempt(client: AsyncAnthropic) -> dict[str, int] | None:
+            try:
+                raw = await client.messages.batches.with_raw_response.list(limit=100)
+                listed = json.loads(raw.http_response.content)["data"]
+                return {str(batch["id"]): sum(batch["request_counts"].values()) for batch in listed}
+            except (anthropic.APIError, ValueError, LookupError, TypeError, AttributeError):
+                return None
+
+        try:
+            return await self._call(attempt, Attempts(max_lost=1))
+        except CallError:
+            return None
+
     def _client(self, key: str, http: httpx2.AsyncClient) -> AsyncAnthropic:
         import anthropic
 
@@ -106,12 +140,20 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
     def _client_options(self, key: str) -> dict[str, Any]:
         import anthropic
 
+        headers = self._own_headers(key, anthropic.Omit())
+        ambient = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip() if self.endpoint.ambient else ""
+        if workspace := self.service.workspace or ambient:
+            if not WORKSPACE_ID.fullmatch(workspace):
+                raise UnavailableError(
+                    "ANTHROPIC_WORKSPACE_ID is not a workspace's id, such as wrkspc_01AB. Set it again."
+                )
+            headers["anthropic-workspace-id"] = workspace
         return {
             "api_key": key,
             "base_url": self.endpoint.url,
             "max_retries": 0,
             "open_telemetry": False,
-            "default_headers": self._own_headers(key, anthropic.Omit()),
+            "default_headers": headers,
         }
 
     def _body(self, request: Request, sampling: Sampling) -> dict[str, Any]:
@@ -126,7 +168,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
             body["temperature"] = sampling.temperature
         if self.service.thinking:
             body["thinking"] = {"type": self.service.thinking}
-        return body | dict(self.service.extra_body)
+        return body | self.extra_body
 
     async def _send(self, client: AsyncAnthropic, body: Mapping[str, Any]) -> httpx2.Response:
         raw = await client.messages.with_raw_response.create(
@@ -139,19 +181,18 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         return raw.http_response
 
     def _answer(self, document: Any) -> Answer:
-        usage, stop = document.get("usage") or {}, document.get("stop_reason")
-        input_tokens = token_count(usage.get("input_tokens"))
+        usage, stop = document.get("usage"), document.get("stop_reason")
+        check_finished(self.endpoint, stop)
+        input_tokens = token_count(usage, "input_tokens")
         if input_tokens is not None:  # which leaves out what a server found in its prompt cache
-            input_tokens += sum(
-                token_count(usage.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation")
-            )
+            input_tokens += sum(token_count(usage, f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))
         details = {"served_model": document.get("model"), "finish": stop}
         return Answer(
             text="".join(block["text"] for block in document["content"] if block["type"] == "text"),
             cut=stop in ("max_tokens", "model_context_window_exceeded"),
             refused=stop == "refusal",
             input_tokens=input_tokens,
-            output_tokens=token_count(usage.get("output_tokens")),
+            output_tokens=token_count(usage, "output_tokens"),
             details={key: value for key, value in details.items() if isinstance(value, str)},
         )
 
@@ -166,9 +207,8 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
                 info = client.models.retrieve(self.model_id)
         except anthropic.APIStatusError as error:
             # A gateway may lack this route, so only a 404 that names the model counts.
-            if error.status_code == 401 or (
-                error.status_code == 404 and error.api_message == f"model: {self.model_id}"
-            ):
+            gone = error.status_code == 404 and error.api_message == f"model: {self.model_id}"
+            if gone or error.status_code == 401 or "anthropic-workspace-id" in error.response.text:
                 raise UnavailableError(str(self._refusal(error.response))) from None
             return
         except anthropic.APIConnectionError as error:
@@ -197,7 +237,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
                 return await attempt(client)
             except anthropic.NotFoundError:
                 raise BatchGoneError(
-                    f"{self.endpoint.host} has no results for batch {batch_id}. They are kept for 29 days, for keys "
+                    f"{self.endpoint.host} does not know batch {batch_id}. It keeps a batch for 29 days, for keys "
                     "of the workspace that made it."
                 ) from None
 

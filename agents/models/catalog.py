@@ -100,7 +100,7 @@ class Catalog:
             adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
             return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
         from agents.models.engine import InProcess
-        from agents.models.local import AutoregressiveModel, DiffusionModel
+        from agents.models.local import AutoregressiveModel, DiffusionGemmaModel, DiffusionModel
         from agents.models.weights import Weights
 
         if self._runner is None and self.machine.uses_ray:
@@ -108,5 +108,9 @@ class Catalog:
 
             self._runner = Cluster(self.machine)
         self._runner = self._runner or InProcess(self.machine)
-        local = DiffusionModel if preset.target.kind == "diffusion" else AutoregressiveModel
+        kinds: dict[str, type[DiffusionModel | AutoregressiveModel]] = {
+            "diffusion": DiffusionModel,
+            "diffusion-gemma": DiffusionGemmaModel,
+        }
+        local = kinds.get(preset.target.kind, AutoregressiveModel)
         return local(name, Weights(preset.target, self.machine, quantize), self._runner)

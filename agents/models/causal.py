@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from agents.models.naming import GEMMA_TYPE
 from agents.models.protocol import Sampling
 from executor import Completion, InputError, Job, Placement, Source, is_out_of_memory, locate
 from executor.architecture import FAMILIES
@@ -28,8 +30,10 @@ _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed the argument
 _MAX_BATCH = 64
 
 
-class CausalCheckpoint:
-    """A ``transformers`` causal language model, known from its small files."""
+class TransformersCheckpoint(ABC):
+    """A model that ``transformers`` runs, known from its small files."""
+
+    sampler_version: int
 
     def __init__(self, name: str, trust_remote_code: bool) -> None:
         self.name = name
@@ -55,23 +59,30 @@ class CausalCheckpoint:
     def tokenizer(self) -> Any:
         return self._tokenizer
 
-    def load(self, placement: Placement) -> CausalModel:
+    @abstractmethod
+    def load(self, placement: Placement) -> Any:
         """Download the weights if need be, and put them on the device."""
+
+    @abstractmethod
+    def _refuse_unsupported(self) -> None: ...
+
+    def _network(self, loader_name: str, placement: Placement) -> Any:
         import torch
-        from transformers import AutoModelForCausalLM
+        import transformers
 
         self.source.fetch_weights()
         dtype = getattr(torch, placement.dtype)
         try:
             with quiet_transformers():
-                network, report = self._pretrained(AutoModelForCausalLM, dtype=dtype, output_loading_info=True)
+                loader = getattr(transformers, loader_name)
+                network, report = self._pretrained(loader, dtype=dtype, output_loading_info=True)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             raise InputError(f"transformers cannot load {self.name}: {first_line(error)}.") from error
         if report["missing_keys"]:  # transformers would fill them with random numbers
             raise InputError(f"{self.name} lacks the tensor {min(report['missing_keys'])}. Download or copy it again.")
-        return CausalModel(network.to(placement.device).eval(), self.tokenizer(), placement)
+        return network.to(placement.device).eval()
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -88,8 +99,17 @@ class CausalCheckpoint:
             return loader.from_pretrained(self.source.repo, revision=revision, trust_remote_code=True, **options)
         return loader.from_pretrained(self.source.folder, trust_remote_code=self.trust_remote_code, **options)
 
+
+class CausalCheckpoint(TransformersCheckpoint):
+    sampler_version = SAMPLER_VERSION
+
+    def load(self, placement: Placement) -> CausalModel:
+        return CausalModel(self._network("AutoModelForCausalLM", placement), self.tokenizer(), placement)
+
     def _refuse_unsupported(self) -> None:
         model_type, classes = str(self.config.get("model_type")), self.config.get("architectures") or ["ForCausalLM"]
+        if model_type == GEMMA_TYPE:
+            raise InputError(f"{self.name} is not autoregressive. Name it diffusion-gemma:{self.name}.")
         if model_type in FAMILIES or any(str(name).endswith("ForMaskedLM") for name in classes):
             raise InputError(f"{self.name} is not autoregressive. Name it without hf: to run it by diffusion.")
         if self.config.get("is_encoder_decoder") or not any(str(name).endswith(_CAUSAL_ENDINGS) for name in classes):
@@ -99,6 +119,14 @@ class CausalCheckpoint:
 
             if model_type not in CONFIG_MAPPING:
                 raise InputError(f"{self.name} needs its own code to run. If you trust it, pass --trust-remote-code.")
+
+
+def end_ids(network: Any, tokenizer: Any) -> set[int]:
+    """The tokens that end a reply."""
+    stated = network.generation_config.eos_token_id
+    added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
+    found = {tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])}
+    return (found | {added[token] for token in _END_OF_TURN if token in added}) - {None}
 
 
 @dataclass(slots=True)
@@ -118,10 +146,7 @@ class CausalModel:
         self._network, self._tokenizer, self._placement = network, tokenizer, placement
         self._arguments = inspect.signature(network.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._arguments), "")
-        stated = network.generation_config.eos_token_id
-        added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
-        self._end_ids = {tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])}
-        self._end_ids |= {added[token] for token in _END_OF_TURN if token in added}
+        self._end_ids = end_ids(network, tokenizer)
         self._vocabulary_size = len(tokenizer)
         config, head = network.config.get_text_config(), network.get_output_embeddings().weight
         tables = [module.weight for module in network.modules() if isinstance(module, torch.nn.Embedding)]

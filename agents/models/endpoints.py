@@ -46,7 +46,8 @@ class Endpoint:
             raise UnavailableError(f"{self.key_variable} holds characters that no key has. Set it again.")
         if not value and self.key_variable and not self.local:
             raise UnavailableError(
-                f"{name} needs a key, and {self.key_variable} is not set. Set it, or choose a model that needs none."
+                f"{name} needs a key, and {self.key_variable} is not set. Set it, or choose a model that needs none: "
+                "--planner self has the executor write its own plan, and the bundled mini and mini-ar run offline."
             )
         return value or _NO_KEY
 

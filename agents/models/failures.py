@@ -12,13 +12,25 @@ from agents.models.protocol import CallError, FatalCallError
 from store import InputError
 
 _NO_MONEY = re.compile(
-    r"billing_error|spend_limit_reached|insufficient_quota|credit balance|specified (workspace )?(API )?usage limits",
+    r"billing_error|spend_limit_reached|insufficient_quota|credit balance|specified (workspace )?(API )?usage limits"
+    r"|budget limit exceeded|key limit exceeded",
     re.IGNORECASE,
 )
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|too many tokens", re.IGNORECASE)
+_BUDGET_IN_FLIGHT = re.compile(r"in[ _-]flight", re.IGNORECASE)  # OpenRouter's 402 while other calls are unsettled
+_MODERATED = re.compile(r"moderation|flagged|content[ _](policy|filter)", re.IGNORECASE)
+_OTHER_LIMIT_NAME = re.compile(
+    r"max_completion_tokens|(unsupported|unknown|unrecognized).{0,40}max_tokens"
+    r"|max_tokens.{0,40}not (supported|allowed)",
+    re.IGNORECASE,
+)
+_LIMIT_TOO_HIGH = re.compile(r"too (large|high)|at most|less than|exceed", re.IGNORECASE)
+# Other unknown reasons are a server's own word for the end, such as Together's "eos".
+_BROKEN_OFF = re.compile(r"abort|cancel|error|fail|insufficient|interrupt|pause|time_?out", re.IGNORECASE)
 _SETTING_ADVICE = {
     "temperature": "Set takes_temperature = false for it in thinkfirst.toml, or choose a temperature that it takes.",
     "thinking": "Change its thinking setting in thinkfirst.toml.",
+    "seed": 'If it serves a diffusion model, say so in its preset in thinkfirst.toml, as in diffusion = "vllm".',
 }
 _MAX_QUOTE = 200
 
@@ -26,10 +38,19 @@ _MAX_QUOTE = 200
 class TransientError(Exception):
     """An attempt failed in a way that the next one may not."""
 
-    def __init__(self, message: str, *, lost: bool = False, wait_s: float | None = None) -> None:
+    def __init__(self, message: str, *, lost: bool = False, wait_s: float | None = None, status: int = 0) -> None:
         super().__init__(message)
+        self.status = status  # of the server's answer, if there was one
         self.lost = lost  # the model may have run, and been billed, though no answer reached us
         self.wait_s = wait_s  # what the server asked for
+
+
+class RateLimited(TransientError):
+    """The server asks for fewer calls. Nothing is wrong with this one."""
+
+
+class WrongLimitName(FatalCallError):
+    """The server takes the token limit under another name."""
 
 
 def from_status(
@@ -38,11 +59,21 @@ def from_status(
     """The error for an HTTP status, or for the code of an error reported inside a 200."""
     body = endpoint.scrub(body)
     answer = f"{endpoint.host} answered {status}{quoted(body)}"
-    if status == 402 or (status in (400, 429) and _NO_MONEY.search(body)):
+    wait_s = _asked_wait(headers)
+    if status == 402 and _BUDGET_IN_FLIGHT.search(body) and "weight_exceeds_budget" not in body:
+        return RateLimited(answer, wait_s=wait_s)
+    if status == 402 or (status in (400, 403, 429) and _NO_MONEY.search(body)):
         return FatalCallError(
             f"{name} is out of credit or at its spending limit: {answer}. Add credit or raise the limit, then "
             "repeat the command."
         )
+    if status == 400 and "anthropic-workspace-id" in body.lower():
+        return FatalCallError(
+            f"{name} needs the id of a workspace that its key may use: {answer}. Set ANTHROPIC_WORKSPACE_ID, or "
+            "workspace in its preset in thinkfirst.toml."
+        )
+    if status == 403 and _MODERATED.search(body):
+        return CallError(f"{name} refused this prompt: {answer}.")
     if status in (401, 403):
         advice = (
             f"Check {endpoint.key_variable} and what it may use."
@@ -50,19 +81,31 @@ def from_status(
             else "No key was sent: give this model a preset with a key_variable in thinkfirst.toml."
         )
         return FatalCallError(f"{name} was refused access: {answer}. {advice}")
-    if status in (404, 405, 410) or 300 <= status < 400:
+    if status in (404, 405, 410, 501) or 300 <= status < 400:
         return FatalCallError(
             f"{name} is retired, misspelt or not served at {endpoint.url}: {answer}. Choose another model, or "
             "correct its model or base_url in thinkfirst.toml."
         )
-    if status in (408, 409, 429) or status >= 500:
-        return TransientError(answer, lost=status == 504, wait_s=_asked_wait(headers))
+    if status == 429:
+        return RateLimited(answer, wait_s=wait_s)
+    if status in (408, 409) or status >= 500:
+        return TransientError(answer, lost=status in (504, 524), wait_s=wait_s, status=status)
     if status == 413 or _TOO_LONG.search(body):
         return InputError(f"The prompt is too long for {name}: {answer}. Shorten it, or ask for fewer tokens.")
+    if _OTHER_LIMIT_NAME.search(body) and not _LIMIT_TOO_HIGH.search(body):
+        return WrongLimitName(
+            f"{name} refused the token limit: {answer}. Set token_limit_name for it in thinkfirst.toml."
+        )
     for setting, advice in _SETTING_ADVICE.items():
-        if setting in body:
+        if re.search(rf"(?<![a-z-]){setting}(?![a-z-])", body):
             return FatalCallError(f"{name} refused the {setting} setting: {answer}. {advice}")
     return CallError(f"{name} refused the request: {answer}.")
+
+
+def check_finished(endpoint: Endpoint, reason: object) -> None:
+    """Refuse a text that the server, not the model or the token limit, brought to an end."""
+    if _BROKEN_OFF.search(str(reason)):
+        raise TransientError(f"{endpoint.host} broke off its reply{quoted(str(reason))}", lost=True)
 
 
 def quoted(body: str) -> str:

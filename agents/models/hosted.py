@@ -16,9 +16,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from agents.models.endpoints import Endpoint
-from agents.models.failures import TransientError, from_status
+from agents.models.failures import RateLimited, TransientError, from_status
+from agents.models.pacing import Pace
 from agents.models.presets import Service
-from agents.models.protocol import CallError, FatalCallError, Reply, Request, Sampling, UnavailableError
+from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, Sampling, UnavailableError
+from agents.models.served import server_rules
 from store import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 MAX_WAIT_S = 30.0  # between attempts, whatever the server asks for
 MAX_LOST_ATTEMPTS = 4  # each may have been billed, so this bounds a call's cost
 CHECK_TIMEOUT_S = 5.0
+_MIN_PAUSE_S = 0.01
+_MAX_TOKEN_COUNT = 10**8  # no call has more; a larger count is a server's stand-in for "unknown"
 _TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text that we send
 _SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
 
@@ -55,6 +59,7 @@ class Attempts:
 
     max_lost: int = MAX_LOST_ATTEMPTS
     made: int = 0
+    failed: int = 0  # a rate limit is no failure
     lost: int = 0
     latency_s: float = 0.0  # of the last attempt
 
@@ -66,6 +71,7 @@ class _Connection(Generic[Client]):
     client: Client
     http: httpx2.AsyncClient
     slots: asyncio.Semaphore
+    pace: Pace
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     fatal: str | None = None  # once set, calls that were waiting fail without being sent
 
@@ -83,11 +89,13 @@ class HostedModel(ABC, Generic[Client]):
         self.model_id = model_id
         self.service = service
         self.endpoint = endpoint
+        self.rules = server_rules(service.diffusion, model_id, service.launch)
+        self.extra_body = {**self.rules.body, **service.extra_body}
         self.concurrency = service.concurrency or (4 if endpoint.local else 8)
         self.timeout_s = service.timeout_s or (600.0 if endpoint.local else 90.0)
         self.deadline_s = service.deadline_s or 4 * self.timeout_s
         self._connection: _Connection[Client] | None = None
-        self._told_of_temperature = False
+        self._told: set[str] = set()
 
     @abstractmethod
     def _client(self, key: str, http: httpx2.AsyncClient) -> Client: ...
@@ -107,8 +115,12 @@ class HostedModel(ABC, Generic[Client]):
         identity: dict[str, Any] = {"model": self.model_id, "api": self.api, "host": self.endpoint.host}
         if self.service.thinking:
             identity["thinking"] = self.service.thinking
-        if self.service.extra_body:
-            identity["extra_body"] = dict(self.service.extra_body)
+        if self.extra_body:
+            identity["extra_body"] = dict(self.extra_body)
+        if self.service.diffusion:
+            identity["diffusion"] = True
+        if self.service.launch:
+            identity["launch"] = dict(self.service.launch)
         if self.endpoint.local and self._served:
             meta = self._served.get("meta")
             facts = {key: meta[key] for key in _SERVED_FACTS if key in meta} if isinstance(meta, dict) else {}
@@ -118,12 +130,12 @@ class HostedModel(ABC, Generic[Client]):
         return identity
 
     def sampling(self, max_tokens: int, temperature: float) -> Sampling:
-        if self.service.takes_temperature:
-            return Sampling(max_tokens, temperature)
-        if not self._told_of_temperature:
-            self._told_of_temperature = True
-            log.warning("%s takes no temperature, so %g is not sent and its own applies.", self.name, temperature)
-        return Sampling(max_tokens, None)
+        sent = self._temperature(temperature)
+        if sent is None:
+            self._tell(f"{self.name} takes no temperature, so {temperature:g} is not sent and its own applies.")
+        elif sent != temperature:
+            self._tell(f"The server of {self.name} always decodes greedily, so it is sent 0, not {temperature:g}.")
+        return Sampling(max_tokens, sent)
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
         if self.service.input_price is None or self.service.output_price is None:
@@ -145,16 +157,20 @@ class HostedModel(ABC, Generic[Client]):
 
     async def generate(self, request: Request) -> Reply:
         self.check_request(request)
-        body = self._body(request, self._sampling_of(request))
         attempts = Attempts(MAX_LOST_ATTEMPTS if request.retry_lost else 1)
 
         async def attempt(client: Client) -> Answer:
-            return self._read(self._json(await self._send(client, body)))
+            return self._read(self._json(await self._send(client, self._body(request, self._sampling_of(request)))))
 
         try:
             answer = await self._call(attempt, attempts)
         except CallError as error:
-            error.unconfirmed_usd = attempts.lost * (self._max_attempt_cost(request) or 0.0)
+            if self._billed(attempts):
+                error.cost_usd, error.unconfirmed_usd = None, attempts.lost * (self._max_attempt_cost(request) or 0.0)
+            raise
+        except asyncio.CancelledError:
+            if self._billed(attempts):
+                raise AbandonedCall(attempts.lost * (self._max_attempt_cost(request) or 0.0)) from None
             raise
         return self._reply(request, answer, attempts)
 
@@ -164,37 +180,61 @@ class HostedModel(ABC, Generic[Client]):
             await connection.http.aclose()
 
     async def _call(self, attempt: Callable[[Client], Awaitable[Result]], attempts: Attempts) -> Result:
-        """Run one attempt after another. The deadline starts when the call has its turn."""
-        connection = self._connect()
+        """Run one attempt after another. Waiting for a turn, or for a rate limit, is not held against the deadline."""
+        connection, left_s = self._connect(), self.deadline_s
         async with connection.slots:
-            deadline = time.monotonic() + self.deadline_s
             while not connection.fatal:
+                await connection.pace.turn()
+                if connection.fatal:
+                    break
+                started = time.monotonic()
                 try:
-                    return await self._attempt(attempt, connection.client, attempts, deadline)
+                    result = await self._attempt(attempt, connection.client, attempts, min(self.timeout_s, left_s))
                 except FatalCallError as error:
                     connection.fatal = str(error)
+                except RateLimited as error:
+                    self._slow_down(connection.pace, error)
                 except TransientError as error:
+                    attempts.failed += 1
                     attempts.lost += error.lost
-                    backoff = self.service.retry_wait_s * 2 ** min(attempts.made - 1, 16) * random.uniform(0.75, 1.0)
-                    wait_s = min(backoff if error.wait_s is None else error.wait_s, MAX_WAIT_S)
-                    used_up = attempts.made > self.service.retries or attempts.lost >= attempts.max_lost
-                    if used_up or time.monotonic() + wait_s >= deadline:
-                        tries = "1 attempt" if attempts.made == 1 else f"{attempts.made} attempts"
+                    wait_s = self._wait_s(error, attempts.failed)
+                    left_s -= time.monotonic() - started + wait_s
+                    if attempts.failed > self.service.retries or attempts.lost >= attempts.max_lost or left_s <= 0:
+                        tries = "1 attempt" if attempts.failed == 1 else f"{attempts.failed} attempts"
                         raise CallError(f"{self.name} failed after {tries}: {error}.") from None
                     await asyncio.sleep(wait_s)
+                else:
+                    connection.pace.went_through()
+                    return result
         raise FatalCallError(connection.fatal)
 
+    def _wait_s(self, error: TransientError, count: int) -> float:
+        backoff = self.service.retry_wait_s * 2.0 ** min(count - 1, 16) * random.uniform(0.75, 1.0)
+        return min(backoff if error.wait_s is None else error.wait_s, MAX_WAIT_S)
+
+    def _slow_down(self, pace: Pace, error: RateLimited) -> None:
+        if pace.limited_s > self.deadline_s:
+            raise CallError(
+                f"{self.name} let no call through for {self.deadline_s:.3g} s: {error}. Repeat the command when its "
+                "rate limit has been reset."
+            ) from None
+        self._tell(f"{self.name} has reached its rate limit, so its calls wait their turn.")
+        rounds = 1 + pace.pauses // self.concurrency  # the callers in flight are all refused at once
+        pace.pause(max(self._wait_s(error, rounds), _MIN_PAUSE_S))
+
     async def _attempt(
-        self, attempt: Callable[[Client], Awaitable[Result]], client: Client, attempts: Attempts, deadline: float
+        self, attempt: Callable[[Client], Awaitable[Result]], client: Client, attempts: Attempts, timeout_s: float
     ) -> Result:
         import httpx2
 
         attempts.made += 1
         started = time.monotonic()
-        timeout_s = min(self.timeout_s, deadline - started)
         try:
             async with asyncio.timeout(timeout_s):  # on the whole exchange, so that a trickling body ends too
                 result = await attempt(client)
+        except asyncio.CancelledError:
+            attempts.lost += 1
+            raise
         except TimeoutError:
             raise TransientError(f"{self.endpoint.host} gave no answer in {timeout_s:.3g} s", lost=True) from None
         except Exception as error:
@@ -223,7 +263,8 @@ class HostedModel(ABC, Generic[Client]):
                 timeout=httpx2.Timeout(None, connect=10.0),
                 **self._transport_options,
             )
-            self._connection = _Connection(self._client(key, http), http, asyncio.Semaphore(self.concurrency))
+            slots = asyncio.Semaphore(self.concurrency)
+            self._connection = _Connection(self._client(key, http), http, slots, Pace(self.concurrency))
         return self._connection
 
     @property
@@ -262,7 +303,7 @@ class HostedModel(ABC, Generic[Client]):
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) and code >= 400 else 502
         failure = from_status(self.name, self.endpoint, status, json.dumps(error), {})
-        if isinstance(failure, TransientError):
+        if isinstance(failure, TransientError) and not isinstance(failure, RateLimited):
             failure.lost = True
         return failure
 
@@ -275,13 +316,19 @@ class HostedModel(ABC, Generic[Client]):
             cost_usd = 0.0
         unconfirmed_usd = discount * (attempts.lost + (cost_usd is None)) * (self._max_attempt_cost(request) or 0.0)
         cost_usd = None if cost_usd is None else cost_usd * discount
-        if answer.refused:
-            raise CallError(f"{self.name} declined to answer.", cost_usd, unconfirmed_usd)
-        if not answer.text.strip():
+        if answer.refused or not answer.text.strip():
             why = " It used up its tokens first, as a thinking model does: turn thinking off or allow more."
-            raise CallError(f"{self.name} returned no text.{why if answer.cut else ''}", cost_usd, unconfirmed_usd)
+            what = "declined to answer." if answer.refused else f"returned no text.{why if answer.cut else ''}"
+            if self._billed(attempts):
+                cost_usd, unconfirmed_usd = None, unconfirmed_usd + (cost_usd or 0.0)
+            raise CallError(f"{self.name} {what}", cost_usd, unconfirmed_usd)
         prompt, body = request.prompt, self._body(request, self._sampling_of(request))
         sent = {key: value for key, value in body.items() if key not in ("system", "messages")}
+        details = {"sent": sent, "host": self.endpoint.host, "attempts": attempts.made, **answer.details}
+        if self.endpoint.local:
+            details["address"] = self.endpoint.url
+        if self._billed(attempts):
+            details["lost_attempts"] = attempts.lost
         return Reply(
             text=answer.text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
             stop_reason="length" if answer.cut else "end",
@@ -290,9 +337,18 @@ class HostedModel(ABC, Generic[Client]):
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
             cost_usd=cost_usd,
-            details={"sent": sent, "host": self.endpoint.host, "attempts": attempts.made, **answer.details},
+            details=details,
             unconfirmed_usd=unconfirmed_usd,
         )
+
+    def _billed(self, attempts: Attempts) -> bool:
+        """Whether an attempt that gave no answer may have cost something."""
+        return bool(attempts.lost) and self.price(1, 1) != 0
+
+    def _tell(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            log.warning("%s", message)
 
     def _max_attempt_cost(self, request: Request) -> float | None:
         """No tokenizer makes more than one token of a byte."""
@@ -301,10 +357,13 @@ class HostedModel(ABC, Generic[Client]):
 
     def _sampling_of(self, request: Request) -> Sampling:
         if not isinstance(request.settings, Sampling):
-            raise InputError(f"{self.name} is autoregressive, so it takes no decoding settings of a diffusion model.")
-        if not self.service.takes_temperature:
-            return dataclasses.replace(request.settings, temperature=None)
-        return request.settings
+            raise InputError(f"{self.name} is behind a server, so it takes no decoding settings of a diffusion model.")
+        return dataclasses.replace(request.settings, temperature=self._temperature(request.settings.temperature))
+
+    def _temperature(self, asked: float | None) -> float | None:
+        if not self.service.takes_temperature or self.rules.sampling == "own":
+            return None
+        return 0.0 if self.rules.sampling == "greedy" else asked
 
     @cached_property
     def _served(self) -> Mapping[str, Any]:
@@ -319,9 +378,9 @@ class HostedModel(ABC, Generic[Client]):
             raise UnavailableError(
                 f"No server answers for {self.name} at {self.endpoint.url}. Start it, or correct the address."
             ) from None
-        if response.status_code in (401, 403):
+        if response.status_code == 401:
             raise UnavailableError(str(self._refusal(response)))
-        if response.status_code >= 500:
+        if response.status_code in (502, 503, 504):  # still loading; with another status, it just lists no models
             raise UnavailableError(f"The server of {self.name} is not ready: {self._refusal(response)}. Try again.")
         try:
             entries = {entry["id"]: entry for entry in self._json(response)["data"]}
@@ -332,6 +391,7 @@ class HostedModel(ABC, Generic[Client]):
         return served
 
 
-def token_count(value: object) -> int | None:
-    """A count from a usage report, if it is one."""
-    return value if type(value) is int and value >= 0 else None
+def token_count(usage: object, name: str) -> int | None:
+    """A count from a usage report, if both are what they should be."""
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) is int and 0 <= value <= _MAX_TOKEN_COUNT else None

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from agents.models.chat import ChatEncoder, EncodedPrompt
+from agents.models.diffusion_gemma import Renoising
 from agents.models.engine import Engine
 from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling
 from agents.models.weights import Weights, input_errors
@@ -126,6 +127,26 @@ class AutoregressiveModel(LocalModel):
         prompt = self._encoder.encode(request.prompt)
         completion, card = await self._runner.complete(self._weights, request.settings, Job(prompt.ids, request.seed))
         return self._reply(prompt, completion, card)
+
+
+class DiffusionGemmaModel(AutoregressiveModel):
+    """A diffusion model that is asked as an autoregressive one is: for so many tokens."""
+
+    def identity(self) -> Mapping[str, Any]:
+        identity = {**super().identity(), "diffusion": True}
+        return {key: value for key, value in identity.items() if key != "deterministic"}  # it never runs in a batch
+
+    def sampling(self, max_tokens: int, temperature: float) -> Sampling:
+        return Renoising(max_tokens)
+
+    def check_request(self, request: Request) -> None:
+        if not isinstance(request.settings, Renoising) or request.settings.temperature is not None:
+            raise InputError(f"{self.name} samples by a schedule of its own, so it would ignore {request.settings}.")
+        super().check_request(request)
+
+    async def generate(self, request: Request) -> Reply:
+        reply = await super().generate(request)
+        return dataclasses.replace(reply, details={**reply.details, "flops": None})
 
 
 class DiffusionModel(LocalModel):

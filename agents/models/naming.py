@@ -1,7 +1,8 @@
-"""The full forms of a model's name: ``anthropic:``, ``openai:``, ``hf:``, a folder or a hub id."""
+"""The full forms of a model's name: with a prefix such as ``anthropic:`` or ``hf:``, a folder or a hub id."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from store.errors import unknown
 from store.location import user_path
 
 PLANNER_WORDS = ("self", "none")
-_PREFIXES = ("anthropic", "openai", "hf")
+GEMMA_TYPE = "diffusion_gemma"  # its config's model_type
+_PREFIXES = ("anthropic", "openai", "hf", "diffusion-gemma")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 _PATH = re.compile(r"[./~\\]|[A-Za-z]:[\\/]")
 _BEFORE_ADDRESS = re.compile(r"@(?=\w+://|localhost\b|\[|[\w.-]+:\d|\d+\.\d+\.\d+\.\d+)")  # ids may hold an @ too
@@ -24,7 +26,7 @@ _BEFORE_ADDRESS = re.compile(r"@(?=\w+://|localhost\b|\[|[\w.-]+:\d|\d+\.\d+\.\d
 class Target:
     """A model as its adapter needs it."""
 
-    kind: Literal["anthropic", "openai", "autoregressive", "diffusion"]
+    kind: Literal["anthropic", "openai", "autoregressive", "diffusion", "diffusion-gemma"]
     model: str  # the provider's id, a hub id, or an absolute folder
     base_url: str | None = None
 
@@ -43,16 +45,19 @@ def parse_target(name: str, base: Path) -> Target | None:
         raise InputError(f"The model's name {name!r} holds a control character. Remove it.")
     prefix, colon, rest = name.partition(":")
     if colon and prefix in _PREFIXES:
-        model, *address = [rest] if prefix == "hf" else _BEFORE_ADDRESS.split(rest, maxsplit=1)
+        hosted = prefix in ("anthropic", "openai")
+        model, *address = _BEFORE_ADDRESS.split(rest, maxsplit=1) if hosted else [rest]
         if not model.strip():
             raise InputError(f"The model's id is missing after '{prefix}:'.")
-        if prefix == "hf":
-            return Target("autoregressive", _folder(model, base) or model)
+        if not hosted:
+            folder = _folder(model, base)
+            gemma = prefix == "diffusion-gemma" or _is_gemma(model, folder)
+            return Target("diffusion-gemma" if gemma else "autoregressive", folder or model)
         url = checked_url(address[0]) if address else None
         return Target("anthropic" if prefix == "anthropic" else "openai", model, url)
     folder = _folder(name, base)
     if folder or _HUB_ID.fullmatch(name):
-        return Target("diffusion", folder or name)
+        return Target("diffusion-gemma" if _is_gemma(name, folder) else "diffusion", folder or name)
     if colon:
         raise unknown("kind of model", prefix, _PREFIXES)
     return None
@@ -73,6 +78,16 @@ def checked_url(url: str) -> str:
     if not usable or not url.isprintable() or " " in url:
         raise InputError(f"{url!r} is not a server's address. Write it like http://localhost:8000/v1.")
     return url.rstrip("/")
+
+
+def _is_gemma(name: str, folder: str | None) -> bool:
+    """A folder is told by its config, and a hub model by its id, as looking up a name asks no server."""
+    if folder is None:
+        return "diffusiongemma" in name.lower().replace("-", "")
+    try:
+        return bool(json.loads(Path(folder, "config.json").read_bytes())["model_type"] == GEMMA_TYPE)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):  # its reader will name the fault
+        return False
 
 
 def _folder(name: str, base: Path) -> str | None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from agents.models.failures import WrongLimitName, check_finished
 from agents.models.hosted import Answer, HostedModel, token_count
 from agents.models.protocol import CallError, Request, Sampling, UnavailableError
 
@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _LLAMA_CPP_UNTRUNCATED = {"top_k": 0, "top_p": 1.0, "min_p": 0.0}  # it would otherwise sample from the top 40 only
+_MAX_REPORTED_USD = 1e4
 
 
 class OpenAIModel(HostedModel["AsyncOpenAI"]):
     api = "openai"
     models_path = "/models"
+    _takes_new_limit_name = False  # once it has refused the old one
 
     def _client(self, key: str, http: httpx2.AsyncClient) -> AsyncOpenAI:
         import openai
@@ -36,7 +38,8 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         prompt = request.prompt
         system = [{"role": "system", "content": prompt.system}] if prompt.system else []
         # OpenAI's newer models take only the new name, while Together and Ollama know only the old one.
-        limit = "max_completion_tokens" if self.endpoint.host == "api.openai.com" else "max_tokens"
+        new_name = self._takes_new_limit_name or self.endpoint.host == "api.openai.com"
+        limit = self.service.token_limit_name or ("max_completion_tokens" if new_name else "max_tokens")
         body: dict[str, Any] = {
             "model": self.model_id,
             "messages": [*system, {"role": "user", "content": prompt.text}],
@@ -44,37 +47,48 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         }
         if sampling.temperature is not None:
             body["temperature"] = sampling.temperature
-        if self.endpoint.local and sampling.draws_random:
+        if self.endpoint.local and sampling.draws_random and self.rules.sampling == "as asked":
             body["seed"] = request.seed % 2**31
             try:
                 body |= _LLAMA_CPP_UNTRUNCATED if self._served.get("owned_by") == "llamacpp" else {}
             except UnavailableError as error:
                 raise CallError(str(error)) from None
-        return body | dict(self.service.extra_body)
+        return body | self.extra_body
 
     async def _send(self, client: AsyncOpenAI, body: Mapping[str, Any]) -> httpx2.Response:
+        import openai
+
         rest = {key: value for key, value in body.items() if key not in ("model", "messages")}
-        raw = await client.chat.completions.with_raw_response.create(
-            model=body["model"], messages=body["messages"], extra_body=rest
-        )
+        try:
+            raw = await client.chat.completions.with_raw_response.create(
+                model=body["model"], messages=body["messages"], extra_body=rest
+            )
+        except openai.APIStatusError as error:
+            may_rename = "max_tokens" in body and not self.service.token_limit_name
+            if not (may_rename and isinstance(self._refusal(error.response), WrongLimitName)):
+                raise
+            self._takes_new_limit_name = True
+            renamed = {"max_completion_tokens" if key == "max_tokens" else key: value for key, value in body.items()}
+            return await self._send(client, renamed)
         return raw.http_response
 
     def _answer(self, document: Any) -> Answer:
-        choice, usage = document["choices"][0], document.get("usage") or {}
+        choice, usage = document["choices"][0], document.get("usage")
         finish = choice.get("finish_reason")
-        if finish == "error" or choice.get("error"):
-            raise self._error_inside(choice.get("error") or "generation failed")
+        if choice.get("error"):
+            raise self._error_inside(choice["error"])
+        check_finished(self.endpoint, finish)
         content = choice["message"].get("content") or ""
         if not isinstance(content, str):
             content = "".join(part["text"] for part in content if part["type"] == "text")
         details = {"served_model": document.get("model"), "provider": document.get("provider"), "finish": finish}
-        cost = usage.get("cost") if self.endpoint.host == "openrouter.ai" else None
+        cost = usage.get("cost") if self.endpoint.host == "openrouter.ai" and isinstance(usage, dict) else None
         return Answer(
             text=content,
-            cut=finish == "length",
+            cut=finish in ("length", "model_length", "max_tokens"),
             refused=finish == "content_filter" or bool(choice["message"].get("refusal")),
-            input_tokens=token_count(usage.get("prompt_tokens")),
-            output_tokens=token_count(usage.get("completion_tokens")),
+            input_tokens=token_count(usage, "prompt_tokens"),
+            output_tokens=token_count(usage, "completion_tokens"),
             details={key: value for key, value in details.items() if isinstance(value, str)},
-            reported_usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < math.inf else None,
+            reported_usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < _MAX_REPORTED_USD else None,
         )

@@ -15,12 +15,14 @@ from typing import Any
 
 import executor
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
+from agents.models.served import DIFFUSION_SERVERS, server_rules
 from store import InputError
 from store.errors import unknown
 from store.location import user_path
 
 BUNDLED = Path(__file__).with_name("presets.toml")
 CONFIG_NAME = "thinkfirst.toml"
+WORKSPACE_ID = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,10 @@ class Service:
     takes_temperature: bool = True
     thinking: str | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    workspace: str | None = None  # Anthropic's, for a key that is tied to none
+    token_limit_name: str | None = None  # None finds out which of OpenAI's two names the server takes
+    diffusion: str | bool = False  # the server of a diffusion model, or True for one that has no rules here
+    launch: Mapping[str, Any] = field(default_factory=dict)  # how the server was started; recorded, never sent
     concurrency: int | None = None
     timeout_s: float | None = None  # of one attempt
     deadline_s: float | None = None  # of a call with all its retries
@@ -60,6 +66,11 @@ class Preset:
     service: Service = field(default_factory=Service)
     defaults: Defaults = field(default_factory=Defaults)
     weights_gb: float | None = None  # as stored; known without asking the hub
+
+    @property
+    def denoises(self) -> bool:
+        """Whether it is a diffusion model, in our own loop or outside it."""
+        return self.target.kind in ("diffusion", "diffusion-gemma") or bool(self.service.diffusion)
 
 
 def _is_number(value: object) -> bool:
@@ -87,7 +98,19 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["input_price", "output_price", "retry_wait_s"], _AMOUNT),
     **dict.fromkeys(["timeout_s", "deadline_s", "weights_gb"], _POSITIVE),
     **dict.fromkeys(["concurrency", "budget", "max_tokens"], _COUNT),
-    **dict.fromkeys(["extra_body", "decoding"], _TABLE),
+    **dict.fromkeys(["extra_body", "decoding", "launch"], _TABLE),
+    "workspace": (
+        "an id such as wrkspc_01AB",
+        lambda value: isinstance(value, str) and bool(WORKSPACE_ID.fullmatch(value)),
+    ),
+    "token_limit_name": (
+        "max_tokens or max_completion_tokens",
+        lambda value: value in ("max_tokens", "max_completion_tokens"),
+    ),
+    "diffusion": (
+        f"true, false or the server's name: {', '.join(DIFFUSION_SERVERS)}",
+        lambda value: isinstance(value, bool) or value in tuple(DIFFUSION_SERVERS),
+    ),
     "retries": ("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
     "key_variable": (
         "the name of an environment variable, in capitals, not the key itself",
@@ -97,9 +120,9 @@ _RULES: dict[str, _Rule] = {
 _SERVICE_KEYS = {entry.name for entry in dataclasses.fields(Service)}
 _DEFAULTS_KEYS = {entry.name for entry in dataclasses.fields(Defaults)}
 # True of one model only, so a table that names another model does not inherit them.
-_MODEL_FACTS = ("input_price", "output_price", "takes_temperature", "thinking", "weights_gb")
+_MODEL_FACTS = ("input_price", "output_price", "takes_temperature", "thinking", "weights_gb", "diffusion", "launch")
 # True of one host only. Above all, a key must not follow a preset to another address.
-_HOST_FACTS = ("key_variable", "extra_body", "local")
+_HOST_FACTS = ("key_variable", "extra_body", "local", "workspace", "token_limit_name")
 # Set from the request, and priced by it.
 _REQUEST_FIELDS = {"model", "messages", "system", "max_tokens", "max_completion_tokens", "temperature", "stream", "n"}
 
@@ -220,6 +243,9 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
             raise InputError(f"{key} of {where} applies only to anthropic: and openai: models. Remove it.")
     if "thinking" in table and target.kind != "anthropic":
         raise InputError(f"thinking of {where} applies only to anthropic: models. Put this server's in extra_body.")
+    for key, kind in (("workspace", "anthropic"), ("token_limit_name", "openai")):
+        if key in table and target.kind != kind:
+            raise InputError(f"{key} of {where} applies only to {kind}: models. Remove it.")
     if ("input_price" in table) != ("output_price" in table):
         raise InputError(f"{where} needs both input_price and output_price, or neither.")
     if table.get("decoding"):
@@ -228,12 +254,16 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
         key: table[key] for key in table.keys() & _DEFAULTS_KEYS
     }
     service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
+    for key in service.extra_body.keys() & server_rules(service.diffusion, target.model, service.launch).refused:
+        raise InputError(f"extra_body of {where} sets {key!r}, which {service.diffusion} cannot honour. Remove it.")
     return Preset(target, service, Defaults(**defaults), table.get("weights_gb"))
 
 
 def _check_decoding(decoding: Mapping[str, Any], target: Target, where: str) -> None:
     if target.kind != "diffusion":
-        raise InputError(f"decoding of {where} applies only to diffusion checkpoints. Remove it.")
+        raise InputError(
+            f"decoding of {where} applies only to masked diffusion checkpoints. Remove it; a server's go in launch."
+        )
     known = [entry.name for entry in dataclasses.fields(executor.Decoding)]
     for key in sorted(decoding.keys() - known):
         raise unknown(f"decoding key of {where}", key, known)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
@@ -27,6 +28,7 @@ class Prompt:
     segments: tuple[Segment, ...]
     system: str = ""
     prefill: str = ""
+    prefill_plan: tuple[int, int] | None = None  # where the plan stands in the prefill; it stays plain text
 
     @property
     def text(self) -> str:
@@ -42,7 +44,7 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
-    """Settings of an autoregressive model. A temperature of None leaves it to the provider."""
+    """Settings of a model that runs outside our denoising loop. A temperature of None leaves it to the provider."""
 
     max_tokens: int
     temperature: float | None = 0.0
@@ -81,7 +83,8 @@ class Reply:
     cost_usd: float | None = None
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # token range of each named segment
     # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, confidences, confidence,
-    # forward_passes. Local models: flops, batch_size, card. Hosted: what was sent and who served it.
+    # forward_passes. Local models: flops, batch_size, card. Hosted: what was sent, who served it, and
+    # lost_attempts if any may be billed.
     details: Mapping[str, Any] = field(default_factory=dict)
     unconfirmed_usd: float = 0.0  # the most that attempts with no usage report can have cost, on top of cost_usd
 
@@ -100,7 +103,15 @@ class FatalCallError(CallError):
 
 
 class BatchGoneError(CallError):
-    """The provider no longer has this batch, so its requests have to be made again."""
+    """The provider does not know this batch: it has expired, is another workspace's, or the fault will pass."""
+
+
+class AbandonedCall(asyncio.CancelledError):
+    """A call was cancelled after it was sent, so it may be billed."""
+
+    def __init__(self, unconfirmed_usd: float) -> None:
+        super().__init__()
+        self.unconfirmed_usd = unconfirmed_usd  # as in Reply
 
 
 class UnavailableError(InputError):
@@ -120,7 +131,10 @@ class TextModel(Protocol):
 
     @property
     def diffusion(self) -> bool:
-        """Whether it takes ``Decoding`` settings rather than ``Sampling``."""
+        """Whether it takes ``Decoding`` settings rather than ``Sampling``.
+
+        A diffusion model outside our own loop takes ``Sampling``, and says what it is in its identity.
+        """
 
     @property
     def hosted(self) -> bool:

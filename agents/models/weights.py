@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import executor
-from agents.models import causal
+from agents.models.causal import CausalCheckpoint, TransformersCheckpoint
+from agents.models.diffusion_gemma import GemmaCheckpoint
 from agents.models.machine import Machine
 from agents.models.naming import Target
 from agents.models.protocol import UnavailableError
@@ -20,7 +21,7 @@ from executor.device import DTYPE_BYTES
 from store import InputError
 
 if TYPE_CHECKING:
-    from executor import Checkpoint, Model, Placement
+    from executor import Checkpoint, Placement
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Weights:
         self.target = target
         self.machine = machine
         self.quantize = quantize
-        self._checkpoint: Checkpoint | causal.CausalCheckpoint | None = None
+        self._checkpoint: Checkpoint | TransformersCheckpoint | None = None
         self._lock = threading.Lock()
 
     @property
@@ -50,16 +51,20 @@ class Weights:
         return Path(self.target.model).name if self.target.in_folder else self.target.model.partition("@")[0]
 
     @property
-    def checkpoint(self) -> Checkpoint | causal.CausalCheckpoint:
+    def checkpoint(self) -> Checkpoint | TransformersCheckpoint:
         with self._lock, input_errors(InputError if self.target.in_folder else UnavailableError):
             if self._checkpoint is None and self.target.kind == "diffusion":
                 self._checkpoint = executor.inspect(self.target.model)
             elif self._checkpoint is None:
-                self._checkpoint = causal.CausalCheckpoint(self.target.model, self.machine.trust_remote_code)
+                kind = GemmaCheckpoint if self.target.kind == "diffusion-gemma" else CausalCheckpoint
+                self._checkpoint = kind(self.target.model, self.machine.trust_remote_code)
             return self._checkpoint
 
     def identity(self) -> dict[str, Any]:
-        version = executor.SAMPLER_VERSION if self.target.kind == "diffusion" else causal.SAMPLER_VERSION
+        checkpoint = self.checkpoint
+        version = (
+            checkpoint.sampler_version if isinstance(checkpoint, TransformersCheckpoint) else executor.SAMPLER_VERSION
+        )
         held = {"quantize": self.quantize} if self.quantize else {}
         with input_errors():
             return {"model": self.label, **self.checkpoint.identity, "sampler_version": version, **held}
@@ -109,10 +114,10 @@ class Weights:
         with input_errors(UnavailableError):
             return self.checkpoint.weight_bytes // stored
 
-    def load(self, placement: Placement) -> Model | causal.CausalModel:
+    def load(self, placement: Placement) -> Any:
         checkpoint = self.checkpoint
         if download_bytes := checkpoint.download_bytes:
             log.warning("Downloading %s (%.2f GB) into the Hugging Face cache.", self.label, download_bytes / 1e9)
-        if isinstance(checkpoint, causal.CausalCheckpoint):
+        if isinstance(checkpoint, TransformersCheckpoint):
             return checkpoint.load(placement)
         return executor.load(checkpoint, placement.device, placement.dtype, self.machine.compile, self.quantize)

@@ -15,6 +15,7 @@ import json
 import re
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -63,6 +64,8 @@ class Answer:
     cut: bool = False
     refused: bool = False
     report_usage: bool = True
+    fields: dict = field(default_factory=dict)  # replace those of the reply's JSON
+    finish: str | None = None  # replaces the reason for its end
 
 
 @dataclass
@@ -86,6 +89,26 @@ def error(status, message, **details):
     kind = ERROR_TYPES.get(status, "api_error")
     body = {"type": "error", "error": {"type": kind, "message": message, **({"details": details} if details else {})}}
     return Raw(status, body, {"retry-after-ms": "1"} if status >= 429 and not details else {})
+
+
+class RateLimit:
+    """An `intercept` that lets `per_s` generations a second through, after a burst, and says how long to wait."""
+
+    def __init__(self, per_s, burst):
+        self.per_s, self.burst, self.refused = per_s, burst, 0
+        self._left, self._at, self._lock = burst, time.monotonic(), threading.Lock()
+
+    def __call__(self, exchange):
+        if exchange.method != "POST":
+            return None
+        with self._lock:
+            now = time.monotonic()
+            self._left, self._at = min(self.burst, self._left + (now - self._at) * self.per_s), now
+            if self._left >= 1:
+                self._left -= 1
+                return None
+            self.refused += 1
+            return Raw(429, error(429, "Slow down").body, {"retry-after": f"{(1 - self._left) / self.per_s:.3f}"})
 
 
 def message_text(body):
@@ -151,6 +174,7 @@ class Server:
         self.peak_in_flight = 0
         self.lifecycles = {"claude-sonnet-4-5-20250929": "retired"}  # any other model is active
         self.served = [{"id": "mock", "object": "model"}]  # what /v1/models lists
+        self.limit_name = "max_tokens"  # the only name of the token limit that the chat route takes
         self.batches = {}  # id -> result lines
         self.batches_end = True  # False keeps every batch in progress
         self.intercept = lambda exchange: None  # may return a Fault, a Raw or a status for any route
@@ -193,6 +217,8 @@ class Server:
                 return self._model(model)
             case "POST", ["v1", "messages", "batches"]:
                 return self._create_batch(body["requests"], version)
+            case "GET", ["v1", "messages", "batches"]:
+                return Raw(200, {"data": [self._batch(batch_id).body for batch_id in reversed(self.batches)]})
             case "GET", ["v1", "messages", "batches", batch_id] if batch_id in self.batches:
                 return self._batch(batch_id)
             case "GET", ["v1", "messages", "batches", batch_id, "results"] if batch_id in self.batches:
@@ -218,8 +244,10 @@ class Server:
         return None
 
     def _openai_objection(self, body):
-        if not body.get("model") or not body.get("messages") or "max_completion_tokens" in body:
-            return error(400, "model and messages are required, and the token limit is named max_tokens")
+        if not body.get("model") or not body.get("messages"):
+            return error(400, "model and messages are required")
+        for name in body.keys() & {"max_tokens", "max_completion_tokens"} - {self.limit_name}:
+            return error(400, f"Unsupported parameter: '{name}'. Use '{self.limit_name}' instead.")
         return None
 
     def _ask(self, body):
@@ -238,7 +266,11 @@ class Server:
 
     def _generate(self, body, render):
         outcome = self._ask(body)
-        return Raw(200, render(body, outcome)) if isinstance(outcome, Answer) else self._fault(outcome, body)
+        return (
+            Raw(200, render(body, outcome) | outcome.fields)
+            if isinstance(outcome, Answer)
+            else self._fault(outcome, body)
+        )
 
     def _fault(self, fault, body):
         status = fault.value if isinstance(fault, Fault) else fault
@@ -267,7 +299,8 @@ class Server:
             "role": "assistant",
             "model": body["model"],
             "content": [{"type": "text", "text": answer.text}] if answer.text else [],
-            "stop_reason": "refusal" if answer.refused else "max_tokens" if answer.cut else "end_turn",
+            "stop_reason": answer.finish
+            or ("refusal" if answer.refused else "max_tokens" if answer.cut else "end_turn"),
             "usage": self._usage(body, answer, ["input_tokens", "output_tokens"]),
         }
 
@@ -278,7 +311,7 @@ class Server:
             "id": "chatcmpl-mock",
             "object": "chat.completion",
             "model": body["model"],
-            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "choices": [{"index": 0, "message": message, "finish_reason": answer.finish or finish}],
             "usage": self._usage(body, answer, ["prompt_tokens", "completion_tokens"]),
         }
 
@@ -312,9 +345,9 @@ class Server:
     def _batch(self, batch_id, status=None):
         status = status or ("ended" if self.batches_end else "in_progress")
         results_url = f"{self.origin}/v1/messages/batches/{batch_id}/results" if status == "ended" else None
-        return Raw(
-            200, {"id": batch_id, "type": "message_batch", "processing_status": status, "results_url": results_url}
-        )
+        counts = {"succeeded" if status == "ended" else "processing": len(self.batches[batch_id])}
+        batch = {"id": batch_id, "type": "message_batch", "processing_status": status, "request_counts": counts}
+        return Raw(200, batch | {"results_url": results_url})
 
 
 class AnthropicServer(Server):
@@ -325,6 +358,31 @@ class OpenAIServer(Server):
     """`url` is for `openai:mock@URL`, or for the base_url of an openai: preset."""
 
     suffix = "/v1"
+
+
+class VllmDiffusionServer(OpenAIServer):
+    """vLLM with DiffusionGemma."""
+
+    def _openai_objection(self, body):
+        refused = body.keys() & {"seed", "min_p", "min_tokens", "logit_bias", "bad_words", "allowed_token_ids"}
+        for name in sorted(refused | ({"temperature"} if body.get("temperature", 1) != 1 else set())):
+            return error(400, f"{name} is not supported for diffusion models")
+        return super()._openai_objection(body)
+
+
+class InceptionServer(OpenAIServer):
+    """Mercury, which spends a short reply's tokens on reasoning unless it is told not to."""
+
+    def _openai_objection(self, body):
+        if body.get("reasoning_effort", "medium") not in ("instant", "low", "medium", "high"):
+            return error(400, "reasoning_effort must be instant, low, medium or high")
+        return super()._openai_objection(body)
+
+    def _ask(self, body):
+        outcome = super()._ask(body)
+        return (
+            outcome if body.get("reasoning_effort") == "instant" or body["max_tokens"] > 100 else Answer("", cut=True)
+        )
 
 
 if __name__ == "__main__":

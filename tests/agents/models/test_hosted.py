@@ -22,9 +22,20 @@ from agents.models.protocol import (
     UnavailableError,
 )
 from store import InputError
-from tests.support.servers import PLAN, Answer, AnthropicServer, Fault, OpenAIServer, Raw, error, message_text
+from tests.support.servers import (
+    PLAN,
+    Answer,
+    AnthropicServer,
+    Fault,
+    OpenAIServer,
+    RateLimit,
+    Raw,
+    error,
+    message_text,
+)
 
 KEY = "test-key-0123456789"
+WAIT = {"retry-after": "0.2"}
 both_apis = pytest.mark.parametrize("name", ["sonnet", "llama"])
 
 
@@ -142,6 +153,7 @@ def test_a_silent_server_meets_the_deadline(server, model_of, name):
     server.respond = lambda body: Fault.HANG
     outcome = ask(model_of(name, timeout_s=60, deadline_s=0.1))
     assert type(outcome) is CallError
+    assert outcome.cost_usd is None
     assert "after 1 attempt" in str(outcome) and "no answer" in str(outcome)
 
 
@@ -154,6 +166,118 @@ def test_a_long_retry_after_is_capped(server, model_of, monkeypatch):
     monkeypatch.setattr(hosted, "MAX_WAIT_S", 0.01)
     server.respond = in_turn(Raw(429, {}, {"retry-after": "86400"}))
     assert ask(model_of("sonnet")).text == PLAN
+
+
+@both_apis
+def test_a_rate_limit_pauses_every_caller_and_uses_up_no_attempt(server, model_of, name):
+    server.intercept = RateLimit(per_s=100, burst=5)
+    replies = ask(model_of(name, retries=0, timeout_s=20), *[request(str(number)) for number in range(100)])
+    assert [reply.text for reply in replies] == [PLAN] * 100
+    assert len(server.requests) == 100
+
+
+def test_one_refusal_holds_back_the_calls_that_follow(server, model_of):
+    sent = []
+    server.respond = lambda body: sent.append(time.monotonic()) or (PLAN if sent[1:] else Raw(429, {}, WAIT))
+    model = model_of("sonnet")
+
+    async def staggered():
+        first = asyncio.create_task(model.generate(request()))
+        while not (model._connection and model._connection.pace.pauses):
+            await asyncio.sleep(0.005)
+        return await asyncio.gather(first, model.generate(request("Another")))
+
+    assert [reply.text for reply in run(model, staggered())] == [PLAN] * 2
+    assert min(sent[1:]) - sent[0] >= 0.2
+
+
+def test_a_rate_limit_that_never_lifts_ends_at_the_deadline(server, model_of):
+    server.respond = lambda body: Fault.RATE_LIMIT
+    outcome = ask(model_of("sonnet", timeout_s=20, deadline_s=0.3))
+    assert (type(outcome), outcome.cost_usd) == (CallError, 0) and "let no call through" in str(outcome)
+
+
+@pytest.mark.parametrize("inside_200", [False, True])
+def test_a_budget_in_flight_is_waited_for_and_a_moderated_prompt_fails_alone(server, model_of, inside_200):
+    def failure(code, message, **metadata):
+        return Raw(200 if inside_200 else code, {"error": {"code": code, "message": message, "metadata": metadata}})
+
+    busy = failure(402, "This request would exceed your credits", limit_source="openrouter_in_flight_budget")
+    flagged = failure(403, "This model requires moderation", reasons=["violence"], flagged_input="...")
+    server.respond = in_turn(busy, busy, flagged)
+    refused, answered = ask(model_of("llama", concurrency=1, retries=0), request(), request())
+    assert (type(refused), answered.text) == (CallError, PLAN)
+    assert "refused this prompt" in str(refused)
+
+
+@both_apis
+@pytest.mark.parametrize("finish", ["abort", "cancelled", "insufficient_system_resource"])
+def test_a_reply_that_the_server_broke_off_is_an_error(server, model_of, name, finish):
+    server.respond = lambda body: Answer("Half a pl", finish=finish)
+    outcome = ask(model_of(name, retries=0))
+    assert (type(outcome), outcome.cost_usd) == (CallError, None) and finish in str(outcome)
+    server.respond = lambda body: Answer(finish="eos")
+    assert ask(model_of(name)).stop_reason == "end"
+
+
+@both_apis
+@pytest.mark.parametrize("count", ["n/a", 2**64 - 1, -1, True, None])
+def test_a_plan_with_a_senseless_usage_report_is_kept_with_unknown_usage(server, model_of, name, count):
+    server.respond = in_turn(
+        Answer(fields={"usage": count}),
+        Answer(
+            fields={
+                "usage": dict.fromkeys(["input_tokens", "output_tokens", "prompt_tokens", "completion_tokens"], count)
+            }
+        ),
+    )
+    for reply in ask(model_of(name, retries=0), request(), request()):
+        assert (reply.text, reply.input_tokens, reply.output_tokens, reply.cost_usd) == (PLAN, None, None, None)
+
+
+def test_a_gateway_is_sent_the_token_limit_under_the_name_that_it_takes(server, model_of):
+    server.limit_name = "max_completion_tokens"
+    model = model_of("llama", concurrency=1, retries=0)
+    assert [reply.details["sent"]["max_completion_tokens"] for reply in ask(model, request(), request())] == [100] * 2
+    assert len(server.exchanges) == 3
+    assert model.identity() == model_of("llama").identity()
+    Path("thinkfirst.toml").write_text(
+        f"[models.x]\nmodel = 'openai:x@{server.url}/v1'\nkey_variable = 'OPENROUTER_API_KEY'\n"
+        "token_limit_name = 'max_completion_tokens'"
+    )
+    assert ask(Catalog().model("x"), request(temperature=0)).text == PLAN
+    assert len(server.exchanges) == 4
+
+
+def test_a_limit_that_is_too_high_is_not_sent_under_a_name_that_the_server_may_ignore(server, model_of):
+    server.respond = lambda body: error(400, "'max_tokens' or 'max_completion_tokens' is too large: 100")
+    assert (type(ask(model_of("llama"))), len(server.exchanges)) == (CallError, 1)
+
+
+def test_a_key_of_no_workspace_stops_with_advice_until_one_is_named(server, monkeypatch):
+    asks = error(400, "This API key is not scoped to a workspace, so the anthropic-workspace-id header is required.")
+    server.intercept = lambda exchange: None if exchange.headers.get("anthropic-workspace-id") == "wrkspc_1" else asks
+    with pytest.raises(UnavailableError, match="Set ANTHROPIC_WORKSPACE_ID"):
+        Catalog().model("sonnet").check()
+    assert isinstance(ask(Catalog().model("sonnet")), FatalCallError)
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "wrkspc_1")
+    assert ask(Catalog().model("sonnet")).text == PLAN
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "wrkspc_2")
+    Path("thinkfirst.toml").write_text("[models.sonnet]\nworkspace = 'wrkspc_1'")
+    assert ask(Catalog().model("sonnet")).text == PLAN
+
+
+@pytest.mark.parametrize("status", [403, 404, 500, 501, 503])
+def test_a_local_server_need_not_list_its_models_but_one_that_is_loading_is_not_ready(status):
+    with OpenAIServer() as local:
+        local.intercept = lambda exchange: status if exchange.method == "GET" else None
+        model = Catalog().model(f"openai:mock@{local.url}")
+        if status == 503:
+            with pytest.raises(UnavailableError, match="not ready"):
+                model.check()
+        else:
+            model.check()
+            assert ask(model).text == PLAN
 
 
 @both_apis
@@ -338,4 +462,4 @@ def test_a_batch_that_may_exist_is_not_sent_twice(server, model_of):
     server.intercept = lambda exchange: Fault.DROP
     with pytest.raises(CallError, match="may have been made"):
         run(model, model.submit_batch({"a": request()}))
-    assert [exchange.method for exchange in server.exchanges] == ["GET", "POST"]
+    assert [exchange.method for exchange in server.exchanges].count("POST") == 1
