@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from agents.tables.table import Table, cell_text, shorten
+from agents.tables.table import Row, Table, cell_text, shorten
 from store import InputError
 
 # In order of preference. The names in one inner tuple are equally likely, so a file with two of them is ambiguous.
@@ -60,8 +61,30 @@ def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: 
         if fitting:
             return fitting[0]
     if chosen is not None:
-        raise InputError(f"{table.path} has no column {chosen!r}. Its columns are {listed(table.columns)}.")
+        raise InputError(f"{table.path} has no column {chosen!r}. {its_columns(table)}")
     return None
+
+
+def its_columns(table: Table) -> str:
+    """The end of a message about a missing column."""
+    data = any(len(name) > 40 or name.isdigit() or "?" in name for name in table.columns) and table.columns[0] != "1"
+    return f"Its columns are {listed(table.columns)}." + (" If that is a row of data, give --no-header." if data else "")
+
+
+def with_joined(table: Table, chosen: str | None) -> Table:
+    """Where `chosen` is `A,B`, the table with one column of that name in place of the two, a line for each."""
+    if chosen is None or "," not in chosen or plain_name(chosen) in map(plain_name, table.columns):
+        return table
+    parts = [find_column(table, (), name.strip()) or "" for name in chosen.split(",")]
+
+    def joined(row: Row) -> Row:
+        if nested := [part for part in parts if isinstance(row.values.get(part), list | dict)]:
+            raise InputError(f"{table.where(row)}: {nested[0]!r} holds a list or an object. Join columns of text.")
+        text = "\n".join(filter(None, (cell_text(row.values.get(part)) for part in parts)))
+        return Row(row.line, {**{name: value for name, value in row.values.items() if name not in parts}, chosen: text})
+
+    columns = (*(name for name in table.columns if name not in parts), chosen)
+    return replace(table, columns=columns, rows=tuple(map(joined, table)))
 
 
 def listed(names: Sequence[str]) -> str:

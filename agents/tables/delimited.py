@@ -2,36 +2,63 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from agents.tables.grids import HEADER_WITHIN, Cells, find_header, grid_table, known_names
-from agents.tables.table import MAX_BYTES, Table
+from agents.tables.table import MAX_BYTES, Table, check_shape
 from store import InputError
 
 _DELIMITERS = ",;\t|"
+_SHORT_VALUE = re.compile(r"[-+$]?[0-9][0-9.,/]*%?|[A-J]")
 
 
-def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: bool) -> Table:
+def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: bool, header: bool) -> Table:
     """The table in `text`, split on whichever delimiter gives the best header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', text, re.IGNORECASE):  # Excel's hint
         delimiter, text = declared[1], text[declared.end() :]
     else:
-        delimiter = max(("\t" if tabs_first else "") + _DELIMITERS, key=lambda each: _fit(path, text, each, words))
+        # With no header to go by, a tie goes to the character that prose is least likely to hold.
+        candidates = ("\t" if tabs_first else "") + _DELIMITERS if header else "\t|;,"
+        delimiter = max(candidates, key=lambda each: _fit(path, text, each, words if header else frozenset()))
     try:
         grid = list(_split(path, text, delimiter, strict=True))
+        _check_quotes(path, text, grid, delimiter)
     except InputError:
         # Many tools write TSV with no quoting at all, so that a value may start with a quotation mark.
         grid = list(_split(path, text, delimiter, quoted=False)) if delimiter == "\t" else []
         if len({len(row.cells) for row in grid}) != 1:
             raise
-    return grid_table(path, grid, words, delimiter)
+        logging.getLogger(__name__).warning("%s has stray quotation marks, so all of them were read as text.", path)
+    return grid_table(path, grid, words, delimiter, header=header)
+
+
+def _check_quotes(path: Path, text: str, grid: list[Cells], delimiter: str) -> None:
+    """Two stray quotation marks make valid CSV, in which one value swallows the rows between them."""
+    lines = text.split("\n")
+    for row in grid:
+        spanning = [at for at, cell in enumerate(row.cells) if cell and "\n" in cell]
+        if len(spanning) != 1 or '"' in (value := row.cells[spanning[0]]):
+            continue
+        own = [line.split(delimiter) for line in lines[row.line - 1 : row.line + value.count("\n")] if line.strip()]
+        if len(own) < 2 or len(row.cells) < 2 or any(len(cells) != len(row.cells) or not cells[0] for cells in own):
+            continue
+        doubt = (
+            f"{path}, line {row.line}: a quoted value runs on to line {row.line + value.count(chr(10))}, and each of "
+            'these lines looks like a row. If they are rows, put the value in quotes and write its own twice ("")'
+        )
+        if delimiter == "\t" or any(all(map(_SHORT_VALUE.fullmatch, column)) for column in zip(*own, strict=True)):
+            raise InputError(f"{doubt}; if not, save the table as JSONL or xlsx.")
+        if f"{delimiter} " not in value:  # as it would be in prose
+            logging.getLogger(__name__).warning("%s.", doubt)
 
 
 def _fit(path: Path, text: str, delimiter: str, words: frozenset[str]) -> tuple[int, bool, int]:
+    """How well a delimiter fits. `csv.Sniffer` counts characters alone, so titles and commas in prose mislead it."""
     top = list(islice(_split(path, text[:1_000_000], delimiter), 2 * HEADER_WITHIN))
     if not top:
         return 0, False, 0
@@ -53,6 +80,7 @@ def _split(path: Path, text: str, delimiter: str, *, strict: bool = False, quote
         for cells in reader:
             row = Cells(line, [_cell(cell) for cell in cells])
             if row.filled:
+                check_shape(path, columns=row.filled if strict else 0)
                 yield row
             line = reader.line_num + 1
     except csv.Error:

@@ -1,61 +1,64 @@
 """From a file's bytes to its text."""
 
-import codecs
 import logging
 import re
 from pathlib import Path
 
 from store import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, with which it starts
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+# With more candidates, short Western files are taken for other scripts.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_WESTERN = "cp1252"
 
 
-def decode(data: bytes, path: Path) -> str:
-    r"""The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\n` for every kind of line end."""
-    declared = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
+def detect(data: bytes, otherwise: str) -> str:
+    """The Unicode encoding that `data` is in, else `otherwise`."""
+    import chardet
+
+    found = chardet.detect(
+        data, include_encodings=_UNICODE, max_bytes=len(data) or 1, no_match_encoding=None, compat_names=False
+    )
+    return found["encoding"] or otherwise
+
+
+def check_encoding(name: str | None) -> None:
+    """Refuse a name that is not that of a text encoding."""
     try:
-        text = data.decode(declared or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(declared or "utf-8", "replace").count("\n") + 1
-        western = None if declared else _as_windows_1252(data)
-        if western is None:
-            raise InputError(
-                f"{path}, line {line}: these bytes are not {(declared or 'utf-8').upper()} text. The file is damaged, "
-                "cut short, or in another or a mixed encoding; save it again as UTF-8."
-            ) from None
-        text = western
-        logging.getLogger(__name__).warning(
-            "%s is not UTF-8, so it was read as Windows-1252. If %r on line %d looks wrong, save it as UTF-8.",
-            path,
-            text[max(error.start - 12, 0) : error.start + 12],
-            line,
-        )
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"There is no encoding {name!r}. Give --encoding a name such as cp1250 or gbk.") from None
+
+
+def decode(data: bytes, path: Path, encoding: str | None = None, *, otherwise: str | None = None) -> str:
+    r"""A file's text, with `\n` for every kind of line end.
+
+    Without `encoding`, a file that is not Unicode is read as `otherwise`, or as Windows-1252 with a notice.
+    """
+    check_encoding(encoding or otherwise)
+    name = encoding or detect(data, otherwise or _WESTERN)
+    try:
+        text = data.decode(name)
+    except UnicodeError as error:
+        line = data[: getattr(error, "start", 0)].count(b"\n") + 1
+        raise InputError(
+            f"{path}, line {line}: these bytes are not {name} text. The file is damaged, or in another encoding: "
+            "name that with --encoding, or save the file as UTF-8."
+        ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line} has a NUL byte: this is not a text file, or it is damaged.")
+        raise InputError(f"{path}, line {line} has a NUL byte: it is damaged, not text, or needs --encoding.")
+    if name == _WESTERN and not (encoding or otherwise or text.isascii()):
+        _show_guess(path, text)
     # Files that were joined with `cat` have a byte-order mark at each seam; Ctrl-Z ends a file from DOS tools.
     return re.sub(r"\r\r?\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _unmarked_utf16(data: bytes) -> str | None:
-    """A header is mostly ASCII, which in UTF-16 leaves every other byte zero."""
-    even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-    if max(even, odd) <= min(len(data), 200) // 8 or min(even, odd) * 4 > max(even, odd):
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _as_windows_1252(data: bytes) -> str | None:
-    """None where that reading would garble: part is UTF-8, or whole words are non-ASCII, as in another script."""
-    if re.search(rb"[\xc0-\xff]{5}|[\x80-\xff]{8}", data) or not data.decode("utf-8", "ignore").isascii():
-        return None
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
+def _show_guess(path: Path, text: str) -> None:
+    longest = max(re.finditer(r"[^\0-\x7f]{1,20}", text), key=lambda run: len(run[0]))  # the likeliest to be garbled
+    logging.getLogger(__name__).warning(
+        "%s is not UTF-8, so it was read as Windows-1252. If %r on line %d looks wrong, name the file's encoding "
+        "with --encoding, such as cp1250 or gbk, or save it as UTF-8.",
+        path,
+        text[max(longest.start() - 12, 0) : longest.end() + 12],
+        text.count("\n", 0, longest.start()) + 1,
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agents.tables.columns import plain_name
-from agents.tables.table import Row, Table, cell_text, shorten
+from agents.tables.table import Row, Table, cell_text, check_shape, shorten
 from store import InputError
 
 HEADER_WITHIN = 50  # rows that are not blank
@@ -43,26 +43,29 @@ def find_header(grid: Sequence[Cells], words: frozenset[str]) -> int:
     return next(index for index, row in enumerate(top) if row.filled * 2 > usual)
 
 
-def grid_table(path: Path, grid: Sequence[Cells], words: frozenset[str], delimiter: str | None = None) -> Table:
+def grid_table(
+    path: Path, grid: Sequence[Cells], words: frozenset[str], delimiter: str | None = None, *, header: bool
+) -> Table:
     """The table in a grid. Titles and repeated headers are skipped with a notice."""
     if not grid:
         return Table(path, (), ())
     unit = "line" if delimiter else "row"
-    start = find_header(grid, words)
-    header, body = grid[start], grid[start + 1 :]
-    if start:
+    start = find_header(grid, words) if header else -1
+    top, body = grid[start] if header else _numbers(path, grid, words), grid[start + 1 :]
+    if start > 0:
         title = shorten(next(cell_text(cell) for cell in grid[0].cells if cell is not None))
-        log.warning("%s: the header is on %s %d; what is above it (%s) was skipped.", path, unit, header.line, title)
-    columns = _column_names(header, body)
-    names = [cell_text(cell) for cell in header.cells if cell is not None]
+        log.warning("%s: the header is on %s %d; what is above it (%s) was skipped.", path, unit, top.line, title)
+    columns = _column_names(top, body)
+    check_shape(path, columns=len(columns), cells=len(columns) * len(body))
+    names = [cell_text(cell) for cell in top.cells if cell is not None]
     rows, repeats = [], []
     for row in body:
-        if delimiter and any(cell is not None for cell in row.cells[len(header.cells) :]):
+        if delimiter and any(cell is not None for cell in row.cells[len(top.cells) :]):
             raise InputError(
-                f"{path}, line {row.line} has {len(row.cells)} cells, but the header on line {header.line} has "
-                f"{len(header.cells)}. Put double quotes around each value that holds {delimiter!r}."
+                f"{path}, line {row.line} has {len(row.cells)} cells, but {'the header on ' * header}line {top.line} "
+                f"has {len(top.cells)}. Put double quotes around each value that holds {delimiter!r}."
             )
-        if [cell for cell in row.cells if cell is not None] == names:
+        if header and [cell for cell in row.cells if cell is not None] == names:
             repeats.append(row.line)
         else:
             rows.append(Row(row.line, {name: row.cells[i] if i < len(row.cells) else None for i, name in columns}))
@@ -71,12 +74,23 @@ def grid_table(path: Path, grid: Sequence[Cells], words: frozenset[str], delimit
     return Table(path, tuple(name for _, name in columns), tuple(rows), unit, delimiter)
 
 
+def _numbers(path: Path, grid: Sequence[Cells], words: frozenset[str]) -> Cells:
+    """A header for a grid that has none: the numbers of the columns that hold anything, from 1."""
+    if known_names(grid[0], words) > 1:
+        raise InputError(f"{path} starts with a header ({cell_text(grid[0].cells):.60}). Leave out --no-header.")
+    used = _used(grid)
+    return Cells(grid[0].line, [str(at + 1) if at in used else None for at in range(len(grid[0].cells))])
+
+
+def _used(rows: Sequence[Cells]) -> set[int]:
+    return {index for row in rows for index, cell in enumerate(row.cells) if cell is not None}
+
+
 def _column_names(header: Cells, body: Sequence[Cells]) -> list[tuple[int, str]]:
     """(position, unique name) for every column that has a name or a value."""
-    used = {index for row in (header, *body) for index, cell in enumerate(row.cells) if cell is not None}
     positions: dict[str, int] = {}
     copies: Counter[str] = Counter()
-    for index in sorted(used):
+    for index in sorted(_used([header, *body])):
         given = cell_text(header.cells[index]) if index < len(header.cells) else ""
         name = base = " ".join(given.split()) or f"column {index + 1}"
         while name in positions:

@@ -3,8 +3,9 @@
 import base64
 import math
 from pathlib import Path
+from typing import Any
 
-from agents.tables.table import MAX_BYTES, MAX_CELLS, MAX_DEPTH, Row, Table
+from agents.tables.table import MAX_DEPTH, Row, Table, check_shape, check_unpacked
 from store import InputError
 
 
@@ -14,12 +15,8 @@ def read_parquet(path: Path, data: bytes) -> Table:
     from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(pyarrow.BufferReader(data))
-        about = file.metadata
-        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        if size > MAX_BYTES or about.num_rows * about.num_columns > MAX_CELLS:
-            raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB or {MAX_CELLS:,} cells. Split it.")
-        table = file.read(use_threads=False)
+        _check_size(path, data)
+        table = parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
         if len(set(table.column_names)) < table.num_columns:
             raise InputError(f"{path} has two columns of one name. Rename one.")
         for index, column in enumerate(table.schema):
@@ -34,6 +31,37 @@ def read_parquet(path: Path, data: bytes) -> Table:
     rows = (Row(line, record) for line, record in enumerate(records, 1))
     filled = tuple(row for row in rows if any(value is not None for value in row.values.values()))
     return Table(path, tuple(table.column_names), filled, "row")
+
+
+def _check_size(path: Path, data: bytes) -> None:
+    """Measure the content without holding it: by the metadata, and then with its dictionaries left packed."""
+    import pyarrow
+    from pyarrow import parquet
+
+    about = parquet.read_metadata(pyarrow.BufferReader(data))
+    groups = [about.row_group(group) for group in range(about.num_row_groups)]
+    chunks = [(index, group.column(index)) for group in groups for index in range(about.num_columns)]
+    check_shape(path, columns=about.num_columns, cells=sum(chunk.num_values for _, chunk in chunks))
+    fixed = sum(chunk.num_values * max(about.schema.column(index).length, 0) for index, chunk in chunks)
+    check_unpacked(path, len(data), max(fixed, sum(group.total_byte_size for group in groups)))
+    packed = {chunk.path_in_schema for _, chunk in chunks if chunk.has_dictionary_page}
+    file, size = parquet.ParquetFile(pyarrow.BufferReader(data), read_dictionary=list(packed)), 0
+    for group in range(len(groups)):
+        for batch in file.iter_batches(256, row_groups=[group], use_threads=False):
+            size += sum(map(_unpacked, batch.columns))
+            check_unpacked(path, len(data), size)
+
+
+def _unpacked(array: Any) -> int:
+    from pyarrow import compute, types
+
+    if types.is_dictionary(array.type) and not types.is_primitive(array.type.value_type):
+        return int(compute.sum(compute.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
+    if types.is_struct(array.type):
+        return sum(map(_unpacked, array.flatten()))
+    if types.is_map(array.type):
+        return _unpacked(array.values)
+    return _unpacked(array.flatten()) if hasattr(array, "value_lengths") else int(array.nbytes)
 
 
 def _json(value: object, depth: int) -> object:

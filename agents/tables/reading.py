@@ -4,7 +4,8 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from agents.tables.columns import header_words
@@ -19,37 +20,47 @@ from store import InputError
 FORMATS = "JSONL, JSON, CSV, TSV, Parquet or xlsx"
 
 
-def read_table(path: Path, *, expect: Iterable[str] = ()) -> Table:
+def read_table(
+    path: Path,
+    *,
+    expect: Iterable[str] = (),
+    header: bool = True,
+    encoding: str | None = None,
+    otherwise: str | None = None,
+) -> Table:
     """Read a JSONL, JSON, CSV, TSV, Parquet or xlsx file, gzipped or not. It has at least one row.
 
-    `expect` adds to the usual column names by which a header is told from a title above it. What is skipped is
-    logged as a warning, and what cannot be read raises `InputError` with its line.
+    `expect` adds to the usual column names by which a header is told from a title above it. Without `header`,
+    the columns are called 1, 2 and so on. `encoding` and `otherwise` are those of `decode`. What is skipped is logged
+    as a warning, and what cannot be read raises `InputError` with its line.
     """
-    table = _parse(path, read_bytes(path), header_words(expect))
+    data = read_bytes(path)
+    words = header_words(part for name in expect for part in (name, *name.split(",")) if header)
+    table = _parse(path, data, words, header, partial(decode, data, path, encoding, otherwise=otherwise))
     if not table.rows:
-        found = "only a header, and no rows under it" if table.columns else "no rows"
+        found = "only a header, and no rows under it (if that is a row, give --no-header)" if table.columns else "no rows"
         raise InputError(f"{path} has {found}.")
     return table
 
 
-def _parse(path: Path, data: bytes, words: frozenset[str]) -> Table:
+def _parse(path: Path, data: bytes, words: frozenset[str], header: bool, decoded: Callable[[], str]) -> Table:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch the real file with `git lfs pull`.")
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old .xls workbook, or has a password. Save it as plain xlsx or as CSV.")
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(path, data, words)
+        return read_workbook(path, data, words, header=header)
     if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
         return read_parquet(path, data)
-    text = decode(data, path)
+    text = decoded()
     if (fence := re.match(r"```\w*(?=\n)", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
         text = text[fence.end() :].rstrip().removesuffix("```")
     if re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError(f"{path} is a web page or XML, not a table. Give a {FORMATS} file.")
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return read_records(path, text, words, one_per_line=suffix != ".json")
-    return read_delimited(path, text, words, tabs_first=suffix in (".tsv", ".tab"))
+    return read_delimited(path, text, words, tabs_first=suffix in (".tsv", ".tab"), header=header)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -3,19 +3,21 @@
 import datetime
 import io
 import logging
-import re
 import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from agents.tables.columns import listed
+from agents.tables.displayed import shown_number, shown_time
 from agents.tables.grids import Cells, find_header, grid_table, known_names
-from agents.tables.table import MAX_BYTES, MAX_CELLS, Table, cell_text
+from agents.tables.table import Table, check_shape, check_unpacked
 from store import InputError
 
+_MAX_GAPS = 2_000_000  # cells that a sheet leaves out before a row's last, beyond 20 for each that it holds
 
-def read_workbook(path: Path, data: bytes, words: frozenset[str]) -> Table:
+
+def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: bool) -> Table:
     """The table on the workbook's one sheet of data. Sheets of notes are skipped with a notice."""
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that it drops
@@ -32,54 +34,82 @@ def read_workbook(path: Path, data: bytes, words: frozenset[str]) -> Table:
     if len(grids) > 1:
         others = listed([name for name in grids if name not in fitting])
         logging.getLogger(__name__).warning("%s: read the sheet %r, and skipped %s.", path, fitting[0], others)
-    return grid_table(path, grids[fitting[0]] if fitting else [], words)
+    return grid_table(path, grids[fitting[0]] if fitting else [], words, header=header)
 
 
 def _grids(path: Path, data: bytes) -> dict[str, list[Cells]]:
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise InputError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB. Split it.")
+        check_unpacked(path, len(data), sum(member.file_size for member in archive.infolist()))
     # The first holds each formula's last result, and the second shows which cells are formulas.
     results, formulas = (load_workbook(io.BytesIO(data), read_only=True, data_only=only) for only in (True, False))
-    grids, seen = {}, 0
+    reader, grids = _SheetReader(path, len(data)), {}
     for sheet, source in zip(results.worksheets, formulas.worksheets, strict=True):
         if sheet.sheet_state != "visible":
             logging.getLogger(__name__).warning("%s: skipped the hidden sheet %r.", path, sheet.title)
-            continue
+        elif grid := reader.grid(sheet, source):
+            grids[sheet.title] = grid
+    if reader.rounded:
+        logging.getLogger(__name__).warning(
+            "%s: %d number(s) were read rounded, as the sheet shows them: %s. Format a cell as General to use all of "
+            "its digits.",
+            *(path, len(reader.rounded), reader.rounded[0]),
+        )
+    return grids
+
+
+class _SheetReader:
+    """Reads a workbook's sheets, and stops as soon as they are too large together."""
+
+    def __init__(self, path: Path, packed: int) -> None:
+        self.rounded: list[str] = []
+        self._path, self._packed = path, packed
+        self._cells = self._gaps = self._characters = 0
+
+    def grid(self, sheet: Any, source: Any) -> list[Cells]:
+        from openpyxl.cell.read_only import EMPTY_CELL
+
         sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
         source.reset_dimensions()
         grid = []
         for line, (cells, written) in enumerate(zip(sheet.iter_rows(), source.iter_rows(), strict=True), 1):
-            if (seen := seen + len(cells) + 1) > MAX_CELLS:
-                raise InputError(f"{path} has more than {MAX_CELLS:,} cells. Split it.")
-            for cell, formula in zip(cells, written, strict=True):
-                if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
-                    raise InputError(
-                        f"{path}, row {line}: the formula in {formula.coordinate} has no saved result. Open the file "
-                        "in a spreadsheet and save it; if the cell is text that starts with =, format it as text."
-                    )
-            if (row := Cells(line, [_value(cell) for cell in cells])).filled:
+            gaps = cells.count(EMPTY_CELL)
+            self._cells, self._gaps = self._cells + len(cells) - gaps, self._gaps + gaps
+            check_shape(self._path, cells=self._cells + line)
+            if self._gaps > _MAX_GAPS + 20 * self._cells:
+                raise InputError(
+                    f"{self._path}, row {line} reaches to {cells[-1].coordinate}, over cells that are nearly all "
+                    "empty. Delete the unused columns, or save the sheet as CSV."
+                )
+            values = [
+                None if cell is EMPTY_CELL else self._value(cell, formula)
+                for cell, formula in zip(cells, written, strict=True)
+            ]
+            if (row := Cells(line, values)).filled:
+                check_shape(self._path, columns=row.filled)
                 grid.append(row)
-        if grid:
-            grids[sheet.title] = grid
-    return grids
+        return grid
 
+    def _value(self, cell: Any, formula: Any) -> object:
+        from openpyxl.utils.escape import unescape
 
-def _value(cell: Any) -> object:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if isinstance(value, str):
-        text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16")
-        return text.replace("\r\n", "\n") if text.strip() else None
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return str(value).removesuffix(" 00:00:00")
-    if value is None or isinstance(value, bool):
-        return value
-    if re.fullmatch(r"0(\.0+)?%", cell.number_format):
-        return cell_text(float(f"{value * 100:.15g}")) + "%"
-    if isinstance(value, int):
-        return str(value).zfill(len(cell.number_format)) if re.fullmatch("00+", cell.number_format) else value
-    return float(f"{value:.15g}")  # a spreadsheet shows 15 digits: 0.1 + 0.2 is 0.3
+        value = cell.value
+        if formula.data_type == "f" and value is None and cell.data_type != "str":
+            raise InputError(
+                f"{self._path}, row {formula.row}: the formula in {formula.coordinate} has no saved result. Open the "
+                "file in a spreadsheet and save it; if the cell is text that starts with =, format it as text."
+            )
+        if isinstance(value, str):
+            self._characters += len(value)
+            check_unpacked(self._path, self._packed, self._characters)
+            text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16")
+            return text.replace("\r\n", "\n") if text.strip() else None
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            return shown_time(value, cell.number_format)
+        if value is None or isinstance(value, bool):
+            return value
+        shown, rounded = shown_number(value, cell.number_format)
+        if rounded:
+            self.rounded.append(f"{cell.coordinate} holds {value:.15g} and shows {shown}")
+        return shown

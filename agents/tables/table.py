@@ -7,9 +7,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from store import InputError
+
 MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_DEPTH = 64  # lists and objects inside one another
-MAX_CELLS = 50_000_000  # of a sheet or a Parquet file, which can be far larger than their bytes suggest
+MAX_CELLS = 20_000_000  # rows times columns, which can be far more than a file's bytes suggest
+MAX_COLUMNS = 2_000
 
 
 class Row(NamedTuple):
@@ -38,6 +41,21 @@ class Table:
     def where(self, row: Row) -> str:
         """A row's place, to start a message: `problems.csv, line 7`."""
         return f"{self.path}, {self.unit} {row.line}"
+
+
+def check_shape(path: Path, *, columns: int = 0, cells: int = 0) -> None:
+    """Refuse a table that is too large to hold, before its rows are built."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those you need.")
+    if cells > MAX_CELLS:
+        raise InputError(f"{path} has more than {MAX_CELLS:,} cells. Split it.")
+
+
+def check_unpacked(path: Path, packed: int, unpacked: int) -> None:
+    """Refuse a workbook or a Parquet file that expands too far. Both can store one long value once for many cells."""
+    limit = min(max(1000 * packed, 2**26), MAX_BYTES)
+    if unpacked > limit:
+        raise InputError(f"{path} unpacks to more than {limit >> 20:,} MiB. Split it, or leave out its longest column.")
 
 
 def cell_text(value: object) -> str:
