@@ -19,6 +19,7 @@ class Benchmark:
     downloads: tuple[Download, ...] = ()
     generate: Callable[[], Iterable[Problem]] | None = None  # in place of downloads
     sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
+    split: Callable[[Table], Table] = lambda table: table  # the rows to evaluate, where a file holds several splits
 
     @property
     def instruction(self) -> str:

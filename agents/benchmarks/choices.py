@@ -1,8 +1,5 @@
 """Multiple-choice rows, in the layouts that people publish, set out as a question with one option to a line."""
 
-import ast
-import contextlib
-import json
 import re
 from collections.abc import Iterator
 from string import ascii_uppercase
@@ -11,7 +8,13 @@ from typing import Any
 from agents.benchmarks.problems import Columns, Problem
 from agents.benchmarks.rows import gold_column, labelled, problem_column, problem_text
 from agents.tables import GOLD_NAMES, Row, Table, cell_text, find_column
+from agents.tables.table import cell_value
 from store import InputError
+
+# Not the year `A.D. 70`, the ratio `a:b` or the difference `a - 1`.
+_LABELLED = re.compile(
+    r"[(\[（]?([A-Za-z])(?: ?[)\]）．、]|\.(?![A-Z]\.)|:(?= )|(?<=[A-Z]):(?=\d))\s*(\S.*)", re.DOTALL
+)
 
 
 def has_options(table: Table) -> bool:
@@ -24,7 +27,7 @@ def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
     """Problems whose text ends with their options, and whose gold is an option's label."""
     text, gold = problem_column(table, columns), gold_column(table, columns, (*GOLD_NAMES, "label", "correct"))
     sources = _option_columns(table)
-    options = [_options(table, row, text, sources) for row in table]
+    options = [_unlabelled(_options(table, row, text, sources)) for row in table]
     golds = [cell_text(row.values.get(gold) if gold else None) for row in table]
     first = _first_position(table, options, golds)
     rows = labelled(table, columns, text, gold)
@@ -58,10 +61,7 @@ def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str,
     given: Any = row.values.get(sources[0]) if sources else None
     if isinstance(question, dict):
         given = question.get("choices", given)
-    for parse in (json.loads, ast.literal_eval):  # a list in a CSV cell, as JSON or as pandas writes it
-        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            # NumPy prints arrays without commas, which Python would read as one long string.
-            given = parse(given) if isinstance(given, str) and not re.search(r"['\"]\s+['\"]", given) else given
+    given = cell_value(given)
     match given:
         case None if not sources:
             return {}
@@ -76,6 +76,8 @@ def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str,
                 (letter, re.sub(rf"^\(?{letter}[.)] ", "", item) if isinstance(item, str) else item)
                 for letter, item in zip(ascii_uppercase, given, strict=False)
             ]
+        case str():
+            pairs = _split_options(given)
         case _:
             pairs = []
     if len(pairs) < 2 or not all(isinstance(part, str | int | float) for pair in pairs for part in pair):
@@ -84,6 +86,37 @@ def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str,
             "if this is not multiple choice, rename their column."
         )
     return {cell_text(label): cell_text(option) for label, option in pairs}
+
+
+def _split_options(text: str) -> list[tuple[str, str]]:
+    """Options in one text, as `A) 1 B) 2` or `a ) 1 , b ) 2`. Every label must be written like the first, and once."""
+    first = re.match(r"\s*([(\[]?)([Aa])( ?[)\]]|[.:])", text)
+    if first is None:
+        return []
+    letters = ascii_uppercase if first[2].isupper() else ascii_uppercase.lower()
+    pairs, rest = [], text[first.end() :]
+    for letter, following in zip(ascii_uppercase, letters[1:], strict=False):
+        label = re.escape(first[1] + following + first[3])
+        # A label at the start of a line is surer than one after a space, which may be the end of `P(A or B)`.
+        pieces = re.split(rf"\n\s*{label}", rest)
+        pieces = pieces if len(pieces) > 1 else re.split(rf"(?:[,;|] ?|\s){label}", rest)
+        if len(pieces) > 2:
+            return []
+        pairs.append((letter, pieces[0]))
+        if len(pieces) == 1:
+            break
+        rest = pieces[1]
+    return pairs
+
+
+def _unlabelled(options: dict[str, str]) -> dict[str, str]:
+    """The options without the labels that all of them start with, such as `A)20` and `B)24`."""
+    while options:
+        found = {label: match for label, text in options.items() if (match := _LABELLED.match(text))}
+        if [match[1].upper() for match in found.values()] != [label.upper() for label in options]:
+            break
+        options = {label: match[2] for label, match in found.items()}
+    return options
 
 
 def _first_position(table: Table, options: list[dict[str, str]], golds: list[str]) -> int | None:

@@ -8,7 +8,9 @@ from dataclasses import replace
 from agents.benchmarks.problems import Problem
 from agents.grading.answers import last_box
 from agents.grading.numbers import SPREADSHEET_DATE, parse_number
-from agents.tables import cell_text
+from agents.tables import GOLD_NAMES, Row, Table, cell_text
+from agents.tables.columns import plain_name, plain_names
+from agents.tables.table import shorten
 from store import InputError
 
 _ANY_NUMBER = re.compile(r"[-−+$€£ ]*+([0-9][0-9.,\u00a0\u202f ]*+)[%$€£]?")
@@ -16,6 +18,9 @@ _LEDGER_NUMBER = re.compile(r"\([0-9.]+\)|[0-9.,]+-")  # (3) and 3-: numbers to 
 _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,250 and 1.250
 _POINT_DECIMAL = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")
 _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-z] ?[-+*/] ?[0-9]|^[a-z] ?[-+] ?[a-z]$")
+_SURE_GOLDS, _USUAL_GOLDS = plain_names(GOLD_NAMES[:1]), plain_names(GOLD_NAMES)
+# Names that are given to golds, and also to topics, sources and lengths.
+_MAYBE_GOLD = re.compile(r"gold|truth|expected|target|label|solution|^(?:ref|gt)|gt$|^(?:true|correct|right|actual)ans")
 
 
 def final_answer(value: object) -> str | None:
@@ -26,6 +31,40 @@ def final_answer(value: object) -> str | None:
         return answer.replace(",", "") if parse_number(answer) is not None else answer
     boxed = last_box(text)
     return (text if boxed is None else boxed) or None
+
+
+def rival_gold(table: Table, column: str) -> str | None:
+    """A sentence that names another column that could be the gold and differs from `column`, if there is one.
+
+    In a table of results, `answer` and `final_answer` are as often the model's as the gold.
+    """
+
+    def answer(row: Row, name: str) -> str | None:
+        found = final_answer(row.values.get(name))
+        return None if found is None or len(found) > 80 or len(found.split()) > 4 else found  # prose is no gold
+
+    for other in table.columns if plain_name(column) not in _SURE_GOLDS else ():
+        usual = plain_name(other) in _USUAL_GOLDS
+        if other == column or not (usual or _MAYBE_GOLD.search(plain_name(other))):
+            continue
+        pairs = [(row, a, b) for row in table if (a := answer(row, column)) and (b := answer(row, other))]
+        worked = all(b != cell_text(row.values[other]) for row, _, b in pairs)
+        differing = [(row, a, b) for row, a, b in pairs if not _same(a, b, loosely=worked)]
+        if differing and len(pairs) * 2 > len(table) and (usual or len(differing) < len(pairs)):
+            row, ours, theirs = differing[0]
+            return (
+                f"{table.where(row)}: the columns {column!r} and {other!r} differ ({shorten(ours, 20)} and "
+                f"{shorten(theirs, 20)}), and either could be the gold."
+            )
+    return None
+
+
+def _same(first: str, second: str, *, loosely: bool) -> bool:
+    """Whether two golds say the same. A worked solution may dress its answer with a unit or a name."""
+    if (number := parse_number(first)) is not None and (other := parse_number(second)) is not None:
+        return number == other
+    bare = [re.sub(r"\\(?:text\w*|math\w+|left|right)|[\s${}\\()]", "", gold).casefold() for gold in (first, second)]
+    return bare[0] == bare[1] or (loosely and bare[0].lstrip("0") in bare[1])
 
 
 def with_decimal_points(problems: list[Problem], delimiter: str) -> list[Problem]:

@@ -4,19 +4,21 @@ import logging
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.builtin import BENCHMARKS
 from agents.benchmarks.download import fetch
 from agents.benchmarks.instructions import instruction_for, task_for
-from agents.benchmarks.own import read_own, report_unseen
+from agents.benchmarks.own import read_own, report_rival, report_unseen
 from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
 from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
-from agents.tables import read_table
-from agents.tables.columns import plain_name
+from agents.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
+from agents.tables.columns import plain_name, with_joined
+from agents.tables.summaries import without_summaries
 from agents.tables.table import shorten
 from store import InputError
 
@@ -30,10 +32,13 @@ def load_dataset(
     columns: Columns | None = None,
     instruction: str | None = None,
     grader: str | None = None,
+    encoding: str | None = None,
+    header: bool = True,
 ) -> Dataset:
     """Load a built-in `benchmark`, a local copy of one (both arguments), or the user's own `data`.
 
-    `instruction` is the text itself. What is skipped or inferred is logged as a warning.
+    `instruction` is the text itself. `encoding` and `header` describe `data`. What is skipped or inferred is logged
+    as a warning.
     """
     columns = columns or Columns()
     if instruction is not None and not instruction.strip():
@@ -42,19 +47,24 @@ def load_dataset(
         check_grader(grader)
         if named := split_kind(grader):  # so that `regrade` finds it from any folder
             grader = f"{named[0]}:{named[1]}"
-    expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
     if benchmark is not None:
         known = find_benchmark(benchmark)
-        if known.generate and data is None:
+        if data is not None:
+            table, columns = _read(data, columns, encoding, header)
+            problems = list(known.read(known.split(table), columns))
+        elif known.generate:
             problems = list(known.generate())
         else:
-            paths = [data] if data else [fetch(known.name, download) for download in known.downloads]
-            problems = [problem for path in paths for problem in known.read(read_table(path, expect=expect), columns)]
+            tables = (_read(fetch(known.name, download), columns, None, True)[0] for download in known.downloads)
+            problems = [problem for table in tables for problem in known.read(known.split(table), columns)]
         name, kind = known.name, grader or known.grader
         leading = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None:
-        problems, kind = read_own(read_table(data, expect=expect), columns, grader)
-        report_unseen(problems, kind)
+        table, columns = _read(data, columns, encoding, header)
+        problems, kind = read_own(table, columns, grader)
+        report_unseen(problems, kind, find_column(table, PROBLEM_NAMES, columns.problem) or "text")
+        if kind != "code":
+            report_rival(table, columns)
         name, leading = _own_name(data), frozenset()
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
@@ -64,7 +74,24 @@ def load_dataset(
     if needs_gold(kind):
         _require_golds(problems, source, expected=benchmark is not None or grader is not None)
     asked = (instruction or instruction_for(kind)).strip()
-    return Dataset(name, asked, kind, distinct(problems, kind), source, leading, task_for(kind))
+    return Dataset(name, asked, kind, distinct(problems, kind), source, leading, task_for(kind), encoding)
+
+
+def _read(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
+    """A file's rows of problems. With no header, one or two columns are the problem and its gold."""
+    expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
+    table = with_joined(read_table(path, expect=expect, header=header, encoding=encoding), columns.problem)
+    if not header and all(name.isdigit() or name == columns.problem for name in table.columns):
+        free = [name for name in table.columns if name not in (columns.problem, columns.gold, columns.id)]
+        missing = [part for part in ("problem", "gold") if getattr(columns, part) is None]
+        if len(free) > len(missing) > 0:
+            raise InputError(
+                f"{path} has {len(table.columns)} columns and no header. Give --problem-column and --gold-column "
+                "their numbers, counting from 1."
+            )
+        columns = replace(columns, **dict(zip(missing, free, strict=False)))
+    text = find_column(table, PROBLEM_NAMES, columns.problem, flag="--problem-column")
+    return without_summaries(table, text, find_column(table, ID_NAMES, columns.id, flag="--id-column")), columns
 
 
 def find_benchmark(name: str) -> Benchmark:

@@ -4,9 +4,10 @@ import builtins
 import keyword
 import logging
 import re
+import shlex
 
 from agents.benchmarks.choices import has_options, read_choices
-from agents.benchmarks.golds import infer_grader, with_decimal_points
+from agents.benchmarks.golds import infer_grader, rival_gold, with_decimal_points
 from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.grading import KINDS
@@ -38,7 +39,7 @@ def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[P
     return problems, grader or suited
 
 
-def report_unseen(problems: list[Problem], grader: str) -> None:
+def report_unseen(problems: list[Problem], grader: str, text_column: str) -> None:
     """Say what a model seems to need and will not be shown, since it is given a problem's text alone."""
     columns = dict.fromkeys(
         name
@@ -50,8 +51,9 @@ def report_unseen(problems: list[Problem], grader: str) -> None:
         columns = {name: None for name in columns if not plain_name(name).startswith(("choice", "option"))}
     if columns:
         log.warning(
-            "The model is not shown the column(s) %s. If it needs them, join them to the problem's text.",
+            "The model is not shown the column(s) %s. If it needs them, join them with --problem-column %s.",
             listed(list(columns)),
+            shlex.quote(f"{next(iter(columns))},{text_column}"),
         )
     if grader == "code" and (unnamed := [f"{p.where} ({name})" for p in problems if (name := _unnamed_function(p))]):
         log.warning(
@@ -60,6 +62,13 @@ def report_unseen(problems: list[Problem], grader: str) -> None:
             len(unnamed),
             first_few(unnamed),
         )
+
+
+def report_rival(table: Table, columns: Columns) -> None:
+    """Say which column is the gold, where another could be."""
+    column = gold_column(table, columns)
+    if column and columns.gold is None and (doubt := rival_gold(table, column)):
+        log.warning("%s The gold is %r; choose another with --gold-column.", doubt, column)
 
 
 def _unnamed_function(problem: Problem) -> str | None:

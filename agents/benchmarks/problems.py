@@ -43,7 +43,7 @@ class Problem:
 class Columns:
     """The columns of a user's file that hold each part of a problem. One left out is found by its usual names."""
 
-    problem: str | None = None
+    problem: str | None = None  # `A,B` joins two
     gold: str | None = None
     id: str | None = None
 
@@ -59,6 +59,7 @@ class Dataset:
     source: str
     sampled_first: frozenset[str] = frozenset()  # the keys of the subset that published figures use, if there is one
     task: str = ""  # what the planner is told before each problem: a puzzle's rules
+    encoding: str | None = None  # as the user named it, which holds for their plan files too
 
     @cached_property
     def hash(self) -> str:
@@ -76,16 +77,21 @@ class Dataset:
         return sorted(self.problems, key=rank)[:limit]
 
 
+def check_length(text: str, where: str) -> None:
+    """Refuse a text that is too long to be a problem."""
+    if len(text) > MAX_PROBLEM_LENGTH:
+        raise InputError(
+            f"{where}: the problem has {len(text):,} characters, and the limit is {MAX_PROBLEM_LENGTH:,}. "
+            "Shorten or remove it."
+        )
+
+
 def distinct(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
     """Each problem once. A repeat is skipped with a notice, and one that would be graded differently is refused."""
     kept: dict[str, Problem] = {}
     repeats = []
     for problem in problems:
-        if len(problem.text) > MAX_PROBLEM_LENGTH:
-            raise InputError(
-                f"{problem.where}: the problem has {len(problem.text):,} characters, and the limit is "
-                f"{MAX_PROBLEM_LENGTH:,}. Shorten or remove it."
-            )
+        check_length(problem.text, problem.where)
         first = kept.setdefault(problem.key, problem)
         if first is problem:
             continue
@@ -93,7 +99,8 @@ def distinct(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
             golds = f"the gold {shorten(problem.gold or '')} in place of {shorten(first.gold or '')}"
             raise InputError(
                 f"{problem.where} repeats the problem of {first.where}, with "
-                f"{golds if problem.gold != first.gold else 'other fields to grade by'}. Keep one, or make them differ."
+                f"{golds if problem.gold != first.gold else 'other fields to grade by'}. Keep one, or, if "
+                "another column tells them apart, join it to the text with --problem-column A,B."
             )
         repeats.append(f"{problem.where} repeats {first.where}")
     if repeats:

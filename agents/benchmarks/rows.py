@@ -8,12 +8,13 @@ from typing import Any
 from agents.benchmarks.golds import final_answer
 from agents.benchmarks.problems import Columns, Problem
 from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
-from agents.tables.columns import Names, listed
-from agents.tables.table import shorten
+from agents.tables.columns import Names, its_columns, plain_name
+from agents.tables.table import cell_list, shorten
 from store import InputError
 
 TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)
 _REFERENCE_NAMES: Names = ("canonical_solution", "reference_solution", "code", *GOLD_NAMES)
+_SETUP_NAMES: Names = (("test_setup_code", "test_setup", "setup_code", "setup"),)
 
 
 def required_column(table: Table, names: Names, chosen: str | None, what: str, flag: str | None = None) -> str:
@@ -22,7 +23,7 @@ def required_column(table: Table, names: Names, chosen: str | None, what: str, f
     if column is None:
         usual = names[0] if isinstance(names[0], str) else names[0][0]
         raise InputError(
-            f"{table.path} has no column for {what}; its columns are {listed(table.columns)}. "
+            f"{table.path} has no column for {what}. {its_columns(table)} "
             f"Call one {usual!r} in the header{f', or choose one with {flag}' if flag else ''}."
         )
     return column
@@ -84,10 +85,15 @@ def read_questions(table: Table, columns: Columns) -> Iterator[Problem]:
         yield Problem(label, problem_text(table, row, text), answer, fields, table.where(row))
 
 
-def read_tasks(table: Table, columns: Columns) -> Iterator[Problem]:
-    """Programming tasks. The tests go in the field `test`, and the gold is the reference solution, if there is one."""
-    text, reference = problem_column(table, columns), gold_column(table, columns, _REFERENCE_NAMES)
-    entry_point = find_column(table, ("entry_point", "function_name"))
+def read_tasks(table: Table, columns: Columns, *, show_tests: bool = False) -> Iterator[Problem]:
+    """Programming tasks. The tests go in the field `test`, and the gold is the reference solution, if there is one.
+
+    A task in MBPP's layout, under `text`, does not name its function, so it is shown its tests.
+    """
+    text = problem_column(table, columns, (*PROBLEM_NAMES, "text"))
+    show_tests = show_tests or (columns.problem is None and plain_name(text) == "text")
+    reference = gold_column(table, columns, _REFERENCE_NAMES)
+    entry_point, setup = find_column(table, ("entry_point", "function_name")), find_column(table, _SETUP_NAMES)
     asserts = reference and all("assert " in cell_text(row.values.get(reference)) for row in table)
     if reference and asserts and not find_column(table, TEST_NAMES):
         tests, reference = reference, None
@@ -96,8 +102,17 @@ def read_tasks(table: Table, columns: Columns) -> Iterator[Problem]:
     for row, label, fields in labelled(table, columns, text, reference, tests, entry_point):
         if not row.values.get(tests):
             raise InputError(f"{table.where(row)} has no tests in {tests!r}. Fill them in, or remove the row.")
-        fields["test"] = row.values[tests]
+        fields["test"] = cell_list(row.values[tests]) or row.values[tests]
+        if setup and cell_text(fields.get(setup)):  # it runs after the solution, whose classes it may use
+            fields["test"] = [*_lines(fields.pop(setup)), *_lines(fields["test"])]
+        task = problem_text(table, row, text)
+        if show_tests and (shown := "\n".join(_lines(fields["test"]))) not in task:
+            task = f"{task}\nYour code should pass these tests:\n{shown}"
         if entry_point and (name := cell_text(row.values.get(entry_point))):
             fields["entry_point"] = name
         solution = str(row.values.get(reference or "") or "").rstrip()  # a body keeps its first line's indent
-        yield Problem(label, problem_text(table, row, text), solution or None, fields, table.where(row))
+        yield Problem(label, task, solution or None, fields, table.where(row))
+
+
+def _lines(code: object) -> list[str]:
+    return [cell_text(line) for line in (code if isinstance(code, list) else [code])]

@@ -33,13 +33,19 @@ def import_(
             metavar="KIND", help="numeric, math, choice, exact, code, file.py:function; given keeps the file's scores."
         ),
     ] = None,
-    problem_column: Annotated[str | None, _column("problems")] = None,
+    problem_column: Annotated[str | None, _column("problems; A,B joins two")] = None,
     gold_column: Annotated[str | None, _column("golds")] = None,
     id_column: Annotated[str | None, _column("problem ids")] = None,
     completion_column: Annotated[str | None, _column("completions; a.b for a nested one")] = None,
     correct_column: Annotated[str | None, _column("verdicts or scores, to take as given")] = None,
     plan_column: Annotated[str | None, _column("plans")] = None,
     seed_column: Annotated[str | None, _column("seeds; each seed becomes a run")] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The table has no header: name its columns by number, from 1.")
+    ] = False,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The files' encoding, such as cp1250. Default: detected.")
+    ] = None,
     metric: Annotated[
         str | None, typer.Option(help="lm-eval's metric or Inspect's scorer. Default: the first.")
     ] = None,
@@ -91,7 +97,8 @@ def import_(
         "temperature": temperature,
         "seed": seed,
     }
-    options = Options(name, benchmark, grader, _set(condition), _set(columns), metric, filter_name, allow_unsandboxed)
+    described = (name, benchmark, grader, _set(condition), _set(columns), metric, filter_name, allow_unsandboxed)
+    options = Options(*described, encoding=encoding, header=not no_header)
     with console(stderr=True).status("Reading and grading"):
         results = import_files(files, kind, options, db)
     with Database.open(db) as database, database.read() as connection:

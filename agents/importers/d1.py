@@ -43,7 +43,7 @@ class _File(BaseModel):
 
 def read(path: Path, options: Options) -> list[ForeignRun]:
     """One shard. Its texts stay as they are, special tokens included, since d1's scorer reads those."""
-    file = checked(_File, parse_document(read_bytes(path), path, _WHAT), str(path), _WHAT)
+    file = checked(_File, parse_document(read_bytes(path), path, _WHAT, options.encoding), str(path), _WHAT)
     if not file.generations:
         raise InputError(f"{path} holds no generations. Leave it out.")
     task = _task(path, file.generations[0])

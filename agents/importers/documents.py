@@ -8,9 +8,9 @@ from agents.tables.records import read_records
 from store import InputError
 
 
-def parse_document(data: bytes, path: Path, what: str) -> dict[str, Any]:
+def parse_document(data: bytes, path: Path, what: str, encoding: str | None = None) -> dict[str, Any]:
     """The one JSON object in ``data``, which should be ``what``."""
-    text = decode(data, path)
+    text = decode(data, path, encoding)
     if not text.strip():
         raise InputError(f"{path} is empty. Give {what}.")
     table = read_records(path, text, frozenset(), one_per_line=True)

@@ -88,7 +88,7 @@ class _Header(BaseModel):
 
 def read(path: Path, options: Options) -> list[ForeignRun]:
     """One source for each epoch. With several, the epoch is the seed, so that the statistics cluster by problem."""
-    header, documents = _open(path)
+    header, documents = _open(path, options.encoding)
     logged = [(where, checked(_Sample, values, where, "an Inspect sample")) for where, values in documents]
     if not logged:
         raise InputError(f"{path} holds no samples (its status is {header.status!r}). Give a log that has them.")
@@ -117,10 +117,10 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     return sources
 
 
-def _open(path: Path) -> tuple[_Header, Iterator[tuple[str, Any]]]:
+def _open(path: Path, encoding: str | None) -> tuple[_Header, Iterator[tuple[str, Any]]]:
     data = read_bytes(path)
     if not data.startswith(b"PK"):
-        header = checked(_Header, parse_document(data, path, _WHAT), str(path), _WHAT)
+        header = checked(_Header, parse_document(data, path, _WHAT, encoding), str(path), _WHAT)
         return header, ((f"{path}, sample {at}", values) for at, values in enumerate(header.samples or (), 1))
     archive = Archive(path, data)
 

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,10 @@ from agents.tables import cell_text, read_table
 from agents.tables.reading import read_bytes
 from store import InputError
 
-_NAME = re.compile(r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+?)\.jsonl?(\.gz)?", re.IGNORECASE)
+_DATE = r"\d{4}-\d\d-\d\dT[\d.-]+?"
+_NAME = re.compile(rf"samples_(?P<task>.+)_(?P<date>{_DATE})\.jsonl?(\.gz)?", re.IGNORECASE)
+# With `--output_path x.json`, the results are in x_DATE.json.
+_SUMMARY = re.compile(rf"results_.*\.json|(?!samples_).+_{_DATE}\.json")
 _RESULTS = "an lm-eval results file"
 _log = logging.getLogger(__name__)
 
@@ -44,7 +48,7 @@ class _Results(BaseModel):
 
 def samples_files(paths: Sequence[Path]) -> list[Path]:
     """The paths but those of summaries, which hold no samples and are read through the samples beside them."""
-    samples = [path for path in paths if not re.fullmatch(r"results_.*\.json", path.name)]
+    samples = [path for path in paths if not _SUMMARY.fullmatch(path.name)]
     if not samples:
         raise InputError(f"{paths[0]} holds only totals. Give the samples_*.jsonl files that --log_samples writes.")
     return samples
@@ -52,7 +56,7 @@ def samples_files(paths: Sequence[Path]) -> list[Path]:
 
 def read(path: Path, options: Options) -> list[ForeignRun]:
     """One task of one run, under one filter and one metric. The model is named by the results file beside it."""
-    table = read_table(path, expect=["doc_id"])
+    table = read_table(path, expect=["doc_id"], encoding=options.encoding)
     by_filter: dict[str, list[tuple[str, _Line]]] = defaultdict(list)
     seen: dict[int | str, int] = defaultdict(int)
     for row in table:
@@ -74,7 +78,24 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     model = _model(path, named["task"], named["date"], len(lines)) if named else None
     condition = {"executor": model, "executor_model": {"model": model}} if model else {}
     scorer = f"lm-eval {metric}" + (f",{chosen}" if lines[0][1].filter else "")
-    return [ForeignRun(str(path), benchmark, condition, samples, grader, scorer)]
+    texts = [_texts(line) for _, line in lines]
+    if (most := max(map(len, texts))) < 2 or not grader:
+        if most > 1:
+            _log.warning("%s has %d samples a document: kept the first. With --grader, each is a seed.", path, most)
+        return [ForeignRun(str(path), benchmark, condition, samples, grader, scorer)]
+    _log.warning("%s has %d samples a document. Each becomes a run, with its position as the seed.", path, most)
+    runs = []
+    for seed in range(most):  # the file's score and answer are those of all the samples together
+        pairs = ((sample, own[seed]) for sample, own in zip(samples, texts, strict=True) if seed < len(own))
+        drawn = [replace(sample, completion=text, score=None, answer=None) for sample, text in pairs]
+        runs.append(ForeignRun(str(path), benchmark, {**condition, "seed": seed}, drawn, grader, scorer))
+    return runs
+
+
+def _texts(line: _Line) -> list[str]:
+    """Every sample of a generating task, which has several where it sets `repeats`."""
+    first = line.resps[0] if len(line.resps) == 1 else None
+    return first if isinstance(first, list) and all(isinstance(text, str) for text in first) else []
 
 
 def _metrics(line: _Line) -> list[str]:
@@ -121,9 +142,10 @@ def _first_text(value: Any) -> str | None:
 
 def _model(path: Path, task: str, date: str, documents: int) -> str | None:
     """The model that the results file beside the samples names. It also tells whether the samples are all there."""
-    beside = path.with_name(f"results_{date}.json")
-    if not beside.is_file():
+    found = sorted(each for each in path.parent.glob(f"*_{date}.json") if _SUMMARY.fullmatch(each.name))
+    if not found:
         return None
+    beside = next((each for each in found if each.name.startswith("results_")), found[0])
     results = checked(_Results, parse_document(read_bytes(beside), beside, _RESULTS), str(beside), _RESULTS)
     if documents < (expected := results.counts.get(task, {}).get("effective", 0)):
         _log.warning("%s holds %d of the %d documents that its run had.", path, documents, expected)

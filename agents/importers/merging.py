@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks.problems import first_few
+from agents.benchmarks.problems import check_length, first_few
 from agents.importers.layout import built_in
 from agents.importers.samples import ForeignRun, ForeignTrace, Options
 from agents.tables.table import shorten
@@ -104,6 +104,7 @@ def _problems(source: ForeignRun) -> list[Problem]:
         firsts.setdefault(key, sample)
     problems, twins = [], []
     for key, sample in zip(keys, source.samples, strict=True):
+        check_length(sample.text or "", sample.where)
         if firsts[key] is not sample:
             twins.append(f"{sample.where} repeats {firsts[key].where}")
             key = digest([key, sample.id])

@@ -20,6 +20,8 @@ class Options:
     metric: str | None = None  # lm-eval's metric, or Inspect's scorer
     filter: str | None = None  # lm-eval's
     allow_unsandboxed: bool = False
+    encoding: str | None = None
+    header: bool = True  # a table's
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,17 +3,22 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agents.benchmarks import Columns
+from agents.benchmarks.choices import has_options
+from agents.benchmarks.golds import rival_gold
 from agents.grading import KINDS, needs_gold
 from agents.importers.layout import lay_out, named_grader
+from agents.importers.result_rows import FAILURE, SAMPLE, one_sample_a_row, with_failures
 from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options
 from agents.importers.scores import read_score
 from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
-from agents.tables.columns import Names, listed, plain_name
+from agents.tables.columns import Names, its_columns, plain_name, plain_names, with_joined
+from agents.tables.summaries import without_summaries
 from agents.tables.table import shorten
 from store import InputError, spreadsheet
 from store.records import OUT_OF_CANVAS
@@ -37,7 +42,7 @@ _SURE_PROBLEM_NAMES: Names = (("question", "problem"), ("question_text", "proble
 _EXPECTED = [
     name for names in _RESULT_NAMES.values() for tier in names for name in ((tier,) if isinstance(tier, str) else tier)
 ]
-_SUMMARY = re.compile(r"(?:grand )?total|sum|mean|average|avg|overall|accuracy", re.IGNORECASE)
+_PARTS = ("problem", "gold", "id", "completion", "correct", "plan", "seed")
 _LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as in GSM8K's model solutions
 
 _log = logging.getLogger(__name__)
@@ -45,7 +50,9 @@ _log = logging.getLogger(__name__)
 
 def read(path: Path, options: Options) -> list[ForeignRun]:
     """One source for each seed, or one in all."""
-    table = _flattened(read_table(path, expect=[*_EXPECTED, *options.columns.values()]), options)
+    expect = [*_EXPECTED, *options.columns.values()]
+    table = read_table(path, expect=expect, header=options.header, encoding=options.encoding)
+    table = with_joined(_flattened(table, options), options.columns.get("problem"))
     exported = {"format_version", "run_id", "grader_version"} <= set(table.columns)
     if exported:
         table, options = _unguarded(table), _as_exported(table, options)
@@ -55,19 +62,35 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
         found |= _sure_columns(table, found, options)
     if not (found["problem"] or found["id"]):
         raise InputError(
-            f"{path} has no column of problems or of ids to pair its rows by; its columns are {listed(table.columns)}. "
+            f"{path} has no column of problems or of ids to pair its rows by. {its_columns(table)} "
             "Choose one with --problem-column or --id-column."
         )
-    found |= {part: part if exported else None for part in ("error", "reason")}
+    if graded and found["gold"] and "gold" not in options.columns:
+        taken = {column for part, column in found.items() if part != "gold"}
+        if doubt := rival_gold(_without(table, taken), found["gold"]):
+            raise InputError(f"{doubt} Choose one with --gold-column.")
+    took = ", ".join(f"{part} {found[part]!r}" for part in _PARTS if found[part])
+    _log.warning("%s: took the columns %s.", path, took)
+    table = _whole_ids(without_summaries(table, found["problem"], found["id"]), found["id"])
+    if exported:
+        found |= {"error": "error", "reason": "reason"}
+    else:
+        table = with_failures(one_sample_a_row(table, found), found)
+        found |= {"error": FAILURE, "reason": None, "sample": SAMPLE if SAMPLE in table.columns else None}
     by_seed: dict[int | None, list[Row]] = defaultdict(list)
-    for row in _results(table, found):
-        by_seed[_seed(table, row, found["seed"])].append(row)
+    for row in table:
+        by_seed[_seed(table, row, found.get("sample") or found["seed"])].append(row)
     return [_source(replace(table, rows=tuple(rows)), found, seed, graded, options) for seed, rows in by_seed.items()]
+
+
+def _without(table: Table, columns: Collection[str | None]) -> Table:
+    return replace(table, columns=tuple(name for name in table.columns if name not in columns))
 
 
 def _flattened(table: Table, options: Options) -> Table:
     """With a column for each flag that names a nested value, as `model.text`, in place of the object that holds it."""
-    nested = [name for name in options.columns.values() if "." in name and name not in table.columns]
+    named = [part for name in options.columns.values() if name not in table.columns for part in name.split(",")]
+    nested = [name for name in named if "." in name and name not in table.columns]
     roots = {name.partition(".")[0] for name in nested}
 
     def flat(values: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +142,10 @@ def _find_columns(table: Table, options: Options) -> dict[str, str | None]:
     """The column of each part. One that a flag names is not taken for another part, and an empty one is not there."""
     names = {**_RESULT_NAMES, "id": _ID_NAMES, "problem": _PROBLEM_NAMES, "gold": GOLD_NAMES}
     found = {part: find_column(table, (), chosen) for part, chosen in options.columns.items()}
+    if "gold" not in found and (lettered := _lettered_gold(_without(table, found.values()))):
+        found["gold"] = lettered
+    if _has_tests(table) and (options.benchmark or not _free_column(table, found, _ID_NAMES, "id")):
+        names["problem"] = (*_PROBLEM_NAMES, "text")
     for part, usual in names.items():
         if part in found:
             continue
@@ -129,10 +156,23 @@ def _find_columns(table: Table, options: Options) -> dict[str, str | None]:
     return found
 
 
+def _lettered_gold(table: Table) -> str | None:
+    """Beside options, `correct` or `label` may hold the right one's letter, which is the gold and no verdict."""
+    column = find_column(table, ("correct", "label"))
+    if not column or plain_names(GOLD_NAMES) & set(map(plain_name, table.columns)):
+        return None
+    letters = {cell_text(row.values.get(column)).strip("()").upper() for row in table}
+    verdicts = len(letters) > 1 and letters <= {"C", "I"}  # as Inspect writes them
+    return column if letters <= set("ABCDEFGHIJ") and not verdicts and has_options(table) else None
+
+
+def _has_tests(table: Table) -> bool:
+    return any(plain_name(name).startswith(("test", "unittest")) for name in table.columns)
+
+
 def _free_column(table: Table, found: dict[str, str | None], names: Names, part: str) -> str | None:
     taken = {column for other, column in found.items() if other != part}
-    free = replace(table, columns=tuple(name for name in table.columns if name not in taken))
-    column = find_column(free, names, flag=f"--{part}-column")
+    column = find_column(_without(table, taken), names, flag=f"--{part}-column")
     return column if column and any(cell_text(row.values.get(column)) for row in table) else None
 
 
@@ -142,45 +182,40 @@ def _sure_columns(table: Table, found: dict[str, str | None], options: Options) 
 
 
 def _is_graded(table: Table, found: dict[str, str | None], options: Options) -> bool:
-    columns = f"its columns are {listed(table.columns)}"
+    columns = its_columns(table)
     if options.grader == GIVEN or "correct" in options.columns:
         if options.grader not in (None, GIVEN):
             raise InputError("--correct-column takes the file's scores, and --grader replaces them. Give only one.")
         if not found["correct"]:
-            raise InputError(f"{table.path} has no column of scores; {columns}. Choose one with --correct-column.")
+            raise InputError(f"{table.path} has no column of scores. {columns} Choose one with --correct-column.")
         return False
     grader = named_grader(options)
-    has_tests = any(plain_name(name).startswith(("test", "unittest")) for name in table.columns)
-    gradable = found["gold"] or has_tests or (grader and not needs_gold(grader))
+    gradable = found["gold"] or _has_tests(table) or (grader and not needs_gold(grader))
     if found["completion"] and (gradable or (options.benchmark and not found["correct"])):
         return True
     if found["correct"] and not options.grader:
         return False
     lacking, part = ("golds", "gold") if found["completion"] else ("completions", "completion")
     raise InputError(
-        f"{table.path} has no column of {lacking}; {columns}. Choose one with --{part}-column, or a column of "
+        f"{table.path} has no column of {lacking}. {columns} Choose one with --{part}-column, or a column of "
         "verdicts with --correct-column."
     )
 
 
-def _results(table: Table, found: dict[str, str | None]) -> list[Row]:
-    """The rows but a line of totals under them, with ids that a reader of numbers left as 1.0 spelled 1."""
-    rows, column = list(table.rows), found["id"]
-    while len(rows) > 1:
-        labels = [text for part in ("id", "problem") if (text := cell_text(rows[-1].values.get(found[part] or "")))]
-        if len(labels) != 1 or not _SUMMARY.fullmatch(labels[0].removesuffix(":")):
-            break
-        _log.warning("%s was skipped: %r is a summary, not a problem.", table.where(rows.pop()), labels[0])
-    if column and all(re.fullmatch(r"[0-9]+\.0", cell_text(row.values.get(column))) for row in rows):
-        return [Row(row.line, {**row.values, column: cell_text(row.values[column])[:-2]}) for row in rows]
-    return rows
+def _whole_ids(table: Table, column: str | None) -> Table:
+    """With ids that a reader of numbers left as 1.0 spelled 1."""
+    if not (column and all(re.fullmatch(r"[0-9]+\.0", cell_text(row.values.get(column))) for row in table)):
+        return table
+    rows = (Row(row.line, {**row.values, column: cell_text(row.values[column])[:-2]}) for row in table)
+    return replace(table, rows=tuple(rows))
 
 
 def _seed(table: Table, row: Row, column: str | None) -> int | None:
     text = cell_text(row.values.get(column or ""))
-    if column and not re.fullmatch(r"-?[0-9]{1,19}", text):
+    whole = re.fullmatch(r"([-+]?[0-9]{1,19})(?:[.,]00?)?", text)
+    if column and not whole:
         raise InputError(f"{table.where(row)}: the {column} {shorten(text)} is not a whole number. Correct it.")
-    return int(text) if column else None
+    return int(whole[1]) if whole else None
 
 
 def _source(table: Table, found: dict[str, str | None], seed: int | None, graded: bool, options: Options) -> ForeignRun:
@@ -188,7 +223,8 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
     for row in table if not found["problem"] else ():
         if not cell_text(row.values.get(text_column or "")):
             raise InputError(f"{table.where(row)} has no id in {text_column!r}. Fill it in, or remove the row.")
-    columns = Columns(text_column, found["gold"], found["id"])
+    as_mbpp = graded and text_column == "text" and "problem" not in options.columns  # `read_tasks` finds that itself
+    columns = Columns(None if as_mbpp else text_column, found["gold"], found["id"])
     benchmark = options.benchmark if found["problem"] else None
     problems, grader = lay_out(_problems_only(table, found), columns, benchmark, named_grader(options), graded=graded)
     if grader and needs_gold(grader) and not any(problem.gold for problem in problems):
@@ -219,11 +255,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
 
 def _problems_only(table: Table, found: dict[str, str | None]) -> Table:
     """Without what the model made of each problem, so that the other columns become the problem's fields."""
-    dropped = {found[part] for part in (*_RESULT_NAMES, "error", "reason")} - {
-        found["problem"],
-        found["gold"],
-        found["id"],
-    }
+    dropped = set(found.values()) - {found["problem"], found["gold"], found["id"]}
 
     def kept(name: str, value: Any) -> Any:
         worked = name == found["gold"] and isinstance(value, str)
@@ -239,6 +271,8 @@ def _text(value: Any, where: str, part: str) -> str:
             return value  # with its indentation, which code needs
         case [str(only)] | [{"role": "assistant", "content": str(only)}]:
             return only
+        case []:
+            return ""
         case list() | dict():
             raise InputError(
                 f"{where}: the {part} is a list or an object, not text. Give each a row, or name a nested value as "
@@ -248,6 +282,7 @@ def _text(value: Any, where: str, part: str) -> str:
 
 
 def _score(value: Any, where: str, graded: bool) -> float | None:
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
     try:
         return read_score(value, where, "Correct it, or choose another column with --correct-column.")
     except InputError:

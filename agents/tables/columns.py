@@ -34,9 +34,14 @@ def _tiers(names: Names) -> list[set[str]]:
     return [{plain_name(name) for name in ((tier,) if isinstance(tier, str) else tier)} for tier in names]
 
 
+def plain_names(names: Names) -> frozenset[str]:
+    """All of `names`, each as `plain_name` spells it."""
+    return frozenset().union(*_tiers(names))
+
+
 def header_words(more: Iterable[str]) -> frozenset[str]:
     """The plain names that show a row to be a header."""
-    return frozenset().union(*_tiers([*PROBLEM_NAMES, *GOLD_NAMES, *ID_NAMES, "completion", "correct", "plan", *more]))
+    return plain_names([*PROBLEM_NAMES, *GOLD_NAMES, *ID_NAMES, "completion", "correct", "plan", *more])
 
 
 def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: str | None = None) -> str | None:
@@ -68,7 +73,9 @@ def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: 
 def its_columns(table: Table) -> str:
     """The end of a message about a missing column."""
     data = any(len(name) > 40 or name.isdigit() or "?" in name for name in table.columns) and table.columns[0] != "1"
-    return f"Its columns are {listed(table.columns)}." + (" If that is a row of data, give --no-header." if data else "")
+    return f"Its columns are {listed(table.columns)}." + (
+        " If that is a row of data, give --no-header." if data else ""
+    )
 
 
 def with_joined(table: Table, chosen: str | None) -> Table:

@@ -38,7 +38,9 @@ def read_table(
     words = header_words(part for name in expect for part in (name, *name.split(",")) if header)
     table = _parse(path, data, words, header, partial(decode, data, path, encoding, otherwise=otherwise))
     if not table.rows:
-        found = "only a header, and no rows under it (if that is a row, give --no-header)" if table.columns else "no rows"
+        found = (
+            "only a header, and no rows under it (if that is a row, give --no-header)" if table.columns else "no rows"
+        )
         raise InputError(f"{path} has {found}.")
     return table
 

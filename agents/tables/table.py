@@ -1,7 +1,10 @@
 """A table as read: named columns, and rows that know where they came from."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +16,8 @@ MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_DEPTH = 64  # lists and objects inside one another
 MAX_CELLS = 20_000_000  # rows times columns, which can be far more than a file's bytes suggest
 MAX_COLUMNS = 2_000
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
 
 class Row(NamedTuple):
@@ -67,6 +72,23 @@ def cell_text(value: object) -> str:
     if isinstance(value, float):
         return format(Decimal(repr(value)), "f").removesuffix(".0")
     return json.dumps(value, ensure_ascii=False)
+
+
+def cell_value(value: object) -> Any:
+    """The list or object that a text cell spells out, as JSON or as pandas writes it; else the cell as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            # NumPy prints arrays without commas, which Python would read as one long string.
+            if not re.search(r"''\s+''", re.sub(_QUOTED, "''", value)):
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
+    return value
+
+
+def cell_list(value: object) -> list[Any] | None:
+    """The list in a cell, if it holds or spells out one."""
+    return parsed if isinstance(parsed := cell_value(value), list) else None
 
 
 def shorten(text: str, width: int = 60) -> str:

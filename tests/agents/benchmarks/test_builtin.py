@@ -12,6 +12,7 @@ COPIES = {
     "gsm8k": ("gsm8k/test.jsonl", 1319),
     "math500": ("math500/test.jsonl", 500),
     "humaneval": ("humaneval/HumanEval.jsonl.gz", 164),
+    "mbpp": ("native/mbpp/mbpp.jsonl", 500),
     "countdown": ("countdown/countdown_cd3_test.jsonl", 256),
     "sudoku": ("sudoku/4x4_test_sudoku.csv", 500),
     "dart5": ("dart5/math-train-level5.derived.jsonl", 2301),
@@ -54,7 +55,7 @@ def test_the_real_file_loads_whole_matches_its_checksum_and_its_golds_pass(share
     if name != "dart5":
         checksums = [source.sha256 for source in BENCHMARKS[name].downloads[0].sources()]
         assert hashlib.sha256(path.read_bytes()).hexdigest() in checksums
-    if name != "humaneval":  # whose references are run with the graders' tests
+    if dataset.grader != "code":  # references are run in other tests
         check_golds(dataset, dataset.problems)
 
 

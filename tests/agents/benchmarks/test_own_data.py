@@ -177,3 +177,87 @@ def test_a_users_grader_is_kept_by_its_full_path_and_tried_on_the_golds(caplog):
     assert "1 of 2 golds fail" in caplog.text
     with pytest.raises(GraderFault, match=r"line 3.*ValueError"):
         check_golds(dataset, dataset.problems)
+
+
+FILES = Path(__file__).parents[2] / "data" / "files"
+
+
+def test_columns_are_joined_and_a_file_that_needs_it_says_how(caplog):
+    dataset = load_dataset(None, FILES / "story.json", columns=Columns("body, Question"))
+    assert dataset.problems[0].text == "A shelf has 8 mugs and 3 are taken.\nHow many are left?"
+    assert golds(dataset) == ["5", "10"] and not caplog.text
+    with pytest.raises(InputError, match="--problem-column A,B"):
+        load_dataset(None, FILES / "story.json")
+    assert "--problem-column Body,Question" in caplog.text
+    assert load('"a,b",answer\nWhy?,1\n', columns=Columns("a,b")).problems[0].text == "Why?"
+
+
+def test_a_file_with_no_header_loses_no_row():
+    assert golds(load_dataset(None, FILES / "headerless.tsv", header=False)) == ["7", "1,200", "7"]
+    with pytest.raises(InputError, match="give --no-header"):
+        load_dataset(None, FILES / "headerless.tsv")
+    table = "x;Tom has 2, Ann 1.;Sum?;3\ny;Lea has 4, Jo 1.;Sum?;5\n"
+    (problem, _) = load(table, header=False, columns=Columns("2,3", "4", "1")).problems
+    assert (problem.id, problem.text, problem.gold) == ("x", "Tom has 2, Ann 1.\nSum?", "3")
+    for content, message in ((table, "4 columns and no header"), ("question,answer\na,1\n", "Leave out --no-header")):
+        with pytest.raises(InputError, match=message):
+            load(content, header=False)
+
+
+def test_stray_quotation_marks_swallow_no_problem(caplog):
+    dataset = load_dataset(None, FILES / "stray-quote.tsv")
+    assert golds(dataset) == ["6", "4", "2", "2"] and dataset.problems[2].text == 'How many feet are 24"'
+    assert "stray quotation marks" in caplog.text
+
+
+@pytest.mark.parametrize("last", [",Total,6", "TOTAL:,,6", "3,Average (2),3", ",Gesamt,6", ",**Grand total**,"])
+def test_a_line_of_totals_is_skipped_with_a_notice(last, caplog):
+    assert golds(load(f"id,question,answer\n1,1+1?,2\n2,2+2?,4\n{last}\n")) == ["2", "4"]
+    assert "line 4 was skipped" in caplog.text
+
+
+def test_total_is_a_problem_only_among_single_words(caplog):
+    assert golds(load_dataset(None, FILES / "total-row.csv")) == ["2", "4"]
+    assert len(load("question,answer\nhouse,Haus\ndog,Hund\ntotal,gesamt\n").problems) == 3
+    assert "'total' may be a summary" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["A)20", "B)24"],
+        ["(a) 20", "(b) 24"],
+        ["A.20", "B.24"],
+        ["A: 20", "B: 24"],
+        ["A)A)20", "B)B)24"],
+        {"A": "A) 20", "B": "B) 24"},
+        "A) 20 B) 24",
+        "(A) 20\n(B) 24",
+        "a ) 20 , b ) 24",
+        "A. 20; B. 24",
+    ],
+    ids=str,
+)
+def test_each_option_is_labelled_once(options):
+    assert load([{"question": "6*4?", "options": options, "answer": "B"}]).problems[0].text == "6*4?\nA. 20\nB. 24"
+
+
+def test_options_that_only_look_labelled_stay_whole():
+    for first, second in (("A.D. 70", "B.C. 70"), ("a:b", "b:a"), ("a - 1", "b - 1")):
+        dataset = load([{"question": "Which?", "options": [first, second], "answer": "B"}])
+        assert dataset.problems[0].text == f"Which?\nA. {first}\nB. {second}"
+    with pytest.raises(InputError, match="options cannot be read"):
+        load([{"question": "Which?", "options": "A) P(A or B) B) 1", "answer": "B"}])
+
+
+def test_setup_code_runs_between_the_solution_and_the_tests():
+    dataset = load_dataset(None, FILES / "setup-code.jsonl")
+    assert dataset.problems[0].text.endswith("tests:\nfirst = Box(4)\nassert held(first) == 4")
+    if not sandbox_status()[0]:
+        pytest.skip(sandbox_status()[1])
+    check_golds(dataset, dataset.problems)
+
+
+def test_a_second_column_that_could_be_the_gold_is_named(caplog):
+    load_dataset(None, FILES / "own-answer-column.csv")
+    assert "'final_answer' and 'answer' differ" in caplog.text

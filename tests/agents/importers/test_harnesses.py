@@ -157,3 +157,28 @@ def test_real_logs_keep_their_verdicts(shared):
     ]
     (run,) = load("inspect", *(folder / "inspect").glob("2025-02*.eval")).json
     assert (run["n"], [t["problem_id"] for t in traces(run["id"]) if not t["correct"]]) == (10, ["3", "7"])
+
+
+MBPP = Path(__file__).parents[2] / "data/files/samples_mbpp_2026-01-02T03-04-05.000001.jsonl"
+
+
+def test_lm_evals_mbpp_samples_get_our_layout_and_can_be_graded_again():
+    from agents.grading import sandbox_status
+
+    if not sandbox_status()[0]:
+        pytest.skip(sandbox_status()[1])
+    (run,) = thinkfirst("import", MBPP, "--from", "lm-eval", "--grader", "code", "--json").json
+    (trace,) = thinkfirst("traces", "--json").json
+    assert (run["benchmark"], run["accuracy"]) == ("mbpp", 1) and trace["problem"].endswith("assert twice(2)==4")
+
+
+def test_lm_evals_results_name_the_model_under_any_output_path_and_repeats_are_seeds():
+    line = {"doc_id": 0, "doc": {"question": "1+1?", "answer": "2"}, "resps": [["2", "3"]], "exact_match": 1}
+    samples, results = Path("samples_sums_2026-01-02T03-04-05.1.jsonl"), Path("x_2026-01-02T03-04-05.1.json")
+    samples.write_text(json.dumps(line))
+    results.write_text(json.dumps({"model_name": "org/model"}))
+    runs = thinkfirst("import", samples, results, "--from", "lm-eval", "--grader", "numeric", "--json").json
+    assert [(run["executor"], run["seeds"], run["accuracy"]) for run in runs] == [
+        ("org/model", [0], 1),
+        ("org/model", [1], 0),
+    ]

@@ -116,3 +116,89 @@ def test_what_cannot_be_read_is_refused_with_its_line(table, flags, message):
     result = load(table, *flags)
     assert result.status == 2 and message in result.err.splitlines()[-1]
     assert not Path("thinkfirst.db").exists()
+
+
+FILES = Path(__file__).parents[2] / "data" / "files"
+
+
+def stored(name, *flags):
+    return thinkfirst("import", FILES / name, "--from", "table", *flags, "--json")
+
+
+def said(result):
+    return " ".join(result.err.split())
+
+
+def test_a_model_is_never_graded_against_its_own_answers_and_the_columns_taken_are_said():
+    result = stored("own-answer-column.csv")
+    assert result.status == 2 and "'final_answer' and 'answer' differ" in said(result)
+    result = stored("own-answer-column.csv", "--gold-column", "answer")
+    assert result.json[0]["accuracy"] == 0.25
+    assert "problem 'question', gold 'answer', completion 'response'" in said(result)
+
+
+@pytest.mark.parametrize("other", ["gt", "Expected", "solution", "label", "true_answer", "answer_gt", "Gold label"])
+def test_any_second_column_that_could_be_the_gold_is_refused(other):
+    result = load(f"question,answer,response,{other}\n1+1?,2,2,2\n2+2?,5,5,4\n")
+    assert result.status == 2 and f"'answer' and '{other}' differ" in said(result)
+
+
+@pytest.mark.parametrize(
+    ("other", "cell"),
+    [("solution", r"So $\boxed{4 \text{ cm}}$."), ("solution", "Add two and two to get it."), ("label", "easy")],
+)
+def test_a_worked_solution_or_a_topic_is_no_rival_gold(other, cell):
+    assert load(f"question,answer,response,{other}\n2+2?,4.0,4,{cell}\n").json[0]["accuracy"] == 1
+
+
+def test_a_failed_call_is_an_error_and_not_scored():
+    (run,) = stored("failed-call.jsonl").json
+    assert (run["n"], run["accuracy"], run["errors"]) == (1, 1, 1)
+    assert column("error") == [None, "503 Service Unavailable"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "errors"),
+    [
+        ("Error message", ",timed out", 1),
+        ("exception", "Two and,APIConnectionError", 1),
+        ("status", ",failed", 1),
+        ("http_status", ",429", 1),
+        ("finish_reason", "Two and,abort", 1),
+        ("note", "Error code: 529 - overloaded,", 1),
+        ("error", "5,500 apples in place of 4", 0),
+        ("error", ",None", 0),
+        ("status", "5,failed", 0),
+    ],
+)
+def test_a_failure_of_the_service_is_told_from_a_wrong_answer(name, cells, errors):
+    (run,) = load(f"question,answer,response,{name}\n1+1?,2,2,\n2+2?,4,{cells}\n").json
+    assert (run["n"], run["errors"]) == (2 - errors, errors)
+
+
+def test_several_samples_in_a_row_are_seeds():
+    expected = [([0], 1), ([1], 0)]
+    for result in (
+        stored("many-samples.jsonl"),
+        load("question,gold,responses\n1+1?,2,\"['It is 2', 'It is 3']\"\n"),
+        load('{"id": 1, "correct": [true, false]}', name="a.jsonl"),
+    ):
+        assert [(run["seeds"], run["accuracy"]) for run in result.json] == expected
+    uneven = load('{"id": 1, "gold": 1, "completion": ["1", "2"], "score": [1, 0, 0]}', name="a.jsonl")
+    assert uneven.status == 2 and "2 sample(s) in 'completion' and 3 in 'score'" in said(uneven)
+
+
+def test_a_letter_under_correct_is_the_gold_of_its_options():
+    assert stored("labelled-options.jsonl").json[0]["accuracy"] == 1
+    assert (column("problem"), column("gold")) == (["What is 4 x 6?\nA. 20\nB. 24\nC. 28"], ["B"])
+
+
+def test_columns_by_number_joined_and_in_a_named_encoding():
+    flags = ("--no-header", "--encoding", "cp1250", "--problem-column", "1,2", "--gold-column", 3)
+    result = load("Masz 5 zł.;Ile?;5;5;1.0\n".encode("cp1250"), *flags, "--completion-column", 4, "--seed-column", 5)
+    assert (result.json[0]["seeds"], column("problem"), column("correct")) == ([1], ["Masz 5 zł.\nIle?"], [True])
+
+
+def test_a_problem_past_the_limit_is_refused():
+    result = load(f"question,correct\n{'a' * 100_001},1\n")
+    assert result.status == 2 and "100,001 characters" in said(result)

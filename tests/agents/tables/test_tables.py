@@ -108,8 +108,10 @@ REFUSED = {
     "quote.csv": ('question,answer\na,1\n"b,2\nc,3\n', "line 3: a quoted value is not closed"),
     "header.csv": ("question,answer\n", "only a header"),
     "empty.jsonl": ("", "no rows"),
-    "mixed.csv": ("question\né\n".encode() + "é\n".encode("cp1252"), "line 3.*UTF-8"),
-    "cyrillic.csv": ("question\nСколько?\n".encode("cp1251"), "line 2.*UTF-8"),
+    "cut.csv": ("question\néé\né".encode()[:-1], "line 3.*--encoding"),
+    "swallowed.csv": ('question,answer\n"Double 3.,6\n2+2?,4\nFeet in 24",2\n', "line 2.*runs on to line 4"),
+    "swallowed.txt": ('id;question;answer\n1;"Double 3.;six\n\n2;Feet in 24";two\n', "line 2.*runs on to line 4"),
+    "wide.csv": (",".join(map(str, range(16_000))) + "\n1\n", "16,000 columns"),
     "binary.csv": (b"question\nab\0" + b"c" * 20, "line 2 has a NUL"),
     "cut.jsonl": (LINES[:-9], "line 2.*ends in the middle"),
     "latex.jsonl": ('{"question": "\\sqrt{2}"}', "line 1.*backslash twice"),
@@ -177,10 +179,92 @@ def test_a_sheet_or_a_parquet_file_with_too_many_cells_is_refused(monkeypatch):
 
     workbook(Data=[["question", "answer"], *[["a", 1]] * 9]).save("a.xlsx")
     parquet.write_table(pyarrow.table({"question": ["a"] * 9, "answer": [1] * 9}), "a.parquet")
-    for module, name in (("sheets", "a.xlsx"), ("parquet", "a.parquet")):
-        monkeypatch.setattr(f"agents.tables.{module}.MAX_CELLS", 10)
+    monkeypatch.setattr("agents.tables.table.MAX_CELLS", 10)
+    for name in ("a.xlsx", "a.parquet", saved("a.csv", "question,answer\n" + "a\n" * 9)):
         with pytest.raises(InputError, match="10 cells"):
             read_table(Path(name))
+
+
+@pytest.mark.parametrize("nest", ["flat", "list", "struct"])
+def test_a_small_parquet_file_that_expands_enormously_is_refused_unexpanded(nest):
+    import pyarrow
+    from pyarrow import parquet
+
+    column = pyarrow.DictionaryArray.from_arrays([0] * 12_000, ["x" * 100_000])
+    if nest == "list":
+        column = pyarrow.ListArray.from_arrays([0, 12_000], column)
+    elif nest == "struct":
+        column = pyarrow.StructArray.from_arrays([column], ["stem"])
+    parquet.write_table(pyarrow.table({"question": column}), "a.parquet", store_schema=False)
+    with pytest.raises(InputError, match="unpacks to more than 64 MiB"):
+        read_table(Path("a.parquet"))
+
+
+def test_empty_cells_far_to_the_right_are_read_in_a_few_rows_and_refused_in_many():
+    for name, count in (("few.xlsx", 3), ("many.xlsx", 200)):
+        book = workbook(Data=[["question", "answer"], *[["a", 1]] * count])
+        for row in range(count):
+            book["Data"][f"XFD{row + 2}"].number_format = "0.0"
+        book.save(name)
+    assert values(Path("few.xlsx")) == [{"question": "a", "answer": 1}] * 3
+    with pytest.raises(InputError, match=r"reaches to XFD.*Delete the unused columns"):
+        read_table(Path("many.xlsx"))
+
+
+SHOWN = [
+    (datetime.time(3, 30), "h:mm", "3:30"),
+    (datetime.time(0, 3, 30), "mm:ss", "03:30"),
+    (datetime.time(15, 30), "[$-409]h:mm\\ AM/PM;@", "3:30 PM"),
+    (datetime.timedelta(hours=27, minutes=5), "[h]:mm", "27:05"),
+    (datetime.time(0, 1, 2, 500_000), "m:ss.0", "1:02.5"),
+    (0.25, "0.0 %", "25%"),
+    (1, "#,##0.00\\ %", "100%"),
+    (1 / 3, "0.0%", "33.3%"),
+    (25, '0"%"', 25),
+    (10 / 3, "0.00", 3.33),
+    (2.675, '_("$"* #,##0.00_);[Red](#,##0.00)', 2.68),
+    (-2.5, '0 "km/h"', -3),
+    (18, "0.00", 18),
+    (1 / 3, "# ?/?", "1/3"),
+    (0.5, "# ?/?", 0.5),
+    (123456, "0.00E+00", 123000),
+    (10 / 3, "General", 3.33333333333333),
+    (0.125, "@", 0.125),
+]
+
+
+def test_numbers_and_times_are_read_as_the_sheet_shows_them_and_rounding_is_said(caplog):
+    book = workbook(Data=[["question", "answer"], *(["a", value] for value, _, _ in SHOWN)])
+    for row, (_, number_format, _) in enumerate(SHOWN, 2):
+        book["Data"][f"B{row}"].number_format = number_format
+    book.save("a.xlsx")
+    assert [row["answer"] for row in values(Path("a.xlsx"))] == [shown for _, _, shown in SHOWN]
+    assert (
+        "6 number(s) were read rounded" in caplog.text and "B9 holds 0.333333333333333 and shows 33.3%" in caplog.text
+    )
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("5 zł", "cp1250"), ("3×4", "gbk"), ("Сколько?", "cp1251")])
+def test_another_encoding_gets_a_notice_that_names_the_flag_and_is_right_with_it(text, encoding, caplog):
+    path = saved("a.csv", f"question\n{text}\n".encode(encoding))
+    assert read_table(path, encoding=encoding).rows[0].values == {"question": text} and not caplog.text
+    read_table(path)
+    assert "line 2 looks wrong, name the file's encoding with --encoding" in caplog.text
+    for wrong, message in (("utf-8", "line 2: these bytes are not utf-8"), ("zip", "no encoding 'zip'")):
+        with pytest.raises(InputError, match=message):
+            read_table(path, encoding=wrong)
+
+
+def test_a_file_beside_the_data_stays_unicode_whatever_encoding_the_data_has():
+    for encoding in ("utf-8", "utf-16", "cp1250"):
+        path = saved("a.csv", "plan\n5 zł.\n".encode(encoding))
+        assert read_table(path, otherwise="cp1250").rows[0].values == {"plan": "5 zł."}
+
+
+def test_a_value_of_several_lines_with_commas_in_its_prose_is_one_value(caplog):
+    for text in ("Tom has 3, Ann has 4.\nHow many?", "He has 1,200 eggs.\nHow many, then?"):
+        assert values(saved("a.csv", f'question,answer\n"{text}",7\n')) == [{"question": text, "answer": "7"}]
+    assert not caplog.text
 
 
 def test_parquet_values_become_json_values():
