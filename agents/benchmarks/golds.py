@@ -64,7 +64,7 @@ def _same(first: str, second: str, *, loosely: bool) -> bool:
     if (number := parse_number(first)) is not None and (other := parse_number(second)) is not None:
         return number == other
     bare = [re.sub(r"\\(?:text\w*|math\w+|left|right)|[\s${}\\()]", "", gold).casefold() for gold in (first, second)]
-    return bare[0] == bare[1] or (loosely and bare[0].lstrip("0") in bare[1])
+    return bare[0] == bare[1] or (loosely and bare[0].removesuffix(".0").lstrip("0") in bare[1])
 
 
 def with_decimal_points(problems: list[Problem], delimiter: str) -> list[Problem]:

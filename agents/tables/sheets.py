@@ -74,7 +74,7 @@ class _SheetReader:
         source.reset_dimensions()
         grid = []
         for line, (cells, written) in enumerate(zip(sheet.iter_rows(), source.iter_rows(), strict=True), 1):
-            gaps = cells.count(EMPTY_CELL)
+            gaps = sum(cell is EMPTY_CELL for cell in cells)
             self._cells, self._gaps = self._cells + len(cells) - gaps, self._gaps + gaps
             check_shape(self._path, cells=self._cells + line)
             if self._gaps > _MAX_GAPS + 20 * self._cells:

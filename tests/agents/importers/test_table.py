@@ -180,7 +180,7 @@ def test_several_samples_in_a_row_are_seeds():
     expected = [([0], 1), ([1], 0)]
     for result in (
         stored("many-samples.jsonl"),
-        load("question,gold,responses\n1+1?,2,\"['It is 2', 'It is 3']\"\n"),
+        load("question,gold,responses\n1+1?,2,\"['2', '3']\"\n"),
         load('{"id": 1, "correct": [true, false]}', name="a.jsonl"),
     ):
         assert [(run["seeds"], run["accuracy"]) for run in result.json] == expected
