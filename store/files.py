@@ -3,6 +3,8 @@
 import os
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,21 +27,36 @@ def replacing(path: Path, database: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     _refuse_database(target, database)
     partial = target.with_name(f".thinkfirst-{secrets.token_hex(4)}.partial")
+    with _unwinding_on_signals():
+        try:
+            file = partial.open("xb")
+        except OSError as error:
+            cause = error.strerror if target.parent.is_dir() else "its folder does not exist"
+            raise InputError(f"Cannot write {path}: {cause}. Give --output another path.") from None
+        try:
+            with file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Treat `kill` and a closed terminal as Ctrl-C. Left alone, they end the process with no clean-up."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    fatal = [each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, signal.default_int_handler)
     try:
-        file = partial.open("xb")
-    except OSError as error:
-        cause = error.strerror if target.parent.is_dir() else "its folder does not exist"
-        raise InputError(f"Cannot write {path}: {cause}. Give --output another path.") from None
-    try:
-        with file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def _refuse_database(target: Path, database: Path) -> None:

@@ -27,6 +27,9 @@ def solve(
     grader: Annotated[
         str | None, typer.Option(metavar="KIND", help="Default: numeric for a number, else math.")
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of stdin, such as cp1250. Default: detected.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Show the canvas filling in.")] = False,
     settings: ConditionFlags,
     machine: MachineFlags,
@@ -38,7 +41,7 @@ def solve(
     from store.commands.canvas import replay
     from store.commands.views import print_trace
 
-    text = _read_stdin() if problem == "-" else problem
+    text = _read_stdin(encoding) if problem == "-" else problem
     with resumable(context), _watching(watch) as (on_step, shown):
         trace, run, called = solve_problem(
             text,
@@ -74,7 +77,7 @@ def graph(db: Db = None, as_json: Json = False) -> None:
     print_json({"mermaid": mermaid}) if as_json else typer.echo(mermaid)
 
 
-def _read_stdin() -> str:
+def _read_stdin(encoding: str | None) -> str:
     from pathlib import Path
 
     from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
@@ -84,7 +87,7 @@ def _read_stdin() -> str:
     content = sys.stdin.buffer.read(most + 1)
     if len(content) > most:
         raise InputError(f"The problem on stdin is longer than {MAX_PROBLEM_LENGTH:,} characters, which is the limit.")
-    return decode(content, Path("stdin"))
+    return decode(content, Path("stdin"), encoding)
 
 
 @contextmanager
