@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import sqlalchemy as sa
@@ -108,8 +109,9 @@ class Database:
             return False
         if write:
             self._choose_journal()
-        if revision != migrations.HEAD:
-            _check_writable(self.path)
+        if revision != migrations.HEAD and not writable(self.path):
+            self._upgrade_a_copy()
+        elif revision != migrations.HEAD:
             with self.write() as connection:
                 revision = migrations.revision_of(connection, self.path)  # another process may have been first
                 if revision not in (None, migrations.HEAD):
@@ -117,6 +119,18 @@ class Database:
                 if revision != migrations.HEAD:
                     migrations.upgrade(connection)
         return True
+
+    def _upgrade_a_copy(self) -> None:
+        """Read an older file that cannot be changed through a temporary copy, which lasts as long as this object."""
+        self._scratch = TemporaryDirectory(prefix="thinkfirst-", ignore_cleanup_errors=True)
+        target = Path(self._scratch.name, "upgraded.db")
+        self._copy_to(target)
+        self._engine.dispose()
+        self._uri = target.as_uri()
+        with self.write() as connection:
+            migrations.upgrade(connection)
+        self._engine.dispose()
+        self._uri += "?immutable=1"
 
     def _choose_journal(self) -> None:
         network = network_file_system(self.path)
@@ -140,9 +154,12 @@ class Database:
         if mode == "wal":
             self._synchronous = "NORMAL"  # under WAL this still survives a killed process, and cannot corrupt
 
-    def _back_up(self, target: str) -> None:
+    def _copy_to(self, target: str | Path) -> None:
         with closing(self._connect()) as source, closing(sqlite3.connect(target)) as copy:
             source.backup(copy)
+
+    def _back_up(self, target: str) -> None:
+        self._copy_to(target)
         _log.warning("Upgrading %s to this version's schema. The file as it was is kept as %s.", self.path, target)
 
     @contextmanager

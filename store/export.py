@@ -13,7 +13,7 @@ from store.records import Generation, Run
 from store.traces import Trace
 
 FORMAT = "thinkfirst-export"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Line = dict[str, Any]
 
@@ -88,6 +88,12 @@ def _trace_lines(connection: sa.Connection, traces: Sequence[Trace], number: int
     judged = sa.select(tables.generation).where(tables.generation.c.id.in_(judge_ids))
     judges = {row["id"]: Generation(**row) for row in connection.execute(judged).mappings()}
     for trace in traces:
+        own = {
+            "completion": trace.generation,
+            "plan_generation": trace.plan_generation,
+            "corruption_generation": trace.corruption_generation,
+        }
+        names = {call.id: name for name, call in own.items() if call}
         yield {
             "type": "trace",
             "run": number,
@@ -97,9 +103,8 @@ def _trace_lines(connection: sa.Connection, traces: Sequence[Trace], number: int
             "labels": [
                 {**_values(label), "generation": _call(judges.get(label.generation_id))} for label in trace.labels
             ],
-            "completion": _call(trace.generation),
-            "plan_generation": _call(trace.plan_generation),
-            "corruption_generation": _call(trace.corruption_generation),
+            **{name: _call(call) for name, call in own.items()},
+            "calls": [names.get(call.id) or _call(call) for call in trace.calls],
             "attention": attention.get(trace.id),
         }
 
@@ -109,9 +114,8 @@ def _plan_lines(connection: sa.Connection, runs: Sequence[Run] | None) -> Iterat
     own = [column for column in plan.c if column.name not in ("id", "generation_id")]
     query = sa.select(*own, *generation.c).join_from(plan, generation).order_by(plan.c.id)
     if runs is not None:
-        of_runs = trace.c.run_id.in_([run.id for run in runs])
-        used = (sa.select(id_).where(of_runs) for id_ in (trace.c.plan_generation_id, trace.c.corruption_generation_id))
-        query = query.where(plan.c.generation_id.in_(sa.union(*used)))
+        used = sa.select(tables.call.c.generation_id).join_from(tables.call, trace)
+        query = query.where(plan.c.generation_id.in_(used.where(trace.c.run_id.in_([run.id for run in runs]))))
     for row in connection.execute(query).mappings():
         call = Generation(**{column.name: row[column] for column in generation.c})
         yield {"type": "plan", **{column.name: row[column] for column in own}, "generation": _call(call)}

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from store.records import Generation, now
-from store.tables import attempt, generation
+from store.tables import attempt, generation, trace
 
 _CLAIM_LIFE = timedelta(minutes=15)  # longer than any call's deadline; it frees the claims of a dead, distant host
 _COLUMNS = [field.name for field in fields(Generation) if field.name != "id"]
@@ -34,6 +34,14 @@ def add_generation(connection: sa.Connection, new: Generation) -> Generation:
     stored = find_generation(connection, new.key)
     assert stored is not None
     return stored
+
+
+def add_confidence(connection: sa.Connection, old: Generation, details: Mapping[str, Any]) -> Generation:
+    """Give a stored completion, and the traces that returned it, the confidence of a second run of the same text."""
+    scored = replace(old, details={**old.details, **{name: details[name] for name in ("confidences", "confidence")}})
+    connection.execute(sa.update(generation).where(generation.c.id == old.id).values(details=scored.details))
+    connection.execute(sa.update(trace).where(trace.c.generation_id == old.id).values(confidence=details["confidence"]))
+    return scored
 
 
 def claim(connection: sa.Connection, key: str, model: str) -> bool:

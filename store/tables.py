@@ -137,10 +137,13 @@ class SelectionRow(SQLModel, table=True):
 
 
 class TraceRow(SQLModel, table=True):
-    """One problem in one run. The measures are copied from its generations, so that totals read no long text."""
+    """One problem in one run. The measures are summed over its calls, so that totals read no long text.
+
+    Its three generations are those of the solution that the graph returned.
+    """
 
     __tablename__ = "trace"
-    __table_args__ = (sa.UniqueConstraint("run_id", "problem_id"),)
+    __table_args__ = (sa.UniqueConstraint("run_id", "problem_id"), sa.Index("trace_generation", "generation_id"))
 
     id: int = Field(primary_key=True)
     run_id: int = Field(foreign_key="run.id")
@@ -165,6 +168,19 @@ class TraceRow(SQLModel, table=True):
     ungraded_answer: str | None = _text(nullable=True)
     plan: str | None = _text(nullable=True)
     plan_shown: str | None = _text(nullable=True)
+    confidence: float | None
+    plan_flops: float | None
+
+
+class CallRow(SQLModel, table=True):
+    """Every generation that a trace used, in order, discarded ones too."""
+
+    __tablename__ = "call"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    trace_id: int = Field(foreign_key="trace.id", primary_key=True)
+    position: int = Field(primary_key=True)
+    generation_id: int = Field(foreign_key="generation.id")
 
 
 class VerdictRow(SQLModel, table=True):
@@ -218,6 +234,7 @@ plan = metadata.tables["plan"]
 run = metadata.tables["run"]
 selection = metadata.tables["selection"]
 trace = metadata.tables["trace"]
+call = metadata.tables["call"]
 verdict = metadata.tables["verdict"]
 label = metadata.tables["label"]
 attention = metadata.tables["attention"]

@@ -26,12 +26,18 @@ class Trace:
     corruption_changed: bool | None
     leak: Leak | None
     cost_usd: float | None
-    plan_latency_s: float | None
+    confidence: float | None
+    latency_s: float | None  # this, the passes and the FLOPs are sums over the executor's calls
+    forward_passes: int | None
+    flops: float | None
+    plan_latency_s: float | None  # of all other calls, as `plan_flops` is
+    plan_flops: float | None
     error: str | None
     ungraded_answer: str | None
     generation: Generation | None
     plan_generation: Generation | None
     corruption_generation: Generation | None
+    calls: tuple[Generation, ...]  # all that the graph used, in order
     verdicts: Mapping[str, Verdict]  # by grader
     labels: tuple[Label, ...]  # the one that counts comes first
 
@@ -79,15 +85,32 @@ class Trace:
             "stop_reason": call and call.stop_reason,
             "input_tokens": call and call.input_tokens,
             "output_tokens": call and call.output_tokens,
-            **{key: details.get(key) for key in ("token_ids", "commit_steps", "forward_passes", "flops", "batch_size")},
+            **{key: details.get(key) for key in ("token_ids", "commit_steps", "confidences", "batch_size")},
+            "confidence": self.confidence,
+            "forward_passes": self.forward_passes,
+            "flops": None if self.flops is None else int(self.flops),
+            "plan_flops": None if self.plan_flops is None else int(self.plan_flops),
             "plan_latency_s": self.plan_latency_s,
-            "latency_s": call and call.latency_s,
+            "latency_s": self.latency_s,
             "cost_usd": self.cost_usd,
             "planner_model": plan and plan.model,
             "executor_model": call and call.model,
+            "calls": [self._call_json(each) for each in self.calls],
             "verdicts": {grader: asdict(each) for grader, each in self.verdicts.items()},
             "labels": [asdict(label) for label in self.labels],
             "fields": self.problem.fields,
+        }
+
+    def returned(self, call: Generation) -> bool:
+        """Whether one of its calls wrote the solution that was graded, or that solution's plan."""
+        return call in (self.generation, self.plan_generation, self.corruption_generation)
+
+    def _call_json(self, call: Generation) -> dict[str, Any]:
+        told = ("role", "model", "settings", "text", "input_tokens", "output_tokens", "cost_usd", "latency_s")
+        return {
+            **{name: getattr(call, name) for name in told},
+            **{name: call.details.get(name) for name in ("flops", "confidence")},
+            "returned": self.returned(call),
         }
 
 
@@ -101,7 +124,7 @@ def get_trace(connection: sa.Connection, trace_id: int) -> Trace:
 def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trace]:
     """The traces with these ids, in the order given. Ask for a page at a time: a few thousand at most."""
 
-    def rows(table: sa.Table, column: str, ids: Sequence[int]) -> Sequence[sa.RowMapping]:
+    def rows(table: sa.Table, column: str, ids: Sequence[int] | sa.Select[Any]) -> Sequence[sa.RowMapping]:
         return connection.execute(sa.select(table).where(table.c[column].in_(ids))).mappings().all()
 
     traces = {row["id"]: row for row in rows(tables.trace, "id", trace_ids)}
@@ -109,9 +132,11 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
         row["id"]: Problem(row["key"], row["source_id"], row["text"], row["gold"], row["fields"])
         for row in rows(tables.problem, "id", [row["problem_id"] for row in traces.values()])
     }
-    roles = ("generation", "plan_generation", "corruption_generation")
-    call_ids = [row[f"{role}_id"] for row in traces.values() for role in roles if row[f"{role}_id"]]
-    calls = {row["id"]: Generation(**row) for row in rows(tables.generation, "id", call_ids)}
+    of_traces = sa.select(tables.call.c.generation_id).where(tables.call.c.trace_id.in_(trace_ids))
+    calls = {row["id"]: Generation(**row) for row in rows(tables.generation, "id", of_traces)}
+    used: dict[int, list[Generation]] = defaultdict(list)
+    for row in sorted(rows(tables.call, "trace_id", trace_ids), key=lambda row: row["position"]):
+        used[row["trace_id"]].append(calls[row["generation_id"]])
     verdicts: dict[int, dict[str, Verdict]] = defaultdict(dict)
     for row in rows(tables.verdict, "trace_id", trace_ids):
         verdicts[row["trace_id"]][row["grader"]] = Verdict(**{key: row[key] for key in row if key != "trace_id"})
@@ -125,6 +150,7 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
             generation=calls.get(row["generation_id"]),
             plan_generation=calls.get(row["plan_generation_id"]),
             corruption_generation=calls.get(row["corruption_generation_id"]),
+            calls=tuple(used[row["id"]]),
             problem=problems[row["problem_id"]],
             verdicts=verdicts[row["id"]],
             labels=tuple(labels[row["id"]]),

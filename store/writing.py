@@ -22,6 +22,7 @@ _PUT_PROBLEM = _upsert(tables.problem, "dataset_id", "key")
 _PUT_TRACE = _upsert(tables.trace, "run_id", "problem_id").returning(tables.trace.c.id)
 _PUT_LABEL = _upsert(tables.label, "trace_id", "source")
 _PUT_ATTENTION = _upsert(tables.attention, "trace_id")
+_CLEAR_CALLS = sa.delete(tables.call).where(tables.call.c.trace_id == sa.bindparam("trace_id"))
 _CLEAR_VERDICTS = sa.delete(tables.verdict).where(tables.verdict.c.trace_id == sa.bindparam("trace_id"))
 _CLEAR_RULE_LABEL = sa.delete(tables.label).where(
     tables.label.c.trace_id == sa.bindparam("trace_id"), tables.label.c.source == "rule"
@@ -94,7 +95,9 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
         if kept := connection.execute(sa.select(trace.c.id).where(done)).scalar():
             return int(kept)
     completion, plan, corruption = new.completion, new.plan_generation, new.corruption_generation
-    calls = [call for call in (plan, corruption, completion) if call]
+    calls = new.calls or [call for call in (plan, corruption, completion) if call]
+    solving = [call for call in calls if call.role == "completion"]
+    planning = [call for call in calls if call.role != "completion"]
     details = completion.details if completion else {}
     values = {
         "run_id": run_id,
@@ -111,16 +114,22 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
         "corruption_changed": new.corruption_changed,
         "leak": new.leak,
         "output_tokens": completion and completion.output_tokens,
-        "forward_passes": details.get("forward_passes"),
-        "flops": details.get("flops"),
+        "confidence": details.get("confidence"),
+        "forward_passes": _total([call.details.get("forward_passes") for call in solving]),
+        "flops": _total([call.details.get("flops") for call in solving]),
+        "plan_flops": _total([call.details.get("flops") for call in planning]),
         "card": details.get("card"),
-        "plan_latency_s": _total([call.latency_s for call in (plan, corruption) if call]),
-        "latency_s": completion and completion.latency_s,
+        "plan_latency_s": _total([call.latency_s for call in planning]),
+        "latency_s": _total([call.latency_s for call in solving]),
         "cost_usd": _total([call.cost_usd for call in calls]) if calls else 0.0 if new.error else None,
         "error": new.error,
         "ungraded_answer": new.ungraded_answer,
     }
     trace_id: int = connection.execute(_PUT_TRACE, values).scalar_one()
+    connection.execute(_CLEAR_CALLS, {"trace_id": trace_id})
+    if calls:
+        rows = [{"trace_id": trace_id, "position": at, "generation_id": call.id} for at, call in enumerate(calls)]
+        connection.execute(sa.insert(tables.call), rows)
     _put_grades(connection, trace_id, new.verdicts, new.label)
     return trace_id
 

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from agents.importers.checking import checked
 from agents.tables.table import MAX_DEPTH
@@ -20,6 +20,7 @@ from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
 from store.records import ERROR_CLASSES, UNCLASSIFIED, Attention, Generation, LabelSource, Leak, Problem, Verdict
 
+OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
 _Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
@@ -98,7 +99,18 @@ class TraceLine(BaseModel):
     completion: Generation | None
     plan_generation: Generation | None
     corruption_generation: Generation | None
+    calls: tuple[Literal["completion", "plan_generation", "corruption_generation"] | Generation, ...] = ()
     attention: Attention | None
+
+    @model_validator(mode="after")
+    def _lists_its_own_calls(self) -> Self:
+        named = {call for call in self.calls if isinstance(call, str)}
+        given = {name for name in OWN_CALLS if getattr(self, name)}
+        if self.calls and not all(getattr(self, name) in [getattr(self, each) for each in named] for name in given):
+            raise ValueError("should list its completion and its plans under calls")
+        if not named <= given:
+            raise ValueError("should name under calls only generations that it has")
+        return self
 
     @field_validator("verdicts")
     @classmethod
@@ -219,9 +231,9 @@ def _not_an_export(path: Path) -> InputError:
 
 
 def _check_version(version: object, path: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format_version {version!r:.40}, and this thinkfirst reads {FORMAT_VERSION}. "
+            f"{path} has format_version {version!r:.40}, and this thinkfirst reads up to {FORMAT_VERSION}. "
             "Upgrade thinkfirst, or export the runs again with this version."
         )
 

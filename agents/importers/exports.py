@@ -12,6 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 
 from agents.grading import KINDS
 from agents.importers.export_lines import (
+    OWN_CALLS,
     DatasetLine,
     EndLine,
     PlanLine,
@@ -189,9 +190,9 @@ class _Restoring:
         same = found is not None and found.text == (line.completion and line.completion.text)
         improves = found and (not line.error if found.status == "error" else same and line.verdicts)
         if found is None or (found.status != "ok" and improves):
-            calls = ("completion", "plan_generation", "corruption_generation")
             values = {name: value for name, value in line if name in NewTrace.__slots__}
-            values |= {name: self._add_call(values[name]) for name in calls if values[name]}
+            values |= {name: self._add_call(values[name]) for name in OWN_CALLS if values[name]}
+            values["calls"] = tuple(values[call] if isinstance(call, str) else self._add_call(call) for call in line.calls)
             trace_id = add_trace(self._connection, run_id, problem_id, NewTrace(**values))
             self.results[run_id].traces += 1
         elif same:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from store.errors import InputError
 
 APPLICATION_ID = 0x54484B46  # "THKF": marks the file as ours
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 HEAD = REVISIONS[-1]
 
 

@@ -22,7 +22,7 @@ def test_an_export_names_its_format_and_holds_the_whole_dataset():
     store_run(DB, [1, 0], data=problems(5))
     store_run(DB, [1], planner="sonnet")
     lines = [json.loads(line) for line in thinkfirst("export", "--run", "none").out.splitlines()]
-    assert lines[0]["format_version"] == 1
+    assert lines[0]["format_version"] == 2
     kinds = ["header", "dataset", *["problem"] * 5, "run", *["selected"] * 2, *["trace"] * 2, "end"]
     assert [line["type"] for line in lines] == kinds
 

@@ -56,6 +56,18 @@ def test_the_database_opens_whole():
     succeeds("report", "--output", "report.html")
 
 
+def test_a_read_only_database_is_read_and_left_as_it_is(monkeypatch):
+    monkeypatch.setattr("store.database.writable", lambda path: False)
+    assert_holds(records(succeeds("export").out), records(Path("runs.jsonl").read_text()))
+    assert Path("thinkfirst.db").read_bytes() == Path("stored.db").read_bytes()
+
+
+def test_every_trace_lists_the_calls_that_it_was_charged_for():
+    for trace in succeeds("traces", "--json").json:
+        assert trace["completion"] in [call["text"] for call in trace["calls"] if call["returned"]]
+        assert sum(call["cost_usd"] for call in trace["calls"]) == pytest.approx(trace["cost_usd"])
+
+
 def test_the_experiment_finds_all_its_calls_in_the_database(monkeypatch):
     with Server() as server:  # the host is part of a call's key
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)

@@ -104,7 +104,8 @@ def test_a_damaged_export_gets_one_line_and_adds_nothing(exported):
     damaged = {
         "cut short": "".join(lines[:-1]),
         "not one whole JSON": text[:-200],
-        "format_version 2": text.replace('"format_version":1', '"format_version":2'),
+        "format_version 3": text.replace('"format_version":2', '"format_version":3'),
+        "under calls": text.replace('"completion"],"attention"', '"plan_generation"],"attention"'),
         "but the file has": text.replace(a_trace, ""),
         "not in the file": text.replace(lines[2], ""),
         "nested": text.replace('{"torch":"2"}', "[" * 5000 + "]" * 5000),
