@@ -38,7 +38,7 @@ class Generation:
     """One model call. Unknown counts and prices are None."""
 
     key: str
-    role: str  # "plan", "wrong-strategy", "completion" or "judge"
+    role: str  # "plan", "wrong-strategy", "completion", "ask" or "judge"
     text: str
     model: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -90,6 +90,7 @@ class NewTrace:
     ungraded_answer: str | None = None  # what the completion answers, where there is no gold to grade it by
     label: Label | None = None
     error: str | None = None
+    calls: tuple[Generation, ...] = ()  # all that the graph used, in order; by default the three above
 
     @property
     def status(self) -> Status:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import Insert, insert
 
 from store import tables
+from store.condition import identity_of
 from store.keys import digest
 from store.records import Attention, Label, NewRun, NewTrace, Problem, Verdict, now
 
@@ -56,9 +57,7 @@ def add_dataset(
 
 def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source_hash: str | None = None) -> str:
     """A run's identity. Unused fields are left out, so that adding a field to conditions does not orphan old runs."""
-    return digest(
-        [benchmark, data_hash, {key: value for key, value in condition.items() if value is not None}, source_hash]
-    )
+    return digest([benchmark, data_hash, identity_of(condition), source_hash])
 
 
 def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: bool = False) -> int:

@@ -192,7 +192,9 @@ class _Restoring:
         if found is None or (found.status != "ok" and improves):
             values = {name: value for name, value in line if name in NewTrace.__slots__}
             values |= {name: self._add_call(values[name]) for name in OWN_CALLS if values[name]}
-            values["calls"] = tuple(values[call] if isinstance(call, str) else self._add_call(call) for call in line.calls)
+            values["calls"] = tuple(
+                values[call] if isinstance(call, str) else self._add_call(call) for call in line.calls
+            )
             trace_id = add_trace(self._connection, run_id, problem_id, NewTrace(**values))
             self.results[run_id].traces += 1
         elif same:
