@@ -7,12 +7,12 @@ from typing import Any, TextIO
 
 import sqlalchemy as sa
 
-from store.export import FORMAT_VERSION
 from store.filters import TraceFilter, trace_chunks
 from store.records import UNCLASSIFIED, Run
 from store.settings import SETTINGS
 from store.traces import Trace
 
+CSV_VERSION = 1
 _LEADING = ("planner", "executor", "format", "budget", "corruption", "gen_length", "steps", "seed")
 _TRACE = (
     *("id", "problem_id", "status", "correct", "score", "answer", "gold", "reason", "leak", "plan_tokens"),
@@ -62,7 +62,7 @@ def _row(trace: Trace, run: Run) -> dict[str, Any]:
     return {
         **trace.to_json(),
         **{name: run.condition.value(name) for name in SETTINGS},
-        "format_version": FORMAT_VERSION,
+        "format_version": CSV_VERSION,
         "run": run.name,
         "benchmark": run.benchmark,
         "planner_model": run.model_id("planner"),

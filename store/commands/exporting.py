@@ -34,7 +34,7 @@ def export(
     from store.database import Database
     from store.export import FORMAT_VERSION, write_jsonl
     from store.queries import list_runs
-    from store.spreadsheet import write_csv
+    from store.spreadsheet import CSV_VERSION, write_csv
 
     output = None if output == Path("-") else output
     if as_json and output is None:
@@ -53,7 +53,8 @@ def export(
                 traces = write_jsonl(connection, runs, out, unused_plans=run is None)
     if as_json:
         counts = {"runs": [each.id for each in runs], "traces": traces}
-        print_json({"output": str(output), "to": form, "format_version": FORMAT_VERSION, **counts})
+        version = CSV_VERSION if form == "csv" else FORMAT_VERSION
+        print_json({"output": str(output), "to": form, "format_version": version, **counts})
     elif output:
         notice(f"Wrote {output} (runs: {len(runs):,}, traces: {traces:,}).")
 

@@ -64,8 +64,10 @@ def test_a_read_only_database_is_read_and_left_as_it_is(monkeypatch):
 
 def test_every_trace_lists_the_calls_that_it_was_charged_for():
     for trace in succeeds("traces", "--json").json:
-        assert trace["completion"] in [call["text"] for call in trace["calls"] if call["returned"]]
-        assert sum(call["cost_usd"] for call in trace["calls"]) == pytest.approx(trace["cost_usd"])
+        returned = [call["text"] for call in trace["calls"] if call["returned"] and call["role"] == "completion"]
+        assert returned == ([] if trace["status"] == "error" else [trace["completion"]])
+        costs = [call["cost_usd"] for call in trace["calls"]]
+        assert trace["cost_usd"] == (None if None in costs else pytest.approx(sum(costs)))
 
 
 def test_the_experiment_finds_all_its_calls_in_the_database(monkeypatch):
