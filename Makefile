@@ -7,8 +7,7 @@ INSTALLED := .venv/.installed
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.lock
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint requirements.lock --editable ".[dev]"
+	$(PYTHON) -m tools.install $(PIP_FLAGS)
 	touch $@
 
 # Offline, on the bundled models, in a database of its own.

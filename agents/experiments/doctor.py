@@ -12,6 +12,7 @@ from agents.grading import sandbox_status
 from agents.models.catalog import Catalog
 from agents.models.defaults import is_here
 from executor import resolve_device
+from executor.cards import card_trouble
 from store import InputError, StoreError
 from store.database import Database
 from store.location import database_path, network_file_system, writable
@@ -71,14 +72,17 @@ def _imports() -> Finding:
 def _devices() -> Iterator[Finding]:
     import torch
 
-    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())] + [
-        "mps"
-    ] * torch.backends.mps.is_available()
+    troubles = [card_trouble(index) for index in range(torch.cuda.device_count() or 1)]
+    names = [f"cuda:{index}" for index in range(torch.cuda.device_count()) if not troubles[index]]
+    names += ["mps"] * torch.backends.mps.is_available()
+    for index, trouble in enumerate(troubles):
+        if trouble:
+            yield Finding(f"cuda:{index}", False, trouble.cause, trouble.fix)
     for name in [*names, "cpu"]:
         placement = resolve_device(name)
         yield Finding(name, True, f"{placement.card}, {placement.free_bytes / 1e9:.1f} GB free, {placement.dtype}")
-    if not names:
-        fix = "An 8B model needs a GPU with about 18 GB and a torch built for it. small and mini run on a CPU."
+    if not names and not any(troubles):
+        fix = "An 8B model needs a GPU with about 18 GB, or 12 GB with --quantize int8. small and mini run on a CPU."
         yield Finding("Accelerator", False, f"torch {torch.__version__} sees none", fix)
 
 

@@ -83,8 +83,10 @@ def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
             return jail, f"bubblewrap ({bwrap}) works."
         failure = outcome
     return None, (
-        f"bubblewrap is installed but does not work here. {failure} It needs user namespaces, which containers and "
-        "AppArmor may forbid: allow them, or run `thinkfirst regrade` on another machine."
+        f"bubblewrap is installed but does not work here. {failure} It needs user namespaces, which containers may "
+        "forbid. Ubuntu 24.04 forbids them until the AppArmor profile bwrap-userns-restrict is loaded: `apt install "
+        "apparmor-profiles`, copy it from /usr/share/apparmor/extra-profiles to /etc/apparmor.d, and run "
+        "`apparmor_parser -r` on it. Or run `thinkfirst regrade` on another machine."
     )
 
 

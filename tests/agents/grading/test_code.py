@@ -122,6 +122,7 @@ def test_a_sandbox_that_cannot_start_is_reported_with_its_own_words(monkeypatch,
     monkeypatch.setenv("PATH", str(tmp_path))
     works, detail = sandbox_status()
     assert not works and "No permissions to create a namespace" in detail and "regrade" in detail
+    assert "bwrap-userns-restrict" in detail
 
 
 @pytest.mark.parametrize("tests", [["assert add(2, 3) == 5"], "def test_sum():\n    assert add(2, 3) == 5"])
