@@ -5,8 +5,9 @@ graph for each new token count. So FlashAttention is called by name, and cuDNN i
 """
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 
@@ -25,6 +26,7 @@ Kernel = Callable[[Tensor, Tensor, Tensor, Ragged, float], Tensor]  # gives [T, 
 _TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # a wrong key moves an output by about 1
 _log = logging.getLogger(__name__)
 _failed: set[tuple[Kernel, torch.device]] = set()
+_only_plain = ContextVar("only_plain", default=False)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float | None = None) -> Tensor:
@@ -34,9 +36,21 @@ def attend(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float | None 
 
 def kernel_for(q: Tensor) -> Kernel:
     """The fastest kernel that takes these queries, and has not failed its check on their device."""
+    if _only_plain.get():
+        return plain
     if _fits_flash(q) and (flash, q.device) not in _failed:
         return flash
     return plain if (batched, q.device) in _failed else batched
+
+
+@contextmanager
+def plain_attention() -> Iterator[None]:
+    """Use the plain kernel in this thread, whatever the device has."""
+    before = _only_plain.set(True)
+    try:
+        yield
+    finally:
+        _only_plain.reset(before)
 
 
 def check_kernels(heads: int, kv_heads: int, head_width: int, device: torch.device, dtype: torch.dtype) -> str:

@@ -1,0 +1,145 @@
+"""Checks of the fast path against a plain one, with a model's real weights on the device that will run them.
+
+In half precision two correct loops drift apart at the first near tie. So the plain loop does not decode by itself: it
+replays the fast path's canvases, a prompt at a time and with plain attention, and says at each step how far the fast
+path's probabilities and choices are from its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from executor.architecture import MASKED_LM
+from executor.attention import plain_attention
+from executor.decoding import Decoding
+from executor.model import Model
+from executor.packing import Pass, Ragged, spread, upload_indices
+from executor.records import Completion
+
+# The mean and the largest gap in probability that rounding can explain. A wrong key or position moves one by about 1.
+_TOLERANCES = {"float32": (0.002, 0.02), "float16": (0.02, 0.25), "bfloat16": (0.04, 0.4)}
+_BLOCKS, _LONGEST_BLOCK = 2, 16
+
+Prompts = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One thing that was tried."""
+
+    name: str
+    passed: bool | None  # None for a measurement, and for what does not apply
+    detail: str
+
+
+@dataclass
+class _Drift:
+    """Gaps between the fast path's probabilities and the plain path's."""
+
+    dtype: str
+    gaps: list[float] = field(default_factory=list)
+
+    @property
+    def is_rounding(self) -> bool:
+        mean, largest = _TOLERANCES[self.dtype]
+        return bool(np.mean(self.gaps) <= mean and np.max(self.gaps) <= largest)  # False for NaN too
+
+    def __str__(self) -> str:
+        return f"probabilities differ by {np.mean(self.gaps):.1e} on average and {np.max(self.gaps):.1e} at most"
+
+
+def caches_of(model: Model) -> tuple[str, ...]:
+    """The approximate caches that this model can run with."""
+    return () if model.network.architecture.family == MASKED_LM else ("prefix", "dual")
+
+
+def check_tokens(model: Model, prompts: Prompts, usual: Decoding) -> list[Check]:
+    """Finite logits, the fast loop against the plain one, batched against alone, and each cache."""
+    width = min(usual.block_length, _LONGEST_BLOCK)
+    decoding = Decoding(_BLOCKS * width, _BLOCKS * max(1, width // 2), width, early_stop=False)
+    with torch.inference_mode():
+        masks = [model.vocabulary.mask_id] * decoding.gen_length
+        logits = model.network.logits(Pass.whole([[*prompts[0], *masks]], model.network.device))
+        if broken := int((~logits.isfinite()).sum()):
+            return [Check("Finite logits", False, f"{broken:,} of {logits.numel():,} are NaN or infinite")]
+        checks = [Check("Finite logits", True, f"the largest is {logits.abs().max().item():.1f}")]
+    alone = model.generate(prompts, decoding, batch_size=1)
+    together = model.generate(prompts, decoding, batch_size=len(prompts))
+    same = sum(one.token_ids == other.token_ids for one, other in zip(alone, together, strict=True))
+    with torch.inference_mode():
+        drift = _replayed(model, prompts, alone, decoding)
+        checks.append(Check("Fast against plain", drift.is_rounding, str(drift)))
+        drift = _replayed(model, prompts, together, decoding)
+        detail = f"{same} of {len(prompts)} have the same tokens; from the plain loop, {drift}"
+        checks.append(Check("Batched against alone", drift.is_rounding, detail))
+        for cache in caches_of(model):
+            drift = _cached(model, prompts, together, replace(decoding, cache=cache))
+            checks.append(Check(f"Cache {cache}", drift.is_rounding, f"while its keys are fresh, {drift}"))
+    return checks
+
+
+def _plain_probabilities(model: Model, prompt: Sequence[int], canvas: Sequence[int]) -> Tensor:
+    """[canvas, V], from one pass over the whole sequence."""
+    with plain_attention():
+        logits = model.network.logits(Pass.whole([[*prompt, *canvas]], model.network.device))
+    first = len(prompt) - model.network.architecture.logit_shift
+    return logits[first : first + len(canvas)].float().softmax(1)
+
+
+def _canvas_before(step: int, done: Completion, mask_id: int) -> list[int]:
+    return [token if at < step else mask_id for token, at in zip(done.token_ids, done.commit_steps, strict=True)]
+
+
+def _replayed(model: Model, prompts: Prompts, completions: Sequence[Completion], decoding: Decoding) -> _Drift:
+    drift = _Drift(model.placement.dtype)
+    for prompt, done in zip(prompts, completions, strict=True):
+        for step in sorted(set(done.commit_steps)):
+            drift.gaps += _gaps_at(step, model, prompt, done, decoding.block_length)
+    return drift
+
+
+def _gaps_at(step: int, model: Model, prompt: Sequence[int], done: Completion, width: int) -> Iterator[float]:
+    """For each token written at this step: the worst of its probability, its choice and its turn."""
+    vocabulary = model.vocabulary
+    probabilities = _plain_probabilities(model, prompt, _canvas_before(step, done, vocabulary.mask_id))
+    probabilities[:, vocabulary.mask_id] = 0
+    best = probabilities[:, : vocabulary.size].amax(1).tolist()
+    written = [at for at, commit in enumerate(done.commit_steps) if commit == step]
+    start = written[0] // width * width
+    best_left_open = max((best[at] for at in range(start, start + width) if done.commit_steps[at] > step), default=0)
+    for at in written:
+        own = probabilities[at, done.token_ids[at]].item()
+        yield float(np.max([abs(own - done.confidences[at]), best[at] - own, best_left_open - own]))
+
+
+def _cached(model: Model, prompts: Prompts, completions: Sequence[Completion], decoding: Decoding) -> _Drift:
+    """On the canvas that filled it, a cache is exact: a cached step must give what the whole pass gives."""
+    network, width = model.network, decoding.block_length
+    a, device, shift = network.architecture, network.device, int(network.architecture.logit_shift)
+    canvases = [_canvas_before(decoding.steps // 4, done, model.vocabulary.mask_id) for done in completions]
+    blocks = np.array([len(prompt) for prompt in prompts]) - shift
+    lengths = blocks + shift + decoding.gen_length
+    homes = np.arange(len(prompts)) * (lengths.max() + 3)  # with unused cells between them, as in a batch
+    tokens = np.zeros(homes[-1] + lengths.max() + 3, dtype=np.int64)
+    for home, length, prompt, canvas in zip(homes, lengths, prompts, canvases, strict=True):
+        tokens[home : home + length] = [*prompt, *canvas]
+    shape = (len(tokens), 2 * a.kv_heads, a.head_width)
+    cache = [torch.zeros(shape, dtype=network.dtype, device=device) for _ in range(a.layers)]
+
+    def first_block(starts: np.ndarray, stops: np.ndarray) -> Tensor:
+        counts = stops - starts
+        owners, ranks = spread(counts)
+        positions = starts[owners] + ranks
+        cells = homes[owners] + positions
+        reads = np.flatnonzero((positions >= blocks[owners]) & (positions < blocks[owners] + width))
+        ids, at, owner, read, cell = upload_indices([tokens[cells], positions, owners, reads, cells], device)
+        every, wanted = (Ragged.of(each, homes, lengths, device) for each in (counts, np.full_like(counts, width)))
+        return network.logits(Pass(ids, at, owner, read, every, wanted, cache, cell)).float().softmax(1)
+
+    first_block(np.zeros_like(lengths), lengths)
+    fast = first_block(blocks, blocks + shift + width if decoding.cache == "dual" else lengths)
+    plain = torch.cat([_plain_probabilities(model, *each)[:width] for each in zip(prompts, canvases, strict=True)])
+    return _Drift(model.placement.dtype, (fast - plain).abs().amax(1).tolist())
