@@ -61,7 +61,7 @@ def hub(monkeypatch, tmp_path):
 
 def choose(monkeypatch, gpu_gb=None):
     if gpu_gb is not None:
-        card = SimpleNamespace(kind="cuda", dtype="bfloat16", card="The card", free_bytes=gpu_gb * 1e9)
+        card = SimpleNamespace(device="cuda:0", kind="cuda", dtype="bfloat16", card="The card", free_bytes=gpu_gb * 1e9)
         monkeypatch.setattr(defaults, "resolve_device", lambda device, dtype: card)
     return choose_executor(Catalog(Machine(device="cpu")))
 
