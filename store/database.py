@@ -8,7 +8,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +29,7 @@ class Database:
 
     def __init__(self, path: Path, uri: str) -> None:
         self.path = path
+        self._file = path.resolve()
         self._uri = uri
         self._engine = sa.create_engine(
             "sqlite://",
@@ -81,8 +82,29 @@ class Database:
     def write(self) -> Iterator[sa.Connection]:
         """All or nothing. The lock is taken at the start: upgrading a read lock fails at once, whatever the timeout."""
         with self._explained(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            self._take_turn(connection)
             yield connection
+
+    def _take_turn(self, connection: sa.Connection) -> None:
+        """Wait for the write lock as long as its holder keeps writing, as a large import does."""
+        while True:
+            before = self._last_written()
+            try:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return
+            except sa.exc.OperationalError as error:
+                busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or self._last_written() == before:
+                    raise
+            _log.warning("Waiting for another command that is writing to %s.", self.path)
+
+    def _last_written(self) -> list[int]:
+        """When the file and its side files changed. A large transaction spills into them before it ends."""
+        times = []
+        for suffix in ("", "-wal", "-journal"):
+            with suppress(OSError):
+                times.append(Path(f"{self._file}{suffix}").stat().st_mtime_ns)
+        return times
 
     def close(self) -> None:
         self._engine.dispose()

@@ -1,6 +1,5 @@
 """The lines of a thinkfirst export, read one at a time and checked. `store.export` writes them."""
 
-import codecs
 import gzip
 import io
 import json
@@ -15,6 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from agents.importers.checking import checked
+from agents.tables.encodings import check_encoding, detect
 from agents.tables.table import MAX_DEPTH
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
@@ -151,7 +151,7 @@ _SHAPES: dict[str, type[Line]] = {
 }
 
 
-def read_lines(path: Path) -> Iterator[tuple[str, Line]]:
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, Line]]:
     """Each line after the header, with its place for messages. Exports that were joined end to end read as one.
 
     Whatever is yielded refers only to datasets, problems and runs that came before it. A file that was cut short
@@ -159,7 +159,7 @@ def read_lines(path: Path) -> Iterator[tuple[str, Line]]:
     """
     outline: _Outline | None = None
     started = False
-    for number, text in _text_lines(path):
+    for number, text in _text_lines(path, encoding):
         where = f"{path}, line {number}"
         if not started and not text.startswith("{"):
             raise _not_an_export(path)
@@ -268,15 +268,15 @@ def _check_depth(value: object, depth: int) -> None:
             _check_depth(item, depth + 1)
 
 
-def _text_lines(path: Path) -> Iterator[tuple[int, str]]:
+def _text_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
     """The lines that are not blank. An export can be larger than memory, so it is not read as a table is."""
+    check_encoding(encoding)
     try:
         with ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
             if file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.GzipFile(fileobj=file))
-            wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>` writes this
-            text = stack.enter_context(io.TextIOWrapper(file, "utf-16" if wide else "utf-8"))
+            text = stack.enter_context(io.TextIOWrapper(file, encoding or detect(file.peek(4096), "utf-8")))
             for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE), ""), 1):
                 if len(line) == _MAX_LINE:
                     raise InputError(f"{path}, line {number} is over {_MAX_LINE >> 20} MiB long, as no export's is.")
@@ -285,6 +285,6 @@ def _text_lines(path: Path) -> Iterator[tuple[int, str]]:
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path} is a damaged or half-finished gzip file. Copy or download it again.") from None
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text, as a thinkfirst export is. Check the file.") from None
+        raise InputError(f"{path} is not {encoding or 'Unicode'} text. Check the file, or give --encoding.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

@@ -78,18 +78,18 @@ def read_runs(path: Path) -> list[ExportedRun]:
     return runs
 
 
-def restore(paths: Sequence[Path], db: Path | None, name: str | None) -> list[Imported]:
+def restore(paths: Sequence[Path], db: Path | None, name: str | None, encoding: str | None = None) -> list[Imported]:
     """Add exports to a store, all or nothing. What the store has already stays as it is.
 
     ``name`` names the new run; where there are several, it goes before each one's own name.
     """
     for path in paths:
         if path.is_file():  # a pipe can be read only once
-            next(read_lines(path))  # so that a file of another kind leaves no empty database behind
+            next(read_lines(path, encoding))  # so that a file of another kind leaves no empty database behind
     with Database.open(db, write=True) as database, database.write() as connection:
         restoring = _Restoring(connection)
         for path in paths:
-            restoring.read(path)
+            restoring.read(path, encoding)
         results = list(restoring.results.values())
         for result in results:
             if name and result.new:
@@ -119,8 +119,8 @@ class _Restoring:
         self._problems: list[Problem] = []
         self._problem_ids: dict[str, int] = {}
 
-    def read(self, path: Path) -> None:
-        for where, line in read_lines(path):
+    def read(self, path: Path, encoding: str | None) -> None:
+        for where, line in read_lines(path, encoding):
             try:
                 match line:
                     case DatasetLine():

@@ -80,7 +80,7 @@ def opened(output: Path | None, database: Path, encoding: str) -> Iterator[TextI
         packed = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)) if output.suffix.lower() == ".gz" else None
         text = io.TextIOWrapper(packed or file, encoding, errors="backslashreplace", newline="")
         try:
-            yield text
+            yield _Inert(text) if file.isatty() else text
         finally:
             text.detach()  # flushes, and leaves the closing to the file's owner
 
