@@ -51,11 +51,21 @@ def call_key(made: Generation) -> str | None:
     return key
 
 
-def imported_plans(connection: sa.Connection, slot: PlanSlot) -> dict[str, list[Generation]]:
-    """The imported plans of each problem, by its key, in the order of their import."""
-    query = sa.select(plan.c.problem_key, generation).join_from(plan, generation).where(_in(slot), plan.c.imported)
+def imported_plans(
+    connection: sa.Connection, slot: PlanSlot, aliases: Collection[str] = ()
+) -> dict[str, list[Generation]]:
+    """The imported plans of each problem, by its key, in the order of their import.
+
+    A file may give the planner by an alias, and it or the format in any letter case. Exact spellings come first.
+    """
+    query = sa.select(plan.c.problem_key, generation).join_from(plan, generation)
+    query = query.where(
+        plan.c.planner.collate("NOCASE").in_([slot.planner, *aliases]),
+        plan.c.format.collate("NOCASE") == slot.format,
+        (plan.c.budget == slot.budget) & (plan.c.kind == slot.kind) & plan.c.imported,
+    )
     found: dict[str, list[Generation]] = {}
-    for row in connection.execute(query.order_by(plan.c.id)).mappings():
+    for row in connection.execute(query.order_by(sa.not_(_in(slot)), plan.c.id)).mappings():
         found.setdefault(row["problem_key"], []).append(_generation(row))
     return found
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, Field
+
 from agents.benchmarks import BENCHMARKS
-from agents.experiments.settings import AXES, Data, Grid, data_of, grid_of
+from agents.experiments.settings import AXES, Data, Grid, checked, data_of, grid_of
 from agents.plans.templates import load_template
 from agents.tables.encodings import decode
 from store import InputError
@@ -19,7 +21,20 @@ FORMAT_VERSION = 1
 MAX_BYTES = 2**20
 MAX_INCLUDES = 100
 _BUNDLED = Path(__file__).parent / "bundled"
-_KEYS = ("format_version", "description", "include", "limit", "grid", "benchmarks", "formats", "templates")
+_Table = dict[str, Any]
+
+
+class _Document(BaseModel):
+    """The shape of a file. Each description completes "KEY must be"."""
+
+    format_version: int = FORMAT_VERSION
+    description: Any = None
+    include: str | list[str] = Field([], description="a list of files or bundled experiments")
+    limit: Any = None
+    grid: _Table | list[_Table] = Field([], description="a table, written [grid]")
+    benchmarks: dict[str, _Table] = Field({}, description="tables, written [benchmarks.NAME]")
+    formats: dict[str, str] = Field({}, description="a table of texts, written [formats]")
+    templates: dict[str, _Table] = Field({}, description="tables, written [templates.NAME]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,19 +98,12 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
     seen.append(path)
     if len(seen) > 1 + MAX_INCLUDES:
         raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
-    document, where = read_toml(path), str(path)
-    _check_keys(document, where)
-    names = document.get("include", [])
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{where}: include must be a list of files or bundled experiments.")
-    included = [_load(_locate(name, path.parent), (*parents, path.resolve()), seen) for name in names]
-
-    tables = document.get("grid", [])
-    grids = [
-        _located_grid(grid_of(_table(table, "grid", where), f"{where} [grid]"), path.parent)
-        for table in (tables if isinstance(tables, list) else [tables])
+    document, where = _read_document(path), str(path)
+    included = [
+        _load(_locate(name, path.parent), (*parents, path.resolve()), seen) for name in _listed(document.include)
     ]
+
+    grids = [_located_grid(grid_of(table, f"{where} [grid]"), path.parent) for table in _listed(document.grid)]
     grids += [grid for other in included for grid in other.grids]
     if not grids:
         raise InputError(f"{where} has no conditions. Add a [grid] table with a benchmark, planners and an executor.")
@@ -112,13 +120,12 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
         raise unknown(f"benchmark in {where} (no grid has it)", name, {*named, *BENCHMARKS})
 
     formats = {name: text for other in included for name, text in other.formats.items()}
-    formats |= _table(document.get("formats", {}), "formats", where)
+    formats |= document.formats
     templates = {name: keys for other in included for name, keys in other.templates.items()}
-    templates |= _table(document.get("templates", {}), "templates", where)
-    load_template().overridden({"formats": formats}, where)
+    templates |= document.templates
     for name, keys in templates.items():
-        load_template().overridden(_table(keys, f"templates.{name}", where), name)
-    limit = data_of({"limit": document.get("limit")}, where).limit
+        load_template().overridden(keys, name)
+    limit = data_of({"limit": document.limit}, where).limit
     if limit is None:  # an included file's limit holds for the benchmarks that it names
         for other in (other for other in included if other.limit):
             for name in {name for grid in other.grids for name in grid.get("benchmark", ())}:
@@ -126,28 +133,25 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
     return Experiment(tuple(split), data, formats, templates, limit, overrides)
 
 
-def _check_keys(document: Mapping[str, Any], where: str) -> None:
-    if (version := document.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(f"{where} has format_version {version!r}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it.")
-    for key in document:
-        if key in AXES:
-            raise InputError(f"{where}: {key} is an axis. Put it under [grid].")
-        if key not in _KEYS:
-            raise unknown(f"key in {where}", key, _KEYS)
+def _read_document(path: Path) -> _Document:
+    keys = read_toml(path)
+    if (version := keys.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(f"{path} has format_version {version!r}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it.")
+    if axis := next((key for key in keys if key in AXES), None):
+        raise InputError(f"{path}: {axis} is an axis. Put it under [grid].")
+    return _Document(**{key: checked(_Document, key, value, str(path)) for key, value in keys.items()})
 
 
-def _table(value: Any, name: str, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{where}: {name} must be a table, written [{name}].")
-    return value
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
 
 
-def _benchmark_tables(document: Mapping[str, Any], path: Path) -> tuple[dict[str, Grid], dict[str, Data]]:
+def _benchmark_tables(document: _Document, path: Path) -> tuple[dict[str, Grid], dict[str, Data]]:
     overrides, data = {}, {}
-    for name, table in _table(document.get("benchmarks", {}), "benchmarks", str(path)).items():
+    for name, table in document.benchmarks.items():
         where = f"{path} [benchmarks.{name}]"
         known = {*AXES, *Data.model_fields} - {"benchmark"}
-        for key in _table(table, f"benchmarks.{name}", str(path)).keys() - known:
+        for key in table.keys() - known:
             raise unknown(f"key in {where}", key, known)
         # One instruction is the benchmark's own. A list of them is an axis.
         axes = {key for key in table if key in AXES and (key != "instruction" or isinstance(table[key], list))}

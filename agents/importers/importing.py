@@ -17,6 +17,7 @@ from agents.importers.grading import judge
 from agents.importers.merging import Merged, merge, natural_order
 from agents.importers.samples import GIVEN, ForeignRun, Imported, Options
 from store import VERSION, InputError, queries, writing
+from store.condition import Condition
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
@@ -116,9 +117,9 @@ def _find(connection: sa.Connection, run: Merged, data: _Data) -> Run | None:
 def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, traces: Sequence[NewTrace]) -> Imported:
     if found := _find(connection, run, data):  # also where another process was first
         return Imported(found.id, new=False)
-    source, condition = run.source, run.source.condition
+    source, condition = run.source, Condition(run.source.condition, imported=True)
     dataset_id, ids = _add_dataset(connection, kind, source, data)
-    seeds = (condition["seed"],) if "seed" in condition else ()
+    seeds = () if condition.seed is None else (condition.seed,)
     provenance = {**source.provenance, "imported_from": kind, "imported_by": f"thinkfirst {VERSION}"}
     new = NewRun(run.name, "import", condition, source.grader, {}, seeds, provenance, run.source_hash)
     run_id = writing.add_run(connection, dataset_id, new)
@@ -128,7 +129,7 @@ def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, trace
         if sample.completion is not None:
             # No request of ours has this key, so imported text is never served from the cache.
             key = digest(["import", identity, problem.key])
-            call = Generation(key, "completion", sample.completion, condition.get("executor_model", {}), **sample.call)
+            call = Generation(key, "completion", sample.completion, condition.model("executor"), **sample.call)
             trace = replace(trace, completion=add_generation(connection, call))
         writing.add_trace(connection, run_id, ids[problem.key], trace)
     return Imported(run_id, new=True, traces=len(traces))

@@ -104,7 +104,7 @@ def read_given_plans(
         raise InputError(f"{path} does not say which problem each plan is for. Add a problem or an id column.")
     plan_column = find_column(table, _PLAN_NAMES)
     columns = {name: find_column(table, [name]) or "" for name in ("kind", "format", "budget")}
-    wanted = {"kind": "plan", "format": format, "budget": budget and str(budget)}
+    wanted = {"kind": "plan", "format": format, "budget": str(budget or "")}
     keys, by_id = {problem.key for problem in problems}, {problem.id: problem.key for problem in problems}
     plans: dict[str, str] = {}
     seen: dict[str, set[str]] = {name: set() for name in columns}
@@ -116,7 +116,7 @@ def read_given_plans(
         if (
             key is None
             or key not in keys
-            or any(cells[name] and want and cells[name] != want for name, want in wanted.items())
+            or any(cells[name].lower() not in ("", want.lower()) for name, want in wanted.items() if want)
         ):
             continue
         plan = _plan_text(table, row, plan_column)

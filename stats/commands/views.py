@@ -7,9 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from stats.breakdown import Breakdown
+from stats.cells import content_rows, leak_rows
 from stats.content import ContentShares
 from stats.contrast import LiftContrast
-from stats.leakage import LEAK_GROUPS, Leakage
+from stats.leakage import Leakage
 from stats.lift import Lift
 from stats.method import MCNEMAR_VARIANTS
 from stats.taxonomy import Taxonomy
@@ -105,40 +106,29 @@ def contrast_table(result: LiftContrast) -> Table:
 
 def content_table(result: ContentShares) -> Table:
     """``--content``."""
+    total, ci = result.total, f">{level(result.total.method.confidence)} CI"
     rows = [
-        (
-            part.name.capitalize(),
-            f"{percent(part.lift.baseline.value)} → {percent(part.lift.treatment.value)}",
-            *lift_cells(part.lift),
-            "withheld" if part.share is None else percent(part.share),
-            "" if part.share is None else span(part.share_ci, percent),
-        )
-        for part in result.parts
+        (name.text.capitalize(), _rise(part.lift), lift.text, lift.note, share.text, share.note)
+        for part, (name, _, lift, share) in zip(result.parts, content_rows(result), strict=True)
     ]
-    total = result.total
-    rows.append(
-        ("Whole", f"{percent(total.baseline.value)} → {percent(total.treatment.value)}", *lift_cells(total), "", "")
-    )
-    ci = f">{level(total.method.confidence)} CI"
+    rows.append(("Whole", _rise(total), *lift_cells(total), "", ""))
     return filled((f"n = {total.n:,}", ">Accuracy", ">Lift", ci, ">Share", ci), rows)
+
+
+def _rise(lift: Lift) -> str:
+    return f"{percent(lift.baseline.value)} → {percent(lift.treatment.value)}"
 
 
 def leakage_table(result: Leakage, confidence: float) -> Group:
     """``--leakage``."""
-    ci = f">{level(confidence)} CI"
-    rows = []
-    for group in result.groups:
-        row = [LEAK_GROUPS[group.kind].capitalize(), f"{group.n:,}"]
-        if group.n:
-            row.append(percent(group.accuracy.value))
-        if group.n and group.lift:
-            row += [percent(group.lift.baseline.value), *lift_cells(group.lift), points(group.contribution)]
-        elif group.n:
-            row.append(span(group.accuracy.ci, percent))
-        rows.append(row)
-    if result.total is None:
+    ci, total = f">{level(confidence)} CI", result.total
+    rows = [
+        [name.text.capitalize(), n.text, accuracy.text]
+        + ([baseline.text, lift.text, lift.note, part.text] if total else [accuracy.note])
+        for name, n, accuracy, baseline, lift, part in leak_rows(result)
+    ]
+    if total is None:
         return Group(filled(("Plan", ">n", ">Accuracy", ci), rows))
-    total = result.total
     accuracies = percent(total.treatment.value), percent(total.baseline.value)
     rows.append(["All", f"{result.n:,}", *accuracies, *lift_cells(total), points(total.difference)])
     return Group(

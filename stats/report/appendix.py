@@ -1,16 +1,18 @@
 """What closes a report: every condition with its cost, and where the runs came from."""
 
 from stats import wording
+from stats.cells import Cell, counted, number, share_cell
 from stats.report import charts
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Group, Section, Table, counted, number, share_cell
+from stats.report.blocks import Group, ReportTable, Section
 from stats.report.rows import credits, name_cell
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.arms import Arm
 from store import VERSION
 from store.commands.output import dollars, duration
+from store.condition import Role
 
-_ROLES = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
+_ROLES: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
 _COSTS = (("cost_usd", ">Dollars", dollars), ("latency_s", ">Time", duration), ("flops", ">FLOPs", "{:.2e}".format))
 
 
@@ -47,7 +49,7 @@ def costs(evidence: Evidence) -> Section:
             or charts.costs(evidence, "cost-flops", "flops", "Executor TFLOPs a problem", 1e-12)
         ),
     ]
-    table = Table("conditions", "Every condition", columns, groups, notes=notes)
+    table = ReportTable("conditions", "Every condition", columns, groups, notes=notes)
     return Section("cost", "Accuracy against cost" if figures else "All runs", [*figures, table])
 
 
@@ -58,7 +60,7 @@ def provenance(evidence: Evidence) -> Section:
         side = evidence.score(arm).side
         for run in arm.runs:
             for key, role in _ROLES.items():
-                identity = dict(run.condition.get(f"{key}_model") or {})
+                identity = dict(run.condition.model(key))
                 name = identity.pop("model", None) or run.condition.get(
                     "corruption_writer" if key == "corruption" else key
                 )
@@ -86,7 +88,9 @@ def provenance(evidence: Evidence) -> Section:
         for kind in grouped(facts, lambda fact: fact[0])
     ]
     note = f"Written by thinkfirst {VERSION}, with {_libraries()}. The export command gives each run's whole condition."
-    table = Table("provenance", "Models, data, graders and versions", ("What", "Details", "Runs"), groups, notes=[note])
+    table = ReportTable(
+        "provenance", "Models, data, graders and versions", ("What", "Details", "Runs"), groups, notes=[note]
+    )
     return Section("provenance", "Provenance", [table])
 
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from stats import wording
 from stats.attention import PLAN, AttentionProfile, Mean, attention_profile
+from stats.cells import Cell, counted, number
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Figure, Group, Section, Table, counted, number
+from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
 from stats.report.plots import INK, QUIET, SERIES, TONES, label
 from stats.report.variations import arm_name, grouped, place
@@ -53,7 +54,7 @@ def attention_section(evidence: Evidence) -> Section | None:
         "that it helps: compare the problem's own ratio, and a corrupted plan's.",
         *(note for run, _ in probed for note in _in_the_paper(run)),
     ]
-    table = Table("attention", "Attention to the plan", columns, groups, findings, notes=notes)
+    table = ReportTable("attention", "Attention to the plan", columns, groups, findings, notes=notes)
     return Section("attention", "Attention", [*attention_figures(probed), table])
 
 

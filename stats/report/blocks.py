@@ -7,52 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from stats import wording
-from stats.intervals import Share
-from stats.lift import Lift
+from stats.cells import Cell
 from stats.records import plain_record
-from stats.wording import Interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
-
-
-@dataclass(frozen=True, slots=True)
-class Cell:
-    """Text with a smaller note under it. A figure also keeps its value and interval, as fractions, for CSV and JSON."""
-
-    text: str = ""
-    note: str = ""
-    value: float | None = None
-    interval: Interval | None = None
-    tone: str = ""  # a verdict, which the page colours
-
-    @property
-    def inline(self) -> str:
-        """The text and its note on one line."""
-        return f"{self.text} ({self.note})" if self.note else self.text
-
-
-def number(value: float | None, write: Callable[[float], str], interval: Interval | None = None) -> Cell:
-    """A figure over its interval; empty where there is no figure."""
-    if value is None:
-        return Cell()
-    return Cell(write(value), wording.span(interval, write) if interval else "", value, interval)
-
-
-def counted(value: int, note: str = "") -> Cell:
-    """A count."""
-    return Cell(f"{value:,}", note, value)
-
-
-def share_cell(share: Share) -> Cell:
-    """A percentage over its interval."""
-    return number(share.value, wording.percent, share.ci)
-
-
-def lift_cell(lift: Lift | None) -> Cell:
-    """A lift in points over its interval."""
-    return number(lift.difference, wording.points, lift.ci) if lift else Cell()
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +23,7 @@ class Group:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ReportTable:
     """A column whose header starts with ``>`` holds figures, and is set right."""
 
     id: str
@@ -132,7 +91,7 @@ class Section:
 
     id: str
     title: str
-    blocks: Sequence[Table | Figure | Example]
+    blocks: Sequence[ReportTable | Figure | Example]
     intro: str = ""
 
 
@@ -169,9 +128,9 @@ class Report:
     records: dict[str, Any] = field(default_factory=dict)  # for JSON alone
 
     @property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ReportTable]:
         """In the page's order."""
-        return [block for block in self._blocks() if isinstance(block, Table)]
+        return [block for block in self._blocks() if isinstance(block, ReportTable)]
 
     @property
     def figures(self) -> list[Figure]:
@@ -189,5 +148,5 @@ class Report:
             "missing": plain_record(self.missing),
         }
 
-    def _blocks(self) -> Iterator[Table | Figure | Example]:
+    def _blocks(self) -> Iterator[ReportTable | Figure | Example]:
         return (block for section in self.sections for block in section.blocks)

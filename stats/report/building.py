@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from stats import wording
+from stats.cells import Cell, lift_cell, share_cell
 from stats.method import Method
 from stats.report import appendix, one_condition, sweeps
 from stats.report.accuracies import Evidence
 from stats.report.attention import attention_section
-from stats.report.blocks import Cell, Headline, Report, Section, Table, lift_cell, share_cell
+from stats.report.blocks import Headline, Report, ReportTable, Section
 from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
@@ -68,7 +69,7 @@ def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), 
 
 def _others(evidence: Evidence, sections: Sequence[Section]) -> Section | None:
     """The comparisons that none of the paper's tables has a place for, so that the whole family is on the page."""
-    tables = (block for section in sections for block in section.blocks if isinstance(block, Table))
+    tables = (block for section in sections for block in section.blocks if isinstance(block, ReportTable))
     shown = {ids for table in tables for ids in table.tested}
     rest = [arm for arm in evidence.shapes.arms if evidence.test(arm) and arm.ids not in shown]
     if not rest:

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import replace
 
 from stats import wording
+from stats.cells import Cell, counted, leak_rows, number, share_cell
 from stats.leakage import LEAK_GROUPS
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Example, Group, Section, Table, counted, lift_cell, number, share_cell
+from stats.report.blocks import Example, Group, ReportTable, Section
 from stats.report.paper import is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
 from stats.report.variations import Family
@@ -41,18 +42,7 @@ def leaks(evidence: Evidence) -> Section | None:
             study = leakage_of(evidence.reader, choice, evidence.method)
         except InputError:  # no plans, or no numeric golds
             continue
-        rows = [
-            [
-                Cell(LEAK_GROUPS[group.kind]),
-                counted(group.n),
-                share_cell(group.accuracy),
-                share_cell(group.lift.baseline) if group.lift else Cell(),
-                lift_cell(group.lift),
-                number(group.contribution if group.n else None, wording.points),
-            ]
-            for group in study.result.groups
-        ]
-        groups.append(Group(f"{family.title} · {family.name(arm)}", rows))
+        groups.append(Group(f"{family.title} · {family.name(arm)}", leak_rows(study.result)))
         findings.append(f"{family.title}: {study.withheld or study.result.sentence}")
         warnings += [(arm, warning) for warning in study.warnings]
         shown.append(family)
@@ -67,11 +57,13 @@ def leaks(evidence: Evidence) -> Section | None:
         "causal: --corrupt redact-answer is the causal test."
     )
     title = "Table 5. Accuracy by what the plan gives away"
-    table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
+    table = ReportTable(
+        "table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)]
+    )
     return Section("leakage", "Answer leakage", [table, *besides[:1]])
 
 
-def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
+def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[ReportTable]:
     scorers = evidence.under("d1"), evidence.under("default")
     if not all(scorer.score(arm) for scorer in scorers):
         return []
@@ -83,7 +75,7 @@ def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
         rows.append([Cell(LEAK_GROUPS[first.kind]), *cells, share_cell(first.accuracy), share_cell(second.accuracy)])
     columns = ("The plan", ">n", ">Paper", ">Ours, d1", ">Ours, default")
     notes = ["The paper's groups come from its run at length 128, and ours from length 256."]
-    return [Table("table-5-paper", "Table 5, beside the paper", columns, [Group(title, rows)], notes=notes)]
+    return [ReportTable("table-5-paper", "Table 5, beside the paper", columns, [Group(title, rows)], notes=notes)]
 
 
 def flips(evidence: Evidence) -> Section | None:
@@ -119,9 +111,11 @@ def flips(evidence: Evidence) -> Section | None:
     )
     columns = ("Comparison", ">n", ">Fixed", ">Broken", *rates_, ">Error reduction")
     notes = [note, *notes, _credits(evidence, families)]
-    tables = [Table("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
+    tables = [
+        ReportTable("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)
+    ]
     if besides:
-        tables.append(Table("table-7-paper", "Table 7, beside the paper", ("Source", *rates_), besides))
+        tables.append(ReportTable("table-7-paper", "Table 7, beside the paper", ("Source", *rates_), besides))
     return Section("flips", "Fixed and broken", tables)
 
 
@@ -167,7 +161,7 @@ def failures(evidence: Evidence) -> Section | None:
         "label ID CLASS classifies the rest. The paper's labels are manual, so its shares are not comparable."
     )
     notes = [note, _credits(evidence, shown)]
-    table = Table(
+    table = ReportTable(
         "table-8", "Table 8. Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
     )
     return Section("failures", "Why answers are wrong", [table])

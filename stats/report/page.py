@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from stats.report.blocks import Example, Figure, Report, Table
+from stats.report.blocks import Example, Figure, Report, ReportTable
 from stats.report.plots import render
 from store.commands.output import visible
 
@@ -20,7 +20,7 @@ def page(report: Report) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters["image"] = _image
-    for kind in (Table, Figure, Example):
+    for kind in (ReportTable, Figure, Example):
         environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
     source = files("stats.report").joinpath("templates/report.html").read_text("utf-8")
     return environment.from_string(source).render(report=report)

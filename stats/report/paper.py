@@ -7,8 +7,9 @@ from importlib.resources import files
 from typing import Any
 
 from stats import wording
+from stats.cells import Cell, counted, lift_cell, number, share_cell
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Group, Table, counted, lift_cell, number, share_cell
+from stats.report.blocks import Group, ReportTable
 from stats.report.variations import Family
 from stats.runs.arms import Arm
 
@@ -70,8 +71,8 @@ def is_headline(family: Family) -> bool:
 
 
 def beside(
-    evidence: Evidence, of: Table, families: Sequence[Family], table: int | None, axes: Collection[str] = ()
-) -> list[Table]:
+    evidence: Evidence, of: ReportTable, families: Sequence[Family], table: int | None, axes: Collection[str] = ()
+) -> list[ReportTable]:
     """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
     groups, matched = [], []
     for family in families:
@@ -100,7 +101,7 @@ def beside(
     if not any(cell.text for group in groups for row in group.rows for cell in row[5:]):
         columns, groups = columns[:5], [Group(group.title, [row[:5] for row in group.rows]) for group in groups]
     title = f"{of.title.partition('. ')[0]}, beside the paper"
-    return [Table(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
+    return [ReportTable(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
 
 
 def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, table: int | None) -> list[Cell]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from stats import wording
+from stats.cells import Cell, counted, lift_cell, share_cell
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Group, Table, counted, lift_cell, share_cell
+from stats.report.blocks import Group, ReportTable
 from stats.report.paper import beside
 from stats.report.variations import Family, grouped
 from stats.runs.arms import Arm
@@ -24,7 +25,7 @@ def tables_of(
     extra: Sequence[Extra] = (),
     select: bool = False,
     notes: Sequence[str] = (),
-) -> list[Table]:
+) -> list[ReportTable]:
     """The table, and after it the paper's figures beside ours where it has any. `select` marks each family's best."""
     compared = frozenset(arm.ids for family in families for arm in family.arms if evidence.test(arm))
     groups, findings, warnings = [], [], []
@@ -51,7 +52,7 @@ def tables_of(
     columns = ["Condition", ">n", ">Accuracy", *(header for header, _ in extra)]
     columns += [">Lift", ">Holm p", "Verdict"] if compared else []
     credit = credits(evidence.score(arm).side for family in families for arm in family.members)
-    table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
+    table = ReportTable(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
     number_ = id_.removeprefix("table-")
     return [table, *beside(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from stats import wording
+from stats.cells import Cell, content_rows, counted, lift_cell, number
 from stats.multiple import holm
 from stats.report import charts
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Cell, Group, Section, Table, counted, lift_cell, number
+from stats.report.blocks import Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
 from stats.report.rows import Extra, remarks, tables_of
 from stats.report.variations import COMPUTE, Family, arm_name, grouped, place
@@ -51,7 +52,7 @@ def executors(evidence: Evidence) -> Section | None:
     return Section("executors", "Diffusion against other executors", [figure, *tables, *_contrasts(evidence, alike)])
 
 
-def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table]:
+def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[ReportTable]:
     def choice(arm: Arm) -> Choice:
         baseline = evidence.shapes.baseline(arm)
         assert baseline is not None
@@ -94,7 +95,7 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table
     )
     groups = [Group(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
     title = "Is the first executor's lift the larger?"
-    return [Table("table-3-gaps", title, (*columns, "Verdict"), groups, warnings=remarks(warnings), notes=[note])]
+    return [ReportTable("table-3-gaps", title, (*columns, "Verdict"), groups, warnings=remarks(warnings), notes=[note])]
 
 
 def _by_budget(evidence: Evidence) -> list[Family]:
@@ -189,8 +190,7 @@ def corruptions(evidence: Evidence) -> Section | None:
     return Section("corruptions", "What in a plan helps", [figure, *tables, *_content(evidence, families)])
 
 
-def _content(evidence: Evidence, families: Sequence[Family]) -> list[Table]:
-    steps = ("random tokens over no plan", "shuffled plan over random tokens", "real plan over shuffled plan")
+def _content(evidence: Evidence, families: Sequence[Family]) -> list[ReportTable]:
     groups, findings, warnings = [], [], []
     for family in families:
         real, held = _real(family), {arm.settings["corruption"] for arm in family.arms}
@@ -201,22 +201,13 @@ def _content(evidence: Evidence, families: Sequence[Family]) -> list[Table]:
         except InputError as error:
             warnings.append((real, str(error)))
             continue
-        rows = [
-            [
-                Cell(part.name, step),
-                counted(part.lift.n),
-                lift_cell(part.lift),
-                Cell("withheld") if part.share is None else number(part.share, wording.percent, part.share_ci),
-            ]
-            for part, step in zip(study.result.parts, steps, strict=True)
-        ]
-        groups.append(Group(f"{family.title} · {family.name(real)}", rows))
+        groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result)))
         findings.append(f"{place(real)}: {study.withheld or study.result.sentence}")
         warnings += [(real, warning) for warning in study.warnings]
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
     notes = ["The four runs are resampled together. Shares are not clipped, so one can lie outside 0 to 100%."]
     title = "The lift, split by what carries it"
-    return [Table("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
+    return [ReportTable("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
 
 
 def compute(evidence: Evidence) -> Section | None:

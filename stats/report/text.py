@@ -6,7 +6,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from stats.report.blocks import Cell, Table
+from stats.cells import Cell
+from stats.report.blocks import ReportTable
 from store.commands.output import visible
 from store.spreadsheet import guard
 
@@ -23,11 +24,11 @@ def _one_line(text: str) -> str:
     return " ".join(visible(text).split())
 
 
-def _remarks(table: Table) -> list[str]:
+def _remarks(table: ReportTable) -> list[str]:
     return [*table.findings, *(f"Warning: {warning}" for warning in table.warnings), *table.notes]
 
 
-def markdown(table: Table) -> str:
+def markdown(table: ReportTable) -> str:
     """A GitHub table under its title, with its remarks after it."""
 
     def escaped(text: str) -> str:
@@ -45,7 +46,7 @@ def markdown(table: Table) -> str:
     return "\n\n".join(["\n".join(lines), *remarks]) + "\n"
 
 
-def latex(table: Table) -> str:
+def latex(table: ReportTable) -> str:
     """A table that can run over pages, to be read with ``\\input``."""
 
     def escaped(text: str) -> str:
@@ -92,7 +93,7 @@ def _two_lines(header: str) -> str:
     return r"\\".join(filter(None, (" ".join(words[:half]), " ".join(words[half:]))))
 
 
-def spreadsheet(table: Table) -> str:
+def spreadsheet(table: ReportTable) -> str:
     """A row for each row. Figures are unrounded fractions, with their intervals and notes in columns of their own."""
     rows = [(group.title, row) for group in table.groups for row in group.rows]
     columns: dict[str, list[object]] = {"Group": [title for title, _ in rows]}

@@ -12,7 +12,7 @@ from store.records import Run
 from tests.support.stores import condition
 
 BENCHMARKS = ("gsm8k", "math500", "humaneval", "countdown", "sudoku")
-AR = {"gen_length": None, "steps": None, "block_length": None, "order": None, "cache": None, "max_tokens": 512}
+AR = {"max_tokens": 512}
 SHORT = {"gen_length": 128, "steps": 64}
 PLAIN = {"model": "served"}
 THINKING, THINKS = PLAIN | {"thinking": "adaptive"}, "executor_model.thinking"

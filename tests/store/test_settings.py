@@ -28,10 +28,10 @@ def test_a_new_decoding_option_at_its_default_is_left_out_of_keys():
     [
         (condition(), False, "threshold", Absent.OFF),
         (condition(), False, "top_k", Absent.UNUSED),
-        (condition(temperature=0.5, top_k=None), False, "top_k", Absent.OFF),
+        (condition(temperature=0.5), False, "top_k", Absent.OFF),
         (condition(), False, "corruption", Absent.UNUSED),
         (condition("sonnet"), False, "corruption", Absent.OFF),
-        (condition(threshold=0.9, steps=None), False, "steps", Absent.UNUSED),
+        (condition(threshold=0.9), False, "steps", Absent.UNUSED),
         (condition(), False, "graph", "single"),
         ({"planner": "none", "block_length": 32}, True, "threshold", Absent.UNKNOWN),
         ({"planner": "none", "block_length": 32}, True, "budget", Absent.UNUSED),

@@ -1,9 +1,18 @@
-"""Builds stores for tests, with conditions shaped as `eval` writes them."""
+"""Builds stores for tests, with conditions from the code that `eval` records them with."""
 
-from store.condition import PLAN_FIELDS
+from dataclasses import fields
+from types import SimpleNamespace
+
+from agents.graph.condition import LiveCondition, Planning
+from agents.graph.planners import ModelPlanner
+from agents.models.protocol import Sampling
+from agents.plans.templates import load_template
+from executor import Decoding
+from store.condition import record_of
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest, problem_key
+from store.plans import PlanSlot
 from store.records import Generation, NewRun, NewTrace, Problem, Verdict
 from store.writing import add_dataset, add_run, add_trace, select_problems
 
@@ -11,30 +20,22 @@ MODEL_IDS = {"sonnet": "claude-sonnet-4-6", "llada": "GSAI-ML/LLaDA-8B-Instruct"
 
 
 def condition(planner="none", executor="llada", dtype="bfloat16", **changes):
-    executor_model = {"model": MODEL_IDS.get(executor, executor), "dtype": dtype, "device": "cuda"}
-    fields = dict.fromkeys(PLAN_FIELDS)
+    """The record that `eval` would store. With `max_tokens`, the executor is autoregressive."""
+    identity = {"model": MODEL_IDS.get(executor, executor), "dtype": dtype, "device": "cuda"}
+    model, template = SimpleNamespace(identity=lambda: identity, diffusion=False), load_template()
+    decoding = {each.name: changes.pop(each.name) for each in fields(Decoding) if each.name in changes}
+    if "max_tokens" in changes:
+        settings = Sampling(changes.pop("max_tokens"), decoding.get("temperature", 0.0))
+    else:
+        settings = Decoding(**{name: value for name, value in decoding.items() if value is not None})
+    planning = Planning()
     if planner != "none":
-        planner_model = executor_model if planner == "self" else {"model": MODEL_IDS.get(planner, planner)}
-        fields |= {"planner_model": planner_model, "format": "hybrid", "budget": 100, "planner_temperature": 0.3}
-        fields |= {"plan_seed": 0, "plan_prompt": {"system": "Plan.", "message": "{problem}", "format": "Be brief."}}
-    if planner == "self":  # it decodes greedily, like the executor
-        fields |= {"planner_temperature": None, "plan_seed": None}
-    decoding = {"gen_length": 256, "steps": 128, "block_length": 32, "temperature": 0.0, "order": "low-confidence"}
-    prompt = {"instruction": "Solve.", "layout": "{problem}{plan_lines}", "plan_lines": "{plan}", "prefill": ""}
-    return {
-        **fields,
-        "planner": planner,
-        "executor": executor,
-        "executor_model": executor_model,
-        **decoding,
-        "cache": "none",
-        "threshold": None,
-        "max_tokens": None,  # an autoregressive executor has this and `temperature`, and no other decoding field
-        "template": "paper",
-        "prompt": prompt,
-        "seed": None,
-        **changes,
-    }
+        slot = PlanSlot(planner, changes.pop("format", "hybrid"), changes.pop("budget", 100))
+        writer = identity if planner == "self" else {"model": MODEL_IDS.get(planner, planner)}
+        asked = Sampling(slot.budget, 0.3)
+        planning = Planning(ModelPlanner(planner, slot, model, writer, asked, template, 0))
+    record = LiveCondition(planning, executor, model, settings, template, "Solve.", 42).record()
+    return record_of({**record, **changes})
 
 
 def problems(count, benchmark="gsm8k"):
