@@ -1,5 +1,7 @@
 """The ``thinkfirst`` command: mounts each package's commands, and turns errors into one line."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -101,8 +103,16 @@ def _status(error: BaseException) -> int:
     return 1
 
 
+def _spare_the_collector() -> None:
+    """Imports make a million objects that live to the end. Walking them again and again is a fifth of a short run."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0 done, 1 failed, 2 bad input, 130 interrupted."""
+    if argv is None:  # the process is ours
+        _spare_the_collector()
     given = list(sys.argv[1:] if argv is None else argv)
     end = given.index("--") if "--" in given else len(given)
     arguments = [argument for argument in given[:end] if argument != "--debug"] + given[end:]

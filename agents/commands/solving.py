@@ -12,7 +12,7 @@ from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
 from agents.commands.progress import resumable
 from store import InputError
 from store.commands.options import Db, Json
-from store.commands.output import console, notice, print_json
+from store.commands.output import console, notice, plain, print_json
 
 _FRAME_S = 0.05  # or a small model would fill its canvas before the eye could follow
 
@@ -43,7 +43,7 @@ def solve(
 
     text = _read_stdin(encoding) if problem == "-" else problem
     with resumable(context), _watching(watch) as (on_step, shown):
-        trace, run, called = solve_problem(
+        trace, run, called, caveat = solve_problem(
             text,
             settings.grid(),
             machine.machine(),
@@ -61,7 +61,10 @@ def solve(
         elif not as_json:
             replay(trace)
     if as_json:
-        print_json(trace.to_json())
+        print_json(trace.to_json() | ({"caveat": caveat} if caveat else {}))
+    elif caveat:
+        console().print(plain(f"No answer. {caveat}", "yellow"))
+        console().print(plain(f"What it wrote is stored as trace {trace.id}.", "dim"))
     else:
         print_trace(trace, run)
     if trace.error:

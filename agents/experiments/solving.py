@@ -1,7 +1,9 @@
 """One problem, as a run of its own through the same graph as ``eval``."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
 from agents.benchmarks.instructions import task_for
@@ -17,7 +19,7 @@ from agents.grading.numbers import parse_number
 from agents.graph.pipeline import Watcher
 from agents.graph.planners import GivenPlans
 from agents.models.catalog import Catalog, Machine
-from agents.models.defaults import choose_executor, choose_planner
+from agents.models.defaults import beyond_mini, choose_executor, choose_planner
 from store import InputError
 from store.database import Database
 from store.queries import get_run, outcomes
@@ -25,6 +27,13 @@ from store.records import Run
 from store.traces import Trace, get_trace
 
 _log = logging.getLogger(__name__)
+
+
+class Solved(NamedTuple):
+    trace: Trace
+    run: Run
+    called: bool  # whether any model was called for it
+    caveat: str | None  # why its text is no answer
 
 
 def solve_problem(
@@ -37,8 +46,7 @@ def solve_problem(
     gold: str | None = None,
     grader: str | None = None,
     on_step: Watcher | None = None,
-) -> tuple[Trace, Run, bool]:
-    """The trace, its run, and whether any model was called for it."""
+) -> Solved:
     dataset = _dataset(text, gold, grader)
     problem, catalog = dataset.problems[0], Catalog(machine)
     point = _point(flags, catalog, has_plan=plan is not None)
@@ -61,7 +69,11 @@ def solve_problem(
         trace = get_trace(connection, outcomes(connection, run.id)[0].trace_id or 0)
     if trace.error and trace.plan_shown is not None:  # a prompt that the plan made too long is bad input as well
         trial.condition.executor.check_request(trial.condition.request(problem, trace.plan_shown))
-    return trace, run, bool(evaluation.calls.made)
+    fell_back = point.executor == "mini" and "executor" not in flags
+    caveat = beyond_mini(catalog, problem.text) if fell_back and not trace.error else None
+    if caveat:
+        trace = replace(trace, ungraded_answer=None, verdicts={}, labels=())
+    return Solved(trace, run, bool(evaluation.calls.made), caveat)
 
 
 def _text(text: str, what: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from queue import Empty, SimpleQueue
 from agents.models.catalog import Catalog
 from agents.models.hosted import HostedModel
 from agents.models.naming import Target
+from agents.models.protocol import Tokenizing
 from agents.models.weights import input_errors
 from agents.models.worker import worker_for
 from executor import Source, resolve_device
@@ -71,6 +73,21 @@ def choose_planner(catalog: Catalog, executor_name: str) -> Choice:
             return Choice("self", f"{variable} is not set, so the executor writes its own plan")
         return Choice("sonnet", f"{variable} is set")
     return Choice("sonnet", "your settings give it a server or weights that need no key")
+
+
+def beyond_mini(catalog: Catalog, problem: str) -> str | None:
+    """Why ``mini`` cannot have understood this problem. Each word and number that it was trained on is one token."""
+    mini = catalog.model("mini")
+    assert isinstance(mini, Tokenizing)
+    words = re.findall(r"\d+(?:[.,]\d+)*|[^\W\d]+|[^\s\w.,?:]", problem.replace("'s", ""))
+    unknown = [word for word in dict.fromkeys(words) if not word.isalnum() or len(mini.encode(f" {word}")) > 1]
+    if not unknown:
+        return None
+    listed = ", ".join(repr(word[:20]) for word in unknown[:4]) + ", ..." * (len(unknown) > 4)
+    return (
+        f"No other executor could be had, and this problem is outside what the bundled mini knows: it has never seen "
+        f"{listed}, so its text means nothing. Connect to the Hugging Face hub, or name a model with --executor."
+    )
 
 
 def is_here(target: Target) -> bool:

@@ -135,7 +135,7 @@ def stats(
     from stats.runs import signals, studies
     from stats.runs.joining import reading
 
-    with reading(db, grader, partial=partial) as reader:
+    with reading(db, grader, partial=partial, wanted=compare or sweep or content or ()) as reader:
         if compare and by is not None:
             stored.show_studies(studies.study_breakdown(reader, *compare, by, method), method, as_json)
         elif compare:

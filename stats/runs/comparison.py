@@ -128,7 +128,7 @@ def compare(
     Each is a run's id or name, a planner's name, or ``key=value`` filters. `margin` is a fraction: 0.02 is two points.
     """
     method = Method(confidence, mcnemar, margin)
-    with reading(db, grader, partial=partial) as reader:
+    with reading(db, grader, partial=partial, wanted=(str(a), str(b))) as reader:
         return compare_selected(reader, str(a), str(b), method)
 
 

@@ -1,10 +1,12 @@
 """Reading arms' scores, and joining them problem by problem, never by position."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -18,6 +20,7 @@ from store.database import Database
 from store.errors import InputError, unknown
 from store.outcomes import graders, same_completions
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Outcome, Run
+from store.selection import select_any
 
 GRADERS = ("default", "d1")
 DatabasePath = str | PathLike[str] | None
@@ -162,10 +165,26 @@ class Reader:
 
 
 @contextmanager
-def reading(db: DatabasePath = None, grader: str = "default", *, partial: bool = False) -> Iterator[Reader]:
-    """Open a store (by default THINKFIRST_DB, else ./thinkfirst.db) for analysis."""
-    with Database.open(db) as database, database.read() as connection:
-        yield Reader(connection, grader, partial=partial)
+def reading(
+    db: DatabasePath = None, grader: str = "default", *, partial: bool = False, wanted: Sequence[str] = ()
+) -> Iterator[Reader]:
+    """Open a store (by default THINKFIRST_DB, else ./thinkfirst.db) to analyse the runs that are `wanted`."""
+    with Database.open(db, missing_ok=bool(wanted)) as database, database.read() as connection:
+        reader = Reader(connection, grader, partial=partial)
+        if all(run.origin == "solve" for run in reader.runs):
+            try:
+                select_any(reader.runs, wanted)
+            except InputError:
+                raise InputError(_how_to_fill(database.path, wanted, named=db is not None)) from None
+        yield reader
+
+
+def _how_to_fill(path: Path, wanted: Sequence[str], *, named: bool) -> str:
+    are_planners = not any(each.isdigit() or "=" in each or "/" in each for each in wanted)
+    planners = ",".join(dict.fromkeys(wanted)) if are_planners else "sonnet,none"
+    command = ["thinkfirst", "eval", "--benchmark", "gsm8k", "--planner", planners, "--limit", "200"]
+    found = f"{path} holds no run of a benchmark yet" if path.exists() else f"There is no database at {path} yet"
+    return f"{found}. To fill it, run: {shlex.join([*command, *(('--db', str(path)) if named else ())])}"
 
 
 def _cause(key: str, runs: Sequence[Solved]) -> str:
