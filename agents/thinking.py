@@ -27,15 +27,15 @@ def after_thinking(text: str) -> str | None:
     """
     start = max((tag.end() for tag in _TAG.finditer(text) if not tag["opens"]), default=0)
     rest = text[start:]
-    if any(rest[: tag.start()].rstrip(" \t")[-1:] in ("", "\n", ">") for tag in _TAG.finditer(rest)):
-        return None
+    if any(not re.fullmatch(r"\w ", rest[max(tag.start() - 2, 0) : tag.start()]) for tag in _TAG.finditer(rest)):
+        return None  # but one that follows a word is part of a sentence
     return rest.lstrip("\r\n") if start else text
 
 
 def first_thinking_end(text: str) -> int:
-    """Where the thinking that a text opens with ends; 0 if it opens with none, or that never ends."""
+    """Where the thinking that a text opens with ends; 0 if it opens with none."""
     tags = _TAG.finditer(text)
     first = next(tags, None)
     if first is None or (first["opens"] and text[: first.start()].strip()):
         return 0
-    return next((tag.end() for tag in (first, *tags) if not tag["opens"]), 0)
+    return next((tag.end() for tag in (first, *tags) if not tag["opens"]), len(text))

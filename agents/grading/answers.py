@@ -5,24 +5,27 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from agents.grading.numbers import FULL_WIDTH
+from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR
+from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers
+from agents.grading.run_on import before_new_question
 from agents.grading.verdict import Finding, Submission
+from agents.thinking import after_thinking, first_thinking_end
 
 MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in the length of the text
 MAX_MARKS = 100  # of each kind, counted from the end
 
-_END_TOKEN = re.compile(r"<\|(?:eot_id|endoftext|im_end|end_of_text)\|>")
+_END_TOKEN = re.compile(r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return)\|>|<(?:eos|end_of_turn|turn\|)>")
 _BOX = re.compile(r"(?:\\fbox|(?<![A-Za-z])boxed)[ ]?\{|\\boxed[ ]+(?=[^\s{])")
 _EMPTY_BOX = re.compile(r"\\boxed\{[ .]*+\}")
 _TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion models garble tags: `</answer}`, `</ing>`
 _OPEN_ANSWER = re.compile(r"<answer>", re.IGNORECASE)
-_CLOSE_REASONING = re.compile(r"</(?:reasoning|answer|think)>", re.IGNORECASE)
+_CLOSE_REASONING = re.compile(r"</(?:reasoning|answer)>", re.IGNORECASE)
 _STATEMENT = re.compile(
-    r"""(?i:\banswer[*"]*[ ]?(?: [:：=] | is\b:? ))\**
+    rf"""(?i: (?:{ANSWER_IS}) [*_]* (?:[ ]?[:：])? | {ANSWER} [*_"]* [ ]? [:：=] ) (?:\*+|_+(?=\s))?
         (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
-      | ^[\#* ]{0,9} (?i:(?:final[ ])?answer) [* ]{0,9} $  # a heading
-      | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*($]{0,9}[A-Z]\b)
-      | ^\#{4} (?![ ]?(?:[A-Za-z]{2}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
+      | ^[\#*_ ]{{0,9}} (?i:(?:final[ ])?{ANSWER}) [*_ ]{{0,9}} $  # a heading
+      | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*_($]{{0,9}}[A-Z](?![^\W_]))
+      | ^\#{{4}} (?![ ]?(?:[A-Za-z]{{2}}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
       | ^A: (?=.*+\s*+\Z)  # on the last line
     """,
     re.MULTILINE | re.VERBOSE,
@@ -30,7 +33,8 @@ _STATEMENT = re.compile(
 _DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$)", re.DOTALL)
 _STATEMENT_END = re.compile(
     r"""(?<=\S) [ ]*\n
-      | (?<=\S) (?<![a-z][ ][A-Z]) (?<!\b(?:St|Mt|Mr|Ms|Dr)) \.[ ]+ (?=[A-Z])  # a full stop, but not inside a name
+      | (?<=\S) (?<![a-z][ ][A-Z]) (?<!\b(?:St|Mt|Mr|Ms|Dr)) \.[ ]+ (?=[A-ZÀ-ÞА-Я])  # a full stop, not in a name
+      | (?<=\S) [ ]? (?:[。।]|です|となります|になります|，?因为)
       | (?<=[^\s,]) (?: ,?[ ](?:because|since) | ,[ ]not ) [ ]  # what follows argues for the answer
     """,
     re.VERBOSE,
@@ -38,8 +42,25 @@ _STATEMENT_END = re.compile(
 _PLACEHOLDER = re.compile(
     r"(?:\\[lc]?dots|\\text|\\?boxed|[\s.…?_{}\[\]()$\\*>`:]|(?:your |final )*answer(?: here)?)*+"
 )
-_BETWEEN_BOXES = re.compile(r"[\s$,]*+(?:\\[()\]\[][\s,]*+)*+(?:and|or)?[\s$]*+(?:\\[(\[]\s*)?\\?")
-_WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal|tt)?|math(?:rm|bf|it)|mbox|operatorname)\s?\{([^{}]*)\}")
+_WRAPPER = re.compile(
+    r"\\(?:text(?:bf|it|rm|normal|tt|sf)?|math(?:rm|bf|it|sf|tt)|mbox|operatorname|underline|boldsymbol|emph)"
+    r"\s?\{([^{}]*)\}"
+)
+_EMPHASIS = re.compile(r"(?:^|(?<=[A-Za-z:] ))(_{1,3}|\*)(?=[^\s_*])([^_*]{1,200})(?<=\S)\1(?![\w{(*])")
+
+# What may stand between two boxes.
+_FILLER = re.compile(r"\\(?:q?quad|text\w*|math\w+|mbox|displaystyle|[^A-Za-z])|[\s$*~{}]|\b[A-Za-z](?:_\{?\w\}?)? ?=")
+_ALTERNATIVE = re.compile(
+    rf"{OR}|\b(?:alternatively|otherwise|maybe|perhaps|possibly)\b|\\lor\b|\\vee\b", re.IGNORECASE
+)
+_CORRECTION = re.compile(
+    r"\b(?:no|not|wait|rather|actually|sorry|instead|wrong|so|thus|therefore|hence)\b", re.IGNORECASE
+)
+_CONJUNCTION = re.compile(rf"[,;/&、， ]*+(?:{AND})?[-, ]*+", re.IGNORECASE)
+# What shows that a statement after a box is a remark on it, and not another answer.
+_SUPPOSING = re.compile(r"\b(?:if|unless|when|whether|suppose|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
+_ROUGHLY = re.compile(r"≈|\\approx|\b(?:approximately|about|roughly|around)\b")
+_PROSE = re.compile(r"(?<![\\\w])[^\W\d]{2,} [^\W\d]{2}")
 
 
 class Marked(NamedTuple):
@@ -47,6 +68,22 @@ class Marked(NamedTuple):
 
     text: str
     rule: str
+    parts: tuple[str, ...] = ()  # where several boxes were read together
+
+
+class _Place(NamedTuple):
+    mark: Marked
+    start: int
+    end: int  # of a box, or of the words that open any other mark
+
+
+class Reply(NamedTuple):
+    """The part of a completion that is graded."""
+
+    text: str  # empty if the thinking never ends
+    ended: bool
+    thought: bool  # whether thinking came before it
+    with_thinking: str
 
 
 def spoken_text(submission: Submission) -> tuple[str, bool]:
@@ -55,73 +92,137 @@ def spoken_text(submission: Submission) -> tuple[str, bool]:
     return text, submission.ended or bool(rest)
 
 
+def reply_of(submission: Submission, has_answer: Callable[[str], bool] | None = None) -> Reply:
+    """What follows the model's thinking, up to where it starts a new question."""
+    spoken, ended = spoken_text(submission)
+    start = first_thinking_end(spoken)
+    own = spoken[:start] + before_new_question(spoken[start:], submission.problem, has_answer or _marks_answer)
+    text = after_thinking(own)
+    return Reply(text or "", text is not None and (ended or own != spoken), text != own, own)
+
+
 def find_answer(
     submission: Submission, usable: Callable[[Marked], bool] = bool, *, several: bool = False
 ) -> Marked | None:
-    """The answer that counts: the last box, else the last tag, statement or text after the reasoning.
+    """The answer that counts: the last box, unless a final answer follows it; else the last tag or statement.
 
     Placeholders, marks cut off by the end of the canvas, and marks that are not `usable` are passed over.
-    With `several`, neighbouring boxes make one list; boxes joined by "or" always do, since that is a hedge.
+    Boxes that are listed or offered as alternatives count together. `several` says that a list is expected.
     """
-    text, ended = spoken_text(submission)
-    for marks in (_boxes(text, ended, several), _unboxed(text, ended)):
-        for mark in marks:
-            placeholder = _PLACEHOLDER.fullmatch(mark.text.lower()) and mark.text != submission.gold  # a gold may be []
-            if mark.text and not placeholder and usable(mark):
-                return mark
-    return None
+    text, ended, thought, _ = reply_of(submission)
+    symbols = _is_symbols(submission.gold)
+
+    def counts(place: _Place) -> bool:
+        written = place.mark.text
+        placeholder = _PLACEHOLDER.fullmatch(written.lower()) and not (symbols and _is_symbols(written))
+        return bool(written) and (written == submission.gold or not placeholder) and usable(place.mark)
+
+    box = next(filter(counts, _boxes(text, ended, several, symbols)), None)
+    others = (place for place in _unboxed(text, ended, thought) if box is None or _overrules(place, box, text))
+    found = next(filter(counts, others), box)
+    return found and found.mark
 
 
 def last_box(text: str) -> str | None:
     """What the last box in a finished text holds, even if that is nothing."""
-    mark = next(_boxes(text, ended=True, several=False), None)
-    return mark and mark.text
+    box = next(_boxes(text, ended=True, several=False), None)
+    return box and box.mark.text
 
 
 def unanswered(submission: Submission, holds_gold: Callable[[str], bool]) -> Finding:
     """The finding where nothing is marked: a format failure if the model finished and its text holds the gold."""
-    text, ended = spoken_text(submission)
-    return Finding(None, "none", "format-failure" if ended and holds_gold(text) else "no-answer")
+    reply = reply_of(submission)
+    return Finding(None, "none", "format-failure" if reply.ended and holds_gold(reply.with_thinking) else "no-answer")
 
 
 def undress(answer: str) -> str:
-    r"""An answer without `\text{}`, bold marks, math delimiters and a final full stop."""
-    text = _WRAPPER.sub(r" \1 ", _WRAPPER.sub(r" \1 ", answer.translate(FULL_WIDTH)))
+    r"""An answer without `\text{}`, emphasis, math delimiters and a final full stop."""
+    text = re.sub(r"(?<=\d)，(?=\d)(?!\d{3})", ", ", ascii_digits(answer)).translate(FULL_WIDTH)
+    text = _WRAPPER.sub(r" \1 ", _WRAPPER.sub(r" \1 ", text))
     text = re.sub(r"(?<!\\)\\[()\[\]]|(?<!\\)\$|`|(?<![\d)])\*\*|\*\*(?![\d(])|\\displaystyle", "", text)
-    return " ".join(text.split()).removesuffix(".").strip()
+    return " ".join(_EMPHASIS.sub(r"\2", text).split()).removesuffix(".").strip()
 
 
-def _boxes(text: str, ended: bool, several: bool) -> Iterator[Marked]:
+def _is_symbols(text: str) -> bool:
+    """Whether a text is made of signs such as brackets, with no letter or digit."""
+    return bool(text.strip(" \n.…$*`")) and not re.search(r"\w", re.sub(r"\\[a-z]+(?<!dots)\b", "", text))
+
+
+def _marks_answer(text: str) -> bool:
+    places = (*_boxes(text, ended=True, several=False), *_unboxed(text, ended=True, thought=False))
+    return any(
+        (re.search(r"\w", mark.text) and not _PLACEHOLDER.fullmatch(mark.text.lower())) or _is_symbols(mark.text)
+        for mark, _, _ in places
+        if mark.rule not in ("bare", "after-reasoning") or (len(mark.text.split()) < 3 and mark.text[-1:] != ":")
+    )
+
+
+def _overrules(later: _Place, box: _Place, text: str) -> bool:
+    """Whether a mark gives the final answer, so that the box before it was a step."""
+    mark, opener = later.mark, text[later.start : later.end]
+    if later.start < box.end or mark.rule not in ("tag", "statement") or _ROUGHLY.search(mark.text):
+        return False
+    if mark.rule == "statement":
+        lead = text[max(later.start - 200, box.end) : later.start]
+        tagged = text.rfind("<answer>", 0, box.start) > text.rfind("</answer>", 0, box.start)
+        remark = re.search(r"(?:is|est|ist|es)$", opener) and re.match(r"[a-z]{2,}\b(?![(^])", mark.text)
+        if tagged or "=" in opener or _SUPPOSING.search(lead) or (remark and not lead.lower().endswith("final ")):
+            return False
+    boxed, stated = undress(box.mark.text), undress(mark.text)
+    if not _PROSE.search(stated):
+        return True
+    values = [{number.value for number in find_numbers(each, fractions=True)} for each in (boxed, stated)]
+    if values[0]:  # a sentence that repeats the box, or gives no value, leaves it standing
+        return bool(values[1]) and not values[0] <= values[1]
+    return len(stated.split()) <= 3 and not re.search(rf"(?<!\w){re.escape(boxed)}(?!\w)|\babove\b", stated)
+
+
+def _boxes(text: str, ended: bool, several: bool, symbols: bool = False) -> Iterator[_Place]:
     openers = list(_BOX.finditer(text))[-MAX_MARKS:]
-    boxes = [(opener.start(), *box) for opener in openers if (box := _read_box(text, opener, ended))]
+    boxes = [box for opener in openers if (box := _read_box(text, opener, ended, symbols))]
     while boxes:
-        start, _, mark = boxes.pop()
+        mark, start, end = boxes.pop()
         parts = [mark.text]
-        for earlier_start, earlier_end, earlier in reversed(boxes):
-            gap = text[earlier_end:start]
-            joined = _BETWEEN_BOXES.fullmatch(gap) and ("or" in gap or (several and ("," in gap or "and" in gap)))
-            if not joined or earlier.text in parts:
+        for earlier in reversed(boxes):
+            if earlier.end > start or not _joins(text[earlier.end : start], several):
                 break
-            start, parts = earlier_start, [earlier.text, *parts]
-        yield mark if len(parts) == 1 else Marked(", ".join(parts), "boxes")
+            start = earlier.start
+            if earlier.mark.text not in parts and not _PLACEHOLDER.fullmatch(earlier.mark.text):
+                parts.insert(0, earlier.mark.text)
+        yield _Place(mark if len(parts) == 1 else Marked(", ".join(parts), "boxes", tuple(parts)), start, end)
 
 
-def _read_box(text: str, opener: re.Match[str], ended: bool) -> tuple[int, Marked] | None:
-    """Where a box ends and what it holds. One that is never closed ends with its line."""
+def _joins(gap: str, several: bool) -> bool:
+    """Whether what stands between two boxes makes them one list, or alternatives."""
+    if len(gap) > 200:
+        return False
+    words = " ".join(_FILLER.sub(" ", gap.removesuffix("\\")).split())
+    if _ALTERNATIVE.search(words):
+        last_sentence = re.split(r"[.!?] (?=[A-Z])", words)[-1]
+        return bool(_ALTERNATIVE.search(last_sentence)) and len(words.split()) <= 12 and not _CORRECTION.search(words)
+    return bool(_CONJUNCTION.fullmatch(words)) and (several or (bool(words) and not re.search("[=\n]", gap)))
+
+
+def _read_box(text: str, opener: re.Match[str], ended: bool, symbols: bool) -> _Place | None:
+    """What a box holds. One that is never closed ends with its line; one of `symbols`, at its line's last brace."""
     inside = _TAG.split(text[opener.end() : opener.end() + MAX_ANSWER], maxsplit=1)[0]
+    held, closed, _ = inside.split("\n")[0].rpartition("}")
+    if symbols and closed and _is_symbols(held):
+        return _Place(Marked(held.strip(), "box"), opener.start(), opener.end() + len(held) + 1)
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", inside if opener[0].endswith("{") else ""):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
-            return opener.end() + brace.end(), Marked(inside[: brace.start()].strip(), "box")
+            return _Place(Marked(inside[: brace.start()].strip(), "box"), opener.start(), opener.end() + brace.end())
     line = re.split(r"(?<=\S)[ ]*(?:\n|\\[)\]]|(?<!\\)\$)", inside, maxsplit=1)[0]
     end = opener.end() + len(line)
     if end == len(text) and not ended:
         return None
-    return end, Marked(line.strip().rstrip(">").strip(), "unclosed-box" if opener[0].endswith("{") else "box")
+    rule = "unclosed-box" if opener[0].endswith("{") else "box"
+    return _Place(Marked(line.strip().rstrip(">").strip(), rule), opener.start(), end)
 
 
-def _unboxed(text: str, ended: bool) -> Iterator[Marked]:
+def _unboxed(text: str, ended: bool, thought: bool) -> Iterator[_Place]:
     for rule, pattern in (("tag", _OPEN_ANSWER), ("statement", _STATEMENT), ("after-reasoning", _CLOSE_REASONING)):
         limit = 1 if rule == "after-reasoning" else MAX_MARKS
         for opener in islice(reversed(list(pattern.finditer(text))), limit):
@@ -133,6 +234,7 @@ def _unboxed(text: str, ended: bool) -> Iterator[Marked]:
             cut_off = not ended and opener.end() + len(inside) == len(text)
             inside = _EMPTY_BOX.sub(" ", inside)  # models write `\boxed{}36`
             if not cut_off and not _BOX.search(inside):  # a box here has been read, and passed over
-                yield Marked(inside.strip(), rule)
-    if ended and len(text) <= MAX_ANSWER and "\n" not in text.strip() and not (_TAG.search(text) or _BOX.search(text)):
-        yield Marked(text.strip(), "bare")
+                yield _Place(Marked(inside.strip(), rule), *opener.span())
+    whole = ended and len(text) <= MAX_ANSWER and (thought or "\n" not in text.strip())
+    if whole and not (_TAG.search(text) or _BOX.search(text)):
+        yield _Place(Marked(text.strip(), "after-reasoning" if thought else "bare"), 0, 0)

@@ -1,14 +1,28 @@
 """Answers that are Python code: finding it in a reply, and judging it by the problem's tests."""
 
+import builtins
 import re
 import textwrap
+from keyword import iskeyword
 
-from agents.grading.answers import spoken_text
+from agents.grading.answers import reply_of
 from agents.grading.sandbox import Program, run_program
 from agents.grading.verdict import Finding, GraderFault, Submission
 
 _FENCE = re.compile(r"```[ ]?(\w*)[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
-_TAGS = re.compile(r"</?(?:reasoning|answer|think)>")
+# What prompts and models put around code, in place of a fence.
+_WRAPPING = r"(?:code|pre|python|solution|program)"
+_MARKERS = re.compile(
+    rf"""</?(?:reasoning|answer)>
+      | ^[ ]?(?:<(?i:{_WRAPPING})(?:[ ][^>\n]*)?>)+ | (?:</(?i:{_WRAPPING})>)+[ ]*$ | <\|(?:begin|end)_of_solution\|>
+      | ^[ ]?\[/?[A-Z][A-Z_ ]+\] (?:[ ]*$|[ ]?(?='?(?:def|class|import|from)[ ])) | \[/[A-Z]+\][ ]*$
+      | ^\\(?:begin|end)\{{\w+\}}.*""",
+    re.MULTILINE | re.VERBOSE,
+)
+# The end of a few-shot example. At the end of a line of code it may also be an index, or a list.
+_DONE = re.compile(
+    r"^[ ]?\[(?:DONE|END)\]|(?<=[\w)\]'\"])(?<!\breturn)(?<!\bin)(?<!\belse)[ ]+\[DONE\][ ]*$", re.MULTILINE
+)
 _DEFINITION = re.compile(r"^(?:def |class |import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _RETURN = re.compile(r"(?:^[ \t]*+|: )(?:return|yield)\b", re.MULTILINE)
 _LANGUAGES = ("", "py", "python", "python3")
@@ -17,7 +31,8 @@ _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
 def judge(submission: Submission) -> Finding:
     """Run the reply's code against the tests. A failure counts only if the reference solution does not fail too."""
-    code, rule, helpers = _find_code(spoken_text(submission)[0], _entry_point(submission))
+    reply = reply_of(submission, lambda text: bool(_RETURN.search(text)) and text.count("```") % 2 == 0)
+    code, rule, helpers = _find_code(reply.text, _entry_point(submission))
     if not code.strip():
         return Finding(None, "none", "no-answer")
     outcome = run_program(_program(submission, code, helpers, fenced=rule == "fence"))
@@ -30,8 +45,7 @@ def judge(submission: Submission) -> Finding:
 
 def tests_of(submission: Submission) -> str:
     """The problem's tests, with the call of `check` that HumanEval's leave out. Empty if it has none."""
-    given = submission.fields.get("test") or ""
-    tests = "\n".join(map(str, given)) if isinstance(given, list) else str(given)
+    tests = _given_tests(submission)
     if re.search(r"^def check\(\w", tests, re.MULTILINE) and not re.search(r"^check\(", tests, re.MULTILINE):
         return f"{tests}\ncheck({_entry_point(submission)})\n"
     return tests.strip()
@@ -56,9 +70,21 @@ def _reference_failure(submission: Submission) -> str | None:
 
 
 def _entry_point(submission: Submission) -> str:
-    """The function under test: as the data names it, else the last that the problem defines. It may be unknown."""
+    """The function under test: as the data names it, the last that the problem defines, or the first that is tested.
+
+    It may be unknown.
+    """
     defined = re.findall(r"^def (\w+)\(", submission.problem, re.MULTILINE)
-    return str(submission.fields.get("entry_point") or (defined[-1] if defined else "")).strip()
+    tests = _given_tests(submission)
+    asserted = re.findall(r"^assert .*", tests, re.MULTILINE)
+    called = re.findall(r"(?<![\w.])([A-Za-z_]\w*) ?\(", asserted[0][6:]) if asserted else []
+    tested = [name for name in called if not (hasattr(builtins, name) or iskeyword(name) or _defines(tests, name))]
+    return str(submission.fields.get("entry_point") or next(iter(defined[-1:] + tested), "")).strip()
+
+
+def _given_tests(submission: Submission) -> str:
+    given = submission.fields.get("test") or ""
+    return "\n".join(map(str, given)) if isinstance(given, list) else str(given)
 
 
 def _defines(code: str, name: str) -> bool:
@@ -77,7 +103,9 @@ def _find_code(text: str, name: str) -> tuple[str, str, list[str]]:
 
     The answer is searched before the reasoning, and in each the whole function is preferred to a body.
     """
-    parts = [part for part in _TAGS.split(text.replace("\r\n", "\n")) if part.strip(" \n.")]
+    text = re.sub(r"^~~~(?=\w*$)", "```", text.replace("\r\n", "\n"), flags=re.MULTILINE)
+    done = next((end.start() for end in _DONE.finditer(text) if text[: end.start()].strip()), None)
+    parts = [_unquoted(part) for part in _MARKERS.split(text[:done]) if part.strip(" \n.")]
     others = [textwrap.dedent(code) for part in parts for code in _blocks(part) if not _defines(code, name)]
     helpers = [code for code in others if _DEFINITION.match(code.lstrip())]
     for part in reversed(parts):
@@ -94,6 +122,12 @@ def _find_code(text: str, name: str) -> tuple[str, str, list[str]]:
             return bare, "bare", []
     blocks = [code for part in parts for code in _blocks(part)]
     return (blocks[-1].strip("\n"), "fence", []) if blocks else ("".join(parts[-1:]).strip("\n"), "bare", [])
+
+
+def _unquoted(part: str) -> str:
+    """Some few-shot prompts for MBPP show the code in quotes."""
+    quoted = re.fullmatch(r"'((?:def|class|import|from) .*)'", part.strip(), re.DOTALL)
+    return quoted[1] if quoted else part
 
 
 def _without_introduction(code: str) -> str:

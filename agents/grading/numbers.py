@@ -32,7 +32,7 @@ _LITERAL_OR_FRACTION = re.compile(
     )""",
     re.VERBOSE,
 )
-FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－％", "0123456789.,-%")
+FULL_WIDTH = str.maketrans("．，－％（）：＝＋／＄。", ".,-%():=+/$.")
 _DRESSING = re.compile(r"\\?[$€£¥₹%]|\*\*|\\[()\[\]]")
 
 
@@ -42,6 +42,11 @@ class Number(NamedTuple):
     value: Fraction
     start: int
     end: int
+
+
+def ascii_digits(text: str) -> str:
+    """`text` with the digits of every script as 0 to 9."""
+    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
 
 
 def find_numbers(text: str, *, fractions: bool = False) -> list[Number]:
@@ -61,7 +66,7 @@ def parse_number(text: str) -> Fraction | None:
     r"""The value of a text that is one number and no more, such as `\$1,250.00`, `025`, `3/4` or `50%` (50)."""
     if len(text) > MAX_DIGITS:
         return None
-    bare = _DRESSING.sub("", text.translate(FULL_WIDTH)).strip().removesuffix(".").removeprefix("+")
+    bare = _DRESSING.sub("", ascii_digits(text).translate(FULL_WIDTH)).strip().removesuffix(".").removeprefix("+")
     bare = re.sub(r"^([-−–])\s+", r"\1", bare.strip())
     if re.fullmatch(r"-?[1-9][0-9]{0,2}(?:[ '’][0-9]{3})+(?:\.[0-9]+)?", bare):  # in running text, two numbers
         bare = re.sub("[ '’]", "", bare)

@@ -5,10 +5,11 @@ from fractions import Fraction
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.arithmetic import evaluate, from_latex
-from agents.grading.numbers import SPREADSHEET_DATE, find_numbers, parse_number, same_number
+from agents.grading.languages import AND, OR
+from agents.grading.numbers import SPREADSHEET_DATE, ascii_digits, find_numbers, parse_number, same_number
+from agents.grading.spellings import readings, respell
 from agents.grading.verdict import Finding, Submission
 
-_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _WORDS = {
     word: value
     for value, word in enumerate(
@@ -25,7 +26,9 @@ _NOT_ALONE = re.compile(
     r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
     r"|[√π±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
 )
-_LISTED = re.compile(r"(?:\s*[A-Za-z%]+)?\s*(?:[-–,;:/*&]|,?\s*(?:or|and|to)\b)?\s*\\?\$?")
+_UNIT = r"(?:\s*[A-Za-z%]+|\s+[^\s\d]+|[^\x00-\x7f]{1,2})"
+_LISTED = re.compile(rf"{_UNIT}?\s*(?:[-–,;:/*&、~〜]|,?\s*(?:{AND}|(?:to|bis|à)\b))?\s*\\?\$?|.*{OR}.{{0,16}}")
+_ASIDE = re.compile(rf"(?<=\S) \((?!{OR}(?: [a-z]+)? [\d.,/]+\))[^()]*(?:[^\W\d]|=)[^()]*\)")
 
 
 def judge(submission: Submission) -> Finding:
@@ -33,12 +36,26 @@ def judge(submission: Submission) -> Finding:
     mark = find_answer(submission, _offers_number)
     if mark is None:
         return unanswered(submission, lambda text: reaches_number(text, submission))
-    spelled = _spelling(mark, submission.problem)
-    value = _value(spelled) if spelled else None
-    if spelled is None or value is None:
+    each = [compare(Marked(part, mark.rule), submission.gold, submission.problem) for part in mark.parts or [mark.text]]
+    if len({finding.reason for finding in each}) > 1 or (each[0].reason and mark.parts):
         return Finding(mark.text, f"{mark.rule}+not-a-number", "wrong-answer")
-    how = _match(spelled, value, mark.text, submission.gold)
-    return Finding(_shown(spelled), f"{mark.rule}+{how or 'number'}", None if how else "wrong-answer")
+    return each[-1]
+
+
+def compare(mark: Marked, gold: str, problem: str) -> Finding:
+    """The finding on one marked text, against a gold that is a number."""
+    text = respell(undress(re.sub(r"(?<!\\)\$(?=[\d.,]+ ?[MB]\b)", r"\\$", mark.text)))
+    findings = []
+    for reading in readings(text, problem):
+        spelled = _spelling(Marked(reading, mark.rule), problem)
+        value = _value(spelled) if spelled else None
+        if spelled is None or value is None:
+            findings.append(Finding(mark.text, f"{mark.rule}+not-a-number", "wrong-answer"))
+        elif how := _match(spelled, value, mark.text, gold):
+            return Finding(_shown(spelled), f"{mark.rule}+{how if reading == text else 'scale'}")
+        else:
+            findings.append(Finding(_shown(spelled), f"{mark.rule}+number", "wrong-answer"))
+    return findings[0]
 
 
 def gold_fault(submission: Submission) -> str | None:
@@ -57,24 +74,24 @@ def reaches_number(text: str, submission: Submission) -> bool:
     """Whether `text` ends on the gold, or holds it where the problem does not."""
     gold = parse_number(submission.gold)
     given = {number.value for number in find_numbers(submission.problem)}
-    readings = ([number.value for number in find_numbers(text, fractions=joined)] for joined in (False, True))
-    return any(gold in (values[-1:] if gold in given else values) for values in readings)
+    found = ([number.value for number in find_numbers(ascii_digits(text), fractions=way)] for way in (False, True))
+    return any(gold in (values[-1:] if gold in given else values) for values in found)
 
 
 def _offers_number(mark: Marked) -> bool:
-    text = undress(mark.text)
+    text = readings(respell(undress(mark.text)), "")[0]
     if mark.rule == "bare":  # a reply that is a number and its unit; a sentence is reasoning
-        return parse_number(re.sub(r"(?: [A-Za-z]+){1,2}$", "", text)) is not None
+        return parse_number(re.sub(r"(?: [^\s\d]+){1,2}$| *[^\x00-\u0dff]{1,4}$", "", text)) is not None
     return bool(re.search("[0-9]", text)) or text.lower() in _WORDS
 
 
 def _spelling(mark: Marked, problem: str) -> str | None:
     """The part of a marked text that spells its value: one number, or plain arithmetic."""
-    text = undress(mark.text)
+    text = mark.text.strip()
     if text.lower() in _WORDS:
         return str(_WORDS[text.lower()])
     text = re.sub(r"\b[Nn]egative (?=\d)", "-", text)
-    text = re.sub(r"(?<=\S) \([^()]*[A-Za-z=][^()]*\)", "", text)  # an aside: "18 (9 eggs at $2)"
+    text = _ASIDE.sub("", text)  # an aside: "18 (9 eggs at $2)"
     text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)
     text = re.sub(r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=\d):00\b", "", text).strip()
     if parse_number(text) is not None:
@@ -94,7 +111,7 @@ def _spelling(mark: Marked, problem: str) -> str | None:
         given = set() if "box" in mark.rule else {number.value for number in find_numbers(problem)}
         numbers = [number for number in numbers if number.value not in given] or numbers
     # "18 dollars a day for 9 eggs" leads with its answer, and a sentence ends with it.
-    chosen = numbers[0] if not re.search("[A-Za-z]", text[: numbers[0].start]) else numbers[-1]
+    chosen = numbers[0] if not re.search(r"[^\W\d]", text[: numbers[0].start]) else numbers[-1]
     return text[chosen.start : chosen.end]
 
 
@@ -113,8 +130,7 @@ def _match(spelled: str, value: Fraction, marked: str, gold: str) -> str | None:
         return how
     if ("%" in marked) != ("%" in gold) and wanted == (value / 100 if "%" in marked else value * 100):
         return "percent"
-    scale = re.search(rf"\d ({'|'.join(_SCALES)})\b", undress(marked))
-    return "scale" if scale and value * _SCALES[scale[1]] == wanted else None
+    return None
 
 
 def _shown(spelled: str) -> str:

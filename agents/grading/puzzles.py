@@ -43,8 +43,12 @@ def judge_countdown(submission: Submission) -> Finding:
         )
     expression = _expression(mark, numbers)
     value = _value(expression, numbers)
-    reason = "invalid-answer" if value is None else None if value == target else "wrong-answer"
-    return Finding(expression, f"{mark.rule}+rules", reason)
+    if value is None:
+        fault = "other-numbers" if _integers(expression) != numbers else "not-an-expression"
+        return Finding(expression, f"{mark.rule}+{fault}", "invalid-answer")
+    if value != target:
+        return Finding(expression, f"{mark.rule}+wrong-total", "wrong-answer")
+    return Finding(expression, f"{mark.rule}+rules")
 
 
 def _integers(text: str) -> list[int]:
@@ -94,11 +98,14 @@ def judge_sudoku(submission: Submission) -> Finding:
     grid = whole[-1] if whole else re.sub("4x4|[^0-9]", "", mark.text)
     if _solves(grid, puzzle):
         return Finding(grid, f"{mark.rule}+rules")
-    return Finding(grid, f"{mark.rule}+rules", "wrong-answer" if _fills(grid, puzzle) else "invalid-answer")
+    if _fills(grid, puzzle):
+        return Finding(grid, f"{mark.rule}+repeated-digit", "wrong-answer")
+    fault = "wrong-size" if len(grid) != 16 else "unfilled-cells" if _fills(grid, puzzle, "[0-9]") else "changed-given"
+    return Finding(grid, f"{mark.rule}+{fault}", "invalid-answer")
 
 
-def _fills(grid: str, puzzle: str) -> bool:
-    return bool(re.fullmatch(puzzle.replace("0", "[1-4]"), grid))
+def _fills(grid: str, puzzle: str, cell: str = "[1-4]") -> bool:
+    return bool(re.fullmatch(puzzle.replace("0", cell), grid))
 
 
 def _solves(grid: str, puzzle: str) -> bool:

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
+from agents.grading import numeric
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.numbers import parse_number, same_number
-from agents.grading.numeric import date_fault, reaches_number
+from agents.grading.spellings import readings, respell
 from agents.grading.verdict import Finding, Submission
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
@@ -21,6 +22,21 @@ _WORD_UNIT = re.compile(rf"(?:(?<=[\d}}])|(?<=\\pi))(?: {_UNIT_WORD}\.?)+ ?(?:\^
 _NOT_A_UNIT = re.compile(r"\b(?:hundred|thousand|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b")
 _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
 _SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
+_E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d{1,3})(?![\w.^])")
+_SENTENCE = re.compile(
+    r"(?<![\\A-Za-z])[A-Za-z]{2,} +(?:is|are|[A-Za-z]{3,})\b|^[A-Za-z]{2,} |[\u0400-\u0e7f\u3040-\u9fff]"
+)
+# One number, then words that cannot be variables: set as text, in another script, or after a power of ten.
+_QUANTITY = re.compile(
+    r"""(?:[A-Za-z]\w*[ ]?=[ ]?)? -?[\d.,/ ]++
+    (?: e[-+]?\d+ (?:[ ](?!pi\b)[A-Za-z][A-Za-z/ ^{}\d-]*)? )?
+    (?: [ ]?(?:\\mu|\\cdot|/)?[ ]? (?:§|\\AA|\\Omega|[\u0400-\uffffÅµ]) (?:\^\{?-?\d\}?)? )*+ [ ]?%?""",
+    re.VERBOSE,
+)
+_UNIT_TEXT = re.compile(r"\\(?:text|mbox|mathrm)\s?\{(?!\s*[ei]\s*\})(?:[^{}\d]|\^\{?-?\d\}?)*\}")
+_ASKS_FOR_POINT = re.compile(
+    r"(?i:\b(?:point|pair|triple|\w*tuple|coordinates|vertex|cent(?:er|re)))|\([a-z], ?[a-z][,)]"
+)
 
 
 def judge(submission: Submission) -> Finding:
@@ -31,10 +47,44 @@ def judge(submission: Submission) -> Finding:
     if mark is None:
         return unanswered(submission, lambda text: _reaches(text, gold, submission))
     try:
-        how, equal = _compare(_plain(_formula(mark)), gold)
+        how, equal = _agreement(mark, gold, submission.problem)
+        if mark.parts and not several:  # alternatives are right only as spellings of one value
+            equal = all(_agreement(Marked(part, "box"), gold, submission.problem)[1] for part in mark.parts)
     except OutOfTime:
         return Finding(mark.text, f"{mark.rule}+symbolic", "timeout")
     return Finding(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
+
+
+def _agreement(mark: Marked, gold: str, problem: str) -> tuple[str, bool]:
+    """How a marked text was compared with the gold, and whether they are equal."""
+    formula = _formula(mark)
+    answer, number = _plain(formula), respell(gold) if "," not in gold else gold
+    if parse_number(number) is not None and _is_quantity(formula, "box" in mark.rule, problem):
+        found = numeric.compare(Marked(_LAYOUT.sub(" ", _joined(formula)), mark.rule), number, problem)
+        if found.reason is None and _squeeze(answer) != _squeeze(gold):
+            return found.rule.rpartition("+")[2], True
+    if re.fullmatch(r"\([^()]*,[^()]*\)", gold) and parse_number(gold[1:-1]) is None:
+        listed = "," in answer and not re.search(r"^[(\[]|[=<>]|\\(?:in|[lg][et]q?|begin|langle)\b", answer)
+        if listed and (answer.startswith(r"\{") or not _ASKS_FOR_POINT.search(problem)):
+            return "text", False  # two values are neither an interval nor, unless one is asked for, a point
+    return _compare(answer, gold)
+
+
+def _is_quantity(formula: str, boxed: bool, problem: str) -> bool:
+    """Whether an answer is a number with its unit or scale, or a sentence with no formula."""
+    if not boxed and _SENTENCE.search(formula) and not re.search(r"\\(?![$%])", formula):
+        return True
+    text = _UNIT_TEXT.sub(lambda unit: unit[0] if _NOT_A_UNIT.search(unit[0]) else "§", _joined(formula))
+    text = respell(undress(_LAYOUT.sub(" ", text)))
+    if not re.search(r"(?<![A-Za-z])k\b", problem):  # where it is a variable
+        text = readings(text, "")[0]
+    return bool(_QUANTITY.fullmatch(_WORD_UNIT.sub(_drop_unit, " ".join(_SIGNS.sub("", text).split()))))
+
+
+def _joined(latex: str) -> str:
+    r"""`1\,250` as `1250`, and `2\text{e}3` as `2e3`."""
+    text = re.sub(r"(?<=\d)\\(?:text|mathrm)\{([eE])\}(?=[-+{\d])", r"\1", latex)
+    return re.sub(r"(?<=\d)(?:,\\! ?|\\,)(?=\d{3})", "", text)
 
 
 def gold_fault(submission: Submission) -> str | None:
@@ -44,12 +94,14 @@ def gold_fault(submission: Submission) -> str | None:
         return "has unbalanced braces"
     if re.search(r"[\b\f]|\t(?:ext|imes|heta|frac|an)|\right|^(?:rac|ext)\{", submission.gold):
         return r"has lost a backslash (in JSON, write \\frac for \frac)"
-    return date_fault(submission.gold)
+    return numeric.date_fault(submission.gold)
 
 
 def _is_answer(mark: Marked, gold: str) -> bool:
     """A whole reply counts as its answer only where it is a formula, not a sentence."""
     if mark.rule not in ("bare", "after-reasoning") or _squeeze(_plain(mark.text)) == _squeeze(gold):
+        return True
+    if mark.rule != "bare" and parse_number(gold) is not None and "\n" not in mark.text and re.search(r"\d", mark.text):
         return True
     text = _plain(mark.text if mark.rule == "bare" else _formula(mark))
     return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}", text)
@@ -57,7 +109,7 @@ def _is_answer(mark: Marked, gold: str) -> bool:
 
 def _formula(mark: Marked) -> str:
     """Outside a box, a sentence gives its answer as its last formula, or as the number that it ends on."""
-    if "box" in mark.rule or not re.search(r"(?<![\\A-Za-z])[A-Za-z]{2,} +(?:is|are|[A-Za-z]{3,})\b", mark.text):
+    if "box" in mark.rule or not _SENTENCE.search(mark.text):
         return mark.text
     formulas = re.findall(r"(?<!\\)\$+([^$]+)\$|\\[(\[](.+?)\\[)\]]|(?:\bis|\bare|=):? ([^$\\\n=]+)$", mark.text, re.S)
     return "".join(formulas[-1]) if formulas else mark.text
@@ -66,7 +118,7 @@ def _formula(mark: Marked) -> str:
 def _plain(latex: str) -> str:
     """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
     text = " ".join(latex.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
-    text = re.sub(r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3})", "", text)
+    text = re.sub(r"(?<=\d)\{,\}(?=\d{3})", "", _joined(text))
     if r"\text" not in (unitless := _TEXT_UNIT.sub(_drop_unit, text)):
         text = unitless
     text = _WORD_UNIT.sub(_drop_unit, undress(_SIGNS.sub("", _LAYOUT.sub(" ", text)))).removeprefix(r"\approx")
@@ -110,11 +162,19 @@ def _compare(answer: str, gold: str) -> tuple[str, bool]:
     answer, gold = (
         text if known is None else text.replace(",", "") for text, known in ((answer, value), (gold, target))
     )
+    # In `2e-1`, e is a power of ten or Euler's number. Where the other side has no e, it can only be the first.
+    if not re.search(r"(?<![\\A-Za-z])e(?![A-Za-z])", _E_NOTATION.sub("", f"{answer} {gold}")):
+        answer, gold = (_E_NOTATION.sub(_exact_power, text) for text in (answer, gold))
     return "symbolic", _WORKERS.call({"gold": gold, "answer": answer}, WALL_LIMIT_S, CPU_LIMIT_S) is True
+
+
+def _exact_power(number: re.Match[str]) -> str:
+    whole, _, decimals = number[1].partition(".")
+    return rf"{(whole + decimals).lstrip('0') or 0} \times 10^{{{int(number[2]) - len(decimals)}}}"
 
 
 def _reaches(text: str, gold: str, submission: Submission) -> bool:
     if parse_number(submission.gold) is not None:
-        return reaches_number(text, submission)
+        return numeric.reaches_number(text, submission)
     closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", text[-500:]))
     return bool(re.search(rf"(?<![\w\\]){' ?'.join(map(re.escape, gold.replace(' ', '')))}(?!\w)", closing))

@@ -3,13 +3,26 @@
 import re
 import unicodedata
 
-from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.answers import Marked, find_answer, reply_of, unanswered, undress
+from agents.grading.languages import AND, OR
 from agents.grading.verdict import Finding, Submission
 
-_OPTION_LINE = re.compile(r"^[ \t]*\(?([A-Za-z]|[0-9]{1,2})[.):][ \t]+(\S.*)$", re.MULTILINE)
+_OPTION_LINE = re.compile(r"^[ \t]*\(?([A-Za-z]|[0-9]{1,2})(?:[.:][ \t]+|\)[ \t]*)(\S.*)$", re.MULTILINE)
+_OPTIONS_IN_LINE = re.compile(r"^[ \t]*\(?A\).* \(?B\).*", re.MULTILINE)
 _LABEL = r"[(\[]?\s?([A-Za-z]|[0-9]{1,2})\s?[)\]]?"
 _LEADING_LABEL = re.compile(rf"(?i:(?:option|choice|answer):? )?{_LABEL}(?:$|[.:](?: |$)|(?<=[)\]]) | [-–—(])")
-_SEVERAL_LABELS = re.compile(rf"{_LABEL}(?:(?:, ?| ?[/&] ?|,? and |,? or ){_LABEL})+")
+_SEVERAL_LABELS = re.compile(rf"{_LABEL}(?:(?:[,、] ?| ?[/&] ?|,? ?(?:{AND}|{OR}) ?){_LABEL})++")
+_NAMING = re.compile(r"(?i)\b(?:answer|ans|option|choice|correct|right|final|the|is|will|be|so|thus|hence|therefore)\b")
+_SIGN_NAMES = {
+    "langle": "<",
+    "rangle": ">",
+    "lt": "<",
+    "gt": ">",
+    "lbrace": "{",
+    "rbrace": "}",
+    "lbrack": "[",
+    "rbrack": "]",
+}
 
 
 def judge_exact(submission: Submission) -> Finding:
@@ -25,12 +38,16 @@ def judge_choice(submission: Submission) -> Finding:
     """The marked answer names the gold's option, by its label or by its text."""
     options = options_of(submission.problem)
     gold = _label(submission.gold, options)
-    mark = find_answer(submission, lambda mark: _names_option(mark, options))
+    # A box that holds a step's formula gives way to any mark that names an option.
+    mark = find_answer(submission, lambda mark: _names_option(mark, options) or _is_labels(mark))
+    mark = mark or _closing_label(submission)
+    mark = mark or find_answer(submission, lambda mark: "box" in mark.rule or mark.rule == "tag")
     if mark is None:
         named = rf"\({gold}\)|\b(?i:option|choice|is) \**{gold}\b"
         return unanswered(submission, lambda text: bool(re.search(named, text[-300:])))
-    label = _label(mark.text, options) or _mentioned(mark.text, options)
-    if label is None:
+    labels = {_label(part, options) or _mentioned(part, options) for part in mark.parts or [mark.text]}
+    label = labels.pop()
+    if label is None or labels:
         return Finding(mark.text, f"{mark.rule}+option", "invalid-answer")
     return Finding(label, f"{mark.rule}+option", None if label == gold else "wrong-answer")
 
@@ -47,7 +64,8 @@ def options_of(problem: str) -> dict[str, str]:
     """The options that a problem lists one to a line, by label: the last run that counts up from A or 1."""
     found: dict[str, str] = {}
     run: dict[str, str] = {}
-    for written, text in _OPTION_LINE.findall(problem):
+    lines = _OPTIONS_IN_LINE.sub(lambda line: re.sub(r" (?=\(?[B-J]\))", "\n", line[0]), problem)
+    for written, text in _OPTION_LINE.findall(lines):
         label = written.upper()
         if label in ("A", "1"):
             run = {}
@@ -59,8 +77,12 @@ def options_of(problem: str) -> dict[str, str]:
 
 def _fold(text: str) -> str:
     plain = re.sub(r"\\([ %$&#_])", r"\1", undress(unicodedata.normalize("NFC", text.replace("\\$", "$"))))
-    plain = re.sub(r"^\*(\w.*)\*$", r"\1", plain)  # italics
-    return " ".join(plain.replace("’", "'").strip("\"'“”‘").removesuffix(".").casefold().split()) or text.strip()
+    plain = (
+        " ".join(plain.replace("’", "'").strip("\"'“”‘«»「」„").removesuffix(".").casefold().split()) or text.strip()
+    )
+    signs = re.sub(r"\\(?:left|right|[,;!]|(?=[{}]))|[\s\"']", "", plain)
+    signs = re.sub(r"\\([a-z]+)", lambda name: _SIGN_NAMES.get(name[1], name[0]), signs)
+    return plain if re.search(r"\w", signs) else signs or plain  # spaces part words, and not brackets
 
 
 def _is_sentence(mark: Marked) -> bool:
@@ -70,9 +92,22 @@ def _is_sentence(mark: Marked) -> bool:
 def _names_option(mark: Marked, options: dict[str, str]) -> bool:
     if mark.rule == "bare":
         return _label(mark.text, options) is not None
-    return (
-        "box" in mark.rule or mark.rule == "tag" or bool(_label(mark.text, options) or _mentioned(mark.text, options))
-    )
+    return bool(mark.parts or _label(mark.text, options) or _mentioned(mark.text, options))
+
+
+def _closing_label(submission: Submission) -> Marked | None:
+    """A last line that only names a label: `D`, `Option D`, `Hence (D) is correct`."""
+    reply = reply_of(submission)
+    line = undress(reply.text.strip().rpartition("\n")[2][:200])
+    label = re.fullmatch(r"\W*([A-J])\W*", _NAMING.sub(" ", line))
+    listed = re.search(r"^\W*[A-J]\W*\n\s*[^\n]*\Z", reply.text.strip()[-50:], re.MULTILINE)  # the end of a list
+    return Marked(label[1], "last-line") if label and reply.ended and not listed else None
+
+
+def _is_labels(mark: Marked) -> bool:
+    """Whether a mark is written as one label or several, though they may name no one option."""
+    text = undress(mark.text)
+    return mark.rule != "bare" and bool(re.fullmatch(r"\(?[A-Z]\)?", text) or _SEVERAL_LABELS.fullmatch(text))
 
 
 def _label(answer: str, options: dict[str, str]) -> str | None:
@@ -104,5 +139,6 @@ def _lists_options(folded: str, options: dict[str, str]) -> bool:
 def _mentioned(answer: str, options: dict[str, str]) -> str | None:
     """The one label in a sentence. An "A" or "I" that opens a phrase is a word."""
     text = re.sub(r"\b[AI] (?!is\b|or\b|and\b|because\b)(?=[a-z])", "", undress(answer))
+    text = re.sub(r"[\u0e00-\u0e7f\u3040-\u9fff]+", " ", text)  # scripts that leave no space around a label
     labels = {word for word in re.findall(r"(?<![\w'°.-])\w(?![\w'-]|\.\d)", text) if word in (options or "ABCDE")}
     return labels.pop() if len(labels) == 1 and not re.search(r"\bnot\b", text) else None

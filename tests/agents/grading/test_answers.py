@@ -241,7 +241,7 @@ def test_a_final_box_decides_whatever_comes_before_it(reasoning, value):
     assert not default("numeric", completion, str(value + 1)).correct
 
 
-@pytest.mark.parametrize("loop", [r"\boxed{", "<answer>", "9", "answer: ", " \n", "(", "```"])
+@pytest.mark.parametrize("loop", [r"\boxed{", "<answer>", "9", "answer: ", " \n", "(", "```", "answer: o o "])
 def test_a_model_stuck_in_a_loop_is_graded_wrong(loop):
     """d1's own patterns take quadratic time or worse on these."""
     for kind, (gold, problem) in TASKS.items():

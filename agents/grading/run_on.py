@@ -1,0 +1,45 @@
+"""Where a model that was not stopped goes on to a question of its own making."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+
+from agents.grading.languages import ANSWER, QUESTION
+
+MAX_QUESTIONS = 20  # looked at, which keeps reading linear in the length of the text
+
+_NEXT = re.compile(
+    rf"""(?P<turn> <\|(?:im_start|start_header_id)\|>(?:user|system) | <start_of_turn>user | <[|｜][Uu]ser[|｜]>
+                 | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$])[ ]?) (?:Human|HUMAN|User|USER)\**:
+                 | ^You[ ]are[ ]an?[ ][\w ]{{0,30}}(?:assistant|programmer)\b )
+      | (?: ^(?:[#*]+[ ]?)? | (?<=</answer>)[ ]? | (?<=[\d}}][.。])[ ]? )
+        (?i: (?:(?:new|next|another)[ ])? {QUESTION} [ ]?\#?\d{{0,3}} )
+        \** (?: [ ]?[:：] | (?<=\d)\.(?=[ *]) | [ ]*$ )
+      | ^[\[<] (?i:{QUESTION}) [\]>]
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_ANSWERED = re.compile(rf"^[#*\[ ]*(?:A|Assistant|Solution|(?i:{ANSWER}))[* ]*[:：\]]", re.MULTILINE)
+_PARTICULAR = re.compile(r"\d+|(?<=[a-z] )[A-Z][a-z]+")  # a number or a name
+
+
+def before_new_question(text: str, problem: str, has_answer: Callable[[str], bool]) -> str:
+    """`text` up to a new turn of the chat, or up to a question that follows an answer or is not about the problem.
+
+    A model may also restate the problem, or lead itself through it by questions. Those are kept.
+    """
+    asks_itself = False
+    for mark in islice(_NEXT.finditer(text), MAX_QUESTIONS):
+        before, after = text[: mark.start()], text[mark.end() : mark.end() + 2000].strip("* \n")
+        question = after.split("\n")[0]
+        if not re.sub(r"<\w+>", "", before).strip():
+            asks_itself = True
+        elif mark["turn"]:
+            return before
+        elif "?" in question or len(re.findall(r"[^\W\d]+ |[^\x00-\u0dff]", question)) >= 2 or question == after:
+            particulars = set(_PARTICULAR.findall(question))
+            new = particulars - set(re.findall(r"\d+|[A-Za-z]+", f"{problem} {before}"))
+            foreign = bool(problem) and 2 * len(new) > len(particulars) and (len(new) > 1 or _ANSWERED.search(after))
+            if foreign or (not asks_itself and has_answer(before)):
+                return before
+    return text
