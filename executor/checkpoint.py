@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from executor.architecture import MODEL_TYPES, Architecture, Config, check_fits, parse_architecture
+from executor.architecture import Architecture, Config, check_fits, parse_architecture, settle
 from executor.decoding import Decoding
 from executor.errors import InputError
+from executor.families import FAMILIES, MODEL_TYPES, look_alike
 from executor.files import read_json
 from executor.source import ADAPTER_CONFIG, Source, locate
 from executor.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_vocabulary
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_BLOCK_DIFFUSION = ("sdar", "sdar_moe", "llada2_moe", "bd3lm", "fast_dllm_qwen")
 
 # LoRA variants whose effect is not a change to existing weights that the adapter's file holds in full.
 _UNMERGEABLE = (
@@ -45,7 +44,7 @@ class Checkpoint:
 
     @property
     def family(self) -> str:
-        """One of "llada", "dream", "qwen3-mdlm" and "masked-lm"."""
+        """One of "llada", "dream", "qwen3-mdlm", "llada2", "llada2.2", "sdar", "nemotron" and "masked-lm"."""
         return self.architecture.family
 
     @property
@@ -66,7 +65,7 @@ class Checkpoint:
     @property
     def chat_template_kwargs(self) -> dict[str, Any]:
         """The arguments that the checkpoint's authors render their chat template with."""
-        return {"enable_thinking": False} if self.family == "qwen3-mdlm" else {}
+        return dict(FAMILIES[self.family].template_kwargs)
 
     def tokenizer(self) -> "PreTrainedTokenizerBase":
         """The checkpoint's tokenizer, loaded once and without the checkpoint's own code."""
@@ -82,6 +81,10 @@ class Checkpoint:
     def check_rows(self, rows: int) -> None:
         """Raise `InputError` unless an embedding of this many rows holds every token."""
         read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+
+    def settle(self, decoding: Decoding) -> Decoding:
+        """The settings with a block family's sampler named. Raises `InputError` for any that it cannot honour."""
+        return settle(self.name, self.architecture, decoding)
 
     def check(self, prompt_length: int, decoding: Decoding) -> None:
         """Raise `InputError` unless a prompt of this length can be completed with these settings."""
@@ -118,14 +121,9 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
 
 def _refuse_unsupported(config: Config, source: Source, adapter: Source | None) -> None:
     model_type = str(config.values.get("model_type"))
-    # The block-diffusion Qwen3 has the same config as the MDLM one, so only its name gives it away.
     names = (config.values.get("_name_or_path", ""), source.folder, adapter.folder if adapter else "")
-    named_bd3lm = any(str(name).lower().rfind("bd3lm") > str(name).lower().rfind("mdlm") for name in names)
-    if model_type.lower() in _BLOCK_DIFFUSION or (model_type == "a2d-qwen3" and named_bd3lm):
-        raise InputError(
-            f"{source.name} is a block-diffusion checkpoint by its name or type. It needs block-causal attention, "
-            "which is not supported: use a fully bidirectional one, such as dllm-hub/Qwen3-0.6B-diffusion-mdlm-v0.1."
-        )
+    if known := look_alike(config.values, [str(name) for name in names]):
+        raise InputError(f"{source.name} cannot be run here. It is {known}.")
     if model_type not in MODEL_TYPES:
         raise InputError(
             f"{source.name} has model_type {model_type!r}, which is not a supported diffusion checkpoint "

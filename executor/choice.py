@@ -2,13 +2,16 @@
 
 import math
 import traceback
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from executor.decoding import RANDOM_ORDERS, TEMPERED_ORDERS, Decoding, Order
+from executor.decoding import RANDOM_ORDERS, Decoding, Order
 from executor.errors import is_out_of_memory
+from executor.packing import Indices, upload
 from executor.vocabulary import Vocabulary
 
 _NEVER = -math.inf
@@ -19,16 +22,37 @@ class Chooser:
     """The rules of one `Decoding`, for one vocabulary. Nothing here waits for the device."""
 
     def __init__(self, decoding: Decoding, vocabulary: Vocabulary, vocab_rows: int, device: torch.device) -> None:
-        self._decoding = decoding
+        self._decoding, self._device, self.mask_id = decoding, device, vocabulary.mask_id
         # A written mask would stay in the output, and a spare row decodes to nothing.
-        self._unwritable = torch.tensor([vocabulary.mask_id, *range(vocabulary.size, vocab_rows)]).to(device)
+        spare = sorted(set(range(vocabulary.size, vocab_rows)) - set(vocabulary.control_ids))
+        self._unwritable = torch.tensor([vocabulary.mask_id, *spare]).to(device)
         self._eos_id = vocabulary.eos_id
         self.end_ids = torch.tensor(vocabulary.end_ids).to(device)
         self._side = math.isqrt(vocab_rows - 1) + 1
-        #: Standard exponential draws that `choose` needs for each position.
-        self.draws = (decoding.order in RANDOM_ORDERS) + (2 * self._side if decoding.temperature > 0 else 0)
+        self._draws = (decoding.order in RANDOM_ORDERS) + (2 * self._side if decoding.temperature > 0 else 0)
         #: The score from which a position is written whatever its rank.
-        self.sure_score = None if decoding.threshold is None else _log_odds_of(decoding.threshold)
+        self.sure_score = _log_odds_of(decoding.threshold, decoding.rules.strict)
+        #: The score above which a written token is replaced.
+        self.editing_score = _log_odds_of(decoding.own("editing_threshold"), strict=True)
+
+    def is_sure(self, scores: Tensor) -> Tensor:
+        """Which of these scores meet the threshold."""
+        return scores > self.sure_score if self._decoding.rules.strict else scores >= self.sure_score
+
+    def noise(self, rngs: Sequence[np.random.Generator], counts: Indices) -> Tensor | None:
+        """What `choose` needs. Each row draws from its own generator, so neighbours and the device change nothing."""
+        if not self._draws:
+            return None
+        draws = [rng.standard_exponential((count, self._draws)) for rng, count in zip(rngs, counts, strict=True)]
+        return upload(np.concatenate(draws, dtype=np.float32), self._device)
+
+    def likeliest(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The `count` likeliest tokens that may be written [R, count], and their probabilities."""
+        chances = logits.softmax(1).index_fill_(1, self._unwritable, -1)
+        if self._decoding.ban_eos:
+            chances.select(1, self._eos_id).fill_(-1)
+        best, ids = chances.topk(count)
+        return ids, best
 
     def is_end(self, ids: Tensor) -> Tensor:
         """Which of these ids are end tokens."""
@@ -45,19 +69,21 @@ class Chooser:
         if decoding.ban_eos:
             logits.select(1, self._eos_id).fill_(_NEVER)
         # The default score is the probability's log-odds, so there it costs no second pass over the vocabulary.
-        from_scores = decoding.order == "low-confidence" and not decoding.defer_end_tokens
+        tempered = decoding.ranks_tempered
+        from_scores = decoding.order == "low-confidence" and not (decoding.defer_end_tokens or tempered)
         totals = None if from_scores else logits.logsumexp(1)
         # Unwritable tokens are never candidates. They still count in the raw softmax, as in the published sampler.
         set_aside = logits.index_select(1, self._unwritable)
         logits.index_fill_(1, self._unwritable, _NEVER)
-        tempered = decoding.order in TEMPERED_ORDERS
         drawn_from = self._temper(logits) if tempered or decoding.temperature > 0 else logits
         if noise is not None and decoding.temperature > 0:
             candidates = self._draw(drawn_from, noise)
         else:
             candidates = drawn_from.max(dim=1).indices
         confidences = None if totals is None else (logits.gather(1, candidates.unsqueeze(1)).squeeze(1) - totals).exp_()
-        if scores is None and noise is not None and decoding.order in RANDOM_ORDERS:
+        if scores is None and decoding.order == "sequential":
+            scores = logits.new_zeros(len(logits))  # ties go to the leftmost
+        elif scores is None and noise is not None and decoding.order in RANDOM_ORDERS:
             scores = noise.select(1, -1)
         elif scores is None:
             scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, set_aside)
@@ -69,7 +95,7 @@ class Chooser:
         return candidates, scores, scores.sigmoid() if confidences is None else confidences
 
     def _temper(self, logits: Tensor) -> Tensor:
-        """Temperature, then top-p, then top-k."""
+        """Temperature, then top-p and top-k, in the sampler's order."""
         decoding = self._decoding
         if decoding.temperature > 0:  # less the maximum first, so that a tiny temperature cannot overflow
             logits = (logits - logits.amax(1, keepdim=True)).div_(max(decoding.temperature, 1e-30))
@@ -78,7 +104,7 @@ class Chooser:
             return logits
         best, ids = logits.topk(min(decoding.top_k or logits.shape[1], logits.shape[1]), dim=1)
         if top_p is not None:
-            mass = (best - logits.logsumexp(1, keepdim=True)).exp_()
+            mass = (best - (best if decoding.rules.tempered else logits).logsumexp(1, keepdim=True)).exp_()
             best.masked_fill_(mass.cumsum(1).sub_(mass) > top_p, _NEVER)
         return torch.full_like(logits, _NEVER).scatter_(1, ids, best)
 
@@ -134,6 +160,10 @@ def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: 
     return (places < quotas.unsqueeze(1)).flatten().index_select(0, cells)
 
 
-def _log_odds_of(probability: float) -> float:
+def _log_odds_of(probability: float | None, strict: bool) -> float:
+    if probability is None or (strict and probability == 1):
+        return math.inf
+    if probability == 0:
+        return -math.inf
     # A float64 softmax rounds to 1 from odds of 2**53, which is where the published threshold of 1 is met.
     return math.log(probability) - math.log(max(1 - probability, 2**-53))

@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from executor.errors import InputError
+from executor.samplers import BIDIRECTIONAL, MOST_PASSES, OWN_SETTINGS, SAMPLERS, Sampler
 
 SAMPLER_VERSION = 1
 """Raised whenever the same checkpoint, prompt, settings and seed could give other tokens."""
 
-ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", "origin")
+ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", "origin", "sequential")
 SCHEDULES = ("llada", "dream")
 CACHES = ("none", "prefix", "dual")
 
@@ -18,6 +19,13 @@ CACHES = ("none", "prefix", "dual")
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
 RANDOM_ORDERS = ("random", "origin")
 PROBABILITY_ORDERS = ("low-confidence", "maskgit-plus")
+
+
+class _Unstated(int):
+    """The default number of steps. A sampler that counts its steps otherwise must tell it from a number given."""
+
+
+_PAPER_STEPS = _Unstated(128)
 
 
 class Order(str):
@@ -47,7 +55,7 @@ class Decoding:
 
     Attributes:
         gen_length: Tokens on the canvas.
-        steps: Denoising steps over all blocks. Unused under a threshold.
+        steps: Denoising steps over all blocks. Unused under a threshold, except in a block family.
         block_length: Blocks are filled from left to right. `gen_length` means no blocks.
         temperature: 0 takes the likeliest token.
         cfg_scale: Classifier-free guidance against a masked prompt. Above 0 it doubles the work.
@@ -60,10 +68,15 @@ class Decoding:
         cache: Reuse keys and values within a block, one of `CACHES`. Approximate.
         threshold: Write every position at least this probable, and always the best one. Approximate.
         early_stop: Stop once the text is final up to an end token. The text is the same either way.
+        sampler: A block family's, one of `SAMPLERS`. By default the checkpoint's own.
+        steps_per_block: A block family's steps. By default one for each token, or each block's share of `steps`.
+        editing_threshold: Replace a written token by one more probable than this. 0 always does, and 1 never.
+        max_post_steps: The most passes that edit a block once it is full.
+        num_to_transfer: The fewest open positions that a pass writes, in a sampler that has no schedule.
     """
 
     gen_length: int = 256
-    steps: int = 128
+    steps: int = _PAPER_STEPS
     block_length: int = 32
     temperature: float = 0.0
     cfg_scale: float = 0.0
@@ -76,18 +89,26 @@ class Decoding:
     cache: str = "none"
     threshold: float | None = None
     early_stop: bool = True
+    sampler: str | None = None
+    steps_per_block: int | None = None
+    editing_threshold: float | None = None
+    max_post_steps: int | None = None
+    num_to_transfer: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.order, Order):
             object.__setattr__(self, "order", str(self.order).replace("_", "-"))
         self._check_each()
         self._check_together()
+        if self.sampler is not None:
+            self._check_sampler()
 
     def _check_each(self) -> None:
-        for name in ("gen_length", "steps", "block_length", "top_k"):
-            value = getattr(self, name)
-            if not (name == "top_k" and value is None) and (type(value) is not int or value < 1):
-                raise InputError(f"{name}={value!r} must be a whole number of at least 1.")
+        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer")
+        for name in ("gen_length", "steps", "block_length", *optional):
+            value, least = getattr(self, name), int(name != "max_post_steps")
+            if not (name in optional and value is None) and (type(value) not in (int, _Unstated) or value < least):
+                raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
         for name in ("temperature", "cfg_scale"):
             value = getattr(self, name)
             if not _is_number(value) or value < 0:
@@ -99,6 +120,12 @@ class Decoding:
                 if not _is_number(value) or not 0 < value <= 1:
                     raise InputError(f"{name}={value!r} must be a probability above 0 and at most 1.")
                 object.__setattr__(self, name, float(value))
+        if (value := self.editing_threshold) is not None:
+            if not _is_number(value) or not 0 <= value <= 1:
+                raise InputError(f"editing_threshold={value!r} must be a probability from 0 to 1.")
+            object.__setattr__(self, "editing_threshold", float(value) + 0.0)
+        if self.sampler not in (None, *SAMPLERS):
+            raise InputError(f"sampler={self.sampler!r} is unknown: choose from {', '.join(SAMPLERS)}.")
         for name, choices in (("order", ORDERS), ("schedule", SCHEDULES), ("cache", CACHES)):
             if getattr(self, name) not in choices and not (name == "order" and isinstance(self.order, Order)):
                 raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(choices)}.")
@@ -107,16 +134,15 @@ class Decoding:
                 raise InputError(f"{name}={getattr(self, name)!r} must be true or false.")
 
     def _check_together(self) -> None:
-        if self.gen_length % self.block_length:
+        if self.sampler is None and self.own_settings:
+            pass  # they are a block family's, and are checked once the checkpoint has named its sampler
+        elif self.gen_length % self.block_length and not self.rules.aligned:
             raise InputError(
                 f"gen_length={self.gen_length} is not a multiple of block_length={self.block_length}: use a length of "
                 f"{(self.blocks + 1) * self.block_length}, or a block length that divides {self.gen_length}."
             )
-        if self.threshold is None and self.steps % self.blocks:
-            raise InputError(
-                f"steps={self.steps} cannot be shared evenly among {self.blocks} blocks (gen_length={self.gen_length}, "
-                f"block_length={self.block_length}): use a multiple of {self.blocks}."
-            )
+        elif self.sampler is None and self.states_steps:
+            self.check_steps()
         if self.threshold is not None and self.order not in PROBABILITY_ORDERS:
             raise InputError(
                 f"threshold={self.threshold} is a probability, which order={self.order!r} does not give: "
@@ -125,22 +151,125 @@ class Decoding:
         if self.order == "origin" and self.schedule != "dream":
             raise InputError("order='origin' follows Dream's schedule: set schedule='dream', or use order='random'.")
 
+    def check_steps(self) -> None:
+        """Raise `InputError` unless the blocks of a bidirectional family can share the steps."""
+        if self.threshold is None and self.steps % self.blocks:
+            raise InputError(
+                f"steps={self.steps} cannot be shared evenly among {self.blocks} blocks (gen_length={self.gen_length}, "
+                f"block_length={self.block_length}): use a multiple of {self.blocks}."
+            )
+
+    def _check_sampler(self) -> None:
+        takes, edits = self.rules.takes, self.rules.edits
+        its_own = f"its own settings are {', '.join(['threshold', *takes])}"
+        refused = {name: its_own for name in self.own_settings if name not in takes}
+        if self.states_steps and "steps_per_block" not in takes:
+            refused["steps"] = f"it has no schedule, and {its_own}"
+        elif self.states_steps and self.steps_per_block is not None:
+            refused["steps"] = "steps_per_block is given too"
+        elif self.states_steps and self.steps * self.block_length % self.gen_length:
+            refused["steps"] = "that is no whole number for each block, which steps_per_block can give"
+        for name, applies, cause in (
+            ("cache", self.cache != "none", "its own cache is exact, and always on"),
+            ("cfg_scale", self.cfg_scale > 0, "it has no guidance"),
+            ("schedule", self.schedule != "llada", "it has a schedule of its own"),
+            ("order", edits and self.order != "low-confidence", "it edits by confidence"),
+            ("defer_end_tokens", edits and self.defer_end_tokens, "it edits by confidence"),
+        ):
+            if applies:
+                refused[name] = cause
+        for name, cause in refused.items():
+            raise InputError(
+                f"The {self.sampler} sampler cannot honour {name}={getattr(self, name)!r} ({cause}): leave it out."
+            )
+
+    @property
+    def rules(self) -> Sampler:
+        """What sets the sampler apart."""
+        return BIDIRECTIONAL if self.sampler is None else SAMPLERS[self.sampler]
+
+    @property
+    def states_steps(self) -> bool:
+        """Whether `steps` was given."""
+        return not isinstance(self.steps, _Unstated)
+
+    @property
+    def own_settings(self) -> list[str]:
+        """The settings given that only a block family's sampler takes."""
+        return [name for name in OWN_SETTINGS if getattr(self, name) is not None]
+
+    def own(self, name: str) -> Any:
+        """One of the sampler's own settings, or its default. None if it takes no such setting."""
+        if name == "steps_per_block" and name in self.rules.takes and self.steps_per_block is None:
+            return self.steps * self.block_length // self.gen_length if self.states_steps else self.block_length
+        return self.rules.takes.get(name) if getattr(self, name) is None else getattr(self, name)
+
+    @property
+    def block_steps(self) -> int | None:
+        """The steps of a block's schedule. None where there is no schedule."""
+        if self.sampler is None:
+            return self.steps // self.blocks if self.threshold is None else None
+        steps: int | None = self.own("steps_per_block")
+        return min(steps, self.gen_length) if steps and self.rules.caps_steps else steps
+
     @property
     def blocks(self) -> int:
-        """Blocks on the canvas."""
+        """Whole blocks in `gen_length`."""
         return self.gen_length // self.block_length
+
+    def grid(self, prompt_length: int) -> tuple[int, int]:
+        """Where the first block starts for a prompt of this length, and how many blocks there are."""
+        lead = prompt_length % self.block_length if self.rules.aligned else 0
+        return prompt_length - lead, -(-(lead + self.gen_length) // self.block_length)
+
+    @property
+    def most_blocks(self) -> int:
+        """The most blocks that any prompt has."""
+        return self.grid(self.block_length - 1)[1]
+
+    @property
+    def fixes_steps(self) -> bool:
+        """Whether every prompt has the same `steps`."""
+        return self.sampler is None and self.threshold is None
+
+    @property
+    def most_steps(self) -> int:
+        """The most steps that any prompt can have."""
+        if self.fixes_steps:
+            return self.steps
+        edits = self.own("max_post_steps") or 0
+        return self.most_blocks * (MOST_PASSES if self.rules.resizes else self.block_length + edits)
+
+    @property
+    def keeps_cache(self) -> bool:
+        """Whether keys and values are kept between steps."""
+        return self.sampler is not None or self.cache != "none"
+
+    @property
+    def ranks_tempered(self) -> bool:
+        """Whether positions are ranked after temperature and truncation."""
+        changes = self.temperature > 0 or self.top_k is not None or self.top_p is not None
+        return self.order in TEMPERED_ORDERS or (self.rules.tempered and changes)
 
     @property
     def draws_random(self) -> bool:
         """Whether the seed can change the tokens."""
-        return self.temperature > 0 or self.order in RANDOM_ORDERS
+        return self.temperature > 0 or self.order in RANDOM_ORDERS or self.rules.resizes
 
     def resolved(self) -> dict[str, Any]:
-        """Every setting as a JSON value, with None for those that the others leave unused."""
-        settings = {**asdict(self), "order": str(self.order)}
+        """Every setting as a JSON value, with None for those that the others leave unused.
+
+        Of the block families' settings it holds only those in use, so that other families' keys do not depend on them.
+        """
+        settings = {**asdict(self), "order": str(self.order), "steps": int(self.steps)}
+        for name in ("sampler", *OWN_SETTINGS):
+            if settings[name] is None:
+                del settings[name]
+        if self.sampler is not None:
+            settings.update({name: self.own(name) for name in self.rules.takes}, steps=None, schedule=None, cache=None)
         if self.threshold is not None:
             settings.update(steps=None, schedule=None)
-        if self.temperature == 0 and self.order not in TEMPERED_ORDERS:
+        if self.temperature == 0 and not self.ranks_tempered:
             settings.update(top_k=None, top_p=None)
         return settings
 

@@ -47,7 +47,14 @@ class MaskedLM:
             logits: Tensor = self._model(input_ids=ids, attention_mask=present.long()).logits
         return logits[0]
 
-    def attention_maps(self, ids: Sequence[int], layers: Collection[int], visit: Callable[[int, Tensor], None]) -> None:
+    def attention_maps(
+        self,
+        ids: Sequence[int],
+        layers: Collection[int],
+        visit: Callable[[int, Tensor], None],
+        settled: int = 0,
+        stride: int = 1,
+    ) -> None:
         """Call `visit(layer, weights)` with the [heads, queries, keys] map of each of `layers` in turn."""
 
         def report(layer: int, _module: object, _inputs: object, output: tuple[Tensor, Tensor]) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from executor.architecture import check_fits
-from executor.batch import Batch, Row
+from executor.architecture import check_fits, settle
+from executor.batch import Batch
 from executor.checkpoint import Checkpoint, inspect
 from executor.decoding import Decoding
 from executor.device import Placement, resolve_device
@@ -20,13 +20,12 @@ from executor.memory import rows_that_fit
 from executor.network import Backbone
 from executor.probe import Spans, attention_shares, check_spans
 from executor.records import AttentionRecord, Completion, Job, Step
+from executor.slots import Canvas, Row
 from executor.vocabulary import Vocabulary
 from executor.weights import load_backbone
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-_PAPER = Decoding()
 
 
 class Model:
@@ -48,6 +47,11 @@ class Model:
         """How many layers the network has."""
         return self.network.architecture.layers
 
+    def settle(self, decoding: Decoding | None = None) -> Decoding:
+        """These settings with a block family's sampler named; or the model's own defaults."""
+        a = self.network.architecture
+        return settle(self.name, a, decoding or Decoding(**a.own_decoding))
+
     def check(self, prompt_ids: Sequence[int], decoding: Decoding) -> None:
         """Raise `InputError` unless this prompt can be completed: past the context, for one."""
         rows = self.network.architecture.vocab_rows
@@ -62,18 +66,19 @@ class Model:
 
     def fit_batch_size(self, prompt_length: int, decoding: Decoding) -> int:
         """How many prompts of up to this length to run together, given the memory that is free now."""
-        return self._fit(self.placement.free_bytes, prompt_length, decoding)
+        return self._fit(self.placement.free_bytes, prompt_length, self.settle(decoding))
 
     def generate(
         self,
         prompts: Sequence[Sequence[int]],
-        decoding: Decoding = _PAPER,
+        decoding: Decoding | None = None,
         *,
         seeds: Sequence[int | None] | None = None,
         batch_size: int | None = None,
         on_step: Callable[[Step], None] | None = None,
     ) -> list[Completion]:
         """Complete prompts of any lengths, in their order. Without `seeds`, each prompt's seed is 0."""
+        decoding = self.settle(decoding)
         if seeds is not None and len(seeds) != len(prompts):
             raise InputError(f"There are {len(seeds)} seeds for {len(prompts)} prompts: give one for each.")
         for prompt_ids in prompts:
@@ -108,6 +113,7 @@ class Model:
         """
         if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
             raise InputError(f"batch_size={batch_size!r} must be a whole number of at least 1.")
+        decoding = self.settle(decoding)
         batch = Batch(self.network, self.vocabulary, decoding)
         waiting: deque[Job] = deque()  # taken, but too long to join the batch as it stands
         free_bytes, longest = 0 if batch_size else self.placement.free_bytes, 0
@@ -133,16 +139,17 @@ class Model:
             per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
             for row in rows:
                 row.seconds += per_token * row.last_pass_tokens
-            for row, (canvas, commit_steps, confidences, broken) in zip(wanted, states, strict=True):
-                if broken:
+            for row, canvas in zip(wanted, states, strict=True):
+                if canvas.broken:
                     raise InputError(
                         f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
                         "damaged, or they overflow float16. Download it again, or use bfloat16 or float32."
                     )
                 if row.job.on_step:
-                    row.job.on_step(Step(row.step, canvas[:], self.vocabulary.mask_id, row.job.tag))
+                    ids, surplus = canvas.ids[: decoding.gen_length], canvas.ids[decoding.gen_length :]
+                    row.job.on_step(Step(row.step, ids, self.vocabulary.mask_id, row.job.tag, surplus, row.seen))
                 if row.done:
-                    yield row.job, self._completion(row, canvas, commit_steps, confidences, decoding)
+                    yield row.job, self._completion(row, canvas, decoding)
 
     def attention(
         self,
@@ -158,22 +165,25 @@ class Model:
         """Complete each prompt, and measure the completion's attention to its spans, given as name: (start, stop).
 
         Steps and layers count from 0, and a step is probed on the canvas that it saw. Early stop is off, so that late
-        steps are not measured on long answers only. Under a threshold, steps past a prompt's last are left out.
+        steps are not measured on long answers only. Steps past a prompt's last are left out.
         """
         if len(spans_list) != len(prompt_ids_list):
             raise InputError(f"There are {len(spans_list)} sets of spans for {len(prompt_ids_list)} prompts.")
-        most_steps = decoding.steps if decoding.threshold is None else decoding.gen_length
-        for what, values, limit in (("step", steps, most_steps), ("layer", layers, self.layers)):
+        decoding = self.settle(decoding)
+        for what, values, limit in (("step", steps, decoding.most_steps), ("layer", layers, self.layers)):
             if wrong := [value for value in values if not 0 <= value < limit]:
                 raise InputError(f"There is no {what} {wrong[0]} to probe: choose from 0 to {limit - 1}.")
         for prompt_ids, spans in zip(prompt_ids_list, spans_list, strict=True):
             check_spans(spans, len(prompt_ids))
         whole = replace(decoding, early_stop=False)
-        completions = self.generate(prompt_ids_list, whole, seeds=seeds, batch_size=batch_size)
-        mask_id = self.vocabulary.mask_id
+        histories: list[list[Step]] = [[] for _ in prompt_ids_list]
+        completions = self.generate(
+            prompt_ids_list, whole, seeds=seeds, batch_size=batch_size, on_step=lambda s: histories[s.tag].append(s)
+        )
+        stride = self.network.architecture.stride(decoding.block_length)
         return [
-            AttentionRecord(done, list(attention_shares(self.network, mask_id, ids, spans, done, steps, layers)))
-            for ids, spans, done in zip(prompt_ids_list, spans_list, completions, strict=True)
+            AttentionRecord(done, list(attention_shares(self.network, ids, spans, history, stride, steps, layers)))
+            for ids, spans, history, done in zip(prompt_ids_list, spans_list, histories, completions, strict=True)
         ]
 
     def _decode(self, ids: list[int]) -> str:
@@ -184,23 +194,22 @@ class Model:
     def _fit(self, free_bytes: int, prompt_length: int, decoding: Decoding) -> int:
         return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
 
-    def _completion(
-        self, row: Row, canvas: list[int], commit_steps: list[int], confidences: list[float], decoding: Decoding
-    ) -> Completion:
-        end = next((at for at, token in enumerate(canvas) if token in self.vocabulary.end_ids), len(canvas))
-        kept = end + 1 if decoding.early_stop else len(canvas)
+    def _completion(self, row: Row, canvas: Canvas, decoding: Decoding) -> Completion:
+        ids = canvas.ids[: decoding.gen_length]
+        end = next((at for at, token in enumerate(ids) if token in self.vocabulary.end_ids), len(ids))
+        kept = min(end + 1, len(ids)) if decoding.early_stop else len(ids)
         return Completion(
-            text=self._decode(canvas[:end]),
-            token_ids=canvas[:kept],
-            commit_steps=commit_steps[:kept],
+            text=self._decode(ids[:end]),
+            token_ids=ids[:kept],
+            commit_steps=canvas.commit_steps[:kept],
             forward_passes=row.forward_passes,
             output_tokens=end,
-            ended=end < len(canvas),
+            ended=end < len(ids),
             tokens_processed=row.tokens_processed,
             flops=row.flops,
             batch_size=row.batch_size,
             seconds=row.seconds,
-            confidences=confidences[:kept],
+            confidences=canvas.confidences[:kept],
             error=row.error,
         )
 

@@ -1,17 +1,21 @@
-"""The bidirectional transformer that LLaDA, Dream and Qwen3-MDLM share, run on packed sequences."""
+"""The transformer that every family shares, run on packed sequences. A pass says which keys each token sees."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from executor.architecture import Architecture
+from executor.architecture import Architecture, Routing
 from executor.attention import attend
-from executor.packing import Pass
+from executor.experts import Experts, mix
+from executor.layout import whole_pass
+from executor.packing import Pass, upload
 from executor.products import add_product, product, rows_of
 from executor.quantized import Weight, empty_matrix
+from executor.rotation import frequencies, query_scales
 
 _CHUNK_TOKENS = 4096  # the MLP's activations are the widest, so it takes this many tokens at a time
 _STATIC_TOKENS = (32, 64, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536, 2048)
@@ -27,8 +31,18 @@ class Backbone(Protocol):
     def logits(self, batch: Pass) -> Tensor:
         """[R, vocab_rows], unshifted, for `batch.reads`. The caller may overwrite them."""
 
-    def attention_maps(self, ids: Sequence[int], layers: Collection[int], visit: Callable[[int, Tensor], None]) -> None:
-        """Call `visit(layer, weights)` with the [heads, queries, keys] map of each of `layers` in turn."""
+    def attention_maps(
+        self,
+        ids: Sequence[int],
+        layers: Collection[int],
+        visit: Callable[[int, Tensor], None],
+        settled: int = 0,
+        stride: int = 1,
+    ) -> None:
+        """Call `visit(layer, weights)` with the [heads, queries, keys] map of each of `layers` in turn.
+
+        The first `settled` tokens go in runs of `stride`, each seeing up to its own end.
+        """
 
 
 class Layer(NamedTuple):
@@ -42,6 +56,7 @@ class Layer(NamedTuple):
     mlp_norm: Tensor
     gate_up: Weight
     down: Weight
+    experts: Experts | None  # with these, `gate_up` and `down` are the shared expert
 
 
 class Network:
@@ -53,8 +68,12 @@ class Network:
         def matrix(*shape: int) -> Weight:
             return empty_matrix(shape, device, dtype, quantize)
 
-        def empty(*shape: int) -> Tensor:
+        def empty(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
             return torch.empty(shape, device=device, dtype=dtype)
+
+        def experts(r: Routing) -> Experts:
+            router, bias = empty(r.experts, a.width, dtype=torch.float32), empty(r.experts, dtype=torch.float32)
+            return Experts(router, bias, matrix(r.experts, 2 * r.width, a.width), matrix(r.experts, a.width, r.width))
 
         a = self.architecture = architecture
         self.device, self.dtype = device, dtype
@@ -70,14 +89,13 @@ class Network:
                 qk_norm=empty(2, a.head_width) if a.qk_norm else None,
                 out=matrix(a.width, a.heads * a.head_width),
                 mlp_norm=empty(a.width),
-                gate_up=matrix(2 * a.mlp_width, a.width),
-                down=matrix(a.width, a.mlp_width),
+                gate_up=matrix(2 * (routing.shared_width if routing else a.mlp_width), a.width),
+                down=matrix(a.width, routing.shared_width if routing else a.mlp_width),
+                experts=experts(routing) if routing else None,
             )
-            for _ in range(a.layers)
+            for routing in map(a.routing_in, range(a.layers))
         ]
-        # Always float32: in half precision, far positions would share an angle.
-        exponents = torch.arange(0, a.head_width, 2, dtype=torch.float32) / a.head_width
-        self._frequencies = (1.0 / a.rope_theta**exponents).to(device)
+        self._frequencies = frequencies(a).to(device)
         self._project: Callable[..., Tensor] = _project
         self._finish: Callable[..., Tensor] = _finish
 
@@ -89,9 +107,14 @@ class Network:
             views[name("head")] = self.head
         qkv_rows = [count * a.head_width for count in (a.heads, a.kv_heads, a.kv_heads)]
         for index, layer in enumerate(self.layers):
-            roles = {role: getattr(layer, role) for role in ("attention_norm", "out", "mlp_norm", "down")}
-            roles.update(zip("qkv", layer.qkv.split(qkv_rows), strict=True))
-            roles.update(zip(("gate", "up"), layer.gate_up.chunk(2), strict=True))
+            roles = {role: getattr(layer, role) for role in ("attention_norm", "out", "mlp_norm")}
+            roles.update({"qkv": layer.qkv} if a.stores("qkv") else zip("qkv", layer.qkv.split(qkv_rows), strict=True))
+            roles.update(_mlp_views("" if layer.experts is None else "shared_", layer.gate_up, layer.down))
+            if layer.experts is not None:
+                roles["router"], views[name("router", index, "expert_bias")] = layer.experts.router, layer.experts.bias
+                for expert, pair in enumerate(zip(layer.experts.gate_up, layer.experts.down, strict=True)):
+                    own = _mlp_views("expert_", *pair)
+                    views.update({name(role, index).format(expert): view for role, view in own.items()})
             if layer.qk_norm is not None:
                 roles.update(zip(("q_norm", "k_norm"), layer.qk_norm.unbind(), strict=True))
             views.update({name(role, index): view for role, view in roles.items()})
@@ -111,6 +134,8 @@ class Network:
         x = rows_of(self.embedding, batch.ids)  # [T, d]
         cos, sin = self._rotation(batch.positions)
         ragged = batch.every_token
+        scales = query_scales(a, batch.positions, max(ragged.key_counts) - 1)
+        chunk = _CHUNK_TOKENS - _CHUNK_TOKENS % (a.routing.run if a.routing else 1)
         for index, layer in enumerate(self.layers):
             if index < a.layers - 1:
                 qkv = self._project(x, cos, sin, layer=layer, a=a, first=0, count=a.heads + 2 * a.kv_heads)
@@ -121,31 +146,51 @@ class Network:
                 x, cos, sin = (tensor.index_select(0, batch.reads) for tensor in (x, cos, sin))
                 q = self._project(x, cos, sin, layer=layer, a=a, first=0, count=a.heads)
                 ragged = batch.read_tokens
+                scales = None if scales is None else scales.index_select(0, batch.reads)
+            if scales is not None:
+                q = q * scales.to(q.dtype)
             if batch.cache is not None and batch.cells is not None:
                 kv = batch.cache[index].index_copy_(0, batch.cells, kv)
             k, v = kv.chunk(2, dim=1)
             if watch is not None:
                 watch(index, q, k)
             attended = attend(q, k, v, ragged)
-            for part in zip(torch.split(x, _CHUNK_TOKENS), torch.split(attended, _CHUNK_TOKENS), strict=True):
-                part[0].copy_(self._finish(*part, layer=layer, a=a))
+            finish = self._finish if layer.experts is None else _finish  # the experts' shapes depend on the tokens
+            for part in zip(torch.split(x, chunk), torch.split(attended, chunk), strict=True):
+                part[0].copy_(finish(*part, layer=layer, a=a))
         return product(_norm(x, self.final_norm, a), self.head)
 
-    def attention_maps(self, ids: Sequence[int], layers: Collection[int], visit: Callable[[int, Tensor], None]) -> None:
+    def attention_maps(
+        self,
+        ids: Sequence[int],
+        layers: Collection[int],
+        visit: Callable[[int, Tensor], None],
+        settled: int = 0,
+        stride: int = 1,
+    ) -> None:
         """Call `visit(layer, weights)` with the [heads, queries, keys] map of each of `layers` in turn."""
-        a = self.architecture
+        a, batch = self.architecture, whole_pass([ids], [settled], stride, self.device)
+        ragged = batch.every_token
+        reach = upload(np.repeat(ragged.key_counts, np.diff(ragged.query_bounds)), self.device)
+        unseen = batch.positions >= reach.unsqueeze(1)
 
         def watch(layer: int, q: Tensor, k: Tensor) -> None:
             if layer in layers:
                 keys = k.float().repeat_interleave(a.heads // a.kv_heads, dim=1)
-                visit(layer, torch.einsum("qhw,khw->hqk", q.float() * a.head_width**-0.5, keys).softmax(-1))
+                scores = torch.einsum("qhw,khw->hqk", q.float() * a.head_width**-0.5, keys)
+                visit(layer, scores.masked_fill_(unseen, -torch.inf).softmax(-1))
 
-        self.logits(Pass.whole([ids], self.device), watch)
+        self.logits(batch, watch)
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         angles = positions.view(-1, 1, 1) * self._frequencies  # [T, 1, h / 2]
         dtype = torch.float32 if self.architecture.rope_in_float32 else self.dtype
         return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+def _mlp_views(prefix: str, gate_up: Weight, down: Weight) -> dict[str, Weight]:
+    gate, up = gate_up.chunk(2)
+    return {f"{prefix}down": down, f"{prefix}gate": gate, f"{prefix}up": up}
 
 
 def _norm(x: Tensor, gain: Tensor, a: Architecture) -> Tensor:
@@ -163,6 +208,8 @@ def _project(x: Tensor, cos: Tensor, sin: Tensor, *, layer: Layer, a: Architectu
         q_gain, k_gain = layer.qk_norm.unbind()
         gains = torch.cat([q_gain.expand(a.heads, -1), k_gain.expand(a.kv_heads, -1)])
         rotated.copy_(_norm(rotated, gains.narrow(0, first, rotated.shape[1]), a))
+    if a.rotated_width is not None:
+        rotated = rotated.narrow(2, 0, a.rotated_width)
     low, high = rotated.chunk(2, dim=-1)  # the halves pair up, not neighbours
     new_low = (low * cos).addcmul_(high, sin, value=-1)
     high.copy_((high * cos).addcmul_(low, sin))
@@ -173,7 +220,10 @@ def _project(x: Tensor, cos: Tensor, sin: Tensor, *, layer: Layer, a: Architectu
 def _finish(x: Tensor, attended: Tensor, *, layer: Layer, a: Architecture) -> Tensor:
     """The rest of a layer once attention is done, added to `x` in place."""
     add_product(x, attended, layer.out)
-    gate, up = product(_norm(x, layer.mlp_norm, a), layer.gate_up).chunk(2, dim=-1)
+    normed = _norm(x, layer.mlp_norm, a)
+    if layer.experts is not None and a.routing is not None:
+        x.add_(mix(normed, layer.experts, a.routing))
+    gate, up = product(normed, layer.gate_up).chunk(2, dim=-1)
     return add_product(x, silu(gate).mul_(up), layer.down)
 
 

@@ -1,9 +1,10 @@
 """Where a completion's attention goes, by step and layer (section 5.6 of the paper).
 
-A completion's commit steps give back the canvas that any step saw. The probe runs that canvas again, alone and with no
-cache, so it cannot change the text and never meets padding.
+The probe runs the canvas that a step saw again, alone and with no cache, so it cannot change the text and never meets
+padding.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from executor.errors import InputError
 from executor.network import Backbone
-from executor.records import AttentionShares, Completion
+from executor.records import AttentionShares, Step
 
 COMPLETION = "completion"
 Spans = Mapping[str, tuple[int, int]]
@@ -30,28 +31,38 @@ def check_spans(spans: Spans, prompt_length: int) -> None:
 
 def attention_shares(
     network: Backbone,
-    mask_id: int,
     prompt_ids: Sequence[int],
     spans: Spans,
-    completion: Completion,
+    history: Sequence[Step],
+    stride: int,
     steps: Sequence[int],
     layers: Sequence[int],
 ) -> Iterator[AttentionShares]:
-    """The shares at each of `steps` that the completion reached. It must hold its whole canvas."""
-    total = len(prompt_ids) + len(completion.token_ids)
-    spans = {**spans, COMPLETION: (len(prompt_ids), total)}
-    tokens = {name: stop - start for name, (start, stop) in spans.items()}
-    received: dict[int, Tensor] = {}  # by layer: [keys]
+    """The shares at each of `steps` that the completion reached, from its state after every step that was run."""
+    for step in steps:
+        if (index := bisect_left(history, step, key=lambda each: each.step)) == len(history):
+            continue
+        settled, total = history[index].seen
+        written = [*history[index - 1].canvas_ids, *history[index - 1].surplus_ids] if index else []
+        ids = [*prompt_ids, *written, *[history[0].mask_id] * total][:total]
+        # The positions that the step could write. One that predicts left to right has only its last.
+        received = _received(network, ids, settled, stride, min(max(settled, len(prompt_ids)), total - 1), layers)
+        regions = {**spans, COMPLETION: (len(prompt_ids), total)}
+        tokens = {name: stop - start for name, (start, stop) in regions.items()}
+        for layer in layers:
+            shares = {name: float(received[layer][start:stop].sum()) for name, (start, stop) in regions.items()}
+            yield AttentionShares(step, layer, shares, tokens, total)
+
+
+@torch.inference_mode()
+def _received(
+    network: Backbone, ids: list[int], settled: int, stride: int, first_query: int, layers: Sequence[int]
+) -> dict[int, Tensor]:
+    """By layer: the mean attention that each key receives from the queries from `first_query` on."""
+    received = {}
 
     def visit(layer: int, weights: Tensor) -> None:
-        received[layer] = weights[:, len(prompt_ids) :].mean(dim=(0, 1)).cpu().double()
+        received[layer] = weights[:, first_query:].mean(dim=(0, 1)).cpu().double()
 
-    for step in steps:
-        if step > max(completion.commit_steps):
-            continue
-        written = zip(completion.token_ids, completion.commit_steps, strict=True)
-        with torch.inference_mode():
-            network.attention_maps([*prompt_ids, *(t if at < step else mask_id for t, at in written)], layers, visit)
-        for layer in layers:
-            shares = {name: float(received[layer][start:stop].sum()) for name, (start, stop) in spans.items()}
-            yield AttentionShares(step, layer, shares, tokens, total)
+    network.attention_maps(ids, layers, visit, settled, stride)
+    return received

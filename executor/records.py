@@ -14,6 +14,8 @@ class Step:
     canvas_ids: list[int]  # `gen_length` ids, without the prompt; `mask_id` where still open
     mask_id: int
     tag: Any = None  # the job's tag; from `Model.generate`, the prompt's index
+    surplus_ids: Sequence[int] = ()  # the last block's positions past `gen_length`, which are decoded and dropped
+    seen: tuple[int, int] = (0, 0)  # where the step's bidirectional part began and ended, the prompt counted in
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +56,10 @@ class Completion:
 
 @dataclass(frozen=True, slots=True)
 class AttentionShares:
-    """Where the completion looks at one step and layer, averaged over heads and completion positions."""
+    """Where the completion looks at one step and layer, averaged over heads and completion positions.
+
+    In a block family the positions are those of the current block, and the completion is as much as the step saw.
+    """
 
     step: int
     layer: int

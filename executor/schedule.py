@@ -10,7 +10,8 @@ _DREAM_LAST_TIME = 1e-3
 
 def block_quotas(decoding: Decoding, rng: np.random.Generator) -> list[int]:
     """The count for each step of one block under a fixed schedule. They add up to the block's length."""
-    length, steps = decoding.block_length, decoding.steps // decoding.blocks
+    length, steps = decoding.block_length, decoding.block_steps
+    assert steps is not None
     if decoding.schedule == "llada":
         return [length // steps + (step < length % steps) for step in range(steps)]
     # Dream rounds down in float32, and the counts depend on that rounding.

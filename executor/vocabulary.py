@@ -12,7 +12,8 @@ from executor.files import read_json
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-_END_OF_TURN = ("<|eot_id|>", "<|im_end|>")
+_END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<|role_end|>")
+_MASKS = ("<|mask|>", "<|MASK|>")  # for a tokenizer that has the token, and does not say that it is the mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Vocabulary:
     mask_id: int
     eos_id: int
     end_ids: tuple[int, ...]  # end of text and end of turn
+    control_ids: tuple[int, ...] = ()  # delete and split, which a sampler obeys and never leaves in the text
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -91,8 +93,10 @@ def read_vocabulary(
             f"The tokenizer of {name} has {len(tokenizer)} tokens but its embedding only {rows} rows: "
             "use the tokenizer that the model was trained with."
         )
-    mask_id = first("mask", config.get("mask_token_id"), tokenizer.mask_token_id)
     eos_id = first("eos", tokenizer.eos_token_id, tokenizer.sep_token_id, config.get("eos_token_id"))
     added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
+    mask_id = first("mask", config.get("mask_token_id"), tokenizer.mask_token_id, *map(added.get, _MASKS))
+    controls = ("delete", "split") if "expert_capacity" in config else ()
+    control_ids = tuple(first(what, config.get(f"{what}_token_id")) for what in controls)
     end_ids = {eos_id, *(added[token] for token in _END_OF_TURN if token in added)}
-    return Vocabulary(len(tokenizer), mask_id, eos_id, tuple(sorted(end_ids)))
+    return Vocabulary(len(tokenizer), mask_id, eos_id, tuple(sorted(end_ids)), control_ids)

@@ -54,7 +54,7 @@ def test_a_fixed_schedule_stays_on_the_device_and_never_waits_for_it(family, dec
     monkeypatch.setattr(torch.Tensor, "copy_", lambda *pair: torch.ops.aten.copy_(*pair))
     monkeypatch.setattr(torch.Tensor, "__invert__", lambda tensor: torch.bitwise_not(tensor))
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-    monkeypatch.setattr("executor.batch.block_quotas", lambda *_: [2, 2])  # host arithmetic, which must not be faked
+    monkeypatch.setattr("executor.filling.block_quotas", lambda *_: [2, 2])  # host arithmetic, which must not be faked
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         batch = started(Network(architecture, torch.device("cuda:0"), torch.bfloat16), vocabulary, decoding)
         with Watch() as watch:

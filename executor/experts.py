@@ -1,0 +1,115 @@
+"""A layer's routed experts: which of them each token goes to, and their products, grouped by expert."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, silu
+
+from executor.architecture import Routing
+from executor.errors import is_out_of_memory
+from executor.products import is_emulated, product
+from executor.quantized import Weight, widened
+
+Multiply = Callable[[Tensor, Weight], Tensor]  # rows in order of expert, each through its own matrix of a stack
+
+
+class Experts(NamedTuple):
+    """One layer's router, in float32, and its experts' matrices, stacked."""
+
+    router: Tensor  # [E, d]
+    bias: Tensor  # [E]
+    gate_up: Weight  # [E, 2 * w, d]
+    down: Weight  # [E, d, w]
+
+
+def route(x: Tensor, experts: Experts, routing: Routing) -> tuple[Tensor, Tensor]:
+    """Each token's experts [T, k], and their weights. Routing by runs needs the tokens in whole runs."""
+    scores = linear(x.float(), experts.router).sigmoid_()
+    ranked = scores + experts.bias  # the bias chooses, and does not weigh
+    if routing.capacity:  # each run of positions keeps the experts that any of them likes best
+        ranked = ranked.view(-1, routing.run, routing.experts)
+        allowed = _best(ranked.amax(1), routing.capacity).unsqueeze(1)
+    else:  # each token keeps its best groups of experts
+        ranked = ranked.view(len(x), routing.groups, -1)
+        allowed = _best(ranked.topk(2).values.sum(2), routing.groups_kept).unsqueeze(2)
+    chosen = torch.where(allowed, ranked, -math.inf).view(len(x), -1).topk(routing.per_token).indices
+    weights = scores.gather(1, chosen)
+    if routing.per_token > 1:
+        weights = weights / (weights.sum(1, keepdim=True) + 1e-20)
+    return chosen, weights * routing.scale
+
+
+def mix(x: Tensor, experts: Experts, routing: Routing) -> Tensor:
+    """[T, d]: the weighted sum of each token's experts."""
+    chosen, weights = route(x, experts, routing)
+    owners, order = chosen.flatten().sort(stable=True)
+    ends = torch.searchsorted(owners, torch.arange(routing.experts, device=x.device), right=True, out_int32=True)
+    multiply = _kernel_for(x, experts)(owners, ends)
+    gate, up = multiply(x.index_select(0, order // routing.per_token), experts.gate_up).chunk(2, dim=-1)
+    outputs = multiply(silu(gate).mul_(up), experts.down)
+    # Back in order of token, since adding by index would sum in another order on each run of a GPU.
+    outputs = torch.empty_like(outputs).index_copy_(0, order, outputs).view(*chosen.shape, -1)
+    return outputs.float().mul_(weights.unsqueeze(2)).sum(1).to(x.dtype)
+
+
+def grouped(owners: Tensor, ends: Tensor) -> Multiply:
+    """One grouped product, with no padding and no wait for the device."""
+    return lambda x, stack: torch._grouped_mm(x, widened(stack, x.dtype).transpose(1, 2), offs=ends)
+
+
+def padded(owners: Tensor, ends: Tensor) -> Multiply:
+    """One batched product, each expert padded to the busiest one's count. Learning that count waits for the device."""
+    starts = torch.cat([ends.new_zeros(1), ends.narrow(0, 0, len(ends) - 1)])
+    most = int((ends - starts).max())
+    cells = owners * most + torch.arange(len(owners), device=owners.device) - starts.index_select(0, owners)
+
+    def multiply(x: Tensor, stack: Weight) -> Tensor:
+        rows = x.new_zeros(len(ends) * most, x.shape[1]).index_copy_(0, cells, x).view(len(ends), most, -1)
+        return rows.bmm(widened(stack, x.dtype).transpose(1, 2)).flatten(0, 1).index_select(0, cells)
+
+    return multiply
+
+
+def one_by_one(owners: Tensor, ends: Tensor) -> Multiply:
+    """A product for each expert that has tokens. Only for the CPU, where a call is cheap and padding is not."""
+    used, counts = (values.tolist() for values in owners.unique_consecutive(return_counts=True))  # type: ignore[no-untyped-call]
+    return lambda x, stack: torch.cat(
+        [product(part, stack[e]) for e, part in zip(used, torch.split(x, counts), strict=True)]
+    )
+
+
+def _kernel_for(x: Tensor, experts: Experts) -> Callable[[Tensor, Tensor], Multiply]:
+    aligned = all(size % 8 == 0 for size in experts.down.shape[1:])
+    if x.is_cpu and (is_emulated(x) or not isinstance(experts.down, Tensor)):
+        return one_by_one
+    if aligned and has_grouped(x.device, x.dtype):
+        return grouped
+    return one_by_one if x.is_cpu else padded
+
+
+@cache
+def has_grouped(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether PyTorch has a grouped product here, and it gives the right result, an idle expert included."""
+    if device.type != "cpu" and not (
+        # On older cards and in other precisions PyTorch falls back on a kernel launch for each expert.
+        device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (9, 0)
+    ):
+        return False
+    noise = torch.Generator().manual_seed(0)
+    x, stack = (torch.randn(shape, generator=noise).to(device, dtype) / 4 for shape in ((7, 32), (3, 16, 32)))
+    owners, ends = torch.tensor([0, 0, 2, 2, 2, 2, 2]).to(device), torch.tensor([2, 2, 7]).int().to(device)
+    try:
+        return torch.allclose(grouped(owners, ends)(x, stack), padded(owners, ends)(x, stack), atol=0.03)
+    except (RuntimeError, AttributeError) as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
+def _best(scores: Tensor, count: int) -> Tensor:
+    """Whether each score is among the `count` best of its row."""
+    return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, scores.topk(count).indices, True)
