@@ -82,7 +82,7 @@ class Block:
 
     def _replaced(self, proposals: Proposals) -> Flags:
         sure = proposals.scores > self._chooser.editing_score
-        return np.logical_and(~self.is_open & (proposals.ids != self.ids), sure)
+        return sure & ~self.is_open & np.not_equal(proposals.ids, self.ids)
 
 
 class ResizingBlock(Block):
@@ -187,7 +187,7 @@ class Editing:
             rows, blocks, sizes, self._proposals(rows, counts, forward(counts, owner, position)), strict=True
         ):
             row.step += 1
-            block.take(Proposals(*(part[-size:] for part in proposals)), row)
+            block.take(Proposals._make(part[-size:] for part in proposals), row)
 
         own = ranks >= width - sizes[owners]
         cells, places = (slots * state.capacity + origins)[owners] + places, slots[owners] * state.span + places
