@@ -3,9 +3,10 @@
 import logging
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -209,11 +210,13 @@ def _snapshot(name: str, repo: str, revision: str | None, files: list[str]) -> P
             super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
     bar = None if files[0].endswith(".safetensors") else Silent  # only weights are worth a progress bar
+    fetch = partial(snapshot_download, repo, revision=revision, allow_patterns=files, ignore_patterns="*/*")
     try:
-        return Path(
-            snapshot_download(repo, revision=revision, allow_patterns=files, ignore_patterns="*/*", tqdm_class=bar)
-        )
+        return Path(fetch(tqdm_class=bar))
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
+        if bar and re.fullmatch("[0-9a-f]{40}", revision or ""):  # version 1 wants the hub even for a cached commit
+            with suppress(OSError):
+                return Path(fetch(local_files_only=True))
         raise _unavailable(name, error) from error
 
 

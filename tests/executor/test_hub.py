@@ -4,7 +4,7 @@ import hashlib
 import os
 from types import SimpleNamespace
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 from executor import InputError, inspect, load, source
