@@ -153,7 +153,7 @@ class Source:
         except errors.EntryNotFoundError as error:
             raise self._no_weights(file) from error
         except Exception as error:  # the hub's client lets its HTTP library's own errors through
-            raise _unavailable(self.name, error) from error
+            raise _unavailable(self.name, error, file) from error
 
 
 def locate(name_or_folder: str | os.PathLike[str]) -> Source:
@@ -217,10 +217,10 @@ def _snapshot(name: str, repo: str, revision: str | None, files: list[str]) -> P
         if bar and re.fullmatch("[0-9a-f]{40}", revision or ""):  # version 1 wants the hub even for a cached commit
             with suppress(OSError):
                 return Path(fetch(local_files_only=True))
-        raise _unavailable(name, error) from error
+        raise _unavailable(name, error, None if bar else files[0]) from error
 
 
-def _unavailable(name: str, error: Exception) -> InputError:
+def _unavailable(name: str, error: Exception, lacking: str | None = None) -> InputError:
     from huggingface_hub import errors
 
     cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
@@ -231,7 +231,10 @@ def _unavailable(name: str, error: Exception) -> InputError:
             f"{name!r} is not a folder, and the Hugging Face hub does not serve it (HTTP "
             f"{cause.response.status_code}): check the name, or run `hf auth login` if it is private."
         )
+    state = (
+        f"is not wholly in the cache (it lacks {lacking})" if lacking else "is not a folder, is not wholly in the cache"
+    )
     return InputError(
-        f"{name!r} is not a folder, is not wholly in the cache, and could not be fetched from the Hugging Face hub "
+        f"{name!r} {state}, and could not be fetched from the Hugging Face hub "
         f"({first_line(error)}): check the name and the connection, or give a folder."
     )

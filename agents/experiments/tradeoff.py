@@ -49,6 +49,8 @@ def path_grid(flags: Grid, threshold: float | None, catalog: Catalog) -> Grid:
         raise InputError("Each path would write other self-plans. Name another planner, or none.")
     executor = catalog.model(flags["executor"][0])
     caches = CACHES if isinstance(executor, DiffusionModel) and executor.can_cache else ("none",)
+    if "quantize" in flags:
+        flags = {**flags, "quantize": (None, *flags["quantize"])}
     return {**flags, "cache": caches, "threshold": ("none", PUBLISHED_THRESHOLD if threshold is None else threshold)}
 
 
@@ -87,4 +89,5 @@ def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary]) -> list[T
 def _path(summary: RunSummary) -> str:
     cache, threshold = summary.run.condition["cache"], summary.run.condition["threshold"]
     parts = [f"{cache} cache"] * (cache != "none") + [f"threshold {threshold}"] * (threshold is not None)
+    parts += filter(None, [summary.run.condition.get("quantize")])
     return ", ".join(parts) or "exact"

@@ -76,11 +76,12 @@ class LiveCondition:
 
     def record(self) -> dict[str, Any]:
         """The condition as it is stored: defaults filled, unused fields None, and enough to repeat the run."""
-        template = self.template
+        template, identity = self.template, dict(self.executor.identity())
         return {
             **self.planning.record(),
             "executor": self.executor_name,
-            "executor_model": dict(self.executor.identity()),
+            "executor_model": identity,
+            **({"quantize": identity["quantize"]} if "quantize" in identity else {}),
             **_UNUSED,
             **self.settings.resolved(),
             "template": template.name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from store.errors import unknown
 
 if TYPE_CHECKING:
     from agents.models.engine import Engine
+    from agents.models.weights import Weights
 
 __all__ = ["Catalog", "Defaults", "Machine"]
 
@@ -29,6 +30,7 @@ class Catalog:
         self.machine = machine or Machine()
         self._presets = Presets()
         self._models: dict[str, TextModel] = {}
+        self._weights: dict[TextModel, Weights] = {}
         self._runner: Engine | None = None
 
     def model(self, name: str, quantize: str | None = None) -> TextModel:
@@ -44,6 +46,11 @@ class Catalog:
         if key not in self._models:
             self._models[key] = self._build(self.canonical(name), preset, quantize)
         return self._models[key]
+
+    def prefer_commit(self, model: TextModel, used: Callable[[], Sequence[str]]) -> None:
+        """Have a hub model go by a commit that was used before, if that commit holds the same model."""
+        if model in self._weights:
+            self._weights[model].prefer_commit(used)
 
     def defaults(self, name: str) -> Defaults:
         return self.preset(name).defaults
@@ -113,4 +120,7 @@ class Catalog:
             "diffusion-gemma": DiffusionGemmaModel,
         }
         local = kinds.get(preset.target.kind, AutoregressiveModel)
-        return local(name, Weights(preset.target, self.machine, quantize), self._runner)
+        weights = Weights(preset.target, self.machine, quantize)
+        model: TextModel = local(name, weights, self._runner)
+        self._weights[model] = weights
+        return model
