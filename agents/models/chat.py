@@ -25,7 +25,7 @@ class EncodedPrompt:
 
 
 class ChatEncoder:
-    """Renders and encodes prompts. Special-token spellings inside the message stay plain text."""
+    """Renders and encodes prompts. Special-token spellings inside the message or a plan stay plain text."""
 
     def __init__(self, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None) -> None:
         self._tokenizer = tokenizer
@@ -47,9 +47,12 @@ class ChatEncoder:
                 ranges[segment.name] = (cursor, cursor + len(segment.text))
             cursor += len(segment.text)
         message = prompt.text
-        tokens = self._tokenize(
-            text, plain_from=start + len(message) - len(message.lstrip()), plain_length=len(message.strip())
-        )
+        plain = [(start + len(message) - len(message.lstrip()), start + len(message.rstrip()))]
+        if prompt.prefill_plan:
+            offset = len(text) - len(prompt.prefill)
+            ranges["plan"] = (offset + prompt.prefill_plan[0], offset + prompt.prefill_plan[1])
+            plain.append(ranges["plan"])
+        tokens = self._tokenize(text, plain)
         tokens = [(index, 0, 0) for index in self._leading_ids] + tokens
         spans = {name: _token_span(tokens, *characters) for name, characters in ranges.items()}
         return EncodedPrompt(text, [token[0] for token in tokens], spans)
@@ -114,10 +117,11 @@ class ChatEncoder:
             )
         )
 
-    def _tokenize(self, text: str, plain_from: int, plain_length: int) -> list[_Token]:
+    def _tokenize(self, text: str, plain: Sequence[tuple[int, int]]) -> list[_Token]:
+        """Within the ``plain`` ranges of characters, a special token's spelling is only text."""
         tokens = self._split(text, 0, plain=False)
         special = [token for token in tokens if token[0] in self._special]
-        ours = [token for token in special if token[2] <= plain_from or token[1] >= plain_from + plain_length]
+        ours = [token for token in special if all(token[2] <= start or token[1] >= end for start, end in plain)]
         if len(ours) == len(special):
             return tokens
         tokens, cursor = [], 0

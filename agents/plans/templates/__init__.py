@@ -17,12 +17,9 @@ from store.settings import DEFAULT_TEMPLATE
 
 _FOLDER = Path(__file__).parent
 _WORDS_PER_TOKEN = 0.55  # plans are dense in numbers and symbols, which take more tokens than prose
-_REQUIRED = {
-    "layout": ("problem", "plan_lines"),
-    "plan_lines": ("plan",),
-    "plan_message": ("problem",),
-    "wrong_strategy_message": ("problem",),
-}
+_REQUIRED = (("layout", "{problem}"), ("plan_message", "{problem}"), ("wrong_strategy_message", "{problem}"))
+_PLAN_IN_MESSAGE = (("layout", "{plan_lines}"), ("plan_lines", "{plan}"))
+_PLAN_IN_PREFILL = (("prefill", "{plan}"),)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +37,20 @@ class Template:
     wrong_strategy_message: str
     formats: Mapping[str, str]
 
+    @property
+    def prefills_plan(self) -> bool:
+        """Whether the plan starts the executor's reply, instead of standing in its message."""
+        return "{plan}" in self.prefill
+
     def solve(self, instruction: str, problem: str, plan: str | None) -> Prompt:
-        """The executor's prompt. Without a plan it lacks the plan lines and nothing else."""
+        """The executor's prompt. Without a plan it lacks the plan and its lines, and nothing else."""
         layout = self.layout.replace("{plan_lines}", "" if plan is None else self.plan_lines)
         named = {"instruction": self.instruction or instruction, "problem": problem}
-        return Prompt(_segments(layout, named if plan is None else {**named, "plan": plan}), prefill=self.prefill)
+        segments = _segments(layout, named if plan is None else {**named, "plan": plan})
+        before, placed, after = self.prefill.partition("{plan}")
+        if plan is None or not placed:
+            return Prompt(segments, prefill=before + after)
+        return Prompt(segments, prefill=before + plan + after, prefill_plan=(len(before), len(before) + len(plan)))
 
     def plan(self, problem: str, format: str, budget: int, task: str = "") -> Prompt:
         return self._ask(self.plan_system, self.plan_message, problem, format, budget, task)
@@ -63,10 +69,17 @@ class Template:
                 raise InputError(
                     f"Template {name}: {key} must be {'a table of texts' if key == 'formats' else 'text'}."
                 )
-            for placeholder in _REQUIRED.get(key, ()):
-                if value.count(f"{{{placeholder}}}") != 1:
-                    raise InputError(f"Template {name}: {key} must hold {{{placeholder}}} exactly once.")
-        return replace(self, **{**changes, "name": name, "formats": {**self.formats, **changes.get("formats", {})}})
+        new = replace(self, **{**changes, "name": name, "formats": {**self.formats, **changes.get("formats", {})}})
+        if new.prefills_plan and "{plan}" in new.plan_lines and "plan_lines" not in changes:
+            new = replace(new, plan_lines="")
+        for key, placeholder in (*_REQUIRED, *(_PLAN_IN_PREFILL if new.prefills_plan else _PLAN_IN_MESSAGE)):
+            if getattr(new, key).count(placeholder) != 1:
+                raise InputError(f"Template {name}: {key} must hold {placeholder} exactly once.")
+        if new.prefills_plan and "{plan}" in new.plan_lines:
+            raise InputError(
+                f"Template {name}: the plan goes in one place. Take {{plan}} out of plan_lines or prefill."
+            )
+        return new
 
     def _ask(self, system: str, message: str, problem: str, format: str, budget: int, task: str) -> Prompt:
         if format not in self.formats:
