@@ -20,8 +20,8 @@ def page(report: Report) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters["image"] = _image
-    for kind in (ReportTable, Figure, Example):
-        environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
+    for name, kind in {"table": ReportTable, "figure": Figure, "example": Example}.items():
+        environment.tests[name] = lambda block, kind=kind: isinstance(block, kind)
     source = files("stats.report").joinpath("templates/report.html").read_text("utf-8")
     return environment.from_string(source).render(report=report)
 
