@@ -51,13 +51,13 @@ def bundled_experiments() -> list[str]:
     return sorted(path.stem for path in _BUNDLED.glob("*.toml"))
 
 
-def load_experiment(name: str | Path) -> Experiment:
+def load_experiment(name: str | Path, encoding: str | None = None) -> Experiment:
     """A file, or a bundled experiment by name. Paths in a file are relative to it."""
-    return _load(_locate(str(name), Path()), (), [])
+    return _load(_locate(str(name), Path()), (), [], encoding)
 
 
-def read_text(path: Path) -> str:
-    """A small text file, however it was saved."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A small text file, however it was saved. `encoding` is that of the data, and holds unless this file is Unicode."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -65,18 +65,18 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for settings and instructions.")
-    return decode(content, path).replace("\r\n", "\n").replace("\r", "\n")
+    return decode(content, path, otherwise=encoding)
 
 
-def read_instruction(file: str) -> str:
-    if not (text := read_text(user_path(file)).strip()):
+def read_instruction(file: str, encoding: str | None = None) -> str:
+    if not (text := read_text(user_path(file), encoding).strip()):
         raise InputError(f"{file} is empty. Write the instruction in it, or leave out --instruction.")
     return text
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path, encoding))
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
@@ -92,15 +92,16 @@ def _locate(name: str, folder: Path) -> Path:
     return folder / user_path(name)
 
 
-def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment:
+def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str | None) -> Experiment:
     if path.resolve() in parents:
         raise InputError(f"{path} includes itself. Remove it from the include list of {parents[-1].name}.")
     seen.append(path)
     if len(seen) > 1 + MAX_INCLUDES:
         raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
-    document, where = _read_document(path), str(path)
+    document, where = _read_document(path, encoding), str(path)
     included = [
-        _load(_locate(name, path.parent), (*parents, path.resolve()), seen) for name in _listed(document.include)
+        _load(_locate(name, path.parent), (*parents, path.resolve()), seen, encoding)
+        for name in _listed(document.include)
     ]
 
     grids = [_located_grid(grid_of(table, f"{where} [grid]"), path.parent) for table in _listed(document.grid)]
@@ -133,8 +134,8 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path]) -> Experiment
     return Experiment(tuple(split), data, formats, templates, limit, overrides)
 
 
-def _read_document(path: Path) -> _Document:
-    keys = read_toml(path)
+def _read_document(path: Path, encoding: str | None) -> _Document:
+    keys = read_toml(path, encoding)
     if (version := keys.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(f"{path} has format_version {version!r}; this thinkfirst reads {FORMAT_VERSION}. Upgrade it.")
     if axis := next((key for key in keys if key in AXES), None):

@@ -56,7 +56,7 @@ def check_benchmark(name: str | None, data: Data) -> None:
 
 
 def load_selection(name: str | None, data: Data) -> Selection:
-    instruction = read_instruction(data.instruction) if data.instruction else None
+    instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
         name if name in BENCHMARKS else None,
@@ -64,6 +64,8 @@ def load_selection(name: str | None, data: Data) -> Selection:
         columns=None if columns == Columns() else columns,
         instruction=instruction,
         grader=data.grader,
+        encoding=data.encoding,
+        header=not data.no_header,
     )
     dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
     problems = dataset.sample(data.limit)

@@ -46,7 +46,7 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
     options = _checked(kind, options)
     paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":
-        return restore(paths, db, options.name)
+        return restore(paths, db, options.name, options.encoding)
     if kind == "lm-eval":
         paths = lm_eval.samples_files(paths)
     runs = merge([source for path in paths for source in _READERS[kind](path, options)], options)
@@ -68,6 +68,7 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
 def _checked(kind: str, options: Options) -> Options:
     """Refuse a flag that this kind of file would leave unused."""
     flags: dict[str, tuple[str, ...]] = {f"--{part}-column": ("table",) for part in options.columns}
+    flags |= {} if options.header else {"--no-header": ("table",)}
     flags |= {"--metric": ("lm-eval", "inspect")} if options.metric else {}
     flags |= {"--filter": ("lm-eval",)} if options.filter else {}
     flags |= {f"--grader {GIVEN}": ("lm-eval", "inspect", "table")} if options.grader == GIVEN else {}

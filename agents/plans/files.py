@@ -1,6 +1,8 @@
 """Plan files: one plan a line, so that planning and executing can happen on different machines."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -47,9 +49,9 @@ def plan_lines(plans: Iterable[StoredPlan]) -> Iterator[str]:
         yield json.dumps(record) + "\n"
 
 
-def read_plans(path: Path) -> list[StoredPlan]:
+def read_plans(path: Path, encoding: str | None = None) -> list[StoredPlan]:
     """The plans of a file, to be imported. Each needs its problem, planner, format and budget."""
-    table = _read(path)
+    table = _read(path, encoding=encoding)
     columns = {name: find_column(table, [name]) for name in ("planner", "format", "budget", "kind", "benchmark")}
     columns |= {
         "problem": find_column(table, _PROBLEM_NAMES),
@@ -95,13 +97,26 @@ def read_plans(path: Path) -> list[StoredPlan]:
 
 
 def read_given_plans(
-    path: Path, problems: Sequence[Problem], needed: Sequence[str], format: str | None, budget: int | None
+    path: Path,
+    problems: Sequence[Problem],
+    needed: Sequence[str],
+    format: str | None,
+    budget: int | None,
+    encoding: str | None = None,
 ) -> tuple[dict[str, str], str | None, int | None]:
     """A file's plan for each problem, by key, and their format and budget if it says. Rows match on text or id."""
-    table = _read(path)
+    table = _read(path, otherwise=encoding)  # the flag is the data's, and a plan file beside it may be Unicode
     text_column, id_column = find_column(table, _PROBLEM_NAMES), find_column(table, ID_NAMES)
     if not (text_column or id_column):
         raise InputError(f"{path} does not say which problem each plan is for. Add a problem or an id column.")
+    known = {problem.id for problem in problems}
+
+    def label(row: Row) -> str:
+        text = cell_text(row.values.get(id_column or ""))
+        return text if text in known else text.removesuffix(".0")  # as a data frame writes whole numbers
+
+    untitled = (row for row in table if not cell_text(row.values.get(text_column or "")))
+    _check_ids(path, {label(row) for row in untitled} - {""}, problems)
     plan_column = find_column(table, _PLAN_NAMES)
     columns = {name: find_column(table, [name]) or "" for name in ("kind", "format", "budget")}
     wanted = {"kind": "plan", "format": format, "budget": str(budget or "")}
@@ -112,7 +127,7 @@ def read_given_plans(
         cells = {name: cell_text(row.values.get(column)) for name, column in columns.items()}
         cells["budget"] = str(_number(cells["budget"], int) or cells["budget"])
         text = cell_text(row.values.get(text_column or ""))
-        key = problem_key(text) if text else by_id.get(cell_text(row.values.get(id_column or "")))
+        key = problem_key(text) if text else by_id.get(label(row))
         if (
             key is None
             or key not in keys
@@ -135,8 +150,26 @@ def read_given_plans(
     return plans, only["format"] or None, int(_number(only["budget"], int) or 0) or None
 
 
-def _read(path: Path) -> Table:
-    table = read_table(path, expect=("planner", *_PLAN_NAMES))
+def _check_ids(path: Path, given: set[str], problems: Sequence[Problem]) -> None:
+    """Refuse ids that would give a problem another's plan."""
+    way_out = "Add a column with each problem's text, or give both files the same ids."
+    known = Counter(problem.id for problem in problems)
+    if shared := sorted(label for label in given if known[label] > 1):
+        raise InputError(f"{path}: several problems have the id {shared[0]}, so its plan fits none for sure. {way_out}")
+    if not given or not all(re.fullmatch("[0-9]{1,9}", label) for label in (*given, *known)):
+        return
+    ours, theirs = sorted(map(int, known)), sorted(map(int, given))
+    from_one = ours[0] == 0 and theirs[0] > 0 and (theirs[-1] > ours[-1] or theirs == list(range(1, len(theirs) + 1)))
+    from_zero = ours[0] == 1 and theirs[0] == 0 and theirs[-1] < ours[-1]
+    if from_one or from_zero:
+        raise InputError(
+            f"{path} has the ids {theirs[0]} to {theirs[-1]}, and the problems have {ours[0]} to {ours[-1]} (without "
+            f"an id column they count from 0), so each could get its neighbour's plan. {way_out}"
+        )
+
+
+def _read(path: Path, *, encoding: str | None = None, otherwise: str | None = None) -> Table:
+    table = read_table(path, expect=("planner", *_PLAN_NAMES), encoding=encoding, otherwise=otherwise)
     for row in table:
         if cell_text(version := row.values.get("format_version")) not in ("", str(FORMAT_VERSION)):
             raise InputError(

@@ -58,7 +58,7 @@ def _check_quotes(path: Path, text: str, grid: list[Cells], delimiter: str) -> N
 
 
 def _fit(path: Path, text: str, delimiter: str, words: frozenset[str]) -> tuple[int, bool, int]:
-    """How well a delimiter fits. `csv.Sniffer` counts characters alone, so titles and commas in prose mislead it."""
+    """How well a delimiter fits. `csv.Sniffer` gives up on files with notes above the header, or lines of spaces."""
     top = list(islice(_split(path, text[:1_000_000], delimiter), 2 * HEADER_WITHIN))
     if not top:
         return 0, False, 0

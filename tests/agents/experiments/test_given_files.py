@@ -1,0 +1,43 @@
+"""The files that `eval` is given beside its data, and the flags that describe them."""
+
+from pathlib import Path
+
+import pytest
+
+from agents.benchmarks import Problem
+from agents.plans.files import read_given_plans
+from store import InputError
+from tests.support.commands import thinkfirst
+
+
+def plans_for(problem_ids, plan_ids):
+    problems = [Problem(str(label), f"Problem {at}?") for at, label in enumerate(problem_ids)]
+    Path("plans.csv").write_text("id,plan\n" + "".join(f"{label},Plan {label}.\n" for label in plan_ids))
+    plans, _, _ = read_given_plans(Path("plans.csv"), problems, [problems[2].key], None, None)
+    return plans[problems[2].key]
+
+
+@pytest.mark.parametrize(
+    ("problem_ids", "plan_ids"),
+    [(range(40), range(1, 41)), (range(40), range(1, 11)), (range(40), [2, 40]), (range(1, 41), range(40))],
+)
+def test_no_problem_gets_its_neighbours_plan(problem_ids, plan_ids):
+    with pytest.raises(InputError, match="neighbour's plan"):
+        plans_for(problem_ids, plan_ids)
+
+
+def test_plans_match_by_id_where_that_is_sure():
+    assert plans_for(range(40), range(40)) == plans_for(range(40), [2, 17]) == "Plan 2."
+    assert plans_for(range(1, 41), ["2.0", "3.0"]) == "Plan 3.0."
+    with pytest.raises(InputError, match="several problems have the id 7"):
+        plans_for([6, 7, 7], [6, 7])
+
+
+def test_eval_reads_its_files_in_a_named_encoding_and_with_no_header():
+    Path("mine.tsv").write_bytes("Masz 5 zł. Ile?\t5\n".encode("cp1250"))
+    Path("plans.csv").write_bytes("id,plan\n0,Policz złote.\n".encode("cp1250"))
+    flags = ("--data", "mine.tsv", "--no-header", "--encoding", "cp1250", "--planner", "file:plans.csv")
+    result = thinkfirst("eval", *flags, "--executor", "mini")
+    assert result.status == 0 and "Windows-1252" not in result.err, result.err
+    (trace,) = thinkfirst("traces", "--json").json
+    assert (trace["problem"], trace["gold"], trace["plan"]) == ("Masz 5 zł. Ile?", "5", "Policz złote.")
