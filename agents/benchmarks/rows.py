@@ -14,7 +14,7 @@ from store import InputError
 
 TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)
 _REFERENCE_NAMES: Names = ("canonical_solution", "reference_solution", "code", *GOLD_NAMES)
-_SETUP_NAMES: Names = (("test_setup_code", "test_setup", "setup_code", "setup"),)
+_SETUP_NAMES = ("setup", "setup_code", "test_setup", "test_setup_code", "test_imports")
 
 
 def required_column(table: Table, names: Names, chosen: str | None, what: str, flag: str | None = None) -> str:
@@ -93,7 +93,8 @@ def read_tasks(table: Table, columns: Columns, *, show_tests: bool = False) -> I
     text = problem_column(table, columns, (*PROBLEM_NAMES, "text"))
     show_tests = show_tests or (columns.problem is None and plain_name(text) == "text")
     reference = gold_column(table, columns, _REFERENCE_NAMES)
-    entry_point, setup = find_column(table, ("entry_point", "function_name")), find_column(table, _SETUP_NAMES)
+    entry_point = find_column(table, ("entry_point", "function_name"))
+    setups = [column for name in _SETUP_NAMES if (column := find_column(table, (name,)))]
     asserts = reference and all("assert " in cell_text(row.values.get(reference)) for row in table)
     if reference and asserts and not find_column(table, TEST_NAMES):
         tests, reference = reference, None
@@ -103,8 +104,9 @@ def read_tasks(table: Table, columns: Columns, *, show_tests: bool = False) -> I
         if not row.values.get(tests):
             raise InputError(f"{table.where(row)} has no tests in {tests!r}. Fill them in, or remove the row.")
         fields["test"] = cell_list(row.values[tests]) or row.values[tests]
-        if setup and cell_text(fields.get(setup)):  # it runs after the solution, whose classes it may use
-            fields["test"] = [*_lines(fields.pop(setup)), *_lines(fields["test"])]
+        for setup in setups:  # it runs after the solution, whose classes it may use
+            if any(_lines(fields.get(setup))):
+                fields["test"] = [*_lines(fields.pop(setup)), *_lines(fields["test"])]
         task = problem_text(table, row, text)
         if show_tests and (shown := "\n".join(_lines(fields["test"]))) not in task:
             task = f"{task}\nYour code should pass these tests:\n{shown}"
@@ -115,4 +117,5 @@ def read_tasks(table: Table, columns: Columns, *, show_tests: bool = False) -> I
 
 
 def _lines(code: object) -> list[str]:
-    return [cell_text(line) for line in (code if isinstance(code, list) else [code])]
+    lines = cell_list(code)
+    return list(map(cell_text, [code] if lines is None else lines))

@@ -35,7 +35,7 @@ def test_plans_match_by_id_where_that_is_sure():
 
 def test_eval_reads_its_files_in_a_named_encoding_and_with_no_header():
     Path("mine.tsv").write_bytes("Masz 5 zł. Ile?\t5\n".encode("cp1250"))
-    Path("plans.csv").write_bytes("id,plan\n0,Policz złote.\n".encode("cp1250"))
+    Path("plans.csv").write_bytes("id,plan\n0,Policz złote.\n".encode())
     flags = ("--data", "mine.tsv", "--no-header", "--encoding", "cp1250", "--planner", "file:plans.csv")
     result = thinkfirst("eval", *flags, "--executor", "mini")
     assert result.status == 0 and "Windows-1252" not in result.err, result.err
