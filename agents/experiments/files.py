@@ -57,7 +57,7 @@ def load_experiment(name: str | Path, encoding: str | None = None) -> Experiment
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A small text file, however it was saved. `encoding` is that of the data, and holds unless this file is Unicode."""
+    """A small text file, however it was saved. `encoding` is the data's, and holds unless this file is Unicode."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

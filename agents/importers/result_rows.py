@@ -64,9 +64,9 @@ def one_sample_a_row(table: Table, found: Mapping[str, str | None]) -> Table:
         # One verdict for several samples is that of their vote, or of the best.
         shared = {found["correct"]: None} if found["correct"] and count > 1 else {}
         for at in range(count):
-            own = {column: each[at] for column, each in lists.items()}
-            seed = own.get(found["seed"] or "", at)
-            rows.append(Row(row.line, {**row.values, **shared, **own, SAMPLE: seed}))
+            drawn = {column: each[at] for column, each in lists.items()}
+            seed = drawn.get(found["seed"] or "", at)
+            rows.append(Row(row.line, {**row.values, **shared, **drawn, SAMPLE: seed}))
     _log.warning(
         "%s has %d samples a row in %r. Each becomes a run with a seed of its own.", table.path, most, columns[0]
     )
