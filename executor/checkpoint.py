@@ -72,15 +72,22 @@ class Checkpoint:
         return self._tokenizer
 
     @cached_property
+    def light_tokenizer(self) -> Any:
+        """What encodes prompts and decodes replies: the same ids as `tokenizer()`, without transformers if it can."""
+        from executor.light_tokenizer import read_light_tokenizer
+
+        return read_light_tokenizer(self._tokenizer_source.folder) or self.tokenizer()
+
+    @cached_property
     def vocabulary(self) -> Vocabulary:
         """The mask and end token ids."""
         # An adapter may bring a larger embedding, which shows only in its weights.
-        rows = max(self.architecture.vocab_rows, len(self.tokenizer()) if self.adapter else 0)
-        return read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+        rows = max(self.architecture.vocab_rows, len(self.light_tokenizer) if self.adapter else 0)
+        return read_vocabulary(self.name, self.config, self.light_tokenizer, rows)
 
     def check_rows(self, rows: int) -> None:
         """Raise `InputError` unless an embedding of this many rows holds every token."""
-        read_vocabulary(self.name, self.config, self.tokenizer(), rows)
+        read_vocabulary(self.name, self.config, self.light_tokenizer, rows)
 
     def settle(self, decoding: Decoding) -> Decoding:
         """The settings with a block family's sampler named. Raises `InputError` for any that it cannot honour."""
@@ -96,8 +103,11 @@ class Checkpoint:
 
     @cached_property
     def _tokenizer(self) -> "PreTrainedTokenizerBase":
-        own = self.adapter if self.adapter and has_tokenizer(self.adapter.folder) else self.source
-        return load_tokenizer(own.name, own.folder)
+        return load_tokenizer(self._tokenizer_source.name, self._tokenizer_source.folder)
+
+    @property
+    def _tokenizer_source(self) -> Source:
+        return self.adapter if self.adapter and has_tokenizer(self.adapter.folder) else self.source
 
 
 def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:

@@ -81,7 +81,11 @@ def read_light_tokenizer(folder: Path) -> LightTokenizer | None:
         extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
         if isinstance(extra, dict):
             return None
-        return LightTokenizer(backend, template, named, [_content(token) for token in extra])
+        extra = [_content(token) for token in extra]
+        if kind in _QWEN:  # its class makes special whatever has a role, such as SDAR's mask
+            held = {token.content for token in backend.get_added_tokens_decoder().values()} & {*named.values(), *extra}
+            backend.add_tokens([tokenizers.AddedToken(token, special=True) for token in held])
+        return LightTokenizer(backend, template, named, extra)
     except Exception:  # the tokenizers library raises plain Exception
         return None
 

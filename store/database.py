@@ -136,9 +136,10 @@ class Database:
         elif revision != migrations.HEAD:
             with self.write() as connection:
                 revision = migrations.revision_of(connection, self.path)  # another process may have been first
-                if revision not in (None, migrations.HEAD):
+                if revision is None:
+                    migrations.create(connection)
+                elif revision != migrations.HEAD:
                     self._back_up(f"{self.path}.{revision}.bak")
-                if revision != migrations.HEAD:
                     migrations.upgrade(connection)
         return True
 

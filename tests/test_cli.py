@@ -7,7 +7,7 @@ import typer.main
 
 import cli
 import store
-from tests.support.commands import ROOT, thinkfirst
+from tests.support.commands import ROOT, imported_by, thinkfirst
 from tests.support.stores import store_run
 
 HEAVY = {
@@ -22,12 +22,6 @@ HEAVY = {
     "alembic",
     "numpy",
 }
-
-
-def imported_by(*arguments):
-    code = "import sys, cli; status = cli.main(sys.argv[1:]); print(*sys.modules, file=sys.stderr); sys.exit(status)"
-    ran = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True, cwd=ROOT)
-    return set(ran.stderr.split())
 
 
 def test_help_and_browsing_import_no_heavy_library():

@@ -1,13 +1,52 @@
 """``doctor``: what is and is not ready on this machine."""
 
 from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
+from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, plain, print_json, table
 
 
-def doctor(db: Db = None, as_json: Json = False) -> None:
-    """Show devices, keys, cached models and data, the sandbox and the database, with the fix for each gap."""
+@with_groups
+def doctor(
+    *,
+    verify: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Run this model here and check it, with the settings below.")
+    ] = None,
+    settings: ConditionFlags,
+    machine: MachineFlags,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Show what is ready on this machine, with the fix for each gap. Or prove that one model works here."""
+    if verify is not None:
+        return _verify(verify, settings, machine, db, as_json)
+    if settings.grid() or machine != MachineFlags():
+        raise InputError("A model's settings go with --verify MODEL. Add that, or drop them.")
+    return _show_findings(db, as_json)
+
+
+def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path | None, as_json: bool) -> None:
+    from agents.experiments.verifying import verify
+
+    with console(stderr=True).status(plain(f"Checking {name}. A large model takes minutes.")):
+        found = verify(name, settings.grid(), machine.machine(), db)
+    if as_json:
+        print_json({**asdict(found), "passed": found.passed, "verdict": found.verdict, "block": found.block})
+    else:
+        console().print(plain(found.verdict, "bold green" if found.passed else "bold red"))
+        console().print(plain("The checks, fit to paste into a bug report:", "dim"))
+        console().print(plain(found.block), soft_wrap=True)
+    if not found.passed:
+        raise typer.Exit(1)
+
+
+def _show_findings(db: Path | None, as_json: bool) -> None:
     from agents.experiments.doctor import check_everything
 
     findings = check_everything(db)

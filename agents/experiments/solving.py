@@ -1,30 +1,35 @@
 """One problem, as a run of its own through the same graph as ``eval``."""
 
+from __future__ import annotations
+
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
 from agents.benchmarks.instructions import task_for
 from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.design import Design, warn_of_unused
-from agents.experiments.evaluation import Evaluation, Options
 from agents.experiments.files import Experiment
 from agents.experiments.resolver import GIVEN, Resolver
 from agents.experiments.settings import Grid, Point
-from agents.experiments.trials import Selection, make_trial
-from agents.grading import check_grader
+from agents.experiments.trials import Selection, Trial, make_trial
+from agents.grading import check_grader, needs_gold
+from agents.grading.kinds import grader_version
 from agents.grading.numbers import parse_number
-from agents.graph.pipeline import Watcher
 from agents.graph.planners import GivenPlans
+from agents.graph.verdicts import read_answer
 from agents.models.catalog import Catalog, Machine
 from agents.models.defaults import beyond_mini, choose_executor, choose_planner
 from store import InputError
 from store.database import Database
-from store.queries import get_run, outcomes
+from store.queries import find_run, get_run, outcomes
 from store.records import Run
 from store.traces import Trace, get_trace
+
+if TYPE_CHECKING:
+    from agents.graph.pipeline import Watcher
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +38,7 @@ class Solved(NamedTuple):
     trace: Trace
     run: Run
     called: bool  # whether any model was called for it
-    caveat: str | None  # why its text is no answer
+    caveat: str | None = None  # why its text is no answer
 
 
 def solve_problem(
@@ -57,23 +62,46 @@ def solve_problem(
         resolver.check(point)
         warn_of_unused(resolver, [point], flags)
         trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
-        evaluation = Evaluation(Design(resolver, [point]), Options(), [trial])
+        solved = _stored(database, trial) or _run(Design(resolver, [point]), trial, plan, on_step)
+    fell_back = point.executor == "mini" and "executor" not in flags
+    if fell_back and not solved.trace.error and (caveat := beyond_mini(catalog, problem.text)):
+        no_answer = replace(solved.trace, ungraded_answer=None, verdicts={}, labels=())
+        return solved._replace(trace=no_answer, caveat=caveat)
+    return solved
+
+
+def _stored(database: Database, trial: Trial) -> Solved | None:
+    """The run's trace, if running it again would change nothing. Then the graph need not even be imported."""
+    with database.read() as connection:
+        run = find_run(connection, trial.key)
+        trace_id = next((each.trace_id for each in outcomes(connection, run.id)), None) if run else None
+        trace = get_trace(connection, trace_id) if trace_id else None
+    if run is None or trace is None or trace.error or trace.generation is None or run.grader != trial.dataset.grader:
+        return None
+    if trace.verdict:
+        current = trace.verdict.version == grader_version(run.grader)
+    else:
+        answer = read_answer(trace.generation.text, trace.generation.stop_reason != "length")
+        current = trace.problem.gold is None and needs_gold(run.grader) and trace.answer == answer
+    return Solved(trace, run, called=False) if current else None
+
+
+def _run(design: Design, trial: Trial, plan: str | None, on_step: Watcher | None) -> Solved:
+    from agents.experiments.evaluation import Evaluation, Options
+
+    problem, evaluation = trial.problems[0], Evaluation(design, Options(), [trial])
+    design.resolver.database.close()  # an idle connection would keep the journal's mode from changing
     if evaluation.outlooks[0].models:  # before a plan is bought for a problem that cannot fit
         trial.condition.executor.check_request(trial.condition.request(problem, plan))
     evaluation.run(on_step=on_step)
     if evaluation.stopped:
         raise evaluation.stopped
-    progress = evaluation.runner.started[trial]
-    with Database.open(db) as database, database.read() as connection:
-        run = get_run(connection, progress.job.run_id)
+    with Database.open(evaluation.path) as database, database.read() as connection:
+        run = get_run(connection, evaluation.runner.started[trial].job.run_id)
         trace = get_trace(connection, outcomes(connection, run.id)[0].trace_id or 0)
     if trace.error and trace.plan_shown is not None:  # a prompt that the plan made too long is bad input as well
         trial.condition.executor.check_request(trial.condition.request(problem, trace.plan_shown))
-    fell_back = point.executor == "mini" and "executor" not in flags
-    caveat = beyond_mini(catalog, problem.text) if fell_back and not trace.error else None
-    if caveat:
-        trace = replace(trace, ungraded_answer=None, verdicts={}, labels=())
-    return Solved(trace, run, bool(evaluation.calls.made), caveat)
+    return Solved(trace, run, bool(evaluation.calls.made))
 
 
 def _text(text: str, what: str) -> str:

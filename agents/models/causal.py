@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agents.models.naming import GEMMA_TYPE
@@ -28,6 +29,7 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<end_of_turn>")
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed the argument
 _MAX_BATCH = 64
+_MINI_AR = Path(__file__).resolve().parent / "bundled" / "mini-ar"
 
 
 class TransformersCheckpoint(ABC):
@@ -58,6 +60,13 @@ class TransformersCheckpoint(ABC):
 
     def tokenizer(self) -> Any:
         return self._tokenizer
+
+    @cached_property
+    def light_tokenizer(self) -> Any:
+        """What encodes prompts. For a model that ``transformers`` must run anyway, that is its own tokenizer."""
+        from executor.light_tokenizer import read_light_tokenizer
+
+        return (self.source.folder == _MINI_AR and read_light_tokenizer(_MINI_AR)) or self.tokenizer()
 
     @abstractmethod
     def load(self, placement: Placement) -> Any:
@@ -104,6 +113,10 @@ class CausalCheckpoint(TransformersCheckpoint):
     sampler_version = SAMPLER_VERSION
 
     def load(self, placement: Placement) -> CausalModel:
+        if self.source.folder == _MINI_AR:
+            from agents.models.small_llama import SmallLlama
+
+            return CausalModel(SmallLlama(_MINI_AR, self.config, placement), self.light_tokenizer, placement)
         return CausalModel(self._network("AutoModelForCausalLM", placement), self.tokenizer(), placement)
 
     def _refuse_unsupported(self) -> None:

@@ -19,6 +19,7 @@ from store import InputError
 
 if TYPE_CHECKING:
     from executor import AttentionRecord, Model
+    from executor.verify import Check
 
 _BATCH_SIZE_GUESS = 16
 
@@ -83,7 +84,7 @@ class LocalModel:
     def _encoder(self) -> ChatEncoder:
         checkpoint = self._weights.checkpoint
         with input_errors():
-            return ChatEncoder(checkpoint.tokenizer(), checkpoint.chat_template_kwargs)
+            return ChatEncoder(checkpoint.light_tokenizer, checkpoint.chat_template_kwargs)
 
     def _reply(self, prompt: EncodedPrompt, completion: Completion, card: str, **details: Any) -> Reply:
         return Reply(
@@ -190,6 +191,15 @@ class DiffusionModel(LocalModel):
                 for (request, prompt, _), record in zip(part, records, strict=True):
                     attended.append(Attended(self._denoised(request, prompt, record.completion, card), record.shares))
         return attended
+
+    async def check_tokens(self, prompts: Sequence[Prompt], decoding: Decoding) -> tuple[list[Check], Sequence[str]]:
+        """The executor's checks of its fast path on these prompts, and the caches that this model can use."""
+        from executor import verify
+
+        ids = [self._encoder.encode(prompt).ids for prompt in prompts]
+        return await self._runner.call(
+            self._weights, lambda model: (verify.check_tokens(model, ids, decoding), verify.caches_of(model))
+        )
 
     @property
     def _checkpoint(self) -> Checkpoint:

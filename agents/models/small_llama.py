@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear, scaled_dot_product_attention, silu
 
+from executor import Placement
 from executor.files import read_json
 
 _EMBEDDING = "model.embed_tokens"
@@ -34,13 +35,13 @@ class Output(dict[str, Cache]):
 class SmallLlama(torch.nn.Module):
     """A Llama with no biases, grouped heads, tied head or scaled positions."""
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], device: str, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, config: Mapping[str, Any], placement: Placement) -> None:
         super().__init__()
-        self.dtype = dtype
+        device, self.dtype = placement.device, getattr(torch, placement.dtype)
         self.config = sizes = SimpleNamespace(**config, get_text_config=lambda: self.config)
         self.generation_config = SimpleNamespace(**read_json(folder / "generation_config.json"))
         stored = load_file(folder / "model.safetensors")
-        self._weights = {name.removesuffix(".weight"): tensor.to(device, dtype) for name, tensor in stored.items()}
+        self._weights = {name.removesuffix(".weight"): tensor.to(device, self.dtype) for name, tensor in stored.items()}
         self.embedding = torch.nn.Embedding(sizes.vocab_size, sizes.hidden_size, _weight=self._weights.pop(_EMBEDDING))
         width = sizes.hidden_size // sizes.num_attention_heads
         self._frequencies = (1.0 / sizes.rope_theta ** (torch.arange(0, width, 2).float() / width)).to(device)

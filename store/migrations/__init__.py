@@ -1,9 +1,10 @@
-"""Schema versions. Alembic is imported only to create or upgrade a file."""
+"""Schema versions. Alembic is imported only to upgrade a file."""
 
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from store import tables
 from store.errors import InputError
 
 APPLICATION_ID = 0x54484B46  # "THKF": marks the file as ours
@@ -24,6 +25,14 @@ def revision_of(connection: sa.Connection, path: Path) -> str | None:
             f"{path} was written by a newer thinkfirst (schema {revision}). Upgrade thinkfirst to open it."
         )
     return revision
+
+
+def create(connection: sa.Connection) -> None:
+    """Give a blank file the schema that all the migrations together would."""
+    tables.metadata.create_all(connection)
+    connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
+    connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (HEAD,))
+    connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
 
 
 def upgrade(connection: sa.Connection) -> None:

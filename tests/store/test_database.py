@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -31,8 +32,13 @@ def test_the_migrations_make_the_schema_that_the_tables_describe():
     from alembic.autogenerate import compare_metadata
     from alembic.migration import MigrationContext
 
-    with Database.open(write=True) as database, database.read() as connection:
+    with sa.create_engine("sqlite:///migrated.db").begin() as connection:
+        migrations.upgrade(connection)
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+    Database.open(write=True).close()
+    columns = "SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"
+    for query in (columns, "SELECT type, name FROM sqlite_master ORDER BY 2", "PRAGMA application_id"):
+        assert sql(query) == sql(query, "migrated.db")
     assert sql("PRAGMA journal_mode") == [("wal",)]
 
 

@@ -36,3 +36,9 @@ def thinkfirst(*arguments):
 def start(*arguments, **options):
     command = [sys.executable, str(ROOT / "cli.py"), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def imported_by(*arguments):
+    code = "import sys, cli; status = cli.main(sys.argv[1:]); print(*sys.modules, file=sys.stderr); sys.exit(status)"
+    ran = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True, cwd=ROOT)
+    return set(ran.stderr.split())

@@ -1,0 +1,42 @@
+"""The token-level checks pass on every family, and each catches the kind of fault that it is there for."""
+
+import pytest
+
+from executor import Decoding, attention, load
+from executor.verify import check_tokens
+from tests.support.checkpoints import random_prompts
+from tests.support.commands import TINY
+
+USUAL = Decoding(16, 8, 8)
+
+
+def failed(family="llada", dtype="float32"):
+    checks = check_tokens(load(TINY / family, "cpu", dtype), random_prompts(9, 20, 13), USUAL)
+    assert len(checks) >= 3
+    return [check.name for check in checks if not check.passed]
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("llada", "float32"), ("dream", "float32"), ("qwen3-mdlm", "float32"), ("llada", "bfloat16")]
+)
+def test_a_sound_model_passes(family, dtype):
+    assert failed(family, dtype) == []
+
+
+@pytest.mark.parametrize(
+    ("when", "caught"),
+    [
+        (lambda q, ragged: True, "Fast against plain"),
+        (lambda q, ragged: len(ragged.key_counts) > 1, "Batched against alone"),
+        (lambda q, ragged: ragged.key_starts[1:2] > ragged.key_counts[:1], "Cache prefix"),
+    ],
+    ids=["always", "in a batch", "in a cache"],
+)
+def test_a_faulty_kernel_is_caught(monkeypatch, when, caught):
+    sound = attention.batched
+
+    def batched(q, k, v, ragged, scale):
+        return sound(q, k, v.roll(1, 0) if when(q, ragged) else v, ragged, scale)
+
+    monkeypatch.setattr(attention, "batched", batched)
+    assert failed()[0] == caught
