@@ -147,15 +147,20 @@ class Condition(dict[str, Any]):
         return flat
 
     @cached_property
-    def departures(self) -> Mapping[str, Any]:
-        """The settings off their defaults. Steps that merely follow the length are not, nor is an import's template."""
+    def off_default(self) -> Mapping[str, Any]:
+        """The settings in use that are not at their defaults. An import's template is never one."""
         ignored = (*_MODELS, "template") if self._imported else _MODELS
         states = {name: self.state(name) for name in SETTINGS if name not in ignored}
-        found = {
+        return {
             name: self.value(name)
             for name, state in states.items()
             if state not in (Absent.UNUSED, Absent.UNKNOWN) and self.value(name) != self.default(name)
         }
+
+    @cached_property
+    def departures(self) -> Mapping[str, Any]:
+        """What the user chose: `off_default`, without steps that merely follow the length."""
+        found = dict(self.off_default)
         length, steps = self.get("gen_length"), self.default("steps")
         if length and steps and found.get("steps", 0) * self.default("gen_length") == steps * length:
             del found["steps"]

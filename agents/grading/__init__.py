@@ -2,13 +2,13 @@
 
 from agents.grading.kinds import KINDS, check_grader, gold_fault, grade, needs_gold
 from agents.grading.sandbox import sandbox_status
-from agents.grading.verdict import REASONS, GraderFault, Verdict
+from agents.grading.verdict import REASONS, Grade, GraderFault
 
 __all__ = [
     "KINDS",
     "REASONS",
+    "Grade",
     "GraderFault",
-    "Verdict",
     "check_grader",
     "gold_fault",
     "grade",

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from agents.grading import code, d1, numeric, puzzles, symbolic, words
 from agents.grading.custom import load_user_grader, split_kind
 from agents.grading.sandbox import sandbox_status
-from agents.grading.verdict import Finding, GraderFault, Submission, Verdict
+from agents.grading.verdict import Finding, Grade, GraderFault, Submission
 from store import InputError
 
 
@@ -43,7 +43,7 @@ def grade(
     fields: Mapping[str, Any],
     ended: bool = True,
     allow_unsandboxed: bool = False,
-) -> tuple[Verdict, ...]:
+) -> tuple[Grade, ...]:
     r"""Grade one completion: the `default` verdict, then `d1`'s where it exists.
 
     There are none if it cannot be graded: no gold, or code with no tests or no sandbox. `ended` is False when the
@@ -117,7 +117,7 @@ def _grader(kind: str) -> _Grader:
     raise InputError(f"There is no grader {kind!r}. Use {', '.join(KINDS)}, or your own as file.py:function.")
 
 
-def _sign(grader: Literal["default", "d1"], version: str, found: Finding) -> Verdict:
+def _sign(grader: Literal["default", "d1"], version: str, found: Finding) -> Grade:
     correct = found.reason is None
     score = float(correct) if found.score is None else found.score
-    return Verdict(grader, version, correct, score, found.partial, found.answer, found.rule, found.reason)
+    return Grade(grader, version, correct, score, found.partial, found.answer, found.rule, found.reason)

@@ -19,7 +19,7 @@ class GraderFault(RuntimeError):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Grade:
     """One grader's judgement of one completion."""
 
     grader: Literal["default", "d1"]

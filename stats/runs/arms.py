@@ -68,9 +68,9 @@ class Arm:
         """A short name: the planner, with whatever is not at its default, less what the arm `beside` it shares."""
         if self.run.origin == "import" or self.run.planner is None:
             return self.run.name
-        shared = beside.departures.items() if beside else ()
-        own = (f"{key}={show(value)}" for key, value in self.departures.items() if (key, value) not in shared)
-        return ",".join([self.run.planner, *own])
+        shared = beside.condition.off_default.items() if beside else ()
+        own = (each for each in self.condition.off_default.items() if each not in shared and each[0] not in SEEDS)
+        return ",".join([self.run.planner, *(f"{key}={show(value)}" for key, value in own)])
 
 
 def arms_of(runs: Iterable[Run]) -> list[Arm]:
