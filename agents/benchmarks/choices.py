@@ -13,7 +13,9 @@ from store import InputError
 
 # Not the year `A.D. 70`, the ratio `a:b` or the difference `a - 1`.
 _LABELLED = re.compile(
-    r"[(\[（]?([A-Za-z])(?: ?[)\]）．、]|\.(?![A-Z]\.)|:(?= )|(?<=[A-Z]):(?=\d))\s*(\S.*)", re.DOTALL
+    r"[(\[（]?([A-Za-z]|[1-9](?=[.)] ))"
+    r"(?: ?[)\]）．、]|\.(?![A-Z]\.)|:(?= )|(?<=[A-Z])(?::(?=\d)| [-–] (?=\w\w)))\s*(\S.*)",
+    re.DOTALL,
 )
 
 
@@ -113,7 +115,8 @@ def _unlabelled(options: dict[str, str]) -> dict[str, str]:
     """The options without the labels that all of them start with, such as `A)20` and `B)24`."""
     while options:
         found = {label: match for label, text in options.items() if (match := _LABELLED.match(text))}
-        if [match[1].upper() for match in found.values()] != [label.upper() for label in options]:
+        labels = [match[1].upper() for match in found.values()]
+        if labels not in ([label.upper() for label in options], [str(at + 1) for at in range(len(options))]):
             break
         options = {label: match[2] for label, match in found.items()}
     return options

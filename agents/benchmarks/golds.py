@@ -8,7 +8,7 @@ from dataclasses import replace
 from agents.benchmarks.problems import Problem
 from agents.grading.answers import last_box
 from agents.grading.numbers import SPREADSHEET_DATE, parse_number
-from agents.tables import GOLD_NAMES, Row, Table, cell_text
+from agents.tables import GOLD_NAMES, Table, cell_text
 from agents.tables.columns import plain_name, plain_names
 from agents.tables.table import shorten
 from store import InputError
@@ -19,8 +19,10 @@ _EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,250 and 1.250
 _POINT_DECIMAL = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)?")
 _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-z] ?[-+*/] ?[0-9]|^[a-z] ?[-+] ?[a-z]$")
 _SURE_GOLDS, _USUAL_GOLDS = plain_names(GOLD_NAMES[:1]), plain_names(GOLD_NAMES)
-# Names that are given to golds, and also to topics, sources and lengths.
-_MAYBE_GOLD = re.compile(r"gold|truth|expected|target|label|solution|^(?:ref|gt)|gt$|^(?:true|correct|right|actual)ans")
+_OTHER_GOLDS = re.compile(
+    r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual)"
+    r"(?:answers?|ans|label|output|value|result|solution)|answer(?:gt|gold|true|ref|truth)|truth|golden|labels?"
+)
 
 
 def final_answer(value: object) -> str | None:
@@ -39,18 +41,18 @@ def rival_gold(table: Table, column: str) -> str | None:
     In a table of results, `answer` and `final_answer` are as often the model's as the gold.
     """
 
-    def answer(row: Row, name: str) -> str | None:
-        found = final_answer(row.values.get(name))
-        return None if found is None or len(found) > 80 or len(found.split()) > 4 else found  # prose is no gold
-
     for other in table.columns if plain_name(column) not in _SURE_GOLDS else ():
-        usual = plain_name(other) in _USUAL_GOLDS
-        if other == column or not (usual or _MAYBE_GOLD.search(plain_name(other))):
+        if other == column or not (plain_name(other) in _USUAL_GOLDS or _OTHER_GOLDS.fullmatch(plain_name(other))):
             continue
-        pairs = [(row, a, b) for row in table if (a := answer(row, column)) and (b := answer(row, other))]
-        worked = all(b != cell_text(row.values[other]) for row, _, b in pairs)
-        differing = [(row, a, b) for row, a, b in pairs if not _same(a, b, loosely=worked)]
-        if differing and len(pairs) * 2 > len(table) and (usual or len(differing) < len(pairs)):
+        pairs = [(row, *(final_answer(row.values.get(name)) or "" for name in (column, other))) for row in table]
+        pairs = [(row, ours, theirs) for row, ours, theirs in pairs if theirs and not _is_prose(theirs, ours)]
+        worked = all(theirs != cell_text(row.values[other]) for row, _, theirs in pairs)
+        differing = [(row, ours, theirs) for row, ours, theirs in pairs if not _same(ours, theirs, loosely=worked)]
+        # A label that is never the answer, and no number, is a topic.
+        topic = plain_name(other).startswith("label") and len(differing) == len(pairs)
+        if topic and any(parse_number(theirs) is None for _, _, theirs in pairs):
+            continue
+        if differing and len(pairs) * 2 > len(table):
             row, ours, theirs = differing[0]
             return (
                 f"{table.where(row)}: the columns {column!r} and {other!r} differ ({shorten(ours, 20)} and "
@@ -59,12 +61,17 @@ def rival_gold(table: Table, column: str) -> str | None:
     return None
 
 
+def _is_prose(text: str, gold: str) -> bool:
+    """Whether `text` is a solution in words, and too long to be an answer of the kind that `gold` is."""
+    return len(text) > 80 or (len(text.split()) > 4 and bool(_MATHEMATICAL.search(gold)))
+
+
 def _same(first: str, second: str, *, loosely: bool) -> bool:
     """Whether two golds say the same. A worked solution may dress its answer with a unit or a name."""
     if (number := parse_number(first)) is not None and (other := parse_number(second)) is not None:
         return number == other
     bare = [re.sub(r"\\(?:text\w*|math\w+|left|right)|[\s${}\\()]", "", gold).casefold() for gold in (first, second)]
-    return bare[0] == bare[1] or (loosely and bare[0].removesuffix(".0").lstrip("0") in bare[1])
+    return bare[0] == bare[1] or (loosely and bool(first) and bare[0].removesuffix(".0").lstrip("0") in bare[1])
 
 
 def with_decimal_points(problems: list[Problem], delimiter: str) -> list[Problem]:

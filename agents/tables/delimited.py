@@ -40,21 +40,37 @@ def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: 
 def _check_quotes(path: Path, text: str, grid: list[Cells], delimiter: str) -> None:
     """Two stray quotation marks make valid CSV, in which one value swallows the rows between them."""
     lines = text.split("\n")
-    for row in grid:
-        spanning = [at for at, cell in enumerate(row.cells) if cell and "\n" in cell]
-        if len(spanning) != 1 or '"' in (value := row.cells[spanning[0]]):
-            continue
-        own = [line.split(delimiter) for line in lines[row.line - 1 : row.line + value.count("\n")] if line.strip()]
-        if len(own) < 2 or len(row.cells) < 2 or any(len(cells) != len(row.cells) or not cells[0] for cells in own):
-            continue
-        doubt = (
-            f"{path}, line {row.line}: a quoted value runs on to line {row.line + value.count(chr(10))}, and each of "
-            'these lines looks like a row. If they are rows, put the value in quotes and write its own twice ("")'
-        )
-        if delimiter == "\t" or any(all(map(_SHORT_VALUE.fullmatch, column)) for column in zip(*own, strict=True)):
-            raise InputError(f"{doubt}; if not, save the table as JSONL or xlsx.")
-        if f"{delimiter} " not in value:  # as it would be in prose
-            logging.getLogger(__name__).warning("%s.", doubt)
+    spanning = [(row, cell) for row in grid for cell in row.cells if cell and "\n" in cell]
+    doubts = []
+    for row, value in spanning:
+        last = row.line + value.count("\n")
+        if (sure := _holds_rows(value, lines[row.line - 1 : last], len(row.cells), delimiter)) is not None:
+            doubts.append((sure, row.line, last))
+    if not doubts or len(doubts) * 2 < len(spanning):  # where most long values are plainly meant, the quoting is sound
+        return
+    sure, first, last = max(doubts, key=lambda doubt: doubt[0])
+    doubt = (
+        f"{path}, line {first}: a quoted value runs on to line {last}, and each of these lines looks like a row. "
+        'If they are rows, put the value in quotes and write its own twice ("")'
+    )
+    if sure:
+        raise InputError(f"{doubt}; if not, save the table as JSONL or xlsx.")
+    logging.getLogger(__name__).warning("%s.", doubt)
+
+
+def _holds_rows(value: str, lines: list[str], width: int, delimiter: str) -> bool | None:
+    """True if the lines that a value spans are surely rows, False if they may be, and None if they are not."""
+    rows = [line.split(delimiter) for line in lines if line.strip()]
+    # Each swallowed row brings its delimiters into the value, though it may lack an empty last cell.
+    enough = value.count(delimiter) >= (len(rows) - 1) * max(width - 2, 1) > 0
+    if width < 2 or not enough or any(len(cells) < 2 or not cells[0] for cells in rows):
+        return None
+    worded = re.search(r"[^-\d\s.,;|]", value)  # and no mere grid of numbers
+    edged = any(all(_SHORT_VALUE.fullmatch(cells[edge]) for cells in rows) for edge in (0, -1))
+    if worded and (edged or delimiter == "\t"):
+        return True
+    prose = f"{delimiter} " in value or any(len(cells) != width for cells in rows)
+    return None if prose else False
 
 
 def _fit(path: Path, text: str, delimiter: str, words: frozenset[str]) -> tuple[int, bool, int]:
@@ -78,9 +94,9 @@ def _split(path: Path, text: str, delimiter: str, *, strict: bool = False, quote
     line = 1
     try:
         for cells in reader:
-            row = Cells(line, [_cell(cell) for cell in cells])
-            if row.filled:
-                check_shape(path, columns=row.filled if strict else 0)
+            row = Cells(line, [_cell(cell) if cell else None for cell in cells])
+            if filled := row.filled:
+                check_shape(path, columns=filled if strict else 0)
                 yield row
             line = reader.line_num + 1
     except csv.Error:

@@ -23,7 +23,7 @@ class Cells(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(cell is not None for cell in self.cells)
+        return len(self.cells) - self.cells.count(None)
 
 
 def known_names(row: Cells, words: frozenset[str]) -> int:

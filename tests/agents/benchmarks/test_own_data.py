@@ -219,7 +219,8 @@ def test_a_line_of_totals_is_skipped_with_a_notice(last, caplog):
 def test_total_is_a_problem_only_among_single_words(caplog):
     assert golds(load_dataset(None, FILES / "total-row.csv")) == ["2", "4"]
     assert len(load("question,answer\nhouse,Haus\ndog,Hund\ntotal,gesamt\n").problems) == 3
-    assert "'total' may be a summary" in caplog.text
+    assert len(load("question,answer\n1+1?,2\nSum of answers,2\n").problems) == 2
+    assert "'total' may be a summary" in caplog.text and "'Sum of answers' may be a summary" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -228,6 +229,8 @@ def test_total_is_a_problem_only_among_single_words(caplog):
         ["A)20", "B)24"],
         ["(a) 20", "(b) 24"],
         ["A.20", "B.24"],
+        ["A - 20", "B - 24"],
+        ["1) 20", "2) 24"],
         ["A: 20", "B: 24"],
         ["A)A)20", "B)B)24"],
         {"A": "A) 20", "B": "B) 24"},

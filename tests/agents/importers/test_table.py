@@ -139,8 +139,9 @@ def test_a_model_is_never_graded_against_its_own_answers_and_the_columns_taken_a
 
 @pytest.mark.parametrize("other", ["gt", "Expected", "solution", "label", "true_answer", "answer_gt", "Gold label"])
 def test_any_second_column_that_could_be_the_gold_is_refused(other):
-    result = load(f"question,answer,response,{other}\n1+1?,2,2,2\n2+2?,5,5,4\n")
-    assert result.status == 2 and f"'answer' and '{other}' differ" in said(result)
+    for first in ("2", "3", ""):
+        result = load(f"question,answer,response,{other}\n1+1?,{first},{first},2\n2+2?,5,5,4\n")
+        assert result.status == 2 and f"'answer' and '{other}' differ" in said(result)
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,8 @@ REFUSED = {
     "cut.csv": ("question\néé\né".encode()[:-1], "line 3.*--encoding"),
     "swallowed.csv": ('question,answer\n"Double 3.,6\n2+2?,4\nFeet in 24",2\n', "line 2.*runs on to line 4"),
     "swallowed.txt": ('id;question;answer\n1;"Double 3.;six\n\n2;Feet in 24";two\n', "line 2.*runs on to line 4"),
+    "prose.csv": ('question,answer\n"Hm, double 3.,6\nFeet in 24",2\n', "line 2.*runs on to line 3"),
+    "ragged.tsv": ('question\tanswer\tnote\n"Double 3.\t6\nFeet in 24"\t2\tx\n', "line 2.*runs on to line 3"),
     "wide.csv": (",".join(map(str, range(16_000))) + "\n1\n", "16,000 columns"),
     "binary.csv": (b"question\nab\0" + b"c" * 20, "line 2 has a NUL"),
     "cut.jsonl": (LINES[:-9], "line 2.*ends in the middle"),
@@ -264,6 +266,7 @@ def test_a_file_beside_the_data_stays_unicode_whatever_encoding_the_data_has():
 def test_a_value_of_several_lines_with_commas_in_its_prose_is_one_value(caplog):
     for text in ("Tom has 3, Ann has 4.\nHow many?", "He has 1,200 eggs.\nHow many, then?"):
         assert values(saved("a.csv", f'question,answer\n"{text}",7\n')) == [{"question": text, "answer": "7"}]
+    assert len(values(saved("a.csv", 'question,answer\n"a\nb",1\n"c\nd",2\n"Pay 1,200\nLeft?",3\n'))) == 3
     assert not caplog.text
 
 
