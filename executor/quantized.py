@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _SLICE_ELEMENTS = 1 << 22
+_CPU_SLICE_ELEMENTS = 1 << 17  # stays in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Int8:
 
     def copy_(self, weight: Tensor) -> None:
         """Round `weight` into this view, so that each row's largest value becomes 127 or -127."""
-        step = max(1, _SLICE_ELEMENTS // weight[0].numel())
+        step = max(1, (_CPU_SLICE_ELEMENTS if self.values.is_cpu else _SLICE_ELEMENTS) // weight[0].numel())
         for first in range(0, len(weight), step):
             part, rows = self[first : first + step], weight[first : first + step].to(self.values.device).float()
             scales = part.scales.copy_(rows.abs().amax(-1, keepdim=True) / 127)  # a NaN stays, and shows in the logits

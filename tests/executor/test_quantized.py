@@ -20,7 +20,7 @@ def logits_of(model):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_each_row_of_a_stack_is_rounded_on_its_own_scale(dtype, monkeypatch):
-    monkeypatch.setattr(quantized, "_SLICE_ELEMENTS", 100)
+    monkeypatch.setattr(quantized, "_CPU_SLICE_ELEMENTS", 100)
     monkeypatch.setattr(products, "_CPU_SLICE_ELEMENTS", 100)
     torch.manual_seed(0)
     weights = torch.randn(3, 10, 40) * torch.tensor([0, 0.01, *[1] * 7, 100]).unsqueeze(1)
