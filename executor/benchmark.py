@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from executor.architecture import MASKED_LM, Architecture
+from executor.architecture import Architecture
 from executor.decoding import Decoding
 from executor.device import Placement, resident_bytes
 from executor.errors import InputError
@@ -19,6 +19,8 @@ from executor.network import Network
 from executor.packing import Pass, Ragged
 from executor.products import product
 from executor.schedule import block_quotas
+from executor.uncached import Uncached
+from executor.verify import caches_of
 from executor.vocabulary import Vocabulary
 from executor.weights import prepare_device
 
@@ -40,8 +42,9 @@ class Workload:
     shortest: int
     longest: int
     gen_length: int
-    steps: int
+    steps: int | None  # None leaves them to a block family's sampler
     block_length: int = 32
+    sampler: str | None = None
 
     def __post_init__(self) -> None:
         if self.prompts < 1:
@@ -50,12 +53,15 @@ class Workload:
 
     def decoding(self) -> Decoding:
         """The exact path's settings."""
-        return Decoding(self.gen_length, self.steps, self.block_length, early_stop=False)
+        usual = Decoding(self.gen_length, block_length=self.block_length, early_stop=False, sampler=self.sampler)
+        return usual if self.steps is None else replace(usual, steps=self.steps)
 
     def prompt_ids(self, vocabulary: Vocabulary) -> list[list[int]]:
         """The prompts, the same on every run."""
         rng = np.random.default_rng(0)
-        ordinary = np.setdiff1d(np.arange(vocabulary.size), [vocabulary.mask_id, *vocabulary.end_ids])
+        ordinary = np.setdiff1d(
+            np.arange(vocabulary.size), [vocabulary.mask_id, *vocabulary.end_ids, *vocabulary.control_ids]
+        )
         lengths = np.linspace(self.shortest, self.longest, self.prompts).round().astype(int)
         return [rng.choice(ordinary, length).tolist() for length in lengths]
 
@@ -125,25 +131,30 @@ def run_benchmark(
     on_path: Callable[[str], None] = lambda path: None,
 ) -> Benchmark:
     """Time every path at one batch size. `rehearse` runs each once untimed first, as a compiled model needs."""
-    exact, prompts = workload.decoding(), workload.prompt_ids(model.vocabulary)
+    exact, prompts = model.settle(workload.decoding()), workload.prompt_ids(model.vocabulary)
     for prompt_ids in prompts:
         model.check(prompt_ids, exact)
-    caches = () if model.network.architecture.family == MASKED_LM else ("prefix", "dual")
+    caches = caches_of(model)
     paths = {"exact": exact} | {f"{cache} cache": replace(exact, cache=cache) for cache in caches}
     if threshold is not None:
         name, fastest = [*paths.items()][-1]
         paths[f"{name}, threshold" if caches else "threshold"] = replace(fastest, threshold=threshold)
-    if batch_size is None:  # the plain loop holds logits for every position
+    if batch_size is None and exact.sampler is not None:
+        batch_size = model.fit_batch_size(workload.longest, exact)
+    elif batch_size is None:  # the plain loop holds logits for every position
         whole = workload.longest + exact.gen_length
         plain_like = Decoding(whole, 1, whole)
         batch_size = min(
             model.fit_batch_size(0, plain_like), model.fit_batch_size(workload.longest, [*paths.values()][-1])
         )
     batch_size = min(batch_size, len(prompts))
-    runs = {"plain loop": partial(plain_loop, model, prompts, exact, batch_size)}
+    plain = partial(_one_by_one, model, prompts, exact)
+    runs = {"plain loop": plain if exact.sampler else partial(plain_loop, model, prompts, exact, batch_size)}
     runs |= {name: partial(_tuned, model, prompts, decoding, batch_size) for name, decoding in paths.items()}
 
-    _tuned(model, prompts[:1], replace(exact, steps=1, block_length=exact.gen_length), batch_size)  # warms the kernels
+    width = exact.block_length if exact.sampler else exact.gen_length
+    one_pass = Decoding(width, block_length=width, threshold=1e-9, sampler=exact.sampler)
+    _tuned(model, prompts[:1], one_pass, batch_size)  # warms the kernels
     peak_flops = matmul_peak(model.placement)
     measured = {}
     for name in [*paths, "plain loop"]:  # the plain loop last: a process keeps memory that it has once used
@@ -179,6 +190,13 @@ def run_benchmark(
 def _tuned(model: Model, prompts: Sequence[list[int]], decoding: Decoding, batch_size: int) -> _Outcome:
     done = model.generate(prompts, decoding, batch_size=batch_size)
     return [c.token_ids for c in done], sum(c.flops for c in done), sum(c.forward_passes for c in done) / len(done)
+
+
+def _one_by_one(model: Model, prompts: Sequence[list[int]], decoding: Decoding) -> _Outcome:
+    """A block family's yardstick: one prompt at a time, with no cache and with logits at every position."""
+    network = Uncached(model.network, decoding.block_length)
+    tokens, _, passes = _tuned(Model(model.name, network, model.vocabulary, model.placement), prompts, decoding, 1)
+    return tokens, network.flops, passes
 
 
 @torch.inference_mode()

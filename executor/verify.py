@@ -18,6 +18,7 @@ from executor.decoding import Decoding
 from executor.model import Model
 from executor.packing import Pass, Ragged, spread, upload_indices
 from executor.records import Completion
+from executor.uncached import Uncached
 
 # The mean and the largest gap in probability that rounding can explain. A wrong key or position moves one by about 1.
 _TOLERANCES = {"float32": (0.002, 0.02), "float16": (0.02, 0.25), "bfloat16": (0.04, 0.4)}
@@ -53,7 +54,8 @@ class _Drift:
 
 def caches_of(model: Model) -> tuple[str, ...]:
     """The approximate caches that this model can run with."""
-    return () if model.network.architecture.family == MASKED_LM else ("prefix", "dual")
+    a = model.network.architecture
+    return ("prefix", "dual") if a.pattern == "full" and a.family != MASKED_LM else ()
 
 
 def check_tokens(model: Model, prompts: Prompts, usual: Decoding) -> list[Check]:
@@ -61,24 +63,58 @@ def check_tokens(model: Model, prompts: Prompts, usual: Decoding) -> list[Check]
     width = min(usual.block_length, _LONGEST_BLOCK)
     decoding = Decoding(_BLOCKS * width, _BLOCKS * max(1, width // 2), width, early_stop=False)
     with torch.inference_mode():
-        masks = [model.vocabulary.mask_id] * decoding.gen_length
+        routing = model.network.architecture.routing  # it may need whole runs of positions
+        more = -(len(prompts[0]) + decoding.gen_length) % (routing.run if routing else 1)
+        masks = [model.vocabulary.mask_id] * (decoding.gen_length + more)
         logits = model.network.logits(Pass.whole([[*prompts[0], *masks]], model.network.device))
         if broken := int((~logits.isfinite()).sum()):
             return [Check("Finite logits", False, f"{broken:,} of {logits.numel():,} are NaN or infinite")]
         checks = [Check("Finite logits", True, f"the largest is {logits.abs().max().item():.1f}")]
+    if model.settle(usual).sampler is not None:
+        return [*checks, *_check_blocks(model, prompts, model.settle(usual))]
     alone = model.generate(prompts, decoding, batch_size=1)
     together = model.generate(prompts, decoding, batch_size=len(prompts))
-    same = sum(one.token_ids == other.token_ids for one, other in zip(alone, together, strict=True))
     with torch.inference_mode():
         drift = _replayed(model, prompts, alone, decoding)
         checks.append(Check("Fast against plain", drift.is_rounding, str(drift)))
-        drift = _replayed(model, prompts, together, decoding)
-        detail = f"{same} of {len(prompts)} have the same tokens; from the plain loop, {drift}"
-        checks.append(Check("Batched against alone", drift.is_rounding, detail))
+        checks.append(_batched_check(alone, together, _replayed(model, prompts, together, decoding)))
         for cache in caches_of(model):
             drift = _cached(model, prompts, together, replace(decoding, cache=cache))
             checks.append(Check(f"Cache {cache}", drift.is_rounding, f"while its keys are fresh, {drift}"))
     return checks
+
+
+def _check_blocks(model: Model, prompts: Prompts, usual: Decoding) -> Iterator[Check]:
+    """A block family's cache is exact, so every pass must give what a whole, plain pass gives."""
+    width = usual.block_length
+    length = _BLOCKS * width * max(1, _LONGEST_BLOCK // 2 // width)
+    decoding = Decoding(length, block_length=width, threshold=usual.threshold, sampler=usual.sampler, early_stop=False)
+    alone, drift = _shadowed(model, prompts, decoding, 1)
+    yield Check("Fast against plain", drift.is_rounding, f"with the exact cache against none, {drift}")
+    together, drift = _shadowed(model, prompts, decoding, len(prompts))
+    yield _batched_check(alone, together, drift)
+
+
+def _shadowed(model: Model, prompts: Prompts, decoding: Decoding, batch_size: int) -> tuple[list[Completion], _Drift]:
+    """Decode on the fast path, and compare each of its passes with a plain one."""
+    drift = _Drift(model.placement.dtype)
+
+    class Shadowed(Uncached):
+        def logits(self, batch: Pass) -> Tensor:
+            fast = model.network.logits(batch)
+            with plain_attention():
+                gaps = fast.float().softmax(1) - super().logits(batch).float().softmax(1)
+            drift.gaps += gaps.abs().amax(1).tolist()
+            return fast
+
+    shadowed = Model(model.name, Shadowed(model.network, decoding.block_length), model.vocabulary, model.placement)
+    return shadowed.generate(prompts, decoding, batch_size=batch_size), drift
+
+
+def _batched_check(alone: Sequence[Completion], together: Sequence[Completion], drift: _Drift) -> Check:
+    same = sum(one.token_ids == other.token_ids for one, other in zip(alone, together, strict=True))
+    detail = f"{same} of {len(alone)} have the same tokens; from the plain loop, {drift}"
+    return Check("Batched against alone", drift.is_rounding, detail)
 
 
 def _plain_probabilities(model: Model, prompt: Sequence[int], canvas: Sequence[int]) -> Tensor:

@@ -4,7 +4,7 @@ The unit is the problem. Layers are averaged within a problem first, and interva
 because a study has about ten of them, where a bootstrap is too narrow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,13 +95,12 @@ def attention_profile(
     for each in maps:
         own = [step for step in chosen if step in each.steps]
         if len(own) > 1 and each.tokens.get(PLAN):
-            first, last = (np.mean(_shares(each, PLAN, step, layers)) for step in (own[0], own[-1]))
-            changes.append(float(last - first) / _uniform(each, PLAN))
+            changes.append(_excess(each, PLAN, own[-1], layers) - _excess(each, PLAN, own[0], layers))
     return AttentionProfile(
         n=len(maps),
         layers=tuple(layers),
         tokens={region: float(np.mean([each.tokens.get(region, 0) for each in maps])) for region in present},
-        uniform={region: float(np.mean([_uniform(each, region) for each in maps])) for region in present},
+        uniform={region: float(np.mean([_uniform(each.tokens, region) for each in maps])) for region in present},
         steps=tuple(_at_step([each for each in maps if step in each.steps], step, layers, method) for step in chosen),
         change=_mean(changes, method) if changes else None,
         confidence=method.confidence,
@@ -111,12 +110,12 @@ def attention_profile(
 def _at_step(maps: Sequence[Attention], step: int, layers: Sequence[int], method: Method) -> StepAttention:
     share, excess, by_layer = {}, {}, []
     for region in (*REGIONS, OTHER):
-        having = [each for each in maps if each.tokens.get(region)]
+        having = [each for each in maps if each.tokens_at(step).get(region)]
         if not having:
             continue
         shares = np.array([_shares(each, region, step, layers) for each in maps])  # [problem, layer]
         share[region] = _mean(shares.mean(axis=1).tolist(), method)
-        ratios = [float(np.mean(_shares(each, region, step, layers))) / _uniform(each, region) for each in having]
+        ratios = [_excess(each, region, step, layers) for each in having]
         excess[region] = _mean(ratios, method)  # an empty plan has a share of 0, and no excess
         if region == PLAN:
             by_layer = [_mean(column, method) for column in shares.T.tolist()]
@@ -130,8 +129,12 @@ def _shares(of: Attention, region: str, step: int, layers: Sequence[int]) -> lis
     return [row[of.layers.index(layer)] for layer in layers]
 
 
-def _uniform(of: Attention, region: str) -> float:
-    return of.tokens.get(region, 0) / sum(of.tokens.values())
+def _excess(of: Attention, region: str, step: int, layers: Sequence[int]) -> float:
+    return float(np.mean(_shares(of, region, step, layers))) / _uniform(of.tokens_at(step), region)
+
+
+def _uniform(tokens: Mapping[str, int], region: str) -> float:
+    return tokens.get(region, 0) / sum(tokens.values())
 
 
 def _mean(values: Sequence[float], method: Method) -> Mean:

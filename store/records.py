@@ -222,6 +222,9 @@ class Outcome(NamedTuple):
     generation_id: int | None
 
 
+SEEN = "seen"  # beside the regions of `Attention.shares`: the share of all tokens that a step saw, if ever less than 1
+
+
 @dataclass(frozen=True, slots=True)
 class Attention:
     """``shares[region][i][j]`` is the completion's attention to a region at ``steps[i]`` in ``layers[j]``."""
@@ -230,3 +233,10 @@ class Attention:
     layers: list[int]
     tokens: dict[str, int]  # of each region; together they are the whole canvas
     shares: dict[str, list[list[float]]]
+
+    def tokens_at(self, step: int) -> dict[str, int]:
+        """Each region's tokens that a step saw. A block family sees the completion only up to its current block."""
+        if SEEN not in self.shares:
+            return self.tokens
+        unseen = round(sum(self.tokens.values()) * (1 - self.shares[SEEN][self.steps.index(step)][0]))
+        return {**self.tokens, "completion": self.tokens["completion"] - unseen}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,7 +31,9 @@ def bench(
     prompts: Annotated[int | None, typer.Option(help="How many prompts. Default: 4, or 16 with --full.")] = None,
     gen_length: Annotated[int | None, typer.Option(help="Tokens to write. Default: 32, or 256 with --full.")] = None,
     steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: 16, or 128 with --full.")] = None,
-    block_length: Annotated[int | None, typer.Option(help="Tokens in a block. Default: 32.")] = None,
+    block_length: Annotated[
+        int | None, typer.Option(help="Tokens in a block. Default: 32, or the model's own.")
+    ] = None,
     threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
@@ -83,8 +85,10 @@ def bench(
     from executor import load, resolve_device
     from executor.benchmark import FULL, SHORT, random_model, run_benchmark
 
-    given = {"prompts": prompts, **canvas}
-    workload = replace(FULL if full else SHORT, **{key: value for key, value in given.items() if value is not None})
+    given: dict[str, Any] = {"prompts": prompts, **canvas}
+    usual = {} if executor is None else _block_workload(executor)
+    given = usual | {key: value for key, value in given.items() if value is not None}
+    workload = replace(FULL if full else SHORT, **given)
     replace(workload.decoding(), threshold=threshold)  # a bad threshold is refused before any weights load
     placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
     if checkpoint is None:
@@ -115,15 +119,27 @@ def _diffusion_checkpoint(name: str) -> str:
     return target.model
 
 
+def _block_workload(name: str) -> dict[str, Any]:
+    """A block family is timed with its own sampler and block length, and its sampler's own steps."""
+    from agents.models.catalog import Catalog
+    from executor import inspect
+
+    preset = Catalog().preset(name)
+    if not (own := inspect(preset.target.model).architecture.own_decoding):
+        return {}
+    return {"steps": None, **{key: preset.defaults.decoding.get(key, value) for key, value in own.items()}}
+
+
 def _show(result: Benchmark, quantize: str | None) -> None:
     work, place = result.workload, result.placement
     where = f"{place.card}, {result.threads} thread{'s' * (result.threads > 1)}" if place.kind == "cpu" else place.card
     longest = work.longest if work.prompts > 1 else work.shortest
+    steps = ", ".join([f"{work.steps} steps"] * bool(work.steps) + [f"sampler {work.sampler}"] * bool(work.sampler))
     out = console()
     precision = f"{place.dtype} with {quantize} weights" if quantize else place.dtype
     out.print(plain(f"{result.model}; {precision} on {where}", "bold"))
     out.print(
-        f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {work.steps} steps, "
+        f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {steps}, "
         f"blocks of {work.block_length}, batch size {result.batch_size}, early stop off"
     )
     rows = table("Path", ">Problems/s", ">Ratio", ">Time", ">CPU time", ">Of peak", ">Memory", ">Tokens")
