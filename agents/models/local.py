@@ -159,7 +159,13 @@ class DiffusionModel(LocalModel):
 
     @property
     def can_cache(self) -> bool:
-        return self._checkpoint.architecture.family != MASKED_LM
+        """Whether it takes the approximate caches. A block family has an exact one."""
+        return self._checkpoint.architecture.family != MASKED_LM and not self.own_decoding
+
+    @property
+    def own_decoding(self) -> Mapping[str, Any]:
+        """A block family's sampler and block length."""
+        return self._checkpoint.architecture.own_decoding
 
     def check(self) -> None:
         super().check()
