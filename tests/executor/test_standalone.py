@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 ALLOWED = {"torch", "transformers", "safetensors", "numpy", "huggingface_hub", "pytest", *sys.stdlib_module_names}
+ALLOWED |= {"jinja2", "tokenizers"}  # torch and transformers require them
 OWN = ("executor", "tests", "tools")
 
 
