@@ -4,8 +4,7 @@ import pytest
 
 from executor import Decoding, attention, load
 from executor.verify import check_tokens
-from tests.support.checkpoints import random_prompts
-from tests.support.commands import TINY
+from tests.support.checkpoints import TINY, random_prompts
 
 USUAL = Decoding(16, 8, 8)
 
