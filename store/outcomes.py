@@ -25,6 +25,13 @@ def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Si
     return {row[0]: Signals(*row[1:]) for row in rows}
 
 
+def local_flops(connection: sa.Connection, run_id: int) -> float | None:
+    """A problem's mean FLOPs: the executor's, and the planner's where those are known."""
+    query = sa.select(sa.func.avg(trace.c.flops + sa.func.coalesce(trace.c.plan_flops, 0)))
+    mean: float | None = connection.execute(query.where(trace.c.run_id == run_id)).scalar_one()
+    return mean
+
+
 def golds_of(connection: sa.Connection) -> dict[str, list[str]]:
     """The golds that any stored version of the data gives each problem, by its key."""
     golds: dict[str, list[str]] = {}

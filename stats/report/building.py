@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stats import wording
 from stats.cells import Cell, lift_cell, share_cell
 from stats.method import Method
-from stats.report import appendix, one_condition, sweeps
+from stats.report import adaptive, appendix, one_condition, sweeps
 from stats.report.accuracies import Evidence
 from stats.report.attention import attention_section
 from stats.report.blocks import Headline, Report, ReportTable, Section
@@ -27,6 +27,8 @@ _SECTIONS = (
     sweeps.compute,
     sweeps.seeds,
     sweeps.better_budget,
+    adaptive.routing_section,
+    adaptive.graphs_section,
     one_condition.flips,
     one_condition.leaks,
     one_condition.failures,

@@ -1,0 +1,154 @@
+"""Spending less, or spending otherwise: planning only the unsure problems, and a vote in place of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stats import wording
+from stats.cells import Cell, counted, lift_cell, number, share_cell
+from stats.lift import Lift, score_lift
+from stats.multiple import holm
+from stats.report.accuracies import Evidence
+from stats.report.blocks import Figure, Group, ReportTable, Section
+from stats.report.plots import INK, QUIET, TONES, label, panel_rows, panels
+from stats.report.rows import credits, name_cell, remarks, tables_of
+from stats.report.variations import Family
+from stats.routing import FOLDS, Routing
+from stats.runs.arms import Arm
+from stats.runs.pairing import Choice
+from stats.runs.signals import routing_of
+from store import InputError
+from store.outcomes import local_flops
+from store.settings import SINGLE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+
+def routing_section(evidence: Evidence) -> Section | None:
+    """For each benchmark and executor, the cascade from no plan to its plainest plan, replayed from the two runs."""
+    curves, findings = [], []
+    for family in evidence.shapes.leads():
+        if family.baseline and family.arms and _is_plain_plan(family.arms[0]):
+            with suppress(InputError):  # the executor records no confidence
+                study = routing_of(evidence.reader, Choice((family.arms[0], family.baseline)), evidence.method)
+                if not study.withheld:
+                    curves.append((f"{family.title} · {family.name(family.arms[0])}", study.result))
+                    findings.append(f"{curves[-1][0]}: {study.result.sentence}")
+    if not curves:
+        return None
+    return Section("routing", "Planning only when unsure", [_curves(evidence, curves)], " ".join(findings))
+
+
+def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> Figure:
+    """A panel against the share planned, and one against dollars where plans have a price."""
+    drawn = [
+        (title, result, priced)
+        for title, result in curves
+        for priced in (False, True)
+        if not priced or (all(point.cost_usd is not None for point in result.curve) and result.curve[-1].cost_usd)
+    ]
+
+    def draw(canvas: FigureBase) -> None:
+        for axes, (title, result, priced) in zip(panels(canvas, len(drawn)), drawn, strict=True):
+            _curve(axes, result, priced)
+            axes.set_title(label(title, 42 if len(drawn) > 1 else 80))
+
+    caption = (
+        f"Accuracy when only the least confident problems get a plan, with its "
+        f"{wording.level(evidence.method.confidence)} interval over problems. Each problem's threshold was chosen on "
+        f"other problems ({FOLDS} folds). Random routing plans as many, and perfect routing knows both outcomes."
+    )
+    return Figure("routing", "Accuracy by the share planned", caption, 2.7 * panel_rows(len(drawn)), draw, paneled=True)
+
+
+def _curve(axes: Axes, result: Routing, priced: bool) -> None:
+    curve = result.curve
+    xs = [1000 * (point.cost_usd or 0) / result.n if priced else 100 * point.share for point in curve]
+    lows, highs = 100 * np.array([point.accuracy_ci for point in curve]).T
+    axes.fill_between(xs, lows, highs, color=TONES["better"], alpha=0.15, linewidth=0)
+    axes.plot(xs, [100 * point.perfect for point in curve], ":", color=INK, linewidth=1, label="Perfect")
+    axes.plot(xs, [100 * point.accuracy for point in curve], "o-", color=TONES["better"], ms=3, label="By confidence")
+    axes.plot(xs, [100 * point.random for point in curve], "--", color=QUIET, linewidth=1, label="At random")
+    axes.set(xlabel="Dollars per 1,000 problems" if priced else "Problems planned (%)", ylabel="Accuracy (%)")
+    axes.legend(loc="lower right")
+    axes.grid(axis="y")
+
+
+def graphs_section(evidence: Evidence) -> Section | None:
+    """Every graph but the single one against no plan, then plans against votes that compute as much."""
+    families = evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if arm.condition.graph != SINGLE)
+    if not families:
+        return None
+
+    def planned(_: Family, arm: Arm) -> Cell:
+        totals = evidence.totals(arm)
+        return number(totals.plans / max(1, totals.n + totals.ungraded), wording.percent)
+
+    def flops(_: Family, arm: Arm) -> Cell:
+        return number(local_flops(evidence.connection, arm.run.id), "{:.2e}".format)
+
+    notes = ["FLOPs are for one problem, over every call to a local diffusion model, discarded ones too."]
+    extra = [(">With a plan", planned), (">FLOPs", flops)]
+    tables = tables_of(evidence, "graphs", "Graphs against one decode", families, extra=extra, notes=notes)
+    return Section("graphs", "Cascades, votes and other graphs", [*tables, *_plans_against_votes(evidence)])
+
+
+def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
+    rows: list[tuple[Family, Arm, Arm, float, Lift]] = []
+    warnings = []
+    for family in evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if not arm.condition.bare):
+        flops = {arm.ids: local_flops(evidence.connection, arm.run.id) or 0.0 for arm in family.members}
+        if family.baseline is None or not (least := flops[family.baseline.ids]):
+            continue
+        votes = [arm for arm in family.arms if _is_vote(arm) and not evidence.totals(arm).plans]
+        for arm in (arm for arm in family.arms if evidence.totals(arm).plans and not arm.condition.corruption):
+            dearer = [vote for vote in votes if flops[vote.ids] >= flops[arm.ids] > least]
+            if not dearer:
+                continue
+            vote = min(dearer, key=lambda each: flops[each.ids])
+            try:
+                joined = evidence.reader.join(arm, vote, family.baseline)
+            except InputError as error:
+                warnings.append((arm, str(error)))
+                continue
+            if any(side.stopped_early for side in joined.sides):
+                warnings.append((arm, "Not compared, because a run was stopped early for its result."))
+                continue
+            share = (flops[arm.ids] - least) / (flops[vote.ids] - least)
+            mixed = share * np.array(joined.column(1)) + (1 - share) * np.array(joined.column(2))
+            rows.append((family, arm, vote, share, score_lift(joined.column(0), mixed.clip(0, 1), evidence.method)))
+    groups: dict[str, list[list[Cell]]] = {}
+    for (family, arm, vote, share, lift), p in zip(rows, holm([row[-1].p for row in rows]), strict=True):
+        groups.setdefault(family.title, []).append(
+            [
+                name_cell(family.name(arm), evidence.score(arm).side),
+                Cell(family.name(vote), f"on {wording.percent(share)} of problems"),
+                *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline), lift_cell(lift)),
+                Cell(lift.verdict_at(p), tone=lift.verdict_at(p)),
+            ]
+        )
+    notes = [
+        "The rival is the cheapest vote without plans that computes at least as much. It is given a random share of "
+        "the problems, and the rest get one decode, so that its expected FLOPs equal those of the plans. Only a "
+        "local diffusion planner's FLOPs are counted: a hosted or autoregressive one's come on top. Holm's adjustment "
+        "is over this table.",
+        credits(evidence.score(arm).side for row in rows for arm in row[1:3]),
+    ]
+    columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", "Verdict")
+    listed = [Group(title, cells) for title, cells in groups.items()]
+    title = "Plans against a vote at equal FLOPs"
+    return [ReportTable("equal-flops", title, columns, listed, (), remarks(warnings), notes)] if rows else []
+
+
+def _is_plain_plan(arm: Arm) -> bool:
+    return arm.condition.graph == SINGLE and not arm.condition.corruption
+
+
+def _is_vote(arm: Arm) -> bool:
+    return bool((arm.condition.get("graph_settings") or {}).get("kind", arm.condition.graph) == "vote")
