@@ -8,7 +8,7 @@ from dataclasses import replace
 from agents.benchmarks.problems import Problem
 from agents.grading.answers import last_box
 from agents.grading.numbers import SPREADSHEET_DATE, parse_number
-from agents.tables import GOLD_NAMES, Table, cell_text
+from agents.tables import GOLD_NAMES, Row, Table, cell_text
 from agents.tables.columns import plain_name, plain_names
 from agents.tables.table import shorten
 from store import InputError
@@ -41,10 +41,13 @@ def rival_gold(table: Table, column: str) -> str | None:
     In a table of results, `answer` and `final_answer` are as often the model's as the gold.
     """
 
+    def answer(row: Row, name: str) -> str:
+        return final_answer(row.values.get(name)) or ""
+
     for other in table.columns if plain_name(column) not in _SURE_GOLDS else ():
         if other == column or not (plain_name(other) in _USUAL_GOLDS or _OTHER_GOLDS.fullmatch(plain_name(other))):
             continue
-        pairs = [(row, *(final_answer(row.values.get(name)) or "" for name in (column, other))) for row in table]
+        pairs = [(row, answer(row, column), answer(row, other)) for row in table]
         pairs = [(row, ours, theirs) for row, ours, theirs in pairs if theirs and not _is_prose(theirs, ours)]
         worked = all(theirs != cell_text(row.values[other]) for row, _, theirs in pairs)
         differing = [(row, ours, theirs) for row, ours, theirs in pairs if not _same(ours, theirs, loosely=worked)]
