@@ -75,7 +75,7 @@ def bench(
         from agents.models.machine import Machine
 
         _diffusion_checkpoint(executor or "mini")
-        flags = {"executor": executor or "mini", **problems, **canvas}
+        flags = {"executor": executor or "mini", "quantize": quantize, **problems, **canvas}
         bench_accuracy(context, flags, threshold, Machine(device, dtype, batch_size), db, as_json)
         return
     if stray := next((flag for flag, value in problems.items() if value is not None), None):
