@@ -54,7 +54,7 @@ class LightTokenizer:
 
     def apply_chat_template(self, messages: Sequence[Mapping[str, str]], *, tokenize: bool, **variables: Any) -> str:
         assert not tokenize
-        return self._template.render({"messages": messages, "tools": None, "documents": None} | self._named | variables)
+        return self._template.render({"tools": None, "documents": None, **self._named, **variables}, messages=messages)
 
 
 def read_light_tokenizer(folder: Path) -> LightTokenizer | None:
