@@ -161,9 +161,9 @@ class Condition(dict[str, Any]):
     def departures(self) -> Mapping[str, Any]:
         """What the user chose: `off_default`, without steps that merely follow the length."""
         found = dict(self.off_default)
-        length, steps = self.get("gen_length"), self.default("steps")
-        if length and steps and found.get("steps", 0) * self.default("gen_length") == steps * length:
-            del found["steps"]
+        for steps, length in (("steps", "gen_length"), ("steps_per_block", "block_length")):
+            if _in_proportion(self, self._defaults, steps, length):
+                found.pop(steps, None)
         return found
 
     @property
@@ -184,6 +184,8 @@ class Condition(dict[str, Any]):
         differing = [key for key, value in ours.items() if theirs.get(key, value) != value]
         if "executor_model" in ours and ours["executor_model"] == theirs.get("executor_model"):
             differing = [key for key in differing if key != "executor"]  # two names for one model
+        if _in_proportion(ours, theirs, "steps_per_block", "block_length"):  # as many steps in all
+            differing = [key for key in differing if key != "steps_per_block"]
         return [Difference(key, ours[key], theirs[key]) for key in differing if not _follows(key, differing)]
 
 
@@ -217,6 +219,13 @@ def _with_absent_parts(own: Mapping[str, Any], other: Mapping[str, Any]) -> dict
     """A model's identity leaves out what is off (an adapter, thinking), so a part that one side lacks differs."""
     parts = (key for key in other if "_model." in key and key.partition(".")[0] in own)
     return {**own, **{key: None for key in parts if key not in own}}
+
+
+def _in_proportion(one: Mapping[str, Any], other: Mapping[str, Any], steps: str, length: str) -> bool:
+    """Whether two records both have these steps, and as many for each token of the length."""
+    if not all(record.get(name) for record in (one, other) for name in (steps, length)):
+        return False
+    return bool(one[steps] * other[length] == other[steps] * one[length])
 
 
 def _follows(key: str, differing: Collection[str]) -> bool:

@@ -99,7 +99,7 @@ _PLAN_DECODING = ("planner_model.decoding", "corruption_model.decoding")  # of a
 _ROWS = (
     Setting("executor", "executor", "name", None, "MODEL",
             "llada, dream, small, mini, a folder, a hub id, or an AR model.",
-            always_stored=True, brings=("executor_model",)),
+            always_stored=True, brings=("executor_model", "sampler")),
     Setting("planner", "plan", "code", None, "MODEL",
             "sonnet, haiku, llama, mini-ar, self, none, file:PLANS.jsonl, or any model.",
             always_stored=True, brings=("planner_model",)),
@@ -157,7 +157,8 @@ _ROWS = (
     Setting("threshold", "decoding", "chance", None, "P", "Write every token this probable at once. Approximate.",
             can_be_off=True, always_stored=True),
     Setting("sampler", "decoding", "name", None, "NAME",
-            "A block model's: llada2.0, llada2.1, llada2.2, sdar or nemotron. Default: its own."),
+            "A block model's: llada2.0, llada2.1, llada2.2, sdar or nemotron. Default: its own.",
+            brings=("editing_threshold", "max_post_steps", "num_to_transfer")),
     Setting("steps_per_block", "decoding", "count", None, "N", "A block model's steps. Default: one for each token.",
             phrase="{} steps a block"),
     Setting("editing_threshold", "decoding", "share", None, "P",
