@@ -207,7 +207,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
                 info = client.models.retrieve(self.model_id)
         except anthropic.APIStatusError as error:
             # A gateway may lack this route, so only a 404 that names the model counts.
-            gone = error.status_code == 404 and error.api_message == f"model: {self.model_id}"
+            gone = error.status_code == 404 and quoted(error.response.text) == f" (model: {self.model_id})"
             if gone or error.status_code == 401 or "anthropic-workspace-id" in error.response.text:
                 raise UnavailableError(str(self._refusal(error.response))) from None
             return
