@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from store.attempts import ABANDONED
 from store.records import Generation, now
 from store.tables import attempt, generation, trace
 
@@ -49,7 +50,8 @@ def claim(connection: sa.Connection, key: str, model: str) -> bool:
     held = connection.execute(sa.select(attempt).where(attempt.c.key == key, _PENDING)).first()
     if held and (held.batch_id or _alive(held.owner, held.created_at)):
         return False
-    release(connection, key)
+    if held:  # its process was killed
+        connection.execute(sa.update(attempt).where(attempt.c.id == held.id).values(state="failed", error=ABANDONED))
     values = {"key": key, "state": "pending", "model": model, "owner": _owner(os.getpid()), "created_at": now()}
     connection.execute(sa.insert(attempt), values)
     return True

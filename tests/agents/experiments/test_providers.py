@@ -13,6 +13,7 @@ from agents.experiments.runner import calling
 from agents.models.catalog import Catalog
 from agents.models.protocol import Prompt, Request, Sampling, Segment
 from store.database import Database
+from tests.support.forking import fork
 from tests.support.lab import answer, is_plan, number_in, sql, traces
 from tests.support.servers import Answer, Fault, OpenAIServer, message_text
 from tests.support.waiting import wait_until
@@ -160,3 +161,12 @@ def test_a_call_that_is_abandoned_in_flight_is_stored_at_an_unknown_cost(lab, mo
         spending = asyncio.run(interrupted(Calls(database)))
     assert (spending.spent_usd, spending.unconfirmed_usd > 0, failed_costs()) == (None, True, [None])
     assert "1 call(s) were abandoned" in caplog.text
+
+
+def test_a_call_of_a_killed_command_is_stored_at_an_unknown_cost(lab):
+    lab.server.respond = lambda body: Fault.HANG
+    with fork(*lab.arguments("--limit", 1)) as process:
+        wait_until(lambda: lab.server.requests, process)
+    lab.server.respond = answer
+    lab.eval("--limit", 1)
+    assert failed_costs() == [None]

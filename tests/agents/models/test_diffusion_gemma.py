@@ -74,12 +74,12 @@ def test_the_text_ends_at_its_first_end_token_and_keeps_the_marks_of_its_thinkin
 def test_it_plans_for_itself_and_its_export_repeats(folder):
     write_problems(2)
     flags = ("--executor", folder, "--planner", "self,none", "--gen-length", 8, "--budget", 8, "--template", "mini")
-    result = thinkfirst("eval", "--data", "sums.jsonl", *flags, "--json")
+    result = thinkfirst("eval", "--data", "sums.jsonl", *flags, "--steps-per-block", 2, "--json")
     assert result.status == 0, result.err
     for run in result.json:
         condition = run["condition"]
         assert (run["n"], condition["executor_model"]["diffusion"], condition["seed"]) == (2, True, 42)
-        assert condition["temperature"] is None
+        assert (condition["steps_per_block"], condition["temperature"]) == (2, None)
     assert thinkfirst("export", "--output", "runs.jsonl").status == 0
     again = thinkfirst("eval", "runs.jsonl", "--db", "again.db", "--json")
     assert [run["condition"] for run in again.json] == [run["condition"] for run in result.json]
