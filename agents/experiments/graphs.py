@@ -1,0 +1,181 @@
+"""From a point of a grid to its graph, and to the conditions that the graph runs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from agents.benchmarks import Dataset, Problem
+from agents.experiments.resolver import Resolver
+from agents.experiments.settings import Point, changes_of, options_of
+from agents.graph.builtin import KINDS, graph_type
+from agents.graph.condition import LiveCondition
+from agents.graph.graph import Given, Graph
+from agents.graph.own import OwnGraph
+from agents.graph.solver import Solver
+from agents.graph.tools import Changes
+from agents.models.protocol import Sampling, TextModel
+from agents.plugins import Plugin, is_code
+from store.errors import unknown
+from store.settings import DEFAULTS, FLAGS, OFF, SEEDS, SINGLE, names_in
+
+if TYPE_CHECKING:
+    from executor import Decoding
+
+GRAPH_FLAGS = tuple(name for name in names_in("graph") if name != "graph")
+_log = logging.getLogger(__name__)
+
+
+def graph_of(resolver: Resolver, point: Point) -> Graph:
+    """A point's graph. No model or data is looked up, and none of the user's code is run."""
+    kind, table = _kind_and_table(resolver, point)
+    if is_code(kind):
+        return OwnGraph(resolver.plugin(kind))
+    made = graph_type(kind)
+    flags = {name: getattr(point, name) for name in GRAPH_FLAGS if name in made.options_type.model_fields}
+    options = options_of(kind, {**table, **{name: value for name, value in flags.items() if value is not None}}, "")
+
+    def decoding(changes: Changes) -> Sampling | Decoding:
+        changed = varied(point, changes)
+        return resolver.settings(changed, resolver.executor_name(changed))
+
+    seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
+    named, corrupted = point.planner is not None, point.corrupt is not None
+    return made(options, Given(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
+
+
+def varied(point: Point, changes: Changes) -> Point:
+    return point.model_copy(update=changes_of(changes, "")) if changes else point
+
+
+def points_of(resolver: Resolver, point: Point) -> list[Point]:
+    """The points that a point's graph is known to run."""
+    graph = graph_of(resolver, point)
+    return [varied(point, changes) for changes in (*graph.parts, *graph.checks)]
+
+
+def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
+    """The user's code that a point runs, its grader aside."""
+    values = [_kind_and_table(resolver, point)[0]]
+    for each in points_of(resolver, point):
+        values += [each.order] if resolver.planner_name(each) == OFF else [each.order, each.planner, each.corrupt]
+    return (resolver.plugin(value) for value in values if is_code(value))
+
+
+class Variants:
+    """A run's condition under any changes. It keeps its problems without their golds, since a graph can reach it."""
+
+    def __init__(
+        self, resolver: Resolver, point: Point, dataset: Dataset, problems: Sequence[Problem], own_instruction: bool
+    ) -> None:
+        self.benchmark, self.grader = dataset.benchmark, dataset.grader
+        self._resolver, self._point, self._own_instruction = resolver, point, own_instruction
+        self._data = resolver.without_golds(dataset, problems)
+        self._known: dict[Point, LiveCondition] = {}
+        self._own: LiveCondition | None = None
+
+    def condition(self, changes: Changes) -> LiveCondition:
+        if changes:
+            return self.resolve(changes, *self._data)
+        self._own = self._own or self.resolve({}, *self._data)
+        return self._own
+
+    def resolve(self, changes: Changes, dataset: Dataset, problems: Sequence[Problem]) -> LiveCondition:
+        resolver, point = self._resolver, varied(self._point, changes)
+        if point not in self._known:
+            if self._point in resolver.given and point.planner == self._point.planner:
+                resolver.given[point] = resolver.given[self._point]
+            if changes:
+                resolver.check(point)
+            self._known[point] = resolver.condition(point, dataset, problems, own_instruction=self._own_instruction)
+        return self._known[point]
+
+    def model(self, name: str, settings: Changes) -> tuple[TextModel, Sampling | Decoding]:
+        resolver = self._resolver
+        name = resolver.executor_name(self._point) if name == "self" else resolver.catalog.canonical(name)
+        keys = {"gen_length" if key in ("max_tokens", "budget") else key: value for key, value in settings.items()}
+        for key in keys.keys() - set(names_in("decoding")):
+            raise unknown("setting of ask", key, ["max_tokens", "system", "seed", *names_in("decoding")])
+        return resolver.reach(name), resolver.settings(varied(Point(), keys), name)
+
+
+def solver_of(
+    resolver: Resolver, point: Point, dataset: Dataset, problems: Sequence[Problem], *, own_instruction: bool = False
+) -> tuple[Solver, Point, dict[str, Any]]:
+    """A point's solver, the point that its run is known by, and that run's condition as it is stored."""
+    graph, variants = graph_of(resolver, point), Variants(resolver, point, dataset, problems, own_instruction)
+    parts = [variants.resolve(changes, dataset, problems) for changes in (*graph.parts, *graph.checks)]
+    kind = _kind_and_table(resolver, point)[0]
+    if kind == SINGLE:
+        return Solver(graph, variants, parts[0]), point, parts[0].record()
+    records = [part.record() for part in parts]
+    if graph.path != "unknown" and all(record == records[0] for record in records[: len(graph.parts)]):
+        _log.warning(
+            "With the planner %s, every solution of %s would be the same, so it runs as the single graph. Give it a "
+            "planner, a --temperature, or settings of its own in [graphs.NAME].",
+            *(records[0]["planner"], point.graph),
+        )
+        single = varied(point, graph.parts[0]).model_copy(update={"graph": None})
+        if point in resolver.given:
+            resolver.given[single] = resolver.given[point]
+        return solver_of(resolver, single, dataset, problems, own_instruction=own_instruction)
+    lead = _lead(resolver, point, graph.parts)
+    condition = variants.resolve(lead, dataset, problems)
+    record = condition.record()
+    return Solver(graph, variants, condition), varied(point, lead), record | _record(resolver, point, graph, record, records)
+
+
+def _kind_and_table(resolver: Resolver, point: Point) -> tuple[Any, Mapping[str, Any]]:
+    tables = resolver.experiment.graphs
+    table = dict(tables.get(point.graph, {}))
+    kind = table.pop("kind", point.graph or SINGLE)
+    if kind not in KINDS and not is_code(kind):
+        raise unknown("graph", kind, [*KINDS, *tables, "FILE.py:NAME"])
+    return kind, table
+
+
+def _lead(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes:
+    """A run is known by its own planner if any part uses that, and otherwise by that of the last part that plans."""
+    planners = [resolver.planner_name(varied(point, changes)) for changes in parts]
+    planning = [changes for changes, planner in zip(parts, planners, strict=True) if planner != OFF]
+    if resolver.planner_name(point) in planners and (resolver.planner_name(point) != OFF or not planning):
+        return {}
+    last = planning[-1] if planning else {"planner": OFF}
+    return {key: value for key, value in last.items() if FLAGS[key].group == "plan" and key not in SEEDS}
+
+
+def _record(
+    resolver: Resolver, point: Point, graph: Graph, own: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """The graph's fields of a condition. ``resolved`` is what its parts come to, beyond the run's own fields."""
+
+    def written(value: Any) -> Any:
+        if isinstance(value, list):
+            return [{key: written(item) for key, item in table.items()} for table in value]
+        return resolver.plugin(value).name if is_code(value) else value
+
+    options = {name: written(value) for name, value in graph.options if value is not None}
+    fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
+    settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
+    beyond = [
+        {key: value for key, value in part.items() if key not in SEEDS and value not in (None, own.get(key))}
+        for part in parts
+    ]
+    settings["resolved"] = [each for each in beyond if each] or None
+    drawn = [name for name in SEEDS if any(part[name] is not None for part in parts)]
+    if isinstance(graph, OwnGraph):  # its calls may draw on the seed, and use settings that the run's own do not
+        given = {key: getattr(point, key) for key, row in FLAGS.items() if row.group != "graph" and key != "seed"}
+        unrecorded = {
+            key: written(value)
+            for key, value in given.items()
+            if value not in (None, OFF) and key != "instruction" and own.get(FLAGS[key].name) is None
+        }
+        settings |= {"fingerprint": graph.code.digest, "given": unrecorded or None}
+        drawn.append("seed")
+    return {
+        **{name: DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in drawn},
+        "graph": resolver.graph_names.get(point.graph) or written(point.graph),
+        **fields,
+        "graph_settings": {key: value for key, value in settings.items() if value is not None},
+    }

@@ -1,0 +1,94 @@
+"""Plan only when it is needed: try each rung, cheapest first, and stop at the first solution that looks right."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+import executor
+from agents.graph.graph import Given, Graph, Options
+from agents.graph.nodes import State
+from agents.graph.tools import Changes
+from store import InputError
+from store.keys import derive_seed
+
+if TYPE_CHECKING:
+    from langgraph.graph import StateGraph
+
+ACCEPT = 0.95
+SECOND_TEMPERATURE = 0.7  # of the second decode of an executor that has no blocks
+
+
+class CascadeOptions(Options):
+    accept: Annotated[float, Field(ge=0, le=1)] | None = None
+    signal: Literal["confidence", "agreement"] | None = None
+    rungs: Annotated[list[dict[str, Any]], Field(min_length=2, max_length=100)] | None = None
+
+
+class Climb(State, total=False):
+    rung: int
+    accepted: bool
+
+
+class Cascade(Graph):
+    options_type = CascadeOptions
+    path = "depends"
+
+    def __init__(self, options: CascadeOptions, given: Given) -> None:
+        self.parts = options.rungs or [{"planner": "none"}, {}]
+        judged = self.parts[:-1]  # the last rung always stands
+        confident = all(isinstance(given.decoding(rung), executor.Decoding) for rung in judged)
+        asked = options.signal or ("confidence" if confident or options.accept is not None else "agreement")
+        if asked == "confidence" and not confident:
+            raise InputError("This executor reports no confidence for --accept to judge. Use --signal agreement.")
+        self._accept: float | None = None
+        if asked == "agreement":
+            self.checks = [_second_decode(rung, given) for rung in judged]
+        else:
+            self._accept = ACCEPT if options.accept is None else options.accept
+        signal = "agreement" if self.checks else None
+        super().__init__(options.model_copy(update={"accept": self._accept, "signal": signal}), given)
+
+    def build(self) -> "StateGraph[Any]":
+        from langgraph.graph import END, START, StateGraph
+
+        async def plan(state: Climb) -> Climb:
+            rung = state.get("rung", -1) + 1
+            return {"rung": rung, "plan": await state["tools"].plan(**self.parts[rung])}
+
+        async def execute(state: Climb) -> Climb:
+            return {"solution": await state["tools"].execute(state["plan"], **self.parts[state["rung"]])}
+
+        async def judge(state: Climb) -> Climb:
+            tools, solution = state["tools"], state["solution"]
+            if self._accept is not None:
+                return {"accepted": (solution.confidence or 0.0) >= self._accept}
+            second = await tools.execute(state["plan"], **self.checks[state["rung"]])
+            return {"accepted": await tools.agree(solution, second)}
+
+        async def after_execute(state: Climb) -> str:
+            return "last rung" if state["rung"] == len(self.parts) - 1 else "judge"
+
+        async def after_judge(state: Climb) -> str:
+            return "accepted" if state["accepted"] else "next rung"
+
+        graph = StateGraph(Climb).add_sequence([plan, execute]).add_node(judge).add_edge(START, "plan")
+        graph.add_conditional_edges("execute", after_execute, {"judge": "judge", "last rung": END})
+        return graph.add_conditional_edges("judge", after_judge, {"next rung": "plan", "accepted": END})
+
+
+def _second_decode(rung: Changes, given: Given) -> Changes:
+    """The rung at half its block length, or else at double. Without blocks, another draw."""
+    first = given.decoding(rung)
+    block = first.resolved().get("block_length")
+    seed = derive_seed(rung.get("seed", given.seed), "agreement")
+    others: list[Changes] = [{"block_length": length} for length in (block // 2, block * 2) if length] if block else []
+    for other in [*others, {"seed": seed}, {"seed": seed, "temperature": SECOND_TEMPERATURE}]:
+        with suppress(InputError, executor.InputError):
+            second = given.decoding({**rung, **other})
+            if "block_length" in other or second.draws_random:
+                return {**rung, **other}
+    raise InputError("This executor can decode a problem in one way only, so there is no second answer to agree with.")
+
+
+GRAPH = Cascade

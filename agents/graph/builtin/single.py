@@ -1,0 +1,32 @@
+"""The paper's graph: plan, corrupt, execute."""
+
+from typing import TYPE_CHECKING, Any
+
+from agents.graph import nodes
+from agents.graph.graph import Given, Graph, Options
+from agents.graph.nodes import State
+
+if TYPE_CHECKING:
+    from langgraph.graph import StateGraph
+
+
+class Single(Graph):
+    def __init__(self, options: Options, given: Given) -> None:
+        super().__init__(options, given)
+        planning = [nodes.plan, nodes.corrupt] if given.corrupted else [nodes.plan]
+        self._chain = [nodes.execute] if given.planner == "none" else [*planning, nodes.execute]
+
+    def build(self) -> "StateGraph[Any]":
+        from langgraph.graph import StateGraph
+
+        graph = StateGraph(State).add_sequence(self._chain)
+        return graph.set_entry_point(self._chain[0].__name__).set_finish_point(self._chain[-1].__name__)
+
+    async def foresee(self, state: State) -> Any:
+        """A chain needs no engine, which would cost a millisecond for each of a large grid's problems."""
+        for node in self._chain:
+            state |= await node(state)
+        return state["solution"]
+
+
+GRAPH = Single

@@ -1,0 +1,80 @@
+"""Several solutions side by side. The commonest answer wins, and then the most confident solution."""
+
+import operator
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+
+from pydantic import Field
+
+from agents.graph.graph import Given, Graph, Options
+from agents.graph.nodes import State
+from agents.graph.tools import Changes, Solution, Tools
+from store.keys import derive_seed
+
+if TYPE_CHECKING:
+    from langgraph.graph import StateGraph
+
+SAMPLES, MOST_MEMBERS = 5, 1000
+
+
+class VoteOptions(Options):
+    samples: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] | None = None
+    members: Annotated[list[dict[str, Any]], Field(min_length=2, max_length=MOST_MEMBERS)] | None = None
+
+
+class Poll(State, total=False):
+    solutions: Annotated[list[Solution], operator.add]  # LangGraph joins them in the order of the members
+
+
+class Member(TypedDict):
+    tools: Tools
+    changes: Changes
+
+
+class Vote(Graph):
+    options_type = VoteOptions
+
+    def __init__(self, options: VoteOptions, given: Given) -> None:
+        samples = None if options.members else options.samples or SAMPLES
+        super().__init__(options.model_copy(update={"samples": samples}), given)
+        unplanned = {"planner": "none"} if options.members and not given.planner_named else {}
+        members: list[dict[str, Any]] = options.members or [{}] * (samples or 0)
+        self.parts = [{**unplanned, **_seeds(given, at), **member} for at, member in enumerate(members)]
+
+    def build(self) -> "StateGraph[Any]":
+        from langgraph.graph import END, START, StateGraph
+        from langgraph.types import Send
+
+        async def fan_out(state: Poll) -> list[Send]:
+            return [Send("solve", Member(tools=state["tools"].branch(), changes=part)) for part in self.parts]
+
+        async def solve(state: Member) -> Poll:
+            tools, changes = state["tools"], state["changes"]
+            return {"solutions": [await tools.execute(await tools.plan(**changes), **changes)]}
+
+        graph = StateGraph(Poll).add_sequence([solve, tally]).add_edge("tally", END)
+        return graph.add_conditional_edges(START, fan_out, ["solve"])
+
+
+async def tally(state: Poll) -> Poll:
+    """A missing answer has no vote. Where confidence is equal or unknown, the earliest member wins."""
+    solutions = state["solutions"]
+    camps: list[list[Solution]] = []
+    for solution in (each for each in solutions if each.answer is not None):
+        for camp in camps:
+            if await state["tools"].agree(camp[0], solution):
+                camp.append(solution)
+                break
+        else:
+            camps.append([solution])
+    most = max(map(len, camps), default=0)
+    leading = [each for each in solutions if any(each in camp for camp in camps if len(camp) == most)] or solutions
+    return {"solution": max(leading, key=lambda each: each.confidence or 0.0)}
+
+
+def _seeds(given: Given, member: int) -> Changes:
+    """The first member is the single graph's solution. No other shares a draw with a vote under another seed."""
+    seeds = {"seed": given.seed, "plan_seed": given.plan_seed}
+    return {name: derive_seed(seed, "vote", str(member)) for name, seed in seeds.items()} if member else {}
+
+
+GRAPH = Vote

@@ -1,0 +1,257 @@
+"""What a graph may do with one problem. Nothing here holds the gold."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING, Any, Protocol
+
+from agents.benchmarks import Problem
+from agents.calls.cached import Calls
+from agents.grading.agreement import gives_answer, read_answer
+from agents.graph.condition import LiveCondition
+from agents.graph.planners import ModelPlanner, Plan, Planner
+from agents.models.protocol import CallError, FatalCallError, Prompt, Request, Sampling, Segment, TextModel, Tokenizing
+from agents.plans.corruptions import MISMATCHED, Context
+from agents.plans.thinking import plan_in
+from store.keys import derive_seed
+from store.plans import StoredPlan
+from store.records import Generation, NewTrace
+
+if TYPE_CHECKING:
+    from executor import Decoding
+
+Changes = Mapping[str, Any]
+"""Settings, by their keys in an experiment file, that differ from the run's."""
+Watcher = Callable[[Sequence[str | None]], None]
+
+
+class Variants(Protocol):
+    """A run's condition, and any that a graph makes of it."""
+
+    @property
+    def benchmark(self) -> str: ...
+
+    @property
+    def grader(self) -> str: ...
+
+    def condition(self, changes: Changes) -> LiveCondition: ...
+
+    def model(self, name: str, settings: Changes) -> tuple[TextModel, Sampling | Decoding]: ...
+
+
+class Unscored(Exception):
+    """A graph read the confidence of a completion that was stored without one. It starts again once there is one."""
+
+
+@dataclass(slots=True)
+class Walk:
+    """One problem's way through a graph."""
+
+    variants: Variants
+    problem: Problem  # its id and text alone
+    calls: Calls
+    on_step: Watcher | None = None
+    guess: float | None = None  # in a forecast, the confidence of a solution that is not stored: 0 or 1
+    on_plan: Callable[[ModelPlanner, Problem], None] | None = None
+    unscored: set[str] = field(default_factory=set)  # the keys of the completions whose confidence must be made
+    stop: Exception | None = None  # what ends the walk, even if the graph's own code catches it
+    last_plan: NewTrace = field(default_factory=NewTrace)  # what the trace of an error shows
+
+
+class Solution:
+    """What the executor wrote. ``Tools.execute`` makes one, and a graph returns one."""
+
+    def __init__(self, walk: Walk, trace: NewTrace, diffused: bool) -> None:
+        assert trace.completion is not None
+        self._walk, self._trace, self._call, self._diffused = walk, trace, trace.completion, diffused
+
+    def __repr__(self) -> str:
+        return f"Solution(text={self.text!r}, answer={self.answer!r})"
+
+    @property
+    def text(self) -> str:
+        return self._call.text
+
+    @property
+    def plan(self) -> str | None:
+        """The plan that the executor was shown."""
+        return self._trace.plan_shown
+
+    @cached_property
+    def answer(self) -> str | None:
+        """The answer as the run's grader reads it, or None if the text gives none."""
+        return read_answer(self._walk.variants.grader, self.text, self._walk.problem.text, self._ended)
+
+    @property
+    def confidence(self) -> float | None:
+        """The mean probability of its tokens when they were written. None where the executor reports none."""
+        if _stands_in(self._call):
+            return self._walk.guess
+        if self._diffused and "confidence" not in self._call.details:
+            self._walk.unscored.add(self._call.key)
+            self._walk.stop = Unscored()
+            raise self._walk.stop
+        return self._call.details.get("confidence")
+
+    @property
+    def _ended(self) -> bool:
+        return self._call.stop_reason != "length"
+
+
+class Tools:
+    """The calls that a graph can make for its problem. Each is stored, capped, batched and resumed like any other.
+
+    ``settings`` are keys of an experiment's grid, such as ``budget=150``. They change the run's for that one call.
+    """
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._log: list[list[Generation] | Tools] = []  # in the order of asking, whichever answer comes first
+        self._plans: dict[str, NewTrace] = {}  # where each text that was handed out came from
+
+    async def plan(self, **settings: Any) -> str | None:
+        """The plan as the executor would see it, after any corruption. None under the planner ``none``."""
+        return await self.corrupt(await self.draft(**settings), **settings)
+
+    async def draft(self, **settings: Any) -> str | None:
+        """The plan as the planner wrote it."""
+        planner = self._walk.variants.condition(settings).planning.planner
+        if planner is None:
+            return None
+        plan = await self._write(planner, self._walk.problem)
+        return self._hand_out(NewTrace(plan=plan.text, plan_shown=plan.text, plan_generation=plan.generation))
+
+    async def corrupt(self, plan: str | None, **settings: Any) -> str | None:
+        """A plan after the run's corruption, if it has one."""
+        condition, problem = self._walk.variants.condition(settings), self._walk.problem
+        planning = condition.planning
+        if plan is None or planning.corruption is None:
+            return plan
+        origin = self._origin(plan)
+        if planning.writer:
+            shown = await self._write(planning.writer, problem)
+        elif planning.planner and planning.corruption == MISMATCHED:
+            shown = await self._write(planning.planner, planning.donors[problem.key])
+        else:
+            shown = Plan(self._rewritten(condition, plan, origin.plan_generation))
+        changed = shown.text != plan
+        return self._hand_out(
+            replace(origin, plan_shown=shown.text, corruption_generation=shown.generation, corruption_changed=changed)
+        )
+
+    async def execute(self, plan: str | None = None, **settings: Any) -> Solution:
+        """Have the executor solve the problem, with this plan or with none."""
+        if not isinstance(plan, str | None):
+            raise TypeError(f"A plan is text or None, not {type(plan).__name__}. Is an await missing?")
+        walk, condition = self._walk, self._walk.variants.condition(settings)
+        origin = NewTrace() if plan is None else self._origin(plan)
+        request = replace(condition.request(walk.problem, plan), on_step=walk.on_step)
+
+        async def complete() -> Plan:
+            made = await walk.calls.generate(condition.executor, request, "completion")
+            if made.key in walk.unscored and "confidence" not in made.details:
+                made = await walk.calls.rescore(condition.executor, request, made)
+            return Plan(made.text, made)
+
+        completion = (await self._logged(complete)).generation
+        return Solution(walk, replace(origin, completion=completion), not isinstance(condition.settings, Sampling))
+
+    async def ask(self, model: str, prompt: str, *, system: str = "", **settings: Any) -> str:
+        """Any model's reply, after its thinking. ``self`` is the executor; ``max_tokens`` limits the reply."""
+        walk = self._walk
+        seed = settings.pop("seed", walk.variants.condition({}).seed)
+        asked, decoding = walk.variants.model(model, settings)
+        request = Request(Prompt((Segment("", prompt),), system), decoding, derive_seed(seed, "ask", walk.problem.key))
+
+        async def reply() -> Plan:
+            made = await walk.calls.generate(asked, request, "ask")
+            return Plan(plan_in(made.text, model), made)
+
+        said = await self._logged(reply)
+        self._plans[said.text] = NewTrace(plan=said.text, plan_shown=said.text, plan_generation=said.generation)
+        return said.text
+
+    async def agree(self, first: Solution, second: Solution) -> bool:
+        """Whether two solutions give one answer, by the grader's equality. Two missing answers do not agree."""
+        if _stands_in(first._call) or _stands_in(second._call):
+            return bool(self._walk.guess)
+        if first.answer is None or second.answer is None:
+            return False
+        kind, problem = self._walk.variants.grader, self._walk.problem.text
+        return "".join(first.answer.split()) == "".join(second.answer.split()) or await asyncio.to_thread(
+            gives_answer, kind, second.text, first.answer, problem, second._ended
+        )
+
+    def branch(self) -> Tools:
+        """Tools for one of several branches that run at once. The trace lists each branch's calls together."""
+        branch = copy.copy(self)
+        branch._log, branch._plans = [], dict(self._plans)
+        self._log.append(branch)
+        return branch
+
+    def _trace(self, solution: Solution | None) -> NewTrace:
+        """The trace of a solution, or of a walk that found none. A call that was asked for twice was made once."""
+        calls = {call.key: call for call in self._calls()}
+        return replace(solution._trace if solution else self._walk.last_plan, calls=tuple(calls.values()))
+
+    def _calls(self) -> Iterator[Generation]:
+        for entry in self._log:
+            yield from entry._calls() if isinstance(entry, Tools) else entry
+
+    def _origin(self, plan: str) -> NewTrace:
+        return self._plans.get(plan) or NewTrace(plan=plan, plan_shown=plan)
+
+    def _hand_out(self, plan: NewTrace) -> str:
+        assert plan.plan_shown is not None
+        self._plans[plan.plan_shown] = self._walk.last_plan = plan
+        return plan.plan_shown
+
+    async def _logged(self, call: Callable[[], Awaitable[Plan]]) -> Plan:
+        if self._walk.stop:
+            raise self._walk.stop
+        place: list[Generation] = []
+        self._log.append(place)
+        try:
+            made = await call()
+        except Exception as error:
+            if isinstance(error, FatalCallError) or not isinstance(error, CallError):
+                self._walk.stop = self._walk.stop or error
+            raise
+        place += [made.generation] if made.generation else []
+        return made
+
+    async def _write(self, planner: Planner, problem: Problem) -> Plan:
+        walk = self._walk
+        if walk.on_plan and isinstance(planner, ModelPlanner):
+            walk.on_plan(planner, problem)
+        return await self._logged(lambda: write_plan(planner, problem, walk.variants.benchmark, walk.calls))
+
+    def _rewritten(self, condition: LiveCondition, plan: str, written: Generation | None) -> str:
+        planning, key = condition.planning, self._walk.problem.key
+        name, corruption = planning.corruption, planning.rewriting
+        assert name and corruption and corruption.rewrite
+        if self._walk.guess is not None and (
+            corruption.code or (written and _stands_in(written)) or "unreachable" in condition.executor.identity()
+        ):  # a forecast cannot know the text, so this one has its length, and differs where it would
+            return f"{name} {condition.seed if condition.draws_on_seed else ''} {plan}"
+        tokenizer = condition.executor if isinstance(condition.executor, Tokenizing) else None
+        random = Random(derive_seed(condition.seed, name, key))
+        return corruption.rewrite(plan, Context(random, planning.golds.get(key), tokenizer))
+
+
+async def write_plan(planner: Planner, problem: Problem, benchmark: str, calls: Calls) -> Plan:
+    """A problem's plan. A model's is also noted as that problem's, for ``plans export``."""
+    plan = await planner.plan(problem.text, calls)
+    if isinstance(planner, ModelPlanner) and plan.generation:
+        calls.note_plan(StoredPlan(planner.slot, problem.text, plan.generation, benchmark, problem.id))
+    return plan
+
+
+def _stands_in(call: Generation) -> bool:
+    """Whether it is a forecast's placeholder for a call that has yet to be made."""
+    return call.id is None and not call.model
