@@ -88,7 +88,22 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     for point in points:
         resolver.check(point)
     warn_of_unused(resolver, points, flags)
+    _warn_of_unequal_budgets(resolver, points)
     return Design(resolver, points, data)
+
+
+def _warn_of_unequal_budgets(resolver: Resolver, points: list[Point]) -> None:
+    """Presets bring their own budgets, which would confound a comparison of planners."""
+    models = distinct(Point(executor=each.executor, planner=each.planner) for each in points if each.budget is None)
+    for executor in distinct(each.executor for each in models):
+        budgets = {
+            resolver.planner_name(each): budget
+            for each in models
+            if each.executor == executor and (budget := resolver.defaults(each).get("budget"))
+        }
+        if len(set(budgets.values())) > 1:
+            listed = ", ".join(f"{planner} {budget}" for planner, budget in budgets.items())
+            _log.warning("The planners' default budgets differ (%s). To compare them fairly, give --budget.", listed)
 
 
 def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None:
@@ -110,6 +125,8 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
         unused["the executor is autoregressive"] = tuple(set(names_in("decoding")) - {"gen_length", "temperature"})
     elif all(each.resolved().get("threshold") for each in settings):
         unused["--threshold decides the steps"] = ("steps", "schedule")
+    if all(resolver.catalog.preset(resolver.executor_name(point)).target.kind != "diffusion" for point in points):
+        unused["only a masked-diffusion executor that runs here is quantised"] = ("quantize",)
     if any(isinstance(each, Decoding) for each in settings):
         unused["decoding is greedy"] = tuple(
             axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)

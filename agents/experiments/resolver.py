@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
@@ -24,10 +24,12 @@ from agents.plans.leaks import NO_VALUE_KINDS
 from agents.plans.templates import Template, bundled_templates, load_template
 from executor import Decoding
 from store import InputError
+from store.condition import Role
 from store.database import Database
 from store.errors import unknown
 from store.location import user_path
 from store.plans import PlanSlot, call_key, imported_plans
+from store.queries import list_runs
 from store.records import Generation
 from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF, SETTINGS
 
@@ -89,7 +91,7 @@ class Resolver:
 
     def check(self, point: Point) -> None:
         """Refuse whatever is wrong with a point itself, before any download or look-up."""
-        executor = self.catalog.model(self.executor_name(point))
+        executor = self.catalog.model(self.executor_name(point), point.quantize)
         self.settings(point, self.executor_name(point))
         self._template(point, self.executor_name(point))
         if point.instruction:
@@ -99,6 +101,11 @@ class Resolver:
         planner = self.planner_name(point)
         if planner == "none":
             return
+        if executor.hosted and self._template(point, self.executor_name(point)).prefills_plan:
+            raise InputError(
+                f"{executor.name} is behind a server, which takes no prefill, so it would never see the plan. "
+                "Put {plan} in the template's plan_lines."
+            )
         if point.corrupt and CORRUPTIONS[point.corrupt].needs_tokenizer and not isinstance(executor, Tokenizing):
             raise InputError(
                 f"{point.corrupt} needs an executor whose tokenizer is here; {executor.name} is behind a server."
@@ -132,7 +139,8 @@ class Resolver:
         planning = self.planning(point, dataset, problems)
         seed = DEFAULTS["seed"] if point.seed is None else point.seed
         instruction = read_instruction(point.instruction) if point.instruction else dataset.instruction
-        return LiveCondition(planning, name, self._reach(name), self.settings(point, name), template, instruction, seed)
+        executor = self._reach(point, name)
+        return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed)
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> Planning:
         name = self.planner_name(point)
@@ -191,10 +199,23 @@ class Resolver:
     def _model_name(self, point: Point, planner: str) -> str:
         return self.executor_name(point) if planner == "self" else planner
 
-    def _reach(self, name: str) -> TextModel:
-        model = self.catalog.model(name)
+    def _model(self, point: Point, name: str) -> TextModel:
+        """The executor's weights are quantised in every role that they play, and no other model's are."""
+        return self.catalog.model(name, point.quantize if name == self.executor_name(point) else None)
+
+    def _used_commits(self) -> list[str]:
+        """The hub commits that the stored runs' models go by, the latest run's first."""
+        with self.database.read() as connection:
+            conditions = [run.condition for run in reversed(list_runs(connection))]
+        return [
+            commit for each in conditions for role in get_args(Role) if (commit := each.model(role).get("revision"))
+        ]
+
+    def _reach(self, point: Point, name: str) -> TextModel:
+        model = self._model(point, name)
         if model not in self._reached:
             try:
+                self.catalog.prefer_commit(model, self._used_commits)
                 identity = model.identity()
                 for twin in (other for other in self._reached.values() if other.identity() == identity):
                     _log.warning(
@@ -266,7 +287,7 @@ class Resolver:
         name = self._model_name(point, planner)
         budget, settings = self._plan_settings(point, planner)
         slot = PlanSlot(f"self:{name}" if planner == "self" else name, point.format or DEFAULTS["format"], budget, kind)
-        model, template = self.catalog.model(name), self._template(point, name)
+        model, template = self._model(point, name), self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
         available = self.brought.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
         imported = {key: available[key] for key in keys if key in available}
@@ -274,12 +295,14 @@ class Resolver:
         if len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
             identity = writers[0]
         else:
-            model = self._reach(name)
+            model = self._reach(point, name)
             identity = model.identity()
+            # A file with no model column knows its writer only by the planner's name.
+            names = {each.lower() for each in (identity["model"], slot.planner, *self.catalog.aliases_of([name]))}
             imported = {
                 key: plan
                 for key, plan in imported.items()
-                if "unreachable" in identity or plan.model.get("model") == identity["model"]
+                if "unreachable" in identity or str(plan.model.get("model")).lower() in names
             }
         if imported:
             _log.warning(
@@ -297,7 +320,7 @@ class Resolver:
         slot = planner.slot
         if slot not in self._imported:
             with self.database.read() as connection:
-                self._imported[slot] = imported_plans(connection, slot)
+                self._imported[slot] = imported_plans(connection, slot, self.catalog.aliases_of([slot.planner]))
         base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (
