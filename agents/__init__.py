@@ -1,18 +1,23 @@
 """Everything that runs a model or judges its text."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agents.experiments.api import evaluate, solve
+    from agents.graph import nodes
+    from agents.graph.nodes import State
+    from agents.graph.tools import Solution, Tools
     from agents.models.worker import release
 
-__all__ = ["evaluate", "release", "solve"]
+__all__ = ["Solution", "State", "Tools", "evaluate", "nodes", "release", "solve"]
+
+_HOMES = {"Solution": "graph.tools", "Tools": "graph.tools", "State": "graph.nodes", "release": "models.worker"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from agents.experiments import api
-    from agents.models import worker
-
-    return getattr(worker if name == "release" else api, name)
+    if name == "nodes":
+        return import_module("agents.graph.nodes")
+    return getattr(import_module(f"agents.{_HOMES.get(name, 'experiments.api')}"), name)

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from agents.calls.cached import Calls
+from agents.calls.cached import Calls, generation_key
 from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel
 from store import RunFailed, attempts, generations
+from store.database import Database
+from store.records import Generation
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.25, 60.0
 _BATCH_LIFE = timedelta(days=29)  # after which the provider has dropped its results
@@ -23,6 +25,41 @@ class Order:
     model: TextModel
     request: Request
     role: str
+
+
+def batchable(model: TextModel, role: str) -> bool:
+    return role != "completion" and model.hosted and isinstance(model, Batching)
+
+
+class Postponed(Exception):
+    """The call belongs in a batch, so its problem waits for the next round."""
+
+
+class BatchingCalls(Calls):
+    """Gathers the calls that no forecast foresaw, as a cascade's plans are, into further rounds of batches."""
+
+    def __init__(self, database: Database, max_cost: float | None, *, submit: bool) -> None:
+        super().__init__(database, max_cost)
+        self.postponed: dict[str, Order] = {}
+        self._submit = submit
+        self._ordered: set[str] = set()  # one that failed in its batch is made at once
+        with database.read() as connection:
+            self._waiting = set(generations.pending_batches(connection))
+
+    async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
+        if (self._submit or self._waiting) and batchable(model, role):
+            key = generation_key(model.identity(), request)
+            if (self._submit or key in self._waiting) and key not in self._ordered and not self.find(key):
+                model.check()
+                self.spending.require_price(model.name, model.max_cost(request))
+                self.postponed[key] = Order(model, request, role)
+                raise Postponed
+        return await super().generate(model, request, role)
+
+    async def buy(self, orders: Mapping[str, Order], later_usd: float = 0.0) -> None:
+        self._ordered.update(orders)
+        self.postponed = {}
+        await buy_in_batches(self, orders, submit=self._submit, later_usd=later_usd)
 
 
 async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: bool, later_usd: float = 0.0) -> None:

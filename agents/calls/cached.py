@@ -36,6 +36,11 @@ def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     return digest([dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens])
 
 
+def rescored_key(stored: Generation) -> str:
+    """The key of a second run of a completion, whose text came out differently."""
+    return digest([stored.key, "confidence"])
+
+
 class Calls:
     """Makes calls through the store. A reply is stored the moment it returns."""
 
@@ -72,6 +77,22 @@ class Calls:
             self._in_flight[key] = task = asyncio.create_task(self._make(key, model, request, role))
             task.add_done_callback(lambda _: self._forget(key))
         return await asyncio.shield(self._in_flight[key])
+
+    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+        """Run a local completion again for the confidence that it was stored without.
+
+        If the text comes out differently, as it can in bf16, the stored one stays and the new one is kept beside it.
+        """
+        if beside := self.find(rescored_key(stored)):
+            return beside
+        self.notice(f"Some completions of {model.name} were stored without their confidence, so they are run again.")
+        reply = await model.generate(request)
+        if reply.text != stored.text:
+            self.notice("Some texts came out differently the second time. The new ones are used for their confidence.")
+            return self.keep(rescored_key(stored), model, request, stored.role, reply)
+        self.made[stored.role] += 1
+        with self.database.write() as connection:
+            return generations.add_confidence(connection, stored, reply.details)
 
     def adopt(self, generation: Generation) -> Generation:
         """A generation that was made elsewhere, as it is stored here."""
@@ -184,7 +205,8 @@ class Calls:
             reply = await model.generate(request)
         except CallError as error:
             self.keep_failure(key, model, error)
-            self._count_failure(model.name, error)
+            if not isinstance(error, RejectedRequest):
+                self._count_failure(model.name, error)
             raise
         except AbandonedCall as error:
             self._abandoned_usd.append(error.unconfirmed_usd)

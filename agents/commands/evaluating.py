@@ -8,6 +8,7 @@ import typer
 from agents.commands.forecasts import forecast_json, print_forecast, work_line
 from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, resumable
+from agents.plugins import dormant
 from store.commands.options import Db, Json
 from store.commands.output import dollars, notice, percent, print_json
 
@@ -41,6 +42,9 @@ def evaluate(
     allow_unsandboxed: Annotated[
         bool, typer.Option("--allow-unsandboxed", help="Where there is no sandbox, run the model's code without one.")
     ] = False,
+    need_confidence: Annotated[
+        bool, typer.Option("--need-confidence", help="Run again the completions that were stored without it.")
+    ] = False,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -49,14 +53,19 @@ def evaluate(
 
     A comma list is an axis, as in --planner sonnet,self,none. With an experiment, a flag replaces that axis.
     """
-    with resumable(context):
+    with resumable(context), dormant(spending.dry_run):
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.models.catalog import Catalog
         from store.commands.views import print_runs
         from store.database import Database
 
         options = Options(
-            name, sequential=sequential, alpha=alpha, allow_unsandboxed=allow_unsandboxed, **asdict(spending)
+            name,
+            sequential=sequential,
+            alpha=alpha,
+            allow_unsandboxed=allow_unsandboxed,
+            need_confidence=need_confidence,
+            **asdict(spending),
         )
         flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True) as database:
@@ -78,10 +87,10 @@ def evaluate(
 def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
     evaluation.design.announce_skipped()
     total = sum(len(trial.problems) for trial in evaluation.trials)
-    stored = sum(outlook.stored for outlook in evaluation.outlooks)
+    stored = sum(evaluation.forecast.stored.values())
     runs, most = len(evaluation.trials), "at most " * bool(evaluation.comparisons)
     notice(
-        f"{runs} run{'s' * (runs != 1)}, {most}{total:,} traces, {stored:,} stored. {work_line(evaluation.rehearsal)}"
+        f"{runs} run{'s' * (runs != 1)}, {most}{total:,} traces, {stored:,} stored. {work_line(evaluation.forecast)}"
     )
     with Meter(total, stored) as meter:
 
@@ -90,7 +99,9 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
             accuracy = f"{percent(progress.right / progress.graded)} right, " if progress.graded else ""
             errors = f"{progress.errors} errors, " if progress.errors else ""
             status = f"{accuracy}{errors}{dollars(evaluation.calls.spent_usd)}"
-            meter.update(done, evaluation.calls.made["completion"], status, progress.trial.run.name)
+            meter.update(
+                done, sum(each.solved for each in evaluation.runner.started.values()), status, progress.trial.run.name
+            )
 
         return evaluation.run(show)
 

@@ -13,6 +13,7 @@ from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.forecasts import calls_json, print_forecast, work_line
 from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, resumable
+from agents.plugins import dormant
 from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, dollars, notice, percent, plain, print_json, table
@@ -34,26 +35,24 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Write and store every plan that eval would ask for with the same arguments."""
-    with resumable(context):
+    with resumable(context), dormant(spending.dry_run):
         from agents.experiments.evaluation import Options, load_design
-        from agents.experiments.planning import PlanGeneration
+        from agents.experiments.plans_ahead import PlanWriting
         from agents.models.catalog import Catalog
         from store.database import Database
 
         with Database.open(db, missing_ok=True) as database:
             flags = settings.grid(problems.benchmark)
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
-            work = PlanGeneration(design, Options(**asdict(spending)))
+            work = PlanWriting(design, Options(**asdict(spending)))
             if spending.dry_run:
-                (print_json if as_json else print_forecast)(
-                    {**calls_json(work.rehearsal), "unavailable": design.skipped}
-                )
+                (print_json if as_json else print_forecast)(calls_json(work))
                 return
         design.announce_skipped()
         total = sum(len(each.problems) for each in work.sets)
-        notice(f"{total:,} plans. {work_line(work.rehearsal)}")
-        with Meter(total, total - sum(demand.calls for demand in work.rehearsal.demands.values())) as meter:
-            work.run(
+        notice(f"{total:,} plans. {work_line(work.forecast)}")
+        with Meter(total, total - work.forecast.most.total) as meter:
+            work.write(
                 lambda: meter.update(
                     sum(each.written + each.errors for each in work.sets),
                     work.calls.made.total(),
@@ -155,14 +154,17 @@ def import_(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Files from plans export.", show_default=False)
     ],
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The files' encoding, such as cp1250. Default: detected.")
+    ] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Store plans from files. eval then uses them wherever problem, planner, format and budget match."""
-    from agents.experiments.planning import import_plans
+    from agents.experiments.plans_ahead import import_plans
     from agents.models.catalog import Catalog
 
-    counts = import_plans(files, db, Catalog().canonical)
+    counts = import_plans(files, db, Catalog().canonical, encoding)
     if as_json:
         print_json(counts)
     else:

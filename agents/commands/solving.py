@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
+from agents.commands.evaluating import ExperimentArgument
 from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
 from agents.commands.progress import resumable
 from store import InputError
 from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json
+from store.commands.output import console, notice, plain, print_json, visible
 
 _FRAME_S = 0.05  # or a small model would fill its canvas before the eye could follow
 
@@ -72,12 +73,19 @@ def solve(
         raise typer.Exit(1)
 
 
-def graph(db: Db = None, as_json: Json = False) -> None:
-    """Print the graph that every problem goes through, as Mermaid."""
-    from agents.graph.pipeline import build_graph
+@with_groups
+def graph(
+    *, experiment: ExperimentArgument = None, settings: ConditionFlags, db: Db = None, as_json: Json = False
+) -> None:
+    """Print the graph that these flags or this experiment would run, as Mermaid. With neither, the paper's."""
+    from agents.experiments.drawing import drawings
 
-    mermaid = build_graph().get_graph().draw_mermaid()
-    print_json({"mermaid": mermaid}) if as_json else typer.echo(mermaid)
+    drawn = drawings(experiment, settings.grid(), db)
+    titled = [f"%% {name}\n{mermaid}" if len(drawn) > 1 else mermaid for name, mermaid in drawn]
+    if as_json:
+        print_json({"mermaid": drawn[0][1], "graphs": [{"name": name, "mermaid": each} for name, each in drawn]})
+    else:
+        typer.echo(visible("\n".join(titled)))
 
 
 def _read_stdin(encoding: str | None) -> str:

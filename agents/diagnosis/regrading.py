@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
+from agents.diagnosis.assessing import assessed
 from agents.diagnosis.pages import pages
-from agents.diagnosis.rules import classify
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox_status
 from agents.grading.custom import split_kind
-from agents.graph.verdicts import judge_completion
 from store import InputError, queries, writing
 from store.database import Database
-from store.records import Run, Verdict
+from store.records import NewTrace, Run, Verdict
 from store.traces import Trace
 
 _THREADS = min(8, os.cpu_count() or 1)  # code, symbolic and users' graders wait for processes of their own
@@ -120,24 +119,20 @@ def _obstacle(run: Run) -> str | None:
     return None
 
 
-def _grade(trace: Trace, kind: str | None, allow_unsandboxed: bool) -> tuple[Verdict, ...] | GraderFault:
+def _grade(trace: Trace, kind: str | None, allow_unsandboxed: bool) -> NewTrace | GraderFault:
     assert trace.generation is not None
     if kind is None:
-        return ()
-    ended = trace.generation.stop_reason != "length"
+        return NewTrace()
     try:
-        return judge_completion(
-            kind, trace.generation.text, problem=trace.problem, ended=ended, allow_unsandboxed=allow_unsandboxed
-        )
+        solved = NewTrace(trace.generation, plan_shown=trace.plan_shown)
+        return assessed(solved, trace.problem, kind, allow_unsandboxed=allow_unsandboxed)
     except GraderFault as fault:
         return fault
     except InputError as error:  # a user's file was broken or removed meanwhile
         return GraderFault(str(error))
 
 
-def _store(
-    database: Database, page: Sequence[tuple[Trace, tuple[Verdict, ...] | GraderFault]], result: Regraded
-) -> None:
+def _store(database: Database, page: Sequence[tuple[Trace, NewTrace | GraderFault]], result: Regraded) -> None:
     """Count a page's outcomes, and write those that differ from what is stored."""
     updates = []
     for trace, outcome in page:
@@ -145,13 +140,13 @@ def _store(
             result.errors += 1
             if result.errors == 1:
                 result.notes.append(f"The grader failed, first on trace {trace.id}; earlier verdicts stand. {outcome}")
-        elif not outcome:
+        elif not outcome.verdicts:
             result.not_graded += 1
         else:
-            verdicts = {verdict.grader: verdict for verdict in outcome}
+            verdicts = {verdict.grader: verdict for verdict in outcome.verdicts}
             verdicts |= {grader: verdict for grader, verdict in trace.verdicts.items() if verdict.kind == "given"}
-            label = classify(trace.problem, trace.plan_shown, trace.completion or "", verdicts["default"])
-            _count(trace, outcome, result)
+            label = outcome.label
+            _count(trace, outcome.verdicts, result)
             if verdicts != trace.verdicts or label != next((old for old in trace.labels if old.source == "rule"), None):
                 updates.append((trace.id, list(verdicts.values()), label))
     if updates:

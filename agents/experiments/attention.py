@@ -17,6 +17,7 @@ from stats.method import Method
 from store import InputError, RunFailed, queries, writing
 from store.database import Database
 from store.records import Attention, Run
+from store.settings import SINGLE
 from store.traces import Trace, get_traces
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class AttentionStudy:
         """Once the evaluation has run, find the traces to probe, and return their number."""
         with Database.open(self._evaluation.path) as database, database.read() as connection:
             for trial, progress in self._evaluation.runner.started.items():
-                run = queries.get_run(connection, progress.job.run_id)
+                run = queries.get_run(connection, progress.run_id)
                 wanted = {problem.key for problem in trial.problems}
                 outcomes = [each for each in queries.outcomes(connection, run.id) if each.key in wanted]
                 traces = get_traces(connection, [each.trace_id for each in outcomes if each.trace_id])
@@ -113,6 +114,8 @@ class AttentionStudy:
 
 def _attending(trial: Trial) -> tuple[Attending, Decoding]:
     condition = trial.condition
+    if trial.run.condition.graph != SINGLE:
+        raise InputError("attention probes one decode of each problem, so it takes no --graph. Leave that out.")
     if not isinstance(condition.settings, Decoding):
         raise InputError(
             f"{condition.executor_name} is not a diffusion model, so it has no denoising steps to probe. "

@@ -8,12 +8,14 @@ from typing import Any
 
 from agents.benchmarks import BENCHMARKS
 from agents.experiments.files import Experiment, load_experiment
+from agents.experiments.graphs import GRAPH_FLAGS, code_of, graph_of, points_of
 from agents.experiments.grid import expand
-from agents.experiments.resolver import Resolver, is_given
+from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Data, Grid, Point, distinct
 from agents.experiments.trials import Selection, check_benchmark, load_selection
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
+from agents.plugins import Plugin, is_code, is_dormant
 from executor import Decoding
 from store import InputError
 from store.database import Database
@@ -33,6 +35,25 @@ class Design:
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
     stop_rules: dict[Point, dict[str, Any]] = field(default_factory=dict)  # where that run stopped early
     skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
+    source: str | None = None  # the experiment or the export, if there is one
+
+    @property
+    def plugins(self) -> tuple[Plugin, ...]:
+        return distinct(code for point in self.points for code in code_of(self.resolver, point))
+
+    @property
+    def code(self) -> list[str]:
+        """All the user's code that it runs."""
+        graders = [each.grader for each in self.data.values() if is_code(each.grader)]
+        return list(distinct([*(plugin.spec for plugin in self.plugins), *graders]))
+
+    def check(self) -> None:
+        """Refuse whatever is wrong with a point. Then name the code that a file brings, before any of it is run."""
+        for point in self.points:
+            for each in points_of(self.resolver, point):
+                self.resolver.check(each)
+        if self.source and self.code and not is_dormant():
+            _log.warning("%s runs this code, with your rights: %s.", self.source, ", ".join(self.code))
 
     def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Selection]]:
         """Each point with its problems. Every benchmark is loaded once, and its golds are checked."""
@@ -65,7 +86,7 @@ class Design:
 
 def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
     """From a file, a bundled experiment or flags alone. All of it is checked before any data or model is fetched."""
-    experiment = Experiment() if source is None else load_experiment(source)
+    experiment = Experiment() if source is None else load_experiment(source, given.encoding)
     if given.data and "benchmark" not in flags and source is not None:
         named = distinct(name for grid in experiment.grids for name in grid.get("benchmark", ()))
         if len(named) > 1 or (named and named[0] in BENCHMARKS):  # the user's own problems take their place
@@ -82,14 +103,15 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     data = {
         name: Data(limit=experiment.limit).updated(experiment.data.get(name, Data())).updated(given) for name in names
     }
+    resolver = Resolver(experiment, catalog, database)
+    resolver.encoding = given.encoding
+    design = Design(resolver, points, data, source=source and str(source))
+    design.check()
     for name, each in data.items():
         check_benchmark(name, each)
-    resolver = Resolver(experiment, catalog, database)
-    for point in points:
-        resolver.check(point)
     warn_of_unused(resolver, points, flags)
     _warn_of_unequal_budgets(resolver, points)
-    return Design(resolver, points, data)
+    return design
 
 
 def _warn_of_unequal_budgets(resolver: Resolver, points: list[Point]) -> None:
@@ -108,17 +130,27 @@ def _warn_of_unequal_budgets(resolver: Resolver, points: list[Point]) -> None:
 
 def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None:
     """Say so when a flag changes nothing."""
+    graphs = [graph_of(resolver, point) for point in points]
+    taken = {name for graph in graphs for name, value in graph.options if value is not None}
+    taken |= {"signal"} if "accept" in taken else set()  # at its default, which is not recorded
+    unused = {"no graph here takes it": tuple(set(GRAPH_FLAGS) - taken)}
+    if all(graph.path != "unknown" for graph in graphs):
+        unused |= _unused(resolver, [each for point in points for each in points_of(resolver, point)])
+    for reason, axes in unused.items():
+        if given := [FLAGS[axis].flag for axis in flags if axis in axes]:
+            _log.warning("Not used, because %s: %s.", reason, ", ".join(given))
+
+
+def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...]]:
     unused: dict[str, tuple[str, ...]] = {}
     if all(resolver.planner_name(point) == "none" for point in points):
         unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt")
     if all(point.corrupt != "wrong-strategy" for point in points):
         unused["no plan is a wrong-strategy one"] = ("writer",)
-        if all(is_given(resolver.planner_name(point)) for point in points):
-            sizes = (
-                ()
-                if any(point.planner and point.planner.startswith("file:") for point in points)
-                else ("format", "budget")
-            )
+        planners = {resolver.planner_name(point) for point in points} - {"none"}
+        if planners and not any(map(resolver.is_model, planners)):
+            sizes = ("budget",) if "reference" in planners else ("format", "budget")
+            sizes = sizes * (not any(name.startswith("file:") for name in planners))
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
     if not any(resolver.catalog.preset(resolver.executor_name(point)).denoises for point in points):
@@ -131,6 +163,4 @@ def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None
         unused["decoding is greedy"] = tuple(
             axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)
         )
-    for reason, axes in unused.items():
-        if given := [FLAGS[axis].flag for axis in flags if axis in axes]:
-            _log.warning("Not used, because %s: %s.", reason, ", ".join(given))
+    return unused

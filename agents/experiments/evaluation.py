@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from agents.calls.batches import buy_in_batches
-from agents.calls.cached import Calls
+from agents.calls.batches import BatchingCalls
 from agents.calls.spending import Spending
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
-from agents.experiments.forecast import Demand, Outlook, Rehearsal, rehearse
-from agents.experiments.loop import run_async, run_now
+from agents.experiments.forecast import Demand, Forecast
+from agents.experiments.loop import run_async
 from agents.experiments.repeating import repeat_design
 from agents.experiments.runner import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
@@ -21,7 +21,7 @@ from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
 from agents.grading.kinds import grader_version
-from agents.graph.pipeline import Watcher
+from agents.graph.tools import Watcher
 from agents.models.catalog import Catalog
 from agents.models.protocol import TextModel, UnavailableError
 from store import InputError, RunFailed, queries
@@ -44,6 +44,7 @@ class Options:
     skip_unavailable: bool = False
     allow_unsandboxed: bool = False
     dry_run: bool = False
+    need_confidence: bool = False
 
 
 def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database) -> Design:
@@ -55,9 +56,11 @@ def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Cat
     )
 
 
-def unavailable(demands: Mapping[TextModel, Demand], options: Options) -> dict[TextModel, UnavailableError]:
+def unavailable(
+    demands: Mapping[TextModel, Demand], others: Iterable[TextModel], options: Options
+) -> dict[TextModel, UnavailableError]:
     """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
-    faults = {}
+    faults, demands = {}, {**{model: Demand(model) for model in others}, **demands}
     for model in sorted(demands, key=lambda model: not model.hosted):
         try:
             model.check()
@@ -80,17 +83,20 @@ class Evaluation:
         self.catalog, self.path = design.resolver.catalog, design.resolver.database.path
         self.stopped: RunFailed | None = None
         self.trials = trials or self._make_trials()
-        self._forecast()
-        faults = unavailable(self.rehearsal.demands, options)
-        for outlook in self.outlooks:
-            if fault := next((faults[model] for model in faults if model in outlook.models), None):
-                design.skip(str(fault), outlook.trial.run.name)
+        if not options.dry_run:
+            self._load_code()
+        self.forecast = forecast = self._forecast()
+        faults = unavailable(forecast.most.demands, (trial.condition.executor for trial in forecast.unknown), options)
+        for trial, models in forecast.models.items():
+            if fault := next((faults[model] for model in faults if model in models), None):
+                design.skip(str(fault), trial.run.name)
         if faults and options.skip_unavailable:
-            self.trials = [outlook.trial for outlook in self.outlooks if not outlook.models & faults.keys()]
-            self._forecast()
+            self.trials = [trial for trial, models in forecast.models.items() if not models & faults.keys()]
+            self.forecast = self._forecast()
         if not self.trials and not options.dry_run:
             raise InputError(f"Nothing in this experiment can run here. {next(iter(design.skipped))}")
         self.comparisons = comparisons_of(self.trials, options.alpha) if options.sequential else []
+        self._announce_hosts()
         self._announce()
 
     def run(
@@ -101,9 +107,10 @@ class Evaluation:
         with Database.open(self.path, write=True) as database:
             for trial in self.trials:
                 self._catch_up(database, trial)
-            self.calls = Calls(database, options.max_cost)
+            self._connect(database)
             self.runner = Runner(
                 self.calls,
+                need_confidence=options.need_confidence,
                 rename=bool(options.name),
                 allow_unsandboxed=options.allow_unsandboxed,
                 on_progress=on_progress,
@@ -114,8 +121,12 @@ class Evaluation:
             except RunFailed as stop:
                 self.stopped = stop
             with database.read() as connection:
-                run_ids = [progress.job.run_id for progress in self.runner.started.values()]
+                run_ids = [progress.run_id for progress in self.runner.started.values()]
                 return [queries.summarize(connection, queries.get_run(connection, run_id)) for run_id in run_ids]
+
+    def _connect(self, database: Database) -> None:
+        self.design.resolver.database = database  # a user's graph resolves its conditions as it goes
+        self.calls = BatchingCalls(database, self.options.max_cost, submit=self.options.batch_api)
 
     def _catch_up(self, database: Database, trial: Trial) -> None:
         """Grade a stored run again, whole, if its grader has been swapped or edited: one accuracy has one grader."""
@@ -134,8 +145,7 @@ class Evaluation:
 
     async def _work(self) -> None:
         async with calling(self.calls, self.catalog):
-            orders, later_usd = self.rehearsal.orders, self.rehearsal.unbatched_usd
-            await buy_in_batches(self.calls, orders, submit=self.options.batch_api, later_usd=later_usd)
+            await self.calls.buy(self.forecast.least.orders, self.forecast.least.unbatched_usd)
             if self.comparisons:
                 await run_sequentially(self.runner, self.comparisons)
             else:
@@ -162,9 +172,31 @@ class Evaluation:
             _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
         return replace(trial, run=replace(trial.run, name=recorded.name), stop_rule=self.design.stop_rules.get(point))
 
-    def _forecast(self) -> None:
-        self.rehearsal = Rehearsal(self.design.resolver.database, batch_api=self.options.batch_api)
-        self.outlooks: list[Outlook] = run_now(rehearse(self.trials, self.rehearsal))
+    def _load_code(self) -> None:
+        """Run the user's files now, so that a fault in one is found before anything is bought."""
+        for plugin in self.design.plugins:
+            plugin.load()
+        for trial in (trial for trial in self.trials if trial.solver.graph.path == "unknown"):
+            trial.solver.graph.compiled  # noqa: B018
+
+    def _forecast(self) -> Forecast:
+        options, database = self.options, self.design.resolver.database
+        return Forecast(self.trials, database, batch_api=options.batch_api, need_confidence=options.need_confidence)
+
+    @property
+    def hosts(self) -> dict[str, list[str]]:
+        """The servers that may be sent prompts, each with its models."""
+        models = [model for trial in self.forecast.unknown for model in trial.solver.models]
+        hosts: dict[str, list[str]] = {}
+        for model in dict.fromkeys([*self.forecast.most.demands, *models]):
+            if endpoint := getattr(model, "endpoint", None):
+                hosts.setdefault(urlsplit(endpoint.url).netloc.rpartition("@")[2], []).append(model.name)
+        return hosts
+
+    def _announce_hosts(self) -> None:
+        if self.design.source and not self.options.dry_run and (hosts := self.hosts):
+            listed = "; ".join(f"{host} ({', '.join(models)})" for host, models in hosts.items())
+            _log.warning("%s sends prompts to %s.", self.design.source, listed)
 
     def _announce(self) -> None:
         options = self.options
@@ -184,5 +216,5 @@ class Evaluation:
             _log.warning("Not used, because there is no --sequential: --alpha.")
         if options.batch_api and options.sequential:
             raise InputError("--batch-api buys every plan first, which defeats --sequential. Use one of them.")
-        if options.batch_api and not self.rehearsal.orders:
+        if options.batch_api and not (self.forecast.most.orders or self.forecast.unknown):
             _log.warning("--batch-api has nothing to buy: no new plan comes from an Anthropic model.")

@@ -9,13 +9,15 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from agents.benchmarks import BENCHMARKS
-from agents.experiments.settings import AXES, Data, Grid, checked, data_of, grid_of
+from agents.experiments.settings import AXES, Data, Grid, checked, data_of, grid_of, options_of
+from agents.graph.builtin import KINDS
 from agents.plans.templates import load_template
+from agents.plugins import is_code
 from agents.tables.encodings import decode
 from store import InputError
 from store.errors import unknown
 from store.location import user_path
-from store.settings import FLAGS
+from store.settings import FLAGS, SINGLE
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**20
@@ -35,6 +37,7 @@ class _Document(BaseModel):
     benchmarks: dict[str, _Table] = Field({}, description="tables, written [benchmarks.NAME]")
     formats: dict[str, str] = Field({}, description="a table of texts, written [formats]")
     templates: dict[str, _Table] = Field({}, description="tables, written [templates.NAME]")
+    graphs: dict[str, _Table] = Field({}, description="tables, written [graphs.NAME]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,7 @@ class Experiment:
     templates: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     limit: int | None = None
     overrides: Mapping[str, Grid] = field(default_factory=dict)  # by benchmark, for one that a flag brings in
+    graphs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the tables of [graphs.NAME]
 
 
 def bundled_experiments() -> list[str]:
@@ -131,7 +135,28 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str
         for other in (other for other in included if other.limit):
             for name in {name for grid in other.grids for name in grid.get("benchmark", ())}:
                 data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
-    return Experiment(tuple(split), data, formats, templates, limit, overrides)
+    graphs = {name: table for other in included for name, table in other.graphs.items()}
+    graphs |= {name: _graph_table(name, table, path) for name, table in document.graphs.items()}
+    return Experiment(tuple(split), data, formats, templates, limit, overrides, graphs)
+
+
+def _graph_table(name: str, table: dict[str, Any], path: Path) -> dict[str, Any]:
+    where, folder = f"{path} [graphs.{name}]", path.parent
+    options = {key: value for key, value in table.items() if key != "kind"}
+    kind = table.get("kind", name)
+    if name == SINGLE or kind == SINGLE or (name in KINDS and kind != name):
+        raise InputError(f"{where}: a table cannot redefine a built-in graph, and {SINGLE} has no options. Rename it.")
+    if is_code(kind):
+        for key in options:
+            raise unknown(f"key in {where}", key, ["kind"])
+        return {"kind": _located("graph", kind, folder)}
+    if kind not in KINDS:
+        raise unknown(f"kind of graph in {where}", str(kind), [*KINDS, "FILE.py:NAME"])
+    options_of(kind, options, where)
+    for key, parts in options.items():
+        if isinstance(parts, list):
+            options[key] = [{axis: _located(axis, value, folder) for axis, value in part.items()} for part in parts]
+    return {"kind": kind, **options}
 
 
 def _read_document(path: Path, encoding: str | None) -> _Document:

@@ -1,24 +1,26 @@
-"""What an experiment still has to do, found by walking its steps against the store without calling any model."""
+"""What an experiment still has to do, found by walking its graphs against the store without calling any model."""
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from agents.benchmarks import Problem
-from agents.calls.batches import Order
-from agents.calls.cached import Calls, generation_key
-from agents.experiments.loop import run_now
+from agents.calls.batches import Order, batchable
+from agents.calls.cached import Calls, generation_key, rescored_key
+from agents.experiments.loop import run_async
+from agents.experiments.resolver import LeftOut
+from agents.experiments.runner import finished_problems
 from agents.experiments.trials import Trial
-from agents.graph.condition import Planning
-from agents.graph.planners import ModelPlanner, Plan
-from agents.graph.steps import rewrite_plan, substitute_plan, write_plan
+from agents.graph.planners import ModelPlanner
+from agents.graph.tools import Tools, Walk
 from agents.models.protocol import (
-    Batching,
     CallError,
     Prompt,
     Request,
@@ -28,7 +30,6 @@ from agents.models.protocol import (
     Tokenizing,
     UnavailableError,
 )
-from agents.plans.thinking import tainted
 from executor import Decoding
 from store import InputError, queries
 from store.database import Database
@@ -87,7 +88,7 @@ def _work(settings: Mapping[str, Any], input_tokens: int) -> tuple[str, int]:
     return kind, passes * (input_tokens + length)
 
 
-class Rehearsal(Calls):
+class NewCalls(Calls):
     """Answers from the store, and counts every other call once instead of making it."""
 
     def __init__(self, database: Database, *, batch_api: bool = False) -> None:
@@ -100,7 +101,14 @@ class Rehearsal(Calls):
         self._counted: set[str] = set()
 
     async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
-        key = generation_key(model.identity(), request)
+        return self._stored_or_counted(generation_key(model.identity(), request), model, request, role)
+
+    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+        return self._stored_or_counted(rescored_key(stored), model, request, stored.role)
+
+    def _stored_or_counted(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
+        if isinstance(model, LeftOut):
+            return Generation(key, role, key)
         if key not in self._counted and (stored := self.find(key)):
             return stored
         settings = request.settings
@@ -116,7 +124,7 @@ class Rehearsal(Calls):
         return generation
 
     def note_plan(self, plan: StoredPlan) -> None:
-        """A rehearsal writes nothing."""
+        """A forecast writes nothing."""
 
     def notice(self, message: str) -> None:
         """The run itself gives the notices."""
@@ -126,11 +134,14 @@ class Rehearsal(Calls):
         costs = [demand.cost_usd for demand in self.demands.values()]
         return None if None in costs else sum(cost or 0 for cost in costs)
 
+    @property
+    def total(self) -> int:
+        return sum(demand.calls for demand in self.demands.values())
+
     def _count(self, key: str, order: Order, length: int) -> None:
         model, prompt = order.model, order.request.prompt
         input_tokens = math.ceil((len(prompt.system) + len(prompt.text)) / CHARACTERS_PER_TOKEN)
-        batchable = order.role != "completion" and model.hosted and isinstance(model, Batching)
-        if batchable:
+        if batched := batchable(model, order.role):
             self.orders[key] = order
         else:
             self.unbatched_usd += model.max_cost(replace(order.request, retry_lost=False)) or 0.0
@@ -143,68 +154,60 @@ class Rehearsal(Calls):
         if price is None or demand.cost_usd is None:
             demand.cost_usd = None
         else:
-            demand.cost_usd += price * (BATCH_DISCOUNT if batchable and self._batch_api else 1)
+            demand.cost_usd += price * (BATCH_DISCOUNT if batched and self._batch_api else 1)
         kind, work = _work(order.request.settings.resolved(), input_tokens)
         demand.work[kind] += work
 
 
-@dataclass(frozen=True, slots=True)
-class Outlook:
-    """One trial's part of the forecast."""
+class Forecast:
+    """The calls that some trials have left. Where a path depends on answers, there are the least and the most."""
 
-    trial: Trial
-    stored: int  # problems that need no new call
-    models: frozenset[TextModel]  # that have calls to make
+    def __init__(
+        self, trials: Sequence[Trial], database: Database, *, batch_api: bool = False, need_confidence: bool = False
+    ) -> None:
+        self.most = self.least = NewCalls(database, batch_api=batch_api)
+        self.stored: dict[Trial, int] = {}  # how many problems need no new call
+        self.models: dict[Trial, set[TextModel]] = {}  # that may have calls to make
+        self.unknown: list[Trial] = []  # with problems left for a user's graph, which a forecast does not run
+        self.plans: list[tuple[Trial, ModelPlanner, Problem]] = []  # every plan that a model may be asked for
+        self._need_confidence = need_confidence
+        left = {trial: self._left(trial, database) for trial in trials}
+        run_async(self._foresee_most(left))
+        if any(trial.solver.graph.path == "depends" for trial in trials):
+            self.least = NewCalls(database, batch_api=batch_api)
+            run_async(self._foresee_least(left))
 
-
-async def rehearse_plans(
-    planning: Planning, problem: Problem, benchmark: str, calls: Calls
-) -> tuple[Plan, Plan | None]:
-    """A problem's plan, and the one shown in its place, if any."""
-    assert planning.planner is not None
-    plan = await write_plan(planning.planner, problem, benchmark, calls)
-    return plan, await substitute_plan(planning, problem, benchmark, calls)
-
-
-async def rehearse(trials: Sequence[Trial], rehearsal: Rehearsal) -> list[Outlook]:
-    outlooks = []
-    for trial in trials:
-        with rehearsal.database.read() as connection:
+    def _left(self, trial: Trial, database: Database) -> list[Problem]:
+        with database.read() as connection:
             run = queries.find_run(connection, trial.key)
-            done = (
-                queries.finished(connection, run.id, trial.dataset.grader).keys() - tainted(connection, run.id)
-                if run
-                else set()
-            )
-        models: set[TextModel] = set()
-        stored = 0
-        for problem in trial.problems:
-            rehearsal.wanted.clear()
-            if problem.key not in done:
-                with suppress(CallError):  # the run will record it as this problem's error
-                    request = trial.condition.request(problem, await shown_plan(trial, problem, rehearsal))
-                    await rehearsal.generate(trial.condition.executor, request, "completion")
-            stored += not rehearsal.wanted
-            models |= rehearsal.wanted
-        outlooks.append(Outlook(trial, stored, frozenset(models)))
-    return outlooks
+            done = finished_problems(connection, run.id, trial, self._need_confidence) if run else set()
+        left = [problem for problem in trial.problems if problem.key not in done]
+        self.stored[trial], self.models[trial] = len(trial.problems) - len(left), set()
+        if left and trial.solver.graph.path == "unknown":
+            self.unknown.append(trial)
+            self.models[trial].add(trial.condition.executor)  # every solution comes from it
+            return []
+        return left
 
+    async def _foresee_most(self, left: Mapping[Trial, Sequence[Problem]]) -> None:
+        for trial, problems in left.items():
+            for problem in problems:
+                self.most.wanted.clear()
+                await self._walk(trial, problem, self.most, guess=0.0, on_plan=partial(self._note, trial))
+                self.stored[trial] += not self.most.wanted
+                self.models[trial] |= self.most.wanted
 
-async def shown_plan(trial: Trial, problem: Problem, rehearsal: Rehearsal) -> str | None:
-    """The plan that the executor will see, or a stand-in of its length where that cannot be known yet."""
-    condition, planning = trial.condition, trial.condition.planning
-    if planning.planner is None:
-        return None
-    plan, substitute = await rehearse_plans(planning, problem, trial.dataset.benchmark, rehearsal)
-    if substitute or not planning.corruption:
-        return (substitute or plan).text
-    written = plan.generation is None or bool(plan.generation.model)  # a stand-in has no model
-    if written and "unreachable" not in condition.executor.identity():
-        try:
-            return rewrite_plan(condition, problem, plan.text).text
-        except CallError:  # the run will record it as this problem's error
-            pass
-    return f"{planning.corruption} {condition.record()['seed']} {plan.text}"
+    async def _foresee_least(self, left: Mapping[Trial, Sequence[Problem]]) -> None:
+        for trial, problems in left.items():
+            for problem in problems:
+                await self._walk(trial, problem, self.least, guess=1.0)
+
+    async def _walk(self, trial: Trial, problem: Problem, calls: NewCalls, **how: Any) -> None:
+        await trial.solver.solve(problem, calls, need_confidence=self._need_confidence, **how)
+        await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
+
+    def _note(self, trial: Trial, planner: ModelPlanner, problem: Problem) -> None:
+        self.plans.append((trial, planner, problem))
 
 
 def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, str | None]:
@@ -212,17 +215,19 @@ def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, st
     trial = next((each for each in trials if each.condition.planning.planner), trials[0] if trials else None)
     if trial is None:
         return {"plan_prompt": None, "prompt": None}
-    condition, problem, rehearsal = trial.condition, trial.problems[0], Rehearsal(database)
+    conditions, problem, calls = trial.solver.conditions, trial.problems[0], NewCalls(database)
+    at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):
-        plan = run_now(shown_plan(trial, problem, rehearsal))
+        tools = Tools(Walk(trial.solver.variants, problem, calls, guess=0.0))
+        plan = run_async(tools.plan(**trial.solver.graph.parts[at]))
     planner = condition.planning.planner
     return {
         "plan_prompt": _rendered(planner.model, planner.request(problem.text).prompt)
         if isinstance(planner, ModelPlanner)
         else None,
         "prompt": _rendered(
-            condition.executor, condition.request(problem, "[the plan]" if rehearsal.demands else plan).prompt
+            condition.executor, condition.request(problem, "[the plan]" if calls.demands else plan).prompt
         ),
     }
 

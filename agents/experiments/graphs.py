@@ -27,9 +27,9 @@ GRAPH_FLAGS = tuple(name for name in names_in("graph") if name != "graph")
 _log = logging.getLogger(__name__)
 
 
-def graph_of(resolver: Resolver, point: Point) -> Graph:
+def graph_of(resolver: Resolver, point: Point, instead: str | None = None) -> Graph:
     """A point's graph. No model or data is looked up, and none of the user's code is run."""
-    kind, table = _kind_and_table(resolver, point)
+    kind, table = (instead, {}) if instead else _kind_and_table(resolver, point)
     if is_code(kind):
         return OwnGraph(resolver.plugin(kind))
     made = graph_type(kind)
@@ -37,7 +37,7 @@ def graph_of(resolver: Resolver, point: Point) -> Graph:
     options = options_of(kind, {**table, **{name: value for name, value in flags.items() if value is not None}}, "")
 
     def decoding(changes: Changes) -> Sampling | Decoding:
-        changed = varied(point, changes)
+        changed = varied(resolver, point, changes)
         return resolver.settings(changed, resolver.executor_name(changed))
 
     seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
@@ -45,21 +45,27 @@ def graph_of(resolver: Resolver, point: Point) -> Graph:
     return made(options, Given(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
 
 
-def varied(point: Point, changes: Changes) -> Point:
-    return point.model_copy(update=changes_of(changes, "")) if changes else point
+def varied(resolver: Resolver, point: Point, changes: Changes) -> Point:
+    """A point with some settings changed. Plans that were given for it go with it."""
+    changed = point.model_copy(update=changes_of(changes, "")) if changes else point
+    if point in resolver.given and changed.planner == point.planner:
+        resolver.given[changed] = resolver.given[point]
+    return changed
 
 
 def points_of(resolver: Resolver, point: Point) -> list[Point]:
     """The points that a point's graph is known to run."""
     graph = graph_of(resolver, point)
-    return [varied(point, changes) for changes in (*graph.parts, *graph.checks)]
+    return [varied(resolver, point, changes) for changes in (*graph.parts, *graph.checks)]
 
 
 def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
     """The user's code that a point runs, its grader aside."""
     values = [_kind_and_table(resolver, point)[0]]
     for each in points_of(resolver, point):
-        values += [each.order] if resolver.planner_name(each) == OFF else [each.order, each.planner, each.corrupt]
+        values.append(each.order)
+        if resolver.planner_name(each) != OFF:
+            values += [each.corrupt] if each in resolver.given else [each.planner, each.corrupt]
     return (resolver.plugin(value) for value in values if is_code(value))
 
 
@@ -71,7 +77,8 @@ class Variants:
     ) -> None:
         self.benchmark, self.grader = dataset.benchmark, dataset.grader
         self._resolver, self._point, self._own_instruction = resolver, point, own_instruction
-        self._data = resolver.without_golds(dataset, problems)
+        redacts = (corruption := resolver.corruption(point)) and corruption.needs_gold
+        self._data = (dataset, problems) if redacts else resolver.without_golds(dataset, problems)
         self._known: dict[Point, LiveCondition] = {}
         self._own: LiveCondition | None = None
 
@@ -82,10 +89,8 @@ class Variants:
         return self._own
 
     def resolve(self, changes: Changes, dataset: Dataset, problems: Sequence[Problem]) -> LiveCondition:
-        resolver, point = self._resolver, varied(self._point, changes)
+        resolver, point = self._resolver, varied(self._resolver, self._point, changes)
         if point not in self._known:
-            if self._point in resolver.given and point.planner == self._point.planner:
-                resolver.given[point] = resolver.given[self._point]
             if changes:
                 resolver.check(point)
             self._known[point] = resolver.condition(point, dataset, problems, own_instruction=self._own_instruction)
@@ -97,7 +102,7 @@ class Variants:
         keys = {"gen_length" if key in ("max_tokens", "budget") else key: value for key, value in settings.items()}
         for key in keys.keys() - set(names_in("decoding")):
             raise unknown("setting of ask", key, ["max_tokens", "system", "seed", *names_in("decoding")])
-        return resolver.reach(name), resolver.settings(varied(Point(), keys), name)
+        return resolver.reach(self._point, name), resolver.settings(varied(resolver, Point(), keys), name)
 
 
 def solver_of(
@@ -116,14 +121,17 @@ def solver_of(
             "planner, a --temperature, or settings of its own in [graphs.NAME].",
             *(records[0]["planner"], point.graph),
         )
-        single = varied(point, graph.parts[0]).model_copy(update={"graph": None})
-        if point in resolver.given:
-            resolver.given[single] = resolver.given[point]
-        return solver_of(resolver, single, dataset, problems, own_instruction=own_instruction)
+        only = varied(resolver, point, graph.parts[0])
+        single = graph_of(resolver, only, SINGLE)
+        return Solver(single, Variants(resolver, only, dataset, problems, own_instruction), parts[0]), only, records[0]
     lead = _lead(resolver, point, graph.parts)
     condition = variants.resolve(lead, dataset, problems)
     record = condition.record()
-    return Solver(graph, variants, condition), varied(point, lead), record | _record(resolver, point, graph, record, records)
+    return (
+        Solver(graph, variants, condition),
+        varied(resolver, point, lead),
+        record | _record(resolver, point, graph, record, records),
+    )
 
 
 def _kind_and_table(resolver: Resolver, point: Point) -> tuple[Any, Mapping[str, Any]]:
@@ -137,7 +145,7 @@ def _kind_and_table(resolver: Resolver, point: Point) -> tuple[Any, Mapping[str,
 
 def _lead(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes:
     """A run is known by its own planner if any part uses that, and otherwise by that of the last part that plans."""
-    planners = [resolver.planner_name(varied(point, changes)) for changes in parts]
+    planners = [resolver.planner_name(varied(resolver, point, changes)) for changes in parts]
     planning = [changes for changes, planner in zip(parts, planners, strict=True) if planner != OFF]
     if resolver.planner_name(point) in planners and (resolver.planner_name(point) != OFF or not planning):
         return {}

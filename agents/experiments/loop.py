@@ -34,13 +34,3 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
             task.exception()
         raise
     return task.result()
-
-
-def run_now(work: Coroutine[Any, Any, T]) -> T:
-    """Finish a coroutine that never waits, such as a rehearsal, in this thread, where an interrupt stops it at once."""
-    try:
-        work.send(None)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-    raise AssertionError("The coroutine waited, so it needs run_async.")

@@ -8,18 +8,21 @@ from typing import Any
 from agents.benchmarks import Dataset, Problem
 from agents.experiments.design import Design
 from agents.experiments.files import Experiment
-from agents.experiments.resolver import Resolver
+from agents.experiments.resolver import REFERENCE, Resolver
 from agents.experiments.settings import Data, Grid, Point, grid_of
 from agents.experiments.trials import Selection
 from agents.grading import KINDS, check_grader
 from agents.graph.planners import GivenPlans
-from agents.importers.export_lines import RunLine, TraceLine, read_lines
+from agents.importers.export_lines import PlanLine, RunLine, TraceLine, read_lines
 from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
 from agents.plans.corruptions import MISMATCHED, WRONG_STRATEGY, derangement
+from agents.plugins import is_code
 from store import InputError
 from store.condition import Absent, Condition
 from store.database import Database
+from store.plans import PlanSlot
+from store.records import Generation
 from store.settings import FLAGS, OFF
 
 _log = logging.getLogger(__name__)
@@ -27,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
     refused = [
-        *(axis for axis in flags if axis != "executor"),
+        *(axis for axis in flags if axis != "executor" and not all(map(is_code, flags[axis]))),
         *given.model_dump(exclude_none=True, exclude={"limit", "grader"}),
     ]
     if refused or len(flags.get("executor", ())) > 1:
@@ -37,7 +40,9 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
         )
     runs, traces = read_runs(path), _traces(path)
     templates: dict[str, Any] = {}
-    design = Design(Resolver(Experiment(templates=templates), catalog, database), [])
+    graphs: dict[str, Any] = {}
+    design = Design(Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path))
+    design.resolver.exported = _plans(path)
     for number, (run, (stop_rule, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
         if not run.condition.get("prompt"):
             _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
@@ -48,12 +53,16 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
         except (KeyError, TypeError):
             raise InputError(f"{path}: the prompts of {run.name} are incomplete. Export the run again.") from None
         design.resolver.template_names[label] = run.condition["template"]
+        own = _own_code(run, flags, design.resolver)
+        if settings := run.condition.get("graph_settings"):
+            own["graph"] = graph = f"{number}:graph"
+            graphs[graph] = _graph_table(run, settings, flags, design.resolver, str(path))
+            design.resolver.graph_names[graph] = run.condition["graph"]
         sample = _sample(run, given, path)
         stopped = stop_rule and stop_rule.get("n") == len(sample.problems)  # the same stop inflates the same lift
         for seed in run.seeds or (None,):
-            point = _point(run, label, seed, flags, str(path))
+            point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
             _bring_plans(design.resolver, point, run, own_traces)
-            design.resolver.check(point)
             design.recorded[point] = run
             if stop_rule and stopped:
                 design.stop_rules[point] = {key: value for key, value in stop_rule.items() if key != "comparisons"}
@@ -61,7 +70,49 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
             design.samples[point] = sample
     if not design.points:
         raise InputError(f"{path} holds no run that thinkfirst made. Read it with: import {path} --from thinkfirst")
+    design.check()
     return design
+
+
+def _trusted(run: ExportedRun, key: str, recorded: object, flags: Grid, resolver: Resolver) -> object:
+    """A setting as recorded; or, where it names code, the flag that names the same. A file chooses no code to run."""
+    if not is_code(recorded):
+        return recorded
+    name = str(recorded).partition("@")[0]
+    for value in flags.get(key, ()):
+        if resolver.plugin(value).name == name:
+            return value
+    raise InputError(f"{run.name} was made with the code {name}. To run that code, name it with {FLAGS[key].flag}.")
+
+
+def _own_code(run: ExportedRun, flags: Grid, resolver: Resolver) -> dict[str, object]:
+    """A planner's function is not needed where the export holds all its plans, as it does under the single graph."""
+    keys = ("corrupt", "order", "planner") if run.condition.get("graph") else ("corrupt", "order")
+    recorded = {key: run.condition.get(FLAGS[key].name) for key in keys}
+    return {key: _trusted(run, key, value, flags, resolver) for key, value in recorded.items() if is_code(value)}
+
+
+def _graph_table(run: ExportedRun, settings: Any, flags: Grid, resolver: Resolver, where: str) -> dict[str, Any]:
+    try:
+        table = {"kind": _trusted(run, "graph", settings["kind"], flags, resolver)}
+        for name, parts in settings.items():
+            if isinstance(parts, list) and name != "resolved":
+                table[name] = [
+                    {key: _trusted(run, key, value, flags, resolver) for key, value in part.items()} for part in parts
+                ]
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{where}: the graph of {run.name} is incomplete. Export the run again.") from None
+    return table
+
+
+def _plans(path: Path) -> dict[PlanSlot, dict[str, list[Generation]]]:
+    """Every plan of an export, among them those of rungs and members whose solutions were discarded."""
+    plans: dict[PlanSlot, dict[str, list[Generation]]] = {}
+    for _, line in read_lines(path):
+        if isinstance(line, PlanLine):
+            slot = PlanSlot(line.planner, line.format, line.budget, line.kind)
+            plans.setdefault(slot, {}).setdefault(line.problem_key, []).append(line.generation)
+    return plans
 
 
 def _traces(path: Path) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
@@ -75,7 +126,7 @@ def _traces(path: Path) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
     return runs
 
 
-def _point(run: ExportedRun, template: str, seed: int | None, flags: Grid, where: str) -> Point:
+def _point(run: ExportedRun, own: Mapping[str, object], flags: Grid, where: str) -> Point:
     """Every setting is spelled out, even one that is off, so that no preset of this machine has a say."""
     condition = Condition(run.condition)
     values = {
@@ -87,8 +138,7 @@ def _point(run: ExportedRun, template: str, seed: int | None, flags: Grid, where
         "executor": flags.get("executor", (condition.executor,))[0],
         "instruction": None,  # its text is in the template
         "gen_length": condition.get("gen_length") or condition.get("max_tokens"),
-        "template": template,
-        "seed": seed,
+        **own,
     }
     grid = grid_of({axis: value for axis, value in values.items() if value is not None}, where)
     return Point(**{axis: only[0] for axis, only in grid.items()})
@@ -122,6 +172,9 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
 def _bring_plans(resolver: Resolver, point: Point, run: ExportedRun, traces: list[TraceLine]) -> None:
     """A hosted planner would not write the same plans twice, so the export's are used."""
     plans = {trace.problem_key: (trace.plan, trace.plan_generation) for trace in traces}
+    of_a_graph = bool(run.condition.get("graph"))
+    if point.planner == REFERENCE or (of_a_graph and (run.condition.get("plan_prompt") or is_code(point.planner))):
+        return  # the resolver makes them again, or finds each by its request
     if point.corrupt == MISMATCHED:
         ring = derangement((problem.key for problem in run.problems), point.seed or 0)
         plans |= {

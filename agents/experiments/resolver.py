@@ -14,15 +14,17 @@ from agents.calls.reuse import announce_reuse
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
 from agents.graph.condition import LiveCondition, Planning
-from agents.graph.planners import GivenPlans, ModelPlanner, Planner
+from agents.graph.function_model import FunctionModel
+from agents.graph.planners import GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.models.catalog import Catalog
 from agents.models.diffusion_gemma import Renoising
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
-from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, derangement
+from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
 from agents.plans.files import read_given_plans
 from agents.plans.leaks import NO_VALUE_KINDS
 from agents.plans.templates import Template, bundled_templates, load_template
-from executor import Decoding
+from agents.plugins import Plugin, is_code, plugin_of
+from executor import Decoding, Order
 from store import InputError
 from store.condition import Role
 from store.database import Database
@@ -34,12 +36,8 @@ from store.records import Generation
 from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF, SETTINGS
 
 GIVEN = "given"  # the planner of `solve --plan`
+REFERENCE = "reference"  # the generator's own plans for the mini benchmarks
 _log = logging.getLogger(__name__)
-
-
-def is_given(planner: str) -> bool:
-    """Whether a planner's name stands for plans that the user brought, not for a model."""
-    return planner == GIVEN or planner.startswith("file:")
 
 
 def _outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) -> Sampling:
@@ -59,13 +57,24 @@ def _outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) -
     return sampling
 
 
+def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPlans:
+    from agents.benchmarks.mini_math.benchmarks import reference_plans
+
+    plans = reference_plans(benchmark, plan_format)
+    if not plans.keys() >= set(keys):
+        raise InputError(
+            f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
+        )
+    return GivenPlans(REFERENCE, plans, plan_format, author="the generator's own plans (an upper bound)")
+
+
 class Unreachable:
     """Stands in, for a forecast, for a model whose identity cannot be read here. Nothing stored matches it."""
 
     def __init__(self, model: TextModel, error: UnavailableError) -> None:
         self.name, self.diffusion, self.hosted = model.name, model.diffusion, model.hosted
         self.price, self.max_cost = model.price, model.max_cost
-        self.concurrency = 1
+        self.concurrency, self.endpoint = 1, getattr(model, "endpoint", None)
         self._error = error
 
     def identity(self) -> Mapping[str, Any]:
@@ -74,8 +83,15 @@ class Unreachable:
     def check(self) -> None:
         raise self._error
 
+    def check_request(self, request: object) -> None:
+        raise self._error
+
     async def aclose(self) -> None:
         """It holds nothing."""
+
+
+class LeftOut(Unreachable):
+    """Stands in for the executor while only plans are written, so that it need not be on this machine."""
 
 
 class Resolver:
@@ -83,9 +99,15 @@ class Resolver:
 
     def __init__(self, experiment: Experiment, catalog: Catalog, database: Database) -> None:
         self.experiment, self.catalog, self.database = experiment, catalog, database
+        self.encoding: str | None = None  # of the instructions and templates that are not Unicode
         self.given: dict[Point, GivenPlans] = {}  # plans that came with the command or an export
         self.template_names: dict[str, str] = {}  # what an export called each of the templates rebuilt from it
         self.brought: dict[tuple[Point, str], dict[str, Generation]] = {}  # an export's plans, by point and kind
+        self.graph_names: dict[str, str] = {}  # as `template_names`
+        self.exported: dict[PlanSlot, dict[str, list[Generation]]] = {}  # an export's plans, to be matched by request
+        self.plans_only = False
+        self._plugins: dict[object, Plugin] = {}
+        self._blind: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
         self._reached: dict[TextModel, TextModel] = {}
         self._imported: dict[PlanSlot, dict[str, list[Generation]]] = {}
 
@@ -95,9 +117,8 @@ class Resolver:
         self.settings(point, self.executor_name(point))
         self._template(point, self.executor_name(point))
         if point.instruction:
-            read_instruction(point.instruction)
-        if point.corrupt and point.corrupt not in CORRUPTIONS:
-            raise unknown("corruption", point.corrupt, ["none", *CORRUPTIONS])
+            read_instruction(point.instruction, self.encoding)
+        corruption = self.corruption(point)
         planner = self.planner_name(point)
         if planner == "none":
             return
@@ -106,16 +127,16 @@ class Resolver:
                 f"{executor.name} is behind a server, which takes no prefill, so it would never see the plan. "
                 "Put {plan} in the template's plan_lines."
             )
-        if point.corrupt and CORRUPTIONS[point.corrupt].needs_tokenizer and not isinstance(executor, Tokenizing):
+        if corruption and corruption.needs_tokenizer and not isinstance(executor, Tokenizing):
             raise InputError(
                 f"{point.corrupt} needs an executor whose tokenizer is here; {executor.name} is behind a server."
             )
         writer = point.writer or planner if point.corrupt == WRONG_STRATEGY else None
-        if writer and is_given(writer):
+        if writer and not self.is_model(writer):
             raise InputError(
                 f"wrong-strategy plans are written by a model, and {writer} is not one. Name one with --writer."
             )
-        for name in (name for name in (planner, writer) if name and not is_given(name)):
+        for name in (name for name in (planner, writer) if name and self.is_model(name)):
             formats = self._template(point, self._model_name(point, name)).formats
             if point.format and point.format not in formats:
                 raise unknown("plan format", point.format, formats)
@@ -124,7 +145,40 @@ class Resolver:
     def executor_name(self, point: Point) -> str:
         return self.catalog.canonical(point.executor or DEFAULT_EXECUTOR)
 
+    def plugin(self, value: object) -> Plugin:
+        """The user's code. A file is read once, so one command sees one version of it."""
+        if value not in self._plugins:
+            self._plugins[value] = plugin_of(value)
+        return self._plugins[value]
+
+    def is_model(self, planner: str) -> bool:
+        """Whether a planner's name stands for a model, rather than for no plans, given ones or the user's function."""
+        if planner == REFERENCE:
+            return planner in self.catalog.preset_names()
+        return not (planner in (OFF, GIVEN) or planner.startswith("file:") or is_code(planner))
+
+    def corruption(self, point: Point) -> Corruption | None:
+        if point.corrupt is None:
+            return None
+        if is_code(point.corrupt):
+            return own_corruption(self.plugin(point.corrupt))
+        if point.corrupt not in CORRUPTIONS:
+            raise unknown("corruption", point.corrupt, ["none", *CORRUPTIONS, "FILE.py:NAME"])
+        return CORRUPTIONS[point.corrupt]
+
+    def without_golds(self, dataset: Dataset, problems: Sequence[Problem]) -> tuple[Dataset, Sequence[Problem]]:
+        """A dataset and a selection from it, as ids and texts alone."""
+        key = (dataset.benchmark, dataset.hash, dataset.instruction, dataset.grader, *(each.key for each in problems))
+        if key not in self._blind:
+            blind = {each.key: Problem(each.id, each.text) for each in dataset.problems}
+            self._blind[key] = replace(dataset, problems=tuple(blind.values())), [blind[each.key] for each in problems]
+        return self._blind[key]
+
     def planner_name(self, point: Point) -> str:
+        if point in self.given:
+            return self.given[point].name
+        if is_code(point.planner):
+            return self.plugin(point.planner).name
         return self.catalog.canonical(
             point.planner or self.catalog.defaults(self.executor_name(point)).planner or "sonnet"
         )
@@ -138,8 +192,8 @@ class Resolver:
             template = replace(template, instruction="")
         planning = self.planning(point, dataset, problems)
         seed = DEFAULTS["seed"] if point.seed is None else point.seed
-        instruction = read_instruction(point.instruction) if point.instruction else dataset.instruction
-        executor = self._reach(point, name)
+        instruction = read_instruction(point.instruction, self.encoding) if point.instruction else dataset.instruction
+        executor = self._executor(point)
         return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed)
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> Planning:
@@ -147,7 +201,9 @@ class Resolver:
         if name == "none":
             return Planning()
         has_golds = dataset.grader not in NO_VALUE_KINDS and all(problem.gold for problem in problems)
-        if point.corrupt and CORRUPTIONS[point.corrupt].needs_gold and not has_golds:
+        corruption = self.corruption(point)
+        needs_gold = corruption is not None and corruption.needs_gold
+        if needs_gold and not has_golds:
             raise InputError(f"{point.corrupt} needs a gold value for every problem, and {dataset.benchmark} has none.")
         keys, donors = [problem.key for problem in problems], {}
         if point.corrupt == MISMATCHED:
@@ -155,7 +211,7 @@ class Resolver:
                 raise InputError(
                     "A mismatched plan comes from another problem, and there is only one. Use it with eval."
                 )
-            by_key = {problem.key: problem for problem in dataset.problems}
+            by_key = {problem.key: problem for problem in self.without_golds(dataset, problems)[0].problems}
             ring = derangement(by_key, DEFAULTS["seed"] if point.seed is None else point.seed)
             donors = {key: by_key[ring[key]] for key in keys}
         writer = None
@@ -164,7 +220,9 @@ class Resolver:
                 point, self.catalog.canonical(point.writer or name), WRONG_STRATEGY, dataset, keys
             )
         planner = self._planner(point, name, dataset, keys + [donor.key for donor in donors.values()])
-        return Planning(planner, point.corrupt, writer, donors)
+        golds = {problem.key: problem.gold or "" for problem in problems if needs_gold}
+        label = corruption.code.name if corruption and corruption.code else point.corrupt
+        return Planning(planner, label, writer, donors, corruption, golds)
 
     def settings(self, point: Point, name: str) -> Sampling | Decoding:
         """How a model decodes as the executor. Unless they are given, steps keep their ratio to the length."""
@@ -180,6 +238,9 @@ class Resolver:
                 raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
             sampling = model.sampling(length, point.temperature or 0.0)
             return _outside_our_loop(name, sampling, given) if self.catalog.preset(name).denoises else sampling
+        if is_code(point.order):
+            code = self.plugin(point.order)
+            given["order"] = Order(f"{code.name}@{code.digest}", code)
         usual = Decoding(**defaults.decoding)
         length = sized(point.gen_length, usual.gen_length)
         block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
@@ -190,9 +251,9 @@ class Resolver:
     def defaults(self, point: Point) -> dict[str, Any]:
         """What each field would be, had the point named only its models."""
         usual = Point(executor=point.executor, planner=point.planner)
-        executor, planner = self.executor_name(usual), self.planner_name(usual)
+        executor, planner = self.executor_name(usual), self.planner_name(point)
         found = {**self.settings(usual, executor).resolved(), "template": self.catalog.defaults(executor).template}
-        if planner != "none" and not is_given(planner):
+        if self.is_model(planner):
             found["budget"] = self._plan_settings(usual, planner)[0]
         return found
 
@@ -211,7 +272,14 @@ class Resolver:
             commit for each in conditions for role in get_args(Role) if (commit := each.model(role).get("revision"))
         ]
 
-    def _reach(self, point: Point, name: str) -> TextModel:
+    def _executor(self, point: Point) -> TextModel:
+        name = self.executor_name(point)
+        if self.plans_only:
+            return cast(TextModel, LeftOut(self._model(point, name), UnavailableError(f"{name} is left out.")))
+        return self.reach(point, name)
+
+    def reach(self, point: Point, name: str) -> TextModel:
+        """A model whose identity has been read, or a stand-in that says why it cannot be."""
         model = self._model(point, name)
         if model not in self._reached:
             try:
@@ -236,7 +304,7 @@ class Resolver:
         if name and name in self.experiment.templates:
             template = base.overridden(self.experiment.templates[name], name)
         elif name and name.endswith(".toml"):
-            template = base.overridden(read_toml(Path(name)), Path(name).stem)
+            template = base.overridden(read_toml(Path(name), self.encoding), Path(name).stem)
         elif name and name not in bundled_templates():
             raise unknown("template", name, [*bundled_templates(), *self.experiment.templates])
         else:
@@ -253,10 +321,16 @@ class Resolver:
             raise InputError(
                 f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
             )
+        if is_code(point.planner):
+            return OwnPlanner(FunctionModel(self.plugin(point.planner)))
+        if name == REFERENCE and not self.is_model(name):
+            return _reference(dataset.benchmark, point.format or DEFAULTS["format"], keys)
         if name.startswith("file:"):
             budget = sized(point.budget, DEFAULTS["budget"]) if point.budget else None
             path = user_path(name.removeprefix("file:"))
-            return GivenPlans(name, *read_given_plans(path, dataset.problems, keys, point.format, budget))
+            return GivenPlans(
+                name, *read_given_plans(path, dataset.problems, keys, point.format, budget, dataset.encoding)
+            )
         return self._model_planner(point, name, "plan", dataset, keys)
 
     def _plan_settings(self, point: Point, planner: str) -> tuple[int, Sampling | Decoding]:
@@ -292,10 +366,10 @@ class Resolver:
         available = self.brought.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
         imported = {key: available[key] for key in keys if key in available}
         writers = [plan.model for plan in imported.values()]
-        if len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
+        if imported and len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
             identity = writers[0]
         else:
-            model = self._reach(point, name)
+            model = self._executor(point) if planner == "self" else self.reach(point, name)
             identity = model.identity()
             # A file with no model column knows its writer only by the planner's name.
             names = {each.lower() for each in (identity["model"], slot.planner, *self.catalog.aliases_of([name]))}
@@ -321,6 +395,8 @@ class Resolver:
         if slot not in self._imported:
             with self.database.read() as connection:
                 self._imported[slot] = imported_plans(connection, slot, self.catalog.aliases_of([slot.planner]))
+            for key, plans in self.exported.get(slot, {}).items():
+                self._imported[slot][key] = plans + self._imported[slot].get(key, [])
         base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (

@@ -1,23 +1,28 @@
 """Keeps many problems in flight through the graph, across the runs of an experiment."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
-from agents.benchmarks import Problem
+import sqlalchemy as sa
+
+from agents.benchmarks import Dataset, Problem
+from agents.calls.batches import BatchingCalls, Postponed
 from agents.calls.cached import Calls, CostCapReached
-from agents.diagnosis.rules import classify
+from agents.diagnosis.assessing import assessed
 from agents.experiments.trials import Trial
-from agents.graph.pipeline import Job, Watcher, run_problem, stored_problem
+from agents.grading import KINDS, GraderFault
+from agents.graph.tools import Watcher
 from agents.models.catalog import Catalog
-from agents.models.protocol import CallError, FatalCallError, TextModel
-from agents.plans.thinking import reopen_tainted
-from store import InputError, RunFailed, queries, writing
+from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
+from agents.plans.thinking import reopen_tainted, tainted
+from store import InputError, RunFailed, queries, records, writing
 from store.records import NewTrace
+from store.outcomes import without_confidence
 
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 
@@ -27,14 +32,38 @@ class Progress:
     """A started run. The counts include what earlier commands finished."""
 
     trial: Trial
-    job: Job
+    run_id: int
+    problem_ids: Mapping[str, int]
+    finished: set[str]  # the problems that earlier commands left nothing to do for
     results: dict[str, bool]  # of its graded problems, by key
     retries: set[str]  # the problems that ended in an error last time
     done: int = 0
+    solved: int = 0  # in this command, with a new call
     right: int = 0
     graded: int = 0
     errors: int = 0
     last_error: str | None = None
+
+
+def finished_problems(connection: sa.Connection, run_id: int, trial: Trial, need_confidence: bool) -> set[str]:
+    """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
+    kind = trial.dataset.grader
+    done = set(queries.finished(connection, run_id, kind))
+    if kind in KINDS and kind != "code" and not all(problem.gold for problem in trial.problems):
+        outcomes = queries.outcomes(connection, run_id)
+        done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
+    if need_confidence and any(not isinstance(each.settings, Sampling) for each in trial.solver.conditions):
+        done -= without_confidence(connection, run_id)
+    return done - tainted(connection, run_id)
+
+
+def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
+    problems = map(_stored, dataset.problems)
+    return writing.add_dataset(connection, dataset.benchmark, dataset.hash, dataset.source, problems)
+
+
+def _stored(problem: Problem) -> records.Problem:
+    return records.Problem(problem.key, problem.id, problem.text, problem.gold, problem.fields)
 
 
 @asynccontextmanager
@@ -96,8 +125,9 @@ async def keep_in_flight(work: Iterable[Work], calls: Calls) -> None:
 class Runner:
     def __init__(
         self,
-        calls: Calls,
+        calls: BatchingCalls,
         *,
+        need_confidence: bool = False,
         rename: bool = False,
         allow_unsandboxed: bool = False,
         on_progress: Callable[[Progress], None] | None = None,
@@ -107,6 +137,9 @@ class Runner:
         self.started: dict[Trial, Progress] = {}
         self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
         self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
+        self._need_confidence = need_confidence
+        self._postponed: list[Work] = []
+        self._since = records.now()
         self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
 
     async def run(self, trials: Sequence[Trial]) -> None:
@@ -120,18 +153,22 @@ class Runner:
                 if trial.stop_rule and self.traced(trial) <= len(trial.problems):
                     self.set_stop_rule(trial, dict(trial.stop_rule))
             left = left[len(group) :]
-            needed = {model for trial in left for model in trial.condition.models}
-            for model in {model for trial in group for model in trial.condition.models} - needed:
+            needed = {model for trial in left for model in trial.solver.models}
+            for model in {model for trial in group for model in trial.solver.models} - needed:
                 if left:
                     await model.aclose()
 
     async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
         """Solve each trial's problems at these positions."""
         await keep_in_flight(self._work(parts), self.calls)
+        while self._postponed:
+            again, self._postponed = self._postponed, []
+            await self.calls.buy(self.calls.postponed)
+            await keep_in_flight(again, self.calls)
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
         """Mark a run as stopped early, or not. An earlier mark stays until the run has all that it set out to solve."""
-        run_id, traced = self.started[trial].job.run_id, self.traced(trial)
+        run_id, traced = self.started[trial].run_id, self.traced(trial)
         with self.calls.database.write() as connection:
             old = queries.get_run(connection, run_id).stop_rule
             whole = old.get("of", old["n"] + 1) if old else 0
@@ -143,9 +180,7 @@ class Runner:
     def traced(self, trial: Trial) -> int:
         """How many problems a started run has been through, in this command or an earlier one."""
         with self.calls.database.read() as connection:
-            return sum(
-                each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].job.run_id)
-            )
+            return sum(each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].run_id))
 
     def _work(self, parts: Sequence[tuple[Trial, range]]) -> Iterator[Work]:
         """Earlier errors go last: if they fail again, their streak must not stop problems that never had a turn."""
@@ -153,7 +188,7 @@ class Runner:
         for trial, positions in parts:
             for problem in self._select(trial, positions):
                 progress = self.started[trial]
-                work = (trial.condition.models, partial(self._one, progress, problem))
+                work = (trial.solver.models, partial(self._one, progress, problem))
                 if problem.key in progress.retries:
                     retries.append(work)
                 else:
@@ -163,39 +198,53 @@ class Runner:
     def _select(self, trial: Trial, positions: range) -> list[Problem]:
         """Add the problems at these positions to the run, and return those that have no result yet."""
         progress = self.started.get(trial) or self._start(trial)
-        job, problems = progress.job, trial.problems[positions.start : positions.stop]
+        problems = trial.problems[positions.start : positions.stop]
         with self.calls.database.write() as connection:
             writing.select_problems(
-                connection, job.run_id, [job.problem_ids[each.key] for each in problems], positions.start
+                connection, progress.run_id, [progress.problem_ids[each.key] for each in problems], positions.start
             )
         earlier = [progress.results[each.key] for each in problems if each.key in progress.results]
-        progress.done += len(earlier)
+        left = [each for each in problems if each.key not in progress.results and each.key not in progress.finished]
+        progress.done += len(problems) - len(left)
         progress.graded += len(earlier)
         progress.right += sum(earlier)
         self._on_progress(progress)
-        return [problem for problem in problems if problem.key not in progress.results]
+        return left
 
     def _start(self, trial: Trial) -> Progress:
         dataset = trial.dataset
         with self.calls.database.write() as connection:
             if id(dataset) not in self._datasets:
-                problems = map(stored_problem, dataset.problems)
-                self._datasets[id(dataset)] = writing.add_dataset(
-                    connection, dataset.benchmark, dataset.hash, dataset.source, problems
-                )
+                self._datasets[id(dataset)] = add_data(connection, dataset)
             dataset_id, problem_ids = self._datasets[id(dataset)]
             run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
             reopen_tainted(connection, run_id, trial.run.name)
-            results = queries.finished(connection, run_id, dataset.grader)
+            finished = finished_problems(connection, run_id, trial, self._need_confidence)
+            graded = queries.finished(connection, run_id, dataset.grader)
+            results = {key: right for key, right in graded.items() if key in finished}
             retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
-        job = Job(
-            trial.condition, dataset, self.calls, run_id, problem_ids, classify, self._allow_unsandboxed, self._on_step
-        )
-        self.started[trial] = Progress(trial, job, results, retries)
+        self.started[trial] = Progress(trial, run_id, problem_ids, finished, results, retries)
         return self.started[trial]
 
     async def _one(self, progress: Progress, problem: Problem) -> None:
-        trace = await run_problem(progress.job, problem)
+        """Take a problem through its run's graph, then grade and record it."""
+        trial = progress.trial
+        try:
+            trace = await trial.solver.solve(
+                problem, self.calls, need_confidence=self._need_confidence, on_step=self._on_step
+            )
+        except Postponed:
+            self._postponed.append((trial.solver.models, partial(self._one, progress, problem)))
+            return
+        progress.solved += any(call.created_at >= self._since for call in trace.calls)
+        if not trace.error:
+            grade = partial(assessed, allow_unsandboxed=self._allow_unsandboxed)
+            try:
+                trace = await asyncio.to_thread(grade, trace, _stored(problem), trial.dataset.grader)
+            except GraderFault as fault:
+                trace = replace(trace, error=str(fault))
+        with self.calls.database.write() as connection:
+            writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
         _count(progress, problem, trace)
         self._on_progress(progress)
 

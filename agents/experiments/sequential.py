@@ -102,8 +102,8 @@ def _stop_rule(runner: Runner, arm: Trial, group: Sequence[LiveComparison]) -> d
         return None
     comparisons = [
         {
-            "run": runner.started[each.treatment].job.run_id,
-            "baseline": runner.started[each.baseline].job.run_id,
+            "run": runner.started[each.treatment].run_id,
+            "baseline": runner.started[each.baseline].run_id,
             **{name: getattr(each.test, name) for name in ("decided", "n", "fixed", "broken", "anytime_p")},
         }
         for each in own

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, create_model
 
+from agents.graph.builtin import graph_type
+from agents.graph.graph import Options
+from agents.plugins import plugin_of
 from store import InputError
 from store.errors import unknown
-from store.settings import FLAGS, OFF, Kind, Setting
+from store.settings import FLAGS, OFF, Kind, Setting, names_in
 
 _Text = Annotated[str, StringConstraints(min_length=1)]
 _Name = Annotated[_Text | None, Field(description="a name")]
@@ -16,7 +19,7 @@ _Whole = Annotated[int, Field(ge=1, le=1_000_000)]
 _Multiple = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,3}(\.[0-9]{1,6})?x$")]
 _KINDS: Mapping[Kind, tuple[Any, str]] = {
     "name": (_Text, "a name"),
-    "code": (_Text | Callable[..., Any], "a name"),
+    "code": (_Text | Callable[..., Any], "a name, or FILE.py:NAME"),
     "count": (_Whole, "a whole number from 1 to 1,000,000"),
     "size": (_Whole | _Multiple, "a whole number from 1 to 1,000,000, or a multiple of the default such as 1.5x"),
     "amount": (Annotated[float, Field(ge=0, allow_inf_nan=False)], "a number, 0 or more"),
@@ -83,6 +86,8 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
         raise unknown(f"key in {where}" if where else "setting", key, model.model_fields)
     if value == OFF and model is Point and key in FLAGS and FLAGS[key].can_be_off and FLAGS[key].group != "decoding":
         return None  # no preset can turn it on, so off is the same point as not given
+    if model is Point and key in FLAGS and FLAGS[key].kind == "code" and (callable(value) or hasattr(value, "nodes")):
+        return plugin_of(value)
     try:
         return getattr(model.model_validate({key: value}, strict=strict), key)
     except ValidationError:
@@ -99,6 +104,31 @@ def grid_of(table: Mapping[str, Any], where: str, *, strict: bool = True) -> Gri
             raise InputError(f"{where or 'The flags'}: {key} has no values. Give one, or leave it out.")
         grid[key] = distinct(checked(Point, key, value, where, strict=strict) for value in values)
     return grid
+
+
+def changes_of(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The settings of a rung, a member or one call of a graph, checked."""
+    for key in table.keys() & {"benchmark", *names_in("graph")}:
+        raise InputError(f"{where or 'A graph'} cannot change {key}, which is the whole run's. Set it in the grid.")
+    return {key: checked(Point, key, value, where or "a graph's settings") for key, value in table.items()}
+
+
+def options_of(kind: str, table: Mapping[str, Any], where: str) -> Options:
+    """A built-in graph's options, checked, with the settings of its parts."""
+    model = graph_type(kind).options_type
+    try:
+        options = model.model_validate(table)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden":
+            raise unknown(f"key in {where}", key, ["kind", *model.model_fields]) from None
+        name = f"{where}: {key}" if where else f"--{key}"
+        raise InputError(f"{name} cannot be {table[key]!r:.60}. {fault['msg']}.") from None
+    for key, parts in options:
+        for part in parts if isinstance(parts, list) else ():
+            changes_of(part, f"{where} {key}".strip())
+    return options
 
 
 def flag_grid(flags: Mapping[str, Any]) -> Grid:

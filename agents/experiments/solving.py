@@ -19,7 +19,7 @@ from agents.grading import check_grader, needs_gold
 from agents.grading.kinds import grader_version
 from agents.grading.numbers import parse_number
 from agents.graph.planners import GivenPlans
-from agents.graph.verdicts import read_answer
+from agents.grading.agreement import read_answer
 from agents.models.catalog import Catalog, Machine
 from agents.models.defaults import beyond_mini, choose_executor, choose_planner
 from store import InputError
@@ -29,7 +29,7 @@ from store.records import Run
 from store.traces import Trace, get_trace
 
 if TYPE_CHECKING:
-    from agents.graph.pipeline import Watcher
+    from agents.graph.tools import Watcher
 
 _log = logging.getLogger(__name__)
 
@@ -59,10 +59,11 @@ def solve_problem(
         resolver = Resolver(Experiment(), catalog, database)
         if plan is not None:
             resolver.given[point] = GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})
-        resolver.check(point)
+        design = Design(resolver, [point])
+        design.check()
         warn_of_unused(resolver, [point], flags)
         trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
-        solved = _stored(database, trial) or _run(Design(resolver, [point]), trial, plan, on_step)
+        solved = _stored(database, trial) or _run(design, trial, plan, on_step)
     fell_back = point.executor == "mini" and "executor" not in flags
     if fell_back and not solved.trace.error and (caveat := beyond_mini(catalog, problem.text)):
         no_answer = replace(solved.trace, ungraded_answer=None, verdicts={}, labels=())
@@ -81,7 +82,7 @@ def _stored(database: Database, trial: Trial) -> Solved | None:
     if trace.verdict:
         current = trace.verdict.version == grader_version(run.grader)
     else:
-        answer = read_answer(trace.generation.text, trace.generation.stop_reason != "length")
+        answer = read_answer("exact", trace.generation.text, "", trace.generation.stop_reason != "length")
         current = trace.problem.gold is None and needs_gold(run.grader) and trace.answer == answer
     return Solved(trace, run, called=False) if current else None
 
@@ -91,13 +92,13 @@ def _run(design: Design, trial: Trial, plan: str | None, on_step: Watcher | None
 
     problem, evaluation = trial.problems[0], Evaluation(design, Options(), [trial])
     design.resolver.database.close()  # an idle connection would keep the journal's mode from changing
-    if evaluation.outlooks[0].models:  # before a plan is bought for a problem that cannot fit
+    if evaluation.forecast.models[trial]:  # before a plan is bought for a problem that cannot fit
         trial.condition.executor.check_request(trial.condition.request(problem, plan))
     evaluation.run(on_step=on_step)
     if evaluation.stopped:
         raise evaluation.stopped
     with Database.open(evaluation.path) as database, database.read() as connection:
-        run = get_run(connection, evaluation.runner.started[trial].job.run_id)
+        run = get_run(connection, evaluation.runner.started[trial].run_id)
         trace = get_trace(connection, outcomes(connection, run.id)[0].trace_id or 0)
     if trace.error and trace.plan_shown is not None:  # a prompt that the plan made too long is bad input as well
         trial.condition.executor.check_request(trial.condition.request(problem, trace.plan_shown))

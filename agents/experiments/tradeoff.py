@@ -70,7 +70,7 @@ def require_same_problems(evaluation: Evaluation, database: Database) -> None:
 def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary]) -> list[Tradeoff]:
     with Database.open(evaluation.path) as database, database.read() as connection:
         seconds = [decoding_seconds(connection, summary.run.id) for summary in summaries]
-    fresh = [outlook.stored == 0 for outlook in evaluation.outlooks]
+    fresh = [stored == 0 for stored in evaluation.forecast.stored.values()]
     exact = summaries[0]
     return [
         Tradeoff(

@@ -10,11 +10,13 @@ from typing import Any, Literal
 
 from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
 from agents.experiments.files import read_instruction
+from agents.experiments.graphs import solver_of
 from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Data, Point, distinct
 from agents.grading import check_grader
 from agents.graph.condition import LiveCondition
 from agents.graph.planners import ModelPlanner
+from agents.graph.solver import Solver
 from store import VERSION, InputError
 from store.condition import Condition, record_of
 from store.errors import unknown
@@ -38,10 +40,14 @@ class Selection:
 class Trial:
     key: str  # the identity of its run
     run: NewRun
-    condition: LiveCondition
+    solver: Solver
     dataset: Dataset
     problems: Sequence[Problem]
     stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
+
+    @property
+    def condition(self) -> LiveCondition:
+        return self.solver.condition
 
 
 def check_benchmark(name: str | None, data: Data) -> None:
@@ -75,9 +81,10 @@ def load_selection(name: str | None, data: Data) -> Selection:
 
 def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Literal["eval", "solve"] = "eval") -> Trial:
     dataset = sample.dataset
-    condition = resolver.condition(point, dataset, sample.problems, own_instruction=sample.own_instruction)
+    solver, point, fields = solver_of(resolver, point, dataset, sample.problems, own_instruction=sample.own_instruction)
+    condition = solver.condition
     defaults, instruction = resolver.defaults(point), point.instruction and Path(point.instruction).stem
-    record = Condition(record_of({**condition.record(), "instruction": instruction}), defaults)
+    record = Condition(record_of({**fields, "instruction": instruction}), defaults)
     provenance: dict[str, Any] = {
         "thinkfirst": VERSION,
         **_versions(),
@@ -87,7 +94,7 @@ def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Lite
         provenance["aliases"] = aliases
     name = "/".join([dataset.benchmark, *record.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
-    return Trial(run_key(dataset.benchmark, dataset.hash, record), run, condition, dataset, sample.problems)
+    return Trial(run_key(dataset.benchmark, dataset.hash, record), run, solver, dataset, sample.problems)
 
 
 def merged(trials: Iterable[Trial]) -> list[Trial]:

@@ -1,16 +1,19 @@
 """The user's own grader, `file.py:function`. It runs in a worker, with the user's rights and no sandbox."""
 
 import hashlib
-import re
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from agents.grading.answers import find_answer, spoken_text
 from agents.grading.verdict import Finding, GraderFault, Submission
 from agents.grading.workers import WorkerPool
+from agents.plugins import is_dormant
+from agents.plugins import split_spec as split_kind
 from store import InputError
-from store.location import user_path
+
+__all__ = ["load_user_grader", "split_kind"]
 
 WALL_LIMIT_S = 30.0
 OFFERED = ("completion", "gold", "problem", "fields", "answer")
@@ -19,18 +22,14 @@ _LOADED: dict[tuple[Path, str], "UserGrader"] = {}
 _LOADING = threading.Lock()
 
 
-def split_kind(kind: str) -> tuple[Path, str] | None:
-    """The file and the function that a kind names, if it has that form."""
-    match = re.fullmatch(r"(.+\.py):(\w+)", kind)
-    return (user_path(match[1]).resolve(), match[2]) if match else None
-
-
-def load_user_grader(file: Path, function: str) -> "UserGrader":
+def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader":
     """The grader as the file now stands. Raises `InputError` if it cannot be used."""
     try:
         version = f"{file.name}:{function}@{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
     except OSError as error:
         raise InputError(f"The grader's file {file} cannot be read: {error.strerror}. Check the path.") from None
+    if is_dormant():
+        return UnloadedGrader(version)
     with _LOADING:
         known = _LOADED.get((file, function))
         if known is None or known.version != version:
@@ -38,6 +37,17 @@ def load_user_grader(file: Path, function: str) -> "UserGrader":
                 known.workers.close()
             known = _LOADED[file, function] = UserGrader(file, function, version)
         return known
+
+
+@dataclass(frozen=True, slots=True)
+class UnloadedGrader:
+    """Stands for the user's function in a dry run, which runs none of their code. It objects to no gold."""
+
+    version: str
+    needs_gold: bool = False
+
+    def judge(self, submission: Submission) -> Finding:
+        return Finding(None, "function")
 
 
 class UserGrader:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.benchmarks import Problem
-from agents.graph.planners import ModelPlanner, Planner
+from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
 from agents.models.protocol import Request, Sampling, TextModel
-from agents.plans.corruptions import CORRUPTIONS
+from agents.plans.corruptions import Corruption
 from agents.plans.templates import Template
 from executor import Decoding
 from store.condition import PLAN_FIELDS
@@ -27,15 +27,19 @@ class Planning:
     corruption: str | None = None
     writer: ModelPlanner | None = None  # of wrong-strategy plans
     donors: Mapping[str, Problem] = field(default_factory=dict)  # of mismatched plans, by problem key
+    rewriting: Corruption | None = None  # what `corruption` names
+    golds: Mapping[str, str] = field(default_factory=dict)  # by problem key; only for a corruption that needs them
 
     @property
     def models(self) -> list[TextModel]:
-        return [each.model for each in (self.planner, self.writer) if isinstance(each, ModelPlanner)]
+        return [each.model for each in (self.planner, self.writer) if isinstance(each, ModelPlanner | OwnPlanner)]
 
     def record(self) -> dict[str, Any]:
         record = {**dict.fromkeys(PLAN_FIELDS), "planner": "none", "corruption": self.corruption}
         if self.planner:
             record |= self.planner.record()
+        if self.rewriting and self.rewriting.code:
+            record["corruption_model"] = self.rewriting.code.identity
         if self.writer:
             written = self.writer.record()
             # A file of plans leaves these unused, but the writer reads them.
@@ -66,8 +70,8 @@ class LiveCondition:
 
     @property
     def draws_on_seed(self) -> bool:
-        corruption = self.planning.corruption
-        return self.settings.draws_random or bool(corruption and CORRUPTIONS[corruption].draws_random)
+        corruption = self.planning.rewriting
+        return self.settings.draws_random or bool(corruption and corruption.draws_random)
 
     def request(self, problem: Problem, plan: str | None) -> Request:
         """What the executor is asked."""

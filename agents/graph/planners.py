@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agents.calls.cached import Calls, RejectedRequest, generation_key
+from agents.graph.function_model import FunctionModel
 from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.templates import Template
@@ -85,6 +86,7 @@ class GivenPlans:
     plans: Mapping[str, str]  # by problem key
     format: str | None = None
     budget: int | None = None
+    author: str | None = None  # what its model is called, if not by its name
 
     async def plan(self, problem: str, calls: Calls) -> Plan:
         if (text := self.plans.get(problem_key(problem))) is None:
@@ -92,11 +94,25 @@ class GivenPlans:
         return Plan(_read(text, self.name, calls))
 
     def record(self) -> dict[str, Any]:
-        identity = {"model": self.name, "fingerprint": digest(dict(self.plans))}
+        identity = {"model": self.author or self.name, "fingerprint": digest(dict(self.plans))}
         return {"planner": self.name, "planner_model": identity, "format": self.format, "budget": self.budget}
 
 
-Planner = ModelPlanner | GivenPlans
+@dataclass(frozen=True, slots=True)
+class OwnPlanner:
+    """The user's function. Its plans are stored like a model's, under the digest of its code."""
+
+    model: FunctionModel
+
+    async def plan(self, problem: str, calls: Calls) -> Plan:
+        generation = await calls.generate(self.model, self.model.request(problem), "plan")
+        return Plan(_read(generation.text, self.model.name, calls), generation)
+
+    def record(self) -> dict[str, Any]:
+        return {"planner": self.model.name, "planner_model": self.model.identity()}
+
+
+Planner = ModelPlanner | GivenPlans | OwnPlanner
 
 
 def _read(text: str, planner: str, calls: Calls) -> str:

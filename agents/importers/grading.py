@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from agents.diagnosis.rules import classify
+from agents.diagnosis.assessing import judge_completion, with_verdicts
 from agents.grading import GraderFault, sandbox_status
 from agents.grading.workers import PARALLEL
-from agents.graph.verdicts import judge_completion
 from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace
-from agents.plans.leaks import NO_VALUE_KINDS, classify_leak
 from store import InputError
 from store.records import NewTrace, Problem, Verdict
 
@@ -29,12 +27,8 @@ def judge(source: ForeignRun, problems: Sequence[Problem], *, allow_unsandboxed:
             raise InputError(
                 f"{sample.where}: {fault} Correct it or choose another --grader; nothing was imported."
             ) from None
-        label, leak = None, None
-        if verdicts and verdicts[0].grader == "default" and sample.completion is not None:
-            label = classify(problem, sample.plan, sample.completion, verdicts[0])
-        if sample.plan is not None and problem.text and problem.gold and source.grader not in NO_VALUE_KINDS:
-            leak = classify_leak(sample.plan, problem.text, problem.gold)
-        return NewTrace(plan=sample.plan, plan_shown=sample.plan, leak=leak, verdicts=verdicts, label=label)
+        planned = NewTrace(plan=sample.plan, plan_shown=sample.plan)
+        return with_verdicts(planned, problem, source.grader, sample.completion, verdicts)
 
     with ThreadPoolExecutor(PARALLEL) as threads:  # code, symbolic and users' graders wait for processes of their own
         traces = list(threads.map(trace_of, source.samples, problems))

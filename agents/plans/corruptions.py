@@ -13,6 +13,7 @@ from random import Random
 from agents.grading.numbers import find_numbers
 from agents.models.protocol import CallError, Tokenizing
 from agents.plans.leaks import gold_spans
+from agents.plugins import Plugin
 from store.keys import derive_seed
 
 MISMATCHED = "mismatched"
@@ -38,6 +39,28 @@ class Corruption:
     draws_random: bool = True
     needs_tokenizer: bool = False
     needs_gold: bool = False
+    code: Plugin | None = None  # the user's own
+
+
+def own_corruption(code: Plugin) -> Corruption:
+    """The user's ``(plan, random) -> str``. It is given neither the gold nor the problem."""
+
+    def rewrite(plan: str, context: Context) -> str:
+        function = code.load()
+        try:
+            changed = function(plan, context.random)
+        except Exception as error:
+            raise CallError(code.fault("The corruption", error)) from error
+        if not isinstance(changed, str):
+            raise CallError(f"The corruption {code} returned {changed!r:.60}. It must return the plan's text.")
+        return changed
+
+    return Corruption(rewrite, code=code)
+
+
+def empty(plan: str, context: Context) -> str:
+    """The plan's header with nothing after it, which shows what the header alone costs."""
+    return ""
 
 
 def shuffled(plan: str, context: Context) -> str:
@@ -113,6 +136,7 @@ CORRUPTIONS: Mapping[str, Corruption] = {
     "random-tokens": Corruption(random_tokens, needs_tokenizer=True),
     "perturbed-numbers": Corruption(perturbed_numbers),
     "redact-answer": Corruption(redact_answer, draws_random=False, needs_gold=True),
+    "empty": Corruption(empty, draws_random=False),
     MISMATCHED: Corruption(),
     WRONG_STRATEGY: Corruption(draws_random=False),  # a plan like any other, so it draws on `plan_seed`
 }

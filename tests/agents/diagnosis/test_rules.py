@@ -5,9 +5,9 @@ from functools import cache
 
 import pytest
 
+from agents.diagnosis.assessing import judge_completion
 from agents.diagnosis.equations import false_equations
 from agents.diagnosis.rules import classify
-from agents.graph.verdicts import judge_completion
 from store.records import Problem, Verdict
 from tests.support.commands import ROOT
 

@@ -2,27 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from agents.benchmarks import Problem
-from agents.calls.batches import buy_in_batches
-from agents.calls.cached import Calls
-from agents.calls.spending import Spending
 from agents.experiments.design import Design
-from agents.experiments.evaluation import Options, unavailable
-from agents.experiments.forecast import Rehearsal
-from agents.experiments.loop import run_async, run_now
-from agents.experiments.runner import Work, calling, keep_in_flight
-from agents.experiments.settings import Point
-from agents.experiments.trials import Selection
-from agents.graph.condition import Planning
+from agents.experiments.evaluation import Evaluation, Options
+from agents.experiments.forecast import Forecast
+from agents.experiments.loop import run_async
+from agents.experiments.runner import Work, add_data, calling, keep_in_flight
 from agents.graph.planners import ModelPlanner
-from agents.graph.steps import write_plan
+from agents.graph.tools import write_plan
 from agents.models.protocol import CallError, FatalCallError
-from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.files import read_plans
 from store import InputError, RunFailed
 from store.database import Database
@@ -69,65 +61,50 @@ class PlanSet:
         }
 
 
-class PlanGeneration:
-    """Every plan that an experiment will ask for: donors' and wrong-strategy ones too, but not self-plans."""
+class PlanWriting(Evaluation):
+    """Writes every plan that the forecast of an evaluation asks a model for, with the executor left out."""
 
     def __init__(self, design: Design, options: Options) -> None:
-        Spending(options.max_cost)  # refuses a cap that is no amount
-        self.design, self.options = design, options
-        self.stopped: RunFailed | None = None
-        self.sets = self._find_sets()
-        self._forecast()
-        if faults := unavailable(self.rehearsal.demands, options):
-            for each in (each for each in self.sets if each.planner.model in faults):
-                design.skip(str(faults[each.planner.model]), f"{each.benchmark}/{each.planner.name}")
-            if options.skip_unavailable:
-                self.sets = [each for each in self.sets if each.planner.model not in faults]
-                self._forecast()
+        design.resolver.plans_only = True
+        super().__init__(design, options)
+        sets: dict[str, PlanSet] = {}
+        of_planner: dict[int, PlanSet] = {}
+        plans = [each for each in self.forecast.plans if each[1].name != "self"]
+        if len(plans) < len(self.forecast.plans):
+            _log.warning("Self-plans are left out: the executor writes them during eval.")
+        for trial, planner, problem in plans:
+            if id(planner) not in of_planner:
+                key = digest([trial.dataset.benchmark, planner.slot.kind, planner.record()])
+                of_planner[id(planner)] = sets.setdefault(key, PlanSet(planner, trial.dataset.benchmark, {}))
+            of_planner[id(planner)].problems[problem.key] = problem
+        self.sets = list(sets.values())
         if not self.sets and not options.dry_run:
             raise InputError(next(iter(design.skipped), "There are no plans to write. Name a model with --planner."))
 
-    def run(self, on_plan: Callable[[], None]) -> None:
-        with Database.open(self.design.resolver.database.path, write=True) as database:
-            self.calls = Calls(database, self.options.max_cost)
+    def write(self, on_plan: Callable[[], None]) -> None:
+        with Database.open(self.path, write=True) as database:
+            self._connect(database)
+            with database.write() as connection:  # with their golds, by which an export leaves out plans that leak
+                for dataset in {id(trial.dataset): trial.dataset for trial in self.trials}.values():
+                    add_data(connection, dataset)
             try:
-                run_async(self._work(on_plan))
+                run_async(self._write(on_plan))
             except RunFailed as stop:
                 self.stopped = stop
 
-    def _find_sets(self) -> list[PlanSet]:
-        sets: dict[str, PlanSet] = {}
-        for point, sample in self.design.sampled(
-            skip_unavailable=self.options.skip_unavailable or self.options.dry_run
-        ):
-            for planner, problems in self._wanted(point, sample):
-                key = digest([sample.dataset.benchmark, planner.slot.kind, planner.record()])
-                found = sets.setdefault(key, PlanSet(planner, sample.dataset.benchmark, {}))
-                found.problems |= {problem.key: problem for problem in problems}
-        return list(sets.values())
+    def _forecast(self) -> Forecast:
+        known = [trial for trial in self.trials if trial.solver.graph.path != "unknown"]
+        if len(known) < len(self.trials):
+            _log.warning("Your own graphs are left out: their plans are known only as they run.")
+        return Forecast(known, self.design.resolver.database, batch_api=self.options.batch_api)
 
-    def _wanted(self, point: Point, sample: Selection) -> Iterator[tuple[ModelPlanner, list[Problem]]]:
-        resolver = self.design.resolver
-        own_plan = resolver.planner_name(point) == "self"
-        if own_plan:
-            _log.warning("Self-plans are left out: the executor writes them during eval.")
-            if point.corrupt != WRONG_STRATEGY or point.writer in (None, "self"):
-                return
-            point = point.model_copy(update={"planner": point.writer})  # so that the executor is not looked up
-        planning: Planning = resolver.planning(point, sample.dataset, sample.problems)
-        if isinstance(planning.planner, ModelPlanner) and not own_plan:
-            yield planning.planner, [*sample.problems, *planning.donors.values()]
-        if planning.writer:
-            yield planning.writer, list(sample.problems)
+    def _load_code(self) -> None:
+        """Only models write plans ahead of time."""
 
-    def _forecast(self) -> None:
-        self.rehearsal = Rehearsal(self.design.resolver.database, batch_api=self.options.batch_api)
-        for each in self.sets:
-            for problem in each.problems.values():
-                with suppress(CallError):  # the run will count it as an error
-                    run_now(each.planner.plan(problem.text, self.rehearsal))
+    def _announce(self) -> None:
+        """Nothing is solved or graded."""
 
-    async def _work(self, on_plan: Callable[[], None]) -> None:
+    async def _write(self, on_plan: Callable[[], None]) -> None:
         async def write(each: PlanSet, problem: Problem) -> None:
             try:
                 call = (await write_plan(each.planner, problem, each.benchmark, self.calls)).generation
@@ -147,14 +124,16 @@ class PlanGeneration:
             for each in self.sets
             for problem in each.problems.values()
         )
-        async with calling(self.calls, self.design.resolver.catalog):
-            await buy_in_batches(self.calls, self.rehearsal.orders, submit=self.options.batch_api)
+        async with calling(self.calls, self.catalog):
+            await self.calls.buy(self.forecast.most.orders)
             await keep_in_flight(work, self.calls)
 
 
-def import_plans(paths: list[Path], db: Path | None, canonical: Callable[[str], str]) -> dict[str, int]:
+def import_plans(
+    paths: list[Path], db: Path | None, canonical: Callable[[str], str], encoding: str | None = None
+) -> dict[str, int]:
     """Store the plans of these files, all or nothing, and count them. A plan that is stored already stays."""
-    plans = [plan for path in paths for plan in read_plans(path)]
+    plans = [plan for path in paths for plan in read_plans(path, encoding)]
     counts = {"added": 0, "already_stored": 0, "differing": 0}
     with Database.open(db, write=True) as database, database.write() as connection:
         for plan in plans:
