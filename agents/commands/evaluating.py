@@ -99,9 +99,8 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
             accuracy = f"{percent(progress.right / progress.graded)} right, " if progress.graded else ""
             errors = f"{progress.errors} errors, " if progress.errors else ""
             status = f"{accuracy}{errors}{dollars(evaluation.calls.spent_usd)}"
-            meter.update(
-                done, sum(each.solved for each in evaluation.runner.started.values()), status, progress.trial.run.name
-            )
+            solved = sum(each.solved for each in evaluation.runner.started.values())
+            meter.update(done, solved, status, progress.trial.run.name)
 
         return evaluation.run(show)
 

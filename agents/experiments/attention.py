@@ -16,7 +16,7 @@ from stats.attention import OTHER, REGIONS, AttentionProfile, attention_profile
 from stats.method import Method
 from store import InputError, RunFailed, queries, writing
 from store.database import Database
-from store.records import Attention, Run
+from store.records import SEEN, Attention, Run
 from store.settings import SINGLE
 from store.traces import Trace, get_traces
 
@@ -105,8 +105,8 @@ class AttentionStudy:
 
     def _grid(self, trial: Trial, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
         model, decoding = _attending(trial)
-        count = decoding.steps if decoding.threshold is None else decoding.gen_length
-        if decoding.threshold is not None and self._steps is None:  # spread over the steps that were really taken
+        count = decoding.most_steps
+        if not decoding.fixes_steps and self._steps is None:  # spread over the steps that were really taken
             count = 1 + max(map(_last_step, traces), default=0)
         steps = positions(self._steps, count, PAPER_STEPS, "step")
         return steps, positions(self._layers, model.layers, PAPER_LAYERS, "layer")
@@ -132,7 +132,7 @@ def _last_step(trace: Trace) -> int:
 
 
 def _covers(stored: Attention | None, trial: Trial, trace: Trace, steps: list[int], layers: list[int]) -> bool:
-    if _attending(trial)[1].threshold is not None:  # it may have finished before some of the steps
+    if not _attending(trial)[1].fixes_steps:  # it may have finished before some of the steps
         steps = [step for step in steps if step <= _last_step(trace)]
     return stored is not None and set(steps) <= set(stored.steps) and set(layers) <= set(stored.layers)
 
@@ -159,11 +159,11 @@ def _as_map(measured: Sequence[AttentionShares]) -> Attention:
     at = {(each.step, each.layer): {name: each.shares.get(name, 0.0) for name in REGIONS} for each in measured}
     for shares in at.values():
         shares[OTHER] = max(0.0, 1 - sum(shares.values()))
-    tokens = {name: measured[0].tokens.get(name, 0) for name in REGIONS}
-    tokens[OTHER] = measured[0].total_tokens - sum(tokens.values())
-    return Attention(
-        steps,
-        layers,
-        tokens,
-        {name: [[at[step, layer][name] for layer in layers] for step in steps] for name in tokens},
-    )
+    longest = max(measured, key=lambda each: each.total_tokens)
+    tokens = {name: longest.tokens.get(name, 0) for name in REGIONS}
+    tokens[OTHER] = longest.total_tokens - sum(tokens.values())
+    table = {name: [[at[step, layer][name] for layer in layers] for step in steps] for name in tokens}
+    seen = {each.step: each.total_tokens / longest.total_tokens for each in measured}
+    if min(seen.values()) < 1:
+        table[SEEN] = [[seen[step]] * len(layers) for step in steps]
+    return Attention(steps, layers, tokens, table)

@@ -27,8 +27,8 @@ GRAPH_FLAGS = tuple(name for name in names_in("graph") if name != "graph")
 _log = logging.getLogger(__name__)
 
 
-def graph_of(resolver: Resolver, point: Point, instead: str | None = None) -> Graph:
-    """A point's graph. No model or data is looked up, and none of the user's code is run."""
+def graph_of(resolver: Resolver, point: Point, instead: str | None = None, *, look_up: bool = False) -> Graph:
+    """A point's graph. None of the user's code is run, and no model is looked up unless that is asked for."""
     kind, table = (instead, {}) if instead else _kind_and_table(resolver, point)
     if is_code(kind):
         return OwnGraph(resolver.plugin(kind))
@@ -38,7 +38,7 @@ def graph_of(resolver: Resolver, point: Point, instead: str | None = None) -> Gr
 
     def decoding(changes: Changes) -> Sampling | Decoding:
         changed = varied(resolver, point, changes)
-        return resolver.settings(changed, resolver.executor_name(changed))
+        return resolver.settings(changed, resolver.executor_name(changed), look_up)
 
     seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
     named, corrupted = point.planner is not None, point.corrupt is not None
@@ -109,7 +109,8 @@ def solver_of(
     resolver: Resolver, point: Point, dataset: Dataset, problems: Sequence[Problem], *, own_instruction: bool = False
 ) -> tuple[Solver, Point, dict[str, Any]]:
     """A point's solver, the point that its run is known by, and that run's condition as it is stored."""
-    graph, variants = graph_of(resolver, point), Variants(resolver, point, dataset, problems, own_instruction)
+    graph = graph_of(resolver, point, look_up=True)
+    variants = Variants(resolver, point, dataset, problems, own_instruction)
     parts = [variants.resolve(changes, dataset, problems) for changes in (*graph.parts, *graph.checks)]
     kind = _kind_and_table(resolver, point)[0]
     if kind == SINGLE:

@@ -11,6 +11,7 @@ from typing import Any, cast, get_args
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
 from agents.calls.reuse import announce_reuse
+from agents.experiments.decodings import planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
 from agents.graph.condition import LiveCondition, Planning
@@ -18,6 +19,7 @@ from agents.graph.function_model import FunctionModel
 from agents.graph.planners import GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.models.catalog import Catalog
 from agents.models.diffusion_gemma import Renoising
+from agents.models.local import DiffusionModel
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
 from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
 from agents.plans.files import read_given_plans
@@ -114,7 +116,7 @@ class Resolver:
     def check(self, point: Point) -> None:
         """Refuse whatever is wrong with a point itself, before any download or look-up."""
         executor = self.catalog.model(self.executor_name(point), point.quantize)
-        self.settings(point, self.executor_name(point))
+        self.settings(point, self.executor_name(point), look_up=False)
         self._template(point, self.executor_name(point))
         if point.instruction:
             read_instruction(point.instruction, self.encoding)
@@ -140,7 +142,7 @@ class Resolver:
             formats = self._template(point, self._model_name(point, name)).formats
             if point.format and point.format not in formats:
                 raise unknown("plan format", point.format, formats)
-            self._plan_settings(point, name)
+            self._plan_settings(point, name, look_up=False)
 
     def executor_name(self, point: Point) -> str:
         return self.catalog.canonical(point.executor or DEFAULT_EXECUTOR)
@@ -224,8 +226,8 @@ class Resolver:
         label = corruption.code.name if corruption and corruption.code else point.corrupt
         return Planning(planner, label, writer, donors, corruption, golds)
 
-    def settings(self, point: Point, name: str) -> Sampling | Decoding:
-        """How a model decodes as the executor. Unless they are given, steps keep their ratio to the length."""
+    def settings(self, point: Point, name: str, look_up: bool = True) -> Sampling | Decoding:
+        """How a model decodes as the executor. Without `look_up`, the hub is not asked for its family."""
         model, defaults = self.catalog.model(name), self.catalog.defaults(name)
         given: dict[str, Any] = {
             row.name: None if row.can_be_off and value == OFF else value
@@ -241,12 +243,13 @@ class Resolver:
         if is_code(point.order):
             code = self.plugin(point.order)
             given["order"] = Order(f"{code.name}@{code.digest}", code)
-        usual = Decoding(**defaults.decoding)
-        length = sized(point.gen_length, usual.gen_length)
-        block_length = point.block_length or (length if usual.blocks == 1 else usual.block_length)
-        steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
-        steps = sized(point.steps, steps_per_block * max(1, length // max(1, block_length)))
-        return replace(usual, **{**given, "gen_length": length, "block_length": block_length, "steps": steps})
+        own: Mapping[str, Any] = {}  # a block family's sampler and block length, which only its checkpoint knows
+        if isinstance(model, DiffusionModel) and (
+            self.catalog.preset(name).target.in_folder
+            or (look_up and not isinstance(self._in_role(point, name), Unreachable))
+        ):
+            own = model.own_decoding
+        return solving_decoding({**own, **defaults.decoding}, given)
 
     def defaults(self, point: Point) -> dict[str, Any]:
         """What each field would be, had the point named only its models."""
@@ -271,6 +274,9 @@ class Resolver:
         return [
             commit for each in conditions for role in get_args(Role) if (commit := each.model(role).get("revision"))
         ]
+
+    def _in_role(self, point: Point, name: str) -> TextModel:
+        return self._executor(point) if name == self.executor_name(point) else self.reach(point, name)
 
     def _executor(self, point: Point) -> TextModel:
         name = self.executor_name(point)
@@ -333,7 +339,7 @@ class Resolver:
             )
         return self._model_planner(point, name, "plan", dataset, keys)
 
-    def _plan_settings(self, point: Point, planner: str) -> tuple[int, Sampling | Decoding]:
+    def _plan_settings(self, point: Point, planner: str, look_up: bool = True) -> tuple[int, Sampling | Decoding]:
         """The budget, and how the planner decodes. A diffusion canvas is the budget rounded up to whole blocks."""
         name = self._model_name(point, planner)
         model = self.catalog.model(name)
@@ -349,11 +355,9 @@ class Resolver:
             steps = getattr(self.settings(point, name), "steps_per_block", None) if planner == "self" else None
             given = {"planner_temperature": point.planner_temperature, "steps_per_block": steps}
             return budget, _outside_our_loop(name, sampling, given)
-        solving = self.settings(point if planner == "self" else Point(), name)
+        solving = self.settings(point if planner == "self" else Point(), name, look_up)
         assert isinstance(solving, Decoding)
-        blocks = -(-budget // solving.block_length)
-        steps = blocks * max(1, solving.steps // solving.blocks)
-        return budget, replace(solving, gen_length=blocks * solving.block_length, steps=steps, temperature=temperature)
+        return budget, planning_decoding(solving, budget, temperature)
 
     def _model_planner(
         self, point: Point, planner: str, kind: str, dataset: Dataset, keys: Sequence[str]

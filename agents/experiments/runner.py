@@ -21,8 +21,8 @@ from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
 from agents.plans.thinking import reopen_tainted, tainted
 from store import InputError, RunFailed, queries, records, writing
-from store.records import NewTrace
 from store.outcomes import without_confidence
+from store.records import NewTrace
 
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 

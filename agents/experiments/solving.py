@@ -16,10 +16,10 @@ from agents.experiments.resolver import GIVEN, Resolver
 from agents.experiments.settings import Grid, Point
 from agents.experiments.trials import Selection, Trial, make_trial
 from agents.grading import check_grader, needs_gold
+from agents.grading.agreement import read_answer
 from agents.grading.kinds import grader_version
 from agents.grading.numbers import parse_number
 from agents.graph.planners import GivenPlans
-from agents.grading.agreement import read_answer
 from agents.models.catalog import Catalog, Machine
 from agents.models.defaults import beyond_mini, choose_executor, choose_planner
 from store import InputError

@@ -88,6 +88,6 @@ def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary]) -> list[T
 
 def _path(summary: RunSummary) -> str:
     cache, threshold = summary.run.condition["cache"], summary.run.condition["threshold"]
-    parts = [f"{cache} cache"] * (cache != "none") + [f"threshold {threshold}"] * (threshold is not None)
+    parts = [f"{cache} cache"] * (cache not in ("none", None)) + [f"threshold {threshold}"] * (threshold is not None)
     parts += filter(None, [summary.run.condition.get("quantize")])
     return ", ".join(parts) or "exact"

@@ -82,7 +82,10 @@ def _second_decode(rung: Changes, given: Given) -> Changes:
     first = given.decoding(rung)
     block = first.resolved().get("block_length")
     seed = derive_seed(rung.get("seed", given.seed), "agreement")
-    others: list[Changes] = [{"block_length": length} for length in (block // 2, block * 2) if length] if block else []
+    lengths = (block // 2, block * 2) if block else ()
+    if first.resolved().get("sampler"):  # a block family may be unable to write less than its trained block
+        lengths = lengths[::-1]
+    others: list[Changes] = [{"block_length": length} for length in lengths if length]
     for other in [*others, {"seed": seed}, {"seed": seed, "temperature": SECOND_TEMPERATURE}]:
         with suppress(InputError, executor.InputError):
             second = given.decoding({**rung, **other})
