@@ -41,6 +41,8 @@ class Catalog:
         preset = self.preset(name)
         if quantize and quantize not in QUANTIZATIONS:
             raise unknown("quantisation", quantize, ["none", *QUANTIZATIONS])
+        if quantize and preset.denoises and preset.target.kind != "diffusion":
+            raise InputError(f"{name} would ignore --quantize. Only checkpoints in thinkfirst's own loop take it.")
         quantize = quantize if preset.target.kind == "diffusion" else None
         key = repr((preset.target, preset.service, quantize))
         if key not in self._models:

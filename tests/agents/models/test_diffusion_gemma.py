@@ -93,6 +93,11 @@ def test_a_setting_that_it_would_ignore_is_refused(folder, flag):
     assert result.status == 2 and f"would ignore {flag[0]}." in " ".join(result.err.split())
 
 
+def test_quantising_it_is_refused(folder):
+    with pytest.raises(InputError, match="would ignore --quantize"):
+        Catalog().model(str(folder), "int8")
+
+
 def test_every_name_for_it_finds_it(folder):
     names = ["diffusion-gemma", "lab/DiffusionGemma-sft", "diffusion-gemma:lab/tuned", f"hf:{folder}", str(folder)]
     assert {Catalog().preset(name).target.kind for name in names} == {"diffusion-gemma"}
