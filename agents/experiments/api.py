@@ -1,5 +1,6 @@
 """``solve`` and ``eval`` as functions. They work inside a notebook's running event loop."""
 
+import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,10 @@ def solve(
     machine = Machine(**_take(settings, _fields(Machine)))
     gold = None if answer is None else str(answer)
     grid = flag_grid(_paths_as_text(settings))
-    return solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=grader)[0]
+    solved = solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=grader)
+    if solved.caveat:
+        logging.getLogger(__name__).warning("No answer. %s", solved.caveat)
+    return solved.trace
 
 
 def evaluate(
