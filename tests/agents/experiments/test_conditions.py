@@ -5,6 +5,8 @@ import io
 import json
 from pathlib import Path
 
+import pytest
+
 from agents.experiments.settings import AXES
 from store.settings import FLAGS, SETTINGS
 from tests.support.commands import TINY, thinkfirst
@@ -94,3 +96,24 @@ def test_a_sequential_run_retries_all_its_errors_and_is_labelled_until_it_is_who
     (longer,) = lab.eval("--limit", first["selected"] + 1).json
     assert (longer["stop_rule"]["n"], longer["stop_rule"]["of"]) == (first["selected"] + 1, 80)
     assert not lab.eval().json[0]["stopped_early"]
+
+
+def test_a_plan_in_the_prefill_is_refused_where_no_prefill_is_sent(lab):
+    Path("start.toml").write_text('prefill = "{plan}"')
+    assert "takes no prefill" in lab.eval("--template", "start.toml", status=2).err
+    assert not lab.server.requests
+
+
+@pytest.mark.parametrize(("flags", "warned"), [((), True), (("--budget", 32), False)])
+def test_planners_whose_default_budgets_differ_are_announced_before_any_call(lab, flags, warned):
+    result = lab.eval("--executor", "mini", "--planner", "sonnet,self", "--dry-run", *ONE, *flags)
+    assert ("budgets differ (sonnet 100, self 32)" in " ".join(result.err.split())) == warned
+
+
+@pytest.mark.parametrize(("covered", "bought"), [(4, 0), (3, 1)])
+def test_imported_plans_are_used_whatever_their_letter_case(lab, covered, bought):
+    slot = {"planner": "Sonnet", "format": "Hybrid", "budget": 100, "plan": "Add."}
+    rows = write_problems(4)[:covered]
+    Path("plans.jsonl").write_text("".join(json.dumps({"problem": row["question"], **slot}) + "\n" for row in rows))
+    assert thinkfirst("plans", "import", "plans.jsonl").status == 0
+    assert lab.new_calls() == (bought, 4)
