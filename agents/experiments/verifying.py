@@ -19,8 +19,8 @@ from agents.experiments.loop import run_async
 from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Grid, Point
 from agents.experiments.trials import Selection, make_trial
+from agents.grading.agreement import read_answer
 from agents.grading.numbers import parse_number
-from agents.graph.verdicts import read_answer
 from agents.models.catalog import Catalog, Machine
 from agents.models.local import DiffusionModel, LocalModel
 from agents.models.protocol import CallError, Prompt, Request, Segment, TextModel
@@ -84,7 +84,7 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     if machine.uses_ray:
         raise InputError("--verify checks one device of this machine. Drop --workers and --ray-address.")
     for axis, values in flags.items():
-        if axis in ("executor", "planner", *names_in("plan")) or len(values) > 1:
+        if axis not in (*names_in("decoding"), "template", "max_tokens", "quantize", "seed") or len(values) > 1:
             raise InputError(f"--verify runs one model once, with no plan, so it takes no such setting: drop {axis}.")
     catalog = Catalog(machine)
     model = catalog.model(name, next((each for each in flags.get("quantize", ()) if each != "none"), None))
@@ -166,7 +166,7 @@ async def _sit(name: str, model: TextModel, exam: Sequence[tuple[Request, int]])
     wrong = [
         (reply.text, gold)
         for reply, (_, gold) in zip(replies, exam, strict=True)
-        if parse_number(read_answer(reply.text, reply.stop_reason == "end") or "") != gold
+        if parse_number(read_answer("numeric", reply.text, "", reply.stop_reason == "end") or "") != gold
     ]
     right = len(exam) - len(wrong)
     detail = f"{right} of {len(exam)} right, where {ENOUGH_RIGHT} are needed"
