@@ -16,6 +16,7 @@ PLAN_FIELDS = (
     *("planner", "planner_model", "format", "budget", "planner_temperature", "plan_seed", "plan_prompt"),
     *("corruption", "corruption_writer", "corruption_model", "corruption_prompt"),
 )
+UPPER_BOUND = "the generator's own plans (an upper bound)"  # the model id of the planner `reference`
 MACHINE = ("dtype", "device")  # parts of the executor's identity, under the names that filters use for them
 _MODELS = ("planner", "executor", "corruption_writer")  # they have no default to depart from
 _LABELS = ("instruction",)  # they name a text that the record also holds, so they are no part of its identity
@@ -94,6 +95,11 @@ class Condition(dict[str, Any]):
     def planned(self) -> bool:
         """Whether it is known to have a planner."""
         return self.planner not in (None, OFF)
+
+    @property
+    def upper_bound(self) -> bool:
+        """Whether its plans come from a problem's true structure, which no real planner is given."""
+        return self.model("planner").get("model") == UPPER_BOUND
 
     @property
     def bare(self) -> bool:

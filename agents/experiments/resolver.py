@@ -28,7 +28,7 @@ from agents.plans.templates import Template, bundled_templates, load_template
 from agents.plugins import Plugin, is_code, plugin_of
 from executor import Decoding, Order
 from store import InputError
-from store.condition import Role
+from store.condition import UPPER_BOUND, Role
 from store.database import Database
 from store.errors import unknown
 from store.location import user_path
@@ -67,7 +67,7 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
         raise InputError(
             f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
         )
-    return GivenPlans(REFERENCE, plans, plan_format, author="the generator's own plans (an upper bound)")
+    return GivenPlans(REFERENCE, plans, plan_format, author=UPPER_BOUND)
 
 
 class Unreachable:

@@ -57,7 +57,8 @@ def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ())
     shown |= {key: value for key, value in arm.departures.items() if key not in shared}
     if arm.run.origin == "import" or arm.run.planner is None:
         return f"{arm.run.name} ({', '.join(_phrases(shown))})" if shown else arm.run.name
-    return ", ".join([arm.run.planner if arm.condition.planned else "no plan", *_phrases(shown)])
+    planner = arm.run.planner + " (upper bound)" * arm.condition.upper_bound
+    return ", ".join([planner if arm.condition.planned else "no plan", *_phrases(shown)])
 
 
 def _phrases(fields: dict[str, Any]) -> list[str]:

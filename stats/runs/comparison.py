@@ -214,6 +214,8 @@ def side_warnings(joined: Joined, names: Collection[str]) -> list[str]:
 def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
     """How the sides were joined and their seeds treated."""
     notes = []
+    if any(side.arm.condition.upper_bound for side in joined.sides):
+        notes.append("Reference plans are an upper bound: they are written from each problem's true structure.")
     if joined.by_id and len(joined.sides) > 1:
         notes.append("Problems are paired by id, because a run has no problem text.")
     sharing: dict[str, list[str]] = {}

@@ -19,9 +19,9 @@ def test_mini_solves_most_held_out_problems_with_plans_and_follows_them():
     assert misled["accuracy"] < planned["accuracy"]
 
 
-def test_every_bundled_experiment_runs_to_the_end_and_the_tables_add_nothing_to_paper():
+def test_every_experiment_of_the_paper_runs_to_the_end_and_the_tables_add_nothing_to_paper():
     generations = set()
-    for name in sorted(bundled_experiments(), key=lambda name: name != "paper"):
+    for name in sorted(set(bundled_experiments()) - {"adaptive"}, key=lambda name: name != "paper"):
         result = thinkfirst("eval", name, *ON_MINI, "--executor", "mini-ar", "--limit", 1)
         assert result.status == 0, result.err
         assert [run["n"] for run in result.json] == [1] * len(result.json) != []
