@@ -43,7 +43,31 @@ class FalseEquation:
     claimed: Fraction
 
     def __str__(self) -> str:
-        return f"{self.left} = {self.right} is false (it comes to {_decimal(self.actual)})"
+        return f"{self.left} = {self.right} is false (it comes to {decimal(self.actual)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Calculation:
+    """Arithmetic on plain numbers, and the result that is written after it, true or false."""
+
+    tokens: tuple[Token, ...]
+    result: Fraction
+
+
+def calculations(text: str) -> Iterator[Calculation]:
+    """Every calculation that is set equal to one number, in order."""
+    for line in text.splitlines():
+        tokens = tokenize(_BULLET.sub("", line)) if "=" in line and not _DISOWNED.search(line) else []
+        for at in (at for at, token in enumerate(tokens) if token.kind == "equals"):
+            left, right = _side(tokens, at, -1), _side(tokens, at, 1)
+            results = [] if _calculates(right) else _readings(right)
+            if results and _calculates(left) and _readings(left):
+                yield Calculation(tuple(left), results[-1])
+
+
+def value_of(tokens: Sequence[Token]) -> Fraction | None:
+    """The exact value of a calculation, if it has one."""
+    return next(iter(_readings(tokens)), None)
 
 
 def false_equations(text: str) -> Iterator[FalseEquation]:
@@ -64,7 +88,7 @@ def false_equations(text: str) -> Iterator[FalseEquation]:
             if found is None or (dashed and len(left) == at and not _check([_MINUS, *left], right)):
                 continue
             last = line is lines[-1] and at + len(right) + 1 == len(tokens) and text[-1].isdigit()
-            if not (last and _decimal(found.actual).startswith(found.right.replace(",", ""))):  # cut off mid-number
+            if not (last and decimal(found.actual).startswith(found.right.replace(",", ""))):  # cut off mid-number
                 yield found
 
 
@@ -198,7 +222,8 @@ def _spell(side: Sequence[Token]) -> str:
     return re.sub(r"(^|\()- ", r"\1-", text.replace("( ", "(").replace(" )", ")"))
 
 
-def _decimal(value: Fraction) -> str:
+def decimal(value: Fraction) -> str:
+    """A value, for a message."""
     if max(value.numerator.bit_length(), value.denominator.bit_length()) > 200:
         return "something else"
     return str(value) if value.denominator == 1 else f"{float(value):.10g}"

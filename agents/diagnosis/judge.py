@@ -1,4 +1,4 @@
-"""Labels from a judge model, for the failures that neither a rule nor the user has classified."""
+"""Labels from a judge model, which overrule those of the rules that lay blame."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +15,12 @@ from store.records import Label, Run
 from store.traces import Trace
 
 MAX_TOKENS = 300  # a reason of two sentences and a class, with room to spare
+_PLAIN_TO_SEE = ("no-answer", "format-failure")
 
 
 @dataclass(slots=True)
 class Judged:
-    """What a judge made of the failures that were unclassified."""
+    """What a judge made of the failures that it was asked about."""
 
     model: str
     failures: int
@@ -38,16 +39,17 @@ def check_judge(model: TextModel) -> None:
         raise InputError(f"{model.name} is a diffusion model. Give --judge an autoregressive one, such as sonnet.")
 
 
-def unclassified(database: Database, runs: Sequence[Run]) -> list[int]:
-    """The ids of the wrong traces that have a completion and no label from any source."""
+def unsettled(database: Database, runs: Sequence[Run]) -> list[int]:
+    """The ids of the wrong traces that have a completion, and no label or only a rule's view of who is at fault."""
     found = []
     with database.read() as connection:
         for run in runs:
-            labelled = queries.labels(connection, run.id)
+            labels = queries.labels(connection, run.id).items()
+            settled = {id_ for id_, label in labels if label.source != "rule" or label.error_class in _PLAIN_TO_SEE}
             wrong = (
                 each for each in queries.outcomes(connection, run.id) if each.correct is False and each.generation_id
             )
-            found += [each.trace_id for each in wrong if each.trace_id and each.trace_id not in labelled]
+            found += [each.trace_id for each in wrong if each.trace_id and each.trace_id not in settled]
     return found
 
 

@@ -40,7 +40,7 @@ _REWRITES = [
         (r"\\(?:text|textbf|mathrm|mbox)\s?\{([^{}]{0,80})\}", r" \1 "),
         (rf"\\boxed\s?{_GROUP}", r" \1 "),
         *[(rf"\\[dt]?frac\s?{_GROUP}\s?{_GROUP}", r"{{\1}/{\2}}")] * 2,  # twice, for a fraction in a fraction
-        (r"(?<=[\d)]) x (?=[\d(¤])", " * "),
+        (r"(?<=[\d)]) x (?=[\d(¤.])", " * "),
         (r"(?<=[\d%}]) of (?=[\d¤])", " of* "),
     )
 ]

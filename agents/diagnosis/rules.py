@@ -1,12 +1,11 @@
-"""The paper's error classes (section 5.2), for the failures whose class the text itself proves."""
+"""The paper's error classes (section 5.2), for the failures whose class the texts show."""
 
 import re
-from collections.abc import Iterator
-from fractions import Fraction
-from itertools import islice
 
-from agents.diagnosis.equations import FalseEquation, false_equations
+from agents.diagnosis.blame import blame, label
+from agents.grading.answers import reply_of
 from agents.grading.numbers import find_numbers, parse_number
+from agents.grading.verdict import Submission
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, Problem, Verdict
 
 _UNANSWERED = {
@@ -16,13 +15,16 @@ _UNANSWERED = {
 }
 _ARITHMETIC_KINDS = ("numeric", "math", "choice", "exact", "countdown", "given")  # elsewhere, = may mean anything
 _PUZZLE_KINDS = ("countdown", "sudoku")  # the problem alone shows an answer to be wrong
-_OTHER_ARITHMETIC = re.compile(r"\b(?:[pb]?mod|modulo|base[- ]\$?\d+|binary|octal|hexadecimal)\b|\d_\{?\d", re.I)
-_MAX_EQUATIONS = 20  # a model stuck in a loop repeats itself
 _MAX_QUOTED = 80
 
 
-def classify(problem: Problem, plan_shown: str | None, completion: str, verdict: Verdict) -> Label | None:
-    """The class of a failure and the evidence for it; None for a right answer, or where evidence does not decide."""
+def classify(
+    problem: Problem, plan_shown: str | None, completion: str, verdict: Verdict, bare: str | None = None
+) -> Label | None:
+    """The class of a failure and the evidence for it; None for a right answer, or where evidence does not decide.
+
+    `bare` is a right solution that the same executor wrote with no plan.
+    """
     if verdict.correct or verdict.reason == "timeout":
         return None
     if verdict.reason == "format-failure" or (verdict.kind == "given" and _ends_on_gold(completion, problem.gold)):
@@ -31,50 +33,22 @@ def classify(problem: Problem, plan_shown: str | None, completion: str, verdict:
     if verdict.reason in _UNANSWERED:
         return Label("rule", "no-answer", _UNANSWERED[verdict.reason])
     if verdict.kind in ("numeric", "math") and (gold := _miscopied(completion, problem.gold, verdict.answer)):
-        evidence = (
-            f"The reasoning ends on the right answer ({gold}), which is miscopied as {_quote(verdict.answer or '')}."
-        )
-        return Label("rule", "format-failure", evidence)
+        return label("format-failure", "miscopied", f" ({gold}), which is miscopied as {_quote(verdict.answer or '')}.")
     if verdict.reason == "code-error":
         return Label("rule", "execution-error", "The code does not compile, or fails before its result is checked.")
     plan = plan_shown or ""
-    if verdict.kind in _ARITHMETIC_KINDS and (label := _by_equations(problem.text or "", plan, completion)):
-        return label
+    # In Countdown, a text tries many calculations and keeps one, and the gold is not where they lead.
+    gold_value = None if verdict.kind in ("countdown", "choice") else problem.gold
+    if verdict.kind in _ARITHMETIC_KINDS:
+        own = reply_of(Submission(completion, "", problem.text or "", {}, ended=True)).with_thinking
+        if found := blame(problem.text or "", gold_value, plan, own, bare):
+            return found
     if verdict.kind in _PUZZLE_KINDS and verdict.answer:
         fault = "breaks the puzzle's rules" if verdict.reason == "invalid-answer" else "does not solve the puzzle"
         if _proposes(plan, verdict.answer, problem.text or ""):
-            return Label("rule", "plan-wrong", f"The plan gives the answer {_quote(verdict.answer)}, which {fault}.")
+            return label("plan-wrong", "wrong-proposal", f" {_quote(verdict.answer)}, which {fault}.")
         return Label("rule", "execution-error", f"The answer {_quote(verdict.answer)} {fault}.")
     return None
-
-
-def _by_equations(problem: str, plan: str, completion: str) -> Label | None:
-    """Blame the plan for a slip that the completion took over, and the executor for one of its own."""
-    if _OTHER_ARITHMETIC.search(problem):
-        return None
-    stated = {(found.left, found.right) for found in false_equations(problem)}
-
-    def slips(text: str) -> Iterator[FalseEquation]:
-        new = (found for found in false_equations(text) if (found.left, found.right) not in stated)
-        return islice(new, _MAX_EQUATIONS)
-
-    planned = list(slips(plan))
-    written, given = (_values(completion), _values(problem)) if planned else (set(), set())
-    for slip in planned:
-        if abs(slip.claimed) in written and abs(slip.claimed) not in given:
-            return Label("rule", "plan-wrong", f"In the plan, {slip}, and the completion uses that result.")
-    if own := next(slips(completion), None):
-        if own in planned:
-            return Label("rule", "plan-wrong", f"In the plan, {own}, and the completion repeats it.")
-        return Label("rule", "execution-error", f"In the completion, {own}.")
-    for slip in planned:
-        if abs(slip.actual) not in written:
-            return Label("rule", "plan-wrong", f"In the plan, {slip}, and the completion does not correct it.")
-    return None
-
-
-def _values(text: str) -> set[Fraction]:
-    return {abs(number.value) for fractions in (False, True) for number in find_numbers(text, fractions=fractions)}
 
 
 def _ends_on_gold(completion: str, gold: str | None) -> bool:
