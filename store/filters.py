@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from store.baselines import best_baselines, by_seed
 from store.condition import of_the_plan
 from store.errors import InputError
+from store.findings import FINDINGS
 from store.records import LABEL_SOURCES, UNCLASSIFIED, Run
 from store.selection import filter_keys
 from store.tables import generation, label, problem, trace, verdict
@@ -119,6 +120,21 @@ def _of_verdict(column: str, grader: str) -> sa.ScalarSelect[Any]:
     return sa.select(verdict.c[column]).where(own).scalar_subquery()
 
 
+def _of_label(column: str) -> sa.ScalarSelect[Any]:
+    rank = sa.case({source: at for at, source in enumerate(LABEL_SOURCES)}, value=label.c.source)
+    return sa.select(label.c[column]).where(label.c.trace_id == trace.c.id).order_by(rank).limit(1).scalar_subquery()
+
+
+def _has_reason(name: str) -> sa.ColumnElement[bool]:
+    """The default grader's reason, the fault that its rule ends in, or the finding of a rule whose label counts."""
+    reason = _of_verdict("reason", "default")
+    if name in FINDINGS:
+        return (_of_label("source") == "rule") & _of_label("evidence").startswith(FINDINGS[name], autoescape=True)
+    return (reason == name) | (
+        reason.is_not(None) & _of_verdict("rule", "default").endswith(f"+{name}", autoescape=True)
+    )
+
+
 def _query(connection: sa.Connection, wanted: TraceFilter) -> sa.Select[Any]:
     # This order is that of the trace table's unique index, so nothing is sorted.
     query = sa.select(trace.c.id).where(trace.c.run_id == sa.bindparam("run_id")).order_by(trace.c.problem_id)
@@ -132,14 +148,12 @@ def _query(connection: sa.Connection, wanted: TraceFilter) -> sa.Select[Any]:
         }
         query = query.where(sa.or_(*(tests[result] for result in wanted.results)))
     if wanted.error_class:
-        rank = sa.case({source: at for at, source in enumerate(LABEL_SOURCES)}, value=label.c.source)
-        counts = sa.select(label.c.error_class).where(label.c.trace_id == trace.c.id).order_by(rank).limit(1)
-        error_class = sa.func.coalesce(counts.scalar_subquery(), UNCLASSIFIED)
+        error_class = sa.func.coalesce(_of_label("error_class"), UNCLASSIFIED)
         query = query.where(correct.is_(False), error_class == wanted.error_class)
     if wanted.leak:
         query = query.where(trace.c.leak == wanted.leak)
     if wanted.reason:
-        query = query.where(_of_verdict("reason", "default") == wanted.reason)
+        query = query.where(_has_reason(wanted.reason))
     if wanted.search:
         query = query.where(_mentions(connection, wanted.search))
     return query

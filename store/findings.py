@@ -1,4 +1,6 @@
-"""The finer reasons for a failure: the fault that its grader names, or else what a rule found."""
+"""The words for a failure: the name of a user's class, and the finer reason that a grader or a rule found."""
+
+import re
 
 from store.records import Label
 
@@ -16,6 +18,11 @@ FINDINGS = {
     "wrong-method": "No equation of the completion is false",
 }
 _NAMING_KINDS = ("countdown", "sudoku", "code")  # their rule ends in the fault, as in "box+wrong-total"
+
+
+def is_class_name(name: str) -> bool:
+    """Whether a class may be called this: a few words joined by hyphens. "right" stands for no failure."""
+    return len(name) <= 40 and name != "right" and bool(re.fullmatch(r"[^\W_]+(?:-[^\W_]+)*", name))
 
 
 def finer_reason(kind: str, rule: str, label: Label | None) -> str | None:

@@ -4,7 +4,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from store.records import ENDED_EARLY, LABEL_SOURCES, OUT_OF_CANVAS, Attention, Label, Outcome, Problem, Run, RunSummary
+from store.records import (
+    ENDED_EARLY,
+    ERROR_CLASSES,
+    LABEL_SOURCES,
+    OUT_OF_CANVAS,
+    Attention,
+    Label,
+    Outcome,
+    Problem,
+    Run,
+    RunSummary,
+)
 from store.tables import attention, dataset, label, problem, run, selection, trace, verdict
 
 _RUNS = sa.select(
@@ -111,6 +122,19 @@ def labels(connection: sa.Connection, run_id: int) -> dict[int, Label]:
     rows = connection.execute(sa.select(label).join_from(label, trace).where(trace.c.run_id == run_id))
     weakest_first = sorted(rows, key=lambda row: -LABEL_SOURCES.index(row.source))
     return {row.trace_id: Label(row.source, row.error_class, row.evidence, row.generation_id) for row in weakest_first}
+
+
+def failed_rules(connection: sa.Connection, run_id: int) -> dict[int, tuple[str, str]]:
+    """The kind and the rule of each wrong default verdict of a run, by trace id."""
+    query = sa.select(trace.c.id, verdict.c.kind, verdict.c.rule).join_from(trace, verdict)
+    query = query.where(trace.c.run_id == run_id, verdict.c.grader == "default", verdict.c.correct.is_(False))
+    return {row.id: (row.kind, row.rule) for row in connection.execute(query)}
+
+
+def error_classes(connection: sa.Connection) -> list[str]:
+    """The paper's classes, and those that the user has added."""
+    own = sa.select(label.c.error_class).distinct().where(label.c.source == "user").order_by(label.c.error_class)
+    return list(dict.fromkeys([*ERROR_CLASSES, *connection.execute(own).scalars()]))
 
 
 def attention_maps(connection: sa.Connection, run_id: int) -> dict[int, Attention]:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import sqlalchemy as sa
 
 from store.filters import TraceFilter, trace_chunks
-from store.records import UNCLASSIFIED, Run
+from store.records import Run
 from store.settings import SETTINGS
 from store.traces import Trace
 
@@ -70,7 +70,7 @@ def _row(trace: Trace, run: Run) -> dict[str, Any]:
         "grader": verdict and verdict.kind,
         "grader_version": verdict and verdict.version,
         "d1_score": published and published.score,
-        "error_class": label.error_class if label else UNCLASSIFIED if trace.correct is False else None,
+        "error_class": trace.error_class,
         "label_source": label and label.source,
     }
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from store import tables
 from store.errors import InputError
-from store.records import LABEL_SOURCES, Generation, Label, Leak, Problem, Status, Verdict
+from store.findings import finer_reason
+from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Problem, Status, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,18 @@ class Trace:
     def correct(self) -> bool | None:
         return self.verdict.correct if self.verdict else None
 
+    @property
+    def error_class(self) -> str | None:
+        """The class that counts for a wrong answer, which may be "unclassified"."""
+        return None if self.correct is not False else self.labels[0].error_class if self.labels else UNCLASSIFIED
+
+    @property
+    def detail(self) -> str | None:
+        """A finer reason than the verdict's, such as "wrong-size"."""
+        if self.verdict is None or self.verdict.correct:
+            return None
+        return finer_reason(self.verdict.kind, self.verdict.rule, self.labels[0] if self.labels else None)
+
     def to_json(self) -> dict[str, Any]:
         call, plan, verdict = self.generation, self.plan_generation, self.verdict
         details = call.details if call else {}
@@ -75,6 +88,8 @@ class Trace:
             "score": verdict and verdict.score,
             "status": self.status,
             "reason": verdict and verdict.reason,
+            "detail": self.detail,
+            "error_class": self.error_class,
             "error": self.error,
             "plan_tokens": plan and plan.output_tokens,
             "plan_truncated": self.plan_truncated,

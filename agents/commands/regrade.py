@@ -39,13 +39,14 @@ def regrade(
         bool, typer.Option("--allow-unsandboxed", help="Where there is no sandbox, run the model's code without one.")
     ] = False,
     judge: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Then ask this model about the failures still unclassified.")
+        str | None, typer.Option(metavar="MODEL", help="Then ask this model who is at fault in each wrong answer.")
     ] = None,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="The most that the judge may spend.")] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Grade stored completions again, with no model; --judge labels the failures."""
+    from agents.diagnosis.pairing import label_beside_bare
     from agents.diagnosis.regrading import check_override, regrade_run
     from store.database import Database
     from store.queries import list_runs, selected_count
@@ -70,6 +71,7 @@ def regrade(
             )
             for each in runs
         ]
+        label_beside_bare(database, [each.id for each in runs])
         judged = _judge(database, runs, model, max_cost, progress) if model else None
     totals = {name: sum(getattr(result, name) for result in results) for name in _TOTALS}
     if as_json:
@@ -106,9 +108,9 @@ def _judge(
 ) -> Judged:
     import asyncio
 
-    from agents.diagnosis.judge import judge_failures, unclassified
+    from agents.diagnosis.judge import judge_failures, unsettled
 
-    trace_ids = unclassified(database, runs)
+    trace_ids = unsettled(database, runs)
     task = progress.add_task("Judging", total=len(trace_ids))
     return asyncio.run(judge_failures(database, trace_ids, model, max_cost, lambda: progress.advance(task)))
 
@@ -146,5 +148,5 @@ def _print(results: Sequence[Regraded], totals: dict[str, int], judged: Judged |
     out.print("; ".join(parts) + ".", soft_wrap=True)
     if judged:
         undecided = f"; {judged.undecided:,} got a reply that named no class" if judged.undecided else ""
-        line = f"{judged.model} labelled {judged.labelled:,} of {judged.failures:,} unclassified failures{undecided}."
+        line = f"{judged.model} labelled {judged.labelled:,} of {judged.failures:,} failures{undecided}."
         out.print(plain(f"{line} New calls: {judged.calls:,}, costing {dollars(judged.cost_usd)}."), soft_wrap=True)

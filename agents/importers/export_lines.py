@@ -18,7 +18,8 @@ from agents.tables.encodings import check_encoding, detect
 from agents.tables.table import MAX_DEPTH
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
-from store.records import ERROR_CLASSES, UNCLASSIFIED, Attention, Generation, LabelSource, Leak, Problem, Verdict
+from store.findings import is_class_name
+from store.records import Attention, Generation, LabelSource, Leak, Problem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
@@ -79,9 +80,9 @@ class ExportedLabel(BaseModel):
 
     @field_validator("error_class")
     @classmethod
-    def _is_known(cls, name: str) -> str:
-        if name not in (*ERROR_CLASSES, UNCLASSIFIED):
-            raise ValueError(f"should be one of {', '.join(ERROR_CLASSES)}")
+    def _is_a_name(cls, name: str) -> str:
+        if not is_class_name(name):
+            raise ValueError("should be words joined by hyphens, such as plan-wrong")
         return name
 
 

@@ -36,6 +36,9 @@ def stats(
         str | None, typer.Option(metavar="R", help="Accuracy and lift by whether R's plans state the answer.")
     ] = None,
     errors: Annotated[str | None, typer.Option(metavar="R", help="R's failures by error class.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="B", help="With --errors: how failures moved from the baseline B.")
+    ] = None,
     calibration: Annotated[
         str | None, typer.Option(metavar="R", help="Whether R's confidence tells its right answers from its wrong.")
     ] = None,
@@ -108,6 +111,7 @@ def stats(
     for flag, used, allowed, needs in (
         ("--by", by is not None, compare, "--compare"),
         ("--baseline", baseline is not None, leakage is not None, "--leakage"),
+        ("--against", against is not None, errors is not None, "--errors"),
         ("--agree-with", agree_with is not None, calibration is not None, "--calibration"),
         ("--share", share is not None, routing, "--routing"),
         ("--accept", accept is not None, routing, "--routing"),
@@ -132,7 +136,7 @@ def stats(
         return counts.show_table(table, method, planning, as_json)
 
     from stats.commands import stored  # loads the database layer
-    from stats.runs import signals, studies
+    from stats.runs import failures, signals, studies
     from stats.runs.joining import reading
 
     with reading(db, grader, partial=partial, wanted=compare or sweep or content or ()) as reader:
@@ -148,8 +152,10 @@ def stats(
             stored.show_studies(studies.study_content(reader, *content, method), method, as_json)
         elif leakage is not None:
             stored.show_studies(studies.study_leakage(reader, leakage, baseline, method), method, as_json)
+        elif errors is not None and against is not None:
+            stored.show_studies(failures.study_shift(reader, errors, against, method), method, as_json)
         elif errors is not None:
-            stored.show_studies(studies.study_errors(reader, errors, method), method, as_json)
+            stored.show_studies(failures.study_errors(reader, errors, method), method, as_json)
         elif calibration is not None and agree_with is not None:
             stored.show_studies(signals.study_agreement(reader, calibration, agree_with, method), method, as_json)
         elif calibration is not None:

@@ -21,12 +21,23 @@ from stats.runs.joining import Reader, Side
 from stats.runs.studies import Study
 from stats.runs.sweep import SweepRow, sweep
 from stats.sampling import Sampled
-from stats.taxonomy import Taxonomy
+from stats.taxonomy import ErrorShift, Taxonomy
 from stats.wording import count, level, p_number, percent
 from store.commands.output import plain, print_json
 from store.settings import show
 
-Result = Agreement | Breakdown | Calibration | ContentShares | Leakage | LiftContrast | Routing | Sampled | Taxonomy
+Result = (
+    Agreement
+    | Breakdown
+    | Calibration
+    | ContentShares
+    | ErrorShift
+    | Leakage
+    | LiftContrast
+    | Routing
+    | Sampled
+    | Taxonomy
+)
 
 
 def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: Planning | None, as_json: bool) -> None:
@@ -103,6 +114,8 @@ def _result_table(result: Result, confidence: float) -> RenderableType:
             return views.leakage_table(result, confidence)
         case LiftContrast():
             return views.contrast_table(result)
+        case ErrorShift():
+            return views.shift_tables(result)
         case Taxonomy():
             return views.taxonomy_table(result, confidence)
 

@@ -13,7 +13,7 @@ from stats.contrast import LiftContrast
 from stats.leakage import Leakage
 from stats.lift import Lift
 from stats.method import MCNEMAR_VARIANTS
-from stats.taxonomy import Taxonomy
+from stats.taxonomy import ErrorShift, Taxonomy
 from stats.wording import level, p_number, percent, points, ratio, span
 from store.commands.output import console, plain, table
 
@@ -138,18 +138,34 @@ def leakage_table(result: Leakage, confidence: float) -> Group:
 
 
 def taxonomy_table(result: Taxonomy, confidence: float) -> Table:
-    """``--errors``."""
-    rows = [
-        (
-            each.name,
-            f"{each.count:,}",
-            percent(each.share.value) if result.failures else "",
-            span(each.share.ci, percent) if result.failures else "",
-            ", ".join(f"{source} {number:,}" for source, number in sorted(each.sources.items())),
-        )
-        for each in result.classes
+    """``--errors``: each class, and under it the reasons."""
+    made = filled(("Class and reason", ">Failures", ">Share", f">{level(confidence)} CI", "Labels"), ())
+    made.columns[0].min_width = 20
+    for each in result.classes:
+        shares = (percent(each.share.value), span(each.share.ci, percent)) if result.failures else ("", "")
+        sources = "\n".join(f"{source} {number:,}" for source, number in sorted(each.sources.items()))
+        made.add_row(*map(plain, (each.name, f"{each.count:,}", *shares, sources)))
+        for why in each.reasons:
+            name = ": ".join(filter(None, (why.reason, why.detail)))
+            made.add_row(
+                *map(plain, (f"  {name}", f"{why.count:,}", percent(why.count / result.failures))), style="dim"
+            )
+    return made
+
+
+def shift_tables(result: ErrorShift) -> Group:
+    """``--errors`` with ``--against``: each class in both runs, then the problems that changed class."""
+    after, before = ({each.name: each.count for each in side.classes} for side in (result, result.against))
+    names = sorted(after | before, key=lambda name: name == result.classes[-1].name)
+    counts = [(name, before.get(name, 0), after.get(name, 0)) for name in names]
+    classes = [(name, f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else "") for name, old, new in counts]
+    moves = [
+        (each.baseline, each.treatment, f"{each.count:,}") for each in result.moves if each.baseline != each.treatment
     ]
-    return filled(("Class", ">Failures", ">Share", f">{level(confidence)} CI", "Labelled by"), rows)
+    tables: list[RenderableType] = [filled(("Class", ">Baseline", ">Treatment", ">Change"), classes)]
+    if moves:
+        tables += ["", filled(("In the baseline", "In the treatment", ">Problems"), moves)]
+    return Group(*tables)
 
 
 def breakdown_table(result: Breakdown, confidence: float) -> Table:

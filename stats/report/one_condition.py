@@ -13,9 +13,10 @@ from stats.report.paper import is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
 from stats.report.variations import Family
 from stats.runs.arms import Arm
+from stats.runs.failures import errors_of
 from stats.runs.pairing import Choice
-from stats.runs.studies import errors_of, leakage_of
-from store import InputError
+from stats.runs.studies import leakage_of
+from store import InputError, queries
 from store.records import ERROR_CLASSES, UNCLASSIFIED
 from store.traces import Trace, get_traces
 
@@ -132,6 +133,7 @@ def failures(evidence: Evidence) -> Section | None:
     """Table 8: of the plan's run, or of the baseline where there is no plan."""
     groups, findings, shown = [], [], []
     sources: Counter[str] = Counter()
+    names = (*queries.error_classes(evidence.reader.connection), UNCLASSIFIED)
     for family in evidence.shapes.focus():
         arm = family.members[-1] if family.members[-1].condition.planned else family.members[0]
         if not evidence.scorer.score(Arm(arm.runs[:1])):
@@ -140,13 +142,16 @@ def failures(evidence: Evidence) -> Section | None:
         if not result.failures:
             continue
         name = name_cell(family.name(arm), replace(evidence.score(arm).side, arm=Arm(arm.runs[:1])))
-        possible = (each.count or arm.run.planner != "none" or "plan" not in each.name for each in result.classes)
-        ours = [share_cell(each.share) if can else Cell() for each, can in zip(result.classes, possible, strict=True)]
-        rows = [[name, counted(result.failures, f"of {result.n:,}"), *ours]]
+        possible = (
+            each for each in result.classes if each.count or not arm.run.condition.bare or "plan" not in each.name
+        )
+        ours = {each.name: share_cell(each.share) for each in possible}
+        rows = [[name, counted(result.failures, f"of {result.n:,}"), *(ours.get(each, Cell()) for each in names)]]
         theirs = {row["category"].replace("_", "-"): row for row in paper()["error_taxonomy"]}
         if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
+            blanks = [Cell()] * (len(names) - len(ERROR_CLASSES))
             shares = (number(theirs[each]["percent"] / 100, wording.percent) for each in ERROR_CLASSES)
-            rows.append([Cell("Paper", "manual labels, d1 grader"), counted(any_["of_failures"]), *shares, Cell()])
+            rows.append([Cell("Paper", "manual labels, d1 grader"), counted(any_["of_failures"]), *shares, *blanks])
         groups.append(Group(family.title, rows))
         findings.append(f"{family.title}: {result.sentence}")
         shown.append(Family(None, (arm,)))
@@ -154,11 +159,11 @@ def failures(evidence: Evidence) -> Section | None:
             sources.update(each.sources)
     if not groups:
         return None
-    classes = (f">{name.replace('-', ' ').capitalize()}" for name in (*ERROR_CLASSES, UNCLASSIFIED))
+    classes = (f">{name.replace('-', ' ').capitalize()}" for name in names)
     labelled = ", ".join(f"{count:,} by {source}" for source, count in sources.items()) or "none"
     note = (
-        f"Shares of the failures. Labels: {labelled}. Rules label only what the text proves; regrade --judge MODEL or "
-        "label ID CLASS classifies the rest. The paper's labels are manual, so its shares are not comparable."
+        f"Shares of the failures. Labels: {labelled}. Rules go by numbers and steps; regrade --judge MODEL or "
+        "label ID CLASS overrules them. The paper's labels are manual, so its shares are not comparable."
     )
     notes = [note, _credits(evidence, shown)]
     table = ReportTable(

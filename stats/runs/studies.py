@@ -15,7 +15,6 @@ from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
 from stats.runs.joining import Joined, Reader, Side
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
-from stats.taxonomy import Taxonomy, taxonomy
 from store import InputError, queries
 from store.baselines import differences
 
@@ -172,38 +171,6 @@ def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
     study = study_of(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
     caveat = "Leaking goes with difficulty, so this is not causal: --corrupt redact-answer is the causal test."
     return replace(study, notes=(*study.notes, caveat))
-
-
-def study_errors(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Taxonomy]]:
-    """The failures of `r` by error class."""
-    candidates = Candidates(reader.runs, r)
-    return for_each(candidates.benchmarks(), lambda name: errors_of(reader, candidates.choose(name), method))
-
-
-def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Taxonomy]:
-    """The failures of an arm's first seed. Pooling seeds would count one failure several times."""
-    (arm,) = choice.arms
-    joined = reader.join(Arm((arm.run,)))
-    labels = queries.labels(reader.connection, arm.run.id)
-    graded = [joined.outcomes[0][0][key] for key in joined.keys]
-    failures = [labels.get(outcome.trace_id or 0) for outcome in graded if not outcome.correct]
-    study = study_of(joined, ("run",), taxonomy(failures, len(graded), method), [choice])
-    notes = list(study.notes)
-    if len(arm.runs) > 1:
-        notes.append(f"These are the failures of run {arm.run.id}, the first of {len(arm.runs)} seeds.")
-    if study.result.classes[-1].count:
-        notes.append(
-            "While failures are unclassified, each class may be larger than its share and interval say. "
-            "To classify them, use regrade --judge MODEL, or label ID CLASS."
-        )
-    if reader.grader != "default":
-        unlabelled = {outcome.trace_id for outcome in graded if not outcome.correct} - labels.keys()
-        usual = queries.outcomes(reader.connection, arm.run.id)
-        if right := sum(1 for outcome in usual if outcome.correct and outcome.trace_id in unlabelled):
-            notes.append(f"Unclassified but right under the default grader, which rules and judges follow: {right:,}.")
-    if failures:
-        notes.append("The paper's labels are manual, so shares from rules or a judge are not comparable with them.")
-    return replace(study, notes=tuple(notes))
 
 
 def study_breakdown(reader: Reader, a: str, b: str, field: str, method: Method = DEFAULT) -> list[Study[Breakdown]]:

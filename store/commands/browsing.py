@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from store.commands import canvas, views
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, plain, print_json
 from store.errors import InputError, unknown
+from store.findings import is_class_name
 from store.records import ERROR_CLASSES, UNCLASSIFIED, Label, Run
 from store.selection import filter_keys, select_any, select_runs, without_solves
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from store.traces import Trace
 
 _SELECTOR = "An id, a name, a planner's name, or key=value filters."
+_CLASSES = f"{', '.join(ERROR_CLASSES)}, one of your own"
 Runs = Annotated[list[str] | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Repeatable. Default: all.")]
 Grader = Annotated[Literal["default", "d1"], typer.Option(help="Whose verdicts count.")]
 TraceId = Annotated[int, typer.Argument(metavar="ID", help="A trace's id, as the traces command lists it.")]
@@ -64,12 +67,12 @@ def traces(
         str | None, typer.Option(metavar="B", help="The run to set beside. With --fixed or --broken, default: none.")
     ] = None,
     error_class: Annotated[
-        str | None, typer.Option("--class", metavar="CLASS", help=f"{', '.join(ERROR_CLASSES)} or {UNCLASSIFIED}.")
+        str | None, typer.Option("--class", metavar="CLASS", help=f"{_CLASSES}, or {UNCLASSIFIED}.")
     ] = None,
     leak: Annotated[
         Literal["true", "false-positive", "none"] | None, typer.Option(help="Whether the plan holds the gold.")
     ] = None,
-    reason: Annotated[str | None, typer.Option(help="Why it is wrong, such as ended-early or out-of-canvas.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why it is wrong, such as out-of-canvas or wrong-total.")] = None,
     search: Annotated[str | None, typer.Option(metavar="TEXT", help="In the problem, plan or completion.")] = None,
     sort: Annotated[
         Literal["confidence", "-confidence"] | None, typer.Option(help="Least confident first; with -, most.")
@@ -83,18 +86,19 @@ def traces(
     """List traces, with filters."""
     from store import filters
     from store.database import Database
-    from store.queries import list_runs
+    from store.queries import error_classes, list_runs
 
     flags: dict[Result, bool] = {"right": right, "wrong": wrong, "error": error, "ungraded": ungraded}
     moves: dict[Change, bool] = {"fixed": fixed, "broken": broken}
     against = against or ("none" if fixed or broken else None)
     if against and run is None:
         raise InputError("--fixed, --broken and --against set one run against another. Name the first with --run.")
-    error_class = error_class and _error_class(error_class, (*ERROR_CLASSES, UNCLASSIFIED))
     start = ((page or 1) - 1) * page_size
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
         chosen = _chosen(stored, run)
+        if error_class and _class_name(error_class) not in (known := (*error_classes(connection), UNCLASSIFIED)):
+            raise unknown("error class", error_class, known)
         named = [key for selector in run or () for key in filter_keys(selector)]
         baselines = {each.id: _baseline(stored, each, against, named) for each in chosen} if against else {}
         wanted = filters.TraceFilter(
@@ -102,7 +106,7 @@ def traces(
             results=tuple(result for result, asked in flags.items() if asked),
             changes=tuple(change for change, asked in moves.items() if asked),
             baselines=baselines,
-            error_class=error_class,
+            error_class=error_class and _class_name(error_class),
             leak=leak,
             reason=reason,
             search=search,
@@ -178,33 +182,36 @@ def show(
 
 def label(
     trace_id: TraceId,
-    error_class: Annotated[str | None, typer.Argument(metavar="CLASS", help=f"{', '.join(ERROR_CLASSES)}.")] = None,
+    error_class: Annotated[str | None, typer.Argument(metavar="CLASS", help=f"{_CLASSES}.")] = None,
     note: Annotated[str, typer.Option(metavar="TEXT", help="Your evidence, kept with the label.")] = "",
+    new: Annotated[bool, typer.Option("--new", help="Add this class, though its name is close to another's.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Take your label back.")] = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Record your own error class for a failure. It overrules a rule's and a judge's."""
     from store.database import Database
+    from store.queries import error_classes
     from store.traces import get_trace, remove_user_label
     from store.writing import add_label
 
     if remove and (error_class or note):
         raise InputError("--remove takes no class and no note. Give the trace's id alone.")
     if not remove and not error_class:
-        raise InputError(f"Give a class ({', '.join(ERROR_CLASSES)}), or --remove.")
-    new = Label("user", _error_class(error_class, ERROR_CLASSES), note) if error_class else None
+        raise InputError(f"Give a class ({_CLASSES}), or --remove.")
     Database.open(db).close()  # opening to write would create a missing one
     with Database.open(db, write=True) as database, database.write() as connection:
         trace = get_trace(connection, trace_id)
-        if new is None:
+        if not error_class:
             if not remove_user_label(connection, trace_id):
                 raise InputError(f"Trace {trace_id} has no label of yours to remove.")
         elif all(verdict.correct for verdict in trace.verdicts.values()):
             state = {"ok": "is right", "error": "is an error, which is not scored", "ungraded": "is not graded"}
             raise InputError(f"Trace {trace_id} {state[trace.status]}. Only a wrong answer takes a label.")
         else:
-            add_label(connection, trace_id, new)
+            add_label(
+                connection, trace_id, Label("user", _own_class(error_class, error_classes(connection), new), note)
+            )
         trace = get_trace(connection, trace_id)
     if as_json:
         print_json(trace.to_json())
@@ -233,10 +240,22 @@ def _warn_of_differences(run: Run, other: Run) -> None:
         console().print(plain(f"Plans aside, runs {run.id} and {other.id} differ in {', '.join(found)}.", "yellow"))
 
 
-def _error_class(typed: str, known: Sequence[str]) -> str:
-    name = "-".join(typed.lower().replace("_", " ").split())
-    if name not in known:
-        raise unknown("error class", typed, known)
+def _class_name(typed: str) -> str:
+    return "-".join(typed.lower().replace("_", " ").split())
+
+
+def _own_class(typed: str, known: Sequence[str], new: bool) -> str:
+    """The class that a user gives. A new name is taken, unless it looks like a slip of the keys."""
+    name = _class_name(typed)
+    if name in known:
+        return name
+    if name == UNCLASSIFIED or not is_class_name(name):
+        raise InputError(f"{typed[:60]!r} cannot be a class. Name the fault in a few words, such as misread-units.")
+    if not new and (near := difflib.get_close_matches(name, known, n=1, cutoff=0.8)):
+        raise InputError(
+            f"Unknown error class: {typed!r}. Did you mean {near[0]!r}? To add it as your own, give --new."
+        )
+    notice(f"{name} is a new class of your own.")
     return name
 
 

@@ -75,10 +75,11 @@ def print_traces(
             row[">conf."] = plain("" if trace.confidence is None else f"{trace.confidence:.3f}")
         row["answer"] = _clipped(verdict.answer if verdict else trace.ungraded_answer, 10)
         row["gold"] = _clipped(trace.problem.gold, 10)
-        row["why"] = _clipped(_why(trace, grader), 15)
+        row["class"] = _clipped(_class(trace, grader), 15)
+        row["reason"] = _clipped(trace.error or (trace.verdict and trace.verdict.reason), 14)
         row["problem"] = _clipped(trace.problem.text or f"(id {trace.problem.source_id})", 200)
         rows.append(row)
-    headers = [header for header in rows[0] if header != "why" or any(row["why"] for row in rows)]
+    headers = [header for header in rows[0] if header not in ("class", "reason") or any(row[header] for row in rows)]
     made = table(*headers)
     made.expand = True
     for column in made.columns:
@@ -230,10 +231,10 @@ def _result_text(trace: Trace | None, grader: str) -> Text:
     return plain(result := _result(trace, grader), _STYLES[result]) if trace else plain("absent", "dim")
 
 
-def _why(trace: Trace, grader: str) -> str | None:
+def _class(trace: Trace, grader: str) -> str | None:
     if _result(trace, grader) != "wrong":
-        return trace.error
-    return trace.labels[0].error_class if trace.labels else trace.verdict.reason if trace.verdict else None
+        return None
+    return trace.labels[0].error_class if trace.labels else UNCLASSIFIED
 
 
 def _clipped(text: str | None, width: int) -> Text:
