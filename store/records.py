@@ -11,7 +11,7 @@ Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verd
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
 LabelSource = Literal["user", "rule", "judge"]
 
-LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "rule", "judge")  # where labels differ, the first one counts
+LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labels differ, the first one counts
 ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
 UNCLASSIFIED = "unclassified"
 ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer

@@ -19,11 +19,15 @@ _OTHER_ARITHMETIC = re.compile(r"\b(?:[pb]?mod|modulo|base[- ]\$?\d+|binary|octa
 _FORMULAS = re.compile(r"\\[a-z]{2}|\^|\$[^$\d]")  # such a problem needs numbers that it does not state: 2, 180
 
 
-def blame(problem: str, gold: str | None, plan: str, completion: str, bare: str | None) -> Label | None:
+def blame(
+    problem: str, plan: str, completion: str, *, gold: str | None, answer: str | None, bare: str | None
+) -> Label | None:
     """The first finding that holds. `bare` is a right solution that the same executor wrote with no plan."""
     if _OTHER_ARITHMETIC.search(problem):
         return None
-    return next(_Case(problem, parse_number(gold or ""), plan, completion, bare).findings(), None)
+    return next(
+        _Case(problem, parse_number(gold or ""), plan, completion, bare).findings(parse_number(answer or "")), None
+    )
 
 
 def label(error_class: str, finding: str, rest: str) -> Label:
@@ -46,7 +50,7 @@ class _Case:
     def given(self) -> set[Fraction]:
         return steps.given_by(self.problem)
 
-    def findings(self) -> Iterator[Label]:
+    def findings(self, answer: Fraction | None) -> Iterator[Label]:
         """All that the texts show, with causes before mere slips."""
         planned, own = list(self._slips(self.plan)), next(self._slips(self.completion), None)
         for slip in planned:
@@ -63,7 +67,7 @@ class _Case:
         for slip in planned:
             if abs(slip.actual) not in self.written:
                 yield label("plan-wrong", "false-equation", f"{slip}, and the completion does not correct it.")
-        if not self.plan.strip() and self.work and self.gold is not None:
+        if not self.plan.strip() and self.gold is not None and any(each.result == answer for each in self.work):
             yield self._own_method()
 
     def _slips(self, text: str) -> Iterator[FalseEquation]:
@@ -125,7 +129,7 @@ class _Case:
 
     def _own_method(self) -> Label:
         """With no plan to blame and no slip, the fault is in what the model chose to calculate."""
-        if self.gold is not None and self.gold in {each.result for each in self.work[:-1]} - self.given:
+        if self.gold is not None and self.gold in {each.result for each in self.work} - self.given:
             return label("execution-error", "passed-the-answer", f", {decimal(self.gold)}, and calculates on.")
         for value in steps.stated(self.problem) if not _FORMULAS.search(self.problem) else ():
             if value > 1 and not {value, value / 100, 1 + value / 100, 1 - value / 100} & self.written:

@@ -41,7 +41,7 @@ def classify(
     gold_value = None if verdict.kind in ("countdown", "choice") else problem.gold
     if verdict.kind in _ARITHMETIC_KINDS:
         own = reply_of(Submission(completion, "", problem.text or "", {}, ended=True)).with_thinking
-        if found := blame(problem.text or "", gold_value, plan, own, bare):
+        if found := blame(problem.text or "", plan, own, gold=gold_value, answer=verdict.answer, bare=bare):
             return found
     if verdict.kind in _PUZZLE_KINDS and verdict.answer:
         fault = "breaks the puzzle's rules" if verdict.reason == "invalid-answer" else "does not solve the puzzle"

@@ -158,7 +158,7 @@ def test_a_users_label_overrules_a_rule_and_can_be_taken_back():
     assert [(label["source"], label["evidence"]) for label in labels] == [("user", "step 2"), ("rule", "")]
     assert (listed("--class", "plan-wrong"), listed("--class", "no-answer")) == (["0"], [])
     assert "no-answer (rule)" in thinkfirst("label", 1, "--remove").out
-    for refused in ((3, "no-answer"), (4, "no-answer"), (2, "typo"), (2, "--remove"), (99, "no-answer"), (2,)):
+    for refused in ((3, "no-answer"), (4, "no-answer"), (2, "plan-wrnog"), (2, "--remove"), (99, "no-answer"), (2,)):
         result = thinkfirst("label", *refused)
         assert result.status == 2 and result.err.count("\n") == 1
 

@@ -174,15 +174,17 @@ def unexplained(count):
     return [(rf"Guess {'a' * index}. \boxed{{99}}", WRONG) for index in range(count)]
 
 
-def test_the_judge_labels_only_unclassified_failures_and_is_never_paid_twice(judge):
-    stored((r"\boxed{1}", RIGHT), (r"1 + 1 = 5. \boxed{5}", WRONG), *unexplained(2), plan="Add.")
+def test_the_judge_overrules_a_mere_slip_but_not_the_user_and_is_never_paid_twice(judge):
+    slip, unanswered = (r"1 + 1 = 5. \boxed{5}", WRONG), ("I give up.", WRONG)
+    stored((r"\boxed{1}", RIGHT), slip, *unexplained(2), unanswered, plan="Add.")
     add_label(3, Label("user", "no-answer"))
     report = thinkfirst("regrade", "--judge", "sonnet", "--json").json["judge"]
-    assert (report["failures"], report["labelled"], report["cost_usd"]) == (1, 1, pytest.approx(0.0021))
-    assert [[label.source for label in trace.labels] for trace in traces()] == [[], ["rule"], ["user"], ["judge"]]
-    assert traces()[3].labels == (Label("judge", "plan-wrong", "The plan adds.", generation_id=5),)
+    assert (report["failures"], report["labelled"], report["cost_usd"]) == (2, 2, pytest.approx(0.0042))
     assert thinkfirst("regrade", "--judge", "sonnet").status == 0
-    assert (len(judge.requests), len(traces()[3].labels)) == (1, 1)
+    sources = [[label.source for label in trace.labels] for trace in traces()]
+    assert (sources, len(judge.requests)) == ([[], ["judge", "rule"], ["user"], ["judge"], ["rule"]], 2)
+    assert (traces()[1].error_class, traces()[1].labels[0].evidence) == ("plan-wrong", "The plan adds.")
+    assert [each["id"] for each in thinkfirst("traces", "--class", "plan-wrong", "--json").json] == [2, 4]
 
 
 def test_a_bare_run_cannot_be_plan_wrong_and_the_useless_reply_is_cached(judge):
