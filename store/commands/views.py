@@ -76,7 +76,7 @@ def print_traces(
         row["answer"] = _clipped(verdict.answer if verdict else trace.ungraded_answer, 10)
         row["gold"] = _clipped(trace.problem.gold, 10)
         row["class"] = _clipped(_class(trace, grader), 15)
-        row["reason"] = _clipped(trace.error or (trace.verdict and trace.verdict.reason), 14)
+        row["reason"] = _clipped(trace.error or (trace.verdict.reason if trace.verdict else None), 14)
         row["problem"] = _clipped(trace.problem.text or f"(id {trace.problem.source_id})", 200)
         rows.append(row)
     headers = [header for header in rows[0] if header not in ("class", "reason") or any(row[header] for row in rows)]
