@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from agents.calls.batches import BatchingCalls
 from agents.calls.spending import Spending
+from agents.diagnosis.pairing import label_beside_bare
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
 from agents.experiments.forecast import Demand, Forecast
@@ -120,8 +121,9 @@ class Evaluation:
                 run_async(self._work())
             except RunFailed as stop:
                 self.stopped = stop
+            run_ids = [progress.run_id for progress in self.runner.started.values()]
+            label_beside_bare(database, run_ids)
             with database.read() as connection:
-                run_ids = [progress.run_id for progress in self.runner.started.values()]
                 return [queries.summarize(connection, queries.get_run(connection, run_id)) for run_id in run_ids]
 
     def _connect(self, database: Database) -> None:

@@ -14,7 +14,9 @@ from agents.thinking import after_thinking, first_thinking_end
 MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in the length of the text
 MAX_MARKS = 100  # of each kind, counted from the end
 
-_END_TOKEN = re.compile(r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return)\|>|<(?:eos|end_of_turn|turn\|)>")
+_END_TOKEN = re.compile(
+    r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return)\|>|<(?:eos|end_of_turn|turn\||/s)>"
+)
 _BOX = re.compile(r"(?:\\fbox|(?<![A-Za-z])boxed)[ ]?\{|\\boxed[ ]+(?=[^\s{])")
 _EMPTY_BOX = re.compile(r"\\boxed\{[ .]*+\}")
 _TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion models garble tags: `</answer}`, `</ing>`
@@ -57,6 +59,7 @@ _CORRECTION = re.compile(
     r"\b(?:no|not|wait|rather|actually|sorry|instead|wrong|so|thus|therefore|hence)\b", re.IGNORECASE
 )
 _CONJUNCTION = re.compile(rf"[,;/&、， ]*+(?:{AND})?[-, ]*+", re.IGNORECASE)
+_OR_NUMBER = re.compile(rf"[$*, (]{{0,6}}{OR} ?(?:[a-z]+ )?\$?(\d+)\$?(?:\)|\.(?!\d)|$)", re.MULTILINE)  # not in a box
 # What shows that a statement after a box is a remark on it, and not another answer.
 _SUPPOSING = re.compile(r"\b(?:if|unless|when|whether|suppose|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
 _ROUGHLY = re.compile(r"≈|\\approx|\b(?:approximately|about|roughly|around)\b")
@@ -164,9 +167,10 @@ def _overrules(later: _Place, box: _Place, text: str) -> bool:
         return False
     if mark.rule == "statement":
         lead = text[max(later.start - 200, box.end) : later.start]
+        final = lead.lower().endswith("final ")
         tagged = text.rfind("<answer>", 0, box.start) > text.rfind("</answer>", 0, box.start)
         remark = re.search(r"(?:is|est|ist|es)$", opener) and re.match(r"[a-z]{2,}\b(?![(^])", mark.text)
-        if tagged or "=" in opener or _SUPPOSING.search(lead) or (remark and not lead.lower().endswith("final ")):
+        if tagged or ("=" in opener and not final) or _SUPPOSING.search(lead) or (remark and not final):
             return False
     boxed, stated = undress(box.mark.text), undress(mark.text)
     if not _PROSE.search(stated):
@@ -182,7 +186,8 @@ def _boxes(text: str, ended: bool, several: bool, symbols: bool = False) -> Iter
     boxes = [box for opener in openers if (box := _read_box(text, opener, ended, symbols))]
     while boxes:
         mark, start, end = boxes.pop()
-        parts = [mark.text]
+        unboxed = _OR_NUMBER.match(text, end) if mark.text.isdecimal() else None
+        parts = [mark.text, *([unboxed[1]] if unboxed else [])]
         for earlier in reversed(boxes):
             if earlier.end > start or not _joins(text[earlier.end : start], several):
                 break

@@ -15,7 +15,7 @@ class _Language(NamedTuple):
 
 
 _LANGUAGES = (
-    _Language("answer", r"is\b", "question|problem|exercise|instruction|task|q", "or", "and"),
+    _Language("answer", r"is\b|[-–—](?=[ ])", "question|problem|exercise|instruction|task|q", "or", "and"),
     _Language("respuesta(?:[ ](?:final|correcta))?", r"(?:es|sería)\b", "pregunta|problema", "o|u", "y"),
     _Language("réponse(?:[ ](?:finale|correcte))?", r"est\b(?:[ ]donc)?", "problème", "ou", "et"),
     _Language("(?:end)?antwort|endergebnis", r"(?:ist|lautet)\b(?:[ ]also)?", "frage|aufgabe", "oder", "und"),

@@ -24,7 +24,8 @@ _WORDS = {
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
     r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
-    r"|[√π±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+    r"|[√π∞±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+    r"|\b(?:root of|sqrt|log|ln)\W{0,2}\d|\d (?:pi|factorial|cubed)\b|\d squared$"
 )
 _UNIT = r"(?:\s*[A-Za-z%]+|\s+[^\s\d]+|[^\x00-\x7f]{1,2})"
 _LISTED = re.compile(rf"{_UNIT}?\s*(?:[-–,;:/*&、~〜]|,?\s*(?:{AND}|(?:to|bis|à)\b))?\s*\\?\$?|.*{OR}.{{0,16}}")
@@ -93,7 +94,9 @@ def _spelling(mark: Marked, problem: str) -> str | None:
     text = re.sub(r"\b[Nn]egative (?=\d)", "-", text)
     text = _ASIDE.sub("", text)  # an aside: "18 (9 eggs at $2)"
     text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)
-    text = re.sub(r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=\d):00\b", "", text).strip()
+    text = re.sub(
+        r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=[A-Za-df-w])\s?\^\{-[123]\}|(?<=\d):00\b", "", text
+    ).strip()
     if parse_number(text) is not None:
         return text
     sum_only = re.sub(r"\\?[$%]|(?: [A-Za-z]{2,})+$", "", text)

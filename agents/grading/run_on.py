@@ -10,11 +10,11 @@ MAX_QUESTIONS = 20  # looked at, which keeps reading linear in the length of the
 
 _NEXT = re.compile(
     rf"""(?P<turn> <\|(?:im_start|start_header_id)\|>(?:user|system) | <start_of_turn>user | <[|｜][Uu]ser[|｜]>
-                 | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$])[ ]?) (?:Human|HUMAN|User|USER)\**:
+                 | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$\d])[ ]?) (?:Human|HUMAN|User|USER)\**:
                  | ^You[ ]are[ ]an?[ ][\w ]{{0,30}}(?:assistant|programmer)\b )
-      | (?: ^(?:[#*]+[ ]?)? | (?<=</answer>)[ ]? | (?<=[\d}}][.。])[ ]? )
-        (?i: (?:(?:new|next|another)[ ])? {QUESTION} [ ]?\#?\d{{0,3}} )
-        \** (?: [ ]?[:：] | (?<=\d)\.(?=[ *]) | [ ]*$ )
+      | (?: ^[ ]{{0,3}}(?:[#*]++[ ]?){{0,2}} | (?<=</answer>)[ ]? | (?<=[\d}}][.。])[ ]? )
+        (?i: (?:(?:new|next|another)[ ])? (?:{QUESTION}|(?P<example>example|input)) [ ]?\#?\d{{0,3}} )
+        \** (?: [ ]?[:：] | (?<=\d)\.(?=[ *]) | [ \r]*$ )
       | ^[\[<] (?i:{QUESTION}) [\]>]
     """,
     re.MULTILINE | re.VERBOSE,
@@ -30,16 +30,21 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
     """
     asks_itself = False
     for mark in islice(_NEXT.finditer(text), MAX_QUESTIONS):
-        before, after = text[: mark.start()], text[mark.end() : mark.end() + 2000].strip("* \n")
+        before, after = text[: mark.start()], text[mark.end() : mark.end() + 2000].strip("* \r\n")
         question = after.split("\n")[0]
         if not re.sub(r"<\w+>", "", before).strip():
             asks_itself = True
-        elif mark["turn"]:
+            continue
+        answered = not asks_itself and not question.startswith("(") and has_answer(before)  # "Q: (3, 4)" is a point
+        foreign = problem and not mark["example"] and _is_foreign(question, after, f"{problem} {before}")
+        if mark["turn"] or answered or foreign:
             return before
-        elif "?" in question or len(re.findall(r"[^\W\d]+ |[^\x00-\u0dff]", question)) >= 2 or question == after:
-            particulars = set(_PARTICULAR.findall(question))
-            new = particulars - set(re.findall(r"\d+|[A-Za-z]+", f"{problem} {before}"))
-            foreign = bool(problem) and 2 * len(new) > len(particulars) and (len(new) > 1 or _ANSWERED.search(after))
-            if foreign or (not asks_itself and has_answer(before)):
-                return before
     return text
+
+
+def _is_foreign(question: str, following: str, known: str) -> bool:
+    """Whether a line is a sentence, most of whose names and numbers are new."""
+    particulars = set(_PARTICULAR.findall(question))
+    new = particulars - set(re.findall(r"\d+|[A-Za-z]+", known))
+    sentence = "?" in question or len(re.findall(r"[^\W\d]+ |[^\x00-\u0dff]", question)) >= 2
+    return sentence and 2 * len(new) > len(particulars) and (len(new) > 1 or bool(_ANSWERED.search(following)))

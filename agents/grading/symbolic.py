@@ -28,9 +28,9 @@ _SENTENCE = re.compile(
 )
 # One number, then words that cannot be variables: set as text, in another script, or after a power of ten.
 _QUANTITY = re.compile(
-    r"""(?:[A-Za-z]\w*[ ]?=[ ]?)? -?[\d.,/ ]++
+    r"""(?: (?:[A-Za-z]\w*)? [ ]?(?:=|\\approx|≈)[ ]? )? -?[\d.,/ ]++
     (?: e[-+]?\d+ (?:[ ](?!pi\b)[A-Za-z][A-Za-z/ ^{}\d-]*)? )?
-    (?: [ ]?(?:\\mu|\\cdot|/)?[ ]? (?:§|\\AA|\\Omega|[\u0400-\uffffÅµ]) (?:\^\{?-?\d\}?)? )*+ [ ]?%?""",
+    (?: [ ]?(?:\\mu|\\cdot|/)?[ ]? (?:§|\\AA|\\Omega|[\u0400-\u1fff\u3040-\ud7ffÅµ]) (?:\^\{?-?\d\}?)? )*+ [ ]?%?""",
     re.VERBOSE,
 )
 _UNIT_TEXT = re.compile(r"\\(?:text|mbox|mathrm)\s?\{(?!\s*[ei]\s*\})(?:[^{}\d]|\^\{?-?\d\}?)*\}")

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
+from agents.diagnosis.assessing import judge_completion
 from agents.diagnosis.rules import classify
-from agents.graph.verdicts import judge_completion
 from store.findings import finer_reason
 from store.records import Problem
 from tests.support.commands import thinkfirst

@@ -75,7 +75,7 @@ def test_a_right_conclusion_miscopied_into_the_box_is_a_format_failure():
         "The reasoning ends on the right answer (40), which is miscopied as 400.",
     )
     assert label(r"42 - 2 = 40, and a box more. \boxed{147}") is None
-    assert label(r"42 - 2 = 40, and 40 + 7 = 47. \boxed{47}") is None
+    assert label(r"42 - 2 = 40, and 40 + 7 = 47. \boxed{47}")[0] == "execution-error"
 
 
 def test_ending_early_and_running_out_of_canvas_are_told_apart():
@@ -125,10 +125,10 @@ def test_agreement_with_model_made_labels_on_real_failures_is_as_documented(shar
         classes[task, found and found[0] == read["class"]] += 1
         equations[read["false_equation"], any(false_equations(text))] += 1
     assert classes == {
-        ("gsm8k", True): 13,
-        ("gsm8k", None): 32,
-        ("math500", True): 4,
-        ("math500", None): 26,
+        ("gsm8k", True): 32,
+        ("gsm8k", None): 13,
+        ("math500", True): 8,
+        ("math500", None): 22,
         ("countdown", True): 25,
     }
     assert equations == {(True, True): 21, (True, False): 2, (False, True): 1, (False, False): 76}

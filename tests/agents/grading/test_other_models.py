@@ -61,6 +61,10 @@ def test_only_what_follows_the_thinking_counts(kind, completion, reason):
         " Question: What is 4 times 7? ",
         "\nUser: 4*7\nAssistant: <think>Easy.</think>",
         "<|im_start|>user\n4*7<|im_start|>assistant\n",
+        "\r\n\r\n  Question:\r\n4*7=\r\n",
+        "\n\n---\n**Problem 2.** Find 4*7.\n",
+        "\n\nExample 2:\nFour sevens.\n",
+        "</s>",
         "\n\nFrage: Was ist 4 mal 7?\n",
         "\n问题：4乘7是多少？\n",
     ],
@@ -106,6 +110,8 @@ def test_a_model_may_restate_the_problem_and_ask_itself_questions(completion):
         ("\n**Final Answer**\n$11$", "11"),
         ("\nFinal answer: The total is 11 dollars.", "11"),
         ("\nAntwort: 11", "11"),
+        ("\nFinal answer = 11", "11"),
+        ("\nFinal answer - 11", "11"),
         ("\nAnswer: She pays 6 dollars for 2 pens.", "6"),
         (". The answer is correct, as 2 * 3 shows.", "6"),
         (". The answer is in dollars.", "6"),
@@ -150,6 +156,7 @@ def test_a_later_box_that_corrects_or_follows_another_is_no_hedge(kind, gap):
 
 @pytest.mark.parametrize("hedge", ["6 or maybe 7", "6 (or 7)", "6 oder 7", "6或7", "6 или 7", "6〜7"])
 def test_a_statement_may_hedge_too(hedge):
+    assert not default("numeric", r"\boxed{6} or possibly 7.", "6").correct
     assert not any(default("numeric", f"Answer: {hedge}", gold).correct for gold in ("6", "7"))
 
 
@@ -164,6 +171,7 @@ def test_boxes_in_a_row_are_the_list_that_the_gold_asks_for(gap):
     [
         (r"2.5 \cdot 10^{12} \, \mathrm{g}", "2.5e12", "2.5"),
         (r"2.5\times10^{-3}\ \text{m/s}^2", "2.5E-03", "2.5e3"),
+        (r"\approx 4.5 \times 10^{33} \text{ erg s}^{-1}", "4.5e33", "-1"),
         ("2.5 × 10⁻³ m", "0.0025", "2.5"),
         ("2.5 x 10^12", "2.5e+12", "2.5e11"),
         (r"2.5\text{e}12", "2.5e12", "12"),
@@ -214,6 +222,8 @@ def test_a_number_has_one_value_however_it_is_spelt(kind, answer, right, wrong):
         ("numeric", "Take the points (1,2) and (3,4).", "70.000", "70000", False),
         ("numeric", "How long?", "2小时30分", "2", False),
         ("math", "Simplify $9k + 9k$.", "18k", "18000", False),
+        ("math", "How much?", "5∞", "5", False),
+        ("numeric", "How long?", "the square root of 2", "2", False),
         ("math", "Simplify.", "18k", "18k", True),
         ("math", "Integrate.", "-1 + 2e", "2e-1", True),
         ("math", "Solve.", "2,5", "5, 2", True),
