@@ -160,17 +160,22 @@ def _record(
     """The graph's fields of a condition. ``resolved`` is what its parts come to, beyond the run's own fields."""
 
     def written(value: Any) -> Any:
-        if isinstance(value, list):
-            return [{key: written(item) for key, item in table.items()} for table in value]
         return resolver.plugin(value).name if is_code(value) else value
 
-    options = {name: written(value) for name, value in graph.options if value is not None}
-    fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
-    settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
     beyond = [
         {key: value for key, value in part.items() if key not in SEEDS and value not in (None, own.get(key))}
         for part in parts
     ]
+    options = {name: value for name, value in graph.options if value is not None}
+    fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
+    for name, tables in options.items():
+        if isinstance(tables, list):  # spelled out, so that an export repeats them whatever the run's own settings
+            options[name] = [
+                {key: part.pop(row.name) for key, row in FLAGS.items() if row.name in part}
+                | {key: written(value) for key, value in table.items()}
+                for table, part in zip(tables, beyond, strict=False)
+            ]
+    settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
     settings["resolved"] = [each for each in beyond if each] or None
     drawn = [name for name in SEEDS if any(part[name] is not None for part in parts)]
     if isinstance(graph, OwnGraph):  # its calls may draw on the seed, and use settings that the run's own do not

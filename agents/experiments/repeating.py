@@ -70,6 +70,9 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
             design.samples[point] = sample
     if not design.points:
         raise InputError(f"{path} holds no run that thinkfirst made. Read it with: import {path} --from thinkfirst")
+    named = {design.resolver.plugin(value) for values in flags.values() for value in values if is_code(value)}
+    for plugin in (plugin for plugin in design.plugins if plugin not in named):
+        raise InputError(f"{path} names the code {plugin}. To run that code, name it with its flag.")
     design.check()
     return design
 
@@ -82,14 +85,17 @@ def _trusted(run: ExportedRun, key: str, recorded: object, flags: Grid, resolver
     for value in flags.get(key, ()):
         if resolver.plugin(value).name == name:
             return value
-    raise InputError(f"{run.name} was made with the code {name}. To run that code, name it with {FLAGS[key].flag}.")
+    raise InputError(f"{run.name} was made with the code {name}. To run that code, name it with --{key}.")
 
 
 def _own_code(run: ExportedRun, flags: Grid, resolver: Resolver) -> dict[str, object]:
     """A planner's function is not needed where the export holds all its plans, as it does under the single graph."""
     keys = ("corrupt", "order", "planner") if run.condition.get("graph") else ("corrupt", "order")
-    recorded = {key: run.condition.get(FLAGS[key].name) for key in keys}
-    return {key: _trusted(run, key, value, flags, resolver) for key, value in recorded.items() if is_code(value)}
+    own = {key: value for key in keys if is_code(value := run.condition.get(FLAGS[key].name))}
+    graph = run.condition.get("graph_settings")
+    if isinstance(graph, dict) and isinstance(graph.get("given"), dict):  # settings that only its graph's calls use
+        own |= graph["given"]
+    return {key: _trusted(run, key, value, flags, resolver) for key, value in own.items()}
 
 
 def _graph_table(run: ExportedRun, settings: Any, flags: Grid, resolver: Resolver, where: str) -> dict[str, Any]:

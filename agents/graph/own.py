@@ -51,8 +51,8 @@ class OwnGraph(Graph):
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             raise CallError(self.code.fault("The graph", error)) from error
-        if not isinstance(solution, Solution):
+        if not (isinstance(solution, Solution) and solution._walk is state["tools"]._walk):
             raise CallError(
-                f"The graph {self.code} ended with {solution!r:.60}. It must end with a solution from tools.execute."
+                f"The graph {self.code} ended with {solution!r:.60}. It must return one that tools.execute gave it."
             )
         return solution

@@ -11,11 +11,13 @@ import signal
 import socket
 import struct
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from agents.models.catalog import Catalog, Machine
 from agents.models.protocol import Prompt, Request, Segment
-from executor import Decoding
+from agents.plugins import plugin_of
+from executor import Decoding, Order
 from store import InputError
 from tests.support.tiny_causal import LLADA
 
@@ -61,6 +63,11 @@ async def scenario():
         os.kill(min(workers)[0], signal.SIGKILL)  # a process that this script started
         found["spread"] = [reply.details["token_ids"] for reply in await asyncio.gather(*tasks)]
         found["attended"] = (await model.attention(requests[:1], [0], [0]))[0].reply.details["token_ids"]
+        file = Path.home() / "order.py"
+        file.write_text("def rightmost(logits):\n    return logits.new_tensor(range(len(logits)))\n")
+        own = replace(requests[0], settings=replace(decoding, order=Order("own", plugin_of(f"{file}:rightmost"))))
+        file.unlink()
+        found["own_order"] = (await model.generate(own)).details["commit_steps"][:16]
         try:
             await model.attention(requests[:1], [99], [0])
         except InputError as error:
