@@ -143,7 +143,7 @@ _ROWS = (
     Setting("temperature", "decoding", "amount", 0.0, "T", "The executor's. Default: 0.", always_stored=True),
     Setting("cfg_scale", "decoding", "amount", 0.0, "W", "Classifier-free guidance. Default: 0.", always_stored=True),
     Setting("order", "decoding", "code", "low-confidence", "NAME",
-            "low-confidence (default), random, entropy, topk-margin, maskgit-plus, origin, sequential.",
+            "low-confidence (default), random, entropy, topk-margin, maskgit-plus, origin, sequential or FILE.py:NAME.",
             always_stored=True, phrase="{}"),
     Setting("schedule", "decoding", "name", "llada", "NAME", "llada (default) or dream.", always_stored=True),
     Setting("top_k", "decoding", "count", None, "K", "Draw among the K likeliest tokens.",

@@ -81,7 +81,7 @@ def graph(
     from agents.experiments.drawing import drawings
 
     drawn = drawings(experiment, settings.grid(), db)
-    titled = [f"%% {name}\n{mermaid}" if len(drawn) > 1 else mermaid for name, mermaid in drawn]
+    titled = [f"{mermaid}%% {name}\n" if len(drawn) > 1 else mermaid for name, mermaid in drawn]
     if as_json:
         print_json({"mermaid": drawn[0][1], "graphs": [{"name": name, "mermaid": each} for name, each in drawn]})
     else:

@@ -10,7 +10,8 @@ ARMS = ("--corrupt", "none,wrong-strategy,mismatched", "--limit", 5)
 
 
 def generate(*more):
-    result = thinkfirst("plans", "generate", "--data", "sums.jsonl", "--planner", "sonnet", "--json", *more)
+    planner = () if "--planner" in more else ("--planner", "sonnet")
+    result = thinkfirst("plans", "generate", "--data", "sums.jsonl", *planner, "--json", *more)
     assert result.status == 0, result.err
     return result.json
 
