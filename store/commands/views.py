@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from store.commands import confidence
+from store.commands.calls import calls_view
 from store.commands.output import console, dollars, duration, percent, plain, table, visible
 from store.records import UNCLASSIFIED
 from store.selection import filter_values
@@ -94,7 +95,7 @@ def print_trace(trace: Trace, run: Run) -> None:
     """The problem, the plan, the solution with its answer marked, the verdicts, and what it all cost."""
     out = console()
     out.print(_problem_panel(trace))
-    for part in (*_plan_panels(trace), _solution_panel(trace), _facts(trace, run)):
+    for part in (*_plan_panels(trace), _solution_panel(trace), *calls_view(trace), _facts(trace, run)):
         out.print(part)
 
 
@@ -329,9 +330,9 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
 
 
 def _time(trace: Trace) -> str:
-    call = trace.generation
     parts = [f"plan {duration(trace.plan_latency_s)}"] if trace.plan_latency_s is not None else []
-    if call and call.latency_s is not None:
-        passes = call.details.get("forward_passes")
-        parts.append(f"solution {duration(call.latency_s)}" + (f" in {passes} forward passes" if passes else ""))
+    if trace.latency_s is not None:
+        passes, count = trace.forward_passes, sum(call.role == "completion" for call in trace.calls)
+        solutions = f"{count} solutions" if count > 1 else "solution"
+        parts.append(f"{solutions} {duration(trace.latency_s)}" + (f" in {passes} forward passes" if passes else ""))
     return ", ".join(parts) or "unknown"
