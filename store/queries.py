@@ -12,9 +12,9 @@ from store.records import (
     Attention,
     Label,
     Outcome,
-    Problem,
     Run,
     RunSummary,
+    StoredProblem,
 )
 from store.tables import attention, dataset, label, problem, run, selection, trace, verdict
 
@@ -43,11 +43,11 @@ def find_run(connection: sa.Connection, key: str) -> Run | None:
     return _run(row) if row else None
 
 
-def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[Problem]:
+def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[StoredProblem]:
     """Every stored problem of a dataset, in the data's order."""
     columns = (problem.c.key, problem.c.source_id, problem.c.text, problem.c.gold, problem.c.fields)
     query = sa.select(*columns).where(problem.c.dataset_id == dataset_id).order_by(problem.c.id)
-    return [Problem(*row) for row in connection.execute(query)]
+    return [StoredProblem(*row) for row in connection.execute(query)]
 
 
 def _with_verdicts(rows: sa.FromClause, grader: str) -> tuple[sa.FromClause, sa.FromClause, sa.FromClause]:

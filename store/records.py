@@ -23,7 +23,7 @@ def now() -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class StoredProblem:
     """A stored problem. One imported without its text has the key ``id:<source_id>``."""
 
     key: str
@@ -152,7 +152,7 @@ class Run:
     @property
     def departures(self) -> dict[str, Any]:
         """The settings in use that are not at their defaults."""
-        return dict(self.condition.departures)
+        return dict(self.condition.off_default)
 
 
 def _read_condition(run: NewRun | Run) -> None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from store import tables
 from store.errors import InputError
 from store.findings import finer_reason
-from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Problem, Status, Verdict
+from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Status, StoredProblem, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Trace:
     id: int
     run_id: int
     status: Status
-    problem: Problem
+    problem: StoredProblem
     plan: str | None  # as written
     plan_shown: str | None  # after any corruption
     plan_truncated: bool | None
@@ -144,7 +144,7 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
 
     traces = {row["id"]: row for row in rows(tables.trace, "id", trace_ids)}
     problems = {
-        row["id"]: Problem(row["key"], row["source_id"], row["text"], row["gold"], row["fields"])
+        row["id"]: StoredProblem(row["key"], row["source_id"], row["text"], row["gold"], row["fields"])
         for row in rows(tables.problem, "id", [row["problem_id"] for row in traces.values()])
     }
     of_traces = sa.select(tables.call.c.generation_id).where(tables.call.c.trace_id.in_(trace_ids))

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from store import tables
 from store.condition import identity_of
 from store.keys import digest
-from store.records import Attention, Label, NewRun, NewTrace, Problem, Verdict, now
+from store.records import Attention, Label, NewRun, NewTrace, StoredProblem, Verdict, now
 
 
 def _upsert(table: sa.Table, *unique: str) -> Insert:
@@ -31,7 +31,7 @@ _CLEAR_RULE_LABEL = sa.delete(tables.label).where(
 
 
 def add_dataset(
-    connection: sa.Connection, benchmark: str, data_hash: str, source: str, problems: Iterable[Problem]
+    connection: sa.Connection, benchmark: str, data_hash: str, source: str, problems: Iterable[StoredProblem]
 ) -> tuple[int, dict[str, int]]:
     """Store a dataset, or add to it. Returns its id and the id of each problem by key. Ids follow the data's order."""
     statement = _upsert(tables.dataset, "benchmark", "hash").returning(tables.dataset.c.id)

@@ -6,10 +6,10 @@ from agents.diagnosis.rules import classify
 from agents.grading import grade
 from agents.grading.agreement import read_answer
 from agents.plans.leaks import NO_VALUE_KINDS, classify_leak
-from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, Problem, Verdict
+from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, StoredProblem, Verdict
 
 
-def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
+def assessed(trace: NewTrace, problem: StoredProblem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
     """A solved trace, graded. Blocks, within a time limit, and raises ``GraderFault`` if the grader fails."""
     assert trace.completion is not None
     text, ended = trace.completion.text, trace.completion.stop_reason != "length"
@@ -20,7 +20,7 @@ def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed:
 
 
 def with_verdicts(
-    trace: NewTrace, problem: Problem, kind: str | None, text: str | None, verdicts: tuple[Verdict, ...]
+    trace: NewTrace, problem: StoredProblem, kind: str | None, text: str | None, verdicts: tuple[Verdict, ...]
 ) -> NewTrace:
     """A trace with these verdicts on its text, and the label and the leak that go with them."""
     plan, label, leak = trace.plan_shown, None, None
@@ -32,7 +32,7 @@ def with_verdicts(
 
 
 def judge_completion(
-    kind: str, text: str, *, problem: Problem, ended: bool, allow_unsandboxed: bool = False
+    kind: str, text: str, *, problem: StoredProblem, ended: bool, allow_unsandboxed: bool = False
 ) -> tuple[Verdict, ...]:
     """Every grader's verdict, the default one first; none if it cannot be graded. Blocks, within a time limit."""
     graded = grade(

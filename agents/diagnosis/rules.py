@@ -6,7 +6,7 @@ from agents.diagnosis.blame import blame, label
 from agents.grading.answers import reply_of
 from agents.grading.numbers import find_numbers, parse_number
 from agents.grading.verdict import Submission
-from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, Problem, Verdict
+from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, StoredProblem, Verdict
 
 _UNANSWERED = {
     ENDED_EARLY: "The model ended its text without an answer.",
@@ -19,7 +19,7 @@ _MAX_QUOTED = 80
 
 
 def classify(
-    problem: Problem, plan_shown: str | None, completion: str, verdict: Verdict, bare: str | None = None
+    problem: StoredProblem, plan_shown: str | None, completion: str, verdict: Verdict, bare: str | None = None
 ) -> Label | None:
     """The class of a failure and the evidence for it; None for a right answer, or where evidence does not decide.
 

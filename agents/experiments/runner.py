@@ -62,8 +62,8 @@ def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str
     return writing.add_dataset(connection, dataset.benchmark, dataset.hash, dataset.source, problems)
 
 
-def _stored(problem: Problem) -> records.Problem:
-    return records.Problem(problem.key, problem.id, problem.text, problem.gold, problem.fields)
+def _stored(problem: Problem) -> records.StoredProblem:
+    return records.StoredProblem(problem.key, problem.id, problem.text, problem.gold, problem.fields)
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ from agents.tables.table import MAX_DEPTH
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
 from store.findings import is_class_name
-from store.records import Attention, Generation, LabelSource, Leak, Problem, Verdict
+from store.records import Attention, Generation, LabelSource, Leak, StoredProblem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
@@ -139,11 +139,11 @@ class EndLine(BaseModel):
     traces: int
 
 
-Line = DatasetLine | Problem | RunLine | SelectedLine | TraceLine | PlanLine | EndLine
+Line = DatasetLine | StoredProblem | RunLine | SelectedLine | TraceLine | PlanLine | EndLine
 
 _SHAPES: dict[str, type[Line]] = {
     "dataset": DatasetLine,
-    "problem": Problem,
+    "problem": StoredProblem,
     "run": RunLine,
     "selected": SelectedLine,
     "trace": TraceLine,
@@ -204,7 +204,7 @@ class _Outline:
             case DatasetLine():
                 self._keys = self._datasets.setdefault((line.benchmark, line.data_hash), set())
                 self._run = None
-            case Problem():
+            case StoredProblem():
                 if not self._datasets or self._run or line.key in self._keys:
                     return "is a problem that is repeated, or outside a dataset"
                 self._keys.add(line.key)

@@ -28,7 +28,7 @@ from store.export import renumbered
 from store.generations import add_generation
 from store.keys import digest
 from store.queries import find_run, selected_count
-from store.records import Generation, Label, NewRun, NewTrace, Problem
+from store.records import Generation, Label, NewRun, NewTrace, StoredProblem
 from store.writing import (
     add_attention,
     add_dataset,
@@ -56,19 +56,19 @@ class ExportedRun:
     defaults: Mapping[str, Any]
     seeds: tuple[int, ...]
     provenance: Mapping[str, Any]
-    problems: list[Problem]  # the whole dataset, in order
+    problems: list[StoredProblem]  # the whole dataset, in order
     selected: list[str]  # the keys of the problems that it set out to solve, in order
 
 
 def read_runs(path: Path) -> list[ExportedRun]:
     """The runs of an export, without their traces. Raises `InputError` if any of the file is damaged."""
-    datasets: dict[tuple[str, str], list[Problem]] = {}
-    problems: list[Problem] = []
+    datasets: dict[tuple[str, str], list[StoredProblem]] = {}
+    problems: list[StoredProblem] = []
     runs: list[ExportedRun] = []
     for _, line in read_lines(path):
         if isinstance(line, DatasetLine):
             problems = datasets[line.benchmark, line.data_hash] = []
-        elif isinstance(line, Problem):
+        elif isinstance(line, StoredProblem):
             problems.append(line)
         elif isinstance(line, RunLine):
             described = {name: value for name, value in line if name in ExportedRun.__slots__}
@@ -112,11 +112,11 @@ class _Restoring:
         self.names: dict[int, str] = {}
         self.differing = 0
         self._connection = connection
-        self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[Problem]]] = {}  # those not stored yet
+        self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[StoredProblem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
         self._runs: list[tuple[RunLine, int]] = []  # of the export in hand, each with its id here
         self._selected: Counter[int] = Counter()  # how many problems it gives each of them
-        self._problems: list[Problem] = []
+        self._problems: list[StoredProblem] = []
         self._problem_ids: dict[str, int] = {}
 
     def read(self, path: Path, encoding: str | None) -> None:
@@ -126,7 +126,7 @@ class _Restoring:
                     case DatasetLine():
                         self._problems = []
                         self._datasets[line.benchmark, line.data_hash] = (line, self._problems)
-                    case Problem():
+                    case StoredProblem():
                         self._problems.append(line)
                     case RunLine():
                         self._add_run(line, where)
@@ -168,7 +168,9 @@ class _Restoring:
         self.names[run_id] = line.name
         self.results.setdefault(run_id, Imported(run_id, new=found is None))
 
-    def _add_dataset(self, line: DatasetLine, problems: Sequence[Problem], where: str) -> tuple[int, dict[str, int]]:
+    def _add_dataset(
+        self, line: DatasetLine, problems: Sequence[StoredProblem], where: str
+    ) -> tuple[int, dict[str, int]]:
         dataset, problem = tables.dataset, tables.problem
         query = sa.select(problem.c.key, problem.c.gold, dataset.c.source).join_from(problem, dataset)
         query = query.where(dataset.c.benchmark == line.benchmark, dataset.c.hash == line.data_hash)

@@ -10,15 +10,15 @@ from agents.grading import GraderFault, sandbox_status
 from agents.grading.workers import PARALLEL
 from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace
 from store import InputError
-from store.records import NewTrace, Problem, Verdict
+from store.records import NewTrace, StoredProblem, Verdict
 
 _log = logging.getLogger(__name__)
 
 
-def judge(source: ForeignRun, problems: Sequence[Problem], *, allow_unsandboxed: bool) -> list[NewTrace]:
+def judge(source: ForeignRun, problems: Sequence[StoredProblem], *, allow_unsandboxed: bool) -> list[NewTrace]:
     """A trace for each sample, without its generation. A fault of the grader ends the import."""
 
-    def trace_of(sample: ForeignTrace, problem: Problem) -> NewTrace:
+    def trace_of(sample: ForeignTrace, problem: StoredProblem) -> NewTrace:
         if sample.error:
             return NewTrace(error=sample.error)
         try:
@@ -43,7 +43,9 @@ def _given(source: ForeignRun, sample: ForeignTrace) -> tuple[Verdict, ...]:
     return (Verdict("default", GIVEN, version, sample.score == 1, sample.score, GIVEN, answer=sample.answer),)
 
 
-def _graded(source: ForeignRun, sample: ForeignTrace, problem: Problem, allow_unsandboxed: bool) -> tuple[Verdict, ...]:
+def _graded(
+    source: ForeignRun, sample: ForeignTrace, problem: StoredProblem, allow_unsandboxed: bool
+) -> tuple[Verdict, ...]:
     kind, text, ended = source.grader, sample.completion, sample.call.get("stop_reason") != "length"
     if kind is None or text is None:
         return ()

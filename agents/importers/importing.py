@@ -22,7 +22,7 @@ from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
 from store.location import user_path
-from store.records import Generation, NewRun, NewTrace, Problem, Run
+from store.records import Generation, NewRun, NewTrace, Run, StoredProblem
 
 _READERS: dict[str, Callable[[Path, Options], list[ForeignRun]]] = {
     "d1": d1.read,
@@ -38,7 +38,7 @@ class _Data:
     """The problems of a run and of its other seeds, which the statistics cluster only if they share a dataset."""
 
     hash: str
-    problems: list[Problem]
+    problems: list[StoredProblem]
 
 
 def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
@@ -94,7 +94,7 @@ def _datasets(runs: Sequence[Merged]) -> list[_Data]:
     def arm(run: Merged) -> str:
         return digest([run.source.benchmark, {**run.source.condition, "seed": None}])
 
-    problems: dict[str, dict[str, Problem]] = defaultdict(dict)
+    problems: dict[str, dict[str, StoredProblem]] = defaultdict(dict)
     for run in runs:
         for sample, problem in zip(run.source.samples, run.problems, strict=True):
             if problems[arm(run)].setdefault(problem.key, problem).gold != problem.gold:

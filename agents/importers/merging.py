@@ -14,7 +14,7 @@ from agents.importers.samples import ForeignRun, ForeignTrace, Options
 from agents.tables.table import shorten
 from store import InputError
 from store.keys import digest, problem_key
-from store.records import Problem
+from store.records import StoredProblem
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Merged:
 
     name: str
     source: ForeignRun
-    problems: list[Problem]
+    problems: list[StoredProblem]
     source_hash: str  # of what was read, so neither the files' order, names nor encoding count
 
 
@@ -96,7 +96,7 @@ def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
     return replace(first, samples=list(kept.values()), provenance={**first.provenance, "files": names})
 
 
-def _problems(source: ForeignRun) -> list[Problem]:
+def _problems(source: ForeignRun) -> list[StoredProblem]:
     """Published sets do hold one text under two ids. Each stays a problem, and the first id has the text's own key."""
     keys = [problem_key(sample.text) if sample.text else f"id:{sample.id}" for sample in source.samples]
     firsts: dict[str, ForeignTrace] = {}
@@ -109,7 +109,7 @@ def _problems(source: ForeignRun) -> list[Problem]:
             twins.append(f"{sample.where} repeats {firsts[key].where}")
             key = digest([key, sample.id])
         # Without an id, a position would do harm: it would pair with another file's ids.
-        problems.append(Problem(key, sample.id or key[:8], sample.text, sample.gold, sample.fields))
+        problems.append(StoredProblem(key, sample.id or key[:8], sample.text, sample.gold, sample.fields))
     if twins:
         _log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
     return problems
