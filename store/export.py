@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from store import VERSION, tables
 from store.filters import TraceFilter, trace_chunks
 from store.records import Generation, Run
-from store.traces import Trace
+from store.trace import Trace
 
 FORMAT = "thinkfirst-export"
 FORMAT_VERSION = 2

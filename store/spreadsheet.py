@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from store.filters import TraceFilter, trace_chunks
 from store.records import Run
 from store.settings import SETTINGS
-from store.traces import Trace
+from store.trace import Trace
 
 CSV_VERSION = 1
 _LEADING = ("planner", "executor", "format", "budget", "corruption", "gen_length", "steps", "seed")

@@ -12,7 +12,7 @@ from agents.models.protocol import CallError, FatalCallError, Request, TextModel
 from store import InputError, queries, writing
 from store.database import Database
 from store.records import Label, Run
-from store.traces import Trace
+from store.trace import Trace
 
 MAX_TOKENS = 300  # a reason of two sentences and a class, with room to spare
 _PLAIN_TO_SEE = ("no-answer", "format-failure")

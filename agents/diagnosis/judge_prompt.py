@@ -5,7 +5,7 @@ import re
 from agents.models.protocol import Prompt, Segment
 from store.keys import digest
 from store.records import ERROR_CLASSES
-from store.traces import Trace
+from store.trace import Trace
 
 _SYSTEM = """\
 You diagnose why a language model, the solver, got a problem wrong. Its answer has already been marked wrong.

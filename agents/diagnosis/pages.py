@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from store.database import Database
-from store.traces import Trace, get_traces
+from store.trace import Trace, get_traces
 
 PAGE_SIZE = 200
 

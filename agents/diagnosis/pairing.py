@@ -8,7 +8,7 @@ from store import queries, writing
 from store.baselines import best_baselines, by_seed, confounds, differences
 from store.database import Database
 from store.records import Run
-from store.traces import get_traces
+from store.trace import get_traces
 
 
 def label_beside_bare(database: Database, run_ids: Collection[int]) -> None:

@@ -14,7 +14,7 @@ from agents.grading.custom import split_kind
 from store import InputError, queries, writing
 from store.database import Database
 from store.records import NewTrace, Run, Verdict
-from store.traces import Trace
+from store.trace import Trace
 
 _THREADS = min(8, os.cpu_count() or 1)  # code, symbolic and users' graders wait for processes of their own
 _log = logging.getLogger(__name__)

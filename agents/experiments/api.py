@@ -11,7 +11,7 @@ from agents.experiments.solving import solve_problem
 from agents.models.catalog import Catalog, Machine
 from store.database import Database
 from store.records import RunSummary
-from store.traces import Trace
+from store.trace import Trace
 
 
 def solve(

@@ -18,7 +18,7 @@ from store import InputError, RunFailed, queries, writing
 from store.database import Database
 from store.records import SEEN, Attention, Run
 from store.settings import SINGLE
-from store.traces import Trace, get_traces
+from store.trace import Trace, get_traces
 
 if TYPE_CHECKING:
     from executor import AttentionShares

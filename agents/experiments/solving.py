@@ -26,7 +26,7 @@ from store import InputError
 from store.database import Database
 from store.queries import find_run, get_run, outcomes
 from store.records import Run
-from store.traces import Trace, get_trace
+from store.trace import Trace, get_trace
 
 if TYPE_CHECKING:
     from agents.graph.tools import Watcher

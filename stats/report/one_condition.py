@@ -18,7 +18,7 @@ from stats.runs.pairing import Choice
 from stats.runs.studies import leakage_of
 from store import InputError, queries
 from store.records import ERROR_CLASSES, UNCLASSIFIED
-from store.traces import Trace, get_traces
+from store.trace import Trace, get_traces
 
 _PAPER_LEAKS = dict(zip(LEAK_GROUPS, ("no_leak", "false_positive_leak", "true_leak"), strict=True))
 _REPEATED_TOKEN = re.compile(r"(<\|\w{1,30}\|>)\1{2,}")

@@ -13,7 +13,7 @@ from store.database import Database
 from store.generations import add_generation
 from store.queries import get_run
 from store.records import Generation, Label, NewTrace, StoredProblem
-from store.traces import get_traces
+from store.trace import get_traces
 from tests.support.commands import ROOT, thinkfirst
 from tests.support.servers import AnthropicServer, Fault, message_text
 from tests.support.stores import store_run, verdict
