@@ -57,7 +57,7 @@ def test_an_export_imports_back_whole_and_twice_adds_nothing(exported):
     assert thinkfirst("export", "--db", "copy.db").out == exported.read_text()
     assert thinkfirst("runs", "--db", "copy.db", "--json").json == thinkfirst("runs", "--db", "a.db", "--json").json
     assert [label["source"] for label in thinkfirst("show", 1, "--db", "copy.db", "--json").json["labels"]] == [
-        *("user", "rule", "judge")
+        *("user", "judge", "rule")
     ]
     with Database.open("copy.db") as database, database.read() as connection:
         assert find_generation(connection, "answer").details["pieces"] == ["é", "\ud83d"]
