@@ -10,15 +10,13 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m tools.install $(PIP_FLAGS)
 	touch $@
 
-# Offline, on the bundled models, in a database of its own.
+# Offline, on the bundled models, in a database of its own. docs/mini.md says where its two numbers come from.
+demo: DEMO := --benchmark mini-math-hard --executor mini --limit 50 --db demo.db
 demo: $(INSTALLED)
 	@rm -f demo.db demo.db-wal demo.db-shm
-	$(BIN)/thinkfirst solve "Mia has 12 apples. She buys 7 more and gives away 4. How many apples does she have now?" \
-	    --executor mini --planner mini-ar --answer 15 --db demo.db
-	$(BIN)/thinkfirst eval --benchmark mini-math --executor mini --planner mini-ar,self,none --limit 100 --db demo.db
-	$(BIN)/thinkfirst stats --compare mini-ar none --db demo.db
-	$(BIN)/thinkfirst eval --benchmark mini-math --executor mini --corrupt shuffled --name shuffled --limit 100 --db demo.db
-	$(BIN)/thinkfirst stats --compare mini-ar shuffled --db demo.db
+	$(BIN)/thinkfirst eval $(DEMO) --planner reference,mini-ar,self,none
+	$(BIN)/thinkfirst stats --compare reference none --db demo.db
+	$(BIN)/thinkfirst eval $(DEMO) --planner reference --graph cascade --accept 0.99015 --name cascade
 
 # To leave out the tests that download a model or start a real server: make test ARGS='-m "not slow"'
 test: $(INSTALLED)
