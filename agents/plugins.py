@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -108,7 +108,7 @@ def plugin_of(value: Any) -> Plugin:
     if isinstance(value, Plugin):
         return value
     if not isinstance(value, str):
-        own = next((each for each in _functions(value) if not each.__module__.startswith("agents.")), None)
+        own = next((each for each in _functions(value) if not _is_ours(each)), None)
         name = getattr(getattr(value, "func", value), "__name__", "graph" if _builder(value) else type(value).__name__)
         file = own.__code__.co_filename if own else ""
         return Plugin(IN_PYTHON + name.strip("<>"), digest(_described(value, ()))[:12], file, given=value)
@@ -161,6 +161,10 @@ def _functions(value: Any) -> Iterator[Any]:
         yield from _functions(inner)
 
 
+def _is_ours(function: Any) -> bool:
+    return str(function.__module__).startswith("agents.")
+
+
 def _call_method(value: object) -> Any:
     method = inspect.getattr_static(type(value), "__call__", None)
     return method if inspect.isfunction(method) else None
@@ -183,11 +187,12 @@ def _described(value: Any, within: tuple[Any, ...]) -> Any:
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
     if inspect.isfunction(value):
-        users = [each for each in within if inspect.isfunction(each)]
-        if value.__module__.startswith("agents.") or (users and value.__module__ != users[-1].__module__):
+        if _is_ours(value):  # so that an upgrade makes no new run
             return value.__qualname__
         defaults = (value.__defaults__, tuple((value.__kwdefaults__ or {}).items()))
         return [inner(value.__code__), inner(defaults), inner(tuple(sorted(_read_by(value).items())))]
+    if wrapped := inspect.getattr_static(value, "__wrapped__", None):
+        return inner(wrapped)
     if isinstance(value, partial):
         return inner((value.func, value.args, tuple(value.keywords.items())))
     if graph := _builder(value):
@@ -200,10 +205,12 @@ def _described(value: Any, within: tuple[Any, ...]) -> Any:
 
 
 def _read_by(function: Any) -> Mapping[str, Any]:
-    """The outer names that a function reads and never assigns."""
-    outer = dict(function.__globals__)
+    """The outer names that a function reads and never assigns, less the functions that it imports."""
+    own = function.__globals__
+    outer = {name: each for name, each in own.items() if not inspect.isfunction(each) or each.__globals__ is own}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        outer[name] = cell.cell_contents
+        with suppress(ValueError):  # not assigned yet
+            outer[name] = cell.cell_contents
     codes, read, written = [function.__code__], set(function.__code__.co_freevars), set()
     for code in codes:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]

@@ -140,6 +140,18 @@ def test_python_functions_are_told_apart_by_their_code_and_what_they_close_over(
     assert len(asked) == 4
 
 
+@pytest.mark.parametrize("decorator", ["", "@functools.cache", "@functools.partial", "@contextlib.contextmanager"])
+def test_a_functions_digest_follows_its_helpers_and_constants_through_decorators(decorator):
+    def digest_of(word, helper):
+        names = {}
+        code = f"WORD = {word!r}\ndef helper(): return {helper}\n{decorator}\ndef plan(problem): return helper()"
+        exec(f"import contextlib, functools\n{code}", names)
+        return plugin_of(names["plan"]).digest
+
+    assert digest_of("a", "WORD") == digest_of("a", "WORD")
+    assert len({digest_of("a", "WORD"), digest_of("b", "WORD"), digest_of("a", "2 * WORD")}) == 3
+
+
 def test_a_state_graph_is_taken_in_python_compiled_or_not(lab):
     lab.server.respond = criticising
     graph = plugin_of(CRITICISE[1]).load()
