@@ -302,6 +302,8 @@ def check_fits(name: str, architecture: Architecture, prompt_length: int, decodi
     """Raise `InputError` unless this network can complete a prompt of this length with these settings."""
     if architecture.family == MASKED_LM and decoding.cache != "none":
         raise InputError(f"cache={decoding.cache!r} is not available for {name}, a stock masked LM: use cache none.")
+    if architecture.family == MASKED_LM and decoding.window is not None:
+        raise InputError(f"window={decoding.window} is not available for {name}, a stock masked LM: leave it out.")
     origin, blocks = settle(name, architecture, decoding).grid(prompt_length)
     if origin + blocks * decoding.block_length > architecture.context:
         raise InputError(

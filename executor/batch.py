@@ -8,6 +8,7 @@ from itertools import count
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from executor.choice import Chooser
@@ -44,7 +45,9 @@ class Batch:
         self._slots = slots = Slots(network, decoding, vocabulary.mask_id)
         chooser = Chooser(decoding, vocabulary, network.architecture.vocab_rows, network.device)
         self._rule: Rule = (
-            Editing(decoding, chooser, slots, vocabulary) if decoding.rules.edits else Filling(decoding, chooser, slots)
+            Editing(decoding, chooser, slots, vocabulary)
+            if decoding.rules.edits
+            else Filling(decoding, chooser, slots, int(network.architecture.logit_shift))
         )
 
     def admit(self, jobs: list[Job], most_slots: int) -> None:
@@ -88,31 +91,34 @@ class Batch:
         if not row.done:
             row.open_in_block = self._decoding.block_length - (0 if row.block else row.lead)
             row.block_is_new, row.seeding = True, self._decoding.rules.seeded
-            if self._network.architecture.pattern == "full":  # an approximate cache lasts for one block
+            if self._network.architecture.pattern == "full" and row.block % (self._decoding.refresh or 1) == 0:
                 row.cached = 0
             self._rule.enter(row)
 
-    def _windows(self) -> Indices:
+    def _extents(self) -> Indices:
         """[5, rows]: the `starts`, `settled`, `stops` and `keys` of `spans_of`, and how far back each row's logits lie.
 
         Each row also learns what it need not run again.
         """
         decoding, a, width = self._decoding, self._network.architecture, self._decoding.block_length
-        windows = []
+        extents = []
         for row in self.rows:
             start, block = row.cached, row.origin + row.block * width
             if a.pattern == "full":
                 shift, keys = int(a.logit_shift), row.origin + row.blocks * width
+                if decoding.window is not None:  # one more mask stands for the canvas's last
+                    keys = min(keys, block + width + decoding.window + 1)
                 stop = block + width if decoding.cache == "dual" and not row.block_is_new else keys
-                windows.append((start, start, stop, keys, shift))
+                stop = stop if row.focus is None else start + len(row.focus)
+                extents.append((start, start, stop, keys, shift))
                 row.cached = block - shift if decoding.keeps_cache else 0
             else:
                 # Nothing before the block sees it, so this cache is exact. The block before, now final, runs once more.
                 stop = block if row.seeding else block + width
-                windows.append((start, block, stop, stop, int(row.seeding)))
+                extents.append((start, block, stop, stop, int(row.seeding)))
                 row.cached = block
             row.block_is_new = False
-        return np.array(windows, dtype=np.int64).T
+        return np.array(extents, dtype=np.int64).T
 
     def _forward(self, reads: Indices, owner: Tensor, position: Tensor) -> Tensor:
         """Guided float32 logits [R, V] for these positions, from as few tokens as the cache allows."""
@@ -122,23 +128,28 @@ class Batch:
         # One sequence for each row and lane, all the rows of a lane together.
         slots = np.array([row.slot for row in self.rows], dtype=np.int64)
         homes = np.concatenate([(lane * state.tokens.shape[1] + slots) * state.capacity for lane in range(lanes)])
-        starts, settled, stops, keys, shifts, reads = np.tile(np.vstack([self._windows(), reads]), lanes)
+        starts, settled, stops, keys, shifts, reads = np.tile(np.vstack([self._extents(), reads]), lanes)
         counts = stops - starts
         offsets = np.cumsum(counts) - counts
         sequences, ranks = spread(counts)
         positions = starts[sequences] + ranks
+        for row, offset in zip(self.rows * lanes, offsets, strict=True):
+            if row.focus is not None:
+                positions[offset : offset + len(row.focus)] = row.focus
+        places = homes[sequences] + positions
+        if self._decoding.window is not None:  # the last mask keeps its own position, which tells the canvas's length
+            ends = np.tile([row.origin + self._decoding.gen_length for row in self.rows], lanes)
+            positions = np.where(positions == keys[sequences] - 1, ends[sequences] - 1, positions)
         spans, queries, seen = spans_of(starts, settled, stops, keys, stride)
         self._count(settled, counts, keys, reads, np.bincount(spans, queries * seen).astype(np.int64))
-        cells, at, sequence, origin, slot = upload_indices(
-            [homes[sequences] + positions, positions, sequences, offsets - starts - shifts, slots], device
-        )
+        cells, at, sequence, home, slot = upload_indices([places, positions, sequences, homes - shifts, slots], device)
         key_starts = homes if state.cache else offsets
         logits = self._network.logits(
             Pass(
                 ids=state.tokens.view(-1).index_select(0, cells),
                 positions=at,
                 sequences=sequence,
-                reads=(origin.view(lanes, -1).index_select(1, owner) + position).flatten(),
+                reads=torch.searchsorted(cells, (home.view(lanes, -1).index_select(1, owner) + position).flatten()),
                 every_token=Ragged.of(queries, key_starts[spans], seen, device),
                 read_tokens=Ragged.of(reads, key_starts, keys, device),
                 cache=[layer.flatten(0, 2) for layer in state.cache] or None,
@@ -155,7 +166,7 @@ class Batch:
         """Charge each row for its part of a pass."""
         lanes, a = self._slots.lanes, self._network.architecture
         for row, (settled, tokens, keys, reads, pairs) in zip(self.rows, np.array(columns).T.tolist(), strict=False):
-            row.seen = (settled if a.pattern != "full" else 0, keys)
+            row.seen = (settled, keys) if a.pattern != "full" else (0, row.origin + self._decoding.gen_length)
             row.last_pass_tokens = lanes * tokens
             row.tokens_processed += row.last_pass_tokens
             row.flops += lanes * a.flops(tokens, keys, reads, pairs)

@@ -16,6 +16,7 @@ from executor.vocabulary import Vocabulary
 
 _NEVER = -math.inf
 _LAST = -1e30  # the score of a deferred end token: below any other, yet above a position that is not open
+_FRECHET_MARGIN = 0.25  # that of Fast-dLLM++
 
 
 class Chooser:
@@ -151,13 +152,21 @@ def own_scores(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
     return scores, None
 
 
-def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: int) -> Tensor:
-    """Whether each score [R] is among its row's best `quotas[row]`. Ties go to the leftmost position."""
+def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: int, commit: str | None) -> Tensor:
+    """Whether each score [R] is among its row's best `quotas[row]`, or the more that `commit` allows.
+
+    Ties go to the leftmost position.
+    """
     cells = rows * width + ranks
     grid = scores.new_full((len(quotas) * width,), _NEVER)
     grid.index_copy_(0, cells, scores.nan_to_num(nan=_LAST, neginf=_LAST))
-    places = grid.view(-1, width).argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-    return (places < quotas.unsqueeze(1)).flatten().index_select(0, cells)
+    best, order = grid.view(-1, width).sort(dim=1, descending=True, stable=True)
+    if commit == "frechet":
+        # The best n are all right with probability at least 1 - sum(doubts), and any other n tokens with at most the
+        # largest doubt. They are written while the first bound leads the second by the margin.
+        doubts = best.neg().sigmoid()
+        quotas = quotas.maximum((doubts.cumsum(1) + doubts < 1 - _FRECHET_MARGIN).sum(1))
+    return (order.argsort(dim=1) < quotas.unsqueeze(1)).flatten().index_select(0, cells)
 
 
 def _log_odds_of(probability: float | None, strict: bool) -> float:

@@ -14,6 +14,8 @@ SAMPLER_VERSION = 1
 ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", "origin", "sequential")
 SCHEDULES = ("llada", "dream")
 CACHES = ("none", "prefix", "dual")
+COMMITS = ("frechet",)
+SHORTCUTS = ("commit", "window", "focus", "refresh")  # approximate, off by default, and then left out of keys
 
 # Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
@@ -55,7 +57,7 @@ class Decoding:
 
     Attributes:
         gen_length: Tokens on the canvas.
-        steps: Denoising steps over all blocks. Unused under a threshold, except in a block family.
+        steps: Denoising steps over all blocks. Unused under a threshold or a commit rule, except in a block family.
         block_length: Blocks are filled from left to right. `gen_length` means no blocks.
         temperature: 0 takes the likeliest token.
         cfg_scale: Classifier-free guidance against a masked prompt. Above 0 it doubles the work.
@@ -73,6 +75,10 @@ class Decoding:
         editing_threshold: Replace a written token by one more probable than this. 0 always does, and 1 never.
         max_post_steps: The most passes that edit a block once it is full.
         num_to_transfer: The fewest open positions that a pass writes, in a sampler that has no schedule.
+        commit: "frechet" writes as many positions as are likely to be right together. Approximate.
+        window: Keep only this many masks beyond the block, and the canvas's last one. Approximate.
+        focus: Under the dual cache, run only the tokens just written and this many open positions. Approximate.
+        refresh: Under a cache, run the whole sequence only at every so many blocks. Approximate.
     """
 
     gen_length: int = 256
@@ -94,6 +100,10 @@ class Decoding:
     editing_threshold: float | None = None
     max_post_steps: int | None = None
     num_to_transfer: int | None = None
+    commit: str | None = None
+    window: int | None = None
+    focus: int | None = None
+    refresh: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.order, Order):
@@ -104,9 +114,9 @@ class Decoding:
             self._check_sampler()
 
     def _check_each(self) -> None:
-        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer")
+        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus", "refresh")
         for name in ("gen_length", "steps", "block_length", *optional):
-            value, least = getattr(self, name), int(name != "max_post_steps")
+            value, least = getattr(self, name), int(name not in ("max_post_steps", "window"))
             if not (name in optional and value is None) and (type(value) not in (int, _Unstated) or value < least):
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
         for name in ("temperature", "cfg_scale"):
@@ -124,8 +134,9 @@ class Decoding:
             if not _is_number(value) or not 0 <= value <= 1:
                 raise InputError(f"editing_threshold={value!r} must be a probability from 0 to 1.")
             object.__setattr__(self, "editing_threshold", float(value) + 0.0)
-        if self.sampler not in (None, *SAMPLERS):
-            raise InputError(f"sampler={self.sampler!r} is unknown: choose from {', '.join(SAMPLERS)}.")
+        for name, known in (("sampler", tuple(SAMPLERS)), ("commit", COMMITS)):
+            if getattr(self, name) not in (None, *known):
+                raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(known)}.")
         for name, choices in (("order", ORDERS), ("schedule", SCHEDULES), ("cache", CACHES)):
             if getattr(self, name) not in choices and not (name == "order" and isinstance(self.order, Order)):
                 raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(choices)}.")
@@ -148,12 +159,24 @@ class Decoding:
                 f"threshold={self.threshold} is a probability, which order={self.order!r} does not give: "
                 f"use {' or '.join(PROBABILITY_ORDERS)}, or no threshold."
             )
+        if self.commit is not None and self.threshold is not None:
+            raise InputError(
+                f"commit={self.commit!r} and threshold={self.threshold} each decide how much a step writes: "
+                "set one of them to none."
+            )
+        if self.commit is not None and self.order not in PROBABILITY_ORDERS:
+            raise InputError(
+                f"commit={self.commit!r} needs probabilities, which order={self.order!r} does not give: "
+                f"use {' or '.join(PROBABILITY_ORDERS)}, or no commit rule."
+            )
+        if self.focus is not None and self.cache != "dual" and self.sampler is None:
+            raise InputError(f"focus={self.focus} skips positions that only the dual cache keeps: set cache='dual'.")
         if self.order == "origin" and self.schedule != "dream":
             raise InputError("order='origin' follows Dream's schedule: set schedule='dream', or use order='random'.")
 
     def check_steps(self) -> None:
         """Raise `InputError` unless the blocks of a bidirectional family can share the steps."""
-        if self.threshold is None and self.steps % self.blocks:
+        if not self.by_confidence and self.steps % self.blocks:
             raise InputError(
                 f"steps={self.steps} cannot be shared evenly among {self.blocks} blocks (gen_length={self.gen_length}, "
                 f"block_length={self.block_length}): use a multiple of {self.blocks}."
@@ -173,6 +196,9 @@ class Decoding:
             ("cache", self.cache != "none", "its own cache is exact, and always on"),
             ("cfg_scale", self.cfg_scale > 0, "it has no guidance"),
             ("schedule", self.schedule != "llada", "it has a schedule of its own"),
+            ("window", self.window is not None, "it never looks beyond the block"),
+            ("focus", self.focus is not None, "it runs whole blocks"),
+            ("commit", edits and self.commit is not None, "it fills and edits by thresholds"),
             ("order", edits and self.order != "low-confidence", "it edits by confidence"),
             ("defer_end_tokens", edits and self.defer_end_tokens, "it edits by confidence"),
         ):
@@ -187,6 +213,11 @@ class Decoding:
     def rules(self) -> Sampler:
         """What sets the sampler apart."""
         return BIDIRECTIONAL if self.sampler is None else SAMPLERS[self.sampler]
+
+    @property
+    def by_confidence(self) -> bool:
+        """Whether the model's confidence decides how much a step writes."""
+        return self.threshold is not None or self.commit is not None
 
     @property
     def states_steps(self) -> bool:
@@ -208,7 +239,7 @@ class Decoding:
     def block_steps(self) -> int | None:
         """The steps of a block's schedule. None where there is no schedule."""
         if self.sampler is None:
-            return self.steps // self.blocks if self.threshold is None else None
+            return None if self.by_confidence else self.steps // self.blocks
         steps: int | None = self.own("steps_per_block")
         return min(steps, self.gen_length) if steps and self.rules.caps_steps else steps
 
@@ -230,7 +261,7 @@ class Decoding:
     @property
     def fixes_steps(self) -> bool:
         """Whether every prompt has the same `steps`."""
-        return self.sampler is None and self.threshold is None
+        return self.sampler is None and not self.by_confidence
 
     @property
     def most_steps(self) -> int:
@@ -259,15 +290,15 @@ class Decoding:
     def resolved(self) -> dict[str, Any]:
         """Every setting as a JSON value, with None for those that the others leave unused.
 
-        Of the block families' settings it holds only those in use, so that other families' keys do not depend on them.
+        Of the block families' settings and the shortcuts it holds only those in use, so no other key depends on them.
         """
         settings = {**asdict(self), "order": str(self.order), "steps": int(self.steps)}
-        for name in ("sampler", *OWN_SETTINGS):
+        for name in ("sampler", *OWN_SETTINGS, *SHORTCUTS):
             if settings[name] is None:
                 del settings[name]
         if self.sampler is not None:
             settings.update({name: self.own(name) for name in self.rules.takes}, steps=None, schedule=None, cache=None)
-        if self.threshold is not None:
+        if self.by_confidence:
             settings.update(steps=None, schedule=None)
         if self.temperature == 0 and not self.ranks_tempered:
             settings.update(top_k=None, top_p=None)

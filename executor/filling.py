@@ -20,13 +20,15 @@ Forward = Callable[[Indices, Tensor, Tensor], Tensor]
 
 
 class Filling:
-    """Writes by a fixed schedule, a threshold, or both."""
+    """Writes by a fixed schedule, by confidence, or both."""
 
-    def __init__(self, decoding: Decoding, chooser: Chooser, slots: Slots) -> None:
-        self._decoding, self._chooser, self._slots = decoding, chooser, slots
+    def __init__(self, decoding: Decoding, chooser: Chooser, slots: Slots, shift: int) -> None:
+        self._decoding, self._chooser, self._slots, self._shift = decoding, chooser, slots, shift
 
     def enter(self, row: Row) -> None:
         """Start a row on its block."""
+        first_position = row.origin + row.block * self._decoding.block_length
+        row.focus, row.open_positions = None, list(range(first_position, first_position + row.open_in_block))
         if self._decoding.block_steps is not None:
             quotas = block_quotas(self._decoding, row.rng)
             # A step that would write nothing is not run. It keeps its number where `steps` counts over all blocks.
@@ -40,7 +42,7 @@ class Filling:
             row.step, planned = row.quotas.pop() if row.quotas else (row.step + 1, 1)
             row.quota = min(planned, row.open_in_block)
         slots, origins, blocks, opens, steps, quotas = np.array(
-            [(r.slot, r.origin, r.block * width, 1 if r.seeding else r.open_in_block, r.step, r.quota) for r in rows],
+            [(r.slot, r.origin, r.block * width, self._candidates(r), r.step, r.quota) for r in rows],
             dtype=np.int64,
         ).T
         owners, ranks = spread(opens)  # one entry for each of the R open positions
@@ -56,7 +58,7 @@ class Filling:
         logits = forward(opens, owner, position)
         noise = self._chooser.noise([row.rng for row in rows], opens)
         candidates, scores, confidences = self._chooser.choose(logits, noise, self._own_scores(rows, opens, logits))
-        chosen = best_of(scores, owner, rank, quota, width)
+        chosen = best_of(scores, owner, rank, quota, width, self._decoding.commit)
         if self._decoding.threshold is not None:
             chosen |= self._chooser.is_sure(scores)
         ids, step = torch.where(chosen, candidates, self._chooser.mask_id), torch.where(chosen, step, OPEN)
@@ -69,15 +71,35 @@ class Filling:
         A fixed schedule without early stop needs nothing from the device. Otherwise one small read serves all rows.
         """
         decoding = self._decoding
-        if decoding.early_stop or decoding.threshold is not None:
-            for row, (written, final) in zip(rows, self._progress(rows), strict=True):
+        if decoding.early_stop or decoding.by_confidence or decoding.focus:
+            for row, (written, final, *is_open) in zip(rows, self._progress(rows), strict=True):
                 row.open_in_block = (row.block + 1) * decoding.block_length - written
                 row.done = decoding.early_stop and bool(final)
+                if decoding.focus:
+                    self._refocus(row, is_open)
         else:
             for row in rows:
                 row.open_in_block -= row.quota
         for row in rows:
             row.block_is_over = not row.open_in_block
+
+    def _candidates(self, row: Row) -> int:
+        """How many open positions the row's next step chooses among, from the left."""
+        if row.seeding:
+            return 1
+        if row.focus is None:
+            return row.open_in_block
+        return min(row.open_in_block, self._focused(row.quota))
+
+    def _focused(self, quota: int) -> int:
+        return max(self._decoding.focus or 0, quota)
+
+    def _refocus(self, row: Row, is_open: list[int]) -> None:
+        """The next pass runs the tokens just written, whose keys are stale, and what predicts the candidates."""
+        fresh = [at for at in row.open_positions if not is_open[at - row.origin]]
+        row.open_positions = [at for at in row.open_positions if is_open[at - row.origin]]
+        candidates = row.open_positions[: self._focused(row.quotas[-1][1] if row.quotas else 1)]
+        row.focus = np.array(sorted({*fresh, *(at - self._shift for at in candidates)}), dtype=np.int64)
 
     def _own_scores(self, rows: list[Row], opens: Indices, logits: Tensor) -> Tensor | None:
         """A user's order sees one row at a time, so that its failure is that row's alone."""
@@ -90,9 +112,13 @@ class Filling:
         return torch.cat(parts)
 
     def _progress(self, rows: list[Row]) -> list[list[int]]:
-        """For each row: how many positions are not open, and whether an end token has nothing open before it."""
+        """For each row: how many positions are not open, and whether an end token has nothing open before it.
+
+        Under `focus`, whether each position is open follows.
+        """
         slots, ids = self._slots.blocks_of(rows)
         commits = self._slots.commits.index_select(0, slots)
         is_open = commits == OPEN
         final = (self._chooser.is_end(ids) & (commits != PROMPT) & (is_open.cumsum(1) == 0)).any(1)
-        return torch.stack([(~is_open).sum(1), final.long()], dim=1).tolist()
+        columns = [(~is_open).sum(1), final, *[is_open] * bool(self._decoding.focus)]
+        return torch.column_stack([column.long() for column in columns]).tolist()

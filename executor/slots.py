@@ -9,7 +9,7 @@ from torch import Tensor
 
 from executor.decoding import Decoding
 from executor.network import Backbone
-from executor.packing import upload, upload_indices
+from executor.packing import Indices, upload, upload_indices
 from executor.records import Job
 
 OPEN, PROMPT = -1, -2  # in place of a commit step: not written yet, and never to be written
@@ -26,9 +26,11 @@ class Row:
     blocks: int
     block: int = -1
     open_in_block: int = 0
+    open_positions: list[int] = field(default_factory=list)  # which they are, known only under `focus`
     block_is_new: bool = True  # it has had no pass yet
     seeding: bool = False  # its next pass ends before the block, and predicts the block's first token
     cached: int = 0  # its next pass need not run the positions before this one
+    focus: Indices | None = None  # the only positions that its next pass runs, in order
     quotas: list[tuple[int, int]] = field(default_factory=list)  # the block's remaining (step, count), last first
     step: int = -1  # the latest one run
     quota: int = 0  # the least that it wrote
