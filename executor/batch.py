@@ -91,7 +91,7 @@ class Batch:
         if not row.done:
             row.open_in_block = self._decoding.block_length - (0 if row.block else row.lead)
             row.block_is_new, row.seeding = True, self._decoding.rules.seeded
-            if self._network.architecture.pattern == "full" and row.block % (self._decoding.refresh or 1) == 0:
+            if self._network.architecture.pattern == "full":  # an approximate cache lasts for one block
                 row.cached = 0
             self._rule.enter(row)
 

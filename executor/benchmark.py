@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -121,24 +122,37 @@ def random_model(
     )
 
 
+def paths_of(exact: Decoding, caches: Sequence[str], **shortcuts: Any) -> dict[str, Decoding]:
+    """The exact path, each cache, and the last of those with the shortcuts: first those that keep to the schedule."""
+    paths = {"exact": exact} | {f"{cache} cache": replace(exact, cache=cache) for cache in caches}
+    names, fastest = [f"{cache} cache" for cache in caches[-1:]], [*paths.values()][-1]
+    for name in ("window", "focus"):
+        if (value := shortcuts.get(name)) is not None:
+            names, fastest = [*names, f"{name} {value}"], replace(fastest, **{name: value})
+            paths[", ".join(names)] = fastest
+    for name, label in (("commit", shortcuts.get("commit")), ("threshold", "threshold")):
+        if (value := shortcuts.get(name)) is not None:
+            paths[", ".join([*names, str(label)])] = replace(fastest, **{name: value})
+    return paths
+
+
 def run_benchmark(
     model: Model,
     workload: Workload,
     *,
     batch_size: int | None = None,
     threshold: float | None = None,
+    commit: str | None = None,
+    window: int | None = None,
+    focus: int | None = None,
     rehearse: bool = False,
     on_path: Callable[[str], None] = lambda path: None,
 ) -> Benchmark:
     """Time every path at one batch size. `rehearse` runs each once untimed first, as a compiled model needs."""
     exact, prompts = model.settle(workload.decoding()), workload.prompt_ids(model.vocabulary)
-    for prompt_ids in prompts:
-        model.check(prompt_ids, exact)
-    caches = caches_of(model)
-    paths = {"exact": exact} | {f"{cache} cache": replace(exact, cache=cache) for cache in caches}
-    if threshold is not None:
-        name, fastest = [*paths.items()][-1]
-        paths[f"{name}, threshold" if caches else "threshold"] = replace(fastest, threshold=threshold)
+    paths = paths_of(exact, caches_of(model), threshold=threshold, commit=commit, window=window, focus=focus)
+    for decoding in paths.values():
+        model.check(prompts[-1], decoding)
     if batch_size is None and exact.sampler is not None:
         batch_size = model.fit_batch_size(workload.longest, exact)
     elif batch_size is None:  # the plain loop holds logits for every position

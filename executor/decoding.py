@@ -15,7 +15,7 @@ ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", 
 SCHEDULES = ("llada", "dream")
 CACHES = ("none", "prefix", "dual")
 COMMITS = ("frechet",)
-SHORTCUTS = ("commit", "window", "focus", "refresh")  # approximate, off by default, and then left out of keys
+SHORTCUTS = ("commit", "window", "focus")  # approximate, off by default, and then left out of keys
 
 # Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
@@ -78,7 +78,6 @@ class Decoding:
         commit: "frechet" writes as many positions as are likely to be right together. Approximate.
         window: Keep only this many masks beyond the block, and the canvas's last one. Approximate.
         focus: Under the dual cache, run only the tokens just written and this many open positions. Approximate.
-        refresh: Under a cache, run the whole sequence only at every so many blocks. Approximate.
     """
 
     gen_length: int = 256
@@ -103,7 +102,6 @@ class Decoding:
     commit: str | None = None
     window: int | None = None
     focus: int | None = None
-    refresh: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.order, Order):
@@ -114,7 +112,7 @@ class Decoding:
             self._check_sampler()
 
     def _check_each(self) -> None:
-        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus", "refresh")
+        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus")
         for name in ("gen_length", "steps", "block_length", *optional):
             value, least = getattr(self, name), int(name not in ("max_post_steps", "window"))
             if not (name in optional and value is None) and (type(value) not in (int, _Unstated) or value < least):

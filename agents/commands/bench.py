@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from executor import Decoding
 from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, percent, plain, print_json, table
@@ -35,6 +36,11 @@ def bench(
         int | None, typer.Option(help="Tokens in a block. Default: 32, or the model's own.")
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
+    commit: Annotated[
+        str | None, typer.Option(metavar="RULE", help="Also time frechet. --accuracy always does.")
+    ] = None,
+    window: Annotated[int | None, typer.Option(metavar="N", help="Also time a window of this many masks.")] = None,
+    focus: Annotated[int | None, typer.Option(metavar="N", help="Also time a focus of this many positions.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
     quantize: Annotated[
@@ -59,12 +65,22 @@ def bench(
     limit: Annotated[
         int | None, typer.Option(metavar="N", help="Default: every problem.", rich_help_panel=_ACCURACY)
     ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(
+            metavar="POINTS", help="Name the fastest path that is equivalent within this.", rich_help_panel=_ACCURACY
+        ),
+    ] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Time a plain denoising loop beside the exact and the cached paths."""
     problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
     canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
+    shortcuts = {"window": window, "focus": focus, "commit": commit, "threshold": threshold}
+    chosen: dict[str, Any] = {name: value for name, value in shortcuts.items() if value is not None}
+    if commit is not None:
+        Decoding(commit=commit)  # refuses an unknown rule
     quantize = None if quantize == "none" else quantize
     if accuracy:
         if full or prompts is not None:
@@ -76,20 +92,20 @@ def bench(
 
         _diffusion_checkpoint(executor or "mini")
         flags = {"executor": executor or "mini", "quantize": quantize, **problems, **canvas}
-        bench_accuracy(context, flags, threshold, Machine(device, dtype, batch_size), db, as_json)
+        bench_accuracy(context, flags, chosen, margin, Machine(device, dtype, batch_size), db, as_json)
         return
-    if stray := next((flag for flag, value in problems.items() if value is not None), None):
+    if stray := next((flag for flag, value in {**problems, "margin": margin}.items() if value is not None), None):
         raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")
     checkpoint = None if executor is None else _diffusion_checkpoint(executor)
 
     from executor import load, resolve_device
-    from executor.benchmark import FULL, SHORT, random_model, run_benchmark
+    from executor.benchmark import FULL, SHORT, paths_of, random_model, run_benchmark
 
     given: dict[str, Any] = {"prompts": prompts, **canvas}
     usual = {} if executor is None else _block_workload(executor)
     given = usual | {key: value for key, value in given.items() if value is not None}
     workload = replace(FULL if full else SHORT, **given)
-    replace(workload.decoding(), threshold=threshold)  # a bad threshold is refused before any weights load
+    paths_of(workload.decoding(), () if workload.sampler else ("dual",), **chosen)  # refused before any weights load
     placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
     if checkpoint is None:
         model = random_model(placement, compile=compile, quantize=quantize)
@@ -99,9 +115,9 @@ def bench(
         model,
         workload,
         batch_size=batch_size,
-        threshold=threshold,
         rehearse=compile,
         on_path=lambda path: notice(f"Timing: {path}"),
+        **chosen,
     )
     result = replace(result, model=executor or result.model)
     if as_json:
@@ -156,7 +172,7 @@ def _show(result: Benchmark, quantize: str | None) -> None:
         )
     out.print(rows)
     out.print(
-        f"Ratio and Tokens compare with the plain loop. Caches and thresholds are approximate, and half precision "
+        f"Ratio and Tokens compare with the plain loop. Paths after the exact one are approximate, and half precision "
         f"rounds differently from path to path. The measured matmul peak is {result.peak_flops / 1e9:,.0f} GFLOP/s.",
         style="dim",
     )

@@ -1,4 +1,4 @@
-"""``bench --accuracy``: the speed-up of each approximate path beside its change in accuracy."""
+"""``bench --accuracy``: the speed-up of each approximate path beside its change in both arms and in the lift."""
 
 from __future__ import annotations
 
@@ -14,39 +14,49 @@ from store.commands.output import console, notice, percent, plain, print_json, t
 if TYPE_CHECKING:
     from agents.experiments.tradeoff import Tradeoff
     from agents.models.catalog import Machine
+    from stats.lift import Lift
+    from stats.shift import LiftShift
 
 
 def bench_accuracy(
     context: typer.Context,
     flags: dict[str, Any],
-    threshold: float | None,
+    chosen: dict[str, Any],
+    margin: float | None,
     machine: Machine,
     db: Path | None,
     as_json: bool,
 ) -> None:
     with resumable(context):
-        from agents.experiments.evaluation import Evaluation, Options, load_design
+        from agents.experiments import tradeoff
+        from agents.experiments.evaluation import Evaluation, Options
         from agents.experiments.settings import data_of, flag_grid
-        from agents.experiments.tradeoff import path_grid, require_same_problems, tradeoffs
         from agents.models.catalog import Catalog
+        from stats.method import Method
         from store.database import Database
 
-        flag_grid({"threshold": threshold})  # refuses one that is no probability
+        method = Method(margin=None if margin is None else margin / 100)
+        flag_grid(chosen)  # refuses a value that is out of range
         data = data_of({key: flags.pop(key) for key in ("data", "limit")}, "")
         flags["planner"] = flags["planner"] or ("mini-ar" if flags["executor"] == "mini" else "none")
         flags["benchmark"] = flags["benchmark"] or (None if data.data else "mini-math")
-        catalog = Catalog(machine)
-        grid = path_grid(flag_grid(flags), threshold, catalog)
         with Database.open(db, missing_ok=True) as database:
-            evaluation = Evaluation(load_design(None, grid, data, catalog, database), Options())
-            require_same_problems(evaluation, database)
+            design = tradeoff.path_design(flag_grid(flags), chosen, data, Catalog(machine), database)
+            evaluation = Evaluation(design, Options())
+            tradeoff.require_same_problems(evaluation, database)
         summaries = run_with_progress(evaluation)
     finish(evaluation)
-    rows = tradeoffs(evaluation, summaries)
+    rows = tradeoff.tradeoffs(evaluation, summaries, method)
+    advice = method.margin and tradeoff.advice(rows, method.margin)
     if as_json:
-        print_json([row.to_json() for row in rows])
+        best = tradeoff.fastest_equivalent(rows)
+        print_json([{**row.to_json(), "fastest_equivalent": row is best} for row in rows])
     else:
         _show(rows)
+    if advice:
+        (notice if as_json else console().print)(advice)
+    if len(rows[0].arms) == 1:
+        notice("With no planner, this says nothing of the lift. Give --planner to measure both arms.")
     if not all(row.timed_now for row in rows):
         notice(
             "Some times were stored by an earlier command. To time every path in one run, give a new --db.", "yellow"
@@ -54,17 +64,27 @@ def bench_accuracy(
 
 
 def _show(rows: list[Tradeoff]) -> None:
-    run = rows[0].summary.run
+    exact = [arm.summary for arm in rows[0].arms]
+    run, paired, judged = exact[0].run, len(exact) == 2, any(row.standing for row in rows)
     models = f"executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
-    title = f"{run.benchmark}, {rows[0].summary.n} problems; {models}"
-    listed = table("Path", ">Speed-up", ">Fewer FLOPs", ">Accuracy", ">Change (95% CI)", title=title)
+    changes = (">Planned", ">Bare", ">Lift") if paired else (">Bare",)
+    title = f"{run.benchmark}, {exact[0].n} problems; {models}"
+    listed = table("Path", ">Speed-up", ">Fewer FLOPs", *changes, *["Margin"] * judged, title=title)
     for row in rows:
-        change = ""
-        if row.comparison:
-            low, high = row.comparison.lift.ci
-            change = f"{100 * row.comparison.lift.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})"
+        cells = [_change(arm.comparison.lift) if arm.comparison else percent(arm.summary.accuracy) for arm in row.arms]
+        if row.shift:
+            cells.append(_change(row.shift))
+        elif paired:
+            cells.append(f"{100 * ((exact[0].accuracy or 0) - (exact[1].accuracy or 0)):+.1f}")
         listed.add_row(
-            row.path, f"{row.speedup:.2f}x", f"{row.flops_ratio:.1f}x", percent(row.summary.accuracy), change
+            row.path, f"{row.speedup:.2f}x", f"{row.flops_ratio:.1f}x", *cells, *[row.standing or ""] * judged
         )
-    note = "Default grader. Changes are in points, paired with the exact path; the intervals are unadjusted."
+    note = (
+        "Default grader. Below the exact path are the paired changes from it, in points, with unadjusted 95% intervals."
+    )
     console().print(listed, plain(note, "dim"), sep="\n")
+
+
+def _change(change: Lift | LiftShift) -> str:
+    low, high = change.ci
+    return f"{100 * change.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})"

@@ -157,6 +157,8 @@ def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...
         unused["the executor is autoregressive"] = tuple(set(names_in("decoding")) - {"gen_length", "temperature"})
     elif all(each.resolved().get("threshold") for each in settings):
         unused["--threshold decides the steps"] = ("steps", "schedule")
+    elif all(isinstance(each, Decoding) and each.commit and each.sampler is None for each in settings):
+        unused["--commit decides the steps"] = ("steps", "schedule")
     if all(resolver.catalog.preset(resolver.executor_name(point)).target.kind != "diffusion" for point in points):
         unused["only a masked-diffusion executor that runs here is quantised"] = ("quantize",)
     if any(isinstance(each, Decoding) for each in settings):

@@ -12,6 +12,9 @@ def test_the_command_prints_a_table_or_one_json_document(monkeypatch):
     assert "dual cache" in table
     assert "float32 with int8 weights" in " ".join(table.split())
     document = thinkfirst(*arguments, "--threshold", 0.5, "--json").json
+    narrowed = thinkfirst(*arguments, "--focus", 8, "--commit", "frechet", "--json").json["timings"]
+    assert [timing["path"] for timing in narrowed[-2:]] == ["dual cache, focus 8", "dual cache, focus 8, frechet"]
+    assert narrowed[-2]["flops"] < narrowed[-3]["flops"]
     assert document["workload"]["steps"] == 4
     assert document["timings"][-1]["path"] == "dual cache, threshold"
     assert all(timing["peak_bytes"] > 0 and timing["problems_per_second"] > 0 for timing in document["timings"])
@@ -28,4 +31,5 @@ def test_a_cache_is_refused_before_any_work_and_left_out_of_bench_accuracy(tmp_p
     refused = thinkfirst("eval", *flags, "--cache", "dual")
     assert (refused.status, "stock masked LM" in refused.err) == (2, True), refused.err
     rows = thinkfirst("bench", "--accuracy", *flags, "--json").json
-    assert [row["path"] for row in rows] == ["exact", "threshold 0.9"]
+    assert [row["path"] for row in rows] == ["exact", "threshold 0.9", "frechet"]
+    assert "stock masked LM" in thinkfirst("bench", "--accuracy", *flags, "--window", 4).err

@@ -1,15 +1,16 @@
-"""Caches, guidance and thresholds on every family, against a plain one-prompt implementation in float64."""
+"""Caches, guidance and the other shortcuts on every family, against a plain one-prompt implementation in float64."""
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from executor import Decoding, attention
+from executor import Decoding, InputError, attention
+from executor.choice import best_of
 from tests.support.checkpoints import TINY, expected, tiny_model
 
 
-def plain_forward(a, weights, ids, start, stop, kept):
-    """Logits for ids[start:stop]. Keys and values elsewhere come from `kept`, which a whole pass fills."""
+def plain_forward(a, weights, ids, run, kept):
+    """Logits at the positions `run`. Keys and values elsewhere are those that earlier passes left in `kept`."""
 
     def w(role, layer=None, part="weight"):
         return weights.get(a.tensor_name(role, layer, part))
@@ -25,20 +26,26 @@ def plain_forward(a, weights, ids, start, stop, kept):
             y = torch.cat([turned.real, turned.imag], -1)
         return y.repeat_interleave(a.heads // y.shape[1], 1)
 
-    angles = torch.arange(start, stop)[:, None] * a.rope_theta ** (
-        -torch.arange(0, a.head_width, 2).double() / a.head_width
-    )
-    x = w("embedding")[ids[start:stop]]
+    angles = torch.tensor(run)[:, None] * a.rope_theta ** (-torch.arange(0, a.head_width, 2).double() / a.head_width)
+    x = w("embedding")[[ids[at] for at in run]]
     for layer in range(a.layers):
         q, k, v = (heads(norm(x, w("attention_norm", layer)), role, layer) for role in "qkv")
-        if stop - start == len(ids):
-            kept[layer] = k, v
-        k, v = (torch.cat([old[:start], new, old[stop:]]) for old, new in zip(kept[layer], (k, v), strict=True))
+        kept.setdefault(layer, {}).update(zip(run, torch.stack([k, v], 1), strict=True))
+        k, v = torch.stack(list(kept[layer].values())).unbind(1)
         attention = (torch.einsum("qhw,khw->hqk", q, k) / a.head_width**0.5).softmax(-1)
         x = x + torch.einsum("hqk,khw->qhw", attention, v).flatten(1) @ w("out", layer).T
         n = norm(x, w("mlp_norm", layer))
         x = x + (torch.nn.functional.silu(n @ w("gate", layer).T) * (n @ w("up", layer).T)) @ w("down", layer).T
     return norm(x, w("final_norm")) @ w("head").T
+
+
+def written_at_once(confidences, decoding):
+    """How many of these, the largest first, a step writes."""
+    if decoding.commit:
+        counts = range(1, len(confidences) + 1)
+        bounds = {n: max(0, sum(confidences[:n]) - (n - 1)) - (1 - confidences[n - 1]) for n in counts}
+        return max([1, *(n for n in counts if bounds[n] > 0.25)])
+    return max(1, sum(c >= decoding.threshold for c in confidences)) if decoding.threshold else 2
 
 
 def plain_generate(family, prompt, decoding):
@@ -47,37 +54,100 @@ def plain_generate(family, prompt, decoding):
     mask, width, shift = vocabulary.mask_id, decoding.block_length, int(a.logit_shift)
     ids = prompt + [mask] * decoding.gen_length
     for first in range(len(prompt), len(ids), width):
-        start, stop, kept, kept_unprompted = 0, len(ids), {}, {}
-        while still_open := [at for at in range(first, first + width) if ids[at] == mask]:
-            logits = plain_forward(a, weights, ids, start, stop, kept)
+        beyond = len(ids) if decoding.window is None else first + width + decoding.window
+        run = present = [at for at in range(len(ids)) if at < beyond or at == len(ids) - 1]
+        kept, kept_unprompted, candidates = {}, {}, list(range(first, first + width))
+        while candidates:
+            logits = plain_forward(a, weights, ids, run, kept)
             if decoding.cfg_scale:
                 unprompted = [mask] * len(prompt) + ids[len(prompt) :]
-                logits += decoding.cfg_scale * (
-                    logits - plain_forward(a, weights, unprompted, start, stop, kept_unprompted)
-                )
-            p = logits[[at - shift - start for at in still_open]].softmax(-1)
+                logits += decoding.cfg_scale * (logits - plain_forward(a, weights, unprompted, run, kept_unprompted))
+            p = logits[[run.index(at - shift) for at in candidates]].softmax(-1)
             p[:, mask] = p[:, vocabulary.size :] = 0
-            best = sorted(zip(*(part.tolist() for part in p.max(-1)), still_open, strict=True), reverse=True)
-            for rank, (confidence, token, at) in enumerate(best):
-                if (rank == 0 or confidence >= decoding.threshold) if decoding.threshold else rank < 2:
-                    ids[at] = token
-            start, stop = first - shift, first + width if decoding.cache == "dual" else len(ids)
+            best = sorted(zip(*(part.tolist() for part in p.max(-1)), candidates, strict=True), reverse=True)
+            best = best[: written_at_once([confidence for confidence, *_ in best], decoding)]
+            for _, token, at in best:
+                ids[at] = token
+            candidates = [at for at in range(first, first + width) if ids[at] == mask]
+            if decoding.focus:
+                candidates = candidates[: max(decoding.focus, written_at_once([], decoding))]
+                run = sorted({at for *_, at in best} | {at - shift for at in candidates})
+            elif decoding.cache != "none":
+                stop = first + width if decoding.cache == "dual" else len(ids)
+                run = [at for at in present if first - shift <= at < stop]
     return ids[len(prompt) :]
+
+
+def agrees_with_the_plain_implementation(family, decoding):
+    prompts = [case["prompt_ids"] for case in expected(family)["samples"][2:5]]
+    done = tiny_model(family).generate(prompts, decoding, batch_size=2)
+    return [completion.token_ids for completion in done] == [plain_generate(family, p, decoding) for p in prompts]
 
 
 @pytest.mark.parametrize("options", [{}, {"threshold": 0.6}, {"cfg_scale": 1.0}])
 @pytest.mark.parametrize("cache", ["prefix", "dual"])
 def test_batched_caches_equal_a_plain_implementation(family, cache, options):
-    decoding = Decoding(16, 8, 8, cache=cache, early_stop=False, **options)
-    prompts = [case["prompt_ids"] for case in expected(family)["samples"][2:5]]
-    done = tiny_model(family).generate(prompts, decoding, batch_size=2)
-    assert [completion.token_ids for completion in done] == [plain_generate(family, p, decoding) for p in prompts]
+    assert agrees_with_the_plain_implementation(family, Decoding(16, 8, 8, cache=cache, early_stop=False, **options))
 
 
 @pytest.mark.parametrize(
-    ("cache", "tokens"), [("none", 8 * 26), ("prefix", 2 * 26 + 3 * 16 + 3 * 8), ("dual", 2 * 26 + 6 * 8)]
+    "options",
+    [
+        {"commit": "frechet"},
+        {"window": 0},
+        {"window": 3, "cache": "prefix", "cfg_scale": 1.0},
+        {"focus": 1, "cache": "dual"},
+        {"focus": 3, "window": 2, "cache": "dual", "cfg_scale": 1.0},
+        {"focus": 4, "commit": "frechet", "cache": "dual"},
+    ],
+    ids=str,
 )
-def test_reported_work_is_the_work_that_was_done(cache, tokens, monkeypatch):
+def test_batched_shortcuts_equal_a_plain_implementation(family, options):
+    assert agrees_with_the_plain_implementation(family, Decoding(16, 8, 8, early_stop=False, **options))
+
+
+def test_the_frechet_rule_writes_while_its_bound_leads_by_the_margin():
+    confidences = torch.tensor([0.8, 0.99, 0.7, 0.9, 0.3, 0.2])  # 0.01 + 0.1 + 0.2 + 0.2 is under 0.75; 0.7 passes it
+    rows, ranks = torch.tensor([0, 0, 0, 0, 1, 1]), torch.tensor([0, 1, 2, 3, 0, 1])
+    chosen = best_of(confidences.logit(), rows, ranks, torch.tensor([1, 1]), 4, "frechet")
+    assert chosen.tolist() == [True, True, False, True, True, False]
+
+
+def test_a_shortcut_is_in_the_key_only_when_it_is_on():
+    assert not {"commit", "window", "focus"} & Decoding(cache="dual").resolved().keys()
+    settings = Decoding(cache="dual", commit="frechet", window=0, focus=8).resolved()
+    assert [settings[name] for name in ("commit", "window", "focus", "steps")] == ["frechet", 0, 8, None]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"commit": "factor"}, "choose from frechet"),
+        ({"commit": "frechet", "threshold": 0.9}, "set one of them to none"),
+        ({"commit": "frechet", "order": "random"}, "needs probabilities"),
+        ({"commit": "frechet", "sampler": "llada2.1"}, "cannot honour commit"),
+        ({"window": -1}, "at least 0"),
+        ({"window": 8, "sampler": "sdar"}, "cannot honour window"),
+        ({"focus": 0, "cache": "dual"}, "at least 1"),
+        ({"focus": 8}, "dual cache"),
+        ({"focus": 8, "sampler": "nemotron"}, "cannot honour focus"),
+    ],
+)
+def test_a_shortcut_that_cannot_be_honoured_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        Decoding(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "tokens"),
+    [
+        ({}, 8 * 26),
+        ({"cache": "prefix"}, 2 * 26 + 3 * 16 + 3 * 8),
+        ({"cache": "dual"}, 2 * 26 + 6 * 8),
+        ({"cache": "dual", "window": 2, "focus": 3}, 21 + 26 + 2 * (5 + 5 + 4)),
+    ],
+)
+def test_reported_work_is_the_work_that_was_done(options, tokens, monkeypatch):
     from torch.utils.flop_counter import FlopCounterMode
 
     monkeypatch.setattr(attention, "kernel_for", lambda q: attention.plain)  # padding is not work
@@ -85,8 +155,6 @@ def test_reported_work_is_the_work_that_was_done(cache, tokens, monkeypatch):
         torch.ops.aten.addmm_: lambda total, x, weight, **_: 2 * x[0] * x[1] * weight[1],
     }
     with FlopCounterMode(display=False, custom_mapping=counted) as counter:
-        done = tiny_model("qwen3-mdlm").generate(
-            [[1] * 10, [2] * 50], Decoding(16, 8, 8, cache=cache, early_stop=False)
-        )
+        done = tiny_model("qwen3-mdlm").generate([[1] * 10, [2] * 50], Decoding(16, 8, 8, early_stop=False, **options))
     assert done[0].tokens_processed == tokens
     assert sum(completion.flops for completion in done) == counter.get_total_flops()

@@ -30,18 +30,26 @@ def test_every_experiment_of_the_paper_runs_to_the_end_and_the_tables_add_nothin
 
 
 def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
-    result = thinkfirst("bench", "--accuracy", "--limit", 4, "--json")
+    result = thinkfirst("bench", "--accuracy", "--limit", 4, "--margin", 2, "--json")
     assert result.status == 0, result.err
     exact, *approximate = result.json
     assert (exact["path"], exact["speedup"], exact["comparison"]) == ("exact", 1, None)
-    assert len(approximate) == 5
+    assert len(approximate) == 10
     for row in approximate:
         assert row["comparison"]["difference"] == row["accuracy"] - exact["accuracy"]
         assert row["comparison"]["n"] == 4
+        bare_change = row["bare"]["accuracy"] - exact["bare"]["accuracy"]
+        assert row["bare"]["run"] != row["run"]
+        assert row["bare"]["comparison"]["difference"] == bare_change
+        assert row["lift_change"]["difference"] == row["comparison"]["difference"] - bare_change
+        assert (row["standing"], row["fastest_equivalent"]) == ("undecided", False)
     assert next(row for row in approximate if row["path"] == "dual cache")["flops_ratio"] > 1
-    again = thinkfirst("bench", "--accuracy", "--limit", 4)
+    assert "too few problems (4)" in result.err
+    again = thinkfirst("bench", "--accuracy", "--limit", 4, "--margin", 90)
+    assert "The fastest path that is equivalent within ±90 points is" in again.out
     assert "stored by an earlier command" in again.err
     assert "dual cache, threshold 0.9" in again.out
+    assert "dual cache, window 8, focus 4" in again.out
     fewer = thinkfirst("bench", "--accuracy", "--limit", 2)
     assert (fewer.status, "Give --limit 4" in fewer.err) == (2, True)
 
@@ -50,6 +58,9 @@ def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
     ("arguments", "cause"),
     [
         (("--limit", 4), "goes with --accuracy"),
+        (("--margin", 2), "goes with --accuracy"),
+        (("--accuracy", "--margin", 0), "between 0 and 100"),
+        (("--commit", "factor"), "choose from frechet"),
         (("--accuracy", "--full"), "size it with --limit"),
         (("--accuracy", "--compile"), "Leave out --compile"),
         (("--accuracy", "--planner", "self"), "other self-plans"),
