@@ -65,23 +65,19 @@ def bench_accuracy(
 
 def _show(rows: list[Tradeoff]) -> None:
     exact = [arm.summary for arm in rows[0].arms]
-    run, paired, judged = exact[0].run, len(exact) == 2, any(row.standing for row in rows)
+    run, measures = exact[0].run, ["Planned", "Bare", "Lift"] if len(exact) == 2 else ["Bare"]
     models = f"executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
-    changes = (">Planned", ">Bare", ">Lift") if paired else (">Bare",)
     title = f"{run.benchmark}, {exact[0].n} problems; {models}"
-    listed = table("Path", ">Speed-up", ">Fewer FLOPs", *changes, *["Margin"] * judged, title=title)
+    listed = table("Path", ">Speed", ">FLOPs", "", ">Change (95% CI)", title=title)
     for row in rows:
         cells = [_change(arm.comparison.lift) if arm.comparison else percent(arm.summary.accuracy) for arm in row.arms]
         if row.shift:
             cells.append(_change(row.shift))
-        elif paired:
+        elif len(exact) == 2:
             cells.append(f"{100 * ((exact[0].accuracy or 0) - (exact[1].accuracy or 0)):+.1f}")
-        listed.add_row(
-            row.path, f"{row.speedup:.2f}x", f"{row.flops_ratio:.1f}x", *cells, *[row.standing or ""] * judged
-        )
-    note = (
-        "Default grader. Below the exact path are the paired changes from it, in points, with unadjusted 95% intervals."
-    )
+        path = f"{row.path}\n({row.standing})" if row.standing else row.path
+        listed.add_row(path, f"{row.speedup:.2f}x", f"1/{row.flops_ratio:.1f}", "\n".join(measures), "\n".join(cells))
+    note = "Default grader. Changes are in points, paired with the exact path; the intervals are unadjusted."
     console().print(listed, plain(note, "dim"), sep="\n")
 
 

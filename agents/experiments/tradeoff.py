@@ -147,22 +147,22 @@ def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary], method: M
 
 
 def fastest_equivalent(rows: Sequence[Tradeoff]) -> Tradeoff | None:
-    """Of the approximate paths that beat the exact one."""
-    equivalent = (row for row in rows if row.standing == "equivalent" and row.speedup > 1)
-    return max(equivalent, key=lambda row: row.speedup, default=None)
+    """None unless an approximate path is shown to be equivalent. The exact one wins if it is no slower."""
+    equivalent = [row for row in rows if row.standing == "equivalent"]
+    return max([rows[0], *equivalent], key=lambda row: row.speedup) if equivalent else None
 
 
 def advice(rows: Sequence[Tradeoff], margin: float) -> str:
-    """Which path to use, and which faster ones these problems cannot judge."""
+    """Which path to use, and whether these problems are enough to judge the others."""
     best, within = fastest_equivalent(rows), f"within ±{100 * margin:g} points"
-    faster = sum(row.standing == "undecided" and row.speedup > (best.speedup if best else 1) for row in rows)
+    undecided = [row for row in rows if row.standing == "undecided"]
     too_few = f"There are too few problems ({rows[0].arms[0].summary.n:,}) to tell whether"
     if best is not None:
-        unsure = f" {too_few} a faster one is." if faster else ""
+        unsure = f" {too_few} a faster one is." * any(row.speedup > best.speedup for row in undecided)
         return f"The fastest path that is equivalent {within} is {best.path} ({best.speedup:.2f}x).{unsure}"
-    if faster:
-        return f"{too_few} any faster path is equivalent {within}. Run more, or keep to the exact path."
-    return f"No faster path is equivalent {within}. Keep to the exact path."
+    if undecided:
+        return f"{too_few} any approximate path is equivalent {within}. Run more, or keep to the exact path."
+    return f"No approximate path is equivalent {within}. Keep to the exact path."
 
 
 def _path_run(reader: Reader, summary: RunSummary, exact: RunSummary, method: Method) -> PathRun:
