@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import executor
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 GATHER_S = 0.05  # the longest that a request waits for company on an idle device
 _QUIET_S = 0.01  # nor does it wait longer than this after the last arrival
+OVERTAKING_S = 5.0  # no request is overtaken by one of another group that came more than this much later
 _HEADROOM = 1.2  # over the weights themselves, before idle models are unloaded to make room
 _SHELF_HEADROOM = 2.0  # the same for models kept from earlier commands, which must not cramp this one's batches
 _WORTH_COLLECTING = 100e6  # bytes: a collection takes longer than a smaller model is worth
@@ -37,6 +39,7 @@ _EXIT_WAIT_S = 10.0
 class _Item:
     future: Future[Any] = field(default_factory=Future)
     job: Job | None = None  # None for a call, whose function stands in its group's place for settings
+    arrived: float = field(default_factory=time.monotonic)
 
 
 @dataclass(eq=False)
@@ -60,7 +63,7 @@ _Group = tuple[_Tenant, Hashable]  # requests that can share a batch: one model,
 
 
 class Worker:
-    """Runs the group that has waited longest until it is empty, so that batches stay full.
+    """Runs the group that has waited longest until it is empty or has had its turn, so that batches stay full.
 
     Whatever a model raises goes to a request's future (even a Rust panic, which is no ``Exception``): if the thread
     died, every caller would wait for ever.
@@ -131,7 +134,7 @@ class Worker:
             with self._changed:
                 self._changed.wait_for(lambda: self._queues or self._leavers or not self._tenants)
                 leavers, self._leavers = self._leavers, []
-                group = next(iter(self._queues), None)
+                group = min(self._queues, key=lambda each: self._queues[each][0].arrived, default=None)
                 if not leavers and group is None:
                     self._thread = None
                     return
@@ -159,7 +162,7 @@ class Worker:
                     _settle(item.future, self._failure(tenant, error))
         else:
             self._gather(group)
-            self._run(group, lambda count: self._take(group, count))
+            self._run(group, partial(self._take_in_turn, group))
 
     def _load(self, tenant: _Tenant) -> None:
         with self._changed:
@@ -211,6 +214,15 @@ class Worker:
             if not self._queues.get(group):
                 self._queues.pop(group, None)
             return taken
+
+    def _take_in_turn(self, group: _Group, count: int) -> list[_Item]:
+        """Under a server's steady traffic a group is never empty, and the others would wait for ever."""
+        with self._changed:
+            own = self._queues.get(group, deque())
+            if others := [queue[0].arrived for queue in self._queues.values() if queue is not own]:
+                latest = min(others) + OVERTAKING_S
+                count = sum(item.arrived <= latest for item in islice(own, count))
+            return self._take(group, count)
 
     def _run(self, group: _Group, take: Callable[[int], list[_Item]]) -> None:
         """Stream jobs through the model, and deal with whatever goes wrong."""

@@ -259,3 +259,19 @@ def test_a_ray_worker_hands_a_sticky_cuda_error_to_the_driver_and_still_lets_go(
     failure, _ = asyncio.run(asyncio.wait_for(host.serve("complete", (), "greedy", Job([0])), PATIENCE_S))
     assert type(failure) is FatalCallError and "CUDA error" in str(failure)
     assert asyncio.run(asyncio.wait_for(host.serve("release", ()), PATIENCE_S)) == (None, None)
+
+
+def test_steady_traffic_with_one_setting_does_not_starve_another(worker, monkeypatch):
+    monkeypatch.setattr("agents.models.worker.OVERTAKING_S", 0.0)
+    later = iter(range(2, 50))
+
+    def another_arrives(seeds):
+        if not other.done():
+            submit(worker, model, [next(later)], steps=2)
+
+    model = Scripted(each_step=another_arrives)
+    submit(worker, model, [0], steps=2)
+    (other,) = submit(worker, model, [1], settings="sampled")
+    model.gate.set()
+    assert other.result(PATIENCE_S) == 1
+    assert model.steps[:3] == [[0], [0], [1]]
