@@ -10,6 +10,7 @@ from store.condition import Condition, Role
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
 LabelSource = Literal["user", "rule", "judge"]
+Origin = Literal["eval", "solve", "serve", "import"]  # the command that made a run
 
 LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labels differ, the first one counts
 ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
@@ -102,7 +103,7 @@ class NewRun:
     """A run is unique by its condition, its data and, if imported, its source. Its name and grader can change."""
 
     name: str
-    origin: Literal["eval", "solve", "import"]
+    origin: Origin
     condition: Condition
     grader: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # its presets' defaults, where they are not the paper's
@@ -136,6 +137,11 @@ class Run:
 
     def __post_init__(self) -> None:
         _read_condition(self)
+
+    @property
+    def ad_hoc(self) -> bool:
+        """Whether its problems were asked one by one, of ``solve`` or ``serve``, rather than taken from a dataset."""
+        return self.origin in ("solve", "serve")
 
     @property
     def planner(self) -> str | None:

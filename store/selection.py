@@ -35,8 +35,8 @@ def select_any(runs: Sequence[Run], selectors: Iterable[str]) -> list[Run]:
 
 
 def without_solves(runs: Sequence[Run]) -> list[Run]:
-    """The one-problem runs of ``solve`` count only where there is no other."""
-    return [run for run in runs if run.origin != "solve"] or list(runs)
+    """The runs of ``solve`` and ``serve`` count only where there is no other."""
+    return [run for run in runs if not run.ad_hoc] or list(runs)
 
 
 def filter_values(run: Run) -> dict[str, Any]:

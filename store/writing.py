@@ -38,21 +38,21 @@ def add_dataset(
     dataset_id: int = connection.execute(
         statement, {"benchmark": benchmark, "hash": data_hash, "source": source}
     ).scalar_one()
-    rows = [
-        {
-            "dataset_id": dataset_id,
-            "key": p.key,
-            "source_id": p.source_id,
-            "text": p.text,
-            "gold": p.gold,
-            "fields": dict(p.fields),
-        }
-        for p in problems
-    ]
-    if rows:
+    if rows := [_problem_row(dataset_id, problem) for problem in problems]:
         connection.execute(_PUT_PROBLEM, rows)
     stored = sa.select(tables.problem.c.key, tables.problem.c.id).where(tables.problem.c.dataset_id == dataset_id)
     return dataset_id, {row.key: row.id for row in connection.execute(stored)}
+
+
+def add_problem(connection: sa.Connection, dataset_id: int, problem: StoredProblem) -> int:
+    """Add one problem to a stored dataset, and return its id."""
+    statement = _PUT_PROBLEM.returning(tables.problem.c.id)
+    return int(connection.execute(statement, _problem_row(dataset_id, problem)).scalar_one())
+
+
+def _problem_row(dataset_id: int, problem: StoredProblem) -> dict[str, Any]:
+    copied = {name: getattr(problem, name) for name in ("key", "source_id", "text", "gold")}
+    return {"dataset_id": dataset_id, **copied, "fields": dict(problem.fields)}
 
 
 def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source_hash: str | None = None) -> str:

@@ -44,7 +44,7 @@ def rescored_key(stored: Generation) -> str:
 class Calls:
     """Makes calls through the store. A reply is stored the moment it returns."""
 
-    def __init__(self, database: Database, max_cost: float | None = None) -> None:
+    def __init__(self, database: Database, max_cost: float | None = None, *, stop_on_streak: bool = True) -> None:
         self.database = database
         self.spending = Spending(max_cost)
         self.made: Counter[str] = Counter()  # new generations, by role
@@ -56,6 +56,7 @@ class Calls:
         self._paying: set[str] = set()
         self._awaited_batches: set[str] = set()
         self._gates: dict[str, asyncio.Semaphore] = {}
+        self._stop_on_streak = stop_on_streak
         self._streaks: Counter[str] = Counter()
         self._halts: dict[str, FatalCallError] = {}
 
@@ -228,6 +229,6 @@ class Calls:
         self._streaks[model] += 1
         if isinstance(error, FatalCallError):
             self._halts[model] = error
-        elif self._streaks[model] >= FAILURE_STREAK:
+        elif self._stop_on_streak and self._streaks[model] >= FAILURE_STREAK:
             message = f"Stopped after {FAILURE_STREAK} failed calls in a row to {model}. The last: {error}"
             self._halts.setdefault(model, FatalCallError(message))

@@ -57,18 +57,26 @@ class Meter:
 
 
 @contextmanager
-def resumable(context: typer.Context) -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, and on either say how to go on."""
+def interruptible() -> Iterator[None]:
+    """Treat SIGTERM as Ctrl-C."""
     handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
     try:
         yield
-    except KeyboardInterrupt:
-        notice(f"Interrupted. All finished work is stored. To resume: {this_command(context)}", "yellow")
-        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def resumable(context: typer.Context) -> Iterator[None]:
+    """On Ctrl-C or SIGTERM, say how to go on."""
+    try:
+        with interruptible():
+            yield
+    except KeyboardInterrupt:
+        notice(f"Interrupted. All finished work is stored. To resume: {this_command(context)}", "yellow")
+        raise
 
 
 def this_command(context: typer.Context) -> str:

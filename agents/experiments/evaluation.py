@@ -75,6 +75,30 @@ def unavailable(
     return faults
 
 
+def load_code(design: Design, trials: Iterable[Trial]) -> None:
+    """Run the user's files now, so that a fault in one is found before anything is bought."""
+    for plugin in design.plugins:
+        plugin.load()
+    for trial in (trial for trial in trials if trial.solver.graph.path == "unknown"):
+        trial.solver.graph.compiled  # noqa: B018
+
+
+def hosts_of(models: Iterable[TextModel]) -> dict[str, list[str]]:
+    """The servers of these models, each with its models' names."""
+    hosts: dict[str, list[str]] = {}
+    for model in dict.fromkeys(models):
+        if endpoint := getattr(model, "endpoint", None):
+            hosts.setdefault(urlsplit(endpoint.url).netloc.rpartition("@")[2], []).append(model.name)
+    return hosts
+
+
+def announce_hosts(design: Design, hosts: Mapping[str, list[str]]) -> None:
+    """Say where a file, which may be someone else's, has the prompts sent."""
+    if design.source and hosts:
+        listed = "; ".join(f"{host} ({', '.join(models)})" for host, models in hosts.items())
+        _log.warning("%s sends prompts to %s.", design.source, listed)
+
+
 class Evaluation:
     """Making one checks everything and works out what is left to do, with no weights loaded and nothing written."""
 
@@ -97,7 +121,8 @@ class Evaluation:
         if not self.trials and not options.dry_run:
             raise InputError(f"Nothing in this experiment can run here. {next(iter(design.skipped))}")
         self.comparisons = comparisons_of(self.trials, options.alpha) if options.sequential else []
-        self._announce_hosts()
+        if not options.dry_run:
+            announce_hosts(design, self.hosts)
         self._announce()
 
     def run(
@@ -175,11 +200,7 @@ class Evaluation:
         return replace(trial, run=replace(trial.run, name=recorded.name), stop_rule=self.design.stop_rules.get(point))
 
     def _load_code(self) -> None:
-        """Run the user's files now, so that a fault in one is found before anything is bought."""
-        for plugin in self.design.plugins:
-            plugin.load()
-        for trial in (trial for trial in self.trials if trial.solver.graph.path == "unknown"):
-            trial.solver.graph.compiled  # noqa: B018
+        load_code(self.design, self.trials)
 
     def _forecast(self) -> Forecast:
         options, database = self.options, self.design.resolver.database
@@ -189,16 +210,7 @@ class Evaluation:
     def hosts(self) -> dict[str, list[str]]:
         """The servers that may be sent prompts, each with its models."""
         models = [model for trial in self.forecast.unknown for model in trial.solver.models]
-        hosts: dict[str, list[str]] = {}
-        for model in dict.fromkeys([*self.forecast.most.demands, *models]):
-            if endpoint := getattr(model, "endpoint", None):
-                hosts.setdefault(urlsplit(endpoint.url).netloc.rpartition("@")[2], []).append(model.name)
-        return hosts
-
-    def _announce_hosts(self) -> None:
-        if self.design.source and not self.options.dry_run and (hosts := self.hosts):
-            listed = "; ".join(f"{host} ({', '.join(models)})" for host, models in hosts.items())
-            _log.warning("%s sends prompts to %s.", self.design.source, listed)
+        return hosts_of([*self.forecast.most.demands, *models])
 
     def _announce(self) -> None:
         options = self.options

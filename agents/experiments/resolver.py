@@ -316,7 +316,7 @@ class Resolver:
         else:
             template = load_template(name) if name else base
         # One that changes only the planner's prompts leaves the bare arm the same run as before.
-        same = template.solve("", "", "") == base.solve("", "", "")
+        same = template.solve("{instruction}", "", "") == base.solve("{instruction}", "", "")
         label = self.template_names.get(template.name, base.name if same else template.name)
         return template.overridden({"formats": self.experiment.formats}, label)
 

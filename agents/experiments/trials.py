@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from agents.benchmarks import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
 from agents.experiments.files import read_instruction
@@ -21,7 +21,7 @@ from store import VERSION, InputError
 from store.condition import Condition, record_of
 from store.errors import unknown
 from store.location import user_path
-from store.records import NewRun
+from store.records import NewRun, Origin
 from store.writing import run_key
 
 _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
@@ -79,7 +79,7 @@ def load_selection(name: str | None, data: Data) -> Selection:
     return Selection(dataset, problems, own_instruction=instruction is not None)
 
 
-def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Literal["eval", "solve"] = "eval") -> Trial:
+def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> Trial:
     dataset = sample.dataset
     solver, point, fields = solver_of(resolver, point, dataset, sample.problems, own_instruction=sample.own_instruction)
     condition = solver.condition

@@ -43,6 +43,7 @@ class Solver:
         on_step: Watcher | None = None,
         guess: float | None = None,
         on_plan: Callable[[ModelPlanner, Problem], None] | None = None,
+        on_error: Callable[[Exception], None] | None = None,
     ) -> NewTrace:
         """The ungraded trace. A fault of ours, of a service or of the user's code is its error.
 
@@ -63,6 +64,8 @@ class Solver:
                     isinstance(error, FatalCallError) or not isinstance(error, CallError | GraderFault)
                 ):
                     raise
+                if on_error and not walk.stop:
+                    on_error(error)
                 trace = replace(tools._trace(None), error=str(error) or type(error).__name__)
             if not walk.stop:
                 return trace

@@ -19,7 +19,7 @@ from agents.tables.table import MAX_DEPTH
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
 from store.findings import is_class_name
-from store.records import Attention, Generation, LabelSource, Leak, StoredProblem, Verdict
+from store.records import Attention, Generation, LabelSource, Leak, Origin, StoredProblem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
@@ -35,7 +35,7 @@ class DatasetLine(BaseModel):
 class RunLine(BaseModel):
     number: int
     name: str
-    origin: Literal["eval", "solve", "import"]
+    origin: Origin
     benchmark: str
     data_hash: str
     grader: str | None

@@ -64,6 +64,10 @@ class LocalModel:
         self._runner.check(self._weights)
         self._encoder  # noqa: B018 - a damaged tokenizer shows itself when it loads
 
+    async def load(self) -> None:
+        """Load the weights now, rather than at the first call."""
+        await self._runner.call(self._weights, lambda _: None)
+
     async def aclose(self) -> None:
         await self._runner.release(self._weights)
 

@@ -171,7 +171,7 @@ def reading(
     """Open a store (by default THINKFIRST_DB, else ./thinkfirst.db) to analyse the runs that are `wanted`."""
     with Database.open(db, missing_ok=bool(wanted)) as database, database.read() as connection:
         reader = Reader(connection, grader, partial=partial)
-        if all(run.origin == "solve" for run in reader.runs):
+        if all(run.ad_hoc for run in reader.runs):
             try:
                 select_any(reader.runs, wanted)
             except InputError:

@@ -46,6 +46,8 @@ class Template:
         """The executor's prompt. Without a plan it lacks the plan and its lines, and nothing else."""
         layout = self.layout.replace("{plan_lines}", "" if plan is None else self.plan_lines)
         named = {"instruction": self.instruction or instruction, "problem": problem}
+        if not named["instruction"]:
+            layout = re.sub(r"\{instruction\}\s*", "", layout)
         segments = _segments(layout, named if plan is None else {**named, "plan": plan})
         before, placed, after = self.prefill.partition("{plan}")
         if plan is None or not placed:

@@ -17,3 +17,9 @@ def test_each_format_states_the_budget_and_forbids_answer_preamble_and_markdown(
 def test_placeholders_inside_a_problem_or_plan_stay_text():
     prompt = load_template().solve(r"Use \boxed{}.", "Is {plan} {0}?", "See {problem} {plan_lines}.")
     assert prompt.text == "Use \\boxed{}.\n\nIs {plan} {0}?\n\nPlan:\nSee {problem} {plan_lines}.\n\nSolution:"
+
+
+def test_the_chat_template_adds_nothing_but_the_plan_and_a_given_instruction():
+    chat = load_template("chat")
+    assert (chat.solve("", " Hi", None).text, chat.solve("", "Hi", None).prefill) == (" Hi", "")
+    assert chat.solve("Be brief.", "Hi", "Greet.").text == "Be brief.\n\nHi\n\nUse this plan for your reply:\nGreet."
