@@ -5,8 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from agents.experiments.settings import sized
+from agents.models.diffusion_gemma import Renoising
+from agents.models.protocol import Sampling
 from executor import Decoding
 from executor.samplers import OWN_SETTINGS
+from store import InputError
+from store.settings import SETTINGS
 
 
 def solving_decoding(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Decoding:
@@ -41,3 +45,20 @@ def planning_decoding(solving: Decoding, budget: int, temperature: float) -> Dec
     elif solving.states_steps:
         settings["steps"] = blocks * solving.own("steps_per_block")
     return replace(solving, **settings)
+
+
+def outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) -> Sampling:
+    """The settings of a served diffusion model or DiffusionGemma. One that it would ignore is refused."""
+    for setting, value in given.items():
+        if setting == "steps_per_block" and isinstance(sampling, Renoising):
+            sampling = replace(sampling, steps_per_block=value)
+        elif setting in ("temperature", "planner_temperature") and value == sampling.temperature:
+            continue
+        elif setting != "gen_length" and value is not None:
+            instead = (
+                "It takes --gen-length and --steps-per-block, and the rest from its generation_config.json"
+                if isinstance(sampling, Renoising)
+                else "Its server decides that when it starts: record such settings as launch in its preset"
+            )
+            raise InputError(f"{name} would ignore {SETTINGS[setting].flag}. {instead}.")
+    return sampling

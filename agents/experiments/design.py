@@ -105,7 +105,7 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     }
     resolver = Resolver(experiment, catalog, database)
     resolver.encoding = given.encoding
-    design = Design(resolver, points, data, source=source and str(source))
+    design = Design(resolver, points, data, source=None if source is None else str(source))
     design.check()
     for name, each in data.items():
         check_benchmark(name, each)
@@ -149,7 +149,7 @@ def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...
         unused["no plan is a wrong-strategy one"] = ("writer",)
         planners = {resolver.planner_name(point) for point in points} - {"none"}
         if planners and not any(map(resolver.is_model, planners)):
-            sizes = ("budget",) if "reference" in planners else ("format", "budget")
+            sizes: tuple[str, ...] = ("budget",) if "reference" in planners else ("format", "budget")
             sizes = sizes * (not any(name.startswith("file:") for name in planners))
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]

@@ -15,8 +15,8 @@ from agents.benchmarks import Problem
 from agents.calls.batches import Order, batchable
 from agents.calls.cached import Calls, generation_key, rescored_key
 from agents.experiments.loop import run_async
-from agents.experiments.resolver import LeftOut
 from agents.experiments.runner import finished_problems
+from agents.experiments.stand_ins import LeftOut
 from agents.experiments.trials import Trial
 from agents.graph.planners import ModelPlanner
 from agents.graph.tools import Tools, Walk

@@ -11,14 +11,14 @@ from typing import Any, cast, get_args
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
 from agents.calls.reuse import announce_reuse
-from agents.experiments.decodings import planning_decoding, solving_decoding
+from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
+from agents.experiments.stand_ins import LeftOut, Unreachable
 from agents.graph.condition import LiveCondition, Planning
 from agents.graph.function_model import FunctionModel
 from agents.graph.planners import GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.models.catalog import Catalog
-from agents.models.diffusion_gemma import Renoising
 from agents.models.local import DiffusionModel
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
 from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
@@ -35,28 +35,11 @@ from store.location import user_path
 from store.plans import PlanSlot, call_key, imported_plans
 from store.queries import list_runs
 from store.records import Generation
-from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF, SETTINGS
+from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
 
 GIVEN = "given"  # the planner of `solve --plan`
 REFERENCE = "reference"  # the generator's own plans for the mini benchmarks
 _log = logging.getLogger(__name__)
-
-
-def _outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) -> Sampling:
-    """The settings of a served diffusion model or DiffusionGemma. One that it would ignore is refused."""
-    for setting, value in given.items():
-        if setting == "steps_per_block" and isinstance(sampling, Renoising):
-            sampling = replace(sampling, steps_per_block=value)
-        elif setting in ("temperature", "planner_temperature") and value == sampling.temperature:
-            continue
-        elif setting != "gen_length" and value is not None:
-            instead = (
-                "It takes --gen-length and --steps-per-block, and the rest from its generation_config.json"
-                if isinstance(sampling, Renoising)
-                else "Its server decides that when it starts: record such settings as launch in its preset"
-            )
-            raise InputError(f"{name} would ignore {SETTINGS[setting].flag}. {instead}.")
-    return sampling
 
 
 def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPlans:
@@ -68,32 +51,6 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
             f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
         )
     return GivenPlans(REFERENCE, plans, plan_format, author=UPPER_BOUND)
-
-
-class Unreachable:
-    """Stands in, for a forecast, for a model whose identity cannot be read here. Nothing stored matches it."""
-
-    def __init__(self, model: TextModel, error: UnavailableError) -> None:
-        self.name, self.diffusion, self.hosted = model.name, model.diffusion, model.hosted
-        self.price, self.max_cost = model.price, model.max_cost
-        self.concurrency, self.endpoint = 1, getattr(model, "endpoint", None)
-        self._error = error
-
-    def identity(self) -> Mapping[str, Any]:
-        return {"model": self.name, "unreachable": True}
-
-    def check(self) -> None:
-        raise self._error
-
-    def check_request(self, request: object) -> None:
-        raise self._error
-
-    async def aclose(self) -> None:
-        """It holds nothing."""
-
-
-class LeftOut(Unreachable):
-    """Stands in for the executor while only plans are written, so that it need not be on this machine."""
 
 
 class Resolver:
@@ -239,7 +196,7 @@ class Resolver:
             if length < 1:
                 raise InputError(f"gen_length={point.gen_length} leaves {name} no tokens to write.")
             sampling = model.sampling(length, point.temperature or 0.0)
-            return _outside_our_loop(name, sampling, given) if self.catalog.preset(name).denoises else sampling
+            return outside_our_loop(name, sampling, given) if self.catalog.preset(name).denoises else sampling
         if is_code(point.order):
             code = self.plugin(point.order)
             given["order"] = Order(f"{code.name}@{code.digest}", code)
@@ -354,7 +311,7 @@ class Resolver:
                 return budget, sampling
             steps = getattr(self.settings(point, name), "steps_per_block", None) if planner == "self" else None
             given = {"planner_temperature": point.planner_temperature, "steps_per_block": steps}
-            return budget, _outside_our_loop(name, sampling, given)
+            return budget, outside_our_loop(name, sampling, given)
         solving = self.settings(point if planner == "self" else Point(), name, look_up)
         assert isinstance(solving, Decoding)
         return budget, planning_decoding(solving, budget, temperature)

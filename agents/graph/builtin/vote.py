@@ -51,7 +51,7 @@ class Vote(Graph):
             tools, changes = state["tools"], state["changes"]
             return {"solutions": [await tools.execute(await tools.plan(**changes), **changes)]}
 
-        graph = StateGraph(Poll).add_sequence([solve, tally]).add_edge("tally", END)
+        graph = StateGraph(Poll).add_node(solve).add_node(tally).add_edge("solve", "tally").add_edge("tally", END)
         return graph.add_conditional_edges(START, fan_out, ["solve"])
 
 
