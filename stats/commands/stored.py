@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from pathlib import PurePath
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -48,11 +49,14 @@ def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: P
         return
     sections = [_comparison(each, planning) for each in comparisons]
     if len(comparisons) > 1:
+        split = len({each.benchmark for each in comparisons}) < len(comparisons)
+        names = [f"{each.benchmark} on {_executor(each)}" if split else each.benchmark for each in comparisons]
         rows = [
-            (each.benchmark, *_figures(each), p_number(each.p), _marked(each.verdict, each)) for each in comparisons
+            (name, *_figures(each), p_number(each.p), _marked(each.verdict, each))
+            for name, each in zip(names, comparisons, strict=True)
         ]
         headers = ("Benchmark", ">n", ">Treated", ">Base", ">Lift", f">{level(method.confidence)} CI", ">p", "")
-        footnote = "p is not adjusted for the number of benchmarks." + (
+        footnote = f"p is not adjusted for the number of {'comparisons' if split else 'benchmarks'}." + (
             " * See its warnings above." if any(each.cautions for each in comparisons) else ""
         )
         sections.append([Group(views.filled(headers, rows), plain(footnote, "dim"))])
@@ -175,6 +179,11 @@ def _models(side: Side) -> str:
     run = side.arm.run
     planner = "no plan" if run.planner == "none" else f"planner {run.model_id('planner') or run.planner or 'unknown'}"
     return f"{planner}, executor {run.model_id('executor') or run.executor or 'unknown'}"
+
+
+def _executor(comparison: Comparison) -> str:
+    """A folder goes by its own name, as its path would not fit a table."""
+    return PurePath(comparison.treatment.arm.run.executor or "").name
 
 
 def _heading(title: str, sides: Mapping[str, Side]) -> Group:

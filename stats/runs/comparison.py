@@ -11,7 +11,7 @@ from stats.missing import MissingBounds, missing_bounds
 from stats.records import lift_record, plain_record
 from stats.runs.arms import seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
-from stats.runs.pairing import Candidates, Choice, for_each
+from stats.runs.pairing import Candidates, Choice
 from stats.sequential import SequentialTest
 from store.baselines import confounds, differences
 from store.condition import Difference
@@ -126,6 +126,7 @@ def compare(
     """Compare `a` with the baseline `b`, as ``stats --compare`` does: one comparison for each benchmark.
 
     Each is a run's id or name, a planner's name, or ``key=value`` filters. `margin` is a fraction: 0.02 is two points.
+    Where the best pairs differ only in their executor, each executor has a comparison.
     """
     method = Method(confidence, mcnemar, margin)
     with reading(db, grader, partial=partial, wanted=(str(a), str(b))) as reader:
@@ -134,8 +135,7 @@ def compare(
 
 def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Comparison]:
     """`compare`, on a store that is already open."""
-    candidates = Candidates(reader.runs, a, b)
-    return for_each(candidates.benchmarks(), lambda name: compare_arms(reader, candidates.choose(name), method))
+    return Candidates(reader.runs, a, b).each(lambda choice: compare_arms(reader, choice, method))
 
 
 def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Comparison:

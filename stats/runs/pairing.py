@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from stats.runs.arms import Arm, arms_of
@@ -57,6 +58,35 @@ class Candidates:
 
     def choose(self, benchmark: str, treatment: Arm | None = None) -> Choice:
         """The sole candidate; else the one that matches; else the one at the defaults. `treatment` fixes that side."""
+        return self._settle(benchmark, self._options(benchmark, treatment))
+
+    def each(self, work: Callable[[Choice], _Result]) -> list[_Result]:
+        """The result for each benchmark; then, for each benchmark on which executors tie, one for each executor."""
+        whole, split = [], []
+        for benchmark in self.benchmarks():
+            if groups := self._by_executor(benchmark):
+                split += [partial(self._settle, benchmark, options) for options in groups]
+            else:
+                whole.append(partial(self.choose, benchmark))
+        return for_each([*whole, *split], lambda choose: work(choose()))
+
+    def _by_executor(self, benchmark: str) -> list[list[Option]]:
+        """Each executor's own options, if the best ones are a tie of one for each of several executors; else none."""
+        try:
+            options = self._options(benchmark)
+        except Unsettled:
+            return []
+        groups: dict[str | None, list[Option]] = {}
+        for option in options:
+            if option[0].run.executor == option[-1].run.executor:
+                groups.setdefault(option[0].run.executor, []).append(option)
+        if len(groups) < 2:
+            return []
+        matching, usual = rank(options, self.named)
+        tied = [{arm.run.executor for arm in option} for option in usual or matching]
+        return list(groups.values()) if 1 < len(tied) == sum(map(len, tied)) == len(set().union(*tied)) else []
+
+    def _options(self, benchmark: str, treatment: Arm | None = None) -> list[Option]:
         sole = all(len(arms) == 1 for arms in self.arms)
         first, *others = ([arm for arm in arms if sole or arm.run.benchmark == benchmark] for arms in self.arms)
         options: list[Option] = [(arm,) for arm in ([treatment] if treatment else first)]
@@ -64,6 +94,9 @@ class Candidates:
             options = [(a, b) for (a,) in options for b in others[0] if set(a.ids).isdisjoint(b.ids)]
         if not options:
             raise Unsettled(f"{' and '.join(map(repr, self._selectors))} select the same run on {benchmark}.")
+        return options
+
+    def _settle(self, benchmark: str, options: Sequence[Option]) -> Choice:
         if len(options) == 1:
             return Choice(options[0], self.named)
 
@@ -72,7 +105,7 @@ class Candidates:
             raise Unsettled(self._listing(benchmark, usual or matching, options))
         (chosen,) = usual
         which = "at the defaults" if len(matching) > 1 or not unusual(chosen) else "whose sides match best"
-        note = f"Of {len(options)} candidate {'pairs' if others else 'runs'}, took the one {which}"
+        note = f"Of {len(options)} candidate {'pairs' if len(chosen) > 1 else 'runs'}, took the one {which}"
         return Choice(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
 
     def _listing(self, benchmark: str, options: Sequence[Option], every: Sequence[Option]) -> str:

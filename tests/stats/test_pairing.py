@@ -166,3 +166,14 @@ def test_selectors_that_cannot_pair_are_refused():
         chosen(paper_grid(), "sonnet", "planner=sonnet,corruption=none")
     with pytest.raises(InputError, match="share no benchmark"):
         chosen(paper_grid(), "self", "benchmark=sudoku")
+
+
+def test_executors_that_tie_get_a_pair_each_after_the_benchmarks_that_have_one_pair():
+    points = [("gsm8k", "dream", {}), ("gsm8k", "small", {}), ("gsm8k", "mini", SHORT), ("sudoku", "dream", {})]
+    runs = runs_of(*((name, condition(p, on, **more)) for name, on, more in points for p in ("self", "none")))
+
+    def pairs(runs):
+        return Candidates(runs, "self", "none").each(lambda choice: [arm.run.id for arm in choice.arms])
+
+    assert pairs(runs) == [[7, 8], [1, 2], [3, 4], [5, 6]]
+    assert pairs(runs[2:6]) == [[3, 4]]  # the defaults single one out
