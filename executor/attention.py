@@ -24,6 +24,7 @@ from executor.products import is_emulated
 Kernel = Callable[[Tensor, Tensor, Tensor, Ragged, float], Tensor]  # gives [T, H, h]
 
 _TOLERANCE = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}  # a wrong key moves an output by about 1
+_MOST_SPANS = 65_535  # CUDA's limit for one launch. A causal prompt has a span for each token.
 _log = logging.getLogger(__name__)
 _failed: set[tuple[Kernel, torch.device]] = set()
 _only_plain = ContextVar("only_plain", default=False)
@@ -83,22 +84,29 @@ def check_kernels(heads: int, kv_heads: int, head_width: int, device: torch.devi
 
 
 def flash(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:
-    """One call of FlashAttention for all spans, with no padding.
+    """FlashAttention for all spans at once, with no padding.
 
     `varlen_attn` wraps this operator, but is missing from PyTorch 2.8 and has changed its arguments since.
     """
     bounds, starts, counts = ragged.on_device.unbind()
     # Only an upper bound. At 1, grouped queries would take a separate path through the kernel.
     most_queries = max(2, *(stop - start for start, stop in pairwise(ragged.query_bounds)))
-    attended: Tensor = torch.ops.aten._flash_attention_forward(
-        *(q, k, v, bounds, starts, most_queries, max(ragged.key_counts)),
-        dropout_p=0.0,
-        is_causal=False,
-        return_debug_mask=False,
-        scale=scale,
-        seqused_k=counts.narrow(0, 0, len(ragged.key_counts)),
-    )[0]
-    return attended
+    parts: list[Tensor] = []
+    for first in range(0, len(ragged.key_counts), _MOST_SPANS):
+        key_counts = ragged.key_counts[first : first + _MOST_SPANS]
+        start, stop = ragged.query_bounds[first], ragged.query_bounds[first + len(key_counts)]
+        own_bounds, own_starts = (each.narrow(0, first, len(key_counts) + 1) for each in (bounds, starts))
+        attended, *_ = torch.ops.aten._flash_attention_forward(
+            *(q.narrow(0, start, stop - start), k, v, own_bounds - start if start else own_bounds, own_starts),
+            *(most_queries, max(key_counts)),
+            dropout_p=0.0,
+            is_causal=False,
+            return_debug_mask=False,
+            scale=scale,
+            seqused_k=counts.narrow(0, first, len(key_counts)),
+        )
+        parts.append(attended)
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def batched(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:

@@ -49,7 +49,7 @@ class Checkpoint:
 
     @property
     def context(self) -> int:
-        """The most tokens that a prompt and its completion may have together."""
+        """The most tokens of a prompt and its completion together. A block family runs past it, with a notice."""
         return self.architecture.context
 
     @property

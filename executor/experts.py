@@ -5,16 +5,20 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
 from executor.architecture import Routing
 from executor.errors import is_out_of_memory
+from executor.packing import spread, upload_indices
 from executor.products import is_emulated, product
 from executor.quantized import Weight, widened
 
 Multiply = Callable[[Tensor, Weight], Tensor]  # rows in order of expert, each through its own matrix of a stack
+
+_LEAST_TIER = 16  # rows; a card multiplies fewer no faster
 
 
 class Experts(NamedTuple):
@@ -62,16 +66,29 @@ def grouped(owners: Tensor, ends: Tensor) -> Multiply:
 
 
 def padded(owners: Tensor, ends: Tensor) -> Multiply:
-    """One batched product, each expert padded to the busiest one's count. Learning that count waits for the device."""
-    starts = torch.cat([ends.new_zeros(1), ends.narrow(0, 0, len(ends) - 1)])
-    most = int((ends - starts).max())
-    cells = owners * most + torch.arange(len(owners), device=owners.device) - starts.index_select(0, owners)
+    """A batched product for each tier of experts that are about as busy. Learning their counts waits for the device.
 
-    def multiply(x: Tensor, stack: Weight) -> Tensor:
-        rows = x.new_zeros(len(ends) * most, x.shape[1]).index_copy_(0, cells, x).view(len(ends), most, -1)
-        return rows.bmm(widened(stack, x.dtype).transpose(1, 2)).flatten(0, 1).index_select(0, cells)
-
-    return multiply
+    Masks tend to choose the same experts, so padding all to the busiest could multiply the rows by E / k.
+    """
+    counts = np.diff(ends.cpu().numpy().astype(np.int64), prepend=0)
+    starts, usual = np.cumsum(counts) - counts, max(_LEAST_TIER, 2 * len(owners) // len(counts))
+    tiers = np.ceil(np.log2(np.maximum(counts / usual, 1)) / 2)  # each up to four times as busy as the one below
+    places, taken = np.empty(len(owners), dtype=np.int64), 0
+    batches: list[tuple[Tensor | slice, Tensor]] = []
+    for tier in np.unique(tiers[counts > 0]):
+        own = np.where(tiers == tier, counts, 0)
+        whole = 2 * np.count_nonzero(own) > len(own)  # then the idle experts cost less than a copy of the others
+        members = np.arange(len(own)) if whole else np.flatnonzero(own)
+        cells = np.minimum(starts[members, None] + np.arange(own.max()), len(owners) - 1)  # padded with any rows
+        member, rank = spread(own[members])
+        places[cells[member, rank]] = taken + member * cells.shape[1] + rank
+        taken += cells.size
+        which, rows = upload_indices([members, cells.ravel()], owners.device)
+        batches.append((slice(None) if whole else which, rows.view(cells.shape)))
+    (place,) = upload_indices([places], owners.device)
+    return lambda x, stack: torch.cat(
+        [x[rows].bmm(widened(stack[which], x.dtype).transpose(1, 2)).flatten(0, 1) for which, rows in batches]
+    ).index_select(0, place)
 
 
 def one_by_one(owners: Tensor, ends: Tensor) -> Multiply:
@@ -84,9 +101,8 @@ def one_by_one(owners: Tensor, ends: Tensor) -> Multiply:
 
 def _kernel_for(x: Tensor, experts: Experts) -> Callable[[Tensor, Tensor], Multiply]:
     aligned = all(size % 8 == 0 for size in experts.down.shape[1:])
-    if x.is_cpu and (is_emulated(x) or not isinstance(experts.down, Tensor)):
-        return one_by_one
-    if aligned and has_grouped(x.device, x.dtype):
+    # A grouped product would widen every int8 expert, and the others widen only those in use.
+    if aligned and isinstance(experts.down, Tensor) and not is_emulated(x) and has_grouped(x.device, x.dtype):
         return grouped
     return one_by_one if x.is_cpu else padded
 
@@ -95,8 +111,9 @@ def _kernel_for(x: Tensor, experts: Experts) -> Callable[[Tensor, Tensor], Multi
 def has_grouped(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether PyTorch has a grouped product here, and it gives the right result, an idle expert included."""
     if device.type != "cpu" and not (
-        # On older cards and in other precisions PyTorch falls back on a kernel launch for each expert.
-        device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (9, 0)
+        # On other cards, later ones too, and in other precisions, PyTorch falls back on a launch for each expert.
+        (device.type, dtype, torch.version.hip) == ("cuda", torch.bfloat16, None)
+        and torch.cuda.get_device_capability(device)[0] in (9, 10)
     ):
         return False
     noise = torch.Generator().manual_seed(0)

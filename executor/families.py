@@ -102,6 +102,7 @@ class Family:
         turned: The share of a head that rotates, unless the config says.
         stretches: Whether its config may ask for YaRN.
         template_kwargs: The arguments that its authors render the chat template with.
+        end_tokens: Those that its sampler stops at, whichever one the tokenizer names as its end.
         samplers: Those that it was trained for, the default first. None for a bidirectional family.
         block_length: That of its training, unless the config has a `block_size`.
     """
@@ -116,12 +117,14 @@ class Family:
     turned: float = 1
     stretches: bool = False
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    end_tokens: tuple[str, ...] = ()
     pattern: Pattern = "full"
     samplers: tuple[str, ...] = ()
     block_length: int = 32
 
 
 _NO_THINKING = {"enable_thinking": False}
+_END_OF_TEXT = ("<|endoftext|>",)
 # fmt: off
 FAMILIES: Mapping[str, Family] = {
     "llada": Family("llada", _LLADA_NAMES, _ASSUMED_LLADA),
@@ -129,11 +132,11 @@ FAMILIES: Mapping[str, Family] = {
     "qwen3-mdlm": Family("a2d-qwen3", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True, trained_context=1024,
                          template_kwargs=_NO_THINKING),
     # No key tells 2.1 from 2.0, and editing can harm a model that was not trained for it. So it is not the default.
-    "llada2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5,
+    "llada2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5, end_tokens=_END_OF_TEXT,
                      pattern="block-causal", samplers=("llada2.0", "llada2.1")),
-    "llada2.2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5,
+    "llada2.2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5, end_tokens=_END_OF_TEXT,
                        pattern="block-causal", samplers=("llada2.2",)),
-    "sdar": Family("sdar", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True,
+    "sdar": Family("sdar", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True, end_tokens=_END_OF_TEXT,
                    pattern="block-causal", samplers=("sdar",), block_length=4),
     "nemotron": Family("nemotron_labs_diffusion", _NEMOTRON_NAMES, _ASSUMED_NEMOTRON, template_kwargs=_NO_THINKING,
                        stretches=True, pattern="causal", samplers=("nemotron",)),
@@ -159,7 +162,7 @@ _OTHERS = {  # by model_type, in lower case
 
 def family_of(config: Mapping[str, Any]) -> str:
     """The family of a config of one of `MODEL_TYPES`."""
-    if config["model_type"] == "llada2_moe" and "expert_capacity" in config:
+    if config["model_type"] == "llada2_moe" and config.get("expert_capacity") is not None:
         return "llada2.2"  # it has the type and the tensors of 2.1, and routes differently
     return next((name for name, each in FAMILIES.items() if each.model_type == config["model_type"]), MASKED_LM)
 

@@ -29,5 +29,7 @@ def rows_that_fit(
     a: Architecture, placement: Placement, free_bytes: int, prompt_length: int, decoding: Decoding
 ) -> int:
     """The batch size for prompts of up to this length. Never below 1."""
+    if (r := a.routing) and placement.kind != "cpu":  # a layer's experts may be copied, or widened, for their product
+        free_bytes -= r.experts * 2 * r.width * a.width * DTYPE_BYTES[placement.dtype]
     fitting = int(free_bytes * _USABLE) // row_bytes(a, placement.dtype, prompt_length, decoding)
     return max(1, min(fitting, _MOST_ROWS[placement.kind]))

@@ -29,7 +29,7 @@ class Int8:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, index: int | slice) -> "Int8":
+    def __getitem__(self, index: int | slice | Tensor) -> "Int8":
         return Int8(self.values[index], self.scales[index])
 
     def __iter__(self) -> Iterator["Int8"]:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from executor.errors import InputError, first_line
+from executor.families import FAMILIES, family_of
 from executor.files import read_json
+from executor.samplers import SAMPLERS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -96,7 +98,11 @@ def read_vocabulary(
     eos_id = first("eos", tokenizer.eos_token_id, tokenizer.sep_token_id, config.get("eos_token_id"))
     added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
     mask_id = first("mask", config.get("mask_token_id"), tokenizer.mask_token_id, *map(added.get, _MASKS))
-    controls = ("delete", "split") if "expert_capacity" in config else ()
+    family = FAMILIES[family_of(config)]
+    controls = ("delete", "split") if any(SAMPLERS[sampler].resizes for sampler in family.samplers) else ()
     control_ids = tuple(first(what, config.get(f"{what}_token_id")) for what in controls)
-    end_ids = {eos_id, *(added[token] for token in _END_OF_TURN if token in added)}
+    end_ids = {eos_id, *(added[token] for token in (*_END_OF_TURN, *family.end_tokens) if token in added)}
+    if family.samplers and isinstance(stated := config.get("eos_token_id"), int | list):
+        # A base model may share its chat sibling's tokenizer, and end with another token.
+        end_ids |= {first("eos", each, eos_id) for each in (stated if isinstance(stated, list) else [stated])}
     return Vocabulary(len(tokenizer), mask_id, eos_id, tuple(sorted(end_ids)), control_ids)

@@ -16,7 +16,7 @@ from agents.models.naming import GEMMA_TYPE
 from agents.models.protocol import Sampling
 from executor import Completion, InputError, Job, Placement, Source, is_out_of_memory, locate
 from executor.errors import first_line
-from executor.families import OWN_TYPES
+from executor.families import OWN_TYPES, look_alike
 from executor.files import read_json
 from executor.vocabulary import load_tokenizer, quiet_transformers
 
@@ -123,6 +123,8 @@ class CausalCheckpoint(TransformersCheckpoint):
         model_type, classes = str(self.config.get("model_type")), self.config.get("architectures") or ["ForCausalLM"]
         if model_type == GEMMA_TYPE:
             raise InputError(f"{self.name} is not autoregressive. Name it diffusion-gemma:{self.name}.")
+        if known := look_alike(self.config, [str(self.source.folder)]):
+            raise InputError(f"{self.name} is not autoregressive. It is {known}.")
         if model_type in OWN_TYPES or any(str(name).endswith("ForMaskedLM") for name in classes):
             raise InputError(f"{self.name} is not autoregressive. Name it without hf: to run it by diffusion.")
         if self.config.get("is_encoder_decoder") or not any(str(name).endswith(_CAUSAL_ENDINGS) for name in classes):

@@ -14,6 +14,7 @@ from executor import Decoding, InputError, Job, Model, experts, inspect, load, r
 from executor.attention import plain_attention
 from executor.benchmark import Workload, run_benchmark
 from executor.layout import whole_pass
+from executor.quantized import empty_matrix
 from executor.uncached import Uncached
 from executor.verify import check_tokens
 from executor.vocabulary import Vocabulary
@@ -285,3 +286,53 @@ def test_settings_that_mean_the_same_to_a_block_family_share_a_key():
     assert key("llada2.2") == key("llada2.2", editing_threshold=0, max_post_steps=16)
     assert key("sdar")["cache"] is None
     assert not {"sampler", "steps_per_block", "editing_threshold"} & key("llada").keys()
+
+
+def test_a_prompt_past_the_trained_length_runs_with_one_notice(copy_of, caplog):
+    folder = copy_of("nemotron")
+    edit_json(folder / "config.json", max_position_embeddings=24)
+    model, prompts, decoding = load(folder, "cpu"), random_prompts(20, 30), Decoding(8, block_length=8)
+    found, wanted = (each.generate(prompts, decoding) for each in (model, tiny_model("nemotron")))
+    assert [done.token_ids for done in found] == [done.token_ids for done in wanted]
+    assert caplog.text.count("past the 24 tokens") == 1
+    with pytest.raises(InputError, match="do not fit the context"):
+        model.check([9], Decoding(24, block_length=8))
+
+
+@pytest.mark.parametrize(("name", "end_of_turn"), [("sdar", "<|im_end|>"), ("llada2", "<|role_end|>")])
+def test_both_end_tokens_stop_a_text_whichever_the_tokenizer_names(name, end_of_turn, copy_of):
+    folder = copy_of(name)
+    edit_json(folder / "tokenizer_config.json", eos_token=end_of_turn)
+    edit_json(folder / "config.json", eos_token_id=None, expert_capacity=None)
+    assert inspect(folder).vocabulary.end_ids == tiny_model(name).vocabulary.end_ids
+
+
+def test_a_base_model_stops_at_the_end_token_of_its_config(copy_of):
+    folder = copy_of("nemotron")
+    edit_json(folder / "config.json", eos_token_id=2)
+    assert inspect(folder).vocabulary.end_ids == (2, 4)
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+@pytest.mark.parametrize("counts", [[0] * 29 + [3, 900, 70], [900, 0, 200] + [5] * 29])
+def test_a_busy_expert_does_not_pad_the_others_and_a_few_in_use_are_widened_alone(counts, quantize, monkeypatch):
+    counts, x, stack = (
+        torch.tensor(counts),
+        torch.randn(sum(counts), 8),
+        empty_matrix((32, 8, 8), "cpu", torch.float32, quantize),
+    )
+    stack.copy_(torch.randn(32, 8, 8))
+    groups = torch.arange(32).repeat_interleave(counts), counts.cumsum(0).int()
+    sizes, widened = [], experts.widened
+    monkeypatch.setattr(experts, "widened", lambda part, dtype: sizes.append(len(part)) or widened(part, dtype))
+    with FlopCounterMode(display=False) as counter:
+        found = experts.padded(*groups)(x, stack)
+    torch.testing.assert_close(found, experts.one_by_one(*groups)(x, stack))
+    assert counter.get_total_flops() < 2 * (2 * x.numel() * 8)
+    assert sum(sizes) < 2 * counts.count_nonzero()
+
+
+@pytest.mark.parametrize("capability", [(8, 0), (12, 0)])
+def test_a_card_on_which_pytorch_would_loop_over_the_experts_gets_no_grouped_product(capability, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert not experts.has_grouped.__wrapped__(torch.device("cuda"), torch.bfloat16)

@@ -64,6 +64,17 @@ def test_every_kernel_gives_plain_attention(layout, kv_heads, monkeypatch):
     assert gap_from_plain(attention.flash, LAYOUTS[layout], kv_heads) < 1e-5
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_more_spans_than_one_launch_takes_are_split(layout, monkeypatch):
+    def limited(*arguments, seqused_k, **named):
+        assert len(seqused_k) <= 2
+        return flash_on_cpu(*arguments, seqused_k=seqused_k, **named)
+
+    use_flash(monkeypatch, limited)
+    monkeypatch.setattr(attention, "_MOST_SPANS", 2)
+    assert gap_from_plain(attention.flash, LAYOUTS[layout], 2) < 1e-5
+
+
 def test_a_cached_step_is_one_call_a_layer_whatever_the_rows(monkeypatch):
     model, rows, fused = tiny_model("llada"), [], attention.scaled_dot_product_attention
     monkeypatch.setattr(

@@ -1,11 +1,13 @@
 """The block-diffusion families, from the command line."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from agents.experiments.decodings import planning_decoding, solving_decoding
 from agents.models.catalog import Catalog
+from tests.support.checkpoints import edit_json
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import sql, texts, write_problems
 
@@ -88,3 +90,17 @@ def test_the_excess_of_attention_counts_only_the_tokens_that_a_step_saw():
 
     profile = attention_profile([_as_map([uniform(0, 0), uniform(1, 4), uniform(9, 40)])], Method())
     assert [step.excess["plan"].value for step in profile.steps] == pytest.approx([1, 1, 1])
+
+
+def test_one_comparison_is_given_for_each_executor():
+    write_problems(2)
+    run("eval", *SHORT, "--executor", f"{TINY / 'sdar'},{TINY / 'nemotron'}", "--planner", "self,none", "--budget", 6)
+    out = run("stats", "--compare", "self", "none").out
+    assert "sums on sdar" in out and "sums on nemotron" in out
+
+
+def test_a_known_diffusion_checkpoint_is_not_run_as_an_autoregressive_one():
+    folder = Path(shutil.copytree(TINY / "sdar", "moe"))
+    edit_json(folder / "config.json", model_type="sdar_moe")
+    result = thinkfirst("solve", "1 + 1?", "--executor", "hf:./moe", "--planner", "none", "--trust-remote-code")
+    assert result.status == 2 and "SDAR-30B-A3B" in result.err
