@@ -73,6 +73,8 @@ class Resolver:
     def check(self, point: Point) -> None:
         """Refuse whatever is wrong with a point itself, before any download or look-up."""
         executor = self.catalog.model(self.executor_name(point), point.quantize)
+        if self.catalog.machine.compile and self.catalog.preset(executor.name).denoises and not executor.diffusion:
+            raise InputError(f"{executor.name} would ignore --compile. Only thinkfirst's own network is compiled.")
         self.settings(point, self.executor_name(point), look_up=False)
         self._template(point, self.executor_name(point))
         if point.instruction:

@@ -86,7 +86,15 @@ def test_it_plans_for_itself_and_its_export_repeats(folder):
 
 
 @pytest.mark.parametrize(
-    "flag", [("--temperature", 0), ("--top-k", 5), ("--steps", 8), ("--cache", "dual"), ("--planner-temperature", 1)]
+    "flag",
+    [
+        ("--temperature", 0),
+        ("--top-k", 5),
+        ("--steps", 8),
+        ("--cache", "dual"),
+        ("--planner-temperature", 1),
+        ("--compile",),
+    ],
 )
 def test_a_setting_that_it_would_ignore_is_refused(folder, flag):
     result = thinkfirst("solve", "What is 3 + 4?", "--executor", folder, "--planner", "self", *flag)
