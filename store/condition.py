@@ -138,6 +138,11 @@ class Condition(dict[str, Any]):
         return None if isinstance(found := self.state(name), Absent) else found
 
     @cached_property
+    def values_by_setting(self) -> Mapping[str, Any]:
+        """The `value` of every setting of the table."""
+        return {name: self.value(name) for name in SETTINGS}
+
+    @cached_property
     def in_use(self) -> Mapping[str, Any]:
         """The fields that have a say, flat (``executor_model.revision``) and seeds aside. None is off."""
         flat: dict[str, Any] = {}

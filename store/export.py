@@ -22,28 +22,30 @@ _TRACE_FIELDS = ("plan", "plan_shown", "corruption_changed", "leak", "error", "u
 
 
 def write_jsonl(connection: sa.Connection, runs: Sequence[Run], out: TextIO, *, unused_plans: bool) -> int:
-    """Write runs in constant memory, and return the number of traces. No row id or date of export is written.
+    """Write runs in constant memory, and return the number of traces."""
+    traces = 0
+    for line in lines_of(connection, runs, unused_plans=unused_plans):
+        out.write(json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n")
+        traces += line["type"] == "trace"
+    return traces
+
+
+def lines_of(connection: sa.Connection, runs: Sequence[Run], *, unused_plans: bool) -> Iterator[Line]:
+    """An export's lines, which hold no row id and no date of export.
 
     ``unused_plans`` adds the stored plans that none of these runs has used.
     """
-
-    def write(line: Line) -> None:
-        out.write(json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n")
-
-    write({"type": "header", "format": FORMAT, "format_version": FORMAT_VERSION, "thinkfirst_version": VERSION})
+    yield {"type": "header", "format": FORMAT, "format_version": FORMAT_VERSION, "thinkfirst_version": VERSION}
     numbers = {run.id: number for number, run in enumerate(runs, 1)}
     for run in {run.dataset_id: run for run in runs}.values():
-        for line in _dataset_lines(connection, run):
-            write(line)
+        yield from _dataset_lines(connection, run)
     traces = 0
     for run in runs:
         for line in _run_lines(connection, run, numbers):
-            write(line)
+            yield line
             traces += line["type"] == "trace"
-    for line in _plan_lines(connection, None if unused_plans else runs):
-        write(line)
-    write({"type": "end", "runs": len(runs), "traces": traces})
-    return traces
+    yield from _plan_lines(connection, None if unused_plans else runs)
+    yield {"type": "end", "runs": len(runs), "traces": traces}
 
 
 def renumbered(stop_rule: Mapping[str, Any] | None, numbers: Mapping[int, int]) -> dict[str, Any] | None:

@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from store.condition import Condition, Role
+from store.display import card
+from store.settings import show
 
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
 LabelSource = Literal["user", "rule", "judge"]
 Origin = Literal["eval", "solve", "serve", "import"]  # the command that made a run
 
+GRADERS = ("default", "d1")
 LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labels differ, the first one counts
 ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
 UNCLASSIFIED = "unclassified"
@@ -143,6 +146,9 @@ class Run:
         """Whether its problems were asked one by one, of ``solve`` or ``serve``, rather than taken from a dataset."""
         return self.origin in ("solve", "serve")
 
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.name!r}>"
+
     @property
     def planner(self) -> str | None:
         return self.condition.planner
@@ -187,6 +193,37 @@ class RunSummary:
     cost_usd: float | None  # of every call that its traces use, shared or not; None if any price is unknown
     latency_s: float | None
     flops: float | None
+
+    def __repr__(self) -> str:
+        return f"<RunSummary of run {self.run.id} {self.run.name!r}: {', '.join([self._score, *self._unscored])}>"
+
+    def _repr_html_(self) -> str:
+        run = self.run
+        facts = {
+            "Accuracy": self._score,
+            "Not scored": ", ".join(self._unscored) or None,
+            "Benchmark": run.benchmark,
+            "Planner": run.model_id("planner") or run.planner,
+            "Executor": run.model_id("executor") or run.executor,
+            "Settings": ", ".join(f"{key}={show(value)}" for key, value in run.departures.items()) or None,
+            "Cost": "unknown" if self.cost_usd is None else f"${self.cost_usd:,.4f}",
+        }
+        return card(f"Run {run.id}: {run.name}", facts.items())
+
+    @property
+    def waiting(self) -> int:
+        """The problems that it has yet to run. Those beyond an early stop do not count."""
+        return 0 if self.run.stop_rule else max(self.selected - self.n - self.errors - self.ungraded, 0)
+
+    @property
+    def _score(self) -> str:
+        return "nothing graded" if self.accuracy is None else f"{self.accuracy:.1%} of {self.n:,}"
+
+    @property
+    def _unscored(self) -> list[str]:
+        counts = {"in error": self.errors, "ungraded": self.ungraded, "not run yet": self.waiting}
+        found = [f"{count:,} {what}" for what, count in counts.items() if count]
+        return [*found, "stopped early"] if self.run.stop_rule else found
 
     def to_json(self) -> dict[str, Any]:
         run = self.run

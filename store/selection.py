@@ -1,14 +1,16 @@
 """From what the user typed to the runs that it means."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from store.condition import MACHINE
 from store.errors import InputError, unknown
 from store.records import Run
-from store.settings import SETTINGS, row_for
+from store.settings import row_for, show
 
 _ABSENT = ("none", "null", "")
+_HASH = re.compile(r"[0-9a-f]{32,}")
 
 
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
@@ -44,7 +46,7 @@ def filter_values(run: Run) -> dict[str, Any]:
     condition = run.condition
     return {
         **{key: value for key, value in condition.items() if not isinstance(value, dict)},
-        **{name: condition.value(name) for name in SETTINGS},
+        **condition.values_by_setting,
         "planner_model": run.model_id("planner"),
         "executor_model": run.model_id("executor"),
         **{part: condition.model("executor").get(part) for part in MACHINE},
@@ -61,10 +63,31 @@ def filter_keys(selector: str) -> list[str]:
     return [_filter_key(term.partition("=")[0]) for term in selector.split(",") if "=" in term]
 
 
+def shortened(value: Any) -> str:
+    """A value as a filter can give it: a hash by its start."""
+    return show(value)[:8] if _is_hash(value) else show(value)
+
+
+def _is_hash(value: Any) -> bool:
+    return isinstance(value, str) and bool(_HASH.fullmatch(value))
+
+
+def _completed(runs: Sequence[Run], key: str, wanted: str) -> str:
+    """The hash that starts with what was typed, if that is no value itself."""
+    values = [filter_values(run).get(key) for run in runs]
+    hashes = sorted({str(value) for value in values if _is_hash(value) and str(value).startswith(wanted.lower())})
+    if not wanted or wanted in values or not hashes:
+        return wanted
+    if len(hashes) > 1:
+        raise InputError(f"{key}={wanted} is the start of {len(hashes)} hashes: {', '.join(hashes)}. Give more of one.")
+    return hashes[0]
+
+
 def _filter_key(typed: str) -> str:
     if row := row_for(typed):
         return row.name
-    return "id" if typed.strip() == "run" else typed.strip().replace("-", "_")
+    key = typed.strip().replace("-", "_")
+    return {"run": "id", "data": "data_hash"}.get(key, key)
 
 
 def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
@@ -96,6 +119,7 @@ def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
         filters.append((key, wanted.strip()))
     if name is not None:
         runs = _named(runs, name, uncorrupted=all(key != "corruption" for key, _ in filters))
+    filters = [(key, _completed(runs, key, wanted)) for key, wanted in filters]
     return [run for run in runs if all(_matches(run, key, wanted) for key, wanted in filters)]
 
 

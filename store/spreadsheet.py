@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 import sqlalchemy as sa
@@ -47,13 +47,18 @@ def write_csv(connection: sa.Connection, runs: Sequence[Run], out: TextIO) -> in
     # Every text is quoted, for the spreadsheets that split on semicolons.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(COLUMNS)
-    by_id = {run.id: run for run in runs}
     count = 0
-    for chunk in trace_chunks(connection, runs, TraceFilter()):
-        rows = (_row(trace, by_id[trace.run_id]) for trace in chunk)
-        writer.writerows([_cell(row[column]) for column in COLUMNS] for row in rows)
-        count += len(chunk)
+    for row in trace_rows(connection, runs):
+        writer.writerow([_cell(row[column]) for column in COLUMNS])
+        count += 1
     return count
+
+
+def trace_rows(connection: sa.Connection, runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    """Each trace with its run's settings, flat. A row holds at least `COLUMNS`."""
+    by_id = {run.id: run for run in runs}
+    for chunk in trace_chunks(connection, runs, TraceFilter()):
+        yield from (_row(trace, by_id[trace.run_id]) for trace in chunk)
 
 
 def _row(trace: Trace, run: Run) -> dict[str, Any]:
@@ -61,8 +66,9 @@ def _row(trace: Trace, run: Run) -> dict[str, Any]:
     label = trace.labels[0] if trace.labels and trace.correct is False else None
     return {
         **trace.to_json(),
-        **{name: run.condition.value(name) for name in SETTINGS},
+        **run.condition.values_by_setting,
         "format_version": CSV_VERSION,
+        "problem_key": trace.problem.key,
         "run": run.name,
         "benchmark": run.benchmark,
         "planner_model": run.model_id("planner"),

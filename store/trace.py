@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from store import tables
+from store.display import brief, card
 from store.errors import InputError
 from store.findings import finer_reason
 from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Status, StoredProblem, Verdict
@@ -70,6 +71,28 @@ class Trace:
         if self.verdict is None or self.verdict.correct:
             return None
         return finer_reason(self.verdict.kind, self.verdict.rule, self.labels[0] if self.labels else None)
+
+    def __repr__(self) -> str:
+        said = f"{self._outcome}, answer {brief(self.answer, 30)}, problem {brief(self.problem.text)}"
+        return f"<Trace {self.id} of run {self.run_id}: {said}>"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Problem": self.problem.text,
+            "Plan": self.plan,
+            "Plan as shown": None if self.plan_shown == self.plan else self.plan_shown,
+            "Solution": self.completion,
+            "Answer": self.answer,
+            "Gold": self.problem.gold,
+            "Confidence": None if self.confidence is None else f"{self.confidence:.3f}",
+            "Class": self.error_class,
+            "Error": self.error,
+        }
+        return card(f"Trace {self.id} of run {self.run_id}: {self._outcome}", facts.items())
+
+    @property
+    def _outcome(self) -> str:
+        return self.status if self.correct is None else "right" if self.correct else "wrong"
 
     def to_json(self) -> dict[str, Any]:
         call, plan, verdict = self.generation, self.plan_generation, self.verdict

@@ -10,6 +10,7 @@ from agents.experiments.settings import Data, data_of, flag_grid
 from agents.experiments.solving import solve_problem
 from agents.models.catalog import Catalog, Machine
 from store.database import Database
+from store.display import Results
 from store.records import RunSummary
 from store.trace import Trace
 
@@ -63,7 +64,7 @@ def evaluate(
     summaries = evaluation.run()
     if evaluation.stopped:
         raise evaluation.stopped
-    return summaries
+    return Results(summaries)
 
 
 def _fields(of: type) -> list[str]:

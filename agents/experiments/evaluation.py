@@ -19,6 +19,7 @@ from agents.experiments.repeating import repeat_design
 from agents.experiments.runner import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.settings import Data, Grid, Point
+from agents.experiments.shards import Shard
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
 from agents.grading.kinds import grader_version
@@ -27,8 +28,9 @@ from agents.models.catalog import Catalog
 from agents.models.protocol import TextModel, UnavailableError
 from store import InputError, RunFailed, queries
 from store.database import Database
+from store.housekeeping import former_names
 from store.records import RunSummary
-from store.traces import get_trace
+from store.trace import get_trace
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Options:
     allow_unsandboxed: bool = False
     dry_run: bool = False
     need_confidence: bool = False
+    shard: str | None = None  # "I/N"
 
 
 def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database) -> Design:
@@ -146,10 +149,10 @@ class Evaluation:
                 run_async(self._work())
             except RunFailed as stop:
                 self.stopped = stop
-            run_ids = [progress.run_id for progress in self.runner.started.values()]
-            label_beside_bare(database, run_ids)
+            label_beside_bare(database, [progress.run_id for progress in self.runner.started.values()])
             with database.read() as connection:
-                return [queries.summarize(connection, queries.get_run(connection, run_id)) for run_id in run_ids]
+                runs = (queries.find_run(connection, trial.key) for trial in self.runner.started)
+                return [queries.summarize(connection, run) for run in runs if run]  # one may have been deleted since
 
     def _connect(self, database: Database) -> None:
         self.design.resolver.database = database  # a user's graph resolves its conditions as it goes
@@ -163,7 +166,7 @@ class Evaluation:
             verdict = get_trace(connection, graded[-1].trace_id or 0).verdict if graded else None
         if run is None or verdict is None:
             return
-        if len(graded) > len(trial.problems):
+        if len(graded) > len(trial.selected):
             _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
         kind = trial.dataset.grader
         if run.grader != kind or verdict.version != grader_version(kind):
@@ -180,11 +183,23 @@ class Evaluation:
 
     def _make_trials(self) -> list[Trial]:
         design, lenient = self.design, self.options.skip_unavailable or self.options.dry_run
+        shard = None if self.options.shard is None else Shard.parse(self.options.shard)
+        if shard and self.options.sequential:
+            raise InputError("--sequential decides on all problems in order, and a shard sees some. Use one of them.")
         trials = merged(
             self._as_recorded(point, make_trial(design.resolver, point, sample))
             for point, sample in design.sampled(skip_unavailable=lenient)
         )
-        return grouped_by_executor(trials if self.options.name is None else named(trials, self.options.name))
+        trials = trials if self.options.name is None else named(trials, self.options.name)
+        return grouped_by_executor([self._as_renamed(shard.share(trial) if shard else trial) for trial in trials])
+
+    def _as_renamed(self, trial: Trial) -> Trial:
+        """The command that began a run resumes it under the name that the user has given it since."""
+        with self.design.resolver.database.read() as connection:
+            run = queries.find_run(connection, trial.key)
+        if run is None or trial.run.name not in former_names(run):
+            return trial
+        return replace(trial, run=replace(trial.run, name=run.name))
 
     def _as_recorded(self, point: Point, trial: Trial) -> Trial:
         """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
@@ -226,6 +241,8 @@ class Evaluation:
                 _log.warning("Model-written code will run with no sandbox, with your files and network in its reach.")
             elif not works:
                 _log.warning("There is no sandbox, so code will be stored ungraded, for a later regrade. %s", detail)
+        if options.shard and self.trials and not any(trial.problems for trial in self.trials):
+            _log.warning("Shard %s has nothing to do, because there are more shards than problems.", options.shard)
         if options.alpha != Options().alpha and not options.sequential:
             _log.warning("Not used, because there is no --sequential: --alpha.")
         if options.batch_api and options.sequential:

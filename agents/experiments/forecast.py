@@ -215,7 +215,7 @@ def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, st
     trial = next((each for each in trials if each.condition.planning.planner), trials[0] if trials else None)
     if trial is None:
         return {"plan_prompt": None, "prompt": None}
-    conditions, problem, calls = trial.solver.conditions, trial.problems[0], NewCalls(database)
+    conditions, problem, calls = trial.solver.conditions, trial.selected[0], NewCalls(database)
     at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):

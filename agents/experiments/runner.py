@@ -21,6 +21,7 @@ from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
 from agents.plans.thinking import reopen_tainted, tainted
 from store import InputError, RunFailed, queries, records, writing
+from store.housekeeping import check_kept
 from store.outcomes import without_confidence
 from store.records import NewTrace
 
@@ -170,6 +171,7 @@ class Runner:
         """Mark a run as stopped early, or not. An earlier mark stays until the run has all that it set out to solve."""
         run_id, traced = self.started[trial].run_id, self.traced(trial)
         with self.calls.database.write() as connection:
+            check_kept(connection, run_id, trial.key)
             old = queries.get_run(connection, run_id).stop_rule
             whole = old.get("of", old["n"] + 1) if old else 0
             if kept := rule or (old if traced < whole else None):
@@ -200,6 +202,7 @@ class Runner:
         progress = self.started.get(trial) or self._start(trial)
         problems = trial.problems[positions.start : positions.stop]
         with self.calls.database.write() as connection:
+            check_kept(connection, progress.run_id, trial.key)
             writing.select_problems(
                 connection, progress.run_id, [progress.problem_ids[each.key] for each in problems], positions.start
             )
@@ -218,6 +221,8 @@ class Runner:
                 self._datasets[id(dataset)] = add_data(connection, dataset)
             dataset_id, problem_ids = self._datasets[id(dataset)]
             run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
+            # A shard's run sets out to solve every problem, so that it says what it lacks until all shards are in.
+            writing.select_problems(connection, run_id, [problem_ids[each.key] for each in trial.shard_of])
             reopen_tainted(connection, run_id, trial.run.name)
             finished = finished_problems(connection, run_id, trial, self._need_confidence)
             graded = queries.finished(connection, run_id, dataset.grader)
@@ -244,6 +249,7 @@ class Runner:
             except GraderFault as fault:
                 trace = replace(trace, error=str(fault))
         with self.calls.database.write() as connection:
+            check_kept(connection, progress.run_id, trial.key)
             writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
         _count(progress, problem, trace)
         self._on_progress(progress)

@@ -44,6 +44,12 @@ class Trial:
     dataset: Dataset
     problems: Sequence[Problem]
     stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
+    shard_of: Sequence[Problem] = ()  # all the run's problems, where `problems` are one shard of them
+
+    @property
+    def selected(self) -> Sequence[Problem]:
+        """The problems of its run, in every shard."""
+        return self.shard_of or self.problems
 
     @property
     def condition(self) -> LiveCondition:

@@ -141,7 +141,7 @@ class EndLine(BaseModel):
 
 Line = DatasetLine | StoredProblem | RunLine | SelectedLine | TraceLine | PlanLine | EndLine
 
-_SHAPES: dict[str, type[Line]] = {
+SHAPES: dict[str, type[Line]] = {
     "dataset": DatasetLine,
     "problem": StoredProblem,
     "run": RunLine,
@@ -175,8 +175,8 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, L
                 )
             _check_version(values.get("format_version"), path)
             outline, started = _Outline(), True
-        elif isinstance(kind, str) and kind in _SHAPES:
-            line = checked(_SHAPES[kind], values, where, f"a thinkfirst {kind} line")
+        elif isinstance(kind, str) and kind in SHAPES:
+            line = checked(SHAPES[kind], values, where, f"a thinkfirst {kind} line")
             if fault := outline.fault(line):
                 raise InputError(f"{where} {fault}. Lines were lost, moved or changed: export the runs again.")
             outline = None if isinstance(line, EndLine) else outline

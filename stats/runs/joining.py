@@ -19,10 +19,9 @@ from store import queries
 from store.database import Database
 from store.errors import InputError, unknown
 from store.outcomes import graders, same_completions
-from store.records import ENDED_EARLY, OUT_OF_CANVAS, Outcome, Run
+from store.records import ENDED_EARLY, GRADERS, OUT_OF_CANVAS, Outcome, Run
 from store.selection import select_any
 
-GRADERS = ("default", "d1")
 DatabasePath = str | PathLike[str] | None
 Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
 

@@ -1,0 +1,77 @@
+"""Runs and traces as pandas frames. Importing this loads neither pandas nor the database layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from store.errors import unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from store.records import Run
+
+Selectors = str | int | Iterable[str | int] | None
+DatabasePath = str | PathLike[str] | None
+
+
+def runs(db: DatabasePath = None, *, grader: str = "default") -> pd.DataFrame:
+    """A row for each run that the runs command lists: its totals, and a column for each setting.
+
+    Args:
+        db: By default THINKFIRST_DB, else ./thinkfirst.db.
+        grader: Whose verdicts count: "default" or "d1".
+    """
+    from store.database import Database
+    from store.queries import list_runs, summarize
+    from store.records import GRADERS, RunSummary
+    from store.settings import SETTINGS
+
+    if grader not in GRADERS:
+        raise unknown("grader", grader, GRADERS)
+    with Database.open(db) as database, database.read() as connection:
+        summaries = [summarize(connection, each, grader) for each in _chosen(list_runs(connection), None)]
+    totals = [name for name in RunSummary.__slots__ if name != "run"]
+    others = ("planner_model", "executor_model", "seeds", "stopped_early", "origin", "data_hash", "created_at")
+    columns = ("id", "name", "benchmark", "planner", "executor", *totals, *SETTINGS, *others)
+    return _frame(({**each.to_json(), **each.run.condition.values_by_setting} for each in summaries), columns)
+
+
+def traces(run: Selectors = None, db: DatabasePath = None) -> pd.DataFrame:
+    """A row for each trace: its verdict, measures and texts, and a column for each setting of its run.
+
+    Args:
+        run: An id, a name, a planner's name or ``key=value`` filters, or a list of them. By default, all of `runs`.
+        db: By default THINKFIRST_DB, else ./thinkfirst.db.
+    """
+    from store.database import Database
+    from store.queries import list_runs
+    from store.spreadsheet import COLUMNS, trace_rows
+
+    first = ("id", "run_id", "run", "benchmark", "problem_id", "status", "correct", "answer", "gold", "confidence")
+    columns = (*first, *(name for name in COLUMNS if name != "format_version"), "flops", "problem_key")
+    with Database.open(db) as database, database.read() as connection:
+        return _frame(trace_rows(connection, _chosen(list_runs(connection), run)), columns)
+
+
+def _chosen(stored: Sequence[Run], run: Selectors) -> list[Run]:
+    from store.selection import select_any, without_solves
+
+    if run is None:
+        return without_solves(stored)
+    return select_any(stored, map(str, run if isinstance(run, Iterable) and not isinstance(run, str) else [run]))
+
+
+def _frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
+    """Whole numbers and truth values stay what they are where some are missing, so `correct` can select rows."""
+    import pandas as pd
+
+    values: dict[str, list[Any]] = {name: [] for name in columns}
+    for row in rows:
+        for name, column in values.items():
+            column.append(float(row[name]) if name == "flops" and row[name] is not None else row[name])
+    nullable = {"boolean": "boolean", "integer": "Int64"}
+    kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in values.items()}
+    return pd.DataFrame({name: pd.Series(column, dtype=nullable.get(kinds[name])) for name, column in values.items()})

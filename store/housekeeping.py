@@ -1,0 +1,108 @@
+"""Renaming and deleting runs. Each function works inside the caller's transaction."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from store import tables
+from store.condition import identity_of
+from store.errors import InputError, StoreError
+from store.export import renumbered
+from store.keys import digest
+from store.queries import list_runs
+from store.records import Run
+from store.selection import select_runs
+from store.writing import update_run
+
+FORMER_NAMES = "former_names"  # in a run's provenance, so that repeating an old `eval --name` does not undo a rename
+
+
+@dataclass(frozen=True, slots=True)
+class Holdings:
+    """What is lost with a run."""
+
+    run: Run
+    traces: int
+    own_labels: int
+    attention_maps: int
+
+
+def rename(connection: sa.Connection, selector: str, name: str) -> dict[int, tuple[str, str]]:
+    """Name one run, or the seeds of one condition, which keep what tells them apart. Returns old and new, by id."""
+    stored, name = list_runs(connection), name.strip()
+    runs = select_runs(stored, selector)
+    conditions = {(run.dataset_id, digest(identity_of(run.condition, seeds=False))) for run in runs}
+    if len(conditions) > 1 or len({digest(run.condition) for run in runs}) < len(runs):
+        raise InputError(f"{selector!r} means runs {_ids(runs)}, and a name is for one. Give its id.")
+    _check_name(name, runs[0].benchmark, [run for run in stored if run not in runs])
+    names = {}
+    for run in runs:
+        apart = [part for part in run.name.split("/") if any(part not in each.name.split("/") for each in runs)]
+        names[run.id] = (run.name, new := "/".join([name, *apart]))
+        if new != run.name:
+            former = [each for each in dict.fromkeys([*former_names(run), run.name]) if each != new]
+            update_run(connection, run.id, name=new, provenance={**run.provenance, FORMER_NAMES: former})
+    return names
+
+
+def former_names(run: Run) -> list[str]:
+    """The names that `rename` has taken from a run."""
+    names = run.provenance.get(FORMER_NAMES)
+    return [str(name) for name in names] if isinstance(names, list) else []
+
+
+def holdings(connection: sa.Connection, run: Run) -> Holdings:
+    def count(rows: sa.FromClause, *conditions: sa.ColumnElement[bool]) -> int:
+        query = sa.select(sa.func.count()).select_from(rows).where(tables.trace.c.run_id == run.id, *conditions)
+        return connection.execute(query).scalar_one()
+
+    labels = count(tables.trace.join(tables.label), tables.label.c.source == "user")
+    return Holdings(run, count(tables.trace), labels, count(tables.trace.join(tables.attention)))
+
+
+def delete(connection: sa.Connection, runs: Sequence[Run]) -> None:
+    """Remove runs with their traces. Model calls, plans and a benchmark's problems stay."""
+    for run in runs:
+        traces = sa.select(tables.trace.c.id).where(tables.trace.c.run_id == run.id)
+        for table in (tables.call, tables.verdict, tables.label, tables.attention):
+            connection.execute(sa.delete(table).where(table.c.trace_id.in_(traces)))
+        for table in (tables.trace, tables.selection):
+            connection.execute(sa.delete(table).where(table.c.run_id == run.id))
+        connection.execute(sa.delete(tables.run).where(tables.run.c.id == run.id))
+    left = list_runs(connection)
+    # An import's problems go with its last run, or their fields would stand against those of a corrected file.
+    for dataset_id in {run.dataset_id for run in runs if run.origin == "import"} - {run.dataset_id for run in left}:
+        connection.execute(sa.delete(tables.problem).where(tables.problem.c.dataset_id == dataset_id))
+        connection.execute(sa.delete(tables.dataset).where(tables.dataset.c.id == dataset_id))
+    ids = {run.id: run.id for run in left}  # SQLite gives a freed id to the next run, so nothing may still name it
+    for run in left:
+        if (rule := renumbered(run.stop_rule, ids)) != run.stop_rule:
+            update_run(connection, run.id, stop_rule=rule)
+
+
+def check_kept(connection: sa.Connection, run_id: int, key: str) -> None:
+    """Refuse to go on with a run that another command has deleted, whose id may by now be another run's."""
+    if connection.scalar(sa.select(tables.run.c.key).where(tables.run.c.id == run_id)) != key:
+        raise StoreError(
+            f"Run {run_id} was deleted while this command was making it. Its model calls are stored: "
+            "repeat the command to make it again."
+        )
+
+
+def _check_name(name: str, benchmark: str, others: Sequence[Run]) -> None:
+    """Refuse a name that means something else as a selector. Runs on different benchmarks may share one."""
+    if not name or not name.isprintable():
+        raise InputError(f"{name!r} cannot be a name. Give one line of visible text.")
+    if name.isdecimal():
+        raise InputError(f"The name {name!r} cannot be told from a run's id. Put a letter in it.")
+    taken: list[Run] = []
+    with suppress(InputError):
+        taken = [run for run in select_runs(others, name) if run.name != name or run.benchmark == benchmark]
+    if taken:
+        raise InputError(f"{name!r} already means run{'s' * (len(taken) > 1)} {_ids(taken)}. Choose another name.")
+
+
+def _ids(runs: Sequence[Run]) -> str:
+    return ", ".join(str(run.id) for run in runs)
