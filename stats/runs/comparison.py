@@ -15,6 +15,7 @@ from stats.runs.pairing import Candidates, Choice
 from stats.sequential import SequentialTest
 from store.baselines import confounds, differences
 from store.condition import Difference
+from store.display import Results, card
 from store.settings import SEEDS
 
 
@@ -91,6 +92,27 @@ class Comparison:
             f"The lift of {wording.points(self.lift.difference)} points is likely to be inflated."
         )
 
+    def __repr__(self) -> str:
+        treatment, baseline = self.names
+        figures = f"{wording.points(self.lift.difference)} points on {wording.count(self.lift.n, 'problem')}"
+        warned = f", {wording.count(len(self.warnings), 'warning')}" * bool(self.warnings)
+        found = f"{self.verdict}, {figures}, {wording.p_value(self.p)}{warned}"
+        return f"<Comparison of {treatment!r} with {baseline!r} on {self.benchmark!r}: {found}>"
+
+    def _repr_html_(self) -> str:
+        sides = zip(self.names, (self.lift.treatment, self.lift.baseline), strict=True)
+        treatment, baseline = (f"{name}: {wording.percent(share.value)}" for name, share in sides)
+        flips = self.lift.flips and self.lift.flips.table
+        facts = [
+            ("Result", self.sentence),
+            ("Treatment", treatment),
+            ("Baseline", baseline),
+            ("Changed", f"{flips.fixed:,} fixed, {flips.broken:,} broken" if flips else None),
+            *(("Warning", warning) for warning in self.warnings),
+            *(("Note", note) for note in self.notes),
+        ]
+        return card(f"{' against '.join(self.names)} on {self.benchmark}", facts)
+
     def to_json(self) -> dict[str, Any]:
         """What ``stats --compare --json`` prints for this comparison."""
         return {
@@ -130,7 +152,7 @@ def compare(
     """
     method = Method(confidence, mcnemar, margin)
     with reading(db, grader, partial=partial, wanted=(str(a), str(b))) as reader:
-        return compare_selected(reader, str(a), str(b), method)
+        return Results(compare_selected(reader, str(a), str(b), method))
 
 
 def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Comparison]:

@@ -11,7 +11,7 @@ from stats.runs.arms import Arm, arms_of
 from store import InputError
 from store.baselines import differences, rank, unusual
 from store.records import Run
-from store.selection import filter_keys, filter_values, select_runs
+from store.selection import filter_keys, filter_values, select_runs, shortened
 from store.settings import SEEDS, show
 
 _LISTED = 8  # candidates named in one message
@@ -119,7 +119,7 @@ class Candidates:
         what = "pairs of runs" if len(self._selectors) > 1 else "runs"
         return (
             f"{len(options)} {what} fit {shlex.join(self._selectors)} on {benchmark}, and the defaults do not single "
-            f"one out. Give one of: {' | '.join(settled)}{more}"
+            f"one out. Give one of: {' | '.join(settled)}{more}{_way_out(options)}"
         )
 
     def _selector_for(self, side: int, arm: Arm) -> str:
@@ -132,12 +132,24 @@ class Candidates:
             rest = [other for other in keys if other != key]
             if all(any(rival.get(other) != wanted[other] for other in rest) for rival in rivals):
                 keys = rest
-        selector = ",".join([self._selectors[side], *(f"{key}={show(wanted[key])}" for key in keys)])
+        selector = ",".join([self._selectors[side], *(f"{key}={shortened(wanted[key])}" for key in keys)])
         try:
             exact = tuple(run.id for run in select_runs(self._runs, selector)) == arm.ids
         except InputError:  # a name or a value holds a comma
             exact = False
         return selector if exact else str(arm.run.id)
+
+
+def _way_out(options: Sequence[Option]) -> str:
+    """Name the runs that were made again with the same settings, after the data, a model, a prompt or code changed."""
+    ours = {arm.ids: arm for option in options for arm in option if arm.run.origin != "import"}
+    arms = [ours[ids] for ids in sorted(ours)]
+    settings = [{**arm.condition.values_by_setting, **dict.fromkeys(SEEDS)} for arm in arms]
+    older = [run_id for at, arm in enumerate(arms) if settings[at] in settings[at + 1 :] for run_id in arm.ids]
+    if not older:
+        return ""
+    ids = " ".join(map(str, older))
+    return f". If the earlier runs with the same settings are stale, `delete {ids}` removes them and keeps their calls."
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
