@@ -119,7 +119,7 @@ class Candidates:
         what = "pairs of runs" if len(self._selectors) > 1 else "runs"
         return (
             f"{len(options)} {what} fit {shlex.join(self._selectors)} on {benchmark}, and the defaults do not single "
-            f"one out. Give one of: {' | '.join(settled)}{more}{_way_out(options)}"
+            f"one out.{_way_out(options)} Give one of: {' | '.join(settled)}{more}"
         )
 
     def _selector_for(self, side: int, arm: Arm) -> str:
@@ -149,7 +149,7 @@ def _way_out(options: Sequence[Option]) -> str:
     if not older:
         return ""
     ids = " ".join(map(str, older))
-    return f". If the earlier runs with the same settings are stale, `delete {ids}` removes them and keeps their calls."
+    return f" If the earlier runs with the same settings are stale, `delete {ids}` removes them and keeps their calls."
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
