@@ -22,6 +22,8 @@ class Cell:
     value: float | None = None
     interval: Interval | None = None
     tone: str = ""  # a verdict, which the page colours
+    flags: tuple[str, ...] = ()  # what qualifies it, a sentence each: footnotes, where no warning or verdict is shown
+    printed: str | None = None  # its note in a paper, where `note` holds what only the workbench needs
 
     @property
     def inline(self) -> str:

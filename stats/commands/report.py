@@ -1,15 +1,19 @@
 """The ``report`` command."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stats import wording
 from stats.method import Method
-from stats.report.formats import REPORT_FORMATS, destination
+from stats.report.formats import REPORT_FORMATS, axis_of, destination
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, plain, print_json
+
+if TYPE_CHECKING:
+    from stats.report.blocks import ReportTable
 
 
 def report(
@@ -32,6 +36,13 @@ def report(
             metavar="R", help="Only these runs and their baselines: an id, name, planner or filters. Repeatable."
         ),
     ] = None,
+    x: Annotated[
+        str | None,
+        typer.Option("--x", metavar="SETTING", help="Also draw and tabulate accuracy along this, such as steps."),
+    ] = None,
+    series: Annotated[
+        str | None, typer.Option(metavar="SETTING", help="With --x, a line for each value of this, such as planner.")
+    ] = None,
     grader: Annotated[str, typer.Option(metavar="NAME", help="Whose verdicts to read: default or d1.")] = "default",
     confidence: Annotated[
         float, typer.Option(metavar="LEVEL", help="Of intervals; tests use alpha = 1 - LEVEL.")
@@ -43,34 +54,53 @@ def report(
 
     With --json and neither --output nor --to, it prints the tables and writes no file.
     """
-    method = Method(confidence)
+    method, axis = Method(confidence), axis_of(x, series)
     target = None
     if output or to is not None or not as_json:
-        target = destination(output or Path("report.html" if to in (None, "html") else "report"), to, REPORT_FORMATS)
+        path = output or Path("report.html" if to in (None, "html") else "report")
+        target = destination(path, to, REPORT_FORMATS, one_part=axis is not None)
 
     from stats.report.building import build_report
     from stats.runs.joining import Reader
     from store.database import Database
 
     with Database.open(db) as database, database.read() as connection:
-        built = build_report(Reader(connection, grader), method, run or (), str(db) if db else None)
+        built = build_report(Reader(connection, grader), method, run or (), str(db) if db else None, axis)
         written = []
         if target:
             from stats.report.files import write_report
 
-            written = write_report(built, target, database.path)
-    for warning in built.warnings:
+            alone = axis and not target.folder and target.formats != ("html",)
+            written = write_report(
+                replace(built, sections=built.sections[:1]) if alone else built, target, database.path
+            )
+    for warning in dict.fromkeys([*built.warnings, *(built.tables[0].warnings if axis else ())]):
         notice(warning, "yellow")
     if as_json:
         print_json({**built.to_json(), "files": list(map(str, written))})
         return
     assert target is not None
     out = console()
-    for headline in built.headlines:
+    if axis:
+        _print_axis(built.tables[0], built.level)
+    for headline in () if axis else built.headlines:
         verdict = f" {headline.verdict.inline.capitalize()}." if headline.verdict.text else ""
         out.print(plain(f"{headline.subject}: ", "bold") + plain(f"{headline.sentence}{verdict}"))
     what = f"{wording.count(len(written), 'file')} in {target.path}" if target.folder else str(target.path)
     out.print(plain(f"Wrote {what}."), soft_wrap=True)
-    if built.missing:
+    if built.missing and not axis:
         parts = "; ".join(part.title for part in built.missing)
         out.print(plain(f"Not yet run: {parts}. The HTML report gives the command for each.", "dim"))
+
+
+def _print_axis(table: "ReportTable", level: str) -> None:
+    """The table's own rows, less the columns that 80 characters have no room for."""
+    from stats.commands.views import filled
+
+    headers = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
+    for group in table.groups:
+        rows = [
+            [*(cell.text for cell in names), accuracy.text, accuracy.note, lift.text, verdict.inline * bool(lift.text)]
+            for *names, accuracy, _, lift, _, verdict in group.rows
+        ]
+        console().print(plain(group.title, "bold"), filled(headers, rows), "")

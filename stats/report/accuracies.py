@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stats import wording
 from stats.intervals import Share
 from stats.lift import Lift, accuracy
 from stats.method import Method
@@ -16,6 +17,8 @@ from store import InputError, queries
 from store.records import RunSummary
 from store.selection import select_any, without_solves
 
+_UNSCORED = "Some problems have no score. They are left out, not counted as wrong."
+
 
 @dataclass(frozen=True, slots=True)
 class Score:
@@ -24,6 +27,20 @@ class Score:
     side: Side
     accuracy: Share
     n: int
+
+
+def _side_caveats(side: Side) -> dict[str, str]:
+    found = {}
+    if side.arm.condition.upper_bound:
+        found["upper bound"] = "An upper bound: the plans are written from each problem's true structure."
+    if side.stopped_early:
+        found["stopped early"] = (
+            "Stopped early by a sequential test: the figures lean towards the result that stopped it, and their "
+            "intervals do not hold. The test is the anytime-valid one."
+        )
+    if side.missing:
+        found["scores missing"] = _UNSCORED
+    return found
 
 
 class Scorer:
@@ -113,6 +130,39 @@ class Evidence:
     def test(self, arm: Arm) -> SweepRow | None:
         """The arm against its baseline, with Holm's adjustment over the whole report."""
         return self.family.get(arm.ids)
+
+    def caveats(self, arm: Arm) -> dict[str, str]:
+        """Why an arm's figures cannot be taken at face value: a word or two for a figure, a sentence for a table."""
+        side, test = self.score(arm).side, self.test(arm)
+        found = _side_caveats(side)
+        if test and test.comparison.early_stop and not side.stopped_early:
+            found["baseline stopped early"] = "Its baseline was stopped early by a sequential test, so the lift leans."
+        if test and (confounds := test.comparison.confounds):
+            fields = ", ".join(each.field.replace("_", " ").replace(".", " ") for each in confounds)
+            found["confounded"] = f"Confounded: it also differs from its baseline in {fields}."
+        if test and test.comparison.missing.paired < test.comparison.missing.problems:
+            found["scores missing"] = _UNSCORED
+        return found
+
+    def flags(self, *arms: Arm) -> tuple[str, ...]:
+        """The footnotes of a figure that rests on these arms."""
+        return tuple(dict.fromkeys(text for arm in arms for text in self.caveats(arm).values()))
+
+    def qualified(self, name: str, *arms: Arm) -> str:
+        """A name in a figure, with the arms' caveats."""
+        words = dict.fromkeys(word for arm in arms for word in self.caveats(arm) if word not in name)
+        return f"{name} ({', '.join(words)})" if words else name
+
+    def percent(self, arm: Arm) -> tuple[float, float, float]:
+        """For a figure: the accuracy, and its interval's limits."""
+        share = self.score(arm).accuracy
+        assert share.value is not None and share.ci is not None
+        return 100 * share.value, 100 * share.ci[0], 100 * share.ci[1]
+
+    @property
+    def intervals(self) -> str:
+        """For a caption: what the bars and bands are."""
+        return f"{wording.level(self.method.confidence)} intervals over problems, {self.reader.grader} grader"
 
     def totals(self, arm: Arm) -> RunSummary:
         """Those of the arm's first seed."""

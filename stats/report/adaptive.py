@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +16,8 @@ from stats.lift import Lift, score_lift
 from stats.multiple import holm
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure, Group, ReportTable, Section
-from stats.report.plots import INK, QUIET, TONES, label, panel_rows, panels
-from stats.report.rows import credits, name_cell, remarks, tables_of
+from stats.report.plots import INK, QUIET, TONES, paneled
+from stats.report.rows import VERDICT_COLUMN, credits, name_cell, remarks, star, tables_of
 from stats.report.variations import Family
 from stats.routing import FOLDS, Routing
 from stats.runs.arms import Arm
@@ -27,7 +29,12 @@ from store.settings import SINGLE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import FigureBase
+
+_ROUTES: dict[str, dict[str, Any]] = {
+    "By confidence": {"color": TONES["better"], "marker": "o", "markersize": 3},
+    "At random": {"color": QUIET, "linestyle": "--", "linewidth": 1},
+    "Perfect": {"color": INK, "linestyle": ":", "linewidth": 1},
+}
 
 
 def routing_section(evidence: Evidence) -> Section | None:
@@ -38,45 +45,47 @@ def routing_section(evidence: Evidence) -> Section | None:
             with suppress(InputError):  # the executor records no confidence
                 study = routing_of(evidence.reader, Choice((family.arms[0], family.baseline)), evidence.method)
                 if not study.withheld:
-                    curves.append((f"{family.title} · {family.name(family.arms[0])}", study.result))
+                    name = f"{family.title} · {family.name(family.arms[0])}"
+                    curves.append((evidence.qualified(name, *family.members), study.result))
                     findings.append(f"{curves[-1][0]}: {study.result.sentence}")
     if not curves:
         return None
-    return Section("routing", "Planning only when unsure", [_curves(evidence, curves)], " ".join(findings))
+    return Section("routing", "Planning only when unsure", _curves(evidence, curves), " ".join(findings))
 
 
-def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> Figure:
+def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> list[Figure]:
     """A panel against the share planned, and one against dollars where plans have a price."""
     drawn = [
-        (title, result, priced)
+        (title, partial(_curve, result, priced))
         for title, result in curves
         for priced in (False, True)
         if not priced or (all(point.cost_usd is not None for point in result.curve) and result.curve[-1].cost_usd)
     ]
-
-    def draw(canvas: FigureBase) -> None:
-        for axes, (title, result, priced) in zip(panels(canvas, len(drawn)), drawn, strict=True):
-            _curve(axes, result, priced)
-            axes.set_title(label(title, 42 if len(drawn) > 1 else 80))
 
     caption = (
         f"Accuracy when only the least confident problems get a plan, with its "
         f"{wording.level(evidence.method.confidence)} interval over problems. Each problem's threshold was chosen on "
         f"other problems ({FOLDS} folds). Random routing plans as many, and perfect routing knows both outcomes."
     )
-    return Figure("routing", "Accuracy by the share planned", caption, 2.7 * panel_rows(len(drawn)), draw, paneled=True)
+    return paneled("routing", "Accuracy by the share planned", caption, drawn, _ROUTES)
 
 
-def _curve(axes: Axes, result: Routing, priced: bool) -> None:
+def _curve(result: Routing, priced: bool, axes: Axes) -> None:
     curve = result.curve
     xs = [1000 * (point.cost_usd or 0) / result.n if priced else 100 * point.share for point in curve]
     lows, highs = 100 * np.array([point.accuracy_ci for point in curve]).T
     axes.fill_between(xs, lows, highs, color=TONES["better"], alpha=0.15, linewidth=0)
-    axes.plot(xs, [100 * point.perfect for point in curve], ":", color=INK, linewidth=1, label="Perfect")
-    axes.plot(xs, [100 * point.accuracy for point in curve], "o-", color=TONES["better"], ms=3, label="By confidence")
-    axes.plot(xs, [100 * point.random for point in curve], "--", color=QUIET, linewidth=1, label="At random")
-    axes.set(xlabel="Dollars per 1,000 problems" if priced else "Problems planned (%)", ylabel="Accuracy (%)")
-    axes.legend(loc="lower right")
+    for field, style in zip(("accuracy", "random", "perfect"), _ROUTES.values(), strict=True):
+        axes.plot(xs, [100 * getattr(point, field) for point in curve], **style)
+    if priced:  # a dollar amount does not say which threshold it is
+        for x, point in list(zip(xs, curve, strict=True))[::2]:
+            at, share = (x, 100 * point.accuracy), f"{point.share:.0%}"
+            axes.annotate(share, at, (2, -3), textcoords="offset points", va="top", fontsize=6.5)
+        axes.margins(x=0.09)
+    axes.set(
+        xlabel="Dollars per 1,000 problems (labels: share planned)" if priced else "Problems planned (%)",
+        ylabel="Accuracy (%)",
+    )
     axes.grid(axis="y")
 
 
@@ -127,9 +136,10 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
     for (family, arm, vote, share, lift), p in zip(rows, holm([row[-1].p for row in rows]), strict=True):
         groups.setdefault(family.title, []).append(
             [
-                name_cell(family.name(arm), evidence.score(arm).side),
-                Cell(family.name(vote), f"on {wording.percent(share)} of problems"),
-                *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline), lift_cell(lift)),
+                name_cell(evidence, family.name(arm), arm),
+                Cell(family.name(vote), f"on {wording.percent(share)} of problems", flags=evidence.flags(vote)),
+                *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline)),
+                replace(lift_cell(lift), flags=star(lift.verdict_at(p))),
                 Cell(lift.verdict_at(p), tone=lift.verdict_at(p)),
             ]
         )
@@ -140,7 +150,7 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
         "is over this table.",
         credits(evidence.score(arm).side for row in rows for arm in row[1:3]),
     ]
-    columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", "Verdict")
+    columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", VERDICT_COLUMN)
     listed = [Group(title, cells) for title, cells in groups.items()]
     title = "Plans against a vote at equal FLOPs"
     return [ReportTable("equal-flops", title, columns, listed, (), remarks(warnings), notes)] if rows else []

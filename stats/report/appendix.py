@@ -2,10 +2,10 @@
 
 from stats import wording
 from stats.cells import Cell, counted, number, share_cell
-from stats.report import charts
+from stats.report import frontier
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Group, ReportTable, Section
-from stats.report.rows import credits, name_cell
+from stats.report.rows import RUNS_COLUMN, credits, name_cell, ranges
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.arms import Arm
 from store import VERSION
@@ -24,7 +24,7 @@ def costs(evidence: Evidence) -> Section:
     def row(arm: Arm) -> list[Cell]:
         score, spent = evidence.score(arm), [(evidence.per_problem(arm, total), write) for total, _, write in known]
         return [
-            name_cell(arm_name(arm), score.side),
+            name_cell(evidence, arm_name(arm), arm),
             counted(score.n),
             share_cell(score.accuracy),
             *(number(rate, wording.percent) for rate in (score.side.ended_early, score.side.out_of_canvas)),
@@ -43,10 +43,10 @@ def costs(evidence: Evidence) -> Section:
         credits(evidence.score(arm).side for arm in arms),
     ]
     figures = [
-        *charts.costs(evidence, "cost-dollars", "cost_usd", "Dollars per 1,000 problems", 1000),
+        *frontier.costs(evidence, "cost-dollars", "cost_usd", "Dollars per 1,000 problems", 1000),
         *(
-            charts.costs(evidence, "cost-time", "latency_s", "Seconds a problem", 1)
-            or charts.costs(evidence, "cost-flops", "flops", "Executor TFLOPs a problem", 1e-12)
+            frontier.costs(evidence, "cost-time", "latency_s", "Seconds a problem", 1)
+            or frontier.costs(evidence, "cost-flops", "flops", "Executor TFLOPs a problem", 1e-12)
         ),
     ]
     table = ReportTable("conditions", "Every condition", columns, groups, notes=notes)
@@ -81,26 +81,20 @@ def provenance(evidence: Evidence) -> Section:
         Group(
             kind[0][0],
             [
-                [Cell(same[0][1]), Cell(same[0][2]), Cell(_ranges([fact[3] for fact in same]))]
+                [Cell(same[0][1]), Cell(same[0][2]), Cell(ranges([fact[3] for fact in same]))]
                 for same in grouped(kind, lambda fact: fact[1:3])
             ],
         )
         for kind in grouped(facts, lambda fact: fact[0])
     ]
-    note = f"Written by thinkfirst {VERSION}, with {_libraries()}. The export command gives each run's whole condition."
+    note = f"Written by thinkfirst {VERSION}, with {_libraries()}."
     table = ReportTable(
-        "provenance", "Models, data, graders and versions", ("What", "Details", "Runs"), groups, notes=[note]
+        "provenance", "Models, data, graders and versions", ("What", "Details", RUNS_COLUMN), groups, notes=[note]
     )
-    return Section("provenance", "Provenance", [table])
+    return Section("provenance", "Provenance", [table], "The export command gives each run's whole condition.")
 
 
 def _libraries() -> str:
     from importlib.metadata import version
 
     return ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "statsmodels", "matplotlib"))
-
-
-def _ranges(ids: list[int]) -> str:
-    """As "1–4, 7"."""
-    stretches = grouped(enumerate(sorted(set(ids))), lambda each: each[1] - each[0])
-    return ", ".join(f"{each[0][1]}–{each[-1][1]}" if each[1:] else str(each[0][1]) for each in stretches)

@@ -13,7 +13,7 @@ from stats.cells import Cell, counted, number
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
-from stats.report.plots import INK, QUIET, SERIES, TONES, label
+from stats.report.plots import QUIET, SERIES, TONES, label, series_style
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.arms import Arm
 from store import queries
@@ -93,10 +93,10 @@ def _name(run: Run, among: Sequence[Probed] = ()) -> str:
 
 def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
     first, last = profile.steps[0], profile.steps[-1]
-    share = first.share.get(PLAN)
+    share, steps = first.share.get(PLAN), f"steps {first.step} to {last.step}"
     ratios = (first.excess.get(PLAN), first.excess.get("problem"), last.excess.get(PLAN))
     return [
-        Cell(_name(run), f"run {run.id}, steps {first.step} to {last.step}"),
+        Cell(_name(run), f"run {run.id}, {steps}", printed=steps),
         counted(profile.n),
         number(share.value, wording.percent, share.ci) if share else Cell(),
         *(number(mean.value, wording.ratio, mean.ci) if mean else Cell() for mean in ratios),
@@ -110,7 +110,9 @@ def _in_the_paper(run: Run) -> list[str]:
     if not (row and condition) or row["benchmark"] != theirs["benchmark"] or arm.departures.keys() - {"corruption"}:
         return []
     ratio = theirs["step_0_plan_over_uniform_by_condition"][condition]
-    return [f"For {_name(run)}, the paper has {ratio} times uniform at step 0, on {theirs['problems']} problems."]
+    return [
+        f"For {_name(run)}, St Sauver (2026) has {ratio} times uniform at step 0, on {theirs['problems']} problems."
+    ]
 
 
 def _band(axes: Axes, xs: Sequence[int], means: Sequence[Mean], colour: str, name: str = "") -> None:
@@ -159,17 +161,18 @@ def _key_above(axes: Axes) -> None:
 def _conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
     curves, first = canvas.add_subplot(1, 2, 1), canvas.add_subplot(1, 2, 2)
     for at, (_, profile) in enumerate(probed):
-        colour, mean = SERIES[at % len(SERIES)], profile.steps[0].excess[PLAN]
-        _over_steps(curves, profile, "excess", PLAN, colour)
-        first.barh(at, mean.value, 0.6, color=colour)
-        first.plot(mean.ci or (), [at, at] if mean.ci else (), color=INK, linewidth=1)
+        style, mean = series_style(at), profile.steps[0].excess[PLAN]
+        _over_steps(curves, profile, "excess", PLAN, style["color"])
+        curves.lines[-1].set(**style)
+        first.plot(mean.ci or (), [at, at] if mean.ci else (), color=style["color"], linewidth=1)
+        first.plot(mean.value, at, **style)
         end = (mean.ci[1] if mean.ci else mean.value, at)
-        first.annotate(f"{mean.value:.2f}", end, (4, 0), textcoords="offset points", va="center")
+        first.annotate(f"{mean.value:.2f}", end, (5, 0), textcoords="offset points", va="center")
     curves.axhline(1, color=QUIET, linestyle=":", linewidth=1)
-    curves.set(title="(a) By step, coloured as in (b)", xlabel="Denoising step", ylabel="Plan's share / uniform")
+    curves.set(title="(a) By step, marked as in (b)", xlabel="Denoising step", ylabel="Plan's share / uniform")
     first.axvline(1, color=QUIET, linestyle=":", linewidth=1)
     first.set_yticks(range(len(probed)), [label(_name(run, probed), 24) for run, _ in probed])
     first.tick_params(axis="y", length=0)
-    first.margins(x=0.2)
-    first.invert_yaxis()
+    first.margins(x=0.25)
     first.set(title=f"(b) At step {probed[0][1].steps[0].step}", xlabel="Plan's share / uniform")
+    first.set_ylim(len(probed) - 0.5, -0.5)

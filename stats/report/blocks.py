@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from string import ascii_lowercase
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stats.cells import Cell
 from stats.records import plain_record
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
+
+T = TypeVar("T")
+
+SIGNIFICANT = "The difference is significant after Holm's adjustment."  # the flag that is written as a star
+PAGE, COLUMN = 7.0, 3.4  # the widths of a two-column page, in inches
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,9 +28,10 @@ class Group:
 
     title: str
     rows: Sequence[Sequence[Cell]]
+    flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ReportTable:
     """A column whose header starts with ``>`` holds figures, and is set right."""
 
@@ -34,6 +43,7 @@ class ReportTable:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     tested: frozenset[tuple[int, ...]] = frozenset()  # the arms whose verdicts it gives, by their runs' ids
+    matrix: ReportTable | None = None  # the same figures, laid out as a paper would print them
 
     @property
     def headers(self) -> list[str]:
@@ -44,6 +54,19 @@ class ReportTable:
     def numeric(self) -> list[bool]:
         """Which columns hold figures."""
         return [column.startswith(">") for column in self.columns]
+
+    @cached_property
+    def marks(self) -> dict[str, str]:
+        """The footnote mark of each flag in the table."""
+        holders = (each for group in self.groups for each in (group, *(cell for row in group.rows for cell in row)))
+        flags = dict.fromkeys(flag for holder in holders for flag in holder.flags)
+        lettered = enumerate(flag for flag in flags if flag != SIGNIFICANT)
+        star = {SIGNIFICANT: "*"} if SIGNIFICANT in flags else {}
+        return star | {flag: ascii_lowercase[at % 26] * (1 + at // 26) for at, flag in lettered}
+
+    def marked(self, holder: Cell | Group) -> str:
+        """The marks of a cell or a heading, as "*a,b"."""
+        return ",".join(mark for flag, mark in self.marks.items() if flag in holder.flags).replace("*,", "*")
 
     def to_json(self) -> dict[str, Any]:
         """A record for each row, keyed by column."""
@@ -70,7 +93,23 @@ class Figure:
     caption: str
     height: float  # inches
     draw: Callable[[FigureBase], None]
-    paneled: bool = False  # made with `plots.panels`, which sets its own margins
+    key: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # its legend: each name, and its line's style
+    width: float = PAGE
+
+
+def unnumbered(title: str) -> str:
+    """A title without the number that it has in St Sauver (2026), which means nothing in another paper."""
+    return re.sub(r"^(Table|Figure) \d+\. ", "", title)
+
+
+def pages(items: Sequence[T], size: Callable[[T], float], most: float) -> list[list[T]]:
+    """The items in order, cut wherever their sizes would add up to more than `most`."""
+    found: list[list[T]] = []
+    for item in items:
+        if not found or sum(map(size, found[-1])) + size(item) > most:
+            found.append([])
+        found[-1].append(item)
+    return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +160,8 @@ class Report:
 
     subtitle: str
     method: str
+    level: str  # of its intervals, as "95%"
+    tests: int  # the comparisons that Holm's adjustment is over
     headlines: Sequence[Headline]
     warnings: Sequence[str]
     sections: Sequence[Section]

@@ -8,7 +8,9 @@ from stats.method import Method
 from stats.report import adaptive, appendix, one_condition, sweeps
 from stats.report.accuracies import Evidence
 from stats.report.attention import attention_section
+from stats.report.axis import axis_section
 from stats.report.blocks import Headline, Report, ReportTable, Section
+from stats.report.formats import Axis
 from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
@@ -36,11 +38,14 @@ _SECTIONS = (
 )
 
 
-def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), db: str | None = None) -> Report:
-    """Everything that the runs support. `db` is the ``--db`` that suggested commands should carry."""
+def build_report(
+    reader: Reader, method: Method, selectors: Sequence[str] = (), db: str | None = None, axis: Axis | None = None
+) -> Report:
+    """Everything that the runs support, after the user's own `axis`. Suggested commands carry `db` as ``--db``."""
     evidence = Evidence(reader, method, selectors)
-    sections = [section for make in _SECTIONS if (section := make(evidence))]
-    closing = (_others(evidence, sections), appendix.costs(evidence), one_condition.examples(evidence))
+    sections = [axis_section(evidence, axis)] if axis else []
+    sections += [section for make in _SECTIONS if (section := make(evidence))]
+    closing = (_others(evidence, sections), appendix.costs(evidence), one_condition.examples(evidence, db))
     sections += [*filter(None, closing), appendix.provenance(evidence)]
     arms, tests = evidence.shapes.arms, list(evidence.family.values())
     runs = sorted(run_id for arm in arms for run_id in arm.ids)
@@ -52,6 +57,8 @@ def build_report(reader: Reader, method: Method, selectors: Sequence[str] = (), 
     return Report(
         subtitle=f"{wording.count(len(runs), 'run')} on {', '.join(benchmarks)}, under the {reader.grader} grader",
         method=_method(evidence),
+        level=wording.level(method.confidence),
+        tests=len(tests),
         headlines=[_headline(evidence, family) for family in evidence.shapes.focus()],
         warnings=[*remarks(confounded + stopped), *(f"Left out: {reason}" for reason in evidence.left_out)],
         sections=sections,

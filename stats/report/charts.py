@@ -1,195 +1,174 @@
-"""The figures of accuracy: the paper's 1 to 5 and 8, and accuracy against cost."""
+"""The figures of accuracy against a baseline: the paper's 1 to 5 and 8."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from stats import wording
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Figure
-from stats.report.plots import INK, QUIET, TONES, label, panel_rows, panels
-from stats.report.variations import Family, arm_name, grouped
+from stats.report.blocks import Figure, pages
+from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in, paneled, series_style
+from stats.report.variations import Family
 from stats.runs.arms import Arm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-_COLOURS = "Blue is better than the baseline after Holm's adjustment, orange worse, and pale blue inconclusive."
+_TESTED = "Better and worse are against the baseline, after Holm's adjustment."
+_BASELINE: dict[str, Any] = {"color": QUIET, "linestyle": "--", "linewidth": 0.8}
+_ROW = 0.22  # inches, for one bar
 
 
-def _accuracy(evidence: Evidence, arm: Arm) -> tuple[float, float, float]:
-    """In percent: the value, and its interval's limits."""
-    share = evidence.score(arm).accuracy
-    assert share.value is not None and share.ci is not None
-    return 100 * share.value, 100 * share.ci[0], 100 * share.ci[1]
-
-
-def _colour(evidence: Evidence, family: Family, arm: Arm) -> str:
+def _tone(evidence: Evidence, family: Family, arm: Arm) -> str:
     test = None if arm is family.baseline else evidence.test(arm)
-    return TONES.get(test.verdict, TONES["inconclusive"]) if test else TONES["baseline"]
+    return "baseline" if test is None else test.verdict if test.verdict in TONES else "inconclusive"
 
 
-def _caveat(evidence: Evidence, arm: Arm) -> str:
-    if evidence.score(arm).side.stopped_early:
-        return " (stopped early)"
-    test = evidence.test(arm)
-    return " (confounded)" if arm.condition.planned and test and test.comparison.confounds else ""
+def _key(evidence: Evidence, families: Sequence[Family], marker: str) -> dict[str, dict[str, Any]]:
+    """What the colours in use mean."""
+    used = {_tone(evidence, family, arm) for family in families for arm in family.arms}
+    swatch = {"marker": marker, "linestyle": "", "markeredgecolor": INK, "markeredgewidth": 0.5}
+    key = {"baseline": _BASELINE} if any(family.baseline for family in families) else {}
+    return key | {tone: {**swatch, "color": TONES[tone]} for tone in TONES if tone in used - {"baseline"}}
 
 
-def _intervals(evidence: Evidence) -> str:
-    return f"{wording.level(evidence.method.confidence)} intervals over problems, {evidence.reader.grader} grader"
+def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *, seeds: bool = False) -> list[Figure]:
+    """A bar for each condition, under its family's heading. With `seeds`, a mark for each seed."""
+    alone = len(families) == 1  # then the caption names it
 
+    def name(family: Family, arm: Arm) -> str:
+        return evidence.qualified(family.name(arm), arm)
 
-def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *, seeds: bool = False) -> Figure:
-    """A bar for each condition, under its family's heading. With `seeds`, a dot for each seed."""
-    lines = sum(len(family.members) + 1.3 for family in families)
+    def pitch(text: str, width: int = 36) -> float:
+        return max(1, 0.2 + 0.6 * lines_in(text, width))
 
-    def draw(canvas: FigureBase) -> None:
-        axes, y, ticks, most = canvas.add_subplot(), 0.0, {}, 1.0
+    def heading(family: Family) -> float:
+        return 0 if alone else 0.3 + pitch(family.title, 52)
+
+    def rows(family: Family) -> float:
+        return heading(family) + sum(pitch(name(family, arm)) for arm in family.members)
+
+    def by_seed(arm: Arm) -> dict[str, float]:
+        return dict(spread.accuracies) if seeds and (spread := evidence.score(arm).side.seeds) else {}
+
+    drawn = dict.fromkeys(seed for family in families for arm in family.members for seed in by_seed(arm))
+    hollow = {"color": INK, "markerfacecolor": "white", "markeredgewidth": 0.6, "linestyle": ""}
+    marks = {seed: series_style(at) | hollow | ({} if at < 9 else series_style(at)) for at, seed in enumerate(drawn)}
+
+    def draw(page: Sequence[Family], canvas: FigureBase) -> None:
+        axes, edge, ticks, most = canvas.add_subplot(), 0.0, {}, 1.0
         margin = axes.get_yaxis_transform()  # x as a share of the axes, y as data
-        for family in families:
-            axes.text(0.008, y, label(family.title, 90), transform=margin, va="center", fontweight="bold")
-            top = y + 0.55
+        for family in page:
+            top = edge = edge + heading(family)
+            if not alone:
+                axes.text(0.008, top, label(family.title, 52), transform=margin, va="bottom", fontweight="bold")
             for arm in family.members:
-                y += 1
-                value, low, high = _accuracy(evidence, arm)
-                most, ticks[y] = max(most, high), label(family.name(arm) + _caveat(evidence, arm))
-                axes.barh(y, value, 0.68, color=_colour(evidence, family, arm))
+                room = pitch(name(family, arm))
+                y, edge, (value, low, high) = edge + room / 2, edge + room, evidence.percent(arm)
+                most, ticks[y] = max(most, high), label(name(family, arm))
+                axes.barh(y, value, 0.68, color=TONES[_tone(evidence, family, arm)])
                 axes.plot([low, high], [y, y], color=INK, linewidth=1)
-                if seeds and (spread := evidence.score(arm).side.seeds):
-                    each = [100 * accuracy for accuracy in spread.accuracies.values()]
-                    axes.plot(each, [y] * len(each), "o", color="white", markeredgecolor=INK, markersize=4)
-                axes.annotate(f"{value:.1f}%", (1, y), (42, 0), margin, "offset points", va="center", ha="right")
+                each = by_seed(arm)
+                for at, (seed, accuracy) in enumerate(each.items()):  # fanned out, since seeds may be equal
+                    axes.plot(100 * accuracy, y + 0.8 * ((at + 0.5) / len(each) - 0.5), **marks[seed])
+                axes.annotate(f"{value:.1f}%", (1, y), (38, 0), margin, "offset points", va="center", ha="right")
                 if arm is not family.baseline and (test := evidence.test(arm)):
                     lift = wording.points(test.comparison.lift.difference)
-                    axes.annotate(lift, (1, y), (80, 0), margin, "offset points", va="center", ha="right", color=QUIET)
+                    axes.annotate(lift, (1, y), (72, 0), margin, "offset points", va="center", ha="right", color=QUIET)
             if family.baseline:
-                axes.plot([_accuracy(evidence, family.baseline)[0]] * 2, [top, y + 0.45], "--", color=QUIET, lw=0.8)
-            y += 1.3
+                axes.plot([evidence.percent(family.baseline)[0]] * 2, [top, edge], **_BASELINE)
         axes.set_yticks(list(ticks), list(ticks.values()))
         axes.tick_params(axis="y", length=0)
-        axes.set(xlim=(0, min(100, 1.05 * most)), ylim=(y - 0.6, -0.6), xlabel="Accuracy (%)")
+        axes.set(xlim=(0, min(100, 1.05 * most)), ylim=(edge + 0.1, -0.1), xlabel="Accuracy (%)")
         axes.grid(axis="x")
 
-    dots = " Each dot is one seed." if seeds else ""
-    caption = f"Accuracy and lift in points; {_intervals(evidence)}. The dashed line is the baseline.{dots} {_COLOURS}"
-    return Figure(id_, title, caption, 0.6 + 0.26 * lines, draw)
+    caption = f"{families[0].title}. " * alone + f"Accuracy, and lift in points; {evidence.intervals}. {_TESTED}"
+    return [
+        Figure(
+            *continued(id_, title, at),
+            caption,
+            0.55 + _ROW * sum(map(rows, page)),
+            partial(draw, page),
+            _key(evidence, page, "s") | {f"seed {seed}": style for seed, style in marks.items()},
+        )
+        for at, page in enumerate(pages(families, rows, (TALLEST - 0.8) / _ROW))
+    ]
 
 
-def heatmap(evidence: Evidence, families: Sequence[Family]) -> list[Figure]:
+def heatmap(evidence: Evidence, families: Sequence[Family], formats: Sequence[str]) -> list[Figure]:
     """Figure 2: the lift of each format in each family that has a baseline."""
     rows = [
-        (family, tests)
+        (" · ".join([family.members[0].run.benchmark, *family.besides("format")]), tests)
         for family in families
         if (tests := {arm.settings["format"]: test for arm in family.arms if (test := evidence.test(arm))})
     ]
-    formats = list(dict.fromkeys(name for _, tests in rows for name in tests))
-    several_planners = len({family.arms[0].run.planner for family, _ in rows}) > 1
+    reach = max([0.05, *(abs(test.comparison.lift.difference) for _, tests in rows for test in tests.values())])
 
-    def draw(canvas: FigureBase) -> None:
+    def draw(page: Sequence[tuple[str, dict[str, Any]]], canvas: FigureBase) -> None:
         from matplotlib.colors import LinearSegmentedColormap
 
         axes = canvas.add_subplot()
         lifts = [
             [tests[name].comparison.lift.difference if name in tests else math.nan for name in formats]
-            for _, tests in rows
+            for _, tests in page
         ]
-        reach = max(0.05, *(abs(lift) for row in lifts for lift in row if not math.isnan(lift)))
         colours = LinearSegmentedColormap.from_list("lift", ["#eb9a6b", "#fafafa", "#74add8"])
         axes.pcolormesh(lifts, cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=2)
-        for y, (_, tests) in enumerate(rows):
+        for y, (_, tests) in enumerate(page):
             for name, test in tests.items():
                 x, lift, shown = formats.index(name) + 0.5, test.comparison.lift, test.verdict in ("better", "worse")
                 text = wording.points(lift.difference) + "*" * shown
-                under = _caveat(evidence, test.comparison.treatment.arm) or wording.span(lift.ci, wording.points)
-                axes.text(x, y + 0.37, text, ha="center", va="center", fontweight="bold" if shown else "normal")
-                axes.text(x, y + 0.73, under, ha="center", va="center", fontsize=7)
-        names = [family.title + f" · {family.arms[0].run.planner}" * several_planners for family, _ in rows]
+                under = ", ".join(evidence.caveats(test.comparison.treatment.arm)) or wording.span(
+                    lift.ci, wording.points
+                )
+                axes.text(x, y + 0.45, text, ha="center", va="bottom", fontweight="bold" if shown else "normal")
+                axes.text(x, y + 0.52, label(under, 22), ha="center", va="top", fontsize=7)
         axes.set_xticks([at + 0.5 for at in range(len(formats))], [label(name, 14) for name in formats])
-        axes.set_yticks([at + 0.5 for at in range(len(rows))], list(map(label, names)))
+        axes.set_yticks([at + 0.5 for at in range(len(page))], [label(name, 44) for name, _ in page])
         axes.invert_yaxis()
         axes.xaxis.tick_top()
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
 
-    caption = f"Lift over no plan in points; {_intervals(evidence)}. * holds after Holm's adjustment."
-    return [Figure("figure-2", "Figure 2. Lift by plan format", caption, 0.4 + 0.46 * len(rows), draw)] if rows else []
+    caption = f"Lift over no plan in points; {evidence.intervals}. * holds after Holm's adjustment."
+    pitch = max([0.42, *(0.14 * lines_in(name, 44) for name, _ in rows)])
+    return [
+        Figure(
+            *continued("figure-2", "Figure 2. Lift by plan format", at),
+            caption,
+            0.3 + pitch * len(page),
+            partial(draw, page),
+        )
+        for at, page in enumerate(pages(rows, lambda _: pitch, TALLEST))
+    ]
 
 
-def curves(evidence: Evidence, families: Sequence[Family]) -> Figure:
+def curves(evidence: Evidence, families: Sequence[Family]) -> list[Figure]:
     """Figure 3: accuracy by budget."""
 
-    def draw(canvas: FigureBase) -> None:
-        for axes, family in zip(panels(canvas, len(families)), families, strict=True):
-            budgets = [arm.settings["budget"] for arm in family.arms]
-            values, lows, highs = zip(*(_accuracy(evidence, arm) for arm in family.arms), strict=True)
-            if family.baseline:
-                value, low, high = _accuracy(evidence, family.baseline)
-                axes.axhspan(low, high, color=TONES["baseline"], alpha=0.35, linewidth=0)
-                axes.axhline(value, color=QUIET, linestyle="--", linewidth=0.8)
-            axes.vlines(budgets, lows, highs, color=INK, linewidth=1)
-            axes.plot(budgets, values, color=QUIET, linewidth=1)
-            colours = [_colour(evidence, family, arm) for arm in family.arms]
-            axes.scatter(budgets, values, c=colours, edgecolors=INK, linewidths=0.6, zorder=3)
-            caveat = max(_caveat(evidence, arm) for arm in family.members)
-            title = label(f"{family.title} · {family.arms[0].run.planner}{caveat}", 42)
-            axes.set(title=title, xticks=budgets, xlabel="Plan budget (tokens)", ylabel="Accuracy (%)")
-            axes.grid(axis="y")
+    def draw(family: Family, axes: Axes) -> None:
+        budgets = [arm.settings["budget"] for arm in family.arms]
+        values, lows, highs = zip(*map(evidence.percent, family.arms), strict=True)
+        if family.baseline:
+            value, low, high = evidence.percent(family.baseline)
+            axes.axhspan(low, high, color=TONES["baseline"], alpha=0.35, linewidth=0)
+            axes.axhline(value, **_BASELINE)
+        axes.vlines(budgets, lows, highs, color=INK, linewidth=1)
+        axes.plot(budgets, values, color=QUIET, linewidth=1)
+        colours = [TONES[_tone(evidence, family, arm)] for arm in family.arms]
+        axes.scatter(budgets, values, c=colours, edgecolors=INK, linewidths=0.6, zorder=3)
+        axes.set(xticks=budgets, xlabel="Plan budget (tokens)", ylabel="Accuracy (%)")
+        axes.grid(axis="y")
 
-    caption = f"{_intervals(evidence)}. The dashed line and its band are the baseline. {_COLOURS}"
-    return Figure(
-        "figure-3", "Figure 3. Accuracy by plan budget", caption, 2.7 * panel_rows(len(families)), draw, paneled=True
-    )
+    def name(family: Family) -> str:
+        return evidence.qualified(
+            " · ".join([family.arms[0].run.benchmark, *family.besides("budget")]), *family.members
+        )
 
-
-def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> list[Figure]:
-    """Accuracy against one kind of cost, for each benchmark on which that cost is known and varies."""
-    known = [
-        (arm, scale * cost)
-        for arm in evidence.shapes.arms
-        if not arm.settings.get("corruption") and (cost := evidence.per_problem(arm, total)) is not None
-    ]
-    benchmarks = grouped(known, lambda point: point[0].run.benchmark)
-    benchmarks = [points for points in benchmarks if len({round(cost, 9) for _, cost in points}) > 1]
-
-    def draw(canvas: FigureBase) -> None:
-        for axes, points in zip(panels(canvas, len(benchmarks)), benchmarks, strict=True):
-            _scatter(evidence, axes, points)
-            axes.set(title=label(points[0][0].run.benchmark, 42), xlabel=unit, ylabel="Accuracy (%)")
-
-    caption = (
-        f"Every uncorrupted condition, with plans (blue) or without (grey); {_intervals(evidence)}. The line joins "
-        "those that nothing cheaper beats. They are selected for that, so their accuracy is biased upwards."
-    )
-    height = 3.4 if len(benchmarks) == 1 else 2.7 * panel_rows(len(benchmarks))
-    return (
-        [Figure(id_, f"Accuracy against {unit[0].lower()}{unit[1:]}", caption, height, draw, paneled=True)]
-        if benchmarks
-        else []
-    )
-
-
-def _scatter(evidence: Evidence, axes: Axes, points: Sequence[tuple[Arm, float]]) -> None:
-    placed = sorted(((cost, *_accuracy(evidence, arm), arm) for arm, cost in points), key=lambda at: (at[0], -at[1]))
-    xs, values, lows, highs, arms = zip(*placed, strict=True)
-    colours = [TONES["better"] if arm.condition.planned else QUIET for arm in arms]
-    axes.vlines(xs, lows, highs, colors=colours, linewidth=0.8, alpha=0.35)
-    axes.scatter(xs, values, c=colours, s=14, zorder=3)
-    frontier = [at for at, value in enumerate(values) if all(value > earlier for earlier in values[:at])]
-    axes.step([xs[at] for at in frontier], [values[at] for at in frontier], where="post", color=INK, linewidth=0.7)
-    several = len({arm.run.executor for arm in arms}) > 1
-    for rank, at in enumerate(frontier, 1):  # numbers, since names would overlap
-        arm = arms[at]
-        name = arm_name(arm) + f" on {arm.run.executor}" * several + _caveat(evidence, arm)
-        axes.annotate(str(rank), (xs[at], values[at]), (-3, 3), textcoords="offset points", ha="right", fontsize=8)
-        axes.plot([], [], " ", label=f"{rank}  {label(name, 40)}")
-    span = max(highs) - min(lows)
-    axes.set_ylim(min(lows) - span * (0.1 + 0.12 * len(frontier)), max(highs) + 0.08 * span)  # room for the key
-    axes.locator_params(nbins=7)
-    axes.set_yticks([tick for tick in axes.get_yticks()[1:-1] if 0 <= tick <= 100])
-    axes.margins(x=0.08)
-    axes.legend(loc="lower right", handlelength=0, fontsize=7, labelspacing=0.2, borderaxespad=0.1)
-    axes.grid()
+    panels = [(name(family), partial(draw, family)) for family in families]
+    caption = f"Bars and bands are {evidence.intervals}. {_TESTED}"
+    return paneled("figure-3", "Figure 3. Accuracy by plan budget", caption, panels, _key(evidence, families, "o"))

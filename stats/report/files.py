@@ -1,28 +1,35 @@
 """Writing a report, or figures alone, to a file or a folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from stats.report import text
-from stats.report.blocks import Figure, Report
+from stats.report import latex, text
+from stats.report.blocks import Figure, Report, ReportTable
 from stats.report.formats import FIGURE_FORMATS, SUFFIXES, Destination
 from stats.report.page import page
 from stats.report.plots import render
 from store import InputError
 from store.files import replacing
 
-_TABLE_WRITERS = {"markdown": text.markdown, "latex": text.latex, "csv": text.spreadsheet}
-
 
 def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
     """Write each format, and return the files. A single Markdown or LaTeX file takes all the tables."""
+    writers: dict[str, Callable[[ReportTable], str]] = {
+        "markdown": text.markdown,
+        "latex": partial(latex.table, report),
+        "csv": text.spreadsheet,
+    }
+    image = next((name for name in ("pdf", "png") if name in to.formats), None)
     written = []
     for name in to.formats:
         if name == "html":
             written += _write({"report": page(report).encode()}, name, to, database)
-        elif name in _TABLE_WRITERS:
-            tables = {table.id: _TABLE_WRITERS[name](table).encode() for table in report.tables}
-            written += _write(tables if to.folder else {"": b"\n".join(tables.values())}, name, to, database)
+        elif name in writers:
+            parts = {table.id: writers[name](table).encode() for table in report.tables}
+            if name == "latex" and image:
+                parts |= {figure.id: latex.figure(figure, image).encode() for figure in report.figures}
+            written += _write(parts if to.folder else {"": b"\n".join(parts.values())}, name, to, database)
     if not report.figures and set(to.formats) <= set(FIGURE_FORMATS):
         raise InputError("These runs support no figure. The HTML report gives the commands that would fill them.")
     return written + write_figures(report.figures, to, database)

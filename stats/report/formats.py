@@ -1,4 +1,4 @@
-"""What ``--output`` and ``--to`` ask for, checked before any work."""
+"""What ``--output``, ``--to``, ``--x`` and ``--series`` ask for, checked before any work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from store.errors import InputError, unknown
 from store.location import user_path
+from store.settings import FLAGS, row_for
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 REPORT_FORMATS = ("html", "markdown", "latex", "csv", *FIGURE_FORMATS)
 SUFFIXES = {name: f".{name}" for name in REPORT_FORMATS} | {"markdown": ".md", "latex": ".tex"}
+BENCHMARK = "benchmark"  # no setting, but as good an axis as any
 _BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | {".htm": "html"}
 
 
@@ -22,8 +24,42 @@ class Destination:
     folder: bool
 
 
-def destination(output: Path, to: str | None, allowed: Sequence[str], *, bare_is_folder: bool = False) -> Destination:
-    """A known suffix makes `output` a file of that format. The first of `allowed` is the default."""
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """The settings to draw accuracy along, and to draw a line for each value of."""
+
+    x: str
+    series: str | None
+
+
+def axis_of(x: str | None, series: str | None) -> Axis | None:
+    """None where the user asked for no axis."""
+    if x is None:
+        if series is not None:
+            raise InputError("--series does nothing without --x. Name the setting to draw along, as in --x steps.")
+        return None
+    axis = Axis(_setting(x), None if series is None else _setting(series))
+    if axis.x == axis.series:
+        raise InputError(f"--x and --series both name {axis.x}. Leave out --series, or give it another setting.")
+    return axis
+
+
+def _setting(spelling: str) -> str:
+    name = spelling.strip().lower().removeprefix("--")
+    if row := row_for(name):
+        return row.name
+    if name != BENCHMARK:
+        raise unknown("setting", spelling, [BENCHMARK, *FLAGS])
+    return name
+
+
+def destination(
+    output: Path, to: str | None, allowed: Sequence[str], *, bare_is_folder: bool = False, one_part: bool = False
+) -> Destination:
+    """A known suffix makes `output` a file of that format. The first of `allowed` is the default.
+
+    With `one_part`, such a file has only one table or figure to hold.
+    """
     path = user_path(output)
     formats = tuple(dict.fromkeys(_format(name, allowed) for name in to.split(","))) if to is not None else ()
     implied = None if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
@@ -33,7 +69,7 @@ def destination(output: Path, to: str | None, allowed: Sequence[str], *, bare_is
     elif implied not in allowed or formats not in ((), (implied,)):
         wanted = ", ".join(formats) or " or ".join(allowed)
         raise InputError(f"{path} is named as {implied}, not {wanted}. Change its suffix, or give --output a folder.")
-    elif implied == "csv" or (implied in FIGURE_FORMATS and "html" in allowed):
+    elif not one_part and (implied == "csv" or (implied in FIGURE_FORMATS and "html" in allowed)):
         parts = "tables" if implied == "csv" else "figures"
         raise InputError(f"{path} cannot hold a report's several {parts}. Give --to {implied}, and --output a folder.")
     else:

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 from stats import wording
 from stats.cells import Cell, counted, leak_rows, number, share_cell
 from stats.leakage import LEAK_GROUPS
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Example, Group, ReportTable, Section
-from stats.report.paper import is_headline, paper, paper_benchmark
+from stats.report.missing_parts import command
+from stats.report.paper import BESIDE, is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
 from stats.report.variations import Family
 from stats.runs.arms import Arm
@@ -43,7 +43,9 @@ def leaks(evidence: Evidence) -> Section | None:
             study = leakage_of(evidence.reader, choice, evidence.method)
         except InputError:  # no plans, or no numeric golds
             continue
-        groups.append(Group(f"{family.title} · {family.name(arm)}", leak_rows(study.result)))
+        groups.append(
+            Group(f"{family.title} · {family.name(arm)}", leak_rows(study.result), evidence.flags(*family.members))
+        )
         findings.append(f"{family.title}: {study.withheld or study.result.sentence}")
         warnings += [(arm, warning) for warning in study.warnings]
         shown.append(family)
@@ -55,13 +57,15 @@ def leaks(evidence: Evidence) -> Section | None:
     note = (
         "A true leak has the gold answer in the plan; a false positive has it in the problem too. Each group is set "
         "against the baseline on its own problems, with no adjustment. Leaking goes with difficulty, so this is not "
-        "causal: --corrupt redact-answer is the causal test."
+        "causal: the causal test is to redact the answer from the plans."
     )
     title = "Table 5. Accuracy by what the plan gives away"
     table = ReportTable(
         "table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)]
     )
-    return Section("leakage", "Answer leakage", [table, *besides[:1]])
+    return Section(
+        "leakage", "Answer leakage", [table, *besides[:1]], "A run with --corrupt redact-answer tests the cause."
+    )
 
 
 def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[ReportTable]:
@@ -76,7 +80,8 @@ def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[ReportTable]
         rows.append([Cell(LEAK_GROUPS[first.kind]), *cells, share_cell(first.accuracy), share_cell(second.accuracy)])
     columns = ("The plan", ">n", ">Paper", ">Ours, d1", ">Ours, default")
     notes = ["The paper's groups come from its run at length 128, and ours from length 256."]
-    return [ReportTable("table-5-paper", "Table 5, beside the paper", columns, [Group(title, rows)], notes=notes)]
+    groups = [Group(title, rows, evidence.flags(arm))]
+    return [ReportTable("table-5-paper", f"Table 5. Answer leakage, {BESIDE}", columns, groups, notes=notes)]
 
 
 def flips(evidence: Evidence) -> Section | None:
@@ -92,7 +97,7 @@ def flips(evidence: Evidence) -> Section | None:
         lift, names = comparison.lift, f"{family.name(arm)} against {family.name(family.members[0])}"
         counts = [counted(lift.n), counted(found.table.fixed), counted(found.table.broken)]
         reduction = number(lift.error_reduction, wording.percent, lift.error_reduction_ci)
-        row = [name_cell(names, comparison.treatment), *counts, *_rates(evidence, None, family), reduction]
+        row = [name_cell(evidence, names, arm, treatment.ids), *counts, *_rates(evidence, None, family), reduction]
         groups.append(Group(family.title, [row]))
         warnings += [(arm, warning) for warning in comparison.cautions]
         if any(len(member.runs) > 1 for member in family.members):
@@ -102,7 +107,7 @@ def flips(evidence: Evidence) -> Section | None:
                 rates = (number(theirs[key] / 100, wording.percent) for key in ("rescue_rate", "retention_rate"))
                 rows = [[Cell("Paper"), *rates, number(theirs["fix_break_ratio"], "{:.1f}".format)]]
                 rows += [[Cell(f"Ours, {grader}"), *_rates(evidence, grader, family)] for grader in ("d1", "default")]
-                besides.append(Group(family.title, rows))
+                besides.append(Group(family.title, rows, evidence.flags(arm)))
     if not groups:
         return None
     rates_ = (">Rescue", ">Retention", ">Fix:break")
@@ -116,7 +121,9 @@ def flips(evidence: Evidence) -> Section | None:
         ReportTable("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)
     ]
     if besides:
-        tables.append(ReportTable("table-7-paper", "Table 7, beside the paper", ("Source", *rates_), besides))
+        tables.append(
+            ReportTable("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rates_), besides)
+        )
     return Section("flips", "Fixed and broken", tables)
 
 
@@ -141,7 +148,7 @@ def failures(evidence: Evidence) -> Section | None:
         result = errors_of(evidence.reader, Choice((arm,)), evidence.method).result
         if not result.failures:
             continue
-        name = name_cell(family.name(arm), replace(evidence.score(arm).side, arm=Arm(arm.runs[:1])))
+        name = name_cell(evidence, family.name(arm), arm, arm.ids[:1])
         possible = (
             each for each in result.classes if each.count or not arm.run.condition.bare or "plan" not in each.name
         )
@@ -151,7 +158,14 @@ def failures(evidence: Evidence) -> Section | None:
         if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
             blanks = [Cell()] * (len(names) - len(ERROR_CLASSES))
             shares = (number(theirs[each]["percent"] / 100, wording.percent) for each in ERROR_CLASSES)
-            rows.append([Cell("Paper", "manual labels, d1 grader"), counted(any_["of_failures"]), *shares, *blanks])
+            rows.append(
+                [
+                    Cell("Paper", "manual labels, d1 grader"),
+                    counted(any_["of_failures"]),
+                    *shares,
+                    *blanks,
+                ]
+            )
         groups.append(Group(family.title, rows))
         findings.append(f"{family.title}: {result.sentence}")
         shown.append(Family(None, (arm,)))
@@ -161,18 +175,19 @@ def failures(evidence: Evidence) -> Section | None:
         return None
     classes = (f">{name.replace('-', ' ').capitalize()}" for name in names)
     labelled = ", ".join(f"{count:,} by {source}" for source, count in sources.items()) or "none"
-    note = (
-        f"Shares of the failures. Labels: {labelled}. Rules go by numbers and steps; regrade --judge MODEL or "
-        "label ID CLASS overrules them. The paper's labels are manual, so its shares are not comparable."
-    )
-    notes = [note, _credits(evidence, shown)]
+    notes = [f"Shares of the failures. Labels: {labelled}. Rules go by numbers and steps."]
+    if any(group.rows[1:] for group in groups):
+        notes.append("The paper is St Sauver (2026). Its labels are manual, so its shares are not comparable.")
+    notes.append(_credits(evidence, shown))
     table = ReportTable(
         "table-8", "Table 8. Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
     )
-    return Section("failures", "Why answers are wrong", [table])
+    return Section(
+        "failures", "Why answers are wrong", [table], "regrade --judge MODEL or label ID CLASS overrules a rule."
+    )
 
 
-def examples(evidence: Evidence) -> Section | None:
+def examples(evidence: Evidence, db: str | None) -> Section | None:
     """The first problems that each close-up fixed and broke; for a run with no baseline, its first failures."""
     families = evidence.shapes.focus()
     each = 2 if len(families) < 3 else 1
@@ -188,12 +203,12 @@ def examples(evidence: Evidence) -> Section | None:
             for key in keys[:each]:
                 traces = get_traces(evidence.connection, [runs[0][key].trace_id or 0 for runs in joined.outcomes])
                 if any(trace.completion for trace in traces):
-                    found.append(_example(f"{kind}, one of {len(keys):,}", family, traces, evidence.reader.grader))
+                    found.append(_example(f"{kind}, one of {len(keys):,}", family, traces, evidence.reader.grader, db))
     intro = "The first of each kind in the run's order, not picked for how they read."
     return Section("examples", "Examples", found, intro) if found else None
 
 
-def _example(kind: str, family: Family, traces: list[Trace], grader: str) -> Example:
+def _example(kind: str, family: Family, traces: list[Trace], grader: str, db: str | None) -> Example:
     attempts = []
     for arm, trace in zip(family.members, reversed(traces), strict=True):
         verdict = trace.verdicts[grader]
@@ -208,7 +223,7 @@ def _example(kind: str, family: Family, traces: list[Trace], grader: str) -> Exa
         gold=_shortened(first.problem.gold or "not stored", 200),
         plan=first.plan_shown and _shortened(first.plan_shown),
         attempts=attempts,
-        command=f"thinkfirst show {first.id}",
+        command=command(["show", str(first.id)], db),
     )
 
 

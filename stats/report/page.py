@@ -27,4 +27,4 @@ def page(report: Report) -> str:
 
 
 def _image(figure: Figure) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(render([figure], 'svg', titled=False)).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(render([figure], 'svg')).decode()}"

@@ -15,6 +15,7 @@ from stats.runs.arms import Arm
 
 Printed = Mapping[str, Any]
 _MATCHED = ("format", "budget", "corruption", "gen_length", "steps")
+BESIDE = "beside St Sauver (2026)"
 _MEANS = 11  # the table of five-seed means
 
 
@@ -82,8 +83,9 @@ def beside(
         for arm in family.members:
             if row := printed(arm, table):
                 baseline = None if arm is family.baseline else family.baseline
-                rows.append([Cell(family.name(arm, axes)), *_cells(evidence, arm, baseline, row, table)])
-                matched.append((family.name(arm, axes), arm, row))
+                name = Cell(family.name(arm, axes), flags=evidence.flags(arm))
+                rows.append([name, *_cells(evidence, arm, baseline, row, table)])
+                matched.append((name.text, arm, row))
         if rows:
             groups.append(Group(family.title, rows))
     if not groups:
@@ -100,7 +102,7 @@ def beside(
     ]
     if not any(cell.text for group in groups for row in group.rows for cell in row[5:]):
         columns, groups = columns[:5], [Group(group.title, [row[:5] for row in group.rows]) for group in groups]
-    title = f"{of.title.partition('. ')[0]}, beside the paper"
+    title = f"{of.title}, {BESIDE}"
     return [ReportTable(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
 
 
@@ -112,7 +114,9 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, tab
     spread = f", SD {row['sd']:.2f}" if "sd" in row else ""
     return [
         counted(n, f"paper {row['n']:,}" if row["n"] not in (None, n) and arm.run.benchmark != "sudoku" else ""),
-        Cell(f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6)),
+        Cell(
+            f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6), printed=f"its {source}{spread}"
+        ),
         *(share_cell(score.accuracy) if score else Cell("no scorer") for score in scores),
         number(round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
         *(lift_cell(scorer.lift(arm, baseline)) for scorer in scorers),

@@ -6,27 +6,33 @@ import io
 import logging
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stats.report.blocks import Figure
-from store.commands.output import visible
+from stats.report.blocks import COLUMN, Figure, pages, unnumbered
+from stats.report.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-WIDTH = 7.2  # inches
+TALLEST = 7.4  # inches: with its caption, a figure then fits on a page
 INK, QUIET = "#1f2933", "#66717e"
 # Blue and vermilion stay apart under the common kinds of colour blindness.
 TONES = {"better": "#2673b0", "worse": "#d1591f", "inconclusive": "#a9c0d4", "baseline": "#c5c9ce"}
 SERIES = ("#2673b0", "#d1591f", "#1b9470", "#b5649a", "#d99a00", "#56b4e9", "#1f2933", "#8c6d31")
+_MARKERS = "os^Dv<>Xp"  # one more than the colours, so that 72 series all look different
+_LINE = 0.17  # inches
+
+Key = Mapping[str, Mapping[str, Any]]
+Panel = tuple[str, Callable[["Axes"], None]]  # its heading, and what draws it
 
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a user's `$` is a dollar sign
-    "font.size": 9,
+    "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-    "axes.titlesize": 9,
+    "axes.titlesize": 8,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
     "axes.spines.top": False,
@@ -36,7 +42,7 @@ _STYLE: dict[str, Any] = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e6e9ec",
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": 7.5,
     "svg.fonttype": "none",
     "svg.hashsalt": "thinkfirst",
     "pdf.fonttype": 42,
@@ -47,48 +53,79 @@ _log = logging.getLogger(__name__)
 
 
 def label(text: str, width: int = 36) -> str:
-    """A name as a figure can hold it: on two lines at most, its middle marked as left out if need be."""
-    text = " ".join(visible(text).split())
-    if len(text) > 2 * width - 8:
-        text = f"{text[: width - 5]}…{text[5 - width :]}"
+    """A name as a figure can hold it: on four lines at most, its middle marked as left out if need be."""
+    text = one_line(text)
+    if len(text) > 4 * width:
+        text = f"{text[: 2 * width]}…{text[1 - 2 * width :]}"
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
-def panel_rows(count: int) -> int:
-    """How many rows `panels` makes."""
-    return (count + 1) // 2
+def lines_in(text: str, width: int = 36) -> int:
+    """How many lines `label` makes."""
+    return 1 + label(text, width).count("\n")
 
 
-def panels(canvas: FigureBase, count: int) -> list[Axes]:
-    """Axes, two to a row, at fixed margins: measuring the labels of many panels would take most of a report's time."""
-    whole = canvas.get_figure(root=True)
-    assert whole is not None
-    rows, height = panel_rows(count), canvas.get_window_extent().height / whole.get_dpi()
-    above = 0.7 if canvas.get_suptitle() else 0.4  # inches
-    margins = {"left": 0.09, "right": 0.98, "bottom": 0.5 / height, "top": 1 - above / height}
-    grid = canvas.add_gridspec(rows, min(count, 2), wspace=0.24, hspace=0.48, **margins)
-    return [canvas.add_subplot(grid[divmod(at, 2)]) for at in range(count)]
+def series_style(at: int) -> dict[str, Any]:
+    """A colour and a marker, so that series stay apart in grey too."""
+    return {"color": SERIES[at % len(SERIES)], "marker": _MARKERS[at % len(_MARKERS)], "markersize": 4}
 
 
-def render(figures: Sequence[Figure], format_: str, *, titled: bool = True) -> bytes:
-    """One image of the figures, each under the one before. The user's own matplotlib settings play no part."""
+def continued(id_: str, title: str, page: int) -> tuple[str, str]:
+    """The id and the title of a figure's page, counted from 0."""
+    return (f"{id_}-{page + 1}", f"{title} (continued)") if page else (id_, title)
+
+
+def paneled(id_: str, title: str, caption: str, panels: Sequence[Panel], key: Key, height: float = 2.1) -> list[Figure]:
+    """Panels two to a row, on as many pages as they need. A lone one is a column wide, and its caption names it."""
+    if len(panels) == 1:
+        ((name, draw),) = panels
+        alone = partial(_draw_panels, [("", draw)])
+        return [Figure(id_, title, f"{name}. {caption}", height + 0.2, alone, key, COLUMN)]
+    height += _LINE * max(lines_in(name, 42) for name, _ in panels)
+    return [
+        Figure(*continued(id_, title, at), caption, height * ((len(page) + 1) // 2), partial(_draw_panels, page), key)
+        for at, page in enumerate(pages(panels, lambda _: 1, 2 * max(1, TALLEST // height)))
+    ]
+
+
+def _draw_panels(panels: Sequence[Panel], canvas: FigureBase) -> None:
+    for at, (name, draw) in enumerate(panels, 1):
+        axes = canvas.add_subplot((len(panels) + 1) // 2, 2 if name else 1, at)
+        draw(axes)
+        axes.set_title(label(name, 42))
+
+
+def _key_layout(figure: Figure) -> tuple[list[str], int, float]:
+    """The legend's names, its number of columns, and its height."""
+    names = [label(name, int(13 * figure.width)) for name in figure.key]
+    longest = max((len(line) for name in names for line in name.splitlines()), default=0)
+    columns = max(1, min(len(names), int(figure.width / (0.5 + 0.062 * longest))))
+    lines = -(-sum(1 + name.count("\n") for name in names) // columns)
+    return names, columns, _LINE * lines + 0.1 * bool(names)
+
+
+def render(figures: Sequence[Figure], format_: str) -> bytes:
+    """One image with no title, or several figures under headings. The user's own matplotlib settings play no part."""
     from matplotlib import style
     from matplotlib.figure import Figure as Canvas
+    from matplotlib.lines import Line2D
 
-    heights = [figure.height + 0.3 * titled for figure in figures]
+    several, keys = len(figures) > 1, list(map(_key_layout, figures))
+    heights = [figure.height + key[2] + 0.3 * several for figure, key in zip(figures, keys, strict=True)]
     out = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        layout: Any = "none" if all(figure.paneled for figure in figures) else "constrained"
-        canvas = Canvas(figsize=(WIDTH, sum(heights)), layout=layout)
+        canvas = Canvas(figsize=(max(figure.width for figure in figures), sum(heights)), layout="constrained")
         grid = canvas.add_gridspec(len(figures), 1, height_ratios=heights)
-        for at, figure in enumerate(figures):
-            part = canvas.add_subfigure(grid[at])
-            if titled:
-                where: dict[str, Any] = {"y": 1 - 0.08 / heights[at]} if layout == "none" else {}
-                part.suptitle(label(figure.title, 80), fontweight="bold", fontsize=10, **where)
+        for at, (figure, (names, columns, _)) in enumerate(zip(figures, keys, strict=True)):
+            part = canvas.add_subfigure(grid[at]) if several else canvas
+            if several:
+                part.suptitle(label(unnumbered(figure.title), 80), fontweight="bold")
             figure.draw(part)
-        canvas.savefig(out, format=format_, dpi=min(200, 30_000 / sum(heights)), metadata=_UNDATED.get(format_))
+            if names:
+                lines = [Line2D([], [], **each) for each in figure.key.values()]
+                part.legend(lines, names, loc="outside lower center", ncols=columns, columnspacing=1.2)
+        canvas.savefig(out, format=format_, dpi=min(300, 30_000 / sum(heights)), metadata=_UNDATED.get(format_))
     if format_ != "svg" and any("Glyph" in str(each.message) for each in caught):
         _log.warning("The figures' font lacks some characters of your names, which show as boxes. SVG keeps them.")
     return out.getvalue()

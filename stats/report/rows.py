@@ -1,11 +1,12 @@
 """The table that most sections share: a row for each condition, with its accuracy, its lift and its verdict."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 from stats import wording
 from stats.cells import Cell, counted, lift_cell, share_cell
 from stats.report.accuracies import Evidence
-from stats.report.blocks import Group, ReportTable
+from stats.report.blocks import SIGNIFICANT, Group, ReportTable
 from stats.report.paper import beside
 from stats.report.variations import Family, grouped
 from stats.runs.arms import Arm
@@ -13,6 +14,8 @@ from stats.runs.joining import Side
 from stats.runs.sweep import SweepRow, find_leader
 
 Extra = tuple[str, Callable[[Family, Arm], Cell]]  # a further column: its header, and its cell for an arm
+P_COLUMN, VERDICT_COLUMN, RUNS_COLUMN = ">Holm p", "Verdict", "Runs"  # LaTeX rounds the first, and omits the others
+SELECTED = "The largest lift of its sweep, selected for that and so biased upwards."
 
 
 def tables_of(
@@ -34,37 +37,83 @@ def tables_of(
         findings += [finding] if finding else []
         rows = []
         for arm in family.members:
-            test, score = None if arm is family.baseline else evidence.test(arm), evidence.score(arm)
-            paired = f"{test.comparison.lift.n:,} paired" if test and test.comparison.lift.n != score.n else ""
-            row = [name_cell(family.name(arm, axes), score.side), counted(score.n, paired), share_cell(score.accuracy)]
+            test = None if arm is family.baseline else evidence.test(arm)
+            row = [name_cell(evidence, family.name(arm, axes), arm), *score_cells(evidence, arm, test)]
             row += [cell(family, arm) for _, cell in extra]
-            if compared and test:
-                verdict = verdict_cell(test, selected=arm is best)
-                row += [lift_cell(test.comparison.lift), _p_cell(test), verdict]
-                warnings += [(arm, warning) for warning in test.comparison.cautions]
-            elif compared:
-                row += [Cell(), Cell(), Cell("baseline" if arm is family.baseline else "not compared", tone="quiet")]
-            if not test and (missing := score.side.missing):
-                causes = ", ".join(f"{count:,} {cause}" for cause, count in missing.items())
-                warnings.append((arm, f"Problems with no score ({causes}) are left out, not counted as wrong."))
+            if compared:
+                untested = "baseline" if arm is family.baseline else "not compared"
+                row += lift_cells(test, untested, selected=arm is best)
+            warnings += cautions(evidence, arm, test)
             rows.append(row)
         groups.append(Group(family.title, rows))
     columns = ["Condition", ">n", ">Accuracy", *(header for header, _ in extra)]
-    columns += [">Lift", ">Holm p", "Verdict"] if compared else []
+    columns += [">Lift", P_COLUMN, VERDICT_COLUMN] if compared else []
     credit = credits(evidence.score(arm).side for family in families for arm in family.members)
     table = ReportTable(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
     number_ = id_.removeprefix("table-")
     return [table, *beside(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
 
 
-def name_cell(name: str, side: Side) -> Cell:
-    """A condition's name over the runs behind it."""
-    return Cell(name, run_ids(side.arm.ids) + (", stopped early" if side.stopped_early else ""))
+def name_cell(evidence: Evidence, name: str, arm: Arm, ids: Sequence[int] = ()) -> Cell:
+    """A condition's name over the runs behind it, or over those of them that are `ids`."""
+    stopped = ", stopped early" * evidence.score(arm).side.stopped_early
+    return Cell(name, run_ids(ids or arm.ids) + stopped, flags=evidence.flags(arm), printed="")
+
+
+def score_cells(evidence: Evidence, arm: Arm, test: SweepRow | None) -> list[Cell]:
+    """The number of problems, and the accuracy."""
+    score = evidence.score(arm)
+    paired = f"{test.comparison.lift.n:,} paired" if test and test.comparison.lift.n != score.n else ""
+    return [counted(score.n, paired), share_cell(score.accuracy)]
+
+
+def lift_cells(test: SweepRow | None, untested: str, *, selected: bool = False) -> list[Cell]:
+    """The lift, its p and its verdict."""
+    if test is None:
+        return [Cell(), Cell(), Cell(untested, tone="quiet")]
+    lift = replace(lift_cell(test.comparison.lift), flags=star(test.verdict) + (SELECTED,) * selected)
+    adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
+    p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, printed="")
+    return [lift, p, verdict_cell(test, selected=selected)]
+
+
+def star(verdict: str) -> tuple[str, ...]:
+    """The flag of a difference that its test bears out."""
+    return (SIGNIFICANT,) * (verdict not in ("inconclusive", "equivalent"))
+
+
+def matrix_cell(evidence: Evidence, arm: Arm | None, *, baseline: bool = False) -> Cell:
+    """An accuracy that carries its own test and caveats, since a matrix has no column for them."""
+    if arm is None:
+        return Cell()
+    test = None if baseline else evidence.test(arm)
+    flags = (star(test.verdict) if test else ()) + evidence.flags(arm)
+    return replace(share_cell(evidence.score(arm).accuracy), flags=flags)
+
+
+def sizes(evidence: Evidence, arms: Iterable[Arm]) -> Cell:
+    """The number of problems behind a row of a matrix, as a range where its runs differ."""
+    counts = [evidence.score(arm).n for arm in arms]
+    return counted(counts[0]) if len(set(counts)) == 1 else Cell(f"{min(counts):,}–{max(counts):,}")
+
+
+def cautions(evidence: Evidence, arm: Arm, test: SweepRow | None) -> list[tuple[Arm, str]]:
+    """The warnings about one row."""
+    if test:
+        return [(arm, warning) for warning in test.comparison.cautions]
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in evidence.score(arm).side.missing.items())
+    return [(arm, f"Problems with no score ({causes}) are left out, not counted as wrong.")] if causes else []
 
 
 def run_ids(ids: Sequence[int]) -> str:
-    """As "run 3" or "runs 3, 4"."""
-    return f"{'run' if len(ids) == 1 else 'runs'} {', '.join(map(str, ids))}"
+    """As "run 3" or "runs 3, 4". Many are given as ranges."""
+    return f"{'run' if len(ids) == 1 else 'runs'} {ranges(ids) if ids[6:] else ', '.join(map(str, ids))}"
+
+
+def ranges(ids: Sequence[int]) -> str:
+    """As "1–4, 7"."""
+    stretches = grouped(enumerate(sorted(set(ids))), lambda each: each[1] - each[0])
+    return ", ".join(f"{each[0][1]}–{each[-1][1]}" if each[1:] else str(each[0][1]) for each in stretches)
 
 
 def verdict_cell(test: SweepRow, *, selected: bool = False) -> Cell:
@@ -77,11 +126,6 @@ def verdict_cell(test: SweepRow, *, selected: bool = False) -> Cell:
         "pairs missing": comparison.missing.paired < comparison.missing.problems,
     }
     return Cell(test.verdict, ", ".join(tag for tag, holds in tags.items() if holds), tone=test.verdict)
-
-
-def _p_cell(test: SweepRow) -> Cell:
-    adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
-    return Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm)
 
 
 def remarks(about: Iterable[tuple[Arm, str]]) -> list[str]:

@@ -11,13 +11,27 @@ from stats.report import charts
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
-from stats.report.rows import Extra, remarks, tables_of
+from stats.report.rows import (
+    P_COLUMN,
+    SELECTED,
+    VERDICT_COLUMN,
+    Extra,
+    credits,
+    matrix_cell,
+    remarks,
+    sizes,
+    star,
+    tables_of,
+)
 from stats.report.variations import COMPUTE, Family, arm_name, grouped, place
 from stats.runs.arms import Arm
 from stats.runs.pairing import Choice
 from stats.runs.studies import content_of, lifts_of
 from store import InputError
 from store.commands.output import dollars
+
+_FORMATS = ("strategy", "outline", "constraints", "hybrid")  # in the paper's order
+_SPLIT = {"shuffled", "random-tokens"}  # the corruptions that split a lift into its parts
 
 
 def main_result(evidence: Evidence) -> Section:
@@ -27,8 +41,8 @@ def main_result(evidence: Evidence) -> Section:
         pairs = [family for family in evidence.shapes.by_baseline(evidence.shapes.arms) if family.baseline]
         drawn = {arm.ids for family in pairs for arm in family.members}
         every = pairs + [family for family in leads if family.members[0].ids not in drawn]
-        figure = charts.bars(evidence, "accuracy", "Accuracy of each run", every)
-        return Section("main", "Accuracy", [figure, *tables_of(evidence, "main", "Baselines", leads)])
+        figures = charts.bars(evidence, "accuracy", "Accuracy of each run", every)
+        return Section("main", "Accuracy", [*figures, *tables_of(evidence, "main", "Baselines", leads)])
     intro = "For each benchmark and executor, the plan nearest the defaults. Its result had no say in the choice."
     return Section("main", "Does a plan help?", tables_of(evidence, "main", "A plan against none", leads), intro)
 
@@ -37,8 +51,40 @@ def formats(evidence: Evidence) -> Section | None:
     """Table 2 and Figure 2."""
     if not (families := evidence.shapes.along("format")):
         return None
-    tables = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
-    return Section("formats", "Plan format", [*charts.heatmap(evidence, families), *tables])
+    rows, *rest = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
+    held = dict.fromkeys(arm.settings["format"] for family in families for arm in family.arms)
+    names = sorted(held, key=lambda name: _FORMATS.index(name) if name in _FORMATS else len(_FORMATS))
+    table = replace(rows, matrix=_format_matrix(evidence, rows, families, names))
+    return Section("formats", "Plan format", [*charts.heatmap(evidence, families, names), table, *rest])
+
+
+def _format_matrix(
+    evidence: Evidence, of: ReportTable, families: Sequence[Family], names: Sequence[str]
+) -> ReportTable:
+    """Benchmarks by formats, under a heading for each executor, length and planner."""
+
+    def row(family: Family) -> list[Cell]:
+        arms = {arm.settings["format"]: arm for arm in family.arms}
+        lifts = [test.comparison.lift for arm in family.arms if (test := evidence.test(arm))]
+        best = lift_cell(max(lifts, key=lambda lift: lift.difference, default=None))
+        return [
+            Cell(family.members[0].run.benchmark),
+            sizes(evidence, family.members),
+            matrix_cell(evidence, family.baseline, baseline=True),
+            *(matrix_cell(evidence, arms.get(name)) for name in names),
+            replace(best, flags=(SELECTED,) * (len(lifts) > 1)),
+        ]
+
+    groups = [
+        Group(" · ".join(same[0].besides("format")), list(map(row, same)))
+        for same in grouped(families, lambda family: tuple(family.besides("format")))
+    ]
+    columns = ("Benchmark", ">n", ">No plan", *(f">{name.capitalize()}" for name in names), ">Best lift")
+    notes = [
+        "Each format is tested against no plan.",
+        credits(evidence.score(arm).side for family in families for arm in family.members),
+    ]
+    return ReportTable(of.id, of.title, columns, groups, notes=notes)
 
 
 def executors(evidence: Evidence) -> Section | None:
@@ -47,9 +93,9 @@ def executors(evidence: Evidence) -> Section | None:
         return None
     chosen = {arm.ids for arms in alike for arm in arms}
     families = evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if arm.ids in chosen)
-    figure = charts.bars(evidence, "figure-1", "Figure 1. The same plans for each executor", families)
+    figures = charts.bars(evidence, "figure-1", "Figure 1. The same plans for each executor", families)
     tables = tables_of(evidence, "table-3", "Table 3. The same plans for each executor", families)
-    return Section("executors", "Diffusion against other executors", [figure, *tables, *_contrasts(evidence, alike)])
+    return Section("executors", "Diffusion against other executors", [*figures, *tables, *_contrasts(evidence, alike)])
 
 
 def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[ReportTable]:
@@ -74,11 +120,15 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
         verdict = result.verdict if p <= evidence.method.alpha and not stopped else "inconclusive"
         ratio = number(result.ratio, wording.ratio, result.ratio_ci)
         cells = [
-            Cell(f"{first.run.executor} against {other.run.executor}", arm_name(first)),
+            Cell(
+                f"{first.run.executor} against {other.run.executor}",
+                arm_name(first),
+                flags=evidence.flags(first, other),
+            ),
             counted(result.first.n),
             lift_cell(result.first),
             lift_cell(result.second),
-            number(result.difference, wording.points, result.ci),
+            replace(number(result.difference, wording.points, result.ci), flags=star(verdict)),
             ratio if result.ratio_ci else replace(ratio, text=wording.ratio(result.ratio), note="unbounded"),
             number(result.error_reduction_difference, wording.points, result.error_reduction_difference_ci),
             number(p, wording.p_number),
@@ -87,15 +137,17 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
         rows.append((first.run.benchmark, cells))
     if not rows:
         return []
-    columns = ("Executors", ">n", ">First lift", ">Second lift", ">Gap", ">Ratio", ">Error reduction gap", ">Holm p")
+    columns = ("Executors", ">n", ">First lift", ">Second lift", ">Gap", ">Ratio", ">Error reduction gap", P_COLUMN)
     note = (
         "That one lift is significant and the other is not shows nothing, so their gap is tested: a sign-flip test, "
         f"with Holm's adjustment over this table's {wording.count(len(rows), 'row')}. The ratio's interval is "
         "Fieller's. The gap in relative error reduction allows for unequal baselines."
     )
     groups = [Group(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
-    title = "Is the first executor's lift the larger?"
-    return [ReportTable("table-3-gaps", title, (*columns, "Verdict"), groups, warnings=remarks(warnings), notes=[note])]
+    title = "The gap between two executors' lifts"
+    return [
+        ReportTable("table-3-gaps", title, (*columns, VERDICT_COLUMN), groups, warnings=remarks(warnings), notes=[note])
+    ]
 
 
 def _by_budget(evidence: Evidence) -> list[Family]:
@@ -105,7 +157,7 @@ def _by_budget(evidence: Evidence) -> list[Family]:
     ]
 
 
-def _two_budgets(family: Family) -> Family:
+def two_budgets(family: Family) -> Family:
     """The arms at the default budget and at one and a half times that, which are the ones that Table 12 tries."""
     arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / arm.condition.default("budget") in (2, 3)]
     return replace(family, arms=tuple(arms))
@@ -114,7 +166,7 @@ def _two_budgets(family: Family) -> Family:
 def budgets(evidence: Evidence) -> Section | None:
     """Table 4 and Figure 3."""
     every = _by_budget(evidence)
-    if not (families := [family for family in every if _two_budgets(family) != family] or every):
+    if not (families := [family for family in every if two_budgets(family) != family] or every):
         return None
 
     def cut(_: Family, arm: Arm) -> Cell:
@@ -124,17 +176,17 @@ def budgets(evidence: Evidence) -> Section | None:
 
     title, extra = "Table 4. Accuracy by plan budget", [(">Plans cut short", cut)]
     tables = tables_of(evidence, "table-4", title, families, ("budget",), extra=extra, select=True)
-    return Section("budgets", "Plan budget", [charts.curves(evidence, families), *tables])
+    return Section("budgets", "Plan budget", [*charts.curves(evidence, families), *tables])
 
 
 def better_budget(evidence: Evidence) -> Section | None:
     """Table 12: the benchmarks that were run at just its two budgets, or else those budgets of a wider sweep."""
     every = _by_budget(evidence)
-    pairs = [pair for pair in map(_two_budgets, every) if len(pair.arms) > 1]
-    if not (families := [family for family in every if _two_budgets(family) == family] or pairs):
+    pairs = [pair for pair in map(two_budgets, every) if len(pair.arms) > 1]
+    if not (families := [family for family in every if two_budgets(family) == family] or pairs):
         return None
     notes = [
-        f"{family.title}: the paper quotes Berrayana et al. (2025) at {row['baseline']}% with no plan, "
+        f"{family.title}: St Sauver (2026) quotes Berrayana et al. (2025) at {row['baseline']}% with no plan, "
         f"{row['best_text']}% in text space and {row['best_latent']}% in latent space."
         for family in families
         for row in paper()["quoted_from_berrayana_2025"]
@@ -157,12 +209,12 @@ def planners(evidence: Evidence) -> Section | None:
     def cost(_: Family, arm: Arm) -> Cell:
         theirs = paper()["planner_cost_usd_per_plan"]["costs"].get(paper_model(arm, "planner"))
         ours = evidence.per_problem(arm, "cost_usd")
-        return Cell(dollars(ours), f"paper {dollars(theirs)}" if theirs and printed(arm) else "", ours)
+        return Cell(dollars(ours), f"paper {dollars(theirs)}" if theirs and printed(arm) else "", ours, printed="")
 
     extra = [(">Cost a problem", cost)]
     tables = tables_of(evidence, "table-6", "Table 6. Accuracy by planner", families, extra=extra, select=True)
-    figure = charts.bars(evidence, "figure-4", "Figure 4. Accuracy by planner", families)
-    return Section("planners", "Planner", [figure, *tables])
+    figures = charts.bars(evidence, "figure-4", "Figure 4. Accuracy by planner", families)
+    return Section("planners", "Planner", [*figures, *tables])
 
 
 def _real(family: Family) -> Arm | None:
@@ -175,7 +227,9 @@ def corruptions(evidence: Evidence) -> Section | None:
         return None
 
     def against_real(family: Family, arm: Arm) -> Cell:
-        return lift_cell(evidence.scorer.lift(arm, _real(family)) if arm.settings.get("corruption") else None)
+        cell = lift_cell(evidence.scorer.lift(arm, _real(family)) if arm.settings.get("corruption") else None)
+        weak = ("The corruption left some plans as they were.",) * bool(evidence.totals(arm).unchanged_plans)
+        return replace(cell, flags=weak)
 
     note = "A corruption that is level with no plan has lost the plan's whole gain: read it against the real plan too."
     extra: list[Extra] = [(">Against the real plan", against_real)]
@@ -185,23 +239,25 @@ def corruptions(evidence: Evidence) -> Section | None:
         for arm in family.arms
         if (totals := evidence.totals(arm)).unchanged_plans
     )
-    tables = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[*unchanged, note])
-    figure = charts.bars(evidence, "figure-5", "Figure 5. Corrupted plans", families)
-    return Section("corruptions", "What in a plan helps", [figure, *tables, *_content(evidence, families)])
+    table, *rest = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[note])
+    tables = [replace(table, warnings=[*table.warnings, *unchanged]), *rest]
+    figures = charts.bars(evidence, "figure-5", "Figure 5. Corrupted plans", families)
+    return Section("corruptions", "What in a plan helps", [*figures, *tables, *_content(evidence, families)])
 
 
 def _content(evidence: Evidence, families: Sequence[Family]) -> list[ReportTable]:
     groups, findings, warnings = [], [], []
     for family in families:
         real, held = _real(family), {arm.settings["corruption"] for arm in family.arms}
-        if not (real and family.baseline and held >= {"shuffled", "random-tokens"}):
+        if not (real and family.baseline and held >= _SPLIT):
             continue
         try:
             study = content_of(evidence.reader, Choice((real, family.baseline)), evidence.method)
         except InputError as error:
             warnings.append((real, str(error)))
             continue
-        groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result)))
+        flags = evidence.flags(*(arm for arm in family.arms if arm.settings["corruption"] in (None, *_SPLIT)))
+        groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result), flags))
         findings.append(f"{place(real)}: {study.withheld or study.result.sentence}")
         warnings += [(real, warning) for warning in study.warnings]
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
@@ -221,9 +277,8 @@ def compute(evidence: Evidence) -> Section | None:
         theirs = (printed(arm, 10) or {}).get("relative_flops_printed")
         if not ours or not base:
             return Cell("unknown")
-        return Cell(
-            f"{ours / base:.2f}×", f"paper {theirs}×" if theirs and arm is not family.baseline else "", ours / base
-        )
+        beside = f"paper {theirs}×" if theirs and arm is not family.baseline else ""
+        return Cell(f"{ours / base:.2f}×", beside, ours / base, printed="")
 
     note = (
         "FLOPs are the executor's, counted from the tokens that it processed: a plan lengthens every pass, and a text "
@@ -257,5 +312,5 @@ def seeds(evidence: Evidence) -> Section | None:
         notes.append("Identical seeds gave the very same text, so their SD is zero by construction, not a finding.")
     extra = [(">Seed SD", spread)]
     tables = tables_of(evidence, "table-11", "Table 11. Several seeds", families, extra=extra, notes=notes)
-    figure = charts.bars(evidence, "figure-8", "Figure 8. Several seeds", families, seeds=True)
-    return Section("seeds", "Seeds", [figure, *tables])
+    figures = charts.bars(evidence, "figure-8", "Figure 8. Several seeds", families, seeds=True)
+    return Section("seeds", "Seeds", [*figures, *tables])

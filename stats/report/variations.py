@@ -1,14 +1,17 @@
 """What the stored conditions vary, and against which baseline. No model's name plays any part in it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, TypeVar
 
 from stats.runs.arms import Arm
 from store.baselines import best_baselines, differences
 from store.condition import of_the_plan
-from store.settings import SETTINGS
+from store.keys import digest
+from store.settings import SETTINGS, show
 
 T = TypeVar("T")
 
@@ -39,6 +42,11 @@ class Family:
         elsewhere = arm.run.executor != self.members[0].run.executor and arm.run.origin != "import"
         return f"{name} on {arm.run.executor}" if elsewhere else name
 
+    def besides(self, axis: str) -> list[str]:
+        """All but the benchmark that a sweep holds fixed: its executor, its settings and its plans."""
+        plans = arm_name(replace(self.arms[0], apart=()), shared={axis, *self._shared})
+        return [*filter(None, [self.members[0].run.executor]), *_phrases(self._shared), *self.members[0].apart, plans]
+
     @property
     def _shared(self) -> dict[str, Any]:
         own = self.members[0].departures.items()
@@ -55,25 +63,50 @@ def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ())
     """The planner and what is off its defaults, in words. An import goes by its name."""
     shown = {key: arm.settings[key] for key in axes if arm.settings.get(key) is not None}
     shown |= {key: value for key, value in arm.departures.items() if key not in shared}
+    phrases = [*_phrases(shown), *arm.apart]
     if arm.run.origin == "import" or arm.run.planner is None:
-        return f"{arm.run.name} ({', '.join(_phrases(shown))})" if shown else arm.run.name
-    planner = arm.run.planner + " (upper bound)" * arm.condition.upper_bound
-    return ", ".join([planner if arm.condition.planned else "no plan", *_phrases(shown)])
+        return f"{arm.run.name} ({', '.join(phrases)})" if phrases else arm.run.name
+    return ", ".join([planner_name(arm), *phrases])
+
+
+def planner_name(arm: Arm) -> str:
+    """Wherever a planner is named, an upper bound is said to be one."""
+    return f"{arm.run.planner}{' (upper bound)' * arm.condition.upper_bound}" if arm.condition.planned else "no plan"
+
+
+def _told_apart(arms: Sequence[Arm]) -> list[Arm]:
+    """A paper shows no run ids, so arms that have one name are given the first field in which each two differ."""
+    told = []
+    for twins in grouped(arms, lambda arm: (place(arm), arm_name(arm))):
+        fields = dict.fromkeys(
+            next((each.field for each in differences(one, other)), "data") for one, other in combinations(twins, 2)
+        )
+        told += [replace(arm, apart=tuple(_field_in_words(arm, field) for field in fields)) for arm in twins]
+    return told
+
+
+def _field_in_words(arm: Arm, field: str) -> str:
+    value = arm.data_hash if field == "data" else show(arm.settings.get(field))
+    if "prompt" in field:  # too long to quote
+        value = digest(value)
+    return f"{field.rpartition('.')[2].replace('_', ' ')} {re.sub(r'(?<=[0-9a-f]{7})[0-9a-f]{9,}', '', value)}"
 
 
 def _phrases(fields: dict[str, Any]) -> list[str]:
     return [SETTINGS[key].in_words(value) for key, value in fields.items()]
 
 
-def _plainness(arm: Arm) -> tuple[object, ...]:
+def plainness(arm: Arm) -> tuple[object, ...]:
     """Sorts the arm at the defaults first, and then the earliest. Its result has no say."""
     corrupted = bool(arm.condition.corruption)
     return corrupted, arm.run.planner == "self", len(arm.departures), arm.autoregressive, arm.run.id
 
 
-def _varied(arm: Arm, other: Arm) -> set[str]:
+def varied(arm: Arm, other: Arm) -> set[str]:
     """The fields in which two arms differ, apart from those that each has at its own models' default."""
     found = {difference.field for difference in differences(arm, other)}
+    if found & {"format", "budget"} and not arm.condition.get("plan_prompt"):  # given plans, which differ by format
+        found.discard("planner_model.fingerprint")
     return found - {key for key in ("budget",) if key not in arm.departures and key not in other.departures}
 
 
@@ -94,11 +127,11 @@ def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
     ]
     if not arm.condition.bare:
         tied = best_baselines(arm, own or [other for other in bare if other.run.executor is None])
-        return min(tied, key=lambda other: (len(differences(arm, other)), _plainness(other)), default=None)
+        return min(tied, key=lambda other: (len(differences(arm, other)), plainness(other)), default=None)
     for candidates in (own, bare):
         same_data = [other for other in candidates if other.run.dataset_id == arm.run.dataset_id]
         for rivals in (same_data, candidates):
-            if rivals and (plainest := min(rivals, key=_plainness)).ids != arm.ids:
+            if rivals and (plainest := min(rivals, key=plainness)).ids != arm.ids:
                 return plainest
     return None
 
@@ -111,9 +144,9 @@ class Shapes:
         executors = list(dict.fromkeys(arm.run.executor for arm in sorted(arms, key=lambda arm: arm.autoregressive)))
 
         def order(arm: Arm) -> tuple[object, ...]:
-            return benchmarks.index(arm.run.benchmark), executors.index(arm.run.executor), _plainness(arm)
+            return benchmarks.index(arm.run.benchmark), executors.index(arm.run.executor), plainness(arm)
 
-        self.arms = sorted(arms, key=order)
+        self.arms = sorted(_told_apart(arms), key=order)
         self._baselines = {arm.ids: baseline_of(arm, self.arms) for arm in self.arms}
         self._planned = [arm for arm in self.arms if arm.condition.planned]
 
@@ -154,11 +187,16 @@ class Shapes:
         candidates = [arm for arm in self._planned if axis in arm.settings]
         candidates = [arm for arm in candidates if axis == "corruption" or not arm.settings["corruption"]]
         allowed = {axis, "planner_model"} if axis == "planner" else {axis}
+
+        def beside(arm: Arm, other: Arm) -> bool:
+            one_cell = axis == "format" and arm.settings[axis] == other.settings[axis]  # of Table 2's matrix
+            return varied(arm, other) <= allowed and not one_cell
+
         families = []
         for whole in self.by_baseline(candidates):
             clusters: list[list[Arm]] = []
             for arm in whole.arms:
-                home = next((each for each in clusters if all(_varied(arm, one) <= allowed for one in each)), None)
+                home = next((each for each in clusters if all(beside(arm, one) for one in each)), None)
                 clusters.append([arm]) if home is None else home.append(arm)
             for cluster in clusters:
                 values = {arm.settings[axis] for arm in cluster}
@@ -182,7 +220,7 @@ class Shapes:
         controls = [
             arm
             for arm in self.arms
-            if arm.condition.bare and (base := self.baseline(arm)) and set() < _varied(arm, base) <= set(COMPUTE)
+            if arm.condition.bare and (base := self.baseline(arm)) and set() < varied(arm, base) <= set(COMPUTE)
         ]
         families = []
         for family in self.by_baseline(controls):

@@ -17,6 +17,7 @@ class Arm:
     """Runs that differ only in their seeds."""
 
     runs: tuple[Run, ...]
+    apart: tuple[str, ...] = ()  # in a report, what tells it from arms that have the same name, such as its dtype
 
     @property
     def run(self) -> Run:

@@ -1,10 +1,13 @@
 """What the report finds in a store, read from its JSON."""
 
+import re
 import shlex
+from pathlib import Path
 
 import pytest
 from statsmodels.stats.multitest import multipletests
 
+from store.condition import UPPER_BOUND
 from store.database import Database
 from store.generations import add_generation
 from store.records import Generation, NewTrace
@@ -184,6 +187,67 @@ def test_the_command_for_a_missing_table_fills_it():
     assert "table-10" in tables(report())
 
 
+def suggested(*flags):
+    return {part["id"]: part["command"] for part in report(*flags)["missing"]}
+
+
+def test_no_command_is_suggested_for_what_is_run_already_or_cannot_be_had():
+    bare = own([1, 1, 1])
+    planned = own([NewTrace(plan="Add.", verdicts=(verdict(1),))] * 3, planner="tutor")  # no failure, no leak checked
+    assert not {"table-5", "table-7", "table-8"} & suggested().keys()
+    own([1, 1, 0], planner="tutor", format="outline")
+    assert "table-2" not in suggested("--run", planned)
+    assert "table-7" not in suggested("--run", bare)
+
+
+def test_plans_that_no_model_writes_are_not_suggested_for_a_budget_or_as_an_executor():
+    own([1, 0], executor="plain", **AR)
+    own([1, 1], planner="file:plans.jsonl", plan_prompt=None, executor="plain", **AR)
+    commands = suggested()
+    assert all("--planner PLANNER" in commands[f"table-{number}"] for number in (2, 3, 4, 9, 12))
+    assert "--planner file:plans.jsonl,self" in commands["table-6"]
+    assert "--executor DIFFUSION_MODEL" in commands["figure-6"]
+
+
+def latex(name):
+    assert thinkfirst("report", "--to", "latex").status == 0
+    return Path("report", f"{name}.tex").read_text(encoding="utf-8")
+
+
+def test_table_2_is_printed_as_benchmarks_by_formats():
+    for benchmark, gain in (("invoices", 20), ("letters", 1)):
+        own(right(5), benchmark=benchmark)
+        own(right(5 + gain), benchmark=benchmark, planner="tutor")
+        own(right(6), benchmark=benchmark, planner="tutor", format="strategy")
+    rows = [line.split(" & ") for line in latex("table-2").splitlines() if " & " in line]
+    assert [text.partition(" (")[0] for text in rows[0][2:5]] == ["No plan", "Strategy", "Hybrid"]
+    found = {row[0]: [re.search(r"\d+\.\d", text)[0] + "*" * ("*" in text) for text in row[2:5]] for row in rows[1:]}
+    assert found == {"invoices": ["16.7", "20.0", "83.3*"], "letters": ["16.7", "20.0", "20.0"]}
+
+
+def test_latex_has_footnotes_in_place_of_ids_verdicts_and_exponents():
+    own(right(5, 60))
+    own(right(55, 60), planner="tutor", card="H200")
+    own(right(56, 60), planner="reference", planner_model={"model": UPPER_BOUND})
+    stopped = own(right(40, 60), planner="self")
+    with Database.open(DB, write=True) as database, database.write() as connection:
+        update_run(connection, stopped, stop_rule={"rule": "sequential", "alpha": 0.05, "n": 60, "of": 100})
+    source = latex("table-6")
+    for name, footnote in {"tutor": "Confounded: .* card", "self": "Stopped early", "reference": "An upper"}.items():
+        mark = re.search(rf"^{name}[^&]*superscript{{(\w)}}", source, re.MULTILINE)[1]
+        assert re.search(rf"superscript{{{mark}}}{footnote}", source)
+    assert "$<$0.001" in source
+    assert "[81.9, 96.4]" in source  # Wilson's, for 55 of 60
+    for path in Path("report").glob("*.tex"):
+        assert not re.search(r"[Rr]uns? \d|\de[-+]\d|Table \d|Verdict|inconclusive|longtable", path.read_text("utf-8"))
+
+
+def test_runs_of_one_name_are_told_apart_without_their_ids():
+    own(right(10))
+    own(right(12), dtype="float32")
+    assert list(column(tables(report())["conditions"], "n")) == ["no plan, dtype bfloat16", "no plan, dtype float32"]
+
+
 def test_imported_llada_outputs_stand_beside_the_papers_baselines(shared):
     for length in (256, 128):
         files = sorted((shared / "data" / "llada-generations").glob(f"countdown_instruct_{length}_*"))
@@ -201,6 +265,11 @@ def test_imported_llada_outputs_stand_beside_the_papers_baselines(shared):
         (("--run", "nobody"), "No run matches"),
         (("--grader", "d2"), "Unknown grader"),
         (("--confidence", "95"), "between 0.5 and 1"),
+        (("--x", "step"), "Did you mean 'steps'"),
+        (("--series", "planner"), "without --x"),
+        (("--x", "corrupt", "--series", "corruption"), "both name"),
+        (("--x", "steps"), "has it at 128"),
+        (("--x", "budget"), "No run uses budget"),
         (("--to", "word"), "Unknown format"),
         (("--to", "csv", "--output", "out.html"), "named as html"),
         (("--output", "out.csv"), "several tables"),

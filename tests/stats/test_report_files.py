@@ -3,6 +3,8 @@
 import base64
 import csv
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -72,9 +74,28 @@ def test_markdown_renders_to_the_same_text(written):
 
 def test_latex_has_no_command_or_column_of_the_users(written):
     source = (written / "table-6.tex").read_text(encoding="utf-8")
+    source = source.replace(r"\allowbreak{}", "")
     assert r"=\$\textbackslash{}frac\{\$ \textless{}b\textgreater{}\textbar{}{*}a{*}\_\&\#\%" in source
-    rows = [line for line in source.splitlines() if line.endswith(r" \\")]
-    assert {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {6}
+    rows = [line for line in source.splitlines() if line.endswith(r" \\") and "multicolumn" not in line]
+    assert {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {5}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_table_and_figure_fits_a_two_column_page(written):
+    inputs = "".join(rf"\input{{{path.name}}}" for path in sorted(written.glob("*.tex")))
+    assert "figure-4.tex" in inputs
+    preamble = r"\documentclass[twocolumn]{article}\usepackage{array,booktabs,graphicx}"
+    (written / "paper.ltx").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.ltx"], cwd=written, capture_output=True)
+    log = done.stdout.decode(errors="replace")
+    assert done.returncode == 0, log
+    assert not re.search("Overfull|too large", log)
+
+
+def test_an_exported_figure_has_a_key_but_no_title_or_number(written):
+    text = "".join(ElementTree.parse(written / "figure-4.svg").getroot().itertext())
+    assert "inconclusive" in text
+    assert not re.search("Figure|Accuracy by planner", text)
 
 
 def test_csv_has_numbers_with_their_intervals_and_no_formula(written):
