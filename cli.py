@@ -19,6 +19,7 @@ from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
 from agents.commands.importing import import_
 from agents.commands.regrade import regrade
+from agents.commands.serving import serve
 from agents.commands.solving import graph, solve
 from stats.commands import stats
 from stats.commands.report import report
@@ -44,6 +45,7 @@ app.command("show")(browsing.show)
 app.command("label")(browsing.label)
 app.command("stats")(stats)
 app.command("report")(report)
+app.command("serve")(serve)
 app.command("attention")(attention)
 app.command("import")(import_)
 app.command("export")(exporting.export)

@@ -1,0 +1,62 @@
+"""``serve``: any condition behind OpenAI's chat route."""
+
+import sys
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from agents.commands.evaluating import conclude
+from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
+from agents.commands.progress import interruptible
+from store import InputError
+from store.commands.options import Db, Json
+from store.commands.output import console, notice, plain, print_json
+
+_EXTRA = ("starlette", "uvicorn")
+
+
+@with_groups
+def serve(
+    *,
+    experiment: Annotated[
+        str | None,
+        typer.Argument(metavar="[EXPERIMENT]", help="A TOML file whose conditions to serve.", show_default=False),
+    ] = None,
+    port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key.")] = "127.0.0.1",
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="THINKFIRST_API_KEY", help="What every request must send.")
+    ] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="Refuse the requests that could take the spending past this.")
+    ] = None,
+    max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="The most requests under way at once.")] = 256,
+    settings: ConditionFlags,
+    machine: MachineFlags,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Answer OpenAI's chat requests with a condition, until Ctrl-C. Each request is stored as a trace.
+
+    With a comma list or an experiment, each condition is a model of /v1/models.
+    """
+    if not all(map(find_spec, _EXTRA)):
+        raise InputError(
+            f'serve needs its extra. Run pip install {" ".join(_EXTRA)}, or in a clone pip install ".[serve]"'
+        )
+
+    def announce(url: str, models: list[str]) -> None:
+        if as_json:
+            print_json({"base_url": url, "models": models})
+        else:
+            console().print(plain(f"Serving {', '.join(models)} at {url}"), soft_wrap=True)
+        sys.stdout.flush()
+
+    with interruptible():
+        from agents.serving import server
+
+        terms = server.Terms(host, port, (api_key or "").strip() or None, max_cost, max_queue)
+        desk = server.serve(experiment, settings.grid(), machine.machine(), db, terms, announce)
+    notice(f"Stopped after answering {desk.answered:,} request{'s' * (desk.answered != 1)}.")
+    conclude(desk.calls, None, 0, None)

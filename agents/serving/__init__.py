@@ -1,0 +1,1 @@
+"""A condition behind OpenAI's chat route."""

@@ -1,0 +1,130 @@
+"""A request to OpenAI's chat route, read and checked. What cannot be honoured is refused, never ignored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+
+from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
+
+# Parameters that we lack, with the values at which they ask for nothing.
+_IDLE: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "logit_bias": ({},),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+}
+_WITHOUT_EFFECT = {  # on the text, at any value
+    *("user", "safety_identifier", "metadata", "store", "service_tier", "parallel_tool_calls"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+}
+_SPEAKERS = ("user", "assistant")
+_OBJECT = TypeAdapter(dict[str, Any])
+
+
+class Refusal(Exception):
+    """Why a request gets no completion: an HTTP status, and the fields of OpenAI's error object."""
+
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False)
+
+
+class _Part(_Strict):
+    type: Literal["text"]
+    text: str
+
+
+class _Message(_Strict):
+    role: Literal["system", "developer", "user", "assistant"]
+    tool_calls: Annotated[list[Any], Field(max_length=0)] | None = None
+    content: list[_Part]
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: object) -> object:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content)
+
+
+class _StreamOptions(_Strict):
+    include_usage: bool | None = None
+
+
+class Chat(_Strict):
+    """The parameters that are honoured. One that is None is left to the served condition."""
+
+    messages: Annotated[list[_Message], Field(min_length=1)]
+    model: str | None = None
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    stop: Annotated[list[str], Field(max_length=64)] = []
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: int | None = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, stop: object) -> object:
+        return [each for each in (stop if isinstance(stop, list) else [stop]) if each != ""]
+
+    @property
+    def most_tokens(self) -> int | None:
+        return min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
+
+    @property
+    def problem(self) -> str:
+        """The messages as the one text that a graph takes: system messages first, then the question or the turns."""
+        system = [each.text for each in self.messages if each.role not in _SPEAKERS and each.text.strip()]
+        turns = [each for each in self.messages if each.role in _SPEAKERS]
+        said = [f"{each.role.title()}: {each.text}" if len(turns) > 1 else each.text for each in turns]
+        return "\n\n".join([*system, *said])
+
+
+def read_chat(body: bytes) -> Chat:
+    try:
+        given = {name: value for name, value in _OBJECT.validate_json(body).items() if value is not None}
+    except ValidationError as error:
+        raise Refusal(400, "invalid_json", f"The body must be a JSON object. {error.errors()[0]['msg']}.") from None
+    for name, value in given.items():
+        if name not in Chat.model_fields and name not in _WITHOUT_EFFECT and value not in _IDLE.get(name, ()):
+            message = f"thinkfirst cannot honour {name:.80}={value!r:.80}. Leave it out."
+            raise Refusal(400, "unsupported_parameter", message, name)
+    try:
+        chat = Chat.model_validate(given)
+    except ValidationError as error:
+        raise _invalid(error) from None
+    last = next((each for each in reversed(chat.messages) if each.role in _SPEAKERS), None)
+    if last is None or last.role != "user" or not last.text.strip():
+        raise Refusal(400, "invalid_value", "The messages must end with one from the user that has text.", "messages")
+    if len(chat.problem) > MAX_PROBLEM_LENGTH:
+        message = f"The messages have {len(chat.problem):,} characters, and the limit is {MAX_PROBLEM_LENGTH:,}."
+        raise Refusal(413, "request_too_large", message, "messages")
+    return chat
+
+
+def _invalid(error: ValidationError) -> Refusal:
+    fault = error.errors()[0]
+    param = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).lstrip(".")
+    cause = fault["msg"]
+    if fault["loc"][-1] in ("type", "tool_calls", "content"):
+        cause = "A message must hold text alone: a string, or a list of text parts"
+    elif fault["type"] == "model_type":
+        cause = "Input should be an object"
+    return Refusal(400, "invalid_value", f"{param}: {cause}.", param)

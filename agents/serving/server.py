@@ -1,0 +1,82 @@
+"""A server's life: check, load, answer until interrupted, and let the paid calls land."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from agents.calls.cached import Calls
+from agents.calls.spending import Spending
+from agents.experiments.loop import run_async
+from agents.experiments.runner import calling
+from agents.experiments.settings import Grid
+from agents.models.catalog import Machine
+from agents.models.local import LocalModel
+from agents.serving.access import base_url, listen
+from agents.serving.desk import GRACE_S, Desk
+from agents.serving.offers import ChatCatalog, Offers
+from agents.serving.routes import application
+from store.database import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Where and within what limits to serve, as opposed to what."""
+
+    host: str
+    port: int
+    key: str | None
+    max_cost: float | None
+    max_queue: int
+
+
+def serve(
+    source: str | None,
+    flags: Grid,
+    machine: Machine,
+    db: Path | None,
+    terms: Terms,
+    on_ready: Callable[[str, list[str]], None],
+) -> Desk:
+    """Serve until ``KeyboardInterrupt``. ``on_ready`` gets the base URL and the models' names."""
+    Spending(terms.max_cost)  # refuses a cap that is no amount
+    with listen(terms.host, terms.port, terms.key) as listener:
+        with Database.open(db, missing_ok=True) as database:
+            offers = Offers(source, flags, ChatCatalog(machine), database, terms.max_cost)
+        with Database.open(db, write=True) as database:
+            offers.resolver.database = database  # a request's own settings are resolved as it comes
+            calls = Calls(database, terms.max_cost, stop_on_streak=False)  # a server must outlast a provider's outage
+            desk = Desk(offers, calls, terms.max_queue)
+            with suppress(KeyboardInterrupt):
+                run_async(_run(desk, listener, terms.key, on_ready))
+    return desk
+
+
+async def _run(
+    desk: Desk, listener: socket.socket, key: str | None, on_ready: Callable[[str, list[str]], None]
+) -> None:
+    async with calling(desk.calls, desk.offers.resolver.catalog):
+        for model in desk.offers.models:
+            if isinstance(model, LocalModel):
+                await model.load()
+        config = uvicorn.Config(
+            application(desk, key),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            timeout_graceful_shutdown=round(GRACE_S) + 2,
+        )
+        server = uvicorn.Server(config)  # off the main thread, it leaves the signals to us
+        on_ready(base_url(listener), list(desk.offers.points))
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            server.should_exit = True
+            await desk.close()
+            await serving
