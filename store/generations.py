@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
-from store.attempts import ABANDONED
+from store.attempts import ABANDONED, UNHEARD
 from store.records import Generation, now
 from store.tables import attempt, generation, trace
 
@@ -74,9 +74,13 @@ def hand_to_batch(connection: sa.Connection, keys: Iterable[str], batch_id: str)
 
 
 def pending_batches(connection: sa.Connection) -> dict[str, str]:
-    """The batch that each waiting key is in."""
-    query = sa.select(attempt.c.key, attempt.c.batch_id).where(_PENDING, attempt.c.batch_id.is_not(None))
-    return {row.key: row.batch_id for row in connection.execute(query)}
+    """The batch that each waiting key is in, but for those that a live process is still sending."""
+    query = sa.select(attempt).where(_PENDING, attempt.c.batch_id.is_not(None))
+    return {
+        row.key: row.batch_id
+        for row in connection.execute(query)
+        if not (row.batch_id.startswith(UNHEARD) and row.owner and _alive(row.owner, row.created_at))
+    }
 
 
 def batch_of(connection: sa.Connection, key: str) -> str | None:

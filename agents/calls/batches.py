@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+import secrets
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from agents.calls.cached import Calls, generation_key
-from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel
-from store import RunFailed, attempts, generations
+from agents.models.protocol import BatchGoneError, Batching, CallError, Request, TextModel, wait_for_batch
+from store import InputError, RunFailed, attempts, generations
 from store.database import Database
 from store.records import Generation
 
-_FIRST_POLL_S, _LONGEST_POLL_S = 0.25, 60.0
+_LISTED_WITHIN = timedelta(minutes=15)  # a batch that the provider does not list by then was never made
 _BATCH_LIFE = timedelta(days=29)  # after which the provider has dropped its results
 _log = logging.getLogger(__name__)
 
@@ -101,15 +103,23 @@ async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -
     claimed = len(unsent)
 
     async def send(model: Batching, part: list[str]) -> None:
+        name = f"{attempts.UNHEARD}{len(part)}_{secrets.token_hex(4)}"
+        with calls.database.write() as connection:  # first, so that not even a kill can leave a batch unrecorded
+            generations.hand_to_batch(connection, part, name)
+        unsent.difference_update(part)
         try:
             batch_id = await model.submit_batch({key: orders[key].request for key in part})
-        except CallError as error:
-            if error.cost_usd is None:
-                calls.keep_failure(part[0], orders[part[0]].model, error)
-            raise
-        with calls.database.write() as connection:
-            generations.hand_to_batch(connection, part, batch_id)
-        unsent.difference_update(part)
+            with calls.database.write() as connection:
+                attempts.rename_batch(connection, name, batch_id)
+        except (CallError, InputError) as error:
+            if isinstance(error, InputError) or error.cost_usd is not None:  # it was refused
+                unsent.update(part)
+                raise
+            _log.warning("%s Looking for it.", error)
+            calls.unheard_usd[name] = error.unconfirmed_usd
+        finally:
+            with calls.database.write() as connection:
+                attempts.disown_batch(connection, name)
 
     try:
         for model, keys in by_model.items():
@@ -135,30 +145,58 @@ async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
         for key, batch_id in generations.pending_batches(connection).items():
             if key in orders:
                 batches[batch_id][key] = orders[key]
-    for batch_id, held in batches.items():
-        _log.warning(
-            "Waiting for batch %s (%d calls), which can take a day. Stopping now loses nothing.", batch_id, len(held)
-        )
-        await _collect_one(calls, batch_id, held)
+    for name, held in batches.items():
+        batch_id = await _identify(calls, name, held) if name.startswith(attempts.UNHEARD) else name
+        if batch_id:
+            _log.warning(
+                "Waiting for batch %s (%d calls), which can take a day. Stopping now loses nothing.",
+                *(batch_id, len(held)),
+            )
+            await _collect_one(calls, batch_id, held)
+
+
+async def _identify(calls: Calls, name: str, orders: Mapping[str, Order]) -> str | None:
+    """The id of a batch whose sender never heard it. None, with its calls freed, if it was surely never made."""
+    model = next(iter(orders.values())).model
+    assert isinstance(model, Batching)
+    with calls.database.read() as connection:
+        sent = attempts.batch_sent(connection, name)
+    if sent is None:  # another command has just settled it
+        return None
+    age = datetime.now(UTC) - sent
+    try:
+        batch_id = await model.find_batch(orders.keys(), int(name.split("_")[1]), sent)
+        if batch_id is None and age < _LISTED_WITHIN:
+            minutes = (_LISTED_WITHIN - age) // timedelta(minutes=1) + 1
+            raise CallError(f"The provider does not list it. If that is still so in {minutes} min, it is sent again.")
+    except CallError as error:
+        if name in calls.unheard_usd:
+            calls.spending.add(None, calls.unheard_usd.pop(name))
+        raise _kept(calls, name, f"A batch may have been made, but its id was never heard. {error}") from None
+    with calls.database.write() as connection:
+        if batch_id:
+            attempts.rename_batch(connection, name, batch_id)
+        else:
+            attempts.forget_batch(connection, name)
+    return batch_id
+
+
+def _kept(calls: Calls, batch_id: str, cause: str) -> RunFailed:
+    command = shlex.join(["thinkfirst", "plans", "abandon", batch_id, "--db", str(calls.database.path)])
+    return RunFailed(f"{cause} Repeat the command to ask again. To give it up and buy its plans anew, run: {command}")
 
 
 async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, Order]) -> None:
     model = next(iter(orders.values())).model
     assert isinstance(model, Batching)
     try:
-        pause_s = _FIRST_POLL_S
-        while not await model.batch_ended(batch_id):
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_POLL_S)
+        await wait_for_batch(model, batch_id)
         results = await model.batch_results(batch_id, {key: order.request for key, order in orders.items()})
     except BatchGoneError as error:
         with calls.database.read() as connection:
             sent = attempts.batch_sent(connection, batch_id)
         if sent and datetime.now(UTC) - sent < _BATCH_LIFE:
-            raise RunFailed(
-                f"{error} Its id is kept: check the key, and repeat the command. To give the batch up and buy its "
-                f"plans again, run this SQL on {calls.database.path}: DELETE FROM attempt WHERE batch_id = '{batch_id}'"
-            ) from None
+            raise _kept(calls, batch_id, f"{error} Its id is kept: check the key.") from None
         results = dict.fromkeys(orders, CallError(str(error), None))
     failed = 0
     for key, result in results.items():

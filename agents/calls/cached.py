@@ -50,6 +50,7 @@ class Calls:
         self.made: Counter[str] = Counter()  # new generations, by role
         self.unused: set[str] = set()  # bought in a batch, and not yet asked for
         self.over_cap: set[str] = set()  # left out of a batch for want of room, so not to be bought at the full price
+        self.unheard_usd: dict[str, float] = {}  # the most that each batch whose answer was lost can cost
         self._abandoned_usd: list[float] = []
         self._told: set[str] = set()
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}

@@ -177,3 +177,26 @@ def import_(
             "Only one is used. To be sure of a file's plans, pass --planner file:FILE.",
             "yellow",
         )
+
+
+@app.command()
+def abandon(
+    batch: Annotated[str, typer.Argument(metavar="BATCH", help="As the command that stopped named it.")],
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Give up a batch that cannot be collected, so that its plans are bought again. It may still be billed."""
+    from store.attempts import abandon_batch
+    from store.database import Database
+    from store.generations import pending_batches
+
+    with Database.open(db) as database, database.read() as connection:
+        waiting = sorted(set(pending_batches(connection).values()))
+    if batch not in waiting:
+        raise InputError(f"No plan in {database.path} waits in {batch!r}. Waiting: {', '.join(waiting) or 'none'}.")
+    with Database.open(db, write=True) as database, database.write() as connection:
+        count = abandon_batch(connection, batch)
+    if as_json:
+        print_json({"batch": batch, "plans": count})
+    else:
+        notice(f"Gave up {batch}. Its {count:,} plan(s) will be bought again.", "")

@@ -7,14 +7,15 @@ import json
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from agents.models.failures import TransientError, check_finished, quoted
 from agents.models.hosted import CHECK_TIMEOUT_S, Answer, Attempts, HostedModel, Result, token_count
 from agents.models.presets import WORKSPACE_ID
-from agents.models.protocol import BatchGoneError, CallError, Reply, Request, Sampling, UnavailableError
+from agents.models.protocol import BatchGoneError, CallError, Reply, Request, Sampling, UnavailableError, wait_for_batch
 from store import InputError
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _BATCH_DISCOUNT = 0.5
 _MAX_BATCH_BYTES = 250_000_000
 _CUSTOM_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NOT_TAKEN = (0, 529)  # after any other passing fault, such as a gateway's 502, the batch may exist
+_CLOCK_SKEW = timedelta(hours=1)  # that may lie between this machine and the provider
 _OWN_ARGUMENTS = ("model", "max_tokens", "messages")
 
 
@@ -76,21 +78,37 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
                 raise refusal from None
             return self._text_field(raw.http_response, "id")
 
-        before = await self._recent_batches()
         attempts = Attempts(max_lost=1)  # a batch whose answer was lost may exist, and a second would be billed too
         try:
             return await self._call(attempt, attempts)
         except CallError as error:
             if not attempts.lost:
                 raise
-            after = await self._recent_batches()
-            if before is not None and after is not None:
-                new = [batch_id for batch_id in after.keys() - before.keys() if after[batch_id] == len(entries)]
-                if len(new) == 1:
-                    return new[0]
             at_most = sum(self.max_batch_cost(request) or 0.0 for request in requests.values())
-            advice = "The batch may have been made: look in the provider's console before sending it again."
-            raise CallError(f"{error} {advice}", None, at_most) from None
+            raise CallError(f"{error} The batch may have been made.", None, at_most) from None
+
+    async def find_batch(self, ids: Collection[str], size: int, sent: datetime) -> str | None:
+        """A batch shows its requests only once it has ended, so each one of the right size is waited for."""
+        import anthropic
+
+        async def attempt(client: AsyncAnthropic) -> list[str]:
+            found: list[str] = []
+            try:
+                async for batch in client.messages.batches.list(limit=100):  # the newest first
+                    if batch.created_at < sent - _CLOCK_SKEW:
+                        break
+                    if sum(batch.request_counts.to_dict().values()) == size:  # type: ignore[arg-type]
+                        found.append(batch.id)
+            except (anthropic.NotFoundError, ValueError, TypeError, AttributeError):
+                raise CallError(f"{self.endpoint.host} gives no list of its batches.") from None
+            return found
+
+        for batch_id in await self._call(attempt, Attempts(max_lost=self.service.retries + 1)):
+            log.warning("Batch %s may be the one that was sent. Waiting for it, which can take a day.", batch_id)
+            await wait_for_batch(self, batch_id)
+            if not (await self._results(batch_id)).keys().isdisjoint(ids):
+                return batch_id
+        return None
 
     async def batch_ended(self, batch_id: str) -> bool:
         async def attempt(client: AsyncAnthropic) -> str:
@@ -100,6 +118,10 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         return await self._read_batch(batch_id, attempt) == "ended"
 
     async def batch_results(self, batch_id: str, requests: Mapping[str, Request]) -> dict[str, Reply | CallError]:
+        results = await self._results(batch_id)
+        return {key: self._outcome(batch_id, request, results.get(key)) for key, request in requests.items()}
+
+    async def _results(self, batch_id: str) -> dict[str, Any]:
         import httpx2
 
         async def attempt(client: AsyncAnthropic) -> dict[str, Any]:
@@ -112,25 +134,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
             except (ValueError, LookupError, TypeError):
                 raise TransientError(f"{self.endpoint.host} sent damaged batch results") from None
 
-        results = await self._read_batch(batch_id, attempt)
-        return {key: self._outcome(batch_id, request, results.get(key)) for key, request in requests.items()}
-
-    async def _recent_batches(self) -> dict[str, int] | None:
-        """The size of each of the workspace's latest batches, by id. None if the provider does not say."""
-        import anthropic
-
-        async def attempt(client: AsyncAnthropic) -> dict[str, int] | None:
-            try:
-                raw = await client.messages.batches.with_raw_response.list(limit=100)
-                listed = json.loads(raw.http_response.content)["data"]
-                return {str(batch["id"]): sum(batch["request_counts"].values()) for batch in listed}
-            except (anthropic.APIError, ValueError, LookupError, TypeError, AttributeError):
-                return None
-
-        try:
-            return await self._call(attempt, Attempts(max_lost=1))
-        except CallError:
-            return None
+        return await self._read_batch(batch_id, attempt)
 
     def _client(self, key: str, http: httpx2.AsyncClient) -> AsyncAnthropic:
         import anthropic

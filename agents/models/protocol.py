@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from store import InputError
@@ -220,10 +221,23 @@ class Batching(Protocol):
         """The most that this request can cost inside a batch."""
 
     async def submit_batch(self, requests: Mapping[str, Request]) -> str:
-        """Send requests under ids of 1 to 64 letters, digits, ``-`` or ``_``, and return the batch's id."""
+        """Send requests under ids of 1 to 64 letters, digits, ``-`` or ``_``, and return the batch's id.
+
+        A ``CallError`` whose cost is unknown means that the batch may exist.
+        """
+
+    async def find_batch(self, ids: Collection[str], size: int, sent: datetime) -> str | None:
+        """The batch of this size that holds these requests, or None. Raise ``CallError`` if the provider won't say."""
 
     async def batch_ended(self, batch_id: str) -> bool:
         """Raise ``BatchGoneError`` if the provider does not know the batch."""
 
     async def batch_results(self, batch_id: str, requests: Mapping[str, Request]) -> dict[str, Reply | CallError]:
         """An outcome for each of these requests of an ended batch."""
+
+
+async def wait_for_batch(model: Batching, batch_id: str) -> None:
+    pause_s = 0.25
+    while not await model.batch_ended(batch_id):
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, 60.0)

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 OLD_VERSION = "2023-06-01"
@@ -347,7 +348,7 @@ class Server:
         results_url = f"{self.origin}/v1/messages/batches/{batch_id}/results" if status == "ended" else None
         counts = {"succeeded" if status == "ended" else "processing": len(self.batches[batch_id])}
         batch = {"id": batch_id, "type": "message_batch", "processing_status": status, "request_counts": counts}
-        return Raw(200, batch | {"results_url": results_url})
+        return Raw(200, batch | {"results_url": results_url, "created_at": datetime.now(UTC).isoformat()})
 
 
 class AnthropicServer(Server):

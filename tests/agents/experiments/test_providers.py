@@ -13,6 +13,7 @@ from agents.experiments.runner import calling
 from agents.models.catalog import Catalog
 from agents.models.protocol import Prompt, Request, Sampling, Segment
 from store.database import Database
+from tests.support.commands import thinkfirst
 from tests.support.forking import fork
 from tests.support.lab import answer, is_plan, number_in, sql, traces
 from tests.support.servers import Answer, Fault, OpenAIServer, message_text
@@ -104,7 +105,53 @@ def test_a_batch_that_was_accepted_behind_a_502_is_bought_once(lab, listed):
     if listed:
         assert result.json[0]["accuracy"] == 1
     else:
-        assert "may have been made" in result.err and failed_costs() == [None]
+        assert "may have been made" in " ".join(result.err.split())
+        lab.eval(*FEW, status=1)
+        lab.server.intercept = lambda exchange: None
+        other = {"custom_id": "x", "result": {"type": "expired"}}
+        lab.server.batches["msgbatch_of_the_same_size"] = [other] * 4
+        assert lab.eval(*FEW, "--batch-api").json[0]["accuracy"] == 1
+        assert (len(lab.plan_calls), failed_costs()) == (4, [])
+
+
+def backdate_attempts():
+    with closing(sqlite3.connect("thinkfirst.db")) as connection, connection:
+        connection.execute("UPDATE attempt SET created_at = '2020-01-01T00:00:00+00:00'")
+
+
+def test_a_batch_that_was_never_made_is_sent_again_only_once_that_is_sure(lab):
+    lab.server.intercept = lambda exchange: 502 if exchange.method == "POST" else None
+    lab.eval(*FEW, "--batch-api", status=1)
+    lab.server.intercept = lambda exchange: None
+    assert "does not list it" in " ".join(lab.eval(*FEW, "--batch-api", status=1).err.split())
+    assert not lab.plan_calls
+    backdate_attempts()
+    lab.eval(*FEW, "--batch-api")
+    assert (len(lab.server.batches), len(lab.plan_calls)) == (1, 4)
+
+
+def test_a_batch_whose_sender_was_killed_before_it_heard_the_id_is_bought_once(lab):
+    def silent(exchange):
+        if (exchange.method, exchange.path) != ("POST", "/v1/messages/batches"):
+            return None
+        lab.server._create_batch(exchange.body["requests"], exchange.headers["anthropic-version"])
+        return Fault.HANG
+
+    lab.server.intercept = silent
+    with fork(*lab.arguments(*FEW, "--batch-api")) as process:
+        wait_until(lambda: lab.server.batches)
+        process.kill()
+        process.wait()
+    assert (lab.eval(*FEW, "--batch-api").json[0]["accuracy"], len(lab.plan_calls)) == (1, 4)
+
+
+def test_an_abandoned_batch_is_bought_again_and_its_cost_is_unknown(lab):
+    lab.server.intercept = lambda exchange: 404 if "msgbatch" in exchange.path else None
+    assert "plans abandon msgbatch_0000" in " ".join(lab.eval(*FEW, "--batch-api", status=1).err.split())
+    mistyped = thinkfirst("plans", "abandon", "msgbatch_0")
+    assert mistyped.status == 2 and "Waiting: msgbatch_0000" in mistyped.err
+    assert thinkfirst("plans", "abandon", "msgbatch_0000", "--json").json["plans"] == 4
+    assert (lab.new_calls(*FEW), failed_costs()) == ((4, 4), [None] * 4)
 
 
 def test_a_batch_that_the_provider_does_not_know_keeps_its_id_until_it_has_expired(lab):
@@ -115,8 +162,7 @@ def test_a_batch_that_the_provider_does_not_know_keeps_its_id_until_it_has_expir
 
     lab.server.intercept = lambda exchange: 404 if "msgbatch" in exchange.path else None
     lab.eval("--limit", 6, "--batch-api", status=1)
-    with closing(sqlite3.connect("thinkfirst.db")) as connection, connection:
-        connection.execute("UPDATE attempt SET created_at = '2020-01-01T00:00:00+00:00'")
+    backdate_attempts()
     assert lab.new_calls("--limit", 6) == (2, 2)
 
 
