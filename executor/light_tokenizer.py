@@ -22,7 +22,13 @@ _QWEN_DEFAULTS = dict.fromkeys(("unk_token", "eos_token", "pad_token"), "<|endof
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_REPAIRS = ("add_prefix_space", "fix_mistral_regex", "split_special_tokens", "fast_tokenizer_files")
+_REPAIRS = (
+    "add_prefix_space",
+    "fast_tokenizer_files",
+    "fix_mistral_regex",
+    "model_specific_special_tokens",
+    "split_special_tokens",
+)
 _LEGACY_FILES = ("special_tokens_map.json", "added_tokens.json")
 _FUNCTIONS_LEFT_OUT = {"cycler", "dict", "joiner", "lipsum", "strftime_now"}
 
@@ -71,7 +77,6 @@ def read_light_tokenizer(folder: Path) -> LightTokenizer | None:
         if not (template and _agrees(backend, settings) and (kind in _GENERIC or _is_qwen(backend))):
             return None
         backend.no_truncation()
-        backend.no_padding()
         stated = _QWEN_DEFAULTS | settings if kind in _QWEN else settings
         named = {
             key: _content(value)
@@ -99,10 +104,17 @@ def _state(part: Any) -> Any:
 
 
 def _agrees(backend: Any, settings: Mapping[str, Any]) -> bool:
-    """Whether the settings add no token to the file's, and offsets do not hang on a part that may be replaced."""
-    added = backend.get_added_tokens_decoder()
-    return '"trim_offsets": true' not in json.dumps(_state(backend.post_processor)) and all(
-        added[int(index)].__getstate__() == token for index, token in settings.get("added_tokens_decoder", {}).items()
+    """Whether the settings add no token to the file's, and offsets do not hang on a part that may be replaced.
+
+    Qwen's class takes its added tokens from the settings alone, and any class takes a pad token from the file.
+    """
+    added = {str(index): token.__getstate__() for index, token in backend.get_added_tokens_decoder().items()}
+    stated = settings.get("added_tokens_decoder", added)
+    return (
+        all(added.get(index) == token for index, token in stated.items())
+        and (len(stated) == len(added) or settings["tokenizer_class"] not in _QWEN)
+        and backend.padding is None
+        and '"trim_offsets": true' not in json.dumps(_state(backend.post_processor))
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from jinja2.exceptions import SecurityError
+from tokenizers import Tokenizer
 
 from agents.models.chat import ChatEncoder
 from agents.models.protocol import Prompt, Segment
@@ -55,6 +56,23 @@ def test_files_that_transformers_would_complete_are_left_to_it(change):
     edit_json(folder / "tokenizer_config.json", **change)
     checkpoint = inspect(folder)
     assert checkpoint.light_tokenizer is checkpoint.tokenizer()
+
+
+@pytest.mark.parametrize(
+    "change", [{"added_tokens_decoder": {}}, {"model_specific_special_tokens": {"a_token": "<a>"}}]
+)
+def test_settings_from_which_qwens_class_would_get_other_ids_are_left_to_it(change):
+    folder = Path(shutil.copytree(TINY / "sdar", "copy"))
+    edit_json(folder / "tokenizer_config.json", **change)
+    assert read_light_tokenizer(folder) is None
+
+
+def test_a_pad_token_that_only_the_file_names_is_left_to_transformers():
+    folder = Path(shutil.copytree(TINY / "llada", "copy"))
+    padded = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    padded.enable_padding(pad_token="<new>")
+    padded.save(str(folder / "tokenizer.json"))
+    assert read_light_tokenizer(folder) is None
 
 
 @pytest.mark.parametrize("template", ["{{ messages.__class__.__mro__ }}", "{{ namespace(__html__=range) }}"])
