@@ -71,7 +71,7 @@ def check_kernels(heads: int, kv_heads: int, head_width: int, device: torch.devi
             if gap <= _TOLERANCE[dtype]:
                 break
             cause = f"differs from the plain one by {gap:.2g}"
-        except (RuntimeError, TypeError, AttributeError) as error:  # the last two: a PyTorch with another operator
+        except Exception as error:  # the operator is private, so another PyTorch may refuse the call in any way
             if is_out_of_memory(error):
                 raise
             cause = f"fails ({first_line(error)})"

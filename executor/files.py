@@ -17,7 +17,10 @@ _MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
 _HASH_WHOLE_BYTES = 64 << 20
 _WINDOWS, _WINDOW_BYTES = 16, 4096
 #: What data-parallel training, `torch.compile` and activation checkpointing leave in the names of tensors.
-WRAPPERS = r"(?<![^.])(?:(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.)+"
+_WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+WRAPPERS = rf"(?<![^.])(?:(?:{'|'.join(_WRAPPERS)})\.)+"
+#: The same as a `key_mapping` for transformers, which applies each pattern once. Deeper in, `module` may be real.
+UNWRAPPING = {f"^{WRAPPERS}": "", **{rf"\.{inner}\.": "." for inner in _WRAPPERS[1:]}}
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from executor.adapter import Adapter
 from executor.attention import without_cudnn
 from executor.checkpoint import Checkpoint
 from executor.errors import InputError, first_line, is_out_of_memory
-from executor.files import WRAPPERS, read_headers
+from executor.files import UNWRAPPING, read_headers
 from executor.packing import Pass
 from executor.vocabulary import quiet_transformers
 
@@ -83,7 +83,7 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
                 dtype=dtype,
                 trust_remote_code=False,
                 use_safetensors=True,
-                key_mapping={WRAPPERS: ""},
+                key_mapping=UNWRAPPING,
                 output_loading_info=True,
             )
     except Exception as error:  # transformers and safetensors share no base class for a bad checkpoint

@@ -17,7 +17,7 @@ from agents.models.protocol import Sampling
 from executor import Completion, InputError, Job, Placement, Source, is_out_of_memory, locate
 from executor.errors import first_line
 from executor.families import OWN_TYPES, look_alike
-from executor.files import read_json
+from executor.files import UNWRAPPING, read_headers, read_json
 from executor.vocabulary import load_tokenizer, quiet_transformers
 
 if TYPE_CHECKING:
@@ -79,12 +79,15 @@ class TransformersCheckpoint(ABC):
         import torch
         import transformers
 
-        self.source.fetch_weights()
-        dtype = getattr(torch, placement.dtype)
+        folder = self.source.fetch_weights()
+        options = {"dtype": getattr(torch, placement.dtype), "output_loading_info": True}
+        stored = read_headers(folder / name for name in self.source.model_files)
+        if any(name != tensor.name for name, tensor in stored.items()):
+            options["key_mapping"] = UNWRAPPING
         try:
             with quiet_transformers():
                 loader = getattr(transformers, loader_name)
-                network, report = self._pretrained(loader, dtype=dtype, output_loading_info=True)
+                network, report = self._pretrained(loader, **options)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -198,6 +201,8 @@ class CausalModel:
     ) -> Iterator[tuple[Job, Completion]]:
         import torch
 
+        from executor.attention import without_cudnn
+
         device = self._placement.device
         draws_on = device if self._placement.kind == "cuda" else "cpu"
         rows = [_Row(job, torch.Generator(draws_on).manual_seed(job.seed or 0), []) for job in jobs]
@@ -210,7 +215,7 @@ class CausalModel:
         cache = None
         while rows and not should_stop():
             started = time.perf_counter()
-            with torch.inference_mode():
+            with torch.inference_mode(), without_cudnn(ids.device):
                 logits, cache = self._forward(ids, mask, cache)
                 chosen = self._choose(logits, rows, sampling.temperature)
             going = []

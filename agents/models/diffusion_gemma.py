@@ -100,10 +100,13 @@ class GemmaModel:
     def _complete(self, job: Job, sampling: Renoising, steps: _Steps) -> Completion:
         import torch
 
+        from executor.attention import without_cudnn
+
         started, device, length = time.perf_counter(), self._placement.device, len(job.prompt_ids)
         prompt = torch.tensor([list(job.prompt_ids)], device=device)
         options = {"max_denoising_steps": sampling.steps_per_block} if sampling.steps_per_block else {}
-        with torch.random.fork_rng([device] if self._placement.kind == "cuda" else []), torch.inference_mode():
+        cards = [device] if self._placement.kind == "cuda" else []
+        with torch.random.fork_rng(cards), torch.inference_mode(), without_cudnn(prompt.device):
             torch.manual_seed(job.seed or 0)
             result = self._network.generate(
                 input_ids=prompt,

@@ -75,20 +75,25 @@ def test_more_spans_than_one_launch_takes_are_split(layout, monkeypatch):
     assert gap_from_plain(attention.flash, LAYOUTS[layout], 2) < 1e-5
 
 
-def test_a_cached_step_is_one_call_a_layer_whatever_the_rows(monkeypatch):
-    model, rows, fused = tiny_model("llada"), [], attention.scaled_dot_product_attention
+@pytest.mark.parametrize(
+    ("name", "cache"), [("llada", "dual"), ("llada", "prefix"), ("dream", "dual"), ("sdar", None), ("nemotron", None)]
+)
+def test_without_flash_an_accelerators_cached_step_is_one_call_a_layer_whatever_the_rows(name, cache, monkeypatch):
+    model, rows, fused, worth = tiny_model(name), [], attention.scaled_dot_product_attention, packing._worth_batching
+    prompts = random_prompts(4, 40, 12, 24, 8)
+    decoding = Decoding(8, 8, 4, cache=cache) if cache else Decoding(8, block_length=4, threshold=1.0)
+    wanted = [done.token_ids for done in model.generate(prompts, decoding)]
+    monkeypatch.setattr(packing, "_worth_batching", lambda _, *spans: worth(torch.device("cuda"), *spans))
     monkeypatch.setattr(
         attention,
         "scaled_dot_product_attention",
         lambda q, *rest, **named: rows.append(len(q)) or fused(q, *rest, **named),
     )
     steps = []
-    model.generate(
-        random_prompts(3, 40, 12),
-        Decoding(4, 2, 4, cache="dual", early_stop=False),
-        on_step=lambda _: steps.append(len(rows)),
-    )
-    assert rows[steps[0] :] == [3] * model.layers
+    found = model.generate(prompts, decoding, on_step=lambda _: steps.append(len(rows)))
+    first, second = sorted(set(steps))[:2]
+    assert rows[first:second] == [5] * model.layers
+    assert [done.token_ids for done in found] == wanted
 
 
 def test_memory_that_held_nan_does_not_reach_attention_through_unused_cells():
@@ -111,6 +116,7 @@ def _ignores_lengths(*arguments, seqused_k, **named):
         (_ignores_lengths, "differs from the plain one"),
         (lambda q, *_, **__: (q * torch.nan,), "differs from the plain one by nan"),
         (lambda q, k, v: None, "fails"),
+        (lambda *_, **__: (), "fails"),
     ],
 )
 def test_a_kernel_that_is_wrong_on_this_device_is_dropped_with_a_notice(operator, cause, monkeypatch, caplog):

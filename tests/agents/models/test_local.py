@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 import executor
 from agents.models.catalog import Catalog, Machine
@@ -19,7 +21,7 @@ from agents.models.protocol import (
     Tokenizing,
     UnavailableError,
 )
-from executor import Decoding
+from executor import Decoding, attention
 from store import InputError
 from tests.support.tiny_causal import LLADA, write_causal
 
@@ -173,6 +175,30 @@ def test_missing_tensors_are_never_filled_with_noise(causal, tmp_path):
     (folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 3}))
     with pytest.raises(LoadError, match="lacks the tensor"):
         generate(f"hf:{folder}", [request("1", Sampling(4))])
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.module."])
+def test_names_left_by_a_training_wrapper_change_nothing(causal, tmp_path, prefix):
+    file = Path(shutil.copytree(causal, tmp_path / "wrapped")) / "model.safetensors"
+    wrapped = {
+        prefix + name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."): tensor.clone()
+        for name, tensor in load_file(file).items()
+    }
+    save_file(wrapped, file, {"format": "pt"})
+    requests = [request(text, Sampling(8, 0.0)) for text in TEXTS]
+    found, wanted = ([reply.text for reply in generate(f"hf:{each}", requests)] for each in (file.parent, causal))
+    assert found == wanted and any(wanted)
+
+
+def test_an_autoregressive_model_never_takes_cudnn_which_builds_a_graph_for_each_length(causal, monkeypatch):
+    allowed, ruled_out, fused = set(), attention.without_cudnn, torch.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(attention, "without_cudnn", lambda _: ruled_out(torch.device("cuda")))
+    monkeypatch.setattr(
+        "torch.nn.functional.scaled_dot_product_attention",
+        lambda *given, **named: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()) or fused(*given, **named),
+    )
+    generate(f"hf:{causal}", [request("1", Sampling(2))])
+    assert allowed == {False}
 
 
 def test_loading_is_silent(causal, capfd):
