@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -12,7 +13,7 @@ from typing import Any
 
 from executor.errors import InputError, first_line
 from executor.files import damaged, fingerprint, read_json
-from executor.revisions import complete_siblings, same_contents, same_on_hub
+from executor.revisions import complete_siblings, last_change, same_contents, same_on_hub
 
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
@@ -35,6 +36,7 @@ _SMALL_FILES = (
     "*.model",
 )
 _HUB_ID = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>[\w./-]+))?", re.ASCII)
+_COMMIT = re.compile("[0-9a-f]{40}")
 _log = logging.getLogger(__name__)
 
 
@@ -63,6 +65,36 @@ class Source:
         if self.repo is None or self._absent():
             return []
         return [other for other in self._lookalikes() if self._shares(other, self.weight_files)]
+
+    def agreed_commit(self, used: Sequence[str]) -> str | None:
+        """The commit that this hub model should go by, so that machines agree on it. None for its own.
+
+        That is the first of `used` that holds this very model. Failing that, if the weights are yet to be downloaded,
+        it is the last commit that changed the model, which later edits to the README leave as it is.
+        """
+        cached = [self.folder.name, *(other.folder.name for other in self.same_model())]
+        if commit := next((each for each in used if each in cached), None):
+            return commit
+        if self._absent():
+            files = [*self._small_files, *self.weight_files]
+            used = [*used, last_change(str(self.repo), self.folder.name, files) or ""]
+        return next((each for each in used if _COMMIT.fullmatch(each) and self._is_also(each)), None)
+
+    def _is_also(self, commit: str) -> bool:
+        """Whether the hub shows this model under another commit, which would cost no second download."""
+        first = self.folder / self.weight_files[0]
+        if first.is_file() and not first.is_symlink():
+            return False
+        if not same_on_hub(str(self.repo), commit, self.folder, self.weight_files):
+            return False
+        try:
+            other = locate(f"{self.repo}@{commit}")
+            same = other._small_files == self._small_files and self._shares(other, self._small_files)
+            if same and not self._absent():
+                other.fetch_weights()  # only links the blobs that are here
+        except InputError:
+            return False
+        return same
 
     def _lookalikes(self) -> list["Source"]:
         """The wholly cached commits that differ from this one in their weights, if at all."""
@@ -214,14 +246,14 @@ def _snapshot(name: str, repo: str, revision: str | None, files: list[str]) -> P
     try:
         return Path(fetch(tqdm_class=bar))
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
-        if bar and re.fullmatch("[0-9a-f]{40}", revision or ""):  # version 1 wants the hub even for a cached commit
+        if bar and _COMMIT.fullmatch(revision or ""):  # version 1 wants the hub even for a cached commit
             with suppress(OSError):
                 return Path(fetch(local_files_only=True))
         raise _unavailable(name, error, None if bar else files[0]) from error
 
 
 def _unavailable(name: str, error: Exception, lacking: str | None = None) -> InputError:
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
     cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
     if isinstance(cause, errors.GatedRepoError):
@@ -234,7 +266,9 @@ def _unavailable(name: str, error: Exception, lacking: str | None = None) -> Inp
     state = (
         f"is not wholly in the cache (it lacks {lacking})" if lacking else "is not a folder, is not wholly in the cache"
     )
-    return InputError(
-        f"{name!r} {state}, and could not be fetched from the Hugging Face hub "
-        f"({first_line(error)}): check the name and the connection, or give a folder."
+    why = (
+        "(HF_HUB_OFFLINE is set): unset it"
+        if constants.HF_HUB_OFFLINE
+        else f"({first_line(error)}): check the name and the connection"
     )
+    return InputError(f"{name!r} {state}, and could not be fetched from the Hugging Face hub {why}, or give a folder.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from executor.integrity import write_sums
 from tools.mini import export, vocabulary
 from tools.mini.lessons import Lessons
 from tools.mini.network import Layer, Network
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     course = Course("mini", False, options.diffusion_steps, options.seed)
     train(network, lessons, course, options.checkpoints / "mini.pt")
     export.save_llada(network, tokenizer, options.output / "mini")
+    for name in ("mini-ar", "mini"):
+        write_sums(options.output / name)
 
 
 if __name__ == "__main__":

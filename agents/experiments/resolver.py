@@ -226,13 +226,12 @@ class Resolver:
         """The executor's weights are quantised in every role that they play, and no other model's are."""
         return self.catalog.model(name, point.quantize if name == self.executor_name(point) else None)
 
-    def _used_commits(self) -> list[str]:
-        """The hub commits that the stored runs' models go by, the latest run's first."""
+    def _used_commits(self, repo: str) -> list[str]:
+        """The commits of a hub repository that the stored runs' models go by, the latest run's first."""
         with self.database.read() as connection:
             conditions = [run.condition for run in reversed(list_runs(connection))]
-        return [
-            commit for each in conditions for role in get_args(Role) if (commit := each.model(role).get("revision"))
-        ]
+        models = (each.model(role) for each in conditions for role in get_args(Role))
+        return list(dict.fromkeys(str(model.get("revision")) for model in models if model.get("hub") == repo))
 
     def _in_role(self, point: Point, name: str) -> TextModel:
         return self._executor(point) if name == self.executor_name(point) else self.reach(point, name)

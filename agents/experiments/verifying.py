@@ -89,13 +89,13 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     catalog = Catalog(machine)
     model = catalog.model(name, next((each for each in flags.get("quantize", ()) if each != "none"), None))
     model.check()
+    exam = _exam(name, flags, catalog, db) if isinstance(model, LocalModel) else []  # first: it settles a hub commit
     identity = dict(model.identity())
     facts = {"thinkfirst": VERSION, "python": platform.python_version(), "system": platform.platform()}
     facts["model"] = ", ".join(f"{key} {value}".removeprefix("model ") for key, value in identity.items() if value)
     checks: list[Check] = []
     if isinstance(model, LocalModel):
         placement = resolve_device(machine.device, machine.dtype)
-        exam = _exam(name, flags, catalog, db)
         facts |= _machine_facts(placement) | {"compile": str(machine.compile).lower()}
         facts["settings"] = ", ".join(f"{k} {v}" for k, v in exam[0][0].settings.resolved().items() if v)
         work = _check_local(model, exam, placement, checks)
@@ -141,6 +141,7 @@ async def _check_local(
 ) -> None:
     settings = exam[0][0].settings
     caches: Sequence[str] = ()
+    checks.append(await model.check_files())
     if isinstance(model, DiffusionModel) and isinstance(settings, Decoding):
         prompts = [request.prompt for request, _ in exam[:_TOKEN_CHECK_PROMPTS]]
         token_checks, caches = await model.check_tokens(prompts, settings)

@@ -49,7 +49,7 @@ class Catalog:
             self._models[key] = self._build(self.canonical(name), preset, quantize)
         return self._models[key]
 
-    def prefer_commit(self, model: TextModel, used: Callable[[], Sequence[str]]) -> None:
+    def prefer_commit(self, model: TextModel, used: Callable[[str], Sequence[str]]) -> None:
         """Have a hub model go by a commit that was used before, if that commit holds the same model."""
         if model in self._weights:
             self._weights[model].prefer_commit(used)

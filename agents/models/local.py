@@ -68,6 +68,12 @@ class LocalModel:
         """Load the weights now, rather than at the first call."""
         await self._runner.call(self._weights, lambda _: None)
 
+    async def check_files(self) -> Check:
+        """Whether the weights, once loaded, came from files with their published hashes."""
+        from executor.integrity import check_files
+
+        return await self._runner.call(self._weights, lambda _: check_files(self._weights.sources))
+
     async def aclose(self) -> None:
         await self._runner.release(self._weights)
 

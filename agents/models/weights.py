@@ -21,7 +21,7 @@ from executor.device import DTYPE_BYTES
 from store import InputError
 
 if TYPE_CHECKING:
-    from executor import Checkpoint, Placement
+    from executor import Checkpoint, Placement, Source
 
 log = logging.getLogger(__name__)
 
@@ -69,21 +69,29 @@ class Weights:
         with input_errors():
             return {"model": self.label, **self.checkpoint.identity, "sampler_version": version, **held}
 
-    def prefer_commit(self, used: Callable[[], Sequence[str]]) -> None:
-        """Where several cached commits of a hub model are one model, go by the first of `used` that is among them."""
+    def prefer_commit(self, used: Callable[[str], Sequence[str]]) -> None:
+        """Where several commits of a hub model are one model, go by the first of those `used` for its repository."""
         source = self.checkpoint.source
-        if getattr(self.checkpoint, "adapter", None) or self.target.model.endswith(f"@{source.folder.name}"):
+        pinned = self.target.model.endswith(f"@{source.folder.name}")
+        if pinned or not source.repo or getattr(self.checkpoint, "adapter", None):
             return
-        same = [other.folder.name for other in source.same_model()] if source.repo else []
-        if len(same) > 1 and (commit := next((each for each in used() if each in same), None)):
+        commits = used(source.repo)
+        if self.machine.trust_remote_code:  # its code may have changed where its weights have not
+            commits = [each for each in commits if each in {other.folder.name for other in source.same_model()}]
+            if not commits:
+                return
+        if (commit := source.agreed_commit(commits)) not in (None, source.folder.name):
             self.target, self._checkpoint = dataclasses.replace(self.target, model=f"{source.repo}@{commit}"), None
+
+    @property
+    def sources(self) -> list[Source]:
+        """The model's files, and any adapter's."""
+        sources = (self.checkpoint.source, getattr(self.checkpoint, "adapter", None))
+        return list(dict.fromkeys(source for source in sources if source))
 
     def version(self, placement: Placement) -> Hashable:
         """Equal for two loads only if they would give the same model: the same files, untouched, loaded alike."""
-        sources = (self.checkpoint.source, getattr(self.checkpoint, "adapter", None))
-        files = [
-            source.folder / name for source in sources if source and not source.repo for name in source.weight_files
-        ]
+        files = [source.folder / name for source in self.sources if not source.repo for name in source.weight_files]
         stamps = tuple(file.stat().st_mtime_ns for file in files)  # the fingerprint only samples a large file
         how = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
         return self.target.kind, repr(self.checkpoint.identity), stamps, placement.dtype, self.quantize, how

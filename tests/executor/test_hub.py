@@ -8,6 +8,7 @@ import huggingface_hub.constants
 import pytest
 
 from executor import InputError, inspect, load, source
+from executor.integrity import check_files
 from tests.support.checkpoints import TINY
 
 FIRST, SECOND = "b" * 40, "a" * 40
@@ -76,3 +77,46 @@ def test_online_the_hubs_hashes_say_whether_the_weights_changed(commit, monkeypa
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
     monkeypatch.setattr(source.Source, "fetch_weights", lambda self: None)
     assert (revision(), caplog.messages) == (wanted, [])
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Says what the two commits hold, and that the first is the last to have changed the model."""
+
+    def serve(changes):
+        def metadata(url):
+            *_, at, name = url.split("/")
+            return SimpleNamespace(etag=hash_of(({**FILES, **changes} if at == SECOND else FILES)[name]))
+
+        written = [SimpleNamespace(last_commit=SimpleNamespace(oid=at, date=n)) for n, at in enumerate(["old", FIRST])]
+        monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
+        monkeypatch.setattr(huggingface_hub, "get_paths_info", lambda *_, **__: written)
+
+    return serve
+
+
+@pytest.mark.parametrize("used", [[], ["c", FIRST]])
+@pytest.mark.parametrize(
+    ("changes", "wanted"),
+    [(README, FIRST), (RETRAINED, SECOND), ({"config.json": FILES["config.json"] + b" "}, SECOND)],
+)
+def test_a_machine_that_comes_later_goes_by_the_same_commit(commit, hub, tmp_path, used, changes, wanted):
+    for file in tmp_path.glob("*/snapshots/*/*.safetensors"):
+        file.unlink()
+    commit(SECOND, changes, weights=False)
+    hub(changes)
+    assert (source.locate("lab/tiny").agreed_commit(used) or SECOND) == wanted
+
+
+def test_cached_weights_are_checked_against_the_published_hashes(commit, hub):
+    hub({})
+    cached = source.locate("lab/tiny")
+    assert check_files([cached]).passed
+    (cached.folder / SHARD).write_bytes(RETRAINED[SHARD])
+    found = check_files([cached])
+    assert found.passed is False and SHARD in found.detail
+
+
+def test_offline_the_message_names_the_variable(commit):
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
+        inspect("lab/other")
