@@ -25,11 +25,18 @@ def after_thinking(text: str) -> str | None:
     >>> after_thinking("<think>So it is") is None
     True
     """
+    start, stop = spoken_span(text)
+    if stop < len(text):
+        return None
+    return text[start:].lstrip("\r\n") if start else text
+
+
+def spoken_span(text: str) -> tuple[int, int]:
+    """From the end of a text's last finished thinking, to the start of any that never ends."""
     start = max((tag.end() for tag in _TAG.finditer(text) if not tag["opens"]), default=0)
-    rest = text[start:]
-    if any(not re.fullmatch(r"\w ", rest[max(tag.start() - 2, 0) : tag.start()]) for tag in _TAG.finditer(rest)):
-        return None  # but one that follows a word is part of a sentence
-    return rest.lstrip("\r\n") if start else text
+    opened = (tag.start() for tag in _TAG.finditer(text, start))
+    # A tag that follows a word is part of a sentence.
+    return start, next((at for at in opened if not re.fullmatch(r"\w ", text[max(at - 2, start) : at])), len(text))
 
 
 def first_thinking_end(text: str) -> int:

@@ -5,7 +5,7 @@ import logging
 import sqlalchemy as sa
 
 from agents.models.protocol import CallError
-from agents.thinking import after_thinking
+from agents.thinking import after_thinking, spoken_span
 from store import plans
 
 _log = logging.getLogger(__name__)
@@ -16,9 +16,10 @@ class EndlessThinking(CallError):
 
 
 def plan_in(text: str, planner: str) -> str:
-    """The plan in what a planner wrote."""
-    plan = after_thinking(text)
-    if plan is None or (plan != text and not plan.strip()):
+    """The plan in what a planner wrote. Endless thinking that opens late only cuts it short, as a budget does."""
+    start, stop = spoken_span(text)
+    plan = text[start:stop]
+    if plan != text and (not plan.strip() or len(plan) < len(text) - stop):
         raise EndlessThinking(
             f"{planner} was still thinking when it stopped, so it wrote no plan. Raise --budget, or turn its thinking "
             "off: for most servers, extra_body = { chat_template_kwargs = { enable_thinking = false } } in its preset."

@@ -1,5 +1,6 @@
 import pytest
 
+from agents.plans.thinking import EndlessThinking, plan_in
 from agents.thinking import after_thinking
 
 
@@ -32,3 +33,9 @@ def test_thinking_that_never_ends_is_followed_by_nothing(text):
 @pytest.mark.parametrize("text", ['return text.split("</think>")[-1]', "Find `</think>`.", "Drop each <think> tag."])
 def test_a_tag_that_is_talked_about_is_not_thinking(text):
     assert after_thinking(text) == text
+
+
+def test_thinking_that_never_ends_cuts_a_plan_short_but_makes_no_plan_of_a_preamble():
+    assert plan_in("<think>14</think>Add the two counts.\n<think>So 14", "it") == "Add the two counts."
+    with pytest.raises(EndlessThinking):
+        plan_in("Well.\n<think>So it is 14", "it")

@@ -41,7 +41,7 @@ def test_a_plan_is_what_follows_the_thinking(lab):
 def test_results_stored_with_thinking_in_their_plan_are_solved_again_without_buying_it(lab, monkeypatch):
     lab.server.respond = thinking
     with monkeypatch.context() as as_released:
-        as_released.setattr("agents.plans.thinking.after_thinking", lambda text: text)
+        as_released.setattr("agents.plans.thinking.spoken_span", lambda text: (0, len(text)))
         lab.eval(*FEW)
     assert all("So it is" in trace["plan"] for trace in traces("1").values())
     assert lab.eval(*FEW, "--dry-run").json["new_calls"] == 4
