@@ -40,8 +40,18 @@ class Database:
         self._synchronous = "FULL"
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | None = None, *, write: bool = False, missing_ok: bool = False) -> Self:
-        """Open a store, migrating an older one. ``write`` creates a missing one; ``missing_ok`` reads it as empty."""
+    def open(
+        cls,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        write: bool = False,
+        missing_ok: bool = False,
+        as_it_is: bool = False,
+    ) -> Self:
+        """Open a store, migrating an older one. ``write`` creates a missing one; ``missing_ok`` reads it as empty.
+
+        ``as_it_is`` changes no byte of the file, and so reads an older one through a copy.
+        """
         file = database_path(path)
         if file.is_dir():
             raise InputError(f"{file} is a folder. Give --db the path of a database file.")
@@ -52,12 +62,15 @@ class Database:
                 raise InputError(f"There is no database at {file}. Run eval or import first, or point --db at one.")
             return cls._empty(file)
         uri = file.resolve().as_uri()
-        if not writable(file):
+        changeable = writable(file) and not as_it_is
+        if not changeable and Path(f"{file}-wal").exists():
+            uri += "?mode=ro"
+        elif not writable(file):
             # WAL needs a side file even to read. With no log beside it, nobody is writing and the file is whole.
-            uri += "?mode=ro" if Path(f"{file}-wal").exists() else "?immutable=1"
+            uri += "?immutable=1"
         database = cls(file, uri)
         try:
-            if database._prepare(write):
+            if database._prepare(write, changeable):
                 return database
         except BaseException:
             database.close()
@@ -123,7 +136,7 @@ class Database:
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
         return connection
 
-    def _prepare(self, write: bool) -> bool:
+    def _prepare(self, write: bool, changeable: bool) -> bool:
         """Bring the schema up to date. False for a blank file that is only to be read."""
         with self.read() as connection:
             revision = migrations.revision_of(connection, self.path)
@@ -131,7 +144,7 @@ class Database:
             return False
         if write:
             self._choose_journal()
-        if revision != migrations.HEAD and not writable(self.path):
+        if revision != migrations.HEAD and not changeable:
             self._upgrade_a_copy()
         elif revision != migrations.HEAD:
             with self.write() as connection:

@@ -37,6 +37,9 @@ def evaluate(
     settings: ConditionFlags,
     spending: SpendingFlags,
     name: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run the I-th of N shares, from 1. import joins their databases.")
+    ] = None,
     sequential: Annotated[bool, typer.Option("--sequential", help="Stop each comparison once it is decided.")] = False,
     alpha: Annotated[float, typer.Option(metavar="P", help="The false-positive rate of --sequential.")] = 0.05,
     allow_unsandboxed: Annotated[
@@ -65,6 +68,7 @@ def evaluate(
             alpha=alpha,
             allow_unsandboxed=allow_unsandboxed,
             need_confidence=need_confidence,
+            shard=shard,
             **asdict(spending),
         )
         flags = settings.grid(problems.benchmark)

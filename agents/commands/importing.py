@@ -68,7 +68,7 @@ def import_(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Read other tools' results, or an export. It is all or nothing, and a second time adds nothing."""
+    """Read other tools' results, an export or another database. It is all or nothing; a second time adds nothing."""
     from agents.importers.importing import import_files
     from agents.importers.samples import Options
     from store.database import Database

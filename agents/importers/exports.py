@@ -1,8 +1,8 @@
-"""A thinkfirst export: the runs that it describes, and restoring it to a store."""
+"""A thinkfirst export: the runs that it describes, and restoring it, or another database, to a store."""
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,14 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from agents.diagnosis.pairing import label_beside_bare
 from agents.grading import KINDS
+from agents.importers.databases import database_lines, is_database
 from agents.importers.export_lines import (
     OWN_CALLS,
     DatasetLine,
     EndLine,
+    Line,
     PlanLine,
     RunLine,
     SelectedLine,
@@ -27,7 +30,8 @@ from store.database import Database
 from store.export import renumbered
 from store.generations import add_generation
 from store.keys import digest
-from store.queries import find_run, selected_count
+from store.location import database_path
+from store.queries import find_run, get_run, selected_count
 from store.records import Generation, Label, NewRun, NewTrace, StoredProblem
 from store.writing import (
     add_attention,
@@ -79,48 +83,73 @@ def read_runs(path: Path) -> list[ExportedRun]:
 
 
 def restore(paths: Sequence[Path], db: Path | None, name: str | None, encoding: str | None = None) -> list[Imported]:
-    """Add exports to a store, all or nothing. What the store has already stays as it is.
+    """Add exports and other databases to a store, all or nothing. What the store has already stays as it is.
 
     ``name`` names the new run; where there are several, it goes before each one's own name.
     """
+    paths = _others(paths, database_path(db))
     for path in paths:
-        if path.is_file():  # a pipe can be read only once
-            next(read_lines(path, encoding))  # so that a file of another kind leaves no empty database behind
-    with Database.open(db, write=True) as database, database.write() as connection:
-        restoring = _Restoring(connection)
-        for path in paths:
-            restoring.read(path, encoding)
-        results = list(restoring.results.values())
-        for result in results:
-            if name and result.new:
-                own = restoring.names[result.run_id]
-                update_run(connection, result.run_id, name=name if len(results) == 1 else f"{name}-{own}")
+        if not path.is_fifo() and not path.is_char_device():  # a pipe can be read only once
+            next(_lines(path, encoding))  # so that a file of another kind leaves no empty database behind
+    with Database.open(db, write=True) as database:
+        with database.write() as connection:
+            restoring, known_calls = _Restoring(connection), _count(connection, tables.generation)
+            for path in paths:
+                restoring.read(_lines(path, encoding))
+            results = list(restoring.results.values())
+            for result in results:
+                if name and result.new:
+                    own = restoring.names[result.run_id]
+                    update_run(connection, result.run_id, name=name if len(results) == 1 else f"{name}-{own}")
+            if not results:
+                added = _count(connection, tables.generation) - known_calls
+                _log.warning("There is no run to import. Plans and other model calls added: %d.", added)
+        label_beside_bare(database, restoring.joined)  # a problem's two runs may have come from two files
     if restoring.differing:
         _log.warning(
             "%d traces were in the database already with another completion, and stay as they were. "
-            "To read the export's, import it into a new --db.",
+            "To read the file's, import it into a new --db.",
             restoring.differing,
         )
     return results
 
 
+def _others(paths: Sequence[Path], target: Path) -> list[Path]:
+    """The files but the database that they go into, which a pattern such as *.db can take in."""
+    others = [path for path in paths if not (path.exists() and target.exists() and path.samefile(target))]
+    if not others:
+        raise InputError(f"{target} is the database that it would be imported into. Name another with --db.")
+    return others
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[tuple[str, Line | Generation]]:
+    return database_lines(path) if is_database(path) else read_lines(path, encoding)
+
+
+def _count(connection: sa.Connection, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(table).where(*conditions)).scalar_one()
+
+
 class _Restoring:
-    """Writes lines as they are read. `read_lines` has checked that each refers to what came before it."""
+    """Writes lines as they are read. Each refers only to what came before it."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.results: dict[int, Imported] = {}
         self.names: dict[int, str] = {}
         self.differing = 0
+        self.joined: set[int] = set()  # the runs that a file added traces to, after another had begun them
+        self._begun: set[int] = set()
         self._connection = connection
         self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[StoredProblem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
         self._runs: list[tuple[RunLine, int]] = []  # of the export in hand, each with its id here
         self._selected: Counter[int] = Counter()  # how many problems it gives each of them
+        self._traced: Counter[int] = Counter()  # and how many traces
         self._problems: list[StoredProblem] = []
         self._problem_ids: dict[str, int] = {}
 
-    def read(self, path: Path, encoding: str | None) -> None:
-        for where, line in read_lines(path, encoding):
+    def read(self, lines: Iterable[tuple[str, Line | Generation]]) -> None:
+        for where, line in lines:
             try:
                 match line:
                     case DatasetLine():
@@ -136,10 +165,13 @@ class _Restoring:
                         self._selected[self._runs[-1][1]] += 1
                     case TraceLine():
                         self._add_trace(line)
+                        self._traced[self._runs[-1][1]] += 1
                     case PlanLine():
                         row = {**dict(line), "generation_id": self._add_call(line.generation).id}
                         del row["generation"]
                         self._connection.execute(insert(tables.plan).on_conflict_do_nothing(), row)
+                    case Generation():
+                        add_generation(self._connection, line)
                     case EndLine():
                         self._add_stop_rules()
             except (OverflowError, UnicodeError, sa.exc.StatementError) as error:
@@ -164,6 +196,8 @@ class _Restoring:
                 f"{where}: this is run {found.id} of the database, but graded by {line.grader}, not {found.grader}. "
                 "Regrade one of them, or import it into a new --db."
             )
+        else:
+            self._begun.add(run_id)
         self._runs.append((line, run_id))
         self.names[run_id] = line.name
         self.results.setdefault(run_id, Imported(run_id, new=found is None))
@@ -199,6 +233,7 @@ class _Restoring:
             )
             trace_id = add_trace(self._connection, run_id, problem_id, NewTrace(**values))
             self.results[run_id].traces += 1
+            self.joined |= self._begun & {run_id}
         elif same:
             trace_id = found.id
         else:
@@ -223,11 +258,16 @@ class _Restoring:
     def _add_stop_rules(self) -> None:
         ids = {line.number: run_id for line, run_id in self._runs}
         for line, run_id in self._runs:
-            result = self.results[run_id]
-            # Where ours has more problems, the export's rule for stopping does not describe it.
-            if result.new or (result.traces and selected_count(self._connection, run_id) == self._selected[run_id]):
+            if run_id in self._begun and run_id not in self.joined:
+                continue
+            traced = _count(self._connection, tables.trace, tables.trace.c.run_id == run_id)
+            if (selected_count(self._connection, run_id), traced) == (self._selected[run_id], self._traced[run_id]):
                 update_run(self._connection, run_id, stop_rule=renumbered(line.stop_rule, ids))
-        self._runs, self._selected = [], Counter()
+            # Where ours has more problems, the file's rule does not describe it. Our own holds while the run is short.
+            elif own := get_run(self._connection, run_id).stop_rule:
+                short = not isinstance(own.get("of"), int) or traced < own["of"]
+                update_run(self._connection, run_id, stop_rule={**own, "n": traced} if short else None)
+        self._runs, self._selected, self._traced = [], Counter(), Counter()
 
 
 _FIND_TRACE = (
