@@ -39,6 +39,7 @@ app = typer.Typer(
 app.command("solve")(solve)
 app.command("eval")(evaluate)
 app.add_typer(plans.app, name="plans")
+app.command("browse")(browsing.browse)
 app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)

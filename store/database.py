@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from store import migrations, tables
 from store.errors import InputError, StoreError
 from store.location import database_path, network_file_system, writable
+from store.totals import keep_totals, uncounted
 
 _BUSY_TIMEOUT_S = 60
 _log = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ class Database:
             json_serializer=partial(json.dumps, separators=(",", ":"), allow_nan=False),
         )
         self._synchronous = "FULL"
+        self._writer = False
+        self._watching: sqlite3.Connection | None = None
 
     @classmethod
     def open(
@@ -71,6 +74,7 @@ class Database:
         database = cls(file, uri)
         try:
             if database._prepare(write, changeable):
+                database._writer = write
                 return database
         except BaseException:
             database.close()
@@ -82,7 +86,7 @@ class Database:
     def _empty(cls, file: Path) -> Self:
         database = cls(file, ":memory:")
         with database.write() as connection:
-            tables.metadata.create_all(connection)
+            tables.create_all(connection)
         return database
 
     @contextmanager
@@ -92,11 +96,23 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """All or nothing. The lock is taken at the start: upgrading a read lock fails at once, whatever the timeout."""
+    def write(self, patience_s: float | None = None) -> Iterator[sa.Connection]:
+        """All or nothing. The lock is taken at the start: upgrading a read lock fails at once, whatever the timeout.
+
+        With ``patience_s``, another writer is waited for no longer than that.
+        """
         with self._explained(), self._engine.begin() as connection:
-            self._take_turn(connection)
+            if patience_s is None:
+                self._take_turn(connection)
+            else:
+                self._try_for_turn(connection, patience_s)
             yield connection
+
+    def version(self) -> int:
+        """A number that changes whenever anything is committed to the file."""
+        with self._explained():
+            self._watching = self._watching or self._connect()  # SQLite counts for each connection, and not its own
+            return int(self._watching.execute("PRAGMA data_version").fetchone()[0])
 
     def _take_turn(self, connection: sa.Connection) -> None:
         """Wait for the write lock as long as its holder keeps writing, as a large import does."""
@@ -106,10 +122,20 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 return
             except sa.exc.OperationalError as error:
-                busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-                if not busy or self._last_written() == before:
+                if not _busy(error) or self._last_written() == before:
                     raise
             _log.warning("Waiting for another command that is writing to %s.", self.path)
+
+    def _try_for_turn(self, connection: sa.Connection, patience_s: float) -> None:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience_s * 1000:.0f}")
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        except sa.exc.OperationalError as error:
+            if _busy(error):
+                raise StoreError(f"Another command is writing to {self.path}. Try again in a moment.") from error
+            raise
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_TIMEOUT_S * 1000:.0f}")
 
     def _last_written(self) -> list[int]:
         """When the file and its side files changed. A large transaction spills into them before it ends."""
@@ -120,7 +146,23 @@ class Database:
         return times
 
     def close(self) -> None:
-        self._engine.dispose()
+        try:
+            if self._writer:
+                self._writer = False
+                self._keep_totals()
+        finally:
+            if self._watching:
+                self._watching.close()
+            self._engine.dispose()
+
+    def _keep_totals(self) -> None:
+        """Readers can count for themselves, so this neither fails nor waits. The last writer to leave does it."""
+        with suppress(StoreError, InputError):
+            with self.read() as connection:
+                missing = uncounted(connection)
+            if missing:
+                with self.write(patience_s=0) as connection:
+                    keep_totals(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -154,6 +196,7 @@ class Database:
                 elif revision != migrations.HEAD:
                     self._back_up(f"{self.path}.{revision}.bak")
                     migrations.upgrade(connection)
+                    keep_totals(connection)
         return True
 
     def _upgrade_a_copy(self) -> None:
@@ -208,6 +251,10 @@ class Database:
             if explained is None:
                 raise
             raise explained from error
+
+
+def _busy(error: sa.exc.OperationalError) -> bool:
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
 def _check_writable(file: Path) -> None:

@@ -12,9 +12,9 @@ from store.condition import of_the_plan
 from store.errors import InputError
 from store.findings import FINDINGS
 from store.records import LABEL_SOURCES, UNCLASSIFIED, Run
-from store.selection import filter_keys
+from store.selection import filter_keys, select_runs
 from store.tables import generation, label, problem, trace, verdict
-from store.traces import Trace, get_traces
+from store.trace import Trace, get_traces
 
 Result = Literal["right", "wrong", "error", "ungraded"]
 Change = Literal["fixed", "broken"]
@@ -51,7 +51,7 @@ def find_page(
     """The matching traces from ``start`` on. No more than ``look_ahead`` later ones are counted."""
     shown: list[int] = []
     total = 0
-    for total, trace_id in enumerate(_matching_ids(connection, runs, wanted), 1):
+    for total, trace_id in enumerate(matching_ids(connection, runs, wanted), 1):
         if start < total <= start + size:
             shown.append(trace_id)
         elif total >= start + size + look_ahead:
@@ -61,7 +61,7 @@ def find_page(
 
 def trace_chunks(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[list[Trace]]:
     """Every matching trace, a few hundred at a time."""
-    ids = _matching_ids(connection, runs, wanted)
+    ids = matching_ids(connection, runs, wanted)
     while chunk := list(islice(ids, _CHUNK)):
         yield get_traces(connection, chunk)
 
@@ -74,6 +74,13 @@ def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | Non
     query = query.where(trace.c.run_id == other.id, problem.c.dataset_id == other.dataset_id, same)
     found = connection.execute(query.limit(1)).scalar()
     return get_traces(connection, [found])[0] if found else None
+
+
+def baseline_among(stored: Sequence[Run], run: Run, selector: str, named: Collection[str] = ()) -> Run:
+    """Of all the stored runs, the one that a selector means as a run's baseline."""
+    # A run of `solve` is set against its like, which a selector passes over where there are others.
+    alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
+    return baseline_for(run, alike if run.ad_hoc and alike else select_runs(stored, selector), selector, named)
 
 
 def baseline_for(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
@@ -99,7 +106,8 @@ def other_differences(run: Run, other: Run) -> list[str]:
     return found + ["data"] * (run.data_hash != other.data_hash and "import" not in (run.origin, other.origin))
 
 
-def _matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:
+def matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:
+    """The id of every matching trace, in order."""
     query = _query(connection, wanted)
     sign = -1 if wanted.sort == "-confidence" else 1
     ranked: list[tuple[bool, float, int]] = []

@@ -16,7 +16,7 @@ from store.records import (
     RunSummary,
     StoredProblem,
 )
-from store.tables import attention, dataset, label, problem, run, selection, trace, verdict
+from store.tables import attention, dataset, label, problem, run, selection, totals, trace, verdict
 
 _RUNS = sa.select(
     *(column for column in run.c if column.name != "key"),
@@ -24,6 +24,9 @@ _RUNS = sa.select(
     dataset.c.hash.label("data_hash"),
     dataset.c.source.label("data_source"),
 ).join_from(run, dataset)
+_KEPT_TOTALS = sa.select(totals.c.figures).where(
+    totals.c.run_id == sa.bindparam("run_id"), totals.c.grader == sa.bindparam("grader")
+)
 
 
 def _run(row: sa.RowMapping) -> Run:
@@ -65,8 +68,15 @@ def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
 
 
 def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> RunSummary:
+    """A run's totals: those that ``store.totals`` has kept, or else counted now."""
+    kept = connection.scalar(_KEPT_TOTALS, {"run_id": of.id, "grader": grader})
+    return RunSummary(run=of, grader=grader, **(kept or count_totals(connection, of.id, grader)))
+
+
+def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[str, Any]:
+    """The figures of a ``RunSummary``. A change to them needs a migration that empties the table ``totals``."""
     rows, asked, usual = _with_verdicts(trace, grader)
-    totals = {
+    sums = {
         "n": sa.func.count(asked.c.score),
         "errors": _count(trace.c.status == "error"),
         "ungraded": _count((trace.c.status != "error") & asked.c.score.is_(None)),
@@ -82,9 +92,9 @@ def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> Ru
         "latency_s": sa.func.sum(trace.c.latency_s + sa.func.coalesce(trace.c.plan_latency_s, 0)),
         "flops": sa.func.sum(trace.c.flops),
     }
-    query = sa.select(*(total.label(name) for name, total in totals.items())).select_from(rows)
-    found = connection.execute(query.where(trace.c.run_id == of.id)).mappings().one()
-    return RunSummary(run=of, grader=grader, selected=selected_count(connection, of.id), **found)
+    query = sa.select(*(total.label(name) for name, total in sums.items())).select_from(rows)
+    found = connection.execute(query.where(trace.c.run_id == run_id)).mappings().one()
+    return {"selected": selected_count(connection, run_id), **found}
 
 
 def decoding_seconds(connection: sa.Connection, run_id: int) -> float:

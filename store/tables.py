@@ -224,6 +224,17 @@ class AttentionRow(SQLModel, table=True):
     shares: dict[str, Any] = _json()
 
 
+class TotalsRow(SQLModel, table=True):
+    """A run's totals under a grader, as they were last counted. The triggers below remove them once they are stale."""
+
+    __tablename__ = "totals"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    run_id: int = Field(foreign_key="run.id", primary_key=True)
+    grader: str = Field(primary_key=True)
+    figures: dict[str, Any] = _json()
+
+
 # The same tables for SQLAlchemy's expression language, in which the queries are written.
 metadata = SQLModel.metadata
 dataset = metadata.tables["dataset"]
@@ -238,3 +249,21 @@ call = metadata.tables["call"]
 verdict = metadata.tables["verdict"]
 label = metadata.tables["label"]
 attention = metadata.tables["attention"]
+totals = metadata.tables["totals"]
+
+_RUN_OF_ROW = {
+    "run": "{}.id",
+    "selection": "{}.run_id",
+    "trace": "{}.run_id",
+    "verdict": "(SELECT run_id FROM trace WHERE id = {}.trace_id)",
+}
+_ROWS_OF_EVENT = {"insert": ["new"], "update": ["old", "new"], "delete": ["old"]}
+
+
+def create_all(connection: sa.Connection) -> None:
+    """Make the tables, and the triggers that keep stale totals out of them."""
+    metadata.create_all(connection)
+    for table, run_of in _RUN_OF_ROW.items():
+        for event, rows in _ROWS_OF_EVENT.items():
+            stale = " ".join(f"DELETE FROM totals WHERE run_id = {run_of.format(row)};" for row in rows)
+            connection.exec_driver_sql(f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN {stale} END")

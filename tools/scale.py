@@ -18,6 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from store import tables
+from store.database import Database
 
 CLI = Path(__file__).resolve().parent.parent / "cli.py"
 PROBLEMS = 1319
@@ -75,10 +76,11 @@ def multiply(database: Path, copies: int) -> None:
         copy("selection", "run_id = 1", run_id="n + 1")
         moved = {"id": f"id {shift}", "generation_id": f"generation_id {shift}"}
         copy("trace", "run_id = 1", run_id="n + 1", plan=plan, plan_shown=plan, **moved)
+        copy("call", "true", trace_id=f"trace_id {shift}", generation_id=f"generation_id {shift}")
         right = "(trace_id * 7 + n * n) % 3 > 0"
         copy("verdict", f"trace_id <= {PROBLEMS}", trace_id=f"trace_id {shift}", correct=right, score=right)
         connection.commit()
-        connection.execute("PRAGMA journal_mode = WAL")
+    Database.open(database, write=True).close()  # as any writer does, this leaves WAL on and the totals counted
 
 
 def main() -> None:

@@ -59,7 +59,7 @@ def evaluate(
     with resumable(context), dormant(spending.dry_run):
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.models.catalog import Catalog
-        from store.commands.views import print_runs
+        from store.commands.run_table import print_runs
         from store.database import Database
 
         options = Options(

@@ -7,7 +7,7 @@ import typer
 
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, print_json
-from store.commands.views import print_runs
+from store.commands.run_table import print_runs
 
 
 def _column(part: str) -> Any:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,26 +14,29 @@ import typer
 from store.commands import canvas, views
 from store.commands.options import Db, Json
 from store.commands.output import console, notice, plain, print_json
+from store.commands.run_table import print_runs
+from store.commands.trace_table import trace_table
 from store.errors import InputError, unknown
-from store.findings import is_class_name
-from store.records import ERROR_CLASSES, UNCLASSIFIED, Label, Run
+from store.records import ERROR_CLASSES, UNCLASSIFIED, Run
 from store.selection import filter_keys, select_any, select_runs, without_solves
 
 if TYPE_CHECKING:
     from store.filters import Change, Result
-    from store.traces import Trace
+    from store.trace import Trace
 
 _SELECTOR = "An id, a name, a planner's name, or key=value filters."
 _CLASSES = f"{', '.join(ERROR_CLASSES)}, one of your own"
+_NO_RUNS = "There are no runs yet in {}. Make one with solve, eval or import."
 Runs = Annotated[list[str] | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Repeatable. Default: all.")]
 Grader = Annotated[Literal["default", "d1"], typer.Option(help="Whose verdicts count.")]
+Everything = Annotated[bool, typer.Option("--all", help="List the one-problem runs of solve too.")]
 TraceId = Annotated[int, typer.Argument(metavar="ID", help="A trace's id, as the traces command lists it.")]
 
 
 def runs(
     run: Runs = None,
     grader: Grader = "default",
-    everything: Annotated[bool, typer.Option("--all", help="List the one-problem runs of solve too.")] = False,
+    everything: Everything = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -43,14 +46,14 @@ def runs(
 
     with Database.open(db, missing_ok=True) as database, database.read() as connection:
         stored = list_runs(connection)
-        chosen = stored if everything and run is None else _chosen(stored, run)
+        chosen = _chosen(stored, run, everything)
         summaries = [summarize(connection, each, grader) for each in chosen]
     if as_json:
         print_json([summary.to_json() for summary in summaries])
     elif not summaries:
-        console().print(plain(f"There are no runs yet in {database.path}. Make one with solve, eval or import."))
+        console().print(plain(_NO_RUNS.format(database.path)))
     else:
-        views.print_runs(summaries)
+        print_runs(summaries)
         if run is None and len(stored) > len(chosen):
             notice(f"One-problem runs of solve left out: {len(stored) - len(chosen)}. --all lists them.")
 
@@ -86,6 +89,7 @@ def traces(
     """List traces, with filters."""
     from store import filters
     from store.database import Database
+    from store.labels import class_name
     from store.queries import error_classes, list_runs
 
     flags: dict[Result, bool] = {"right": right, "wrong": wrong, "error": error, "ungraded": ungraded}
@@ -97,16 +101,16 @@ def traces(
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
         chosen = _chosen(stored, run)
-        if error_class and _class_name(error_class) not in (known := (*error_classes(connection), UNCLASSIFIED)):
+        if error_class and class_name(error_class) not in (known := (*error_classes(connection), UNCLASSIFIED)):
             raise unknown("error class", error_class, known)
         named = [key for selector in run or () for key in filter_keys(selector)]
-        baselines = {each.id: _baseline(stored, each, against, named) for each in chosen} if against else {}
+        baselines = {each.id: filters.baseline_among(stored, each, against, named) for each in chosen if against}
         wanted = filters.TraceFilter(
             grader=grader,
             results=tuple(result for result, asked in flags.items() if asked),
             changes=tuple(change for change, asked in moves.items() if asked),
             baselines=baselines,
-            error_class=error_class and _class_name(error_class),
+            error_class=error_class and class_name(error_class),
             leak=leak,
             reason=reason,
             search=search,
@@ -128,15 +132,15 @@ def traces(
         if not found.traces:
             raise InputError(f"There is no page {page}: the last is {pages}.")
         beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
-    views.print_traces(found.traces, grader, beside, confidences=sort is not None)
+    console().print(trace_table(found.traces, grader, beside, without=() if sort else ("conf.",)))
     shown = {trace.run_id for trace in found.traces}
     names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stop_rule else ''})" for each in stored}
     console().print()
     for each in (each for each in chosen if each.id in shown):
         other = baselines.get(each.id)
         console().print(plain(f"Run {names[each.id]}" + (f" against {names[other.id]}" if other else ""), "dim"))
-        if other:
-            _warn_of_differences(each, other)
+        for line in views.differences_line(each, other) if other else ():
+            console().print(line)
     end = start + len(found.traces)
     more = f" Next: --page {(page or 1) + 1}." if end < found.total else ""
     total = f"{found.total:,}" if found.exact else f"at least {found.total:,}"
@@ -156,26 +160,26 @@ def show(
 ) -> None:
     """Show one trace, alone or beside the same problem under another run."""
     from store.database import Database
-    from store.filters import counterpart
+    from store.filters import baseline_among, counterpart
     from store.queries import get_run, list_runs
-    from store.traces import get_trace
+    from store.trace import get_trace
 
     with Database.open(db) as database, database.read() as connection:
         trace = get_trace(connection, trace_id)
         run = get_run(connection, trace.run_id)
-        other_run = _baseline(list_runs(connection), run, against) if against else None
+        other_run = baseline_among(list_runs(connection), run, against) if against else None
         other = counterpart(connection, trace, other_run) if other_run else None
     if other_run and not other:
         raise InputError(f"Run {other_run.id} has no trace of this problem. Give --against another run.")
     if as_json:
         document = trace.to_json() | ({"against": other.to_json()} if other else {})
-        print_json(document | ({"pieces": [piece for piece, _ in canvas.denoising_of(trace)]} if replay else {}))
+        print_json(document | ({"pieces": canvas.denoising_of(trace).pieces} if replay else {}))
         return
     if replay:
         canvas.replay(trace)
     if other and other_run:
-        views.print_pair(trace, run, other, other_run)
-        _warn_of_differences(run, other_run)
+        for part in (views.pair_view(trace, run, other, other_run), *views.differences_line(run, other_run)):
+            console().print(part)
     else:
         views.print_trace(trace, run)
 
@@ -191,9 +195,8 @@ def label(
 ) -> None:
     """Record your own error class for a failure. It overrules a rule's and a judge's."""
     from store.database import Database
+    from store.labels import class_name, give_label, meant_class, standing, take_label_back
     from store.queries import error_classes
-    from store.traces import get_trace, remove_user_label
-    from store.writing import add_label
 
     if remove and (error_class or note):
         raise InputError("--remove takes no class and no note. Give the trace's id alone.")
@@ -201,62 +204,59 @@ def label(
         raise InputError(f"Give a class ({_CLASSES}), or --remove.")
     Database.open(db).close()  # opening to write would create a missing one
     with Database.open(db, write=True) as database, database.write() as connection:
-        trace = get_trace(connection, trace_id)
-        if not error_class:
-            if not remove_user_label(connection, trace_id):
-                raise InputError(f"Trace {trace_id} has no label of yours to remove.")
-        elif all(verdict.correct for verdict in trace.verdicts.values()):
-            state = {"ok": "is right", "error": "is an error, which is not scored", "ungraded": "is not graded"}
-            raise InputError(f"Trace {trace_id} {state[trace.status]}. Only a wrong answer takes a label.")
-        else:
-            add_label(
-                connection, trace_id, Label("user", _own_class(error_class, error_classes(connection), new), note)
+        known = error_classes(connection)
+        if error_class and not new and (meant := meant_class(error_class, known)):
+            raise InputError(
+                f"Unknown error class: {error_class!r}. Did you mean {meant!r}? To add it as your own, give --new."
             )
-        trace = get_trace(connection, trace_id)
+        if error_class:
+            trace = give_label(connection, trace_id, error_class, note)
+        else:
+            trace = take_label_back(connection, trace_id)
+    if error_class and class_name(error_class) not in known:
+        notice(f"{class_name(error_class)} is a new class of your own.")
     if as_json:
         print_json(trace.to_json())
     else:
-        counts = f"{trace.labels[0].error_class} ({trace.labels[0].source})" if trace.labels else UNCLASSIFIED
-        console().print(plain(f"Trace {trace_id} is now {counts}."))
+        console().print(plain(standing(trace)))
 
 
-def _chosen(stored: Sequence[Run], selectors: list[str] | None) -> list[Run]:
-    return without_solves(stored) if selectors is None else select_any(stored, selectors)
+def browse(
+    run: Runs = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="B", help="The run to set beside. Default: the run with no plan.")
+    ] = None,
+    grader: Grader = "default",
+    everything: Everything = False,
+    db: Db = None,
+) -> None:
+    """Browse runs and traces in the terminal, two runs side by side, and label failures."""
+    from store.database import Database
+    from store.queries import list_runs
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or console().is_dumb_terminal:
+        raise InputError("browse needs a terminal (over ssh, give -t). In a script, use runs, traces and show.")
+    choose = partial(_chosen, selectors=run, everything=everything)
+    with Database.open(db) as database:
+        with database.read() as connection:
+            stored = list_runs(connection)
+        if not stored:
+            raise InputError(_NO_RUNS.format(database.path))
+        chosen = choose(stored)
+        if against:
+            select_runs(stored, against)
+
+        from store.commands.browser.app import Browser
+
+        browser = Browser(database, choose, against, grader, first=chosen[0] if run and len(chosen) == 1 else None)
+        browser.run(mouse=False)  # the terminal keeps the mouse, to select and copy text
+    raise typer.Exit(browser.return_code or 0)
 
 
-def _baseline(stored: Sequence[Run], run: Run, selector: str, named: Sequence[str] = ()) -> Run:
-    from store.filters import baseline_for
-
-    # A run of `solve` is set against its like, which a selector passes over where there are others.
-    alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
-    candidates = alike if run.origin == "solve" and alike else select_runs(stored, selector)
-    return baseline_for(run, candidates, selector, named)
-
-
-def _warn_of_differences(run: Run, other: Run) -> None:
-    from store.filters import other_differences
-
-    if found := other_differences(run, other):
-        console().print(plain(f"Plans aside, runs {run.id} and {other.id} differ in {', '.join(found)}.", "yellow"))
-
-
-def _class_name(typed: str) -> str:
-    return "-".join(typed.lower().replace("_", " ").split())
-
-
-def _own_class(typed: str, known: Sequence[str], new: bool) -> str:
-    """The class that a user gives. A new name is taken, unless it looks like a slip of the keys."""
-    name = _class_name(typed)
-    if name in known:
-        return name
-    if name == UNCLASSIFIED or not is_class_name(name):
-        raise InputError(f"{typed[:60]!r} cannot be a class. Name the fault in a few words, such as misread-units.")
-    if not new and (near := difflib.get_close_matches(name, known, n=1, cutoff=0.8)):
-        raise InputError(
-            f"Unknown error class: {typed!r}. Did you mean {near[0]!r}? To add it as your own, give --new."
-        )
-    notice(f"{name} is a new class of your own.")
-    return name
+def _chosen(stored: Sequence[Run], selectors: list[str] | None, everything: bool = False) -> list[Run]:
+    if selectors is not None:
+        return select_any(stored, selectors)
+    return list(stored) if everything else without_solves(stored)
 
 
 def _print_json_list(found: Iterable[Trace]) -> None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Sequence
+from itertools import chain, repeat, zip_longest
 from typing import TYPE_CHECKING
 
+from store.commands.confidence import style_of
 from store.commands.output import console, plain, visible
 from store.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from store.traces import Trace
+    from store.trace import Trace
 
 MASK = "░"
 _SPECIAL = re.compile(r"<\|[^|<>]+\|>|</s>|<eos>|<pad>")
@@ -22,54 +25,72 @@ _REPLAY_S = 6.0
 _SLOWEST_FRAME_S = 0.25
 
 
-def canvas_view(pieces: Sequence[str | None], title: str) -> RenderableType:
+def canvas_view(pieces: Sequence[str | None], title: str, styles: Sequence[str] = ()) -> RenderableType:
     """A panel with each token's text. None is a token that is still masked; an end or padding token shows as a dot."""
     from rich.panel import Panel
     from rich.text import Text
 
     text = Text(overflow="fold")
-    for piece in pieces:
+    for piece, style in zip_longest(pieces, styles):
         if piece is None:
             text.append(MASK, "dim")
         elif _SPECIAL.fullmatch(piece):
             text.append("·", "dim")
         else:
-            text.append(visible(piece))
+            text.append(visible(piece), style)
     filled = sum(piece is not None for piece in pieces)
     count = plain(f"{filled} of {len(pieces)} tokens", "dim")
     return Panel(text, title=plain(title), title_align="left", subtitle=count, subtitle_align="right")
 
 
-def denoising_of(trace: Trace) -> list[tuple[str, int | None]]:
-    """Each token's text, and the step that committed it (None if none did)."""
-    details = trace.generation.details if trace.generation else {}
-    pieces, steps = details.get("pieces"), details.get("commit_steps")
-    if not pieces or not steps:
+class Denoising:
+    """A stored solution's canvas after any number of its steps. Only the steps that wrote a token count."""
+
+    def __init__(self, trace: Trace) -> None:
+        details = trace.generation.details if trace.generation else {}
+        stored = zip(details.get("pieces") or (), details.get("commit_steps") or (), strict=False)
+        tokens = [(piece, None if step is None or step < 0 else step) for piece, step in stored]
+        numbers = {step: at for at, step in enumerate(sorted({step for _, step in tokens if step is not None}), 1)}
+        confidences = chain(details.get("confidences") or (), repeat(None))
+        self.steps = len(numbers)
+        self.pieces: list[str] = [piece for piece, _ in tokens]
+        self._tokens = [(piece, numbers.get(step, math.inf), next(confidences)) for piece, step in tokens]
+
+    def after(self, done: int, *, mark_newest: bool = False) -> RenderableType:
+        """The canvas, with unsure tokens in their colours."""
+        pieces = [piece if step <= done else None for piece, step, _ in self._tokens]
+        styles = [style_of(sure) + " reverse" * (mark_newest and step == done) for _, step, sure in self._tokens]
+        return canvas_view(pieces, f"Step {min(done, self.steps)} of {self.steps}", styles)
+
+    def written_by(self, number: int) -> list[tuple[str, float | None]]:
+        """The tokens of one step, each with its confidence."""
+        return [(piece, sure) for piece, step, sure in self._tokens if step == number]
+
+
+def denoising_of(trace: Trace) -> Denoising:
+    if not (denoising := Denoising(trace)).pieces:
         raise InputError(
             f"Trace {trace.id} has no denoising to replay: only a diffusion model run by thinkfirst records one. "
             "Leave out --replay to read it."
         )
-    return [(piece, None if step is None or step < 0 else step) for piece, step in zip(pieces, steps, strict=False)]
+    return denoising
 
 
 def replay(trace: Trace) -> None:
     """Play the denoising in a terminal. Through a pipe, print a few of its steps."""
     from rich.live import Live
 
-    tokens = denoising_of(trace)
-    steps = sorted({step for _, step in tokens if step is not None})
-
-    def frame(done: int) -> RenderableType:
-        last = steps[done - 1] if done else -1
-        pieces = [piece if step is not None and step <= last else None for piece, step in tokens]
-        return canvas_view(pieces, f"Step {done} of {len(steps)}")
-
-    out = console()
+    denoising, out = denoising_of(trace), console()
     if not out.is_terminal or out.is_dumb_terminal:
-        for done in sorted({-(-len(steps) * part // _STILL_FRAMES) for part in range(1, _STILL_FRAMES + 1)}):
-            out.print(frame(done))
+        for done in sorted({-(-denoising.steps * part // _STILL_FRAMES) for part in range(1, _STILL_FRAMES + 1)}):
+            out.print(denoising.after(done))
         return
-    with Live(frame(0), console=out, auto_refresh=False) as live:
-        for done in range(1, len(steps) + 1):
-            time.sleep(min(_SLOWEST_FRAME_S, _REPLAY_S / len(steps)))
-            live.update(frame(done), refresh=True)
+    with Live(denoising.after(0), console=out, auto_refresh=False) as live:
+        for done in range(1, denoising.steps + 1):
+            time.sleep(frame_s(denoising.steps))
+            live.update(denoising.after(done), refresh=True)
+
+
+def frame_s(steps: int) -> float:
+    """How long each step is shown when so many are played."""
+    return min(_SLOWEST_FRAME_S, _REPLAY_S / steps)

@@ -33,8 +33,18 @@ def summary(generation: Generation, confidence: float) -> Text:
     unsure = sorted((each for each in _placed(shown, generation) if style_of(each[2])), key=lambda each: each[2])
     line = plain(f"{confidence:.3f}" + "; least sure:" * bool(unsure))
     for at, (start, end, sureness) in enumerate(unsure[:_NAMED]):
-        line += plain(", " if at else " ") + plain(f'"{shown[start:end]}" {sureness:.2f}', style_of(sureness))
+        line += plain(", " if at else " ") + named(shown[start:end], sureness)
     return line
+
+
+def named(token: str, confidence: float | None) -> Text:
+    """A token in quotes, on one line, with its confidence."""
+    figure = "" if confidence is None else f" {confidence:.2f}"
+    return plain(f'"{" ".join(token.split())}"{figure}', style_of(confidence))
+
+
+def legend() -> Text:
+    return plain("Confidence: ") + plain(", ").join(plain(f"under {limit}", style) for limit, style in _STYLES)
 
 
 def _placed(text: str, generation: Generation) -> list[tuple[int, int, float]]:

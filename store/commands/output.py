@@ -35,6 +35,13 @@ def plain(text: object, style: str = "") -> Text:
     return Text(visible(str(text)), style=style)
 
 
+def clipped(text: str | None, width: int) -> Text:
+    """A text on one line, cut to a width."""
+    line = plain(" ".join((text or "").split()))
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
 def table(*headers: str, title: str | None = None) -> Table:
     """A table in the house style. A header that starts with ``>`` is a right-aligned column of figures."""
     from rich import box
@@ -48,6 +55,14 @@ def table(*headers: str, title: str | None = None) -> Table:
             plain(header.removeprefix(">")), justify="right" if figures else "left", no_wrap=figures, overflow="fold"
         )
     return made
+
+
+def one_line_a_row(made: Table, stretch: int = -1) -> None:
+    """Make a table fill the width and wrap nothing: one column takes the room that is left, and is cut to it."""
+    made.expand = True
+    for column in made.columns:
+        column.no_wrap = True
+    made.columns[stretch].ratio, made.columns[stretch].overflow = 1, "ellipsis"
 
 
 def notice(message: str, style: str = "dim") -> None:

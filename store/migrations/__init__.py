@@ -29,7 +29,7 @@ def revision_of(connection: sa.Connection, path: Path) -> str | None:
 
 def create(connection: sa.Connection) -> None:
     """Give a blank file the schema that all the migrations together would."""
-    tables.metadata.create_all(connection)
+    tables.create_all(connection)
     connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
     connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (HEAD,))
     connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -37,7 +37,8 @@ def test_the_migrations_make_the_schema_that_the_tables_describe():
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     Database.open(write=True).close()
     columns = "SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c ORDER BY 1, 2"
-    for query in (columns, "SELECT type, name FROM sqlite_master ORDER BY 2", "PRAGMA application_id"):
+    parts = "SELECT type, name, CASE type WHEN 'trigger' THEN sql END FROM sqlite_master ORDER BY 2"
+    for query in (columns, parts, "PRAGMA application_id"):
         assert sql(query) == sql(query, "migrated.db")
     assert sql("PRAGMA journal_mode") == [("wal",)]
 

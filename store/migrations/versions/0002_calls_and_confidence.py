@@ -1,4 +1,4 @@
-"""A trace holds any number of calls, and the confidence of its solution."""
+"""A trace holds any number of calls, and the confidence of its solution. A run keeps its totals."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -37,3 +37,16 @@ def upgrade() -> None:
         WHERE plan_generation_id IS NOT NULL OR corruption_generation_id IS NOT NULL
         """
     )
+    op.create_table(
+        "totals",
+        sa.Column("run_id", sa.Integer(), sa.ForeignKey("run.id"), primary_key=True),
+        sa.Column("grader", sa.String(), primary_key=True),
+        sa.Column("figures", sa.JSON(), nullable=False),
+        sqlite_with_rowid=False,
+    )
+    of_verdict = "(SELECT run_id FROM trace WHERE id = {}.trace_id)"
+    runs_of = {"run": "{}.id", "selection": "{}.run_id", "trace": "{}.run_id", "verdict": of_verdict}
+    for table, run_of in runs_of.items():
+        for event, rows in {"insert": ["new"], "update": ["old", "new"], "delete": ["old"]}.items():
+            stale = " ".join(f"DELETE FROM totals WHERE run_id = {run_of.format(row)};" for row in rows)
+            op.execute(f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN {stale} END")

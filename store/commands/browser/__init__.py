@@ -1,0 +1,1 @@
+"""The interactive browser. Only the command ``browse`` imports it, and with it Textual."""
