@@ -234,7 +234,7 @@ def browse(
     from store.database import Database
     from store.queries import list_runs
 
-    if not (sys.stdin.isatty() and sys.stdout.isatty()) or console().is_dumb_terminal:
+    if not _at_a_terminal():
         raise InputError("browse needs a terminal (over ssh, give -t). In a script, use runs, traces and show.")
     choose = partial(_chosen, selectors=run, everything=everything)
     with Database.open(db) as database:
@@ -251,6 +251,10 @@ def browse(
         browser = Browser(database, choose, against, grader, first=chosen[0] if run and len(chosen) == 1 else None)
         browser.run(mouse=False)  # the terminal keeps the mouse, to select and copy text
     raise typer.Exit(browser.return_code or 0)
+
+
+def _at_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and not console().is_dumb_terminal
 
 
 def _chosen(stored: Sequence[Run], selectors: list[str] | None, everything: bool = False) -> list[Run]:
