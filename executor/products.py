@@ -12,6 +12,8 @@ from executor.quantized import Weight, widened
 
 _SLICE_ELEMENTS = 1 << 26
 _CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
+_LARGE_ELEMENTS = 1 << 20
+_FEW_TOKENS = range(4, 129)
 
 
 def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
@@ -25,6 +27,22 @@ def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
 
 
 EMULATED = _emulated_on_cpu()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"  # type: ignore[no-untyped-call]
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    """Whether this is a few float32 tokens through a large matrix, as in a cached step.
+
+    There oneDNN is 1.2 to 1.9 times as fast as the BLAS that PyTorch calls. With more tokens the two are level.
+    """
+    return (
+        _HAS_ONEDNN
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and weight.numel() >= _LARGE_ELEMENTS
+        and len(x) in _FEW_TOKENS
+        and not torch.compiler.is_compiling()
+    )
 
 
 def is_emulated(x: Tensor) -> bool:
@@ -35,6 +53,8 @@ def is_emulated(x: Tensor) -> bool:
 def product(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """x [T, in] through weight [out, in]."""
     if isinstance(weight, Tensor) and not is_emulated(x):
+        if _suits_onednn(x, weight):
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # type: ignore[no-any-return]
         return linear(x, weight, bias)
     wide = x.float() if is_emulated(x) else x
     step = max(1, (_CPU_SLICE_ELEMENTS if x.is_cpu else _SLICE_ELEMENTS) // weight.shape[1])
@@ -55,7 +75,7 @@ def product(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
 
 def add_product(total: Tensor, x: Tensor, weight: Weight) -> Tensor:
     """Add `product(x, weight)` to `total` in place."""
-    if isinstance(weight, Tensor) and not is_emulated(x):
+    if isinstance(weight, Tensor) and not is_emulated(x) and not _suits_onednn(x, weight):
         return total.addmm_(x, weight.t())
     return total.add_(product(x, weight))
 
