@@ -111,9 +111,11 @@ def flash(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tens
 
 def batched(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tensor:
     """PyTorch's fused attention: one padded call for all cached sequences, and one call for each whole sequence."""
+    sharing, widen = q.shape[1] // k.shape[1], is_emulated(q)
+    q, k, v = (tensor.unsqueeze(0).transpose(1, 2) for tensor in (q, k, v))
     with without_cudnn(q.device):
-        parts = [_attend_padded(q, k, v, group, scale) for group in ragged.padded]
-    attended = parts[0] if len(parts) == 1 else torch.cat(parts)
+        parts = [_attend_padded(q, k, v, group, scale, sharing, widen) for group in ragged.padded]
+    attended = (parts[0] if len(parts) == 1 else torch.cat(parts)).to(q.dtype)
     return attended if ragged.unpadding is None else attended.index_select(0, ragged.unpadding)
 
 
@@ -134,17 +136,18 @@ def without_cudnn(device: torch.device) -> AbstractContextManager[object]:
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
-def _attend_padded(q: Tensor, k: Tensor, v: Tensor, group: Padded, scale: float) -> Tensor:
-    """[S * Q, H, h], padding included."""
-    dtype = torch.float32 if is_emulated(q) else q.dtype
-    queries = group.queries.take(q).transpose(1, 2).to(dtype)  # [S, H, Q, h]
-    keys, values = (group.keys.take(t).transpose(1, 2).to(dtype) for t in (k, v))
-    shape, mask, sharing = queries.shape, group.mask, q.shape[1] // k.shape[1]
-    if sharing > 1:  # heads that share keys become more queries of one head: not every kernel takes grouped heads
-        queries = queries.reshape(shape[0], k.shape[1], -1, shape[3])
-        mask = mask if mask is None or mask.shape[2] == 1 else mask.repeat(1, 1, sharing, 1)
-    attended = scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
-    return attended.reshape(shape).transpose(1, 2).flatten(0, 1).to(q.dtype)
+def _attend_padded(q: Tensor, k: Tensor, v: Tensor, group: Padded, scale: float, sharing: int, widen: bool) -> Tensor:
+    """[S * Q, H, h], padding included, from [1, heads, cells, h]. It runs for each sequence, so every call counts."""
+    queries, keys, values, mask = group.queries.take(q), group.keys.take(k), group.keys.take(v), group.mask
+    if widen:
+        queries, keys, values = queries.float(), keys.float(), values.float()
+    if sharing == 1:
+        return scaled_dot_product_attention(queries, keys, values, mask, scale=scale).transpose(1, 2).flatten(0, 1)
+    # Heads that share keys become more queries of one head: not every kernel takes grouped heads.
+    stacked = queries.reshape(*keys.shape[:2], -1, keys.shape[3])
+    mask = mask if mask is None or mask.shape[2] == 1 else mask.repeat(1, 1, sharing, 1)
+    attended = scaled_dot_product_attention(stacked, keys, values, mask, scale=scale)
+    return attended.reshape(queries.shape).transpose(1, 2).flatten(0, 1)
 
 
 def _fits_flash(q: Tensor) -> bool:

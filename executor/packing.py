@@ -43,9 +43,9 @@ class Stretch(NamedTuple):
     start: int
     length: int
 
-    def take(self, packed: Tensor) -> Tensor:
-        """[1, length, ...]."""
-        return packed.narrow(0, *self).unsqueeze(0)
+    def take(self, by_head: Tensor) -> Tensor:
+        """[1, heads, length, h], from [1, heads, cells, h]."""
+        return by_head.narrow(2, *self)
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ class Stretches:
     counts: Indices
     device: torch.device
 
-    def take(self, packed: Tensor) -> Tensor:
-        """[S, longest, ...]. Evenly spaced stretches, as a full cache has, are a view and not a copy."""
+    def take(self, by_head: Tensor) -> Tensor:
+        """[S, heads, longest, h]. Evenly spaced stretches, as a full cache has, are a view and not a copy."""
+        packed = by_head.squeeze(0).transpose(0, 1)
         first, longest, gap = self._spacing
         size = (len(self.starts), longest, *packed.shape[1:])
         if gap and first + gap * (size[0] - 1) + longest <= len(packed):
-            return packed.narrow(0, first, len(packed) - first).as_strided(
-                size, (gap * packed.stride(0), *packed.stride())
-            )
-        return packed.index_select(0, self._cells).view(size)
+            strides = (gap * packed.stride(0), *packed.stride())
+            return packed.narrow(0, first, len(packed) - first).as_strided(size, strides).transpose(1, 2)
+        return packed.index_select(0, self._cells).view(size).transpose(1, 2)
 
     def padded_cells(self) -> Indices:
         """[S, longest]: where each item lies. A stretch is padded with copies of its last item."""
