@@ -10,7 +10,7 @@ from executor.source import Source
 from executor.verify import Check
 
 SUMS = "SHA256SUMS"  # as `sha256sum *.safetensors` writes it
-_SUM = re.compile(r"^([0-9a-f]{64}) [ *](?:\./)?(.+?)\s*$", re.MULTILINE)
+_SUM = re.compile(r"^([0-9a-fA-F]{64}) [ *](?:\./)?(.+?)\s*$", re.MULTILINE)
 
 
 def check_files(sources: Sequence[Source]) -> Check:
@@ -38,7 +38,7 @@ def _known_hashes(source: Source) -> dict[str, str]:
     else:
         listing = source.folder / SUMS
         text = listing.read_text("utf-8-sig", errors="replace") if listing.is_file() else ""
-        hashes = {name: wanted for wanted, name in _SUM.findall(text)}
+        hashes = {name: wanted.lower() for wanted, name in _SUM.findall(text)}
     return {name: wanted for name in source.weight_files if (wanted := hashes.get(name))}
 
 

@@ -1,11 +1,12 @@
 """The tokenizer that needs no transformers gives what transformers gives, or leaves the files to it."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 from jinja2.exceptions import SecurityError
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 from agents.models.chat import ChatEncoder
 from agents.models.protocol import Prompt, Segment
@@ -28,7 +29,29 @@ TEXTS = [
 def test_prompts_ids_spans_and_texts_are_those_of_transformers(folder):
     checkpoint = inspect(folder)
     ours, theirs = read_light_tokenizer(folder), checkpoint.tokenizer()
-    light, full = (ChatEncoder(each, checkpoint.chat_template_kwargs) for each in (ours, theirs))
+    assert_alike(ours, theirs, checkpoint.chat_template_kwargs)
+    assert checkpoint.vocabulary == read_vocabulary("", checkpoint.config, theirs, checkpoint.architecture.vocab_rows)
+
+
+@pytest.mark.parametrize("name", ["LLaDA-8B-Instruct", "Dream-v0-Instruct-7B", "SDAR-8B-Chat"])
+def test_the_published_settings_and_templates_give_the_ids_of_transformers(name, shared):
+    """On a small vocabulary, since the published ones are not at hand."""
+    settings = json.loads((shared / "reference/configs" / name / "tokenizer_config.json").read_text("utf-8"))
+    bare = json.loads((TINY / "sdar/tokenizer.json").read_text("utf-8"))
+    special = {token["content"] for token in bare["added_tokens"]}
+    words = [word for word in bare["model"]["vocab"] if word not in special]
+    bare["model"]["vocab"] = {word: index for index, word in enumerate(words)}
+    backend = Tokenizer.from_str(json.dumps(bare | {"added_tokens": []}))
+    added = settings["added_tokens_decoder"].values()
+    backend.add_tokens([AddedToken(**token) for token in added])
+    backend.save("tokenizer.json")
+    settings["added_tokens_decoder"] = dict(enumerate(added, len(words)))
+    Path("tokenizer_config.json").write_text(json.dumps(settings))
+    assert_alike(read_light_tokenizer(Path.cwd()), load_tokenizer(name, Path.cwd()), {})
+
+
+def assert_alike(ours, theirs, template_kwargs):
+    light, full = (ChatEncoder(each, template_kwargs) for each in (ours, theirs))
     for text in TEXTS:
         for system in ("", "Be brief."):
             prompt = Prompt((Segment("problem", text), Segment("", "\n\nPlan: "), Segment("plan", text)), system, "<a>")
@@ -36,7 +59,6 @@ def test_prompts_ids_spans_and_texts_are_those_of_transformers(folder):
         assert light.encode_plain(text) == full.encode_plain(text)
     every = list(range(len(theirs) + 2))
     assert (light.decode(every), light.ordinary_ids) == (full.decode(every), full.ordinary_ids)
-    assert checkpoint.vocabulary == read_vocabulary("", checkpoint.config, theirs, checkpoint.architecture.vocab_rows)
 
 
 @pytest.mark.parametrize(
