@@ -119,6 +119,9 @@ class View(Screen[None]):
         head.add_row(plain(" ".join(left.split()), "bold"), plain(right, "bold cyan"))
         self.head.show(head)
         self.body.show(self.content())
+        self._draw_foot()
+
+    def _draw_foot(self) -> None:
         keys = hints(*self.HINTS, "? help")
         keys.no_wrap = True
         self.foot.show(Group(*([self.message] if self.message else self.notes()), keys))
@@ -131,7 +134,7 @@ class View(Screen[None]):
             self.draw()
         except (InputError, StoreError) as error:
             self.message = plain(error, "yellow")
-            self.foot.show(Group(self.message, hints("Esc back", "q quit")))
+            self._draw_foot()
 
     def on_resize(self) -> None:
         with self.acting():

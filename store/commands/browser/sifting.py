@@ -18,7 +18,8 @@ from store.records import UNCLASSIFIED
 from store.trace import Trace
 
 CLASS_KEYS = "123456789"
-_NO_FILTER = {"results": (), "changes": (), "error_class": None, "leak": None, "reason": None, "search": None}
+# Choosing a result also ends a choice of class or reason, which only a failure could pass.
+_ANY_RESULT: dict[str, Any] = {"results": (), "changes": (), "error_class": None, "reason": None}
 
 
 class SiftingView(View):
@@ -62,14 +63,14 @@ class SiftingView(View):
                 raise InputError("No failure of this run has a reason.")
             self.app.push_screen(Menu.of("Which one?", names, lambda name: self.listing.change(**{field: name})))
 
-        results = {name[0]: (name, setting(results=(name,), changes=())) for name in get_args(Result)}
-        changes = {name[0]: (name, setting(results=(), changes=(name,))) for name in get_args(Change)}
+        results = {name[0]: (name, setting(**_ANY_RESULT | {"results": (name,)})) for name in get_args(Result)}
+        changes = {name[0]: (name, setting(**_ANY_RESULT | {"changes": (name,)})) for name in get_args(Change)}
         others = {
-            "d": ("fixed or broken", setting(results=(), changes=get_args(Change))),
+            "d": ("fixed or broken", setting(**_ANY_RESULT | {"changes": get_args(Change)})),
             "c": ("of a class", lambda: pick("error_class", [*self.listing.classes, UNCLASSIFIED])),
             "y": ("for a reason", lambda: pick("reason", self.listing.reasons())),
             "l": ("with a leak", setting(leak="true")),
-            "a": ("all", setting(**_NO_FILTER)),
+            "a": ("all", setting(**_ANY_RESULT, leak=None, search=None)),
         }
         await self.app.push_screen(Menu("Keep the traces that are:", {**results, **changes, **others}))
 
