@@ -3,18 +3,21 @@
     python -m tools.scale [--traces 1000000] [--folder DIR]
 
 The database is one real run of 1,319 made-up problems, copied under other conditions, and takes 5.5 GB at the default
-size. Each time is the best of three, of the whole process. Linux and macOS only.
+size. Each time is the best of three, of the whole process. Ratios are of the median processor time in five
+rounds. Linux and macOS only.
 """
 
 import argparse
 import json
 import os
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
+import termios
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from store import tables
@@ -46,6 +49,35 @@ def measure(*arguments: object, repeats: int = 1) -> tuple[float, float]:
 def report(what: str, *arguments: object, repeats: int = 3) -> None:
     seconds, megabytes = measure(*arguments, repeats=repeats)
     print(f"{what:<50}{seconds:8.2f} s{megabytes:8.0f} MB", flush=True)
+
+
+def processor_seconds(*arguments: object) -> float:
+    """The processor time of a command in a terminal of 80 by 24. ``browse`` is left once it has drawn its list."""
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    command = [sys.executable, str(CLI), *map(str, arguments)]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    shown, left = b"", False
+    with os.fdopen(ours, "r+b", buffering=0) as terminal, suppress(OSError):  # on Linux, its end is an error
+        while written := terminal.read(65536):
+            shown += written
+            if not left and arguments[0] == "browse" and (b"against" if "--run" in arguments else b"accuracy") in shown:
+                left = bool(terminal.write(b"q"))
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} failed: {shown[-2000:].decode(errors='replace')}")
+    return usage.ru_utime + usage.ru_stime
+
+
+def report_ratios(database: Path, run: str, rounds: int = 5) -> None:
+    """The commands that open a store, in turns, against a page of ``traces``."""
+    commands = [("traces", "--run", run), ("traces",), ("runs",), ("browse",), ("browse", "--run", run)]
+    turns = [[processor_seconds(*command, "--db", database) for command in commands] for _ in range(rounds)]
+    medians = [statistics.median(times) for times in zip(*turns, strict=True)]
+    for command, seconds in zip(commands, medians, strict=True):
+        print(f"{' '.join(command):<50}{seconds:8.2f} s of processor time{seconds / medians[0]:6.2f}x", flush=True)
 
 
 def write_problems(path: Path, count: int) -> Path:
@@ -113,7 +145,8 @@ def main() -> None:
         report("traces --run R", "traces", "--run", f"planner{copies // 2}", *db)
         report("traces", "traces", *db)
         report("stats --compare A B", "stats", "--compare", f"planner{copies - 1}", "none", *db)
-        report("runs", "runs", *db, repeats=1)
+        report("runs", "runs", *db)
+        report_ratios(db[1], f"planner{copies // 2}")
         report("export", "export", "--output", os.devnull, *db, repeats=1)
 
 
