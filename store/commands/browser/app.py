@@ -51,7 +51,7 @@ class Browser(App[None]):
         await self.push_screen(runs)
         if self._first:
             await runs.action_open()
-        self.set_timer(FOLLOW_S, self._keep_following)
+        self.set_timer(FOLLOW_S, self._follow)
 
     @property
     def views(self) -> list[View]:
@@ -59,24 +59,25 @@ class Browser(App[None]):
 
     async def run_action(self, *arguments: Any, **options: Any) -> bool:
         """Whatever a key does, the view that is on top afterwards shows the outcome."""
+        if not self.views:
+            return await super().run_action(*arguments, **options)
         view, handled = self.views[-1], True
         view.message = None
         with view.acting():
             handled = await super().run_action(*arguments, **options)
-        if self.views[-1] is not view:
+        if self.views and self.views[-1] is not view:
             with self.views[-1].acting():
                 pass
         return handled
 
-    def follow(self) -> None:
+    def _follow(self) -> None:
         """Show what other commands have written since the last look."""
+        if not self.views:  # the application is closing
+            return
+        started = time.monotonic()
         with self.views[-1].acting():
             if (version := self._database.version()) != self._version:
                 self._version = version
                 for view in self.views:
                     view.reload()
-
-    def _keep_following(self) -> None:
-        started = time.monotonic()
-        self.follow()
-        self.set_timer(max(FOLLOW_S, _REST * (time.monotonic() - started)), self._keep_following)
+        self.set_timer(max(FOLLOW_S, _REST * (time.monotonic() - started)), self._follow)
