@@ -23,7 +23,7 @@ from agents.commands.serving import serve
 from agents.commands.solving import graph, solve
 from stats.commands import stats
 from stats.commands.report import report
-from store.commands import browsing, exporting
+from store.commands import browsing, exporting, housekeeping
 from store.commands.output import notice
 
 app = typer.Typer(
@@ -44,6 +44,8 @@ app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
 app.command("show")(browsing.show)
 app.command("label")(browsing.label)
+app.command("rename")(housekeeping.rename)
+app.command("delete")(housekeeping.delete)
 app.command("stats")(stats)
 app.command("report")(report)
 app.command("serve")(serve)

@@ -1,7 +1,8 @@
 """Runs, traces and generations in one SQLite file."""
 
 from store.errors import InputError, RunFailed, StoreError
+from store.frames import runs, traces
 
 VERSION = "0.1.0"
 
-__all__ = ["VERSION", "InputError", "RunFailed", "StoreError"]
+__all__ = ["VERSION", "InputError", "RunFailed", "StoreError", "runs", "traces"]

@@ -7,9 +7,8 @@ So those that are stored are right, and readers count the others for themselves 
 import sqlalchemy as sa
 
 from store.queries import count_totals
+from store.records import GRADERS
 from store.tables import run, totals
-
-_GRADERS = ("default", "d1")
 
 
 def uncounted(connection: sa.Connection) -> list[int]:
@@ -20,5 +19,5 @@ def uncounted(connection: sa.Connection) -> list[int]:
 def keep_totals(connection: sa.Connection) -> None:
     """Count and store the totals that are missing, inside the caller's transaction."""
     for run_id in uncounted(connection):
-        rows = [{"grader": grader, "figures": count_totals(connection, run_id, grader)} for grader in _GRADERS]
+        rows = [{"grader": grader, "figures": count_totals(connection, run_id, grader)} for grader in GRADERS]
         connection.execute(sa.insert(totals).values(run_id=run_id), rows)

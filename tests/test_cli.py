@@ -35,6 +35,7 @@ def test_every_command_has_help_and_takes_db_and_json():
     commands = dict(typer.main.get_command(cli.app).commands)
     commands |= {f"plans {name}": command for name, command in commands.pop("plans").commands.items()}
     named = "solve eval runs traces show label stats report attention import export regrade bench doctor graph"
+    named += " rename delete"
     assert "--db" in {flag for parameter in commands.pop("browse").params for flag in parameter.opts}
     assert set(commands) == {*named.split(), "serve", "plans generate", "plans export", "plans import"}
     for name, command in commands.items():

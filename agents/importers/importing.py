@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from agents.grading import KINDS, check_grader
 from agents.grading.custom import split_kind
 from agents.importers import d1, inspect_logs, lm_eval, table
+from agents.importers.databases import is_database
 from agents.importers.exports import restore
 from agents.importers.grading import judge
 from agents.importers.merging import Merged, merge, natural_order
@@ -47,6 +48,8 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
     paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":
         return restore(paths, db, options.name, options.encoding)
+    if database_file := next(filter(is_database, paths), None):
+        raise InputError(f"{database_file} is an SQLite database. If thinkfirst wrote it, use --from thinkfirst.")
     if kind == "lm-eval":
         paths = lm_eval.samples_files(paths)
     runs = merge([source for path in paths for source in _READERS[kind](path, options)], options)

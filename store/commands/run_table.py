@@ -151,11 +151,10 @@ def _notes(summary: RunSummary) -> list[str]:
 
 def _cautions(summary: RunSummary) -> list[str]:
     stop = summary.run.stop_rule
-    waiting = summary.selected - summary.n - summary.errors - summary.ungraded
     counts = _counted(
         (summary.errors, "error (not scored)" if summary.errors == 1 else "errors (not scored)"),
         (summary.ungraded, "ungraded" if summary.grader == "default" else f"with no {summary.grader} verdict"),
-        (0 if stop else max(waiting, 0), "not run yet"),
+        (summary.waiting, "not run yet"),
         (summary.ended_early, "ended early"),
         (summary.out_of_canvas, "out of canvas"),
     )
