@@ -62,7 +62,8 @@ def check_kernels(heads: int, kv_heads: int, head_width: int, device: torch.devi
         for shape in ((167, heads), (400, 2 * kv_heads))
     )
     # A whole sequence, two cached ones with unused cells after them, and two blocks that share keys.
-    ragged = Ragged.of(*np.array([[130, 24, 5, 4, 4], [0, 160, 240, 320, 320], [130, 70, 33, 4, 8]]), q.device)
+    queries, starts, keys = np.array([[130, 24, 5, 4, 4], [0, 160, 240, 320, 320], [130, 70, 33, 4, 8]])
+    ragged = Ragged.of(queries, starts, keys, q.device)
     arguments = (q, kv.narrow(1, 0, kv_heads), kv.narrow(1, kv_heads, kv_heads), ragged, head_width**-0.5)
     wanted = plain(*arguments).float()
     while (kernel := kernel_for(q)) is not plain:

@@ -38,7 +38,7 @@ def lift_shift(
     """
     scores = aligned(planned, bare, was_planned, was_bare)
     changes = scores[:, :2] - scores[:, 2:]
-    correlation = float(np.corrcoef(changes.T)[0, 1]) if changes.std(axis=0).all() else 0.0
+    correlation = float(np.asarray(np.corrcoef(changes.T))[0, 1]) if changes.std(axis=0).all() else 0.0
     first, second = score_lift(planned, was_planned, method), score_lift(bare, was_bare, method)
     difference = first.difference - second.difference
 
@@ -56,9 +56,9 @@ def lift_shift(
         lift=float((scores[:, 0] - scores[:, 1]).mean()),
         difference=difference,
         ci=recovered(first.ci, second.ci),
-        equivalence_ci=first.equivalence
-        and second.equivalence
-        and recovered(first.equivalence.ci, second.equivalence.ci),
+        equivalence_ci=recovered(first.equivalence.ci, second.equivalence.ci)
+        if first.equivalence and second.equivalence
+        else None,
     )
 
 

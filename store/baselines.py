@@ -41,11 +41,8 @@ def confounds(found: Collection[Difference], named: Collection[str] = ()) -> lis
     chosen += [field for field in fields if field == "planner_model.fingerprint"]  # two versions of a file of plans
     if "executor" in named:
         named = {*named, *(field for field in fields if field.startswith("executor_model."))}
-    tested: list[str] = (
-        [field for field in ("planner", "corruption") if field in fields][:1]
-        or [field for field in fields if field in named]
-        or (chosen if len(chosen) == 1 else [])
-    )
+    foremost: list[str] = [field for field in ("planner", "corruption") if field in fields]
+    tested = foremost[:1] or [field for field in fields if field in named] or (chosen if len(chosen) == 1 else [])
     if fields.get("graph") == SINGLE and (not tested or fields.get("planner") == OFF):
         tested.append("graph")
     return [difference for difference in found if difference.field not in tested]

@@ -22,7 +22,7 @@ from agents.experiments.trials import Selection, make_trial
 from agents.grading.agreement import read_answer
 from agents.grading.numbers import parse_number
 from agents.models.catalog import Catalog, Machine
-from agents.models.local import DiffusionModel, LocalModel
+from agents.models.local import AutoregressiveModel, DiffusionModel
 from agents.models.protocol import CallError, Prompt, Request, Segment, TextModel
 from executor import Decoding, resolve_device
 from executor.cards import reported_card
@@ -51,6 +51,8 @@ EASY_PROBLEMS = (
 ENOUGH_RIGHT = 9  # of the twelve: a small model may slip, and a broken one gets hardly any
 _TOKEN_CHECK_PROMPTS = 4
 _LIBRARIES = ("torch", "transformers", "tokenizers", "huggingface_hub", "numpy")
+
+Local = AutoregressiveModel | DiffusionModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,12 +91,12 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     catalog = Catalog(machine)
     model = catalog.model(name, next((each for each in flags.get("quantize", ()) if each != "none"), None))
     model.check()
-    exam = _exam(name, flags, catalog, db) if isinstance(model, LocalModel) else []  # first: it settles a hub commit
+    exam = _exam(name, flags, catalog, db) if isinstance(model, Local) else []  # first: it settles a hub commit
     identity = dict(model.identity())
     facts = {"thinkfirst": VERSION, "python": platform.python_version(), "system": platform.platform()}
     facts["model"] = ", ".join(f"{key} {value}".removeprefix("model ") for key, value in identity.items() if value)
     checks: list[Check] = []
-    if isinstance(model, LocalModel):
+    if isinstance(model, Local):
         placement = resolve_device(machine.device, machine.dtype)
         facts |= _machine_facts(placement) | {"compile": str(machine.compile).lower()}
         facts["settings"] = ", ".join(f"{k} {v}" for k, v in exam[0][0].settings.resolved().items() if v)
@@ -137,7 +139,7 @@ async def _check_hosted(model: TextModel, checks: list[Check]) -> None:
 
 
 async def _check_local(
-    model: LocalModel, exam: Sequence[tuple[Request, int]], placement: Placement, checks: list[Check]
+    model: Local, exam: Sequence[tuple[Request, int]], placement: Placement, checks: list[Check]
 ) -> None:
     settings = exam[0][0].settings
     caches: Sequence[str] = ()

@@ -38,7 +38,8 @@ class SmallLlama(torch.nn.Module):
     def __init__(self, folder: Path, config: Mapping[str, Any], placement: Placement) -> None:
         super().__init__()
         device, self.dtype = placement.device, getattr(torch, placement.dtype)
-        self.config = sizes = SimpleNamespace(**config, get_text_config=lambda: self.config)
+        sizes: SimpleNamespace = SimpleNamespace(**config, get_text_config=lambda: sizes)
+        self.config = sizes
         self.generation_config = SimpleNamespace(**read_json(folder / "generation_config.json"))
         stored = load_file(folder / "model.safetensors")
         self._weights = {name.removesuffix(".weight"): tensor.to(device, self.dtype) for name, tensor in stored.items()}
@@ -64,7 +65,8 @@ class SmallLlama(torch.nn.Module):
 
         def rotated(heads: Tensor) -> Tensor:
             low, high = heads.chunk(2, dim=-1)
-            return heads * cos + torch.cat([-high, low], dim=-1) * sin
+            turned: Tensor = heads * cos + torch.cat([-high, low], dim=-1) * sin
+            return turned
 
         x = self.embedding(input_ids)
         for index in range(self.config.num_hidden_layers):
