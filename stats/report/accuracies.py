@@ -14,6 +14,7 @@ from stats.runs.joining import Reader, Side
 from stats.runs.pairing import Choice, Unsettled
 from stats.runs.sweep import SweepRow, adjust
 from store import InputError, queries
+from store.outcomes import local_flops
 from store.records import RunSummary
 from store.selection import select_any, without_solves
 
@@ -131,12 +132,17 @@ class Evidence:
         """The arm against its baseline, with Holm's adjustment over the whole report."""
         return self.family.get(arm.ids)
 
-    def caveats(self, arm: Arm) -> dict[str, str]:
-        """Why an arm's figures cannot be taken at face value: a word or two for a figure, a sentence for a table."""
-        side, test = self.score(arm).side, self.test(arm)
+    def caveats(self, arm: Arm, *, lift: bool = True) -> dict[str, str]:
+        """Why an arm's figures cannot be taken at face value: a word or two for a figure, a sentence for a table.
+
+        Without `lift`, only those of its own accuracy.
+        """
+        side, test = self.score(arm).side, self.test(arm) if lift else None
         found = _side_caveats(side)
         if test and test.comparison.early_stop and not side.stopped_early:
-            found["baseline stopped early"] = "Its baseline was stopped early by a sequential test, so the lift leans."
+            found["baseline stopped early"] = (
+                "Its baseline was stopped early by a sequential test, which biases the lift."
+            )
         if test and (confounds := test.comparison.confounds):
             fields = ", ".join(each.field.replace("_", " ").replace(".", " ") for each in confounds)
             found["confounded"] = f"Confounded: it also differs from its baseline in {fields}."
@@ -148,9 +154,9 @@ class Evidence:
         """The footnotes of a figure that rests on these arms."""
         return tuple(dict.fromkeys(text for arm in arms for text in self.caveats(arm).values()))
 
-    def qualified(self, name: str, *arms: Arm) -> str:
+    def qualified(self, name: str, *arms: Arm, lift: bool = True) -> str:
         """A name in a figure, with the arms' caveats."""
-        words = dict.fromkeys(word for arm in arms for word in self.caveats(arm) if word not in name)
+        words = dict.fromkeys(word for arm in arms for word in self.caveats(arm, lift=lift) if word not in name)
         return f"{name} ({', '.join(words)})" if words else name
 
     def percent(self, arm: Arm) -> tuple[float, float, float]:
@@ -171,7 +177,12 @@ class Evidence:
         return self._totals[arm.run.id]
 
     def per_problem(self, arm: Arm, total: str) -> float | None:
-        """The mean ``cost_usd``, ``latency_s`` or ``flops``; None where it is unknown."""
+        """The mean ``cost_usd``, ``latency_s`` or ``flops`` of the executor, or the ``local_flops`` of every call.
+
+        None where it is unknown.
+        """
+        if total == "local_flops":
+            return local_flops(self.connection, arm.run.id)
         totals = self.totals(arm)
         value: float | None = getattr(totals, total)
         done = totals.n + totals.ungraded

@@ -13,7 +13,11 @@ from store.commands.output import dollars, duration
 from store.condition import Role
 
 _ROLES: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
-_COSTS = (("cost_usd", ">Dollars", dollars), ("latency_s", ">Time", duration), ("flops", ">FLOPs", "{:.2e}".format))
+_COSTS = (
+    ("cost_usd", ">Dollars", dollars),
+    ("latency_s", ">Time", duration),
+    ("local_flops", ">FLOPs", "{:.2e}".format),
+)
 
 
 def costs(evidence: Evidence) -> Section:
@@ -37,7 +41,7 @@ def costs(evidence: Evidence) -> Section:
         "Ended early and out of canvas are failures with no answer: the model stopped, or had no room left.",
         "Costs are for one problem, and count every call that a trace uses, even one that several runs share. Time "
         "adds the planner's to the executor's share of its batch, and varies with the machine's load; FLOPs are "
-        "the executor's."
+        "those of every call to a local diffusion model, planner or executor."
         if known
         else "These runs record no cost, time or FLOPs.",
         credits(evidence.score(arm).side for arm in arms),
@@ -46,7 +50,7 @@ def costs(evidence: Evidence) -> Section:
         *frontier.costs(evidence, "cost-dollars", "cost_usd", "Dollars per 1,000 problems", 1000),
         *(
             frontier.costs(evidence, "cost-time", "latency_s", "Seconds a problem", 1)
-            or frontier.costs(evidence, "cost-flops", "flops", "Executor TFLOPs a problem", 1e-12)
+            or frontier.costs(evidence, "cost-flops", "local_flops", "TFLOPs a problem", 1e-12)
         ),
     ]
     table = ReportTable("conditions", "Every condition", columns, groups, notes=notes)

@@ -50,8 +50,12 @@ def build_report(
     arms, tests = evidence.shapes.arms, list(evidence.family.values())
     runs = sorted(run_id for arm in arms for run_id in arm.ids)
     benchmarks = list(dict.fromkeys(arm.run.benchmark for arm in arms))
-    confounded = [
-        (each.comparison.treatment.arm, text) for each in tests for text in confound_warnings(each.comparison.confounds)
+    headed = {family.members[-1].ids for family in evidence.shapes.focus()}
+    confounded = [  # two runs without plans are no headline, and their own table has the warning
+        (arm, text)
+        for each in tests
+        if not (arm := each.comparison.treatment.arm).condition.bare or arm.ids in headed
+        for text in confound_warnings(each.comparison.confounds)
     ]
     stopped = [(arm, "Stopped early by a sequential test.") for arm in arms if evidence.score(arm).side.stopped_early]
     return Report(

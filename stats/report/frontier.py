@@ -28,7 +28,11 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
     for arms in grouped(evidence.shapes.arms, lambda arm: arm.run.benchmark):
         several = len({arm.run.executor for arm in arms}) > 1
         points = [
-            (scale * cost, arm, evidence.qualified(arm_name(arm) + f" on {arm.run.executor}" * several, arm))
+            (
+                scale * cost,
+                arm,
+                evidence.qualified(arm_name(arm) + f" on {arm.run.executor}" * several, arm, lift=False),
+            )
             for arm in arms
             if not arm.settings.get("corruption") and (cost := evidence.per_problem(arm, total)) is not None
         ]
@@ -51,7 +55,7 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
         "those that nothing cheaper beats, whose names are bold. They are selected for that, so their accuracy is "
         "biased upwards."
     )
-    title = f"Accuracy against {unit[0].lower()}{unit[1:]}"
+    title = f"Accuracy against {unit[0].lower()}{unit[1:]}" if unit[1].islower() else f"Accuracy against {unit}"
     return [
         Figure(*continued(id_, title, at), caption, sum(map(_height, page)), partial(draw, page))
         for at, page in enumerate(pages(panels, _height, TALLEST))

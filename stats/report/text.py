@@ -41,7 +41,8 @@ def _grid(table: ReportTable, *, marked: bool = False) -> str:
         line(["---:" if numeric else "---" for numeric in table.numeric]),
     ]
     for group in table.groups:
-        lines.append(line([f"**{_escaped(group.title)}**", *[""] * (len(table.columns) - 1)]))
+        title = _escaped(f"{group.title} {table.marked(group) * marked}")
+        lines.append(line([f"**{title}**", *[""] * (len(table.columns) - 1)]))
         for row in group.rows:
             lines.append(line([_escaped(f"{cell.inline} {table.marked(cell) * marked}") for cell in row]))
     return "\n".join(lines)

@@ -132,6 +132,15 @@ def test_a_confound_is_named_at_the_top_and_on_its_row():
     assert column(tables(document)["main"], "Verdict", "note")["tutor"] == "confounded"
 
 
+def test_a_confound_between_two_runs_without_plans_stays_with_their_table():
+    own(right(10))
+    own(right(24), planner="tutor")
+    own(right(12), executor="theirs", block_length=16)
+    document = report()
+    assert not document["warnings"]
+    assert "block_length" in tables(document)["others"]["warnings"][0]
+
+
 def test_a_run_stopped_early_is_labelled_and_judged_by_the_anytime_test():
     own(right(10))
     stopped = own(right(17), planner="tutor")  # seven fixed: enough for McNemar, but not for the anytime test

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.stats.test_report import own, report, right, tables
+from tests.stats.test_report import AR, own, report, right, tables
 from tests.support.commands import thinkfirst
 
 
@@ -79,6 +79,12 @@ def test_steps_may_follow_the_length_and_the_table_says_so():
     table, found = along("gen-length")
     assert [key[1] for key in found] == ["128", "256"]
     assert "also differ in steps, the problems scored" in table["warnings"][0]
+
+
+def test_the_length_of_an_autoregressive_executor_is_its_token_limit():
+    for limit in (512, 1024):
+        own(right(10), **{**AR, "max_tokens": limit})
+    assert [key[1] for key in along("gen-length")[1]] == ["512", "1024"]
 
 
 def test_seeds_and_benchmarks_are_axes_too():
