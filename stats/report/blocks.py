@@ -58,8 +58,11 @@ class ReportTable:
     @cached_property
     def marks(self) -> dict[str, str]:
         """The footnote mark of each flag in the table."""
-        holders = (each for group in self.groups for each in (group, *(cell for row in group.rows for cell in row)))
-        flags = dict.fromkeys(flag for holder in holders for flag in holder.flags)
+        flags = dict.fromkeys(
+            flag
+            for group in self.groups
+            for flag in (*group.flags, *(flag for row in group.rows for cell in row for flag in cell.flags))
+        )
         lettered = enumerate(flag for flag in flags if flag != SIGNIFICANT)
         star = {SIGNIFICANT: "*"} if SIGNIFICANT in flags else {}
         return star | {flag: ascii_lowercase[at % 26] * (1 + at // 26) for at, flag in lettered}

@@ -56,8 +56,8 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
         return dict(spread.accuracies) if seeds and (spread := evidence.score(arm).side.seeds) else {}
 
     drawn = dict.fromkeys(seed for family in families for arm in family.members for seed in by_seed(arm))
-    hollow = {"color": INK, "markerfacecolor": "white", "markeredgewidth": 0.6, "linestyle": ""}
-    marks = {seed: series_style(at) | hollow | ({} if at < 9 else series_style(at)) for at, seed in enumerate(drawn)}
+    hollow = {"markerfacecolor": "white", "markeredgewidth": 0.8, "linestyle": ""}
+    marks: dict[str, dict[str, Any]] = {seed: series_style(at) | hollow for at, seed in enumerate(drawn)}
 
     def draw(page: Sequence[Family], canvas: FigureBase) -> None:
         axes, edge, ticks, most = canvas.add_subplot(), 0.0, {}, 1.0
