@@ -57,12 +57,12 @@ def table(*headers: str, title: str | None = None) -> Table:
     return made
 
 
-def one_line_a_row(made: Table, stretch: int = -1) -> None:
-    """Make a table fill the width and wrap nothing: one column takes the room that is left, and is cut to it."""
+def one_line_a_row(made: Table) -> None:
+    """Make a table fill the width and wrap nothing: the last column takes the room that is left, and is cut to it."""
     made.expand = True
     for column in made.columns:
         column.no_wrap = True
-    made.columns[stretch].ratio, made.columns[stretch].overflow = 1, "ellipsis"
+    made.columns[-1].ratio, made.columns[-1].overflow = 1, "ellipsis"
 
 
 def notice(message: str, style: str = "dim") -> None:

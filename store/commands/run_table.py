@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from store.commands.output import console, dollars, one_line_a_row, percent, plain, table
+from store.commands.output import console, dollars, percent, plain, table
 from store.selection import filter_values
 from store.settings import SETTINGS, show
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from store.records import Run, RunSummary
 
 ROLES: tuple[Literal["planner", "executor"], ...] = ("planner", "executor")
+_FIGURES = ("n", "accuracy", "cost")
+_NARROWEST = 8  # columns for a run's name
 
 
 class RunTable:
@@ -38,17 +40,31 @@ class RunTable:
         lines += [plain(line, "dim") for line in _notes(summary)]
         return lines + [plain(line, "yellow") for line in _cautions(summary)]
 
-    def of(self, summaries: Sequence[RunSummary], *, brief: bool = False) -> Table:
+    def of(self, summaries: Sequence[RunSummary], width: int, *, brief: bool = False) -> Table:
         """The table. A brief one has a line for each run: its name and its cautions, cut where the width ends."""
-        made = table(">id", "run", ">n", ">accuracy", ">cost")
-        if brief:
-            one_line_a_row(made, stretch=1)
+        from rich.cells import cell_len
+
+        digits = max(len(str(cell)) for cell in ("id", *(summary.run.id for summary in summaries)))
+        rows = []
         for summary in summaries:
             said = self.lines(summary)
             if brief:
                 said = [said[0], *(plain(line, "yellow") for line in _cautions(summary))]
             figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
-            made.add_row(str(summary.run.id), plain("  " if brief else "\n").join(said), *figures)
+            rows.append((f"{summary.run.id:>{digits}}", plain("  " if brief else "\n").join(said), figures))
+        # Rich takes longer to measure and pad each cell than to draw it, so the widths are given, gaps included.
+        made = table("id".rjust(digits), "run", *(f">{header}" for header in _FIGURES))
+        made.padding = (0, 0, 0, 0)
+        widths = [1 + max(map(len, cells)) for cells in zip(_FIGURES, *(row[2] for row in rows), strict=True)]
+        room = max(width - (digits + 1) - sum(widths) - (len(made.columns) - 1), _NARROWEST)
+        longest = max((cell_len(line) for row in rows for line in row[1].plain.splitlines()), default=0)
+        named = room if brief else min(room, max(longest, len("run")))
+        for column, cells in zip(made.columns, (digits + 1, named, *widths), strict=True):
+            column.width = cells
+        if brief:
+            made.columns[1].no_wrap, made.columns[1].overflow = True, "ellipsis"
+        for run_id, text, figures in rows:
+            made.add_row(run_id, text, *figures)
         return made
 
 
@@ -56,7 +72,7 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
     """A table of runs, then the grader and the exact model ids."""
     runs = RunTable([summary.run for summary in summaries])
     out = console()
-    out.print(runs.of(summaries))
+    out.print(runs.of(summaries, out.width))
     out.print()
     graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
     kinds = ", ".join(dict.fromkeys(filter(None, (_grader_kind(summary.run) for summary in summaries))))

@@ -50,8 +50,12 @@ class Sheet(ScrollView, can_focus=False):
         super().__init__(classes=classes)
         self.lines: list[Strip] = []
 
+    @property
+    def width(self) -> int:
+        return max(self.app.size.width - 1, 20)  # the last column is the scroll bar's
+
     def show(self, content: RenderableType) -> None:
-        width = max(self.app.size.width - 1, 20)  # the last column is the scroll bar's
+        width = self.width
         lines = [Strip(line) for line in _RICH.render_lines(content, _RICH.options.update(width=width), style=Style())]
         if lines != self.lines:
             self.lines, self.virtual_size = lines, Size(width, len(lines))

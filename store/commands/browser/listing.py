@@ -84,7 +84,7 @@ class Listing(Cursor):
         if any(each not in self._read for each in ids):
             with self._database.read() as connection:
                 self._read = {
-                    trace.id: (trace, self.baseline and counterpart(connection, trace, self.baseline))
+                    trace.id: (trace, counterpart(connection, trace, self.baseline) if self.baseline else None)
                     for trace in get_traces(connection, ids)
                 }
         return [self._read[each] for each in ids if each in self._read]

@@ -64,7 +64,7 @@ class RunsView(ListView):
 
     def page(self, start: int, count: int) -> Table | Text:
         summaries = [self._summary(run_id) for run_id in self.cursor.ids[start : start + count]]
-        return self._table.of(summaries, brief=True) if summaries else plain("No run matches.")
+        return self._table.of(summaries, self.body.width, brief=True) if summaries else plain("No run matches.")
 
     def notes(self) -> Iterator[Text]:
         if self.cursor.ids:
