@@ -50,6 +50,16 @@ class ConditionFlags:
         flags = {"benchmark": benchmark, **self._given}
         return flag_grid({key: ",".join(value) if isinstance(value, list) else value for key, value in flags.items()})
 
+    def last(self) -> "Grid":
+        """The flags of a command that runs one condition, where a flag that is repeated replaces its earlier value."""
+        return ConditionFlags(
+            **{key: value[-1:] if isinstance(value, list) else value for key, value in self._given.items()}
+        ).grid()
+
+    @property
+    def repeated(self) -> list[str]:
+        return [FLAGS[key].flag for key, given in self._given.items() if isinstance(given, list) and len({*given}) > 1]
+
 
 @dataclass(frozen=True, slots=True)
 class DataFlags:

@@ -46,7 +46,7 @@ def solve(
     with resumable(context), _watching(watch) as (on_step, shown):
         trace, run, called, caveat = solve_problem(
             text,
-            settings.grid(),
+            settings.last(),
             machine.machine(),
             db,
             plan=plan,
@@ -54,6 +54,8 @@ def solve(
             grader=grader,
             on_step=on_step,
         )
+    if settings.repeated:
+        notice(f"Only the last {' and the last '.join(settings.repeated)} was used. Use eval to try several.")
     if not called and not trace.error:
         notice("This result was stored already, so no model was called.")
     if watch and not shown and not trace.error:  # a stored trace, or no terminal to draw on

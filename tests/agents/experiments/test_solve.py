@@ -64,3 +64,8 @@ def test_bad_input_gets_one_line_before_a_plan_is_bought(lab, arguments, cause):
     assert cause in result.err
     assert not lab.server.requests
     assert not Path("thinkfirst.db").exists()
+
+
+def test_the_last_of_a_repeated_flag_wins_with_a_notice(lab):
+    result = solve(PROBLEM, "--executor", "solver", "--planner", "sonnet", "--planner", "none")
+    assert (result.status, lab.plan_calls, "last --planner" in result.err) == (0, [], True)
