@@ -8,9 +8,10 @@ from agents.tables.table import Row, Table, cell_text
 
 _SUMMARY = re.compile(
     r"\W*(?:(?:grand|sub|overall)[- ]?)?"
-    r"(?:totals?|sum|summary|count|mean|average|avg|median|overall|accuracy|summe|gesamt(?:summe|ergebnis)?|mittelwert"
-    r"|durchschnitt|totale|total général|somme|moyenne|suma|promedio|totaal|razem|итого|всего|合计|总计|合計|平均|Σ|∑)"
-    r"(?: (?:score|accuracy|correct|questions|problems|rows))?(?: ?\([^()]{0,30}\))?[\s:*=.]*",
+    r"(?:totals?|sum|summary|count|mean|average|avg\.?|median|overall|accuracy|summe|gesamt(?:summe|ergebnis)?"
+    r"|mittelwert|durchschnitt|totale|total général|somme|moyenne|suma|promedio|totaal|razem|итого|всего"
+    r"|合计|总计|合計|平均|Σ|∑)"
+    r"(?: (?:score|accuracy|correct|questions|problems|rows))?(?: ?\([^()]{0,30}\))?[\s:*=]*",  # "Count." is a task
     re.IGNORECASE,
 )
 _MAYBE_SUMMARY = re.compile(r"(?:total|sum|average|mean|overall|number of)(?: [^\W\d]+){1,3}:?", re.IGNORECASE)
