@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import json
-import math
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args, get_type_hints
+
+from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 import executor
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
@@ -24,40 +25,61 @@ BUNDLED = Path(__file__).with_name("presets.toml")
 CONFIG_NAME = "thinkfirst.toml"
 WORKSPACE_ID = re.compile(r"[\w-]+", re.ASCII)
 
+# What a preset's keys take. Each description completes "KEY must be".
+_TEXT = Field(pattern=r"\S", description="text")
+_AMOUNT = Field(ge=0, description="a number, 0 or more")
+_SWITCH = Field(description="true or false")
+_WORKSPACE = Field(pattern=r"^[A-Za-z0-9_-]+$", description="an id such as wrkspc_01AB")
+_VARIABLE = Field(
+    pattern=r"^[A-Z_][A-Z0-9_]*$", description="the name of an environment variable, in capitals, not the key itself"
+)
+_Text = Annotated[str | None, _TEXT]
+_Price = Annotated[float | None, _AMOUNT]
+_Positive = Annotated[float | None, Field(gt=0, description="a number above 0")]
+_Count = Annotated[int | None, Field(gt=0, description="a whole number above 0")]
+_Table = Annotated[Mapping[str, JsonValue], Field(description="a table of plain values")]
+_LimitName = Annotated[
+    Literal["max_tokens", "max_completion_tokens"] | None, Field(description="max_tokens or max_completion_tokens")
+]
+_Server = Annotated[
+    bool | Annotated[str, Field(pattern=f"^({'|'.join(DIFFUSION_SERVERS)})$")],
+    Field(description=f"true, false or the server's name: {', '.join(DIFFUSION_SERVERS)}"),
+]
+
 
 @dataclass(frozen=True, slots=True)
 class Defaults:
     """What a model brings to a condition that leaves these unsaid. None means the paper's default."""
 
-    template: str = "paper"
-    budget: int | None = None
-    decoding: Mapping[str, Any] = field(default_factory=dict)  # fields of executor.Decoding
-    max_tokens: int | None = None  # of an autoregressive executor
-    planner: str | None = None  # its natural planner
-    paper_model: str | None = None  # the paper's id of the model that it stands for
-    paper_executor: str | None = None  # the same as an executor, where the paper spells Llama's id differently
+    template: Annotated[str, _TEXT] = "paper"
+    budget: _Count = None
+    decoding: _Table = field(default_factory=dict)  # fields of executor.Decoding
+    max_tokens: _Count = None  # of an autoregressive executor
+    planner: _Text = None  # its natural planner
+    paper_model: _Text = None  # the paper's id of the model that it stands for
+    paper_executor: _Text = None  # the same as an executor, where the paper spells Llama's id differently
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
     """How to call a model over HTTP. Prices are dollars per million tokens."""
 
-    key_variable: str | None = None
-    local: bool | None = None  # a server of the user's own; None decides by its address
-    input_price: float | None = None
-    output_price: float | None = None
-    takes_temperature: bool = True
-    thinking: str | None = None
-    extra_body: Mapping[str, Any] = field(default_factory=dict)
-    workspace: str | None = None  # Anthropic's, for a key that is tied to none
-    token_limit_name: str | None = None  # None finds out which of OpenAI's two names the server takes
-    diffusion: str | bool = False  # the server of a diffusion model, or True for one that has no rules here
-    launch: Mapping[str, Any] = field(default_factory=dict)  # how the server was started; recorded, never sent
-    concurrency: int | None = None
-    timeout_s: float | None = None  # of one attempt
-    deadline_s: float | None = None  # of a call with all its retries
-    retries: int = 6
-    retry_wait_s: float = 0.5  # before the first retry; it doubles
+    key_variable: Annotated[str | None, _VARIABLE] = None
+    local: Annotated[bool | None, _SWITCH] = None  # a server of the user's own; None decides by its address
+    input_price: _Price = None
+    output_price: _Price = None
+    takes_temperature: Annotated[bool, _SWITCH] = True
+    thinking: _Text = None
+    extra_body: _Table = field(default_factory=dict)
+    workspace: Annotated[str | None, _WORKSPACE] = None  # Anthropic's, for a key that is tied to none
+    token_limit_name: _LimitName = None  # None finds out which of OpenAI's two names the server takes
+    diffusion: _Server = False  # the server of a diffusion model, or True for one that has no rules here
+    launch: _Table = field(default_factory=dict)  # how the server was started; recorded, never sent
+    concurrency: _Count = None
+    timeout_s: _Positive = None  # of one attempt
+    deadline_s: _Positive = None  # of a call with all its retries
+    retries: Annotated[int, Field(ge=0, description="a whole number, 0 or more")] = 6
+    retry_wait_s: Annotated[float, _AMOUNT] = 0.5  # before the first retry; it doubles
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,49 +95,11 @@ class Preset:
         return self.target.kind in ("diffusion", "diffusion-gemma") or bool(self.service.diffusion)
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value) and value >= 0
-
-
-def _is_json_table(value: object) -> bool:
-    try:
-        json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        return False
-    return isinstance(value, dict)
-
-
-_Rule = tuple[str, Callable[[Any], bool]]
-_TEXT: _Rule = ("text", lambda value: isinstance(value, str) and bool(value.strip()))
-_SWITCH: _Rule = ("true or false", lambda value: isinstance(value, bool))
-_AMOUNT: _Rule = ("a number, 0 or more", _is_number)
-_POSITIVE: _Rule = ("a number above 0", lambda value: _is_number(value) and value > 0)
-_COUNT: _Rule = ("a whole number above 0", lambda value: type(value) is int and value > 0)
-_TABLE: _Rule = ("a table of plain values", _is_json_table)
-_RULES: dict[str, _Rule] = {
-    **dict.fromkeys(["model", "base_url", "thinking", "template", "planner", "paper_model", "paper_executor"], _TEXT),
-    **dict.fromkeys(["local", "takes_temperature"], _SWITCH),
-    **dict.fromkeys(["input_price", "output_price", "retry_wait_s"], _AMOUNT),
-    **dict.fromkeys(["timeout_s", "deadline_s", "weights_gb"], _POSITIVE),
-    **dict.fromkeys(["concurrency", "budget", "max_tokens"], _COUNT),
-    **dict.fromkeys(["extra_body", "decoding", "launch"], _TABLE),
-    "workspace": (
-        "an id such as wrkspc_01AB",
-        lambda value: isinstance(value, str) and bool(WORKSPACE_ID.fullmatch(value)),
-    ),
-    "token_limit_name": (
-        "max_tokens or max_completion_tokens",
-        lambda value: value in ("max_tokens", "max_completion_tokens"),
-    ),
-    "diffusion": (
-        f"true, false or the server's name: {', '.join(DIFFUSION_SERVERS)}",
-        lambda value: isinstance(value, bool) or value in tuple(DIFFUSION_SERVERS),
-    ),
-    "retries": ("a whole number, 0 or more", lambda value: type(value) is int and value >= 0),
-    "key_variable": (
-        "the name of an environment variable, in capitals, not the key itself",
-        lambda value: isinstance(value, str) and bool(re.fullmatch(r"[A-Z_][A-Z0-9_]*", value)),
-    ),
+_KEYS: Mapping[str, Any] = {
+    **dict.fromkeys(["model", "base_url"], _Text),
+    "weights_gb": _Positive,
+    **get_type_hints(Service, include_extras=True),
+    **get_type_hints(Defaults, include_extras=True),
 }
 _SERVICE_KEYS = {entry.name for entry in dataclasses.fields(Service)}
 _DEFAULTS_KEYS = {entry.name for entry in dataclasses.fields(Defaults)}
@@ -206,17 +190,23 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
     return aliases, {name: _checked(table, f"[models.{name}] in {path}", path) for name, table in tables.items()}
 
 
+@cache
+def _checker(key: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_KEYS[key], config=ConfigDict(allow_inf_nan=False))
+
+
 def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table.")
     for key, value in table.items():
-        if key not in _RULES:
+        if key not in _KEYS:
             if isinstance(value, dict) and key[:1].isdigit():
                 raise InputError(f'{where} has a dot in its name. Quote the name, as in [models."llada-1.5"].')
-            raise unknown(f"key of {where}", key, _RULES)
-        wanted, accepts = _RULES[key]
-        if not accepts(value):
-            raise InputError(f"{key} of {where} must be {wanted}.")
+            raise unknown(f"key of {where}", key, _KEYS)
+        try:
+            _checker(key).validate_python(value, strict=True)
+        except ValidationError:  # the value is not quoted, since it may be a key
+            raise InputError(f"{key} of {where} must be {get_args(_KEYS[key])[-1].description}.") from None
     for key in table.get("extra_body", {}).keys() & _REQUEST_FIELDS:
         raise InputError(f"extra_body of {where} sets {key!r}, which comes from each request. Remove it.")
     if "base_url" in table:
