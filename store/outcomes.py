@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from store.tables import generation, problem, trace, verdict
 
+_FLOPS = trace.c.flops + sa.func.coalesce(trace.c.plan_flops, 0)  # of every call, where those of the others are known
+
 
 class Signals(NamedTuple):
     """What is known of a solution without its gold."""
@@ -13,12 +15,12 @@ class Signals(NamedTuple):
     answer: str | None
     confidence: float | None
     cost_usd: float | None
-    flops: float | None  # the executor's
+    flops: float | None
 
 
 def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Signals]:
     """Those of each trace of a run that the grader judged, by trace id."""
-    query = sa.select(trace.c.id, verdict.c.answer, trace.c.confidence, trace.c.cost_usd, trace.c.flops)
+    query = sa.select(trace.c.id, verdict.c.answer, trace.c.confidence, trace.c.cost_usd, _FLOPS)
     rows = connection.execute(
         query.join_from(trace, verdict).where(trace.c.run_id == run_id, verdict.c.grader == grader)
     )
@@ -27,7 +29,7 @@ def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Si
 
 def local_flops(connection: sa.Connection, run_id: int) -> float | None:
     """A problem's mean FLOPs: the executor's, and the planner's where those are known."""
-    query = sa.select(sa.func.avg(trace.c.flops + sa.func.coalesce(trace.c.plan_flops, 0)))
+    query = sa.select(sa.func.avg(_FLOPS))
     mean: float | None = connection.execute(query.where(trace.c.run_id == run_id)).scalar_one()
     return mean
 

@@ -91,6 +91,7 @@ def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[st
         "cost_usd": sa.case((sa.func.count(trace.c.cost_usd) == sa.func.count(), sa.func.total(trace.c.cost_usd))),
         "latency_s": sa.func.sum(trace.c.latency_s + sa.func.coalesce(trace.c.plan_latency_s, 0)),
         "flops": sa.func.sum(trace.c.flops),
+        "plan_flops": sa.func.sum(trace.c.plan_flops),
     }
     query = sa.select(*(total.label(name) for name, total in sums.items())).select_from(rows)
     found = connection.execute(query.where(trace.c.run_id == run_id)).mappings().one()

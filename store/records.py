@@ -192,7 +192,8 @@ class RunSummary:
     unchanged_plans: int  # that the corruption left as they were
     cost_usd: float | None  # of every call that its traces use, shared or not; None if any price is unknown
     latency_s: float | None
-    flops: float | None
+    flops: float | None  # of the executor's solutions
+    plan_flops: float | None = None  # of the other calls, where they are known
 
     def __repr__(self) -> str:
         return f"<RunSummary of run {self.run.id} {self.run.name!r}: {', '.join([self._score, *self._unscored])}>"

@@ -14,9 +14,9 @@ _HASH = re.compile(r"[0-9a-f]{32,}")
 
 
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
-    """Resolve a run id, else a run's name, else a planner's name (its uncorrupted runs), else ``key=value`` filters.
+    """Resolve a run id, else a run's name, else a planner's (its uncorrupted runs) or a graph's, else filters.
 
-    Filters are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
+    Filters are ``key=value``. They are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
     """
     found = _named(runs, selector, uncorrupted=True)
     if not found and "=" in selector:
@@ -95,6 +95,7 @@ def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
         [run for run in runs if str(run.id) == name]
         or [run for run in runs if run.name == name]
         or [run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)]
+        or [run for run in runs if run.condition.get("graph") == name]
     )
 
 

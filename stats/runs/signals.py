@@ -17,6 +17,7 @@ from stats.runs.values import value_of
 from stats.sampling import Draw, Sampled, sampled
 from store.outcomes import Signals, signals
 from store.records import Run
+from store.settings import SINGLE
 
 
 def study_calibration(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Calibration]]:
@@ -78,11 +79,20 @@ def routing_of(
         f"In the table, each problem's threshold was chosen on other problems ({FOLDS} folds). "
         "Every problem pays for its first solution, and the intervals take the routing as given."
     )
-    if accept is None:
+    warnings = [*confounded(joined.sides[0], joined.sides[1], choice)]
+    first, second = (arm.run for arm in reversed(choice.arms))
+    usual = first.condition.bare and second.condition.planned and second.condition.graph == SINGLE
+    if not usual:
+        warnings.append(
+            f"This is no cascade from no plan to one plan: here 'no plans' is {first.name}, and 'planned' is "
+            f"{second.name}. A call that both runs use is counted twice."
+        )
+    if accept is not None:
+        notes.append(f"The threshold {accept:.15g} is yours. Its accuracy holds if you chose it on other problems.")
+    elif usual:
         notes.append(f"To plan this share of new problems, use: --graph cascade --accept {result.accept:.15g}")
     else:
-        notes.append(f"The threshold {accept:.15g} is yours. Its accuracy holds if you chose it on other problems.")
-    warnings = confounded(joined.sides[0], joined.sides[1], choice)
+        notes.append(f"The threshold that routes this share of new problems is {result.accept:.15g}.")
     return _noted(study_of(joined, ("treatment", "baseline"), result, [choice], warnings), notes)
 
 

@@ -86,3 +86,10 @@ def test_the_agreement_of_d1s_two_gsm8k_decodes_predicts_being_right(shared):
         "stats", "--calibration", "d1-256", "--agree-with", "d1-128", "--grader", "d1", "--json"
     ).json
     assert [result[key] for key in ("agreed", "agreed_right", "differed", "differed_right")] == [728, 684, 402, 179]
+
+
+def test_routing_between_two_planners_is_not_passed_off_as_the_default_cascade(pair):
+    record(store_run(DB, [0, 1] * 50, planner="haiku"), confidences=[at / 100 for at in range(100)])
+    result = thinkfirst("stats", "--routing", "sonnet", "haiku")
+    said = " ".join((result.out + result.err).split())
+    assert "no cascade from no plan" in said and "--graph cascade" not in said
