@@ -7,14 +7,17 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
+from enum import Enum
 from functools import cache, partial
 from importlib.util import decode_source
+from numbers import Number
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from store import InputError
@@ -175,13 +178,14 @@ def _described(value: Any, within: tuple[Any, ...]) -> Any:
     if any(value is each for each in within):
         return "itself"
     inner = partial(_described, within=(*within, value))
-    if value is None or isinstance(value, bool | int | float | str | bytes | Path | re.Pattern):
+    if value is None or isinstance(value, Number | str | bytes | range | Enum | Path | re.Pattern):
         return repr(value)
     if isinstance(value, tuple):
         return [inner(item) for item in value]
-    if isinstance(value, frozenset | set | list | dict):
+    holds_settings = isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and not callable(value))
+    if holds_settings or isinstance(value, frozenset | set | list | dict):
         if id(value) not in _FIRST_SEEN:  # a log or a cache that the function fills must not make it another function
-            items = [digest(inner(item)) for item in (value.items() if isinstance(value, dict) else value)]
+            items = [digest(inner(item)) for item in _contents(value)]
             _FIRST_SEEN[id(value)] = value, digest(items if isinstance(value, list) else sorted(items))
         return _FIRST_SEEN[id(value)][1]
     if isinstance(value, CodeType):
@@ -202,6 +206,14 @@ def _described(value: Any, within: tuple[Any, ...]) -> Any:
     if not within and (method := _call_method(value)):
         return inner((method, tuple(getattr(value, "__dict__", {}).items())))
     return getattr(value, "__qualname__", type(value).__qualname__)
+
+
+def _contents(holder: Any) -> Iterable[Any]:
+    if is_dataclass(holder):
+        return [(each.name, getattr(holder, each.name, None)) for each in fields(holder)]
+    if isinstance(holder, Namespace | SimpleNamespace):
+        holder = vars(holder)
+    return list(holder.items() if isinstance(holder, dict) else holder)
 
 
 def _read_by(function: Any) -> Mapping[str, Any]:

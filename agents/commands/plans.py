@@ -17,6 +17,7 @@ from agents.plugins import dormant
 from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, dollars, notice, percent, plain, print_json, table
+from store.settings import SINGLE
 
 app = typer.Typer(help="Plans ahead of time, and as JSONL files.", no_args_is_help=True)
 
@@ -71,7 +72,7 @@ def generate(
                 slot.format if slot.kind == "plan" else f"{slot.format} ({slot.kind})",
             )
             figures = (
-                str(slot.budget),
+                str(slot.budget or "none"),
                 f"{each.written}/{len(each.problems)}",
                 "n/a" if tokens is None else f"{tokens:.0f}",
             )
@@ -126,11 +127,16 @@ def export(
     with Database.open(db) as database, database.read() as connection:
         if to == "chat":
             runs = select_runs(list_runs(connection), run) if run else list_runs(connection)
-            runs = [each for each in runs if wanted(distilling.planner_of(each), each.benchmark)]
+            runs = [  # a graph may ask other planners than the one that its run goes by
+                each
+                for each in runs
+                if wanted(distilling.planner_of(each), each.benchmark)
+                or (each.condition.graph != SINGLE and benchmark in (None, each.benchmark))
+            ]
             lessons = list(distilling.lessons_of_runs(connection, catalog, runs, only, against))
             if not (only or run):
-                unused = distilling.lessons_of_plans(connection, catalog)
-                lessons += (each for each in unused if wanted(each.planner, each.benchmark))
+                lessons += distilling.lessons_of_plans(connection, catalog)
+            lessons = [each for each in lessons if wanted(each.planner, each.benchmark)]
             lines: Iterator[str] = (
                 json.dumps(each.to_json()) + "\n" for each in distilling.teachable(connection, lessons)
             )

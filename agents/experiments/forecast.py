@@ -18,7 +18,7 @@ from agents.experiments.loop import run_async
 from agents.experiments.runner import finished_problems
 from agents.experiments.stand_ins import LeftOut
 from agents.experiments.trials import Trial
-from agents.graph.planners import ModelPlanner
+from agents.graph.planners import Author, ModelPlanner
 from agents.graph.tools import Tools, Walk
 from agents.models.protocol import (
     CallError,
@@ -169,7 +169,7 @@ class Forecast:
         self.stored: dict[Trial, int] = {}  # how many problems need no new call
         self.models: dict[Trial, set[TextModel]] = {}  # that may have calls to make
         self.unknown: list[Trial] = []  # with problems left for a user's graph, which a forecast does not run
-        self.plans: list[tuple[Trial, ModelPlanner, Problem]] = []  # every plan that a model may be asked for
+        self.plans: list[tuple[Trial, Author, Problem]] = []  # every plan that a planner may be asked for
         self._need_confidence = need_confidence
         left = {trial: self._left(trial, database) for trial in trials}
         run_async(self._foresee_most(left))
@@ -206,7 +206,7 @@ class Forecast:
         await trial.solver.solve(problem, calls, need_confidence=self._need_confidence, **how)
         await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
 
-    def _note(self, trial: Trial, planner: ModelPlanner, problem: Problem) -> None:
+    def _note(self, trial: Trial, planner: Author, problem: Problem) -> None:
         self.plans.append((trial, planner, problem))
 
 
@@ -221,7 +221,7 @@ def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, st
     with suppress(CallError):
         tools = Tools(Walk(trial.solver.variants, problem, calls, guess=0.0))
         plan = run_async(tools.plan(**trial.solver.graph.parts[at]))
-    planner = condition.planning.planner
+    planner = condition.planning.asked
     return {
         "plan_prompt": _rendered(planner.model, planner.request(problem.text).prompt)
         if isinstance(planner, ModelPlanner)

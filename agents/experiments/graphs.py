@@ -69,7 +69,7 @@ def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
     return (resolver.plugin(value) for value in values if is_code(value))
 
 
-class Variants:
+class RunVariants:
     """A run's condition under any changes. It keeps its problems without their golds, since a graph can reach it."""
 
     def __init__(
@@ -110,7 +110,7 @@ def solver_of(
 ) -> tuple[Solver, Point, dict[str, Any]]:
     """A point's solver, the point that its run is known by, and that run's condition as it is stored."""
     graph = graph_of(resolver, point, look_up=True)
-    variants = Variants(resolver, point, dataset, problems, own_instruction)
+    variants = RunVariants(resolver, point, dataset, problems, own_instruction)
     parts = [variants.resolve(changes, dataset, problems) for changes in (*graph.parts, *graph.checks)]
     kind = _kind_and_table(resolver, point)[0]
     if kind == SINGLE:
@@ -123,8 +123,8 @@ def solver_of(
             *(records[0]["planner"], point.graph),
         )
         only = varied(resolver, point, graph.parts[0])
-        single = graph_of(resolver, only, SINGLE)
-        return Solver(single, Variants(resolver, only, dataset, problems, own_instruction), parts[0]), only, records[0]
+        variants = RunVariants(resolver, only, dataset, problems, own_instruction)
+        return Solver(graph_of(resolver, only, SINGLE), variants, parts[0]), only, records[0]
     lead = _lead(resolver, point, graph.parts)
     condition = variants.resolve(lead, dataset, problems)
     record = condition.record()
@@ -157,10 +157,22 @@ def _lead(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes
 def _record(
     resolver: Resolver, point: Point, graph: Graph, own: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """The graph's fields of a condition. ``resolved`` is what its parts come to, beyond the run's own fields."""
+    """The graph's fields of a condition. ``resolved`` is what its parts come to, beyond the run's own fields.
+
+    Where the parts are listed, it has an entry for each, in their order.
+    """
 
     def written(value: Any) -> Any:
         return resolver.plugin(value).name if is_code(value) else value
+
+    def spelled_out(table: Changes, part: Mapping[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
+        """So that an export repeats it whatever the run's own settings. Of a file, the texts count and not the path."""
+        lacking = [key for key, row in FLAGS.items() if own.get(row.name) and not part.get(row.name)]
+        return (
+            {key: OFF for key in lacking if FLAGS[key].can_be_off and FLAGS[key].used_by(part)}
+            | {key: differing.pop(row.name) for key, row in FLAGS.items() if row.name in differing}
+            | {key: written(value) for key, value in table.items() if key not in ("template", "instruction")}
+        )
 
     beyond = [
         {key: value for key, value in part.items() if key not in SEEDS and value not in (None, own.get(key))}
@@ -168,15 +180,11 @@ def _record(
     ]
     options = {name: value for name, value in graph.options if value is not None}
     fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
-    for name, tables in options.items():
-        if isinstance(tables, list):  # spelled out, so that an export repeats them whatever the run's own settings
-            options[name] = [
-                {key: part.pop(row.name) for key, row in FLAGS.items() if row.name in part}
-                | {key: written(value) for key, value in table.items()}
-                for table, part in zip(tables, beyond, strict=False)
-            ]
+    listed = [name for name, tables in options.items() if isinstance(tables, list)]
+    for name in listed:
+        options[name] = list(map(spelled_out, options[name], parts, beyond))
     settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
-    settings["resolved"] = [each for each in beyond if each] or None
+    settings["resolved"] = [each for each in beyond if each or listed] if any(beyond) else None
     drawn = [name for name in SEEDS if any(part[name] is not None for part in parts)]
     if isinstance(graph, OwnGraph):  # its calls may draw on the seed, and use settings that the run's own do not
         given = {key: getattr(point, key) for key, row in FLAGS.items() if row.group != "graph" and key != "seed"}

@@ -12,7 +12,7 @@ from agents.experiments.evaluation import Evaluation, Options
 from agents.experiments.forecast import Forecast
 from agents.experiments.loop import run_async
 from agents.experiments.runner import Work, add_data, calling, keep_in_flight
-from agents.graph.planners import ModelPlanner
+from agents.graph.planners import Author, OwnPlanner
 from agents.graph.tools import write_plan
 from agents.models.protocol import CallError, FatalCallError
 from agents.plans.files import read_plans
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 class PlanSet:
     """The plans that one planner is to write for one benchmark, and how they came out."""
 
-    planner: ModelPlanner
+    planner: Author
     benchmark: str
     problems: dict[str, Problem]
     written: int = 0
@@ -62,7 +62,7 @@ class PlanSet:
 
 
 class PlanWriting(Evaluation):
-    """Writes every plan that the forecast of an evaluation asks a model for, with the executor left out."""
+    """Writes every plan that the forecast of an evaluation asks a planner for, with the executor left out."""
 
     def __init__(self, design: Design, options: Options) -> None:
         design.resolver.plans_only = True
@@ -82,6 +82,8 @@ class PlanWriting(Evaluation):
             raise InputError(next(iter(design.skipped), "There are no plans to write. Name a model with --planner."))
 
     def write(self, on_plan: Callable[[], None]) -> None:
+        for planner in (each.planner for each in self.sets if isinstance(each.planner, OwnPlanner)):
+            planner.model.code.load()
         with Database.open(self.path, write=True) as database:
             self._connect(database)
             with database.write() as connection:  # with their golds, by which an export leaves out plans that leak
@@ -99,7 +101,7 @@ class PlanWriting(Evaluation):
         return Forecast(known, self.design.resolver.database, batch_api=self.options.batch_api)
 
     def _load_code(self) -> None:
-        """Only models write plans ahead of time."""
+        """Only a planner's code is run, and only once it is known to have plans to write."""
 
     def _announce(self) -> None:
         """Nothing is solved or graded."""

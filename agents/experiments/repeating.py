@@ -1,7 +1,7 @@
 """Repeating the runs of an export: the same problems, prompts, settings and plans, with the completions made anew."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from agents.importers.export_lines import PlanLine, RunLine, TraceLine, read_lin
 from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
 from agents.plans.corruptions import MISMATCHED, WRONG_STRATEGY, derangement
+from agents.plans.templates import load_template
 from agents.plugins import is_code
 from store import InputError
 from store.condition import Absent, Condition
@@ -43,21 +44,29 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     graphs: dict[str, Any] = {}
     design = Design(Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path))
     design.resolver.exported = _plans(path)
+
+    def template_of(condition: Mapping[str, Any]) -> str:
+        """Each run, rung and member has a template of its own, rebuilt from the texts that it recorded."""
+        label = f"{len(templates) + 1}:{condition['template']}"
+        templates[label] = _template_keys(condition, catalog)
+        design.resolver.template_names[label] = condition["template"]
+        return label
+
     for number, (run, (stop_rule, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
         if not run.condition.get("prompt"):
             _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
             continue
-        label = f"{number}:{run.condition['template']}"  # each run has a template of its own
-        try:
-            templates[label] = _template_keys(run.condition)
-        except (KeyError, TypeError):
-            raise InputError(f"{path}: the prompts of {run.name} are incomplete. Export the run again.") from None
-        design.resolver.template_names[label] = run.condition["template"]
         own = _own_code(run, flags, design.resolver)
-        if settings := run.condition.get("graph_settings"):
-            own["graph"] = graph = f"{number}:graph"
-            graphs[graph] = _graph_table(run, settings, flags, design.resolver, str(path))
-            design.resolver.graph_names[graph] = run.condition["graph"]
+        try:
+            label = template_of(run.condition)
+            if run.condition.get("graph_settings"):
+                own["graph"] = graph = f"{number}:graph"
+                graphs[graph] = _graph_table(run, flags, design.resolver, template_of)
+                design.resolver.graph_names[graph] = run.condition["graph"]
+        except (KeyError, IndexError, TypeError, AttributeError):
+            raise InputError(
+                f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
+            ) from None
         sample = _sample(run, given, path)
         stopped = stop_rule and stop_rule.get("n") == len(sample.problems)  # the same stop inflates the same lift
         for seed in run.seeds or (None,):
@@ -98,17 +107,22 @@ def _own_code(run: ExportedRun, flags: Grid, resolver: Resolver) -> dict[str, ob
     return {key: _trusted(run, key, value, flags, resolver) for key, value in own.items()}
 
 
-def _graph_table(run: ExportedRun, settings: Any, flags: Grid, resolver: Resolver, where: str) -> dict[str, Any]:
-    try:
-        table = {"kind": _trusted(run, "graph", settings["kind"], flags, resolver)}
-        for name, parts in settings.items():
-            if isinstance(parts, list) and name != "resolved":
-                table[name] = [
-                    {key: _trusted(run, key, value, flags, resolver) for key, value in part.items()} for part in parts
-                ]
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{where}: the graph of {run.name} is incomplete. Export the run again.") from None
-    return table
+def _graph_table(
+    run: ExportedRun, flags: Grid, resolver: Resolver, template_of: Callable[[Mapping[str, Any]], str]
+) -> dict[str, Any]:
+    settings = dict(run.condition["graph_settings"])
+    resolved = settings.pop("resolved", None)
+
+    def repeated(at: int, part: Mapping[str, Any]) -> dict[str, Any]:
+        condition = {**run.condition, **part, **(resolved[at] if resolved else {}), "graph_settings": None}
+        changes = {key: _trusted(run, key, value, flags, resolver) for key, value in part.items()}
+        return changes | {"template": template_of(condition), "instruction": OFF}
+
+    return {"kind": _trusted(run, "graph", settings["kind"], flags, resolver)} | {
+        name: [repeated(at, part) for at, part in enumerate(parts)]
+        for name, parts in settings.items()
+        if isinstance(parts, list)
+    }
 
 
 def _plans(path: Path) -> dict[PlanSlot, dict[str, list[Generation]]]:
@@ -142,20 +156,27 @@ def _point(run: ExportedRun, own: Mapping[str, object], flags: Grid, where: str)
         },
         "benchmark": run.benchmark,
         "executor": flags.get("executor", (condition.executor,))[0],
-        "instruction": None,  # its text is in the template
         "gen_length": condition.get("gen_length") or condition.get("max_tokens"),
         **own,
+        "instruction": None,  # its text is in the template
     }
     grid = grid_of({axis: value for axis, value in values.items() if value is not None}, where)
     return Point(**{axis: only[0] for axis, only in grid.items()})
 
 
-def _template_keys(condition: Mapping[str, Any]) -> dict[str, Any]:
+def _template_keys(condition: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
     keys = dict(condition["prompt"])
     for prefix, field in (("plan", "plan_prompt"), ("wrong_strategy", "corruption_prompt")):
         if prompt := condition.get(field):
             keys |= {f"{prefix}_system": prompt["system"], f"{prefix}_message": prompt["message"]}
             keys["formats"] = {condition["format"]: prompt["format"]}
+    of_own_graph = is_code((condition.get("graph_settings") or {}).get("kind"))
+    if of_own_graph and condition.get("plan_prompt") and condition["planner"] != "self":
+        # It may ask other planners too. They keep their own prompts, unless this one's were changed.
+        usual = load_template(catalog.defaults(condition["planner"]).template)
+        unchanged = [key for key in ("plan_system", "plan_message") if keys[key] == getattr(usual, key)]
+        unchanged += ["formats"] * (keys["formats"].items() <= usual.formats.items())
+        return {key: text for key, text in keys.items() if key not in unchanged}
     return keys
 
 

@@ -286,7 +286,11 @@ class Resolver:
                 f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
             )
         if is_code(point.planner):
-            return OwnPlanner(FunctionModel(self.plugin(point.planner)))
+            own = OwnPlanner(FunctionModel(self.plugin(point.planner)))
+            found = self._imported_in(own.slot).items()
+            return replace(
+                own, imported={key: one for key, plans in found for one in plans if one.model == own.identity}
+            )
         if name == REFERENCE and not self.is_model(name):
             return _reference(dataset.benchmark, point.format or DEFAULTS["format"], keys)
         if name.startswith("file:"):
@@ -349,16 +353,20 @@ class Resolver:
             )
         return replace(asking, model=model, identity=identity, imported=imported)
 
-    def _imported_for(
-        self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
-    ) -> dict[str, Generation]:
-        """Each problem's imported plan: the answer to this very request, else the first, if the request is usual."""
-        slot = planner.slot
+    def _imported_in(self, slot: PlanSlot) -> dict[str, list[Generation]]:
+        """The plans that came from a file, by problem key. Those of the export that is being repeated come first."""
         if slot not in self._imported:
             with self.database.read() as connection:
                 self._imported[slot] = imported_plans(connection, slot, self.catalog.aliases_of([slot.planner]))
             for key, plans in self.exported.get(slot, {}).items():
                 self._imported[slot][key] = plans + self._imported[slot].get(key, [])
+        return self._imported[slot]
+
+    def _imported_for(
+        self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
+    ) -> dict[str, Generation]:
+        """Each problem's imported plan: the answer to this very request, else the first, if the request is usual."""
+        slot, stored = planner.slot, self._imported_in(planner.slot)
         base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (
@@ -367,9 +375,9 @@ class Resolver:
             and planner.prompt == replace(planner, template=base).prompt
         )
         found, unlike = {}, 0
-        wanted = self._imported[slot].keys() & keys
+        wanted = stored.keys() & keys
         for problem in (each for each in dataset.problems if each.key in wanted):
-            plans, request = self._imported[slot][problem.key], planner.request(problem.text)
+            plans, request = stored[problem.key], planner.request(problem.text)
             if exact := [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]:
                 found[problem.key] = exact[0]
             elif usual:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, create_model
 
 from agents.graph.builtin import graph_type
-from agents.graph.graph import Options
+from agents.graph.graph import GraphOptions
 from agents.plugins import plugin_of
 from store import InputError
 from store.errors import unknown
@@ -113,7 +113,7 @@ def changes_of(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     return {key: checked(Point, key, value, where or "a graph's settings") for key, value in table.items()}
 
 
-def options_of(kind: str, table: Mapping[str, Any], where: str) -> Options:
+def options_of(kind: str, table: Mapping[str, Any], where: str) -> GraphOptions:
     """A built-in graph's options, checked, with the settings of its parts."""
     model = graph_type(kind).options_type
     try:

@@ -31,8 +31,13 @@ class Planning:
     golds: Mapping[str, str] = field(default_factory=dict)  # by problem key; only for a corruption that needs them
 
     @property
+    def asked(self) -> Planner | None:
+        """The planner, unless the corruption has no use for its plans."""
+        return self.planner if self.rewriting is None or self.rewriting.needs_plan else None
+
+    @property
     def models(self) -> list[TextModel]:
-        return [each.model for each in (self.planner, self.writer) if isinstance(each, ModelPlanner | OwnPlanner)]
+        return [each.model for each in (self.asked, self.writer) if isinstance(each, ModelPlanner | OwnPlanner)]
 
     def record(self) -> dict[str, Any]:
         record = {**dict.fromkeys(PLAN_FIELDS), "planner": "none", "corruption": self.corruption}

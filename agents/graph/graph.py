@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from agents.models.protocol import Sampling
     from executor import Decoding
 
+MOST_STEPS = 1000  # of one problem; LangGraph's own limit is 25 in some versions and 10,007 in others
 
-class Options(BaseModel):
+
+class GraphOptions(BaseModel):
     """The keys of ``[graphs.NAME]``. One that is also a flag is set by it; a list holds tables of settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
@@ -40,12 +42,12 @@ class Given:
 class Graph(ABC):
     """A way from a problem to a solution. Each module of ``builtin`` has one, called ``GRAPH``."""
 
-    options_type: ClassVar[type[Options]] = Options
+    options_type: ClassVar[type[GraphOptions]] = GraphOptions
     path: ClassVar[Literal["fixed", "depends", "unknown"]] = "fixed"  # "depends" on answers: forecast as a range
     parts: Sequence[Changes] = ({},)  # the conditions whose solutions it may return
     checks: Sequence[Changes] = ()  # any others that it runs
 
-    def __init__(self, options: Options, given: Given) -> None:
+    def __init__(self, options: GraphOptions, given: Given) -> None:
         self.options = options
 
     @abstractmethod
@@ -61,7 +63,7 @@ class Graph(ABC):
         from langsmith import tracing_context
 
         with tracing_context(enabled=False):  # or a LANGSMITH_TRACING left in the shell would upload every problem
-            return (await self.compiled.ainvoke(state) or {}).get("solution")
+            return (await self.compiled.ainvoke(state, {"recursion_limit": MOST_STEPS}) or {}).get("solution")
 
     async def foresee(self, state: State) -> Any:
         """The same as ``run``, for a forecast. A graph that has a quicker way through its own nodes may take it."""

@@ -3,7 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from agents.graph.graph import Graph, Options
+from agents.graph.graph import Graph, GraphOptions
 from agents.graph.nodes import State
 from agents.graph.tools import Solution
 from agents.models.protocol import CallError
@@ -18,7 +18,7 @@ class OwnGraph(Graph):
     path = "unknown"
 
     def __init__(self, code: Plugin) -> None:
-        self.options, self.code = Options(), code
+        self.options, self.code = GraphOptions(), code
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import StateGraph

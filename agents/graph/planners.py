@@ -10,6 +10,7 @@ from agents.calls.cached import Calls, RejectedRequest, generation_key
 from agents.graph.function_model import FunctionModel
 from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import WRONG_STRATEGY
+from agents.plans.files import OWN_FORMAT
 from agents.plans.templates import Template
 from agents.plans.thinking import plan_in
 from store.keys import derive_seed, digest, problem_key
@@ -50,12 +51,7 @@ class ModelPlanner:
         )
 
     async def plan(self, problem: str, calls: Calls) -> Plan:
-        request = self.request(problem)
-        if imported := self.imported.get(problem_key(problem)):
-            generation = calls.find(generation_key(self.identity, request)) or calls.adopt(imported)
-        else:
-            generation = await calls.generate(self.model, request, self.slot.kind)
-        return Plan(_read(generation.text, self.name, calls), generation)
+        return await _written(self, problem, calls)
 
     @property
     def prompt(self) -> dict[str, str]:
@@ -103,20 +99,46 @@ class OwnPlanner:
     """The user's function. Its plans are stored like a model's, under the digest of its code."""
 
     model: FunctionModel
+    imported: Mapping[str, Generation] = field(default_factory=dict)  # written by this very code, by problem key
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def slot(self) -> PlanSlot:
+        return PlanSlot(self.name, OWN_FORMAT, 0)
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        return self.model.identity()
+
+    def request(self, problem: str) -> Request:
+        return self.model.request(problem)
 
     async def plan(self, problem: str, calls: Calls) -> Plan:
-        generation = await calls.generate(self.model, self.model.request(problem), "plan")
-        return Plan(_read(generation.text, self.model.name, calls), generation)
+        return await _written(self, problem, calls)
 
     def record(self) -> dict[str, Any]:
-        return {"planner": self.model.name, "planner_model": self.model.identity()}
+        return {"planner": self.name, "planner_model": self.identity}
 
 
-Planner = ModelPlanner | GivenPlans | OwnPlanner
+Author = ModelPlanner | OwnPlanner
+"""A planner whose plans are calls."""
+Planner = Author | GivenPlans
+
+
+async def _written(planner: Author, problem: str, calls: Calls) -> Plan:
+    request = planner.request(problem)
+    if imported := planner.imported.get(problem_key(problem)):
+        generation = calls.find(generation_key(planner.identity, request)) or calls.adopt(imported)
+    else:
+        generation = await calls.generate(planner.model, request, planner.slot.kind)
+    return Plan(_read(generation.text, planner.name, calls), generation)
 
 
 def _read(text: str, planner: str, calls: Calls) -> str:
     plan = plan_in(text, planner)
     if plan != text.strip():
-        calls.notice(f"The plans of {planner} hold its thinking. The executor is shown only what follows it.")
+        calls.notice(f"The plans of {planner} hold its thinking. The executor is shown only the rest.")
     return plan

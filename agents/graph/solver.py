@@ -11,7 +11,7 @@ from agents.calls.cached import Calls
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
-from agents.graph.planners import ModelPlanner
+from agents.graph.planners import Author
 from agents.graph.tools import Tools, Unscored, Variants, Walk, Watcher
 from agents.models.protocol import CallError, FatalCallError, TextModel
 from store.records import NewTrace
@@ -42,7 +42,7 @@ class Solver:
         need_confidence: bool = False,
         on_step: Watcher | None = None,
         guess: float | None = None,
-        on_plan: Callable[[ModelPlanner, Problem], None] | None = None,
+        on_plan: Callable[[Author, Problem], None] | None = None,
         on_error: Callable[[Exception], None] | None = None,
     ) -> NewTrace:
         """The ungraded trace. A fault of ours, of a service or of the user's code is its error.

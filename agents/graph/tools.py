@@ -14,7 +14,7 @@ from agents.benchmarks import Problem
 from agents.calls.cached import Calls
 from agents.grading.agreement import gives_answer, read_answer
 from agents.graph.condition import LiveCondition
-from agents.graph.planners import ModelPlanner, Plan, Planner
+from agents.graph.planners import Author, Plan, Planner
 from agents.models.protocol import CallError, FatalCallError, Prompt, Request, Sampling, Segment, TextModel, Tokenizing
 from agents.plans.corruptions import MISMATCHED, Context
 from agents.plans.thinking import plan_in
@@ -57,7 +57,7 @@ class Walk:
     calls: Calls
     on_step: Watcher | None = None
     guess: float | None = None  # in a forecast, the confidence of a solution that is not stored: 0 or 1
-    on_plan: Callable[[ModelPlanner, Problem], None] | None = None
+    on_plan: Callable[[Author, Problem], None] | None = None
     unscored: set[str] = field(default_factory=set)  # the keys of the completions whose confidence must be made
     stop: Exception | None = None  # what ends the walk, even if the graph's own code catches it
     last_plan: NewTrace = field(default_factory=NewTrace)  # what the trace of an error shows
@@ -120,10 +120,10 @@ class Tools:
 
     async def draft(self, **settings: Any) -> str | None:
         """The plan as the planner wrote it."""
-        planner = self._walk.variants.condition(settings).planning.planner
-        if planner is None:
+        planning = self._walk.variants.condition(settings).planning
+        if planning.planner is None:
             return None
-        plan = await self._write(planner, self._walk.problem)
+        plan = await self._write(planning.asked, self._walk.problem) if planning.asked else Plan("")
         return self._hand_out(NewTrace(plan=plan.text, plan_shown=plan.text, plan_generation=plan.generation))
 
     async def corrupt(self, plan: str | None, **settings: Any) -> str | None:
@@ -139,7 +139,7 @@ class Tools:
             shown = await self._write(planning.planner, planning.donors[problem.key])
         else:
             shown = Plan(self._rewritten(condition, plan, origin.plan_generation))
-        changed = shown.text != plan
+        changed = shown.text != plan or planning.asked is not planning.planner
         return self._hand_out(
             replace(origin, plan_shown=shown.text, corruption_generation=shown.generation, corruption_changed=changed)
         )
@@ -220,6 +220,7 @@ class Tools:
             made = await call()
         except Exception as error:
             if isinstance(error, FatalCallError) or not isinstance(error, CallError):
+                await asyncio.sleep(0)  # calls that were asked for at the same moment must join the same batch
                 self._walk.stop = self._walk.stop or error
             raise
         place += [made.generation] if made.generation else []
@@ -227,7 +228,7 @@ class Tools:
 
     async def _write(self, planner: Planner, problem: Problem) -> Plan:
         walk = self._walk
-        if walk.on_plan and isinstance(planner, ModelPlanner):
+        if walk.on_plan and isinstance(planner, Author):
             walk.on_plan(planner, problem)
         return await self._logged(lambda: write_plan(planner, problem, walk.variants.benchmark, walk.calls))
 
@@ -245,9 +246,9 @@ class Tools:
 
 
 async def write_plan(planner: Planner, problem: Problem, benchmark: str, calls: Calls) -> Plan:
-    """A problem's plan. A model's is also noted as that problem's, for ``plans export``."""
+    """A problem's plan. One that a call wrote is also noted as that problem's, for ``plans export``."""
     plan = await planner.plan(problem.text, calls)
-    if isinstance(planner, ModelPlanner) and plan.generation:
+    if isinstance(planner, Author) and plan.generation:
         calls.note_plan(StoredPlan(planner.slot, problem.text, plan.generation, benchmark, problem.id))
     return plan
 

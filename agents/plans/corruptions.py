@@ -39,6 +39,7 @@ class Corruption:
     draws_random: bool = True
     needs_tokenizer: bool = False
     needs_gold: bool = False
+    needs_plan: bool = True  # if not, no planner is called, and its plan is taken to be empty
     code: Plugin | None = None  # the user's own
 
 
@@ -136,7 +137,7 @@ CORRUPTIONS: Mapping[str, Corruption] = {
     "random-tokens": Corruption(random_tokens, needs_tokenizer=True),
     "perturbed-numbers": Corruption(perturbed_numbers),
     "redact-answer": Corruption(redact_answer, draws_random=False, needs_gold=True),
-    "empty": Corruption(empty, draws_random=False),
+    "empty": Corruption(empty, draws_random=False, needs_plan=False),
     MISMATCHED: Corruption(),
     WRONG_STRATEGY: Corruption(draws_random=False),  # a plan like any other, so it draws on `plan_seed`
 }

@@ -19,9 +19,9 @@ from store import InputError, filters, queries
 from store.keys import problem_key
 from store.outcomes import golds_of
 from store.plans import StoredPlan, all_plans
-from store.records import Run
+from store.records import Generation, Run
 from store.selection import select_runs
-from store.settings import DEFAULTS
+from store.settings import DEFAULTS, SINGLE
 
 Only = Literal["right", "fixed"]
 _log = logging.getLogger(__name__)
@@ -51,7 +51,8 @@ def lessons_of_runs(
     connection: sa.Connection, catalog: Catalog, runs: Sequence[Run], only: Only | None, against: str | None
 ) -> Iterator[Lesson]:
     """The plans that these runs showed their executor unchanged. With `only`, those that led to such a solution."""
-    stored = queries.list_runs(connection)
+    stored, has_graphs = queries.list_runs(connection), any(run.condition.graph != SINGLE for run in runs)
+    noted = {plan.generation.id: plan for plan in all_plans(connection)} if has_graphs else {}
     for run in (run for run in runs if not run.condition.bare and not run.condition.corruption):
         wanted = filters.TraceFilter(results=("right",) if only else ())
         if only == "fixed":
@@ -60,8 +61,14 @@ def lessons_of_runs(
         for chunk in filters.trace_chunks(connection, [run], wanted):
             for trace in chunk:
                 if trace.plan is not None and trace.plan_shown in (None, trace.plan) and trace.problem.text:
-                    prompt = _asked_in(run, trace.problem.text, catalog)
-                    yield Lesson(planner_of(run), run.benchmark, trace.problem.text, prompt, trace.plan)
+                    problem, call = trace.problem.text, trace.plan_generation
+                    planner, prompt = planner_of(run), _asked_in(run, problem, catalog)
+                    if call and run.condition.graph != SINGLE:  # another rung's planner may have written it
+                        plan = noted.get(call.id)
+                        planner = plan.slot.planner if plan else str(call.model.get("model"))
+                        if not _was_sent(prompt, call):
+                            prompt = _asked(plan, catalog) if plan else Prompt((Segment("", call.prompt or ""),))
+                    yield Lesson(planner, run.benchmark, problem, prompt, trace.plan)
 
 
 def lessons_of_plans(connection: sa.Connection, catalog: Catalog) -> Iterator[Lesson]:
@@ -104,14 +111,18 @@ def teachable(connection: sa.Connection, lessons: Iterable[Lesson]) -> list[Less
 
 def _asked(plan: StoredPlan, catalog: Catalog) -> Prompt:
     """The planner's own template gives the prompt, unless the stored call shows that it was asked something else."""
-    slot, sent = plan.slot, plan.generation.prompt
+    slot = plan.slot
     template = load_template(_template_name(slot.planner.removeprefix("self:"), catalog))
     if slot.format in template.formats:
-        task = task_for(BENCHMARKS[plan.benchmark].grader) if plan.benchmark in BENCHMARKS else ""
+        task = task_for(BENCHMARKS[plan.benchmark or ""].grader) if plan.benchmark in BENCHMARKS else ""
         prompt = template.plan(plan.problem, slot.format, slot.budget, task)
-        if sent is None or (prompt.system in sent and prompt.text in sent):
+        if _was_sent(prompt, plan.generation):
             return prompt
-    return Prompt((Segment("", sent or plan.problem),))
+    return Prompt((Segment("", plan.generation.prompt or plan.problem),))
+
+
+def _was_sent(prompt: Prompt, call: Generation) -> bool:
+    return call.prompt is None or (prompt.system in call.prompt and prompt.text in call.prompt)
 
 
 def _asked_in(run: Run, problem: str, catalog: Catalog) -> Prompt:

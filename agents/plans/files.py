@@ -17,6 +17,7 @@ from store.plans import CALL_KEY, PlanSlot, StoredPlan, call_key
 from store.records import Generation
 
 FORMAT_VERSION = 1
+OWN_FORMAT = "function"  # of the plans of the user's own planner, whose budget is 0 because nothing limits them
 _PROBLEM_NAMES = ("problem", *PROBLEM_NAMES)  # before "prompt", which in our own files is the planner's
 _PLAN_NAMES = ("plan", "plans", "plan_text")
 # What a line may say of the call that wrote its plan, with the type of each.
@@ -66,7 +67,8 @@ def read_plans(path: Path, encoding: str | None = None) -> list[StoredPlan]:
                 raise InputError(
                     f"{table.where(row)} has no {name}. To use bare plans as they are, pass --planner file:{path}."
                 )
-        if not (budget := _number(cells["budget"], int)):
+        budget = _number(cells["budget"], int) or 0
+        if not budget and cells["format"] != OWN_FORMAT:
             raise InputError(f"{table.where(row)}: the budget {cells['budget']!r:.40} is not a number of tokens.")
         if cells["kind"] not in ("", "plan", WRONG_STRATEGY):
             raise InputError(f"{table.where(row)}: kind must be plan or {WRONG_STRATEGY}, not {cells['kind']!r:.40}.")

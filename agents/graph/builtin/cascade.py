@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 import executor
-from agents.graph.graph import Given, Graph, Options
+from agents.graph.graph import Given, Graph, GraphOptions
 from agents.graph.nodes import State
 from agents.graph.tools import Changes
 from store import InputError
@@ -19,7 +19,7 @@ ACCEPT = 0.95
 SECOND_TEMPERATURE = 0.7  # of the second decode of an executor that has no blocks
 
 
-class CascadeOptions(Options):
+class CascadeOptions(GraphOptions):
     accept: Annotated[float, Field(ge=0, le=1)] | None = None
     signal: Literal["confidence", "agreement"] | None = None
     rungs: Annotated[list[dict[str, Any]], Field(min_length=2, max_length=100)] | None = None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from pydantic import Field
 
-from agents.graph.graph import Given, Graph, Options
+from agents.graph.graph import Given, Graph, GraphOptions
 from agents.graph.nodes import State
 from agents.graph.tools import Changes, Solution, Tools
 from store.keys import derive_seed
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SAMPLES, MOST_MEMBERS = 5, 1000
 
 
-class VoteOptions(Options):
+class VoteOptions(GraphOptions):
     samples: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] | None = None
     members: Annotated[list[dict[str, Any]], Field(min_length=2, max_length=MOST_MEMBERS)] | None = None
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import thinkfirst
-from tests.support.lab import DIFFUSION, answer, sql, texts, traces
+from tests.support.lab import DIFFUSION, answer, number_in, sql, texts, traces
+from tests.support.servers import message_text
 
 GRID = '[benchmarks.sums]\ndata = "sums.jsonl"\n[grid]\nbenchmark = "sums"\nexecutor = "solver"\n'
 
@@ -73,6 +74,7 @@ def test_agreement_serves_an_executor_with_no_confidence_and_is_forecast_as_a_ra
     assert (forecast["least_new_calls"], forecast["new_calls"], forecast["least_cost_usd"]) == (60, 120, 0)
     (run,) = lab.eval("--graph", "cascade", "--signal", "agreement").json
     assert (run["accuracy"], run["plans"], len(lab.plan_calls), len(lab.solve_calls)) == (1, 15, 15, 75)
+    assert len(traces("cascade")) == 30
 
 
 def test_agreement_decodes_a_diffusion_model_at_half_the_block_length(lab):
@@ -175,3 +177,52 @@ def test_the_drawing_is_of_the_graph_that_would_run():
     assert "__start__ --> execute" in bare and "plan" not in bare
     cascade, vote = json.loads(thinkfirst("graph", "--graph", "cascade,vote", "--json").out)["graphs"]
     assert "next rung" in cascade["mermaid"] and "tally --> grade" in vote["mermaid"]
+
+
+def repeated(*flags):
+    """The run that repeating the stored one's export gives."""
+    assert thinkfirst("export", "--output", "runs.jsonl").status == 0
+    result = thinkfirst("eval", "runs.jsonl", "--db", "again.db", "--json", *flags)
+    assert result.status == 0, result.err
+    return result.json[0]
+
+
+def test_each_member_is_repeated_with_its_own_prompts_corruption_and_code(lab):
+    Path("mine.py").write_text("def plan(problem):\n    return 'Add.'\n")
+    Path("brief.txt").write_text("Be brief.")
+    members = (
+        '{ planner = "haiku", template = "terse", format = "mine" }, { planner = "mine.py:plan" }, '
+        '{ planner = "none", instruction = "brief.txt" }, { planner = "sonnet", corrupt = "shuffled" }'
+    )
+    (run,) = run_file(
+        f'{GRID}graph = "poll"\nplanner = "llama"\n[graphs.poll]\nkind = "vote"\nmembers = [{members}]\n'
+        '[templates.terse]\nplan_message = "Hint, {format}: {problem}"\n[formats]\nmine = "in a line"\n',
+        *("--limit", 1),
+    ).json
+    asked = sorted(map(message_text, lab.solve_calls))
+    Path("brief.txt").unlink()
+    lab.server.requests.clear()
+    assert repeated("--planner", "mine.py:plan")["condition"] == run["condition"]
+    assert (sorted(map(message_text, lab.solve_calls)), lab.plan_calls) == (asked, [])
+
+
+def test_fine_tuning_pairs_of_a_cascade_hold_what_each_rungs_planner_was_asked(lab):
+    lab.server.respond = lambda body: (
+        "Guess." if "haiku" in body["model"] and number_in(body) % 2 else unsure_of_odd_numbers(body)
+    )
+    rungs = '[{ planner = "haiku", budget = 50 }, { planner = "sonnet", budget = 150 }]'
+    run_file(f'{GRID}graph = "thrifty"\n[graphs.thrifty]\nkind = "cascade"\nrungs = {rungs}\n', "--limit", 6)
+    for planner in ("haiku", "sonnet"):
+        pairs = thinkfirst("plans", "export", "--to", "chat", "--only", "right", "--planner", planner, "--json").json
+        asked = " ".join(message_text(body) for body in lab.plan_calls if planner in body["model"])
+        for *prompt, plan in (pair["messages"] for pair in pairs):
+            assert planner in plan["content"] and all(turn["content"] in asked for turn in prompt)
+
+
+def test_the_flops_of_a_replayed_cascade_count_a_local_planners(lab):
+    lab.eval(*DIFFUSION, "--planner", "self,none", "--budget", 8, "--limit", 2)
+    (result,) = thinkfirst("stats", "--routing", "self", "none", "--json").json
+    calls = [call for run in (1, 2) for trace in traces(run).values() for call in trace["calls"]]
+    assert (len(calls), result["curve"][-1]["flops"]) == (6, pytest.approx(sum(call["flops"] for call in calls)))
+    runs = thinkfirst("runs", "--json").json
+    assert sum(run["flops"] + (run["plan_flops"] or 0) for run in runs) == pytest.approx(result["curve"][-1]["flops"])

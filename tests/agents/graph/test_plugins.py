@@ -1,11 +1,15 @@
 """The user's own planner, corruption, order and graph."""
 
+import asyncio
 import json
 import pickle
 import threading
+from argparse import Namespace
+from dataclasses import make_dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+import numpy as np
 import pytest
 
 import agents
@@ -245,3 +249,39 @@ def test_an_edited_export_cannot_name_code_to_run(lab):
         Path("runs.jsonl").write_text(exported.replace('"planner":"sonnet"', edit, 1))
         assert thinkfirst("eval", "runs.jsonl", "--db", "again.db").status == 2
     assert not Path("ran").exists()
+
+
+def test_the_corruption_empty_buys_no_plan_and_needs_no_key(lab, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert lab.eval("--corrupt", "empty", "--limit", 2, "--dry-run").json["new_calls"] == 2
+    (run,) = lab.eval("--corrupt", "empty", "--limit", 2).json
+    assert (run["n"], run["cost_usd"], run["unchanged_plans"], lab.plan_calls) == (2, 0, 0, [])
+
+
+def test_a_users_plans_are_written_on_one_machine_and_executed_on_another(lab):
+    Path("mine.py").write_text("def plan(problem):\n    open('calls', 'a').write('.')\n    return 'Add.'\n")
+    flags = ("--planner", "mine.py:plan", "--limit", 2)
+    assert thinkfirst("plans", "generate", "--data", "sums.jsonl", *flags, "--db", "laptop.db").status == 0
+    assert thinkfirst("plans", "export", "plans.jsonl", "--db", "laptop.db").status == 0
+    assert thinkfirst("plans", "import", "plans.jsonl").status == 0
+    assert (lab.eval(*flags).json[0]["plans"], Path("calls").read_text()) == (2, "..")
+    Path("mine.py").write_text("def plan(problem):\n    return 'Sum.'\n")
+    lab.eval(*flags)
+    assert {trace["plan"] for trace in traces(2).values()} == {"Sum."}
+
+
+def test_calls_that_a_graph_makes_at_once_go_in_one_batch(lab):
+    async def three_plans(problem, tools):
+        plans = await asyncio.gather(*(tools.plan(plan_seed=seed) for seed in range(3)))
+        return await tools.execute(plans[0])
+
+    assert agents.evaluate(**LAB, graph=three_plans, batch_api=True)[0].n == 2
+    assert (len(lab.server.batches), len(lab.plan_calls)) == (1, 6)
+
+
+@pytest.mark.parametrize("setting", [np.int64, range, lambda n: Namespace(budget=n), make_dataclass("Config", ["n"])])
+def test_a_functions_digest_follows_the_settings_of_a_notebook(setting):
+    def digest_of(value):
+        return plugin_of(lambda problem: str(value)).digest
+
+    assert digest_of(setting(1)) == digest_of(setting(1)) != digest_of(setting(2))
