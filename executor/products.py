@@ -33,7 +33,7 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     """Whether this is a few float32 tokens through a large matrix, as in a cached step.
 
-    There oneDNN is 1.2 to 1.9 times as fast as the BLAS that PyTorch calls. With more tokens the two are level.
+    There oneDNN is faster than the BLAS that PyTorch calls. With more tokens the two are level.
     """
     return (
         _HAS_ONEDNN
