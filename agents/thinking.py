@@ -4,11 +4,11 @@ import re
 
 _NAME = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|scratchpad)"
 _OPENS = (
-    rf"<\|?{_NAME}\|?>|\[{_NAME}\]|◁{_NAME}▷|<\|(?:begin_of|start)_{_NAME}\|>"
+    rf"<\|?{_NAME}[| ]?>|\[{_NAME}\]|◁{_NAME}▷|<\|(?:begin_of|start)_{_NAME}\|>"
     r"|<\|channel\|?>(?:analysis|thought)"
 )
 _CLOSES = (
-    rf"<\|?/{_NAME}\|?>|\[/{_NAME}\]|◁/{_NAME}▷|<\|end(?:_of)?_{_NAME}\|>"
+    rf"<\|?/{_NAME}[| ]?>|\[/{_NAME}\]|◁/{_NAME}▷|<\|end(?:_of)?_{_NAME}\|>"
     r"|<channel\|>|<\|channel\|>final<\|message\|>"
 )
 # A tag in quotes is being talked about, as in code that removes it.

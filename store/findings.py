@@ -16,6 +16,9 @@ FINDINGS = {
     "passed-the-answer": "The completion reaches the right answer",
     "unused-number": "The completion never uses",
     "wrong-method": "No equation of the completion is false",
+    "wrong-sign": "The answer has the wrong sign",
+    "unworked-answer": "The reasoning does not write out the answer",
+    "wrong-derivation": "The reasoning concludes with the wrong answer",
 }
 _NAMING_KINDS = ("countdown", "sudoku", "code")  # their rule ends in the fault, as in "box+wrong-total"
 

@@ -5,6 +5,7 @@ import re
 from agents.diagnosis.blame import blame, label
 from agents.grading.answers import reply_of
 from agents.grading.numbers import find_numbers, parse_number
+from agents.grading.numeric import NUMBER_WORDS
 from agents.grading.verdict import Submission
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, StoredProblem, Verdict
 
@@ -16,6 +17,8 @@ _UNANSWERED = {
 _ARITHMETIC_KINDS = ("numeric", "math", "choice", "exact", "countdown", "given")  # elsewhere, = may mean anything
 _PUZZLE_KINDS = ("countdown", "sudoku")  # the problem alone shows an answer to be wrong
 _MAX_QUOTED = 80
+_ANSWER_PART = re.compile(r"</reasoning|<answer|boxed\{")
+_CONCLUSION = 150  # characters at the end of the reasoning
 
 
 def classify(
@@ -43,12 +46,39 @@ def classify(
         own = reply_of(Submission(completion, "", problem.text or "", {}, ended=True)).with_thinking
         if found := blame(problem.text or "", plan, own, gold=gold_value, answer=verdict.answer, bare=bare):
             return found
+        if not plan.strip() and verdict.kind in ("numeric", "math") and verdict.answer and problem.gold:
+            return _how_reached(own, verdict.answer, problem.gold)
     if verdict.kind in _PUZZLE_KINDS and verdict.answer:
         fault = "breaks the puzzle's rules" if verdict.reason == "invalid-answer" else "does not solve the puzzle"
         if _proposes(plan, verdict.answer, problem.text or ""):
             return label("plan-wrong", "wrong-proposal", f" {_quote(verdict.answer)}, which {fault}.")
         return Label("rule", "execution-error", f"The answer {_quote(verdict.answer)} {fault}.")
     return None
+
+
+def _how_reached(completion: str, answer: str, gold: str) -> Label | None:
+    """With no plan to blame and no arithmetic to check, how a wrong answer stands to the reasoning before it."""
+    reasoning, *answered = _ANSWER_PART.split(completion, maxsplit=1)
+    conclusion = reasoning[-_CONCLUSION:]
+    if not answered or conclusion == reasoning:
+        return None
+    if (value := parse_number(answer)) and -value == parse_number(gold):
+        return label("execution-error", "wrong-sign", f": {_quote(answer)}.")
+    if _holds(conclusion, gold):  # which may be a format failure
+        return None
+    if _holds(conclusion, answer):
+        return label("execution-error", "wrong-derivation", f", {_quote(answer)}, by steps that no rule can check.")
+    if not _holds(reasoning, answer):
+        return label("execution-error", "unworked-answer", f" that is given, {_quote(answer)}.")
+    return None
+
+
+def _holds(text: str, answer: str) -> bool:
+    if (value := parse_number(re.sub(r"\^\{?\\circ\}?", "", answer))) is not None:
+        written = {number.value for way in (False, True) for number in find_numbers(text, fractions=way)}
+        return value in written or any(NUMBER_WORDS.get(word) == value for word in re.findall(r"\w+", text.lower()))
+    undressed = (re.sub(r"\\(?:text|left|right|[dt](?=frac))|[\\{}$]", "", _bare(each)) for each in (answer, text))
+    return next(undressed).casefold() in next(undressed).casefold()
 
 
 def _ends_on_gold(completion: str, gold: str | None) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR
+from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR, RESULT, RESULT_IS
 from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers
 from agents.grading.run_on import before_new_question
 from agents.grading.verdict import Finding, Submission
@@ -15,15 +15,17 @@ MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in th
 MAX_MARKS = 100  # of each kind, counted from the end
 
 _END_TOKEN = re.compile(
-    r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return)\|>|<(?:eos|end_of_turn|turn\||/s)>"
+    r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return|EOT)\|>|<(?:eos|end_of_turn|turn\||/s)>"
+    r"|<[|｜]end▁of▁sentence[|｜]>"
 )
+_CONTROL_TOKEN = re.compile(r"<\|(?:begin|start|end)(?:_[a-z_]{1,20})?\|>", re.IGNORECASE)
 _BOX = re.compile(r"(?:\\fbox|(?<![A-Za-z])boxed)[ ]?\{|\\boxed[ ]+(?=[^\s{])")
 _EMPTY_BOX = re.compile(r"\\boxed\{[ .]*+\}")
 _TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion models garble tags: `</answer}`, `</ing>`
 _OPEN_ANSWER = re.compile(r"<answer>", re.IGNORECASE)
 _CLOSE_REASONING = re.compile(r"</(?:reasoning|answer)>", re.IGNORECASE)
 _STATEMENT = re.compile(
-    rf"""(?i: (?:{ANSWER_IS}) [*_]* (?:[ ]?[:：])? | {ANSWER} [*_"]* [ ]? [:：=] ) (?:\*+|_+(?=\s))?
+    rf"""(?i: (?:{ANSWER_IS}) [*_]* (?:[ ]?[:：])? | {ANSWER} [*_"]* [ \u00a0\u202f]? [:：=] ) (?:\*+|_+(?=\s))?
         (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
       | ^[\#*_ ]{{0,9}} (?i:(?:final[ ])?{ANSWER}) [*_ ]{{0,9}} $  # a heading
       | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*_($]{{0,9}}[A-Z](?![^\W_]))
@@ -32,6 +34,14 @@ _STATEMENT = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+# "The result is 12" and "the answer would be 12" are as often said of a step or of another case.
+_CLOSING_RESULT = re.compile(
+    rf"""(?i: (?:{RESULT_IS}|answer[ ](?:would|will|should|must)[ ]be) [*_]* (?:[ ]?[:：])?
+           | {RESULT} [*_]* [ \u00a0\u202f]? [:：] ) \**
+        (?= [^\w\n]{{0,4}} (?:\d|\\[a-z]|[A-J]\W*\Z) [^\n=]{{0,40}}+ \s*+ \Z )""",
+    re.VERBOSE,
+)
+_DISOWNED = re.compile(r"\b(?:wrong|incorrect|tempting|naive) \Z", re.IGNORECASE)  # "a common wrong answer is 2"
 _DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$)", re.DOTALL)
 _STATEMENT_END = re.compile(
     r"""(?<=\S) [ ]*\n
@@ -53,16 +63,22 @@ _EMPHASIS = re.compile(r"(?:^|(?<=[A-Za-z:] ))(_{1,3}|\*)(?=[^\s_*])([^_*]{1,200
 # What may stand between two boxes.
 _FILLER = re.compile(r"\\(?:q?quad|text\w*|math\w+|mbox|displaystyle|[^A-Za-z])|[\s$*~{}]|\b[A-Za-z](?:_\{?\w\}?)? ?=")
 _ALTERNATIVE = re.compile(
-    rf"{OR}|\b(?:alternatively|otherwise|maybe|perhaps|possibly)\b|\\lor\b|\\vee\b", re.IGNORECASE
+    rf"{OR}|\b(?:alternatively|otherwise|maybe|perhaps|possibly|(?:could|might|may)(?: also)? be$)\b|\\lor\b|\\vee\b"
+    r"|^(?:\w+ )?if\b.* and$",
+    re.IGNORECASE,
 )
 _CORRECTION = re.compile(
-    r"\b(?:no|not|wait|rather|actually|sorry|instead|wrong|so|thus|therefore|hence)\b", re.IGNORECASE
+    r"\b(?:no|(?<!does )(?<!do )(?<!if )not|wait|rather|actually|sorry|instead|wrong|so|thus|therefore|hence)\b",
+    re.IGNORECASE,
 )
 _CONJUNCTION = re.compile(rf"[,;/&、， ]*+(?:{AND})?[-, ]*+", re.IGNORECASE)
 _OR_NUMBER = re.compile(rf"[$*, (]{{0,6}}{OR} ?(?:[a-z]+ )?\$?(\d+)\$?(?:\)|\.(?!\d)|$)", re.MULTILINE)  # not in a box
+_NUMBER_OR = re.compile(rf"(?<![\w.,/])(\d+)\$?,? {OR} [$*]{{0,2}}(?:\\\()?\\?\Z")
 # What shows that a statement after a box is a remark on it, and not another answer.
-_SUPPOSING = re.compile(r"\b(?:if|unless|when|whether|suppose|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
+_SUPPOSING = re.compile(r"\b(?:if|unless|whether|suppose)\b[^.\n]*\Z", re.IGNORECASE)
+_CHECKING = re.compile(r"\b(?:when|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
 _ROUGHLY = re.compile(r"≈|\\approx|\b(?:approximately|about|roughly|around)\b")
+_COMPARING = re.compile(r"\b(?:more|less|fewer|\w+er) than\b")
 _PROSE = re.compile(r"(?<![\\\w])[^\W\d]{2,} [^\W\d]{2}")
 
 
@@ -101,7 +117,7 @@ def reply_of(submission: Submission, has_answer: Callable[[str], bool] | None = 
     start = first_thinking_end(spoken)
     own = spoken[:start] + before_new_question(spoken[start:], submission.problem, has_answer or _marks_answer)
     text = after_thinking(own)
-    return Reply(text or "", text is not None and (ended or own != spoken), text != own, own)
+    return Reply(_CONTROL_TOKEN.sub("", text or ""), text is not None and (ended or own != spoken), text != own, own)
 
 
 def find_answer(
@@ -156,6 +172,7 @@ def _marks_answer(text: str) -> bool:
     return any(
         (re.search(r"\w", mark.text) and not _PLACEHOLDER.fullmatch(mark.text.lower())) or _is_symbols(mark.text)
         for mark, _, _ in places
+        if mark.rule != "result" and not mark.text.startswith(("Let's ", "Let us "))
         if mark.rule not in ("bare", "after-reasoning") or (len(mark.text.split()) < 3 and mark.text[-1:] != ":")
     )
 
@@ -165,17 +182,22 @@ def _overrules(later: _Place, box: _Place, text: str) -> bool:
     mark, opener = later.mark, text[later.start : later.end]
     if later.start < box.end or mark.rule not in ("tag", "statement") or _ROUGHLY.search(mark.text):
         return False
+    lead = text[max(later.start - 200, box.end) : later.start]
+    final = lead.lower().endswith("final ")
     if mark.rule == "statement":
-        lead = text[max(later.start - 200, box.end) : later.start]
-        final = lead.lower().endswith("final ")
         tagged = text.rfind("<answer>", 0, box.start) > text.rfind("</answer>", 0, box.start)
-        remark = re.search(r"(?:is|est|ist|es)$", opener) and re.match(r"[a-z]{2,}\b(?![(^])", mark.text)
-        if tagged or ("=" in opener and not final) or _SUPPOSING.search(lead) or (remark and not final):
+        remark = re.search(r"(?:is|est|ist|es)$", opener) and (
+            re.match(r"[a-z]{2,}\b(?![(^])", mark.text)
+            or _COMPARING.search(mark.text)
+            or lead.lower().endswith("this ")
+        )
+        if tagged or _SUPPOSING.search(lead) or (not final and ("=" in opener or remark or _CHECKING.search(lead))):
             return False
     boxed, stated = undress(box.mark.text), undress(mark.text)
     if not _PROSE.search(stated):
         return True
-    values = [{number.value for number in find_numbers(each, fractions=True)} for each in (boxed, stated)]
+    concluded = stated.rpartition("=")[2] if final else stated
+    values = [{number.value for number in find_numbers(each, fractions=True)} for each in (boxed, concluded)]
     if values[0]:  # a sentence that repeats the box, or gives no value, leaves it standing
         return bool(values[1]) and not values[0] <= values[1]
     return len(stated.split()) <= 3 and not re.search(rf"(?<!\w){re.escape(boxed)}(?!\w)|\babove\b", stated)
@@ -186,8 +208,8 @@ def _boxes(text: str, ended: bool, several: bool, symbols: bool = False) -> Iter
     boxes = [box for opener in openers if (box := _read_box(text, opener, ended, symbols))]
     while boxes:
         mark, start, end = boxes.pop()
-        unboxed = _OR_NUMBER.match(text, end) if mark.text.isdecimal() else None
-        parts = [mark.text, *([unboxed[1]] if unboxed else [])]
+        unboxed = _OR_NUMBER.match(text, end) or _NUMBER_OR.search(text, max(start - 40, 0), start)
+        parts = [mark.text, *([unboxed[1]] if unboxed and mark.text.isdecimal() else [])]
         for earlier in reversed(boxes):
             if earlier.end > start or not _joins(text[earlier.end : start], several):
                 break
@@ -205,7 +227,7 @@ def _joins(gap: str, several: bool) -> bool:
     if _ALTERNATIVE.search(words):
         last_sentence = re.split(r"[.!?] (?=[A-Z])", words)[-1]
         return bool(_ALTERNATIVE.search(last_sentence)) and len(words.split()) <= 12 and not _CORRECTION.search(words)
-    return bool(_CONJUNCTION.fullmatch(words)) and (several or (bool(words) and not re.search("[=\n]", gap)))
+    return bool(_CONJUNCTION.fullmatch(words)) and (several or not re.search("[=\n]", gap))
 
 
 def _read_box(text: str, opener: re.Match[str], ended: bool, symbols: bool) -> _Place | None:
@@ -228,14 +250,24 @@ def _read_box(text: str, opener: re.Match[str], ended: bool, symbols: bool) -> _
 
 
 def _unboxed(text: str, ended: bool, thought: bool) -> Iterator[_Place]:
-    for rule, pattern in (("tag", _OPEN_ANSWER), ("statement", _STATEMENT), ("after-reasoning", _CLOSE_REASONING)):
-        limit = 1 if rule == "after-reasoning" else MAX_MARKS
+    for rule, pattern, limit in (
+        ("tag", _OPEN_ANSWER, MAX_MARKS),
+        ("statement", _STATEMENT, MAX_MARKS),
+        ("after-reasoning", _CLOSE_REASONING, 1),
+        ("result", _CLOSING_RESULT, 1),
+    ):
         for opener in islice(reversed(list(pattern.finditer(text))), limit):
             following = text[opener.end() : opener.end() + MAX_ANSWER]
             inside = _TAG.split(following, maxsplit=1)[0]
             if rule == "statement":
                 displayed = _DISPLAYED.match(inside)
                 inside = displayed[0] if displayed and "\n" in displayed[0] else _STATEMENT_END.split(inside)[0]
+                if _DISOWNED.search(text, max(opener.start() - 12, 0), opener.start()):
+                    continue
+            elif rule == "result" and _STATEMENT_END.search(
+                inside.strip().removesuffix("。").removesuffix("です")[:-1]
+            ):
+                continue
             cut_off = not ended and opener.end() + len(inside) == len(text)
             inside = _EMPTY_BOX.sub(" ", inside)  # models write `\boxed{}36`
             if not cut_off and not _BOX.search(inside):  # a box here has been read, and passed over

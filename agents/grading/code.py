@@ -9,7 +9,7 @@ from agents.grading.answers import reply_of
 from agents.grading.sandbox import Program, run_program
 from agents.grading.verdict import Finding, GraderFault, Submission
 
-_FENCE = re.compile(r"```[ ]?(\w*)[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"```[ ]?(\w*)(?:[ ]+\w+=[^\n]*+)?[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
 # What prompts and models put around code, in place of a fence.
 _WRAPPING = r"(?:code|pre|python|solution|program)"
 _MARKERS = re.compile(
@@ -21,11 +21,13 @@ _MARKERS = re.compile(
 )
 # The end of a few-shot example. At the end of a line of code it may also be an index, or a list.
 _DONE = re.compile(
-    r"^[ ]?\[(?:DONE|END)\]|(?<=[\w)\]'\"])(?<!\breturn)(?<!\bin)(?<!\belse)[ ]+\[DONE\][ ]*$", re.MULTILINE
+    r"^[ ]?\[(?:DONE|END|[Dd]one)\]|^END (?:SOLUTION|CODE)\b"
+    r"|(?<=[\w)\]'\"])(?<!\breturn)(?<!\bin)(?<!\belse)[ ]+\[DONE\][ ]*$",
+    re.MULTILINE,
 )
 _DEFINITION = re.compile(r"^(?:def |class |import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _RETURN = re.compile(r"(?:^[ \t]*+|: )(?:return|yield)\b", re.MULTILINE)
-_LANGUAGES = ("", "py", "python", "python3")
+_LANGUAGES = ("", "py", "py3", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
 

@@ -32,7 +32,7 @@ _LITERAL_OR_FRACTION = re.compile(
     )""",
     re.VERBOSE,
 )
-FULL_WIDTH = str.maketrans("．，－％（）：＝＋／＄。", ".,-%():=+/$.")
+FULL_WIDTH = str.maketrans("．，－％（）：＝＋／＄。ＡＢＣＤＥ", ".,-%():=+/$.ABCDE")
 _DRESSING = re.compile(r"\\?[$€£¥₹%]|\*\*|\\[()\[\]]")
 
 

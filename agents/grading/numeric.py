@@ -5,12 +5,12 @@ from fractions import Fraction
 
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.arithmetic import evaluate, from_latex
-from agents.grading.languages import AND, OR
+from agents.grading.languages import AND, NOT, OR
 from agents.grading.numbers import SPREADSHEET_DATE, ascii_digits, find_numbers, parse_number, same_number
 from agents.grading.spellings import readings, respell
 from agents.grading.verdict import Finding, Submission
 
-_WORDS = {
+NUMBER_WORDS = {
     word: value
     for value, word in enumerate(
         re.findall(
@@ -24,7 +24,8 @@ _WORDS = {
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
     r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
-    r"|[√π∞±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\b(?:not|than)\s+\d"
+    r"|[√π∞±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\bthan\s+\d"
+    rf"|{NOT}\s*\d"
     r"|\b(?:root of|sqrt|log|ln)\W{0,2}\d|\d (?:pi|factorial|cubed)\b|\d squared$"
 )
 _UNIT = r"(?:\s*[A-Za-z%]+|\s+[^\s\d]+|[^\x00-\x7f]{1,2})"
@@ -83,14 +84,14 @@ def _offers_number(mark: Marked) -> bool:
     text = readings(respell(undress(mark.text)), "")[0]
     if mark.rule == "bare":  # a reply that is a number and its unit; a sentence is reasoning
         return parse_number(re.sub(r"(?: [^\s\d]+){1,2}$| *[^\x00-\u0dff]{1,4}$", "", text)) is not None
-    return bool(re.search("[0-9]", text)) or text.lower() in _WORDS
+    return bool(re.search("[0-9]", text)) or text.lower() in NUMBER_WORDS
 
 
 def _spelling(mark: Marked, problem: str) -> str | None:
     """The part of a marked text that spells its value: one number, or plain arithmetic."""
     text = mark.text.strip()
-    if text.lower() in _WORDS:
-        return str(_WORDS[text.lower()])
+    if text.lower() in NUMBER_WORDS:
+        return str(NUMBER_WORDS[text.lower()])
     text = re.sub(r"\b[Nn]egative (?=\d)", "-", text)
     text = _ASIDE.sub("", text)  # an aside: "18 (9 eggs at $2)"
     text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)

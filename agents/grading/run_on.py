@@ -10,12 +10,14 @@ MAX_QUESTIONS = 20  # looked at, which keeps reading linear in the length of the
 
 _NEXT = re.compile(
     rf"""(?P<turn> <\|(?:im_start|start_header_id)\|>(?:user|system) | <start_of_turn>user | <[|｜][Uu]ser[|｜]>
-                 | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$\d])[ ]?) (?:Human|HUMAN|User|USER)\**:
+                 | ^user\n | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$\d])[ ]?) (?:Human|HUMAN|User|USER)\**:
                  | ^You[ ]are[ ]an?[ ][\w ]{{0,30}}(?:assistant|programmer)\b )
-      | (?: ^[ ]{{0,3}}(?:[#*]++[ ]?){{0,2}} | (?<=</answer>)[ ]? | (?<=[\d}}][.。])[ ]? )
-        (?i: (?:(?:new|next|another)[ ])? (?:{QUESTION}|(?P<example>example|input)) [ ]?\#?\d{{0,3}} )
-        \** (?: [ ]?[:：] | (?<=\d)\.(?=[ *]) | [ \r]*$ )
+      | (?: ^[ ]{{0,3}}(?:[#*>]++[ ]?){{0,2}} | (?<=</answer>)[ ]? | (?<=[\d}}][.。।])[ ]?
+          | (?<=[\w.][ ])(?=Question:) )
+        (?i: (?:(?:new|next|another|follow-up)[ ])? (?:{QUESTION}|(?P<example>example|input)) [ ]?\#?\d{{0,3}} )
+        \** (?: [ ]?[:：] | (?<=[\dQ])[.)](?=[ *]) | (?<=\w{{4}})[ ][-–](?=[ ]) | [ \r]*$ )
       | ^[\[<] (?i:{QUESTION}) [\]>]
+      | (?P<untitled> \n\n (?=\w[^\n]{{20,600}}[?？][ ]*\n+(?:A|(?i:{ANSWER}))[ ]?[:：]) )
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -37,7 +39,7 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
             continue
         answered = not asks_itself and not question.startswith("(") and has_answer(before)  # "Q: (3, 4)" is a point
         foreign = problem and not mark["example"] and _is_foreign(question, after, f"{problem} {before}")
-        if mark["turn"] or answered or foreign:
+        if mark["turn"] or ((answered and foreign) if mark["untitled"] else (answered or foreign)):
             return before
     return text
 

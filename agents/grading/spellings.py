@@ -31,7 +31,10 @@ _SCALED = re.compile(
     rf"(?<![\d.,])(?:{_FIGURE}(?: ?(?:{_SCALE}))+ ?)+(?:(?<=[十百千万萬亿億])\d{{1,4}}(?![\d.]))?", re.IGNORECASE
 )
 _HAN_DIGITS = str.maketrans("零〇一二两兩三四五六七八九", "0012223456789")
-_HAN_NUMBER = re.compile(r"[零〇一二两兩三四五六七八九十][零〇一二两兩三四五六七八九十百千万萬亿億]*+(?=\D{0,2}$)")
+_HAN_NUMBER = re.compile(
+    r"(?!百分)[零〇一二两兩三四五六七八九十百千][零〇一二两兩三四五六七八九十百千万萬亿億]*+(?=\D{0,2}$)"
+)
+_SCALE_FIRST = re.compile(rf"\b(elfu|milioni) ({_FIGURE})\b")  # as Swahili has it
 _SUFFIXES = {"k": "thousand", "m": "million", "b": "billion"}
 _SUFFIXED = re.compile(rf"([$€£]{_FIGURE}) ?([kKM]|B)\b|(?<=\d)(?: ?(k)|(K))\b(?! ?[/^])")
 
@@ -56,9 +59,12 @@ def readings(text: str, problem: str) -> list[str]:
     The problem can allow another: the figure alone where it speaks of that scale ("in millions"), and 1250 for `1.250`
     where it writes decimal commas itself.
     """
-    spelt = _SUFFIXED.sub(_suffix_in_words, text)
+    spelt = _SCALE_FIRST.sub(r"\2 \1", _SUFFIXED.sub(_suffix_in_words, text))
     if han := _HAN_NUMBER.match(spelt):
-        spelt = ("1" if han[0][0] == "十" else "") + han[0].translate(_HAN_DIGITS) + spelt[han.end() :]
+        figures = re.sub(
+            "(?<![0-9十百千])(?=[十百千])|(?<=[百千])(?=十)|(?<=千)(?=百)", "1", han[0].translate(_HAN_DIGITS)
+        )
+        spelt = figures + spelt[han.end() :]
     found = [_SCALED.sub(_multiplied, spelt)]
     used = [words for words in SCALES.values() if re.search(rf"\d ?(?:{words})", spelt, re.IGNORECASE)]
     spoken = re.sub(r"\b(thousand|hundred)s\b", r"\1", _SUFFIXED.sub(_suffix_in_words, problem))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agents.grading import numeric
 from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.languages import SCALES
 from agents.grading.numbers import parse_number, same_number
 from agents.grading.spellings import readings, respell
 from agents.grading.verdict import Finding, Submission
@@ -17,9 +18,11 @@ _WORKERS = WorkerPool(Path(CHILDREN, "equality.py"), "equal", "math-verify")
 _LAYOUT = re.compile(r"\\left(?![a-z])|\\right(?![a-z])|(?<!\\)\\[,;:! ]|\\q?quad|~")
 _SIGNS = re.compile(r"\^\s?\{?\s?\\circ\s?\}?|°|\\degree|\\?[$€£]")
 _TEXT_UNIT = re.compile(r"(?<=[\d}a-z]) ?(?:\\[, ] ?)?\\(?:text|mbox|mathrm)\{[ A-Za-z./]{2,}\}(?:\^\{?[23]\}?)?$")
-_UNIT_WORD = r"(?:[A-Za-z]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)"
+_UNIT_WORD = r"(?:[A-Za-zÀ-ÖØ-öø-ÿ]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)"
 _WORD_UNIT = re.compile(rf"(?:(?<=[\d}}])|(?<=\\pi))(?: {_UNIT_WORD}\.?)+ ?(?:\^\{{?[23]\}}?)?$")
-_NOT_A_UNIT = re.compile(r"\b(?:hundred|thousand|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b")
+_NOT_A_UNIT = re.compile(
+    rf"\b(?:(?i:{'|'.join(SCALES.values())})|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b"
+)
 _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
 _SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d{1,3})(?![\w.^])")

@@ -1,5 +1,6 @@
 """From a file's bytes to its text."""
 
+import json
 import logging
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ from store import InputError
 # With more candidates, short Western files are taken for other scripts.
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WESTERN = "cp1252"
+_SURE = 0.5  # below this, the only sign of UTF-8 is a last byte that could start a character
 
 
 def detect(data: bytes, otherwise: str) -> str:
@@ -18,7 +20,9 @@ def detect(data: bytes, otherwise: str) -> str:
     found = chardet.detect(
         data, include_encodings=_UNICODE, max_bytes=len(data) or 1, no_match_encoding=None, compat_names=False
     )
-    return found["encoding"] or otherwise
+    if found["encoding"] is None:  # chardet takes a few words of unmarked UTF-16 for binary data
+        return json.detect_encoding(data) if b"\0" in data else otherwise
+    return found["encoding"] if found["confidence"] >= _SURE or data.isascii() else otherwise
 
 
 def check_encoding(name: str | None) -> None:

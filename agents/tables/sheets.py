@@ -3,6 +3,7 @@
 import datetime
 import io
 import logging
+import re
 import warnings
 import zipfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from agents.tables.table import Table, check_shape, check_unpacked
 from store import InputError
 
 _MAX_GAPS = 2_000_000  # cells that a sheet leaves out before a row's last, beyond 20 for each that it holds
+_EITHER_MARK = re.compile(r"[-−+$€£ ]*[1-9][0-9]{0,2}[.,][0-9]{3}[ %$€£]*")  # 1,250 and 1.250
 
 
 def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: bool) -> Table:
@@ -56,6 +58,12 @@ def _grids(path: Path, data: bytes) -> dict[str, list[Cells]]:
             "its digits.",
             *(path, len(reader.rounded), reader.rounded[0]),
         )
+    if reader.ambiguous:
+        logging.getLogger(__name__).warning(
+            "%s: %d number(s) are stored as text that can be read in two ways: %s. A point is taken as the decimal "
+            "mark, and a comma as parting thousands. If that is wrong, store them as numbers.",
+            *(path, len(reader.ambiguous), reader.ambiguous[0]),
+        )
     return grids
 
 
@@ -64,6 +72,7 @@ class _SheetReader:
 
     def __init__(self, path: Path, packed: int) -> None:
         self.rounded: list[str] = []
+        self.ambiguous: list[str] = []
         self._path, self._packed = path, packed
         self._cells = self._gaps = self._characters = 0
 
@@ -104,6 +113,8 @@ class _SheetReader:
             self._characters += len(value)
             check_unpacked(self._path, self._packed, self._characters)
             text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16")
+            if _EITHER_MARK.fullmatch(text):
+                self.ambiguous.append(f"{cell.coordinate} holds {text!r}")
             return text.replace("\r\n", "\n") if text.strip() else None
         if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
             return shown_time(value, cell.number_format)

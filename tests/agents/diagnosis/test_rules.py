@@ -110,6 +110,18 @@ def test_an_imported_verdict_is_classified_without_a_reason_or_a_problem_text():
     assert classify(StoredProblem("id:1", "1", None, None), None, "", failed("given")) is None
 
 
+def test_with_no_plan_a_wrong_answer_is_set_against_the_reasoning_before_it():
+    def evidence(ending, plan=None):
+        found = label("We count the eggs in each of the boxes. " * 4 + ending, plan)
+        return found and found[1]
+
+    assert evidence(r"So 36 are left. \boxed{36}").startswith("The reasoning concludes with the wrong answer, 36")
+    assert evidence(r"So four are left. \boxed{4}").startswith("The reasoning concludes")
+    assert evidence(r"Now we subtract. \boxed{36}").startswith("The reasoning does not write out the answer")
+    assert evidence(r"Now we subtract. \boxed{-40}").startswith("The answer has the wrong sign")
+    assert evidence(r"So 40 are left. \boxed{147}") is evidence(r"So 36 are left. \boxed{36}", "Count them.") is None
+
+
 def test_agreement_with_model_made_labels_on_real_failures_is_as_documented(shared):
     @cache
     def generations(file):

@@ -1,5 +1,6 @@
 """The files that `eval` is given beside its data, and the flags that describe them."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,31 @@ def test_eval_reads_its_files_in_a_named_encoding_and_with_no_header():
     assert result.status == 0 and "Windows-1252" not in result.err, result.err
     (trace,) = thinkfirst("traces", "--json").json
     assert (trace["problem"], trace["gold"], trace["plan"]) == ("Masz 5 zł. Ile?", "5", "Policz złote.")
+
+
+def test_the_encoding_holds_for_plan_template_instruction_and_experiment_files():
+    files = {
+        "mine.csv": "question,answer\nMasz 5 zł. Ile?,5\n",
+        "plans.csv": "id,plan\n0,Policz złote.\n",
+        "asking.txt": "Odpowiedź:",
+        "layout.toml": 'plan_lines = "Wskazówkę: {plan} "\n',
+        "mine.toml": '# Doświadczenie\n[grid]\nexecutor = "mini"\n',
+    }
+    for name, text in files.items():
+        Path(name).write_bytes(text.encode("cp1250"))
+    flags = ("--data", "mine.csv", "--planner", "file:plans.csv", "--instruction", "asking.txt")
+    result = thinkfirst("eval", "mine.toml", *flags, "--template", "layout.toml", "--encoding", "cp1250")
+    assert result.status == 0 and "Windows-1252" not in result.err, result.err
+    thinkfirst("export", "--output", "run.jsonl")
+    exported = json.dumps(list(map(json.loads, Path("run.jsonl").read_bytes().splitlines())), ensure_ascii=False)
+    assert all(words in exported for words in ("5 zł", "Policz złote.", "Odpowiedź:", "Wskazówkę"))
+
+
+def test_plans_are_imported_in_a_named_encoding():
+    Path("plans.csv").write_bytes(
+        "problem,planner,format,budget,plan\n5 zł?,sonnet,hybrid,100,Policz złote.\n".encode("cp1250")
+    )
+    result = thinkfirst("plans", "import", "plans.csv", "--encoding", "cp1250")
+    assert result.status == 0 and "Windows-1252" not in result.err, result.err
+    thinkfirst("plans", "export", "--output", "plans.jsonl")
+    assert json.loads(Path("plans.jsonl").read_bytes())["plan"] == "Policz złote."

@@ -37,6 +37,8 @@ def test_each_sample_answer_gets_its_verdict(path):
         ("<thinking>\\boxed{4}</thinking>5", None),
         ("<think>Hm.</think>\n\nOla has 5 pears left.", None),
         ("<think>\nQuestion: is it \\boxed{4}?\nQuestion: or what is it?</think>\\boxed{5}", None),
+        ("<|START_THINKING|>4<|END_THINKING|><|START_RESPONSE|>5<|END_RESPONSE|>", None),
+        ("<think>4</think >The answer is 5.<｜end▁of▁sentence｜>", None),
         ("[THINK]The answer is 5.[/THINK]The answer is 4.", "wrong-answer"),
         ("<think>\\boxed{5}</think>", "format-failure"),
         ("<think>\\boxed{5}</think>I cannot tell.", "format-failure"),
@@ -65,6 +67,11 @@ def test_only_what_follows_the_thinking_counts(kind, completion, reason):
         "\n\n---\n**Problem 2.** Find 4*7.\n",
         "\n\nExample 2:\nFour sevens.\n",
         "</s>",
+        "\nQ. What is 4 times 7?\n",
+        "\n> Follow-up question 2) What is 4 times 7?\n",
+        "\nuser\n4*7\nassistant\n",
+        "\nThat is all. Question: What is 4 times 7? ",
+        "\n\nA bus has 40 seats and 12 are free. How many are taken?\nAnswer: ",
         "\n\nFrage: Was ist 4 mal 7?\n",
         "\n问题：4乘7是多少？\n",
     ],
@@ -92,6 +99,10 @@ def test_a_new_question_ends_the_reply_even_where_no_answer_is_marked_or_the_can
         f"Let me restate it.\n**Problem:** {PEARS}\n\\boxed{{5}}",
         "Question: How many does she eat?\nAnswer: 3\nQuestion: How many remain?\nAnswer: 5",
         "The points are\nP: (8, 0)\nQ: (11, 4)\nso \\boxed{5}",
+        "Answer: Let's think step by step.\nQuestion: how many are eaten?\n3\nThe answer is 5.",
+        "How many does she eat?\nAnswer: 3\n\nOf the 8 pears, how many are left after 3?\nAnswer: 5",
+        "The result is 3.\nQuestion: how many remain?\nAnswer: 5",
+        "\\boxed{8}\nq - 3 = 5\n\\boxed{5}",
         "Answer:\nProblem: we need what is left.\n\\boxed{5}",
     ],
 )
@@ -112,6 +123,12 @@ def test_a_model_may_restate_the_problem_and_ask_itself_questions(completion):
         ("\nAntwort: 11", "11"),
         ("\nFinal answer = 11", "11"),
         ("\nFinal answer - 11", "11"),
+        ("\nFinal answer: 6 + 5 = 11 dollars in all", "11"),
+        ("\nWhen we add the pad, the final answer is 11.", "11"),
+        (". With the pad, the answer would be 11.", "6"),
+        (". A common wrong answer is 11.", "6"),
+        (". This answer is 11 less than before.", "6"),
+        (". Adding the pad, the result is 11.", "6"),
         ("\nAnswer: She pays 6 dollars for 2 pens.", "6"),
         (". The answer is correct, as 2 * 3 shows.", "6"),
         (". The answer is in dollars.", "6"),
@@ -138,6 +155,11 @@ def test_a_final_answer_beats_a_steps_box_and_a_remark_does_not(kind, rest, answ
         ". Alternatively, it could be ",
         " if pads count, otherwise ",
         " oder ",
+        " vs. ",
+        r"\quad",
+        ", but it could also be ",
+        " if it does not count, or ",
+        " if rounded down and ",
         "或",
         " / ",
         ", ",
@@ -156,7 +178,7 @@ def test_a_later_box_that_corrects_or_follows_another_is_no_hedge(kind, gap):
 
 @pytest.mark.parametrize("hedge", ["6 or maybe 7", "6 (or 7)", "6 oder 7", "6或7", "6 или 7", "6〜7"])
 def test_a_statement_may_hedge_too(hedge):
-    assert not default("numeric", r"\boxed{6} or possibly 7.", "6").correct
+    assert not any(default("numeric", text, "6").correct for text in (r"\boxed{6} or possibly 7.", r"7 or \boxed{6}"))
     assert not any(default("numeric", f"Answer: {hedge}", gold).correct for gold in ("6", "7"))
 
 
@@ -199,6 +221,10 @@ def test_boxes_in_a_row_are_the_list_that_the_gold_asks_for(gap):
         ("5千克", "5", "5000"),
         ("一百零五", "105", "15"),
         ("十八个", "18", "8"),
+        ("百五十", "150", "50"),
+        ("12 mil", "12000", "12"),
+        ("elfu 70", "70000", "70"),
+        ("12 Äpfel", "12", "1"),
         ("18k", "18000", "18"),
         (r"\$18\text{K}", "18000", "18"),
         (r"\$1.5M", "1500000", "1.5"),
@@ -256,12 +282,35 @@ def test_the_problem_settles_what_could_be_read_two_ways(kind, problem, answer, 
         "উত্তর হল {}।",
         "సమాధానం {}.",
         "__Answer:__ {}",
+        "Ans. {}",
+        "The answer would be {}.",
+        "The answer to the question is {}.",
+        "Das Ergebnis ist {}.",
+        "El resultado es {}.",
+        "Réponse\u00a0: {} ans. Soit 3 de plus.",
+        "Итого: {} груш",
+        "Jawabu ni {}.",
+        "结果是{}。",
+        "答案应该是{}",
+        "結果は{}です。",
+        "คำตอบก็คือ {}",
+        "উত্তরঃ {}",
+        "ఫలితం {}.",
     ],
 )
 def test_an_answer_is_marked_in_any_of_mgsms_languages(kind, statement):
     for written, gold in (("12", "12"), ("2 400", "2400"), ("2,5", "2.5")):
         assert default(kind, "7 + 5\n" + statement.format(written), gold).correct
     assert default(kind, "7 + 5 = 12\n" + statement.format(13), "12").reason == "wrong-answer"
+
+
+@both
+@pytest.mark.parametrize(
+    "completion",
+    ["The result is 12.\nNow take 3 away.", "The result is 12. Next, halve it", "Die Antwort ist nicht 12."],
+)
+def test_a_steps_result_and_a_denial_are_not_the_answer(kind, completion):
+    assert not default(kind, completion, "12").correct
 
 
 @pytest.mark.parametrize(
@@ -295,7 +344,8 @@ def test_an_answer_may_be_made_of_brackets(completion, gold):
         ("\\boxed{36} is 6 x 6.\nThe answer is (C).", None),
         (r"\boxed{42} or \boxed{C}", None),
         ("答案是（C）。", None),
-        ("答えはCです。", None),
+        ("答えはＣです。", None),
+        ("6 x 7 = 42，故选C。", None),
         ("Die Antwort ist C.", None),
         ("6 x 7 = 42\nHence option (C) is correct.", None),
         ("The options are\nA\nB\nC", "no-answer"),
@@ -323,6 +373,9 @@ def test_options_may_be_set_tightly_or_on_one_line(options):
         "[PYTHON]\n{}\n[/PYTHON]",
         "Here:\n<code>{}</code>\nDone.",
         "\\begin{{code}}\n{}\n\\end{{code}}",
+        "```py3 title=total.py\n{}\n```",
+        "BEGIN SOLUTION\n{}\nEND SOLUTION",
+        "{}<|EOT|>",
         "~~~python\n{}\n~~~",
         "```python\n{}\n[DONE]\n```",
         "<think>```python\ndef total(xs):\n    return 0\n```</think>\n{}",

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents.tables import GOLD_NAMES, PROBLEM_NAMES, cell_text, find_column, read_table, reading
+from agents.tables.encodings import decode
 from store import InputError
 
 ROWS = [
@@ -255,6 +256,20 @@ def test_another_encoding_gets_a_notice_that_names_the_flag_and_is_right_with_it
     for wrong, message in (("utf-8", "line 2: these bytes are not utf-8"), ("zip", "no encoding 'zip'")):
         with pytest.raises(InputError, match=message):
             read_table(path, encoding=wrong)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("question\ncafé", "cp1252"), ("½ £", "utf-16-le"), ("é", "utf-16-be"), ("\x1b[31mred\x1b[0m\n", "utf-16-le")],
+)
+def test_a_very_short_file_is_decoded_as_a_long_one_is(text, encoding):
+    assert decode(text.encode(encoding), Path("a.txt")) == text
+
+
+def test_a_number_stored_as_text_that_reads_two_ways_gets_a_notice_with_its_cell(caplog):
+    workbook(data=[["question", "answer"], ["a", 1.125], ["b", "2.5"], ["c", "1.250"]]).save("a.xlsx")
+    read_table(Path("a.xlsx"))
+    assert "1 number(s) are stored as text" in caplog.text and "B4 holds '1.250'" in caplog.text
 
 
 def test_a_file_beside_the_data_stays_unicode_whatever_encoding_the_data_has():
