@@ -32,18 +32,18 @@ _log = logging.getLogger(__name__)
 def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
     refused = [
         *(axis for axis in flags if axis != "executor" and not all(map(is_code, flags[axis]))),
-        *given.model_dump(exclude_none=True, exclude={"limit", "grader"}),
+        *given.model_dump(exclude_none=True, exclude={"limit", "grader", "encoding"}),
     ]
     if refused or len(flags.get("executor", ())) > 1:
         flag = refused[0].replace("_", "-") if refused else "executor with several models"
         raise InputError(
             f"An export is repeated as it was, so --{flag} cannot be used with it. Use flags alone for a new condition."
         )
-    runs, traces = read_runs(path), _traces(path)
+    runs, traces = read_runs(path, given.encoding), _traces(path, given.encoding)
     templates: dict[str, Any] = {}
     graphs: dict[str, Any] = {}
     design = Design(Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path))
-    design.resolver.exported = _plans(path)
+    design.resolver.exported = _plans(path, given.encoding)
 
     def template_of(condition: Mapping[str, Any]) -> str:
         """Each run, rung and member has a template of its own, rebuilt from the texts that it recorded."""
@@ -125,20 +125,20 @@ def _graph_table(
     }
 
 
-def _plans(path: Path) -> dict[PlanSlot, dict[str, list[Generation]]]:
+def _plans(path: Path, encoding: str | None) -> dict[PlanSlot, dict[str, list[Generation]]]:
     """Every plan of an export, among them those of rungs and members whose solutions were discarded."""
     plans: dict[PlanSlot, dict[str, list[Generation]]] = {}
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, encoding):
         if isinstance(line, PlanLine):
             slot = PlanSlot(line.planner, line.format, line.budget, line.kind)
             plans.setdefault(slot, {}).setdefault(line.problem_key, []).append(line.generation)
     return plans
 
 
-def _traces(path: Path) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
+def _traces(path: Path, encoding: str | None) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
     """Each run's stop rule, and its traces that have a plan."""
     runs: list[tuple[dict[str, Any] | None, list[TraceLine]]] = []
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, encoding):
         if isinstance(line, RunLine):
             runs.append((line.stop_rule, []))
         elif isinstance(line, TraceLine) and line.plan is not None:

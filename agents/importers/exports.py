@@ -64,12 +64,12 @@ class ExportedRun:
     selected: list[str]  # the keys of the problems that it set out to solve, in order
 
 
-def read_runs(path: Path) -> list[ExportedRun]:
+def read_runs(path: Path, encoding: str | None = None) -> list[ExportedRun]:
     """The runs of an export, without their traces. Raises `InputError` if any of the file is damaged."""
     datasets: dict[tuple[str, str], list[StoredProblem]] = {}
     problems: list[StoredProblem] = []
     runs: list[ExportedRun] = []
-    for _, line in read_lines(path):
+    for _, line in read_lines(path, encoding):
         if isinstance(line, DatasetLine):
             problems = datasets[line.benchmark, line.data_hash] = []
         elif isinstance(line, StoredProblem):

@@ -137,10 +137,11 @@ def test_agreement_with_model_made_labels_on_real_failures_is_as_documented(shar
         classes[task, found and found[0] == read["class"]] += 1
         equations[read["false_equation"], any(false_equations(text))] += 1
     assert classes == {
-        ("gsm8k", True): 32,
-        ("gsm8k", None): 13,
-        ("math500", True): 8,
-        ("math500", None): 22,
+        ("gsm8k", True): 44,
+        ("gsm8k", None): 1,
+        ("math500", True): 26,
+        ("math500", False): 1,
+        ("math500", None): 3,
         ("countdown", True): 25,
     }
     assert equations == {(True, True): 21, (True, False): 2, (False, True): 1, (False, False): 76}

@@ -60,6 +60,9 @@ def test_the_encoding_holds_for_plan_template_instruction_and_experiment_files()
     thinkfirst("export", "--output", "run.jsonl")
     exported = json.dumps(list(map(json.loads, Path("run.jsonl").read_bytes().splitlines())), ensure_ascii=False)
     assert all(words in exported for words in ("5 zł", "Policz złote.", "Odpowiedź:", "Wskazówkę"))
+    Path("saved.jsonl").write_bytes(Path("run.jsonl").read_text(encoding="utf-8").encode("cp1250"))
+    repeated = thinkfirst("eval", "saved.jsonl", "--encoding", "cp1250", "--dry-run")
+    assert repeated.status == 0, repeated.err
 
 
 def test_plans_are_imported_in_a_named_encoding():
