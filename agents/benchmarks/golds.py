@@ -20,7 +20,7 @@ _POINT_DECIMAL = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]
 _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-z] ?[-+*/] ?[0-9]|^[a-z] ?[-+] ?[a-z]$")
 _SURE_GOLDS, _USUAL_GOLDS = plain_names(GOLD_NAMES[:1]), plain_names(GOLD_NAMES)
 _OTHER_GOLDS = re.compile(
-    r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual)"
+    r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual|std|standard|official)"
     r"(?:answers?|ans|label|output|value|result|solution)|answer(?:gt|gold|true|ref|truth)|truth|golden|labels?"
 )
 

@@ -18,6 +18,7 @@ _ERROR_NAME = re.compile(
     r"(?:api|http|call|request|last|has|is)?(?:err|errors?|exception|fail(?:ed|ure))(?:m\w+|code)?"
 )
 _STATUS_NAME = re.compile(r"(?:api|http|call|request|response)?status(?:code)?|state|(?:finish|stop)reason")
+_SUCCESS_NAMES = ("ok", "success", "succeeded")
 _NOTHING = re.compile(r"|-|0|no|ok|none|null|nan|n/?a|false|\[\]|\{\}", re.IGNORECASE)
 _FAILED_STATUS = re.compile(r"[45]\d\d|.*error.*|fail(?:ed|ure)?|timed?[ _-]?out|abort(?:ed)?|cancell?ed|expired", re.I)
 _SERVICE = re.compile(
@@ -91,6 +92,9 @@ def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
             said = cell_text(row.values.get(name))
             if _FAILED_STATUS.fullmatch(said[:100]) and (nothing or plain_name(name).endswith("reason")):
                 return f"{name}: {said}"
+        for name in free if nothing else ():
+            if plain_name(name) in _SUCCESS_NAMES and cell_text(row.values.get(name)).lower() in ("false", "0"):
+                return f"{name}: false"
         return text if re.match(r"\W*[\w.]{0,40} ?error\b", text, re.I) and _SERVICE.search(text[:100]) else None
 
     causes = [cause(row) for row in table]

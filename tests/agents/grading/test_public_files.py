@@ -73,4 +73,4 @@ def test_aquas_rationales_are_read_as_their_golds(lines):
         )[0]
         for row in rows
     ]
-    assert Counter(verdict.reason for verdict in verdicts) == {None: 234, "no-answer": 19, "format-failure": 1}
+    assert Counter(verdict.reason for verdict in verdicts) == {None: 236, "no-answer": 17, "format-failure": 1}

@@ -137,7 +137,9 @@ def test_a_model_is_never_graded_against_its_own_answers_and_the_columns_taken_a
     assert "problem 'question', gold 'answer', completion 'response'" in said(result)
 
 
-@pytest.mark.parametrize("other", ["gt", "Expected", "solution", "label", "true_answer", "answer_gt", "Gold label"])
+@pytest.mark.parametrize(
+    "other", ["gt", "Expected", "solution", "label", "std_answer", "true_answer", "answer_gt", "Gold label"]
+)
 def test_any_second_column_that_could_be_the_gold_is_refused(other):
     for first in ("2", "3", ""):
         result = load(f"question,answer,response,{other}\n1+1?,{first},{first},2\n2+2?,5,5,4\n")
@@ -164,6 +166,8 @@ def test_a_failed_call_is_an_error_and_not_scored():
         ("Error message", ",timed out", 1),
         ("exception", "Two and,APIConnectionError", 1),
         ("status", ",failed", 1),
+        ("success", ",False", 1),
+        ("success", "5,False", 0),
         ("http_status", ",429", 1),
         ("finish_reason", "Two and,abort", 1),
         ("note", "Error code: 529 - overloaded,", 1),
