@@ -12,17 +12,20 @@ from tests.support.lab import sql
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```([\w ]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LIMIT = re.compile(r"(?<=--limit )\d+|(?<=limit = )\d+")
+MOST_PROBLEMS = 12  # a reader's sample is sized to show an effect, and a test's only to run
 
 
 def examples(page):
-    return [(mark.split()[0], text) for mark, text in BLOCK.findall(page.read_text()) if mark.endswith(" offline")]
+    text = LIMIT.sub(lambda limit: str(min(int(limit[0]), MOST_PROBLEMS)), page.read_text())
+    return [(mark.split()[0], block) for mark, block in BLOCK.findall(text) if mark.endswith(" offline")]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page):
     names = {}
     for kind, text in examples(page):
-        if kind == "toml" and (file := re.match(r"# (\S+\.toml)\n", text)):
+        if file := re.match(r"# (\S+\.(?:toml|py))\n", text):
             Path(file[1]).write_text(text)
         elif kind == "python":
             exec(compile(text, str(page), "exec"), names)
