@@ -5,7 +5,8 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -108,6 +109,12 @@ def _status(error: BaseException) -> int:
     return 1
 
 
+@cache
+def _command() -> Callable[..., object]:
+    """Typer would read every command's signature again for each call of `main`."""
+    return typer.main.get_command(app)
+
+
 def _spare_the_collector() -> None:
     """Imports make a million objects that live to the end. Walking them again and again is a fifth of a short run."""
     gc.set_threshold(200_000)
@@ -126,7 +133,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for logger in loggers:
         logger.addHandler(handler)
     try:
-        status = app(arguments, prog_name="thinkfirst", standalone_mode=False, obj=arguments)
+        status = _command()(arguments, prog_name="thinkfirst", standalone_mode=False, obj=arguments)
         sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except (Exception, KeyboardInterrupt) as error:
