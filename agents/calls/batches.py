@@ -142,9 +142,9 @@ async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -
 async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
     batches: dict[str, dict[str, Order]] = defaultdict(dict)
     with calls.database.read() as connection:
-        for key, batch_id in generations.pending_batches(connection).items():
+        for key, name in generations.pending_batches(connection).items():
             if key in orders:
-                batches[batch_id][key] = orders[key]
+                batches[name][key] = orders[key]
     for name, held in batches.items():
         batch_id = await _identify(calls, name, held) if name.startswith(attempts.UNHEARD) else name
         if batch_id:
