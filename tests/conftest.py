@@ -1,5 +1,8 @@
+import gc
 import os
+import ssl
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,6 +23,16 @@ CLEARED = (
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith(CLEARED)]:
     del os.environ[name]
+
+# Half of the suite's time would go to collecting among the libraries' objects, and to reading the same certificates.
+gc.set_threshold(200_000)
+ssl.create_default_context = cache(ssl.create_default_context)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _imports_are_not_garbage():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
