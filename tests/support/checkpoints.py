@@ -14,6 +14,9 @@ from executor.vocabulary import Vocabulary
 
 TINY = Path(__file__).resolve().parent.parent / "data" / "tiny"
 FAMILIES = ("llada", "dream", "qwen3-mdlm")
+# Real weights are named by commit, since a mirror can list a newer one than it holds.
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
+ROBERTA = "FacebookAI/roberta-base@e2da8e2f811d1448a5b465c236feacd80ffbac7b"
 MASK, EOS, EOT, SPARE = 12, 13, 14, 15
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import agents
+from tests.support.checkpoints import ROBERTA, SMOL
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import DIFFUSION, answer, is_plan, number_in, sql, texts, traces, write_problems
 from tests.support.servers import Answer, Fault, Server, message_text
@@ -306,7 +307,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(lab, flags, cause):
 
 @pytest.mark.slow
 def test_real_pretrained_weights_run_end_to_end():
-    models = ("--planner", "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "--executor", "FacebookAI/roberta-base")
+    models = ("--planner", f"hf:{SMOL}", "--executor", ROBERTA)
     sizes = ("--limit", 2, "--gen-length", 32, "--steps", 4, "--budget", 12)
     result = thinkfirst("eval", "--benchmark", "mini-math", *models, *sizes, "--json")
     assert result.status == 0, result.err

@@ -9,11 +9,11 @@ import executor
 from agents.models.catalog import Catalog, Machine
 from agents.models.protocol import FatalCallError, Prompt, Request, Sampling, Segment
 from store import InputError
+from tests.support.checkpoints import SMOL
 from tests.support.llama_cpp import find_server, serving, write_gguf
 
 pytestmark = pytest.mark.slow
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITAL = "What is the capital of France?"
 
 
@@ -63,7 +63,8 @@ def test_a_real_model_answers_through_the_local_adapter(local_replies, folder):
     tokens = short.input_tokens + short.output_tokens
     assert short.details["flops"] == pytest.approx(2 * 106e6 * tokens, rel=0.1)  # its weights, less the embedding
     identity = Catalog(Machine(device="cpu")).model(f"hf:{SMOL}").identity()
-    assert (identity["model"], identity["revision"]) == (SMOL, folder.name)
+    assert [identity["model"], identity["revision"]] == SMOL.split("@")
+    assert identity["revision"] == folder.name
 
 
 @pytest.mark.parametrize(("api", "path"), [("anthropic", ""), ("openai", "/v1")])
