@@ -101,8 +101,11 @@ def baseline_for(run: Run, candidates: Sequence[Run], selector: str, named: Coll
 
 
 def other_differences(run: Run, other: Run) -> list[str]:
-    """What differs between two runs, their plans and seeds aside."""
-    found = [each.field for each in run.condition.differences(other.condition) if not of_the_plan(each.field)]
+    """What differs between two runs, aside from their plans and seeds, and from a graph that is under test."""
+    differing = run.condition.differences(other.condition)
+    found = [each.field for each in differing if not of_the_plan(each.field)]
+    if other.condition.bare or run.condition.bare or not any(of_the_plan(each.field) for each in differing):
+        found = [field for field in found if field != "graph"]
     return found + ["data"] * (run.data_hash != other.data_hash and "import" not in (run.origin, other.origin))
 
 

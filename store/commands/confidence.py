@@ -38,9 +38,9 @@ def summary(generation: Generation, confidence: float) -> Text:
 
 
 def named(token: str, confidence: float | None) -> Text:
-    """A token in quotes, on one line, with its confidence."""
+    """A token in quotes, on one line, with its confidence. One that is only white space is spelled out."""
     figure = "" if confidence is None else f" {confidence:.2f}"
-    return plain(f'"{" ".join(token.split())}"{figure}', style_of(confidence))
+    return plain(f'"{" ".join(token.split()) or ascii(token)[1:-1]}"{figure}', style_of(confidence))
 
 
 def legend() -> Text:

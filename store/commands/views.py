@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from store.commands import confidence
 from store.commands.calls import calls_view
@@ -12,6 +12,7 @@ from store.commands.output import clipped, console, dollars, duration, plain, vi
 from store.commands.run_table import ROLES, model_name
 from store.commands.searching import panel
 from store.records import UNCLASSIFIED
+from store.settings import SINGLE
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -157,7 +158,7 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
         facts += [("Class", plain(label)) for label in labels or [UNCLASSIFIED]]
     if trace.leak in _LEAKS:
         facts.append(("Leak", plain(_LEAKS[trace.leak], "yellow")))
-    facts += [(role.capitalize(), plain(model_name(run, role, {}))) for role in ROLES]
+    facts += [(role.capitalize(), plain(_author(trace, run, role))) for role in ROLES]
     facts += [("Time", plain(_time(trace))), ("Cost", plain(dollars(trace.cost_usd)))]
     facts.append(
         ("Trace", plain(f"{trace.id}, in run {run.id} ({run.name}{', stopped early' if run.stop_rule else ''})"))
@@ -168,6 +169,19 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
     for row in facts:
         grid.add_row(*row)
     return grid
+
+
+def _author(trace: Trace, run: Run, role: Literal["planner", "executor"]) -> str:
+    """Who wrote this trace's plan or solution. Under a graph, that need not be the model that the run goes by."""
+    call = trace.plan_generation if role == "planner" else trace.generation
+    if run.condition.graph != SINGLE and trace.generation:
+        if call and (model := call.model.get("model")) not in (None, run.model_id(role)):
+            return str(model)
+        if not call and trace.plan is None and run.condition.planned:
+            return "none for this solution"
+        if not call and trace.plan and (run.condition.get("plan_prompt") or not run.condition.planned):
+            return "no model: the graph gave the plan"
+    return model_name(run, role, {})
 
 
 def _time(trace: Trace) -> str:

@@ -99,6 +99,31 @@ def test_the_baseline_has_the_same_plan_settings_and_seed_and_other_differences_
     assert f"runs {short} and {one} differ in temperature." in thinkfirst("traces", "--run", short, "--fixed").out
 
 
+def test_a_graph_is_no_confound_where_it_is_what_is_compared():
+    bare, planned = store_run(DB, [1]), store_run(DB, [1], planner="sonnet")
+    cascade, vote = store_run(DB, [1], planner="sonnet", graph="cascade"), store_run(DB, [1], graph="vote")
+    for run, against, warned in ((cascade, bare, False), (cascade, planned, False), (vote, planned, True)):
+        assert ("differ in graph" in thinkfirst("traces", "--run", run, "--against", against).out) == warned
+
+
+def test_show_names_who_wrote_this_solution_and_its_plan_under_a_graph():
+    def call(role, model):
+        with Database.open(DB, write=True) as database, database.write() as connection:
+            return add_generation(connection, Generation(digest([role, model]), role, "Add.", {"model": model}))
+
+    llada, dream = call("completion", "GSAI-ML/LLaDA-8B-Instruct"), call("completion", "org/dream")
+    said = {
+        ("none for this solution", "llada"): NewTrace(llada),
+        ("sonnet", "llada"): NewTrace(llada, "Add.", call("plan", "claude-sonnet-4-6")),
+        ("claude-haiku-4-5", "org/dream"): NewTrace(dream, "Add.", call("plan", "claude-haiku-4-5")),
+        ("no model: the graph gave the plan", "llada"): NewTrace(llada, "Add."),
+    }
+    store_run(DB, list(said.values()), planner="sonnet", graph="cascade")
+    for trace_id, (planner, executor) in enumerate(said, 1):
+        words = " ".join(thinkfirst("show", trace_id).out.split())
+        assert f"Planner {planner} " in words and f"Executor {executor} " in words
+
+
 def test_runs_of_solve_are_listed_only_alone_or_on_request():
     store_run(DB, [1])
     with closing(sqlite3.connect(DB)) as connection, connection:

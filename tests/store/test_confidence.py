@@ -11,6 +11,7 @@ def test_unsure_tokens_are_coloured_where_they_stand_whatever_lies_between():
     confidence.colour(text := plain(generation.text), generation)
     assert [(span.start, span.end, span.style) for span in text.spans] == [(6, 7, "yellow"), (8, 9, "underline red")]
     assert confidence.summary(generation, 0.5).plain == '0.500; least sure: "2" 0.30, "2" 0.70'
+    assert confidence.named("\n", 0.2).plain == r'"\n" 0.20'
 
 
 def test_traces_sort_by_confidence_across_runs_and_show_gives_it():
