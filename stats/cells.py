@@ -70,12 +70,13 @@ def leak_rows(result: Leakage) -> list[list[Cell]]:
 
 def content_rows(result: ContentShares) -> list[list[Cell]]:
     """For each part of a plan: n, its lift, and its share of the whole."""
+    withheld = Cell("withheld", flags=("The plan's whole lift may be zero, so it cannot be split into shares.",))
     return [
         [
             Cell(part.name, step),
             counted(part.lift.n),
             lift_cell(part.lift),
-            Cell("withheld") if part.share is None else number(part.share, wording.percent, part.share_ci),
+            withheld if part.share is None else number(part.share, wording.percent, part.share_ci),
         ]
         for part, step in zip(result.parts, _CONTENT_STEPS, strict=True)
     ]

@@ -12,12 +12,12 @@ import numpy as np
 
 from stats import wording
 from stats.cells import Cell, counted, lift_cell, number, share_cell
-from stats.lift import Lift, score_lift
+from stats.lift import Lift, accuracy, score_lift
 from stats.multiple import holm
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.plots import INK, QUIET, TONES, paneled
-from stats.report.rows import VERDICT_COLUMN, credits, name_cell, remarks, star, tables_of
+from stats.report.rows import P_COLUMN, VERDICT_COLUMN, credits, name_cell, remarks, star, tables_of
 from stats.report.variations import Family
 from stats.routing import FOLDS, Routing
 from stats.runs.arms import Arm
@@ -65,7 +65,8 @@ def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> list[F
     caption = (
         f"Accuracy when only the least confident problems get a plan, with its "
         f"{wording.level(evidence.method.confidence)} interval over problems. Each problem's threshold was chosen on "
-        f"other problems ({FOLDS} folds). Random routing plans as many, and perfect routing knows both outcomes."
+        f"other problems ({FOLDS} folds). Random routing plans as many. Perfect routing knows both outcomes, and "
+        "plans at most as many."
     )
     return paneled("routing", "Accuracy by the share planned", caption, drawn, _ROUTES)
 
@@ -80,7 +81,7 @@ def _curve(result: Routing, priced: bool, axes: Axes) -> None:
     if priced:  # a dollar amount does not say which threshold it is
         for x, point in list(zip(xs, curve, strict=True))[::2]:
             at, share = (x, 100 * point.accuracy), f"{point.share:.0%}"
-            axes.annotate(share, at, (2, -3), textcoords="offset points", va="top", fontsize=6.5)
+            axes.annotate(share, at, (0, -9), textcoords="offset points", ha="center", va="top", fontsize=6.5)
         axes.margins(x=0.09)
     axes.set(
         xlabel="Dollars per 1,000 problems (labels: share planned)" if priced else "Problems planned (%)",
@@ -102,7 +103,7 @@ def graphs_section(evidence: Evidence) -> Section | None:
     def flops(_: Family, arm: Arm) -> Cell:
         return number(local_flops(evidence.connection, arm.run.id), "{:.2e}".format)
 
-    notes = ["FLOPs are for one problem, over every call to a local diffusion model, discarded ones too."]
+    notes = ["FLOPs are for one problem, over every call to a local model, discarded ones too."]
     extra = [(">With a plan", planned), (">FLOPs", flops)]
     tables = tables_of(evidence, "graphs", "Graphs against one decode", families, extra=extra, notes=notes)
     return Section("graphs", "Cascades, votes and other graphs", [*tables, *_plans_against_votes(evidence)])
@@ -119,6 +120,8 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
         for arm in (arm for arm in family.arms if evidence.totals(arm).plans and not arm.condition.corruption):
             dearer = [vote for vote in votes if flops[vote.ids] >= flops[arm.ids] > least]
             if not dearer:
+                if votes and flops[arm.ids] > least:
+                    warnings.append((arm, "Not compared, because no vote without plans computes as much."))
                 continue
             vote = min(dearer, key=lambda each: flops[each.ids])
             try:
@@ -131,26 +134,30 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
                 continue
             share = (flops[arm.ids] - least) / (flops[vote.ids] - least)
             mixed = share * np.array(joined.column(1)) + (1 - share) * np.array(joined.column(2))
-            rows.append((family, arm, vote, share, score_lift(joined.column(0), mixed.clip(0, 1), evidence.method)))
+            lift = score_lift(joined.column(0), mixed.clip(0, 1), evidence.method)
+            own = accuracy(joined.column(0), evidence.method)  # with the interval that it has in the other tables
+            rows.append((family, arm, vote, share, replace(lift, treatment=own)))
     groups: dict[str, list[list[Cell]]] = {}
     for (family, arm, vote, share, lift), p in zip(rows, holm([row[-1].p for row in rows]), strict=True):
+        on = f"on {wording.percent(share)}"
         groups.setdefault(family.title, []).append(
             [
                 name_cell(evidence, family.name(arm), arm),
-                Cell(family.name(vote), f"on {wording.percent(share)} of problems", flags=evidence.flags(vote)),
+                Cell(family.name(vote), f"{on} of problems", flags=evidence.flags(vote), printed=on),
                 *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline)),
                 replace(lift_cell(lift), flags=star(lift.verdict_at(p))),
+                number(p, wording.p_number),
                 Cell(lift.verdict_at(p), tone=lift.verdict_at(p)),
             ]
         )
     notes = [
         "The rival is the cheapest vote without plans that computes at least as much. It is given a random share of "
-        "the problems, and the rest get one decode, so that its expected FLOPs equal those of the plans. Only a "
-        "local diffusion planner's FLOPs are counted: a hosted or autoregressive one's come on top. Holm's adjustment "
-        "is over this table.",
+        "the problems, and the rest get one decode, so that its expected FLOPs equal those of the plans. A local "
+        "planner's FLOPs are counted, and a hosted one's come on top. Differences are percentage points. Holm's "
+        "adjustment is over this table.",
         credits(evidence.score(arm).side for row in rows for arm in row[1:3]),
     ]
-    columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", VERDICT_COLUMN)
+    columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", P_COLUMN, VERDICT_COLUMN)
     listed = [Group(title, cells) for title, cells in groups.items()]
     title = "Plans against a vote at equal FLOPs"
     return [ReportTable("equal-flops", title, columns, listed, (), remarks(warnings), notes)] if rows else []

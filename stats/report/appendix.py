@@ -41,7 +41,7 @@ def costs(evidence: Evidence) -> Section:
         "Ended early and out of canvas are failures with no answer: the model stopped, or had no room left.",
         "Costs are for one problem, and count every call that a trace uses, even one that several runs share. Time "
         "adds the planner's to the executor's share of its batch, and varies with the machine's load; FLOPs are "
-        "those of every call to a local diffusion model, planner or executor."
+        "those of every call to a local model, planner or executor."
         if known
         else "These runs record no cost, time or FLOPs.",
         credits(evidence.score(arm).side for arm in arms),

@@ -193,6 +193,8 @@ def _cell(entry: _Entry, numeric: bool, stacked: bool) -> str:
     if not entry.note:
         return text
     note = write(entry.note).replace("{[}", "[").replace("{]}", "]")
+    if not numeric and _CHARACTER * len(entry.note) <= _NARROWEST:  # in a column that wraps, it goes to a line whole
+        note = note.replace(" ", "~")
     return rf"\stacked{{{text}}}{{{note}}}" if stacked and numeric else rf"{text} {{\scriptsize {note}}}"
 
 

@@ -84,7 +84,8 @@ def _planner(evidence: Evidence, lead: Arm, part: str) -> str | None:
         arm.run.planner
         for arm in (lead, *evidence.shapes.arms)
         if place(arm) == place(lead) and arm.condition.planned and arm.run.origin != "import"
-        if arm.condition.get("plan_prompt") or (part in _ANY_PLANS and arm.condition.graph == SINGLE)
+        if arm.condition.get("plan_prompt")
+        or (part in _ANY_PLANS and arm.condition.graph == SINGLE and not arm.run.ad_hoc)
         if arm.run.planner not in {"table-3": ("self", lead.run.executor), "table-6": ("self",)}.get(part, ())
     )
     return next(usable, None)
@@ -121,7 +122,7 @@ def _command(evidence: Evidence, lead: Arm, part: str, experiment: str | None) -
 
 def _data(lead: Arm) -> list[str]:
     run = lead.run
-    if run.origin == "import":
+    if run.origin != "eval":  # the problems of a solve or an import are in no file that eval could read
         return ["--benchmark", run.benchmark] if paper_benchmark(lead) else ["--data", "PROBLEMS"]
     if run.data_source == run.benchmark:
         return ["--benchmark", run.benchmark]

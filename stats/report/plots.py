@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stats.report.blocks import COLUMN, Figure, pages, unnumbered
+from stats.report.blocks import COLUMN, PAGE, Figure, pages, unnumbered
 from stats.report.text import one_line
 
 if TYPE_CHECKING:
@@ -76,21 +76,24 @@ def continued(id_: str, title: str, page: int) -> tuple[str, str]:
 
 
 def paneled(id_: str, title: str, caption: str, panels: Sequence[Panel], key: Key, height: float = 2.1) -> list[Figure]:
-    """Panels two to a row, on as many pages as they need. A lone one is a column wide, and its caption names it."""
-    if len(panels) == 1:
-        ((name, draw),) = panels
-        alone = partial(_draw_panels, [("", draw)])
-        return [Figure(id_, title, f"{name}. {caption}", height + 0.2, alone, key, COLUMN)]
+    """Panels two to a row, on as many pages as they need. A lone one is a column wide.
+
+    A heading that they all share would be a title, and goes to the caption.
+    """
+    across, width = (2, PAGE) if len(panels) > 1 else (1, COLUMN)
+    if len({name for name, _ in panels}) == 1:
+        caption, panels = f"{panels[0][0]}. {caption}", [("", each) for _, each in panels]
     height += _LINE * max(lines_in(name, 42) for name, _ in panels)
+    draw = partial(_draw_panels, across)
     return [
-        Figure(*continued(id_, title, at), caption, height * ((len(page) + 1) // 2), partial(_draw_panels, page), key)
+        Figure(*continued(id_, title, at), caption, height * ((len(page) + 1) // 2), partial(draw, page), key, width)
         for at, page in enumerate(pages(panels, lambda _: 1, 2 * max(1, TALLEST // height)))
     ]
 
 
-def _draw_panels(panels: Sequence[Panel], canvas: FigureBase) -> None:
+def _draw_panels(across: int, panels: Sequence[Panel], canvas: FigureBase) -> None:
     for at, (name, draw) in enumerate(panels, 1):
-        axes = canvas.add_subplot((len(panels) + 1) // 2, 2 if name else 1, at)
+        axes = canvas.add_subplot((len(panels) + 1) // 2, across, at)
         draw(axes)
         axes.set_title(label(name, 42))
 

@@ -163,16 +163,29 @@ def test_errors_are_left_out_and_said_to_be():
     assert "no finished problem" in document["warnings"][0]
 
 
-def test_relative_flops_are_the_stored_ones_for_a_problem():
-    def costing(flops, count):
-        with Database.open(DB, write=True) as database, database.write() as connection:
-            call = add_generation(connection, Generation(str(flops), "completion", "1", details={"flops": flops}))
-        return [NewTrace(call, verdicts=(verdict(1),))] * count
+def costing(flops, scores, plan=None):
+    with Database.open(DB, write=True) as database, database.write() as connection:
+        call = add_generation(connection, Generation(str(flops), "completion", "1", details={"flops": flops}))
+    return [NewTrace(call, plan, verdicts=(verdict(score),)) for score in scores]
 
-    own(costing(1000, 6))
-    own(costing(2050, 6), gen_length=384, steps=192)
-    own(costing(1300, 6), planner="tutor")
+
+def test_relative_flops_are_the_stored_ones_for_a_problem():
+    own(costing(1000, [1] * 6))
+    own(costing(2050, [1] * 6), gen_length=384, steps=192)
+    own(costing(1300, [1] * 6), planner="tutor")
     assert list(column(tables(report())["table-10"], "Relative FLOPs").values()) == ["1.00×", "2.05×", "1.30×"]
+
+
+def test_plans_against_a_vote_keep_their_own_interval_and_those_left_out_are_named():
+    own(costing(1000, right(10)))
+    own(costing(3000, right(14)), graph="vote")
+    own(costing(1500, right(29), "Add."), planner="tutor")
+    dear = own(costing(4000, right(30), "Add."), planner="tutor", graph="vote")
+    found = tables(report())
+    (row,) = found["equal-flops"]["rows"]
+    assert row["With plans"]["ci"] == column(found["main"], "Accuracy", "ci")["tutor"]
+    assert row["With the vote"]["value"] == pytest.approx(11 / 30) and row["Holm p"]["value"] < 0.001
+    assert found["equal-flops"]["warnings"][0].startswith(f"Run {dear}: Not compared")
 
 
 def test_sampled_seeds_are_averaged_by_problem_and_never_pooled():
@@ -218,6 +231,11 @@ def test_plans_that_no_model_writes_are_not_suggested_for_a_budget_or_as_an_exec
     assert "--executor DIFFUSION_MODEL" in commands["figure-6"]
 
 
+def test_the_problem_and_the_plan_of_a_solve_are_not_suggested_as_data_or_as_a_planner():
+    assert thinkfirst("solve", "Mia has 3 pens.", "--executor", "mini", "--plan", "Count.", "--answer", 3).status == 0
+    assert suggested()["table-7"] == "thinkfirst eval --executor mini --planner PLANNER,none --data PROBLEMS"
+
+
 def latex(name):
     assert thinkfirst("report", "--to", "latex").status == 0
     return Path("report", f"{name}.tex").read_text(encoding="utf-8")
@@ -249,6 +267,13 @@ def test_latex_has_footnotes_in_place_of_ids_verdicts_and_exponents():
     assert "[81.9, 96.4]" in source  # Wilson's, for 55 of 60
     for path in Path("report").glob("*.tex"):
         assert not re.search(r"[Rr]uns? \d|\de[-+]\d|Table \d|Verdict|inconclusive|longtable", path.read_text("utf-8"))
+
+
+def test_latex_says_why_shares_are_withheld():
+    own(right(10))
+    for corruption in (None, "shuffled", "random-tokens"):
+        own(right(11), planner="tutor", corruption=corruption)
+    assert "cannot be split into shares" in latex("table-9-shares")
 
 
 def test_runs_of_one_name_are_told_apart_without_their_ids():

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from stats.report.plots import paneled, render
 from store.database import Database
 from store.generations import add_generation
 from store.records import Generation, NewTrace, StoredProblem
@@ -96,6 +97,11 @@ def test_an_exported_figure_has_a_key_but_no_title_or_number(written):
     text = "".join(ElementTree.parse(written / "figure-4.svg").getroot().itertext())
     assert "inconclusive" in text
     assert not re.search("Figure|Accuracy by planner", text)
+
+
+def test_a_heading_that_all_panels_share_is_in_the_caption_alone():
+    (figure,) = paneled("id", "Title", "Caption.", [("ours · tutor", lambda axes: None)] * 2, {})
+    assert figure.caption == "ours · tutor. Caption." and b"tutor" not in render([figure], "svg")
 
 
 def test_csv_has_numbers_with_their_intervals_and_no_formula(written):
