@@ -1,8 +1,6 @@
 import gc
 import os
-import ssl
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,9 +22,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith(CLEARED)]:
     del os.environ[name]
 
-# Half of the suite's time would go to collecting among the libraries' objects, and to reading the same certificates.
+# Much of the suite's time would go to collecting garbage among the libraries' objects.
 gc.set_threshold(200_000)
-ssl.create_default_context = cache(ssl.create_default_context)
 
 
 @pytest.fixture(scope="module", autouse=True)

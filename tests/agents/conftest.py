@@ -1,0 +1,1 @@
+import tests.support.certificates  # noqa: F401
