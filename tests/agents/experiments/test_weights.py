@@ -60,5 +60,7 @@ def test_texts_stored_under_any_commit_of_the_same_weights_keep_matching(tmp_pat
 
 def test_bench_accuracy_pairs_int8_with_the_exact_path():
     rows = thinkfirst("bench", "--accuracy", "--quantize", "int8", "--planner", "none", "--limit", 1, "--json").json
-    assert (rows[0]["path"], len(rows)) == ("exact", 12)
-    assert next(row for row in rows if row["path"] == "int8")["comparison"]["n"] == 1
+    exact, *approximate = [row["path"] for row in rows if "int8" not in row["path"]]
+    assert (rows[0]["path"], exact, "dual cache" in approximate) == ("exact", "exact", True)
+    assert [row["path"] for row in rows if "int8" in row["path"]] == ["int8", *(f"{p}, int8" for p in approximate)]
+    assert all(row["comparison"]["n"] == 1 for row in rows[1:])
