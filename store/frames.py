@@ -11,9 +11,10 @@ from store.errors import unknown
 if TYPE_CHECKING:
     import pandas as pd
 
-    from store.records import Run
+    from store.records import Run, RunSummary
 
-Selectors = str | int | Iterable[str | int] | None
+    Selector = str | int | Run | RunSummary
+
 DatabasePath = str | PathLike[str] | None
 
 
@@ -39,11 +40,12 @@ def runs(db: DatabasePath = None, *, grader: str = "default") -> pd.DataFrame:
     return _frame(({**each.to_json(), **each.run.condition.values_by_setting} for each in summaries), columns)
 
 
-def traces(run: Selectors = None, db: DatabasePath = None) -> pd.DataFrame:
+def traces(run: Selector | Iterable[Selector] | None = None, db: DatabasePath = None) -> pd.DataFrame:
     """A row for each trace: its verdict, measures and texts, and a column for each setting of its run.
 
     Args:
-        run: An id, a name, a planner's name or ``key=value`` filters, or a list of them. By default, all of `runs`.
+        run: An id, a name, a planner's name, ``key=value`` filters or a summary from `agents.evaluate`, or a list of
+            them. By default, all of `runs`.
         db: By default THINKFIRST_DB, else ./thinkfirst.db.
     """
     from store.database import Database
@@ -56,12 +58,15 @@ def traces(run: Selectors = None, db: DatabasePath = None) -> pd.DataFrame:
         return _frame(trace_rows(connection, _chosen(list_runs(connection), run)), columns)
 
 
-def _chosen(stored: Sequence[Run], run: Selectors) -> list[Run]:
+def _chosen(stored: Sequence[Run], run: Selector | Iterable[Selector] | None) -> list[Run]:
+    from store.records import Run, RunSummary
     from store.selection import select_any, without_solves
 
     if run is None:
         return without_solves(stored)
-    return select_any(stored, map(str, run if isinstance(run, Iterable) and not isinstance(run, str) else [run]))
+    given = run if isinstance(run, Iterable) and not isinstance(run, str) else [run]
+    meant = (each.run if isinstance(each, RunSummary) else each for each in given)
+    return select_any(stored, (str(each.id if isinstance(each, Run) else each) for each in meant))
 
 
 def _frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pd.DataFrame:

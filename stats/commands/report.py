@@ -94,7 +94,7 @@ def report(
 
 
 def _print_axis(table: "ReportTable", level: str) -> None:
-    """The table's own rows, less the columns that 80 characters have no room for."""
+    """The table's own rows, less the columns that 80 characters have no room for, and what a lift is over."""
     from stats.commands.views import filled
 
     headers = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
@@ -104,3 +104,4 @@ def _print_axis(table: "ReportTable", level: str) -> None:
             for *names, accuracy, _, lift, _, verdict in group.rows
         ]
         console().print(plain(group.title, "bold"), filled(headers, rows), "")
+    console().print(plain(table.notes[0], "dim"))

@@ -81,7 +81,8 @@ def _table(
         matrix.append(Group(name, wide, flags))
     x, *others = (in_words(name).capitalize() for name in (axis.x, axis.series) if name)
     notes = [
-        "A run with plans or a graph is tested against the run without, and a run without against the plainest one.",
+        "A run with plans or a graph is tested against the run without, and a run without against the one nearest "
+        "the defaults.",
         rows.credits(evidence.score(point.arm).side for panel in panels for point in panel),
     ]
     wide_table = ReportTable(

@@ -55,7 +55,7 @@ def runs(
     else:
         print_runs(summaries)
         if run is None and len(stored) > len(chosen):
-            notice(f"One-problem runs of solve left out: {len(stored) - len(chosen)}. --all lists them.")
+            notice(f"Runs of solve and serve left out: {len(stored) - len(chosen)}. --all lists them.")
 
 
 def traces(

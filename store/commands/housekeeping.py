@@ -93,7 +93,7 @@ def _describe(doomed: Sequence[Holdings]) -> None:
         elif each.run.origin != "eval":
             notice(f"  Cannot be made again, unless {each.run.origin} is asked the same problems.", "yellow")
     if any(each.run.origin == "eval" for each in doomed):
-        notice("Model calls are kept, so the same eval on the same data and models costs nothing.")
+        notice("Model calls are kept, so the same eval on the same data and models is free.")
 
 
 def _confirm(question: str) -> None:

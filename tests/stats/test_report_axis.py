@@ -32,7 +32,8 @@ def test_numbers_are_in_order_and_each_plan_is_tested_at_its_own_steps():
     assert not table["warnings"]
 
     for name in ("steps.svg", "steps.csv"):
-        assert thinkfirst("report", "--x", "steps", "--series", "planner", "--output", name).status == 0
+        result = thinkfirst("report", "--x", "steps", "--series", "planner", "--output", name)
+        assert result.status == 0 and "tested against the run without" in result.out
     assert {"no plan", "tutor", "32", "256"} <= set(ElementTree.parse("steps.svg").getroot().itertext())
     rows = list(csv.DictReader(Path("steps.csv").read_text("utf-8").splitlines()))
     assert (len(rows), rows[1]["Steps"], rows[1]["Planner"], float(rows[1]["Accuracy"])) == (6, "32", "tutor", 14 / 30)

@@ -65,6 +65,7 @@ def test_results_are_short_when_printed_and_their_text_stays_text(lab):
     lab.server.respond = lambda body: MARKUP * 50
     trace = agents.solve(f"{MARKUP}\n" * 50, executor="solver", planner="sonnet", answer=3)
     summaries = agents.evaluate(data="sums.jsonl", executor="solver", planner=["sonnet", "none"], limit=2, name=MARKUP)
+    assert [len(store.traces(given)) for given in (summaries, summaries[0], summaries[0].run)] == [4, 2, 2]
     Path("theirs.csv").write_text("question,correct\nWhat is 0 + 1000?,1\n")
     for name, planner in ((MARKUP, "a"), ("other", "b")):
         thinkfirst("import", "theirs.csv", "--from", "table", "--name", name, "--planner", planner)
