@@ -166,10 +166,17 @@ def _record(
         return resolver.plugin(value).name if is_code(value) else value
 
     def spelled_out(table: Changes, part: Mapping[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
-        """So that an export repeats it whatever the run's own settings. Of a file, the texts count and not the path."""
-        lacking = [key for key, row in FLAGS.items() if own.get(row.name) and not part.get(row.name)]
+        """So that an export repeats it whatever the run's own settings. Of a file, the texts count and not the path.
+
+        A setting of the run's that this part has no use for is None, since another model might refuse it.
+        """
+        rows = [row for row in FLAGS.values() if row.name not in SEEDS]
+        rows = [row for row in rows if row.group != "plan" or row.used_by(part)]
+        lacking = [row for row in rows if own.get(row.name) is not None and part.get(row.name) is None]
+        if "max_tokens" in differing:
+            differing["gen_length"] = differing.pop("max_tokens")
         return (
-            {key: OFF for key in lacking if FLAGS[key].can_be_off and FLAGS[key].used_by(part)}
+            {row.key: OFF if row.can_be_off and row.used_by(part) else None for row in lacking}
             | {key: differing.pop(row.name) for key, row in FLAGS.items() if row.name in differing}
             | {key: written(value) for key, value in table.items() if key not in ("template", "instruction")}
         )

@@ -114,7 +114,8 @@ def _graph_table(
     resolved = settings.pop("resolved", None)
 
     def repeated(at: int, part: Mapping[str, Any]) -> dict[str, Any]:
-        condition = {**run.condition, **part, **(resolved[at] if resolved else {}), "graph_settings": None}
+        used = {key: value for key, value in part.items() if value is not None}
+        condition = {**run.condition, **used, **(resolved[at] if resolved else {}), "graph_settings": None}
         changes = {key: _trusted(run, key, value, flags, resolver) for key, value in part.items()}
         return changes | {"template": template_of(condition), "instruction": OFF}
 

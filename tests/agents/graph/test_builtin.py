@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import thinkfirst
+from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import DIFFUSION, answer, number_in, sql, texts, traces
-from tests.support.servers import message_text
+from tests.support.servers import error, message_text
 
 GRID = '[benchmarks.sums]\ndata = "sums.jsonl"\n[grid]\nbenchmark = "sums"\nexecutor = "solver"\n'
 
@@ -204,6 +204,29 @@ def test_each_member_is_repeated_with_its_own_prompts_corruption_and_code(lab):
     lab.server.requests.clear()
     assert repeated("--planner", "mine.py:plan")["condition"] == run["condition"]
     assert (sorted(map(message_text, lab.solve_calls)), lab.plan_calls) == (asked, [])
+
+
+def test_a_member_on_another_model_is_repeated_without_the_settings_that_it_would_refuse(lab):
+    lab.configure(
+        f'[models.served]\nmodel = "openai:mock@{lab.server.url}/v1"\ndiffusion = "vllm"\nmax_tokens = 77\n'
+        f'[models.dense]\nmodel = "{TINY}/llada"\ndecoding = {{ gen_length = 8, block_length = 8, steps = 2 }}\n'
+        f'[models.blocks]\nmodel = "{TINY}/sdar"\ndecoding = {{ gen_length = 4, block_length = 4 }}\n'
+    )
+    members = '{}, { executor = "blocks" }, { executor = "served", planner = "served" }'
+    (run,) = run_file(
+        f'{GRID}graph = "poll"\n[graphs.poll]\nkind = "vote"\nmembers = [{members}]\n',
+        *("--executor", "dense", "--planner", "haiku", "--budget", 8, "--template", "mini", "--limit", 1),
+    ).json
+    lab.server.requests.clear()
+    assert repeated()["condition"] == run["condition"]
+    assert [body["max_tokens"] for body in lab.server.requests] == [77]
+
+
+def test_one_problem_that_every_member_is_refused_does_not_stop_a_vote(lab):
+    lab.server.respond = lambda body: error(403, "Your input was flagged")
+    result = lab.eval("--graph", "vote", "--samples", 12, "--limit", 1, status=1)
+    assert (result.json[0]["errors"], "Stopped" in result.err) == (1, False)
+    assert "Stopped after" in lab.eval("--graph", "vote", "--samples", 2, status=1).err
 
 
 def test_fine_tuning_pairs_of_a_cascade_hold_what_each_rungs_planner_was_asked(lab):
