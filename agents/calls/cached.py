@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +17,28 @@ from store.database import Database
 from store.keys import digest
 from store.records import Generation
 
-__all__ = ["Calls", "CostCapReached", "RejectedRequest", "generation_key"]
+__all__ = ["Calls", "CostCapReached", "RejectedRequest", "for_one_problem", "generation_key"]
 
-FAILURE_STREAK = 10  # failed calls in a row, to one model, that stop a run
+FAILURE_STREAK = 10  # problems in a row, whose calls to one model failed, that stop a run
 _PLAN_ROLES = ("plan", "wrong-strategy")
 _POLL_S = 0.1  # while another process makes the same call
 _LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
+_PROBLEM: ContextVar[object | None] = ContextVar("problem", default=None)
 _log = logging.getLogger(__name__)
 
 
 class RejectedRequest(CallError):
     """The request can never run, such as a prompt past the context. It says nothing about the model's health."""
+
+
+@contextmanager
+def for_one_problem() -> Iterator[None]:
+    """The calls made inside count once in a streak of failures, or one refused problem of a vote would stop its run."""
+    token = _PROBLEM.set(object())
+    try:
+        yield
+    finally:
+        _PROBLEM.reset(token)
 
 
 def generation_key(identity: Mapping[str, Any], request: Request) -> str:
@@ -58,7 +71,7 @@ class Calls:
         self._awaited_batches: set[str] = set()
         self._gates: dict[str, asyncio.Semaphore] = {}
         self._stop_on_streak = stop_on_streak
-        self._streaks: Counter[str] = Counter()
+        self._streaks: defaultdict[str, set[object]] = defaultdict(set)
         self._halts: dict[str, FatalCallError] = {}
 
     @property
@@ -221,15 +234,15 @@ class Calls:
         try:
             if model.hosted and role in _PLAN_ROLES:  # a planner that only ever thinks must not be paid for all plans
                 plan_in(reply.text, model.name)
-            self._streaks[model.name] = 0
+            self._streaks[model.name].clear()
         except EndlessThinking as error:
             self._count_failure(model.name, error)
         return self.keep(key, model, request, role, reply)
 
     def _count_failure(self, model: str, error: CallError) -> None:
-        self._streaks[model] += 1
+        self._streaks[model].add(_PROBLEM.get() or object())
         if isinstance(error, FatalCallError):
             self._halts[model] = error
-        elif self._stop_on_streak and self._streaks[model] >= FAILURE_STREAK:
-            message = f"Stopped after {FAILURE_STREAK} failed calls in a row to {model}. The last: {error}"
+        elif self._stop_on_streak and len(self._streaks[model]) >= FAILURE_STREAK:
+            message = f"Stopped after calls to {model} failed for {FAILURE_STREAK} problems in a row. The last: {error}"
             self._halts.setdefault(model, FatalCallError(message))

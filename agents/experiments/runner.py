@@ -119,8 +119,8 @@ async def keep_in_flight(work: Iterable[Work], calls: Calls) -> None:
         for task in active:
             task.cancel()
         await asyncio.gather(*active, return_exceptions=True)
-    if stop:
-        raise stop
+    if stop:  # cheaper calls may have been made since the cap was first met
+        raise calls.spending.reached() if isinstance(stop, CostCapReached) else stop
 
 
 class Runner:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agents.benchmarks import Problem
-from agents.calls.cached import Calls
+from agents.calls.cached import Calls, for_one_problem
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
@@ -55,7 +55,8 @@ class Solver:
         while True:
             tools = Tools(walk)
             try:
-                solution = await run({"problem": problem.text, "tools": tools})
+                with for_one_problem():
+                    solution = await run({"problem": problem.text, "tools": tools})
                 if need_confidence:
                     solution.confidence  # noqa: B018 - reading it asks for it
                 trace = tools._trace(solution)
