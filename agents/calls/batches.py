@@ -149,8 +149,8 @@ async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
         batch_id = await _identify(calls, name, held) if name.startswith(attempts.UNHEARD) else name
         if batch_id:
             _log.warning(
-                "Waiting for batch %s (%d calls), which can take a day. Stopping now loses nothing.",
-                *(batch_id, len(held)),
+                "Waiting for batch %s (%d call%s), which can take a day. Stopping now loses nothing.",
+                *(batch_id, len(held), "s" * (len(held) != 1)),
             )
             await _collect_one(calls, batch_id, held)
 

@@ -22,7 +22,7 @@ ExperimentArgument = Annotated[
     str | None,
     typer.Argument(
         metavar="[EXPERIMENT]",
-        help="A TOML file, an export to repeat, or a bundled one: paper, table2, 3, 4, 6, 9, 10, 11 or 12.",
+        help="A TOML file, an export to repeat, or a bundled one: adaptive, paper, table2, 3, 4, 6, 9, 10, 11 or 12.",
         show_default=False,
     ),
 ]
@@ -93,9 +93,8 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
     total = sum(len(trial.problems) for trial in evaluation.trials)
     stored = sum(evaluation.forecast.stored.values())
     runs, most = len(evaluation.trials), "at most " * bool(evaluation.comparisons)
-    notice(
-        f"{runs} run{'s' * (runs != 1)}, {most}{total:,} traces, {stored:,} stored. {work_line(evaluation.forecast)}"
-    )
+    size = f"{runs} run{'s' * (runs != 1)}, {most}{total:,} trace{'s' * (total != 1)}"
+    notice(f"{size}, {stored:,} stored. {work_line(evaluation.forecast)}")
     with Meter(total, stored) as meter:
 
         def show(progress: "Progress") -> None:

@@ -65,7 +65,11 @@ class ConditionFlags:
 class DataFlags:
     benchmark: Annotated[
         list[str] | None,
-        _flag("NAME", "gsm8k, math500, humaneval, mbpp, countdown, sudoku, dart5, arc-challenge, aime24, mini-math."),
+        _flag(
+            "NAME",
+            "gsm8k, math500, humaneval, mbpp, countdown, sudoku, dart5, arc-challenge, aime24, mini-math or "
+            "mini-math-hard.",
+        ),
     ] = None
     data: Annotated[str | None, _flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = None
     limit: Annotated[int | None, _flag("N", "A seeded sample. A larger one contains a smaller.")] = None

@@ -27,6 +27,7 @@ from agents.plans.leaks import NO_VALUE_KINDS
 from agents.plans.templates import Template, bundled_templates, load_template
 from agents.plugins import Plugin, is_code, plugin_of
 from executor import Decoding, Order
+from executor.samplers import OWN_SETTINGS
 from store import InputError
 from store.condition import UPPER_BOUND, Role
 from store.database import Database
@@ -215,6 +216,9 @@ class Resolver:
         usual = Point(executor=point.executor, planner=point.planner)
         executor, planner = self.executor_name(usual), self.planner_name(point)
         found = {**self.settings(usual, executor).resolved(), "template": self.catalog.defaults(executor).template}
+        if point.sampler:  # which brings defaults of its own
+            under = self.settings(usual.model_copy(update={"sampler": point.sampler}), executor).resolved()
+            found |= {name: under[name] for name in OWN_SETTINGS if name in under}
         if self.is_model(planner):
             found["budget"] = self._plan_settings(usual, planner)[0]
         return found

@@ -20,8 +20,8 @@ _TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|too 
 _BUDGET_IN_FLIGHT = re.compile(r"in[ _-]flight", re.IGNORECASE)  # OpenRouter's 402 while other calls are unsettled
 _MODERATED = re.compile(r"moderation|flagged|content[ _](policy|filter)", re.IGNORECASE)
 _OTHER_LIMIT_NAME = re.compile(
-    r"max_completion_tokens|(unsupported|unknown|unrecognized).{0,40}max_tokens"
-    r"|max_tokens.{0,40}not (supported|allowed)",
+    r"max_completion_tokens|(unsupported|unknown|unrecognized|unexpected|extra_forbidden).{0,40}max_tokens"
+    r"|max_tokens.{0,40}(not (supported|allowed|permitted)|deprecated|unexpected)",
     re.IGNORECASE,
 )
 _LIMIT_TOO_HIGH = re.compile(r"too (large|high)|at most|less than|exceed", re.IGNORECASE)

@@ -383,7 +383,7 @@ class HostedModel(ABC, Generic[Client]):
         if response.status_code in (502, 503, 504):  # still loading; with another status, it just lists no models
             raise UnavailableError(f"The server of {self.name} is not ready: {self._refusal(response)}. Try again.")
         try:
-            entries = {entry["id"]: entry for entry in self._json(response)["data"]}
+            entries = {entry["id"]: entry for entry in self._json(response)["data"] if isinstance(entry["id"], str)}
         except (TransientError, LookupError, TypeError):  # a server that lists no models
             return {}
         only = next(iter(entries.values())) if len(entries) == 1 else {}

@@ -63,6 +63,13 @@ def test_a_flag_that_the_model_cannot_honour_is_refused_before_anything_is_run(n
     assert not Path("thinkfirst.db").exists() or not sql("select id from run")
 
 
+def test_the_defaults_of_a_chosen_sampler_stay_out_of_a_runs_name():
+    write_problems(1)
+    flags = ("--executor", TINY / "llada2", "--planner", "none", "--sampler", "llada2.1", "--max-post-steps", 2)
+    (listed,) = run("eval", *SHORT, *flags, "--dry-run", "--json").json["runs"]
+    assert listed["name"] == "sums/llada2/none/gen-length-16/sampler-llada2.1/max-post-steps-2/template-mini"
+
+
 def test_a_presets_settings_give_way_to_the_users():
     def resolved(preset, **given):
         return solving_decoding(Catalog().defaults(preset).decoding, given).resolved()

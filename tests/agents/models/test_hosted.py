@@ -249,6 +249,20 @@ def test_a_gateway_is_sent_the_token_limit_under_the_name_that_it_takes(server, 
     assert len(server.exchanges) == 4
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Raw(422, {"detail": [{"type": "extra_forbidden", "loc": ["body", "max_tokens"], "msg": "Extra inputs"}]}),
+        error(400, "max_tokens is deprecated"),
+        error(400, "Additional properties are not allowed ('max_tokens' was unexpected)"),
+    ],
+)
+def test_a_refusal_of_the_limits_name_need_not_name_the_other(server, model_of, refusal):
+    server.limit_name = "max_completion_tokens"
+    server.intercept = lambda exchange: refusal if "max_tokens" in (exchange.body or {}) else None
+    assert ask(model_of("llama", retries=0)).text == PLAN
+
+
 def test_a_limit_that_is_too_high_is_not_sent_under_a_name_that_the_server_may_ignore(server, model_of):
     server.respond = lambda body: error(400, "'max_tokens' or 'max_completion_tokens' is too large: 100")
     assert (type(ask(model_of("llama"))), len(server.exchanges)) == (CallError, 1)
@@ -267,7 +281,7 @@ def test_a_key_of_no_workspace_stops_with_advice_until_one_is_named(server, monk
     assert ask(Catalog().model("sonnet")).text == PLAN
 
 
-@pytest.mark.parametrize("status", [403, 404, 500, 501, 503])
+@pytest.mark.parametrize("status", [403, 404, 500, 501, 503, Raw(200, {"data": [{"id": None}]})])
 def test_a_local_server_need_not_list_its_models_but_one_that_is_loading_is_not_ready(status):
     with OpenAIServer() as local:
         local.intercept = lambda exchange: status if exchange.method == "GET" else None
@@ -277,7 +291,7 @@ def test_a_local_server_need_not_list_its_models_but_one_that_is_loading_is_not_
                 model.check()
         else:
             model.check()
-            assert ask(model).text == PLAN
+            assert (model.identity()["model"], ask(model).text) == ("mock", PLAN)
 
 
 @both_apis
