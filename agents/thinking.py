@@ -9,7 +9,8 @@ _OPENS = (
 )
 _CLOSES = (
     rf"<\|?/{_NAME}[| ]?>|\[/{_NAME}\]|◁/{_NAME}▷|<\|end(?:_of)?_{_NAME}\|>"
-    r"|<channel\|>|<\|channel\|>final<\|message\|>"
+    r"|<channel\|>|<\|channel\|>final<\|message\|>|assistantfinal"  # the last, once special tokens are dropped
+    r"|<\|im_start\|>answer|\[begin final response\]|\.\.\.done thinking\."
 )
 # A tag in quotes is being talked about, as in code that removes it.
 _TAG = re.compile(rf"""(?:(?P<opens>{_OPENS})|{_CLOSES})(?!["'`]\s?[),\]]|`(?!``))""", re.IGNORECASE)

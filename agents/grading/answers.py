@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR, RESULT, RESULT_IS
@@ -15,17 +15,23 @@ MAX_ANSWER = 2000  # characters; with MAX_MARKS, this keeps reading linear in th
 MAX_MARKS = 100  # of each kind, counted from the end
 
 _END_TOKEN = re.compile(
-    r"<\|(?:eot_id|endoftext|im_end|end_of_text|role_end|return|EOT)\|>|<(?:eos|end_of_turn|turn\||/s)>"
-    r"|<[|｜]end▁of▁sentence[|｜]>"
+    r"<\|(?i:eo[tm](?:_id)?|end_?of_?(?:text|turn)(?:_token)?|im_end|role_end|return)\|>"
+    r"|<(?:eos|end_of_turn|turn\||/s)>|<[|｜]end▁of▁sentence[|｜]>|\[END FINAL RESPONSE\]"
 )
-_CONTROL_TOKEN = re.compile(r"<\|(?:begin|start|end)(?:_[a-z_]{1,20})?\|>", re.IGNORECASE)
+_CONTROL_TOKEN = re.compile(r"<\|(?:begin|start|end|python)(?:_[a-z_]{1,20})?\|>", re.IGNORECASE)
+# Prompts ask for these both as a draft before the answer, and as the place for it.
+_PREAMBLE = re.compile(r"\s*+<(analysis|reason|reflection)>.*?</\1>", re.DOTALL | re.IGNORECASE)
+_SET_AS_TEXT = re.compile(rf"\\text[a-z]*\{{((?i:(?:final )?{ANSWER})[ :]*)\}}")
 _BOX = re.compile(r"(?:\\fbox|(?<![A-Za-z])boxed)[ ]?\{|\\boxed[ ]+(?=[^\s{])")
 _EMPTY_BOX = re.compile(r"\\boxed\{[ .]*+\}")
-_TAG = re.compile(r"</[\w,]|<answer|<reasoning")  # loose, since diffusion models garble tags: `</answer}`, `</ing>`
-_OPEN_ANSWER = re.compile(r"<answer>", re.IGNORECASE)
+_TAG = re.compile(r"</[\w,]|\[/\w|<answer|<reasoning")  # loose: diffusion models write `</answer}` and `</ing>`
+_OPEN_ANSWER = re.compile(
+    r"<(?:final[_ -]?)?answer>|(?:<(?:solution|output|final)>|\[answer\])(?=\s*+[^\n<]{1,40}\s*+[<\[]/)", re.IGNORECASE
+)
 _CLOSE_REASONING = re.compile(r"</(?:reasoning|answer)>", re.IGNORECASE)
 _STATEMENT = re.compile(
-    rf"""(?i: (?:{ANSWER_IS}) [*_]* (?:[ ]?[:：])? | {ANSWER} [*_"]* [ \u00a0\u202f]? [:：=] ) (?:\*+|_+(?=\s))?
+    rf"""(?i: (?:{ANSWER_IS}) [*_]* (?:[ ]?[:：])? | {ANSWER} [*_"']* [ \u00a0\u202f]? (?:[-=]>|[:：=→⇒]) )
+        (?:\*+|_+(?=\s))?
         (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
       | ^[\#*_ ]{{0,9}} (?i:(?:final[ ])?{ANSWER}) [*_ ]{{0,9}} $  # a heading
       | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*_($]{{0,9}}[A-Z](?![^\W_]))
@@ -41,8 +47,13 @@ _CLOSING_RESULT = re.compile(
         (?= [^\w\n]{{0,4}} (?:\d|\\[a-z]|[A-J]\W*\Z) [^\n=]{{0,40}}+ \s*+ \Z )""",
     re.VERBOSE,
 )
-_DISOWNED = re.compile(r"\b(?:wrong|incorrect|tempting|naive) \Z", re.IGNORECASE)  # "a common wrong answer is 2"
-_DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$)", re.DOTALL)
+# "A common wrong answer is 2", and "To verify the answer: 6 / 2 = 3".
+_DISOWNED = re.compile(
+    r"\b(?:(?:wrong|incorrect|tempting|naive) \w+(?: is)?\W*"
+    r"|(?:check|verify|explanation of|confidence in)(?:ing)? \w+ \w+:\**)\Z",
+    re.IGNORECASE,
+)
+_DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$|```.+?```)", re.DOTALL)
 _STATEMENT_END = re.compile(
     r"""(?<=\S) [ ]*\n
       | (?<=\S) (?<![a-z][ ][A-Z]) (?<!\b(?:St|Mt|Mr|Ms|Dr)) \.[ ]+ (?=[A-ZÀ-ÞА-Я])  # a full stop, not in a name
@@ -55,7 +66,7 @@ _PLACEHOLDER = re.compile(
     r"(?:\\[lc]?dots|\\text|\\?boxed|[\s.…?_{}\[\]()$\\*>`:]|(?:your |final )*answer(?: here)?)*+"
 )
 _WRAPPER = re.compile(
-    r"\\(?:text(?:bf|it|rm|normal|tt|sf)?|math(?:rm|bf|it|sf|tt)|mbox|operatorname|underline|boldsymbol|emph)"
+    r"\\(?:text(?:bf|it|rm|normal|tt|sf)?|math(?:rm|bf|it|sf|tt)|mbox|operatorname|underline|boldsymbol|emph|num)"
     r"\s?\{([^{}]*)\}"
 )
 _EMPHASIS = re.compile(r"(?:^|(?<=[A-Za-z:] ))(_{1,3}|\*)(?=[^\s_*])([^_*]{1,200})(?<=\S)\1(?![\w{(*])")
@@ -63,17 +74,20 @@ _EMPHASIS = re.compile(r"(?:^|(?<=[A-Za-z:] ))(_{1,3}|\*)(?=[^\s_*])([^_*]{1,200
 # What may stand between two boxes.
 _FILLER = re.compile(r"\\(?:q?quad|text\w*|math\w+|mbox|displaystyle|[^A-Za-z])|[\s$*~{}]|\b[A-Za-z](?:_\{?\w\}?)? ?=")
 _ALTERNATIVE = re.compile(
-    rf"{OR}|\b(?:alternatively|otherwise|maybe|perhaps|possibly|(?:could|might|may)(?: also)? be$)\b|\\lor\b|\\vee\b"
-    r"|^(?:\w+ )?if\b.* and$",
+    rf"{OR}|\b(?:alternatively|otherwise|maybe|perhaps|possibly|another possible|(?:could|might|may)(?: also)? be$)\b"
+    r"|\\lor\b|\\vee\b|^(?:\w+ )?if\b.*(?: and|;)$",
     re.IGNORECASE,
 )
 _CORRECTION = re.compile(
     r"\b(?:no|(?<!does )(?<!do )(?<!if )not|wait|rather|actually|sorry|instead|wrong|so|thus|therefore|hence)\b",
     re.IGNORECASE,
 )
-_CONJUNCTION = re.compile(rf"[,;/&、， ]*+(?:{AND})?[-, ]*+", re.IGNORECASE)
-_OR_NUMBER = re.compile(rf"[$*, (]{{0,6}}{OR} ?(?:[a-z]+ )?\$?(\d+)\$?(?:\)|\.(?!\d)|$)", re.MULTILINE)  # not in a box
+_CONJUNCTION = re.compile(rf"[,;/&|、， ]*+(?:{AND})?[-, ]*+", re.IGNORECASE)
+_OR_LINE = re.compile(rf"[^\n]{{0,80}}+\n\W{{0,20}}(?:\\text\{{ ?)?{OR}[^\w\n]{{0,9}}\n", re.IGNORECASE)
+# What may stand around a mark: an alternative that is not marked itself, and one that is marked in another way.
+_OR_NUMBER = re.compile(rf"[$*,\s(]{{0,6}}(?i:{OR})\s{{0,2}}(?:[a-z]+ )?\$?(\d+)\$?(?:\)|\.(?!\d)|$)", re.MULTILINE)
 _NUMBER_OR = re.compile(rf"(?<![\w.,/])(\d+)\$?,? {OR} [$*]{{0,2}}(?:\\\()?\\?\Z")
+_OR_BEFORE = re.compile(rf"(?:</answer>)?\W*{OR}\W*(?:the |final |answer is |answer:)*\W*\Z", re.IGNORECASE)
 # What shows that a statement after a box is a remark on it, and not another answer.
 _SUPPOSING = re.compile(r"\b(?:if|unless|whether|suppose)\b[^.\n]*\Z", re.IGNORECASE)
 _CHECKING = re.compile(r"\b(?:when|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
@@ -94,6 +108,7 @@ class _Place(NamedTuple):
     mark: Marked
     start: int
     end: int  # of a box, or of the words that open any other mark
+    length: int = 0  # of what follows those words
 
 
 class Reply(NamedTuple):
@@ -114,9 +129,12 @@ def spoken_text(submission: Submission) -> tuple[str, bool]:
 def reply_of(submission: Submission, has_answer: Callable[[str], bool] | None = None) -> Reply:
     """What follows the model's thinking, up to where it starts a new question."""
     spoken, ended = spoken_text(submission)
-    start = first_thinking_end(spoken)
-    own = spoken[:start] + before_new_question(spoken[start:], submission.problem, has_answer or _marks_answer)
+    start, has_answer = first_thinking_end(spoken), has_answer or _marks_answer
+    own = spoken[:start] + before_new_question(spoken[start:], submission.problem, has_answer)
     text = after_thinking(own)
+    if text and (preamble := _PREAMBLE.match(text)):
+        rest = text[preamble.end() :]
+        text = rest if re.fullmatch(r"[^<\d]*+\d[^<]*+", rest) or has_answer(rest) else text
     return Reply(_CONTROL_TOKEN.sub("", text or ""), text is not None and (ended or own != spoken), text != own, own)
 
 
@@ -129,7 +147,7 @@ def find_answer(
     Boxes that are listed or offered as alternatives count together. `several` says that a list is expected.
     """
     text, ended, thought, _ = reply_of(submission)
-    symbols = _is_symbols(submission.gold)
+    text, symbols = _SET_AS_TEXT.sub(r"\1", text), _is_symbols(submission.gold)
 
     def counts(place: _Place) -> bool:
         written = place.mark.text
@@ -139,7 +157,27 @@ def find_answer(
     box = next(filter(counts, _boxes(text, ended, several, symbols)), None)
     others = (place for place in _unboxed(text, ended, thought) if box is None or _overrules(place, box, text))
     found = next(filter(counts, others), box)
-    return found and found.mark
+    if found is None or found.mark.parts:
+        return found and found.mark
+    places = chain(_boxes(text, ended, several, symbols), _unboxed(text, ended, thought))
+    return _with_alternatives(found, text, filter(counts, places))
+
+
+def _with_alternatives(place: _Place, text: str, places: Iterator[_Place]) -> Marked:
+    """A mark together with what an "or" offers beside it: one of `places`, or a number with no mark."""
+
+    def offered(first: _Place, second: _Place) -> bool:
+        word = _OR_BEFORE.search(text, max(second.start - 60, 0), second.start)
+        return word is not None and first.start < word.start() <= first.end + first.length
+
+    mark, start, stop = place.mark, place.start, place.end + place.length
+    if not re.search(OR, text[max(start - 60, 0) : stop + 60], re.IGNORECASE):
+        return mark
+    others = [each.mark.text for each in places if offered(each, place) or offered(place, each)][:1]
+    unmarked = _OR_NUMBER.match(text, stop) or _NUMBER_OR.search(text, max(start - 40, 0), start)
+    others += [unmarked[1]] if unmarked and mark.text.isdecimal() else []
+    parts = tuple(dict.fromkeys([*others, mark.text]))
+    return Marked(", ".join(parts), "boxes", parts) if len(parts) > 1 else mark
 
 
 def last_box(text: str) -> str | None:
@@ -158,7 +196,11 @@ def undress(answer: str) -> str:
     r"""An answer without `\text{}`, emphasis, math delimiters and a final full stop."""
     text = re.sub(r"(?<=\d)，(?=\d)(?!\d{3})", ", ", ascii_digits(answer)).translate(FULL_WIDTH)
     text = _WRAPPER.sub(r" \1 ", _WRAPPER.sub(r" \1 ", text))
-    text = re.sub(r"(?<!\\)\\[()\[\]]|(?<!\\)\$|`|(?<![\d)])\*\*|\*\*(?![\d(])|\\displaystyle", "", text)
+    text = re.sub(
+        r"(?<!\\)\\[()\[\]]|(?<!\\)\$|```\w+\n|[`\u200b\u2060\ufeff]|(?<![\d)])\*\*|\*\*(?![\d(])|\\displaystyle",
+        "",
+        text,
+    )
     return " ".join(_EMPHASIS.sub(r"\2", text).split()).removesuffix(".").strip()
 
 
@@ -171,7 +213,7 @@ def _marks_answer(text: str) -> bool:
     places = (*_boxes(text, ended=True, several=False), *_unboxed(text, ended=True, thought=False))
     return any(
         (re.search(r"\w", mark.text) and not _PLACEHOLDER.fullmatch(mark.text.lower())) or _is_symbols(mark.text)
-        for mark, _, _ in places
+        for mark, *_ in places
         if mark.rule != "result" and not mark.text.startswith(("Let's ", "Let us "))
         if mark.rule not in ("bare", "after-reasoning") or (len(mark.text.split()) < 3 and mark.text[-1:] != ":")
     )
@@ -180,18 +222,20 @@ def _marks_answer(text: str) -> bool:
 def _overrules(later: _Place, box: _Place, text: str) -> bool:
     """Whether a mark gives the final answer, so that the box before it was a step."""
     mark, opener = later.mark, text[later.start : later.end]
-    if later.start < box.end or mark.rule not in ("tag", "statement") or _ROUGHLY.search(mark.text):
-        return False
     lead = text[max(later.start - 200, box.end) : later.start]
     final = lead.lower().endswith("final ")
-    if mark.rule == "statement":
+    firm = mark.rule in ("tag", "statement") or (mark.rule == "result" and (final or lead.endswith("correct ")))
+    if later.start < box.end or not firm or opener == "<output>" or _ROUGHLY.search(mark.text):
+        return False
+    if mark.rule != "tag":
         tagged = text.rfind("<answer>", 0, box.start) > text.rfind("</answer>", 0, box.start)
         remark = re.search(r"(?:is|est|ist|es)$", opener) and (
             re.match(r"[a-z]{2,}\b(?![(^])", mark.text)
             or _COMPARING.search(mark.text)
             or lead.lower().endswith("this ")
         )
-        if tagged or _SUPPOSING.search(lead) or (not final and ("=" in opener or remark or _CHECKING.search(lead))):
+        code = "=" in opener and opener.islower() and ("```" in lead or re.search(r"\S ?[-+*/=(]", mark.text))
+        if tagged or _SUPPOSING.search(lead) or (not final and (code or remark or _CHECKING.search(lead))):
             return False
     boxed, stated = undress(box.mark.text), undress(mark.text)
     if not _PROSE.search(stated):
@@ -207,9 +251,8 @@ def _boxes(text: str, ended: bool, several: bool, symbols: bool = False) -> Iter
     openers = list(_BOX.finditer(text))[-MAX_MARKS:]
     boxes = [box for opener in openers if (box := _read_box(text, opener, ended, symbols))]
     while boxes:
-        mark, start, end = boxes.pop()
-        unboxed = _OR_NUMBER.match(text, end) or _NUMBER_OR.search(text, max(start - 40, 0), start)
-        parts = [mark.text, *([unboxed[1]] if unboxed and mark.text.isdecimal() else [])]
+        mark, start, end, _ = boxes.pop()
+        parts = [mark.text]
         for earlier in reversed(boxes):
             if earlier.end > start or not _joins(text[earlier.end : start], several):
                 break
@@ -223,10 +266,14 @@ def _joins(gap: str, several: bool) -> bool:
     """Whether what stands between two boxes makes them one list, or alternatives."""
     if len(gap) > 200:
         return False
+    if _OR_LINE.match(gap) and "=" not in gap:  # with a formula, it restates a step
+        return True
     words = " ".join(_FILLER.sub(" ", gap.removesuffix("\\")).split())
     if _ALTERNATIVE.search(words):
         last_sentence = re.split(r"[.!?] (?=[A-Z])", words)[-1]
-        return bool(_ALTERNATIVE.search(last_sentence)) and len(words.split()) <= 12 and not _CORRECTION.search(words)
+        close = len(words.split()) <= 12 or _ALTERNATIVE.match(words)
+        corrects = _CORRECTION.search(re.sub(r"\([^()]*\)", "", words))
+        return bool(_ALTERNATIVE.search(last_sentence) and close and not corrects)
     return bool(_CONJUNCTION.fullmatch(words)) and (several or not re.search("[=\n]", gap))
 
 
@@ -262,16 +309,16 @@ def _unboxed(text: str, ended: bool, thought: bool) -> Iterator[_Place]:
             if rule == "statement":
                 displayed = _DISPLAYED.match(inside)
                 inside = displayed[0] if displayed and "\n" in displayed[0] else _STATEMENT_END.split(inside)[0]
-                if _DISOWNED.search(text, max(opener.start() - 12, 0), opener.start()):
+                if _DISOWNED.search(text, max(opener.start() - 30, 0), opener.end()):
                     continue
             elif rule == "result" and _STATEMENT_END.search(
                 inside.strip().removesuffix("。").removesuffix("です")[:-1]
             ):
                 continue
             cut_off = not ended and opener.end() + len(inside) == len(text)
-            inside = _EMPTY_BOX.sub(" ", inside)  # models write `\boxed{}36`
+            length, inside = len(inside), _EMPTY_BOX.sub(" ", inside)  # models write `\boxed{}36`
             if not cut_off and not _BOX.search(inside):  # a box here has been read, and passed over
-                yield _Place(Marked(inside.strip(), rule), *opener.span())
+                yield _Place(Marked(inside.strip(), rule), *opener.span(), length)
     whole = ended and len(text) <= MAX_ANSWER and (thought or "\n" not in text.strip())
     if whole and not (_TAG.search(text) or _BOX.search(text)):
         yield _Place(Marked(text.strip(), "after-reasoning" if thought else "bare"), 0, 0)

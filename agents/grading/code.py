@@ -9,7 +9,11 @@ from agents.grading.answers import reply_of
 from agents.grading.sandbox import Program, run_program
 from agents.grading.verdict import Finding, GraderFault, Submission
 
-_FENCE = re.compile(r"```[ ]?(\w*)(?:[ ]+\w+=[^\n]*+)?[ ]*\n(.*?)(?:^[ \t]*```|```[ ]*$|\Z)", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(
+    r"""```[ ]?\{?(\w*) (?: (?:\}|(?:[ ]+\w+=|(?<=\w):)[^\n]*+)?[ ]*\n | [ ](?=(?:def|class|import)[ ]) )
+        (.*?) (?:^[ \t]*```|```[ ]*$|\Z)""",
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
+)
 # What prompts and models put around code, in place of a fence.
 _WRAPPING = r"(?:code|pre|python|solution|program)"
 _MARKERS = re.compile(
@@ -128,8 +132,8 @@ def _find_code(text: str, name: str) -> tuple[str, str, list[str]]:
 
 def _unquoted(part: str) -> str:
     """Some few-shot prompts for MBPP show the code in quotes."""
-    quoted = re.fullmatch(r"'((?:def|class|import|from) .*)'", part.strip(), re.DOTALL)
-    return quoted[1] if quoted else part
+    quoted = re.fullmatch(r"(['`])((?:def|class|import|from) .*)\1", part.strip(), re.DOTALL)
+    return quoted[2] if quoted else part
 
 
 def _without_introduction(code: str) -> str:

@@ -18,9 +18,9 @@ class _Language(NamedTuple):
 
 _LANGUAGES = (
     _Language(
-        r"answer(?:[ ]to[ ]th(?:e|is)[ ](?:question|problem))?|(?-i:Ans|ANS)\b",
+        r"(?:final(?=a))?answer(?:[ ]to[ ](?:the|this|your)[ ](?:question|problem)|[ ]\(final\))?|(?-i:Ans|ANS)\b",
         "result|solution",
-        r"(?:,?[ ]?(?:then|therefore),?[ ])?is\b|[-–—](?=[ ])|(?<=ans)\.",
+        r"(?:,?[ ]?(?:then|therefore),?[ ])?(?:is|equals|comes[ ](?:out[ ])?to)\b|[-–—](?=[ ])|(?<=ans)\.",
         "question|problem|exercise|instruction|task|q",
         r"or|vs\.?|versus",
         "and",
@@ -109,10 +109,12 @@ QUESTION = _any_of("question")
 OR = _any_of("either")
 AND = _any_of("both")
 NOT = _any_of("negation")
+MINUS = r"(?:\b(?:negative|minus|menos|moins|минус|hasi) |[负負]|マイナス|(?:ติด)?ลบ)"
 
 # The words that multiply the number before them. Those for a thousand also begin the names of metric units.
 SCALES = {
     10: "十",
+    12: r"dozens?\b",
     10**2: r"hundred\b|百(?!分)",
     10**3: r"(?:thousand|tausend|tsd|mille|mil|elfu|тыс\w*)\b|千(?![克米瓦卡焦帕升])|พัน|হাজার|వేలు?",
     10**4: "[万萬]|หมื่น",

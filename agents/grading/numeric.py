@@ -24,7 +24,7 @@ NUMBER_WORDS = {
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
     r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
-    r"|[√π∞±≤≥≠<>^×÷]|\d ?[¼-¾⅐-⅞²³]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\bthan\s+\d"
+    r"|[√π∞±≤≥≠<>^×÷]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\bthan\s+\d"
     rf"|{NOT}\s*\d"
     r"|\b(?:root of|sqrt|log|ln)\W{0,2}\d|\d (?:pi|factorial|cubed)\b|\d squared$"
 )
@@ -38,10 +38,22 @@ def judge(submission: Submission) -> Finding:
     mark = find_answer(submission, _offers_number)
     if mark is None:
         return unanswered(submission, lambda text: reaches_number(text, submission))
+    mark = concluding(mark)
     each = [compare(Marked(part, mark.rule), submission.gold, submission.problem) for part in mark.parts or [mark.text]]
     if len({finding.reason for finding in each}) > 1 or (each[0].reason and mark.parts):
         return Finding(mark.text, f"{mark.rule}+not-a-number", "wrong-answer")
     return each[-1]
+
+
+def concluding(mark: Marked) -> Marked:
+    """Of several lines after the thinking: an opening value, else the last that stresses a number, or has one."""
+    lines = [line.strip() for line in mark.text.split("\n") if re.search(r"\d", line)]
+    if mark.rule != "after-reasoning" or len(lines) < 2 or not re.search(r"[^\W\d]{3}", mark.text):
+        return mark
+    if parse_number(mark.text.split("\n")[0]) is not None:
+        return Marked(lines[0], mark.rule)
+    stressed = [line for line in lines if re.search(r"[\w:] \*\*\W?\d", line)]
+    return Marked((stressed or lines)[-1], mark.rule)
 
 
 def compare(mark: Marked, gold: str, problem: str) -> Finding:
@@ -92,11 +104,10 @@ def _spelling(mark: Marked, problem: str) -> str | None:
     text = mark.text.strip()
     if text.lower() in NUMBER_WORDS:
         return str(NUMBER_WORDS[text.lower()])
-    text = re.sub(r"\b[Nn]egative (?=\d)", "-", text)
     text = _ASIDE.sub("", text)  # an aside: "18 (9 eggs at $2)"
     text = next((side for side in reversed(re.split(r"=|\\approx|≈", text)) if re.search("[0-9]", side)), text)
     text = re.sub(
-        r"\^\s?\{?\\circ\}?|(?<=[A-Za-z])\s?\^\{?[23]\}?|(?<=[A-Za-df-w])\s?\^\{-[123]\}|(?<=\d):00\b", "", text
+        r"\^\s?\{?\\circ\}?|(?<=[^\W\d])\s?\^\{?[23]\}?|(?<=[A-Za-df-w])\s?\^\{-[123]\}|(?<=\d):00\b", "", text
     ).strip()
     if parse_number(text) is not None:
         return text

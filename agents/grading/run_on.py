@@ -17,7 +17,11 @@ _NEXT = re.compile(
         (?i: (?:(?:new|next|another|follow-up)[ ])? (?:{QUESTION}|(?P<example>example|input)) [ ]?\#?\d{{0,3}} )
         \** (?: [ ]?[:：] | (?<=[\dQ])[.)](?=[ *]) | (?<=\w{{4}})[ ][-–](?=[ ]) | [ \r]*$ )
       | ^[\[<] (?i:{QUESTION}) [\]>]
-      | (?P<untitled> \n\n (?=\w[^\n]{{20,600}}[?？][ ]*\n+(?:A|(?i:{ANSWER}))[ ]?[:：]) )
+      | (?P<untitled> \n\n
+          (?= \w[^\n]{{20,600}}[?？][ ]*\n+(?:A|(?i:{ANSWER}))[ ]?[:：]
+            | (?![^\n]{{0,600}}?(?:=|\b(?:I|[Ww]e|[Ww]ait)\b))  # not a model that doubts its answer
+              (?: (?=[^\n]{{20,600}}\?) [^\n?]{{10,600}}?\w\.[ ]  # it sets a scene, then asks
+                | [^\n]{{0,20}}?(?i:{QUESTION})[ \d.]{{0,8}}: ) ) )
     """,
     re.MULTILINE | re.VERBOSE,
 )

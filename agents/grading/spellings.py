@@ -4,7 +4,7 @@ import re
 import unicodedata
 from decimal import Context, Decimal, localcontext
 
-from agents.grading.languages import SCALES
+from agents.grading.languages import MINUS, SCALES
 from agents.grading.numbers import ascii_digits
 
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺−", "0123456789-+-")
@@ -12,8 +12,7 @@ _GAP = r"(?:\s|\\[,;:! ]|~)*+"
 _SCIENTIFIC = re.compile(
     rf"""(?<![\w.^]) (?P<figure>\d++(?:\.\d*+)?|\.\d++)
     (?: {_GAP} (?:\\times|\\cdot|[×x*·⋅]) {_GAP} 10
-        (?: \s?(?:\^|\*\*)\s? (?: [{{(]\s?(?P<braced>[-+−]?\s?\d{{1,3}})\s?[}})] | (?P<plain>[-+−]?\d{{1,3}}) )
-          | (?P<raised>[⁻⁺]?[⁰¹²³⁴-⁹]{{1,3}}) )
+        \s?(?:\^|\*\*)\s? (?: [{{(]\s?(?P<braced>[-+−]?\s?\d{{1,3}})\s?[}})] | (?P<plain>[-+−]?\d{{1,3}}) )
       | (?: [eE] | [ ][eE][ ] ) (?: \{{(?P<set>[-+−]?\d{{1,3}})\}} | (?P<typed>[-+−]?\d{{1,3}}) )
     ) (?![\d^]|\.\d)""",
     re.VERBOSE,
@@ -30,10 +29,15 @@ _FIGURE = r"(?:\d{1,3}(?:,\d{3})+|\d{1,30})(?:\.\d{1,30})?"
 _SCALED = re.compile(
     rf"(?<![\d.,])(?:{_FIGURE}(?: ?(?:{_SCALE}))+ ?)+(?:(?<=[十百千万萬亿億])\d{{1,4}}(?![\d.]))?", re.IGNORECASE
 )
-_HAN_DIGITS = str.maketrans("零〇一二两兩三四五六七八九", "0012223456789")
+_HAN_DIGITS = str.maketrans("零〇一二两兩三四五六七八九点", "0012223456789.")
+_HAN_DIGIT = "零〇一二两兩三四五六七八九"
+_HAN_WHOLE = f"[{_HAN_DIGIT}十百千][{_HAN_DIGIT}十百千万萬亿億]*+"
 _HAN_NUMBER = re.compile(
-    r"(?!百分)[零〇一二两兩三四五六七八九十百千][零〇一二两兩三四五六七八九十百千万萬亿億]*+(?=\D{0,2}$)"
+    rf"-?(?!百分){_HAN_WHOLE}(?:点[{_HAN_DIGIT}]++[万萬亿億]?|分[之の]{_HAN_WHOLE})?(?=[^\d{_HAN_DIGIT}十]{{0,2}}$)"
 )
+_CLIPPED = re.compile(r"(?<=\d)([百千万萬亿])([1-9])(?![\d.十百千万萬])")  # Chinese 一万五 is 15,000
+_JAPANESE = re.compile("[\u3040-\u30ff円]")  # in which it is 10,005
+_WORDED_SIGN = re.compile(rf"^(\D*?)(?<!\b[a-z] ){MINUS} ?(?=[\d{_HAN_DIGIT}十])", re.IGNORECASE)
 _SCALE_FIRST = re.compile(rf"\b(elfu|milioni) ({_FIGURE})\b")  # as Swahili has it
 _SUFFIXES = {"k": "thousand", "m": "million", "b": "billion"}
 _SUFFIXED = re.compile(rf"([$€£]{_FIGURE}) ?([kKM]|B)\b|(?<=\d)(?: ?(k)|(K))\b(?! ?[/^])")
@@ -50,7 +54,16 @@ def respell(text: str) -> str:
     text = _SPACED.sub(lambda number: re.sub(r"[^\d.,]|\\,", "", number[0].replace(r"\,", "")).replace(",", "."), text)
     text = _LAKHS.sub(lambda number: number[0].replace(",", ""), text)
     text = _DECIMAL_COMMA.sub(_pointed, text)
-    return _SCIENTIFIC.sub(_e_notation, text)
+    return _SCIENTIFIC.sub(_e_notation, with_carets(text))
+
+
+def with_carets(text: str) -> str:
+    """`text` with raised digits as LaTeX writes them: `x²` as `x^2`, and `10⁻⁵` as `10^{-5}`."""
+    return re.sub(
+        "[⁻⁺]?[⁰¹²³⁴-⁹]+",
+        lambda power: ("^{{{}}}" if power[0][1:] else "^{}").format(power[0].translate(_RAISED)),
+        text,
+    )
 
 
 def readings(text: str, problem: str) -> list[str]:
@@ -59,13 +72,15 @@ def readings(text: str, problem: str) -> list[str]:
     The problem can allow another: the figure alone where it speaks of that scale ("in millions"), and 1250 for `1.250`
     where it writes decimal commas itself.
     """
-    spelt = _SCALE_FIRST.sub(r"\2 \1", _SUFFIXED.sub(_suffix_in_words, text))
+    spelt = _SCALE_FIRST.sub(r"\2 \1", _SUFFIXED.sub(_suffix_in_words, _WORDED_SIGN.sub(r"\1-", text)))
+    spelt = re.sub(r"(?<=\d) and (?:a half\b|(?=\d/\d))", lambda part: " 1/2" if "half" in part[0] else " ", spelt)
     if han := _HAN_NUMBER.match(spelt):
         figures = re.sub(
             "(?<![0-9十百千])(?=[十百千])|(?<=[百千])(?=十)|(?<=千)(?=百)", "1", han[0].translate(_HAN_DIGITS)
         )
         spelt = figures + spelt[han.end() :]
-    found = [_SCALED.sub(_multiplied, spelt)]
+    whole = spelt if _JAPANESE.search(text + problem) else _CLIPPED.sub(_unclipped, spelt)
+    found = [re.sub(r"(\d+) ?分[之の](\d+)", r"\2/\1", _SCALED.sub(_multiplied, whole))]
     used = [words for words in SCALES.values() if re.search(rf"\d ?(?:{words})", spelt, re.IGNORECASE)]
     spoken = re.sub(r"\b(thousand|hundred)s\b", r"\1", _SUFFIXED.sub(_suffix_in_words, problem))
     named = len(used) == 1 and re.search(rf"(?<![a-z])(?:{used[0]})", spoken, re.IGNORECASE)
@@ -87,6 +102,10 @@ def _pointed(number: re.Match[str]) -> str:
 def _e_notation(match: re.Match[str]) -> str:
     exponent = next(filter(None, match.groups()[1:]))
     return f"{match['figure'].removesuffix('.')}e{exponent.translate(_RAISED).replace(' ', '')}"
+
+
+def _unclipped(match: re.Match[str]) -> str:
+    return match[0] + {"百": "十", "千": "百", "亿": "千万"}.get(match[1], "千")
 
 
 def _suffix_in_words(match: re.Match[str]) -> str:

@@ -7,7 +7,7 @@ from agents.grading import numeric
 from agents.grading.answers import Marked, find_answer, unanswered, undress
 from agents.grading.languages import SCALES
 from agents.grading.numbers import parse_number, same_number
-from agents.grading.spellings import readings, respell
+from agents.grading.spellings import readings, respell, with_carets
 from agents.grading.verdict import Finding, Submission
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
@@ -24,14 +24,14 @@ _NOT_A_UNIT = re.compile(
     rf"\b(?:(?i:{'|'.join(SCALES.values())})|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b"
 )
 _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
-_SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times ", "²": "^2", "³": "^3"})
+_SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times "})
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d{1,3})(?![\w.^])")
 _SENTENCE = re.compile(
     r"(?<![\\A-Za-z])[A-Za-z]{2,} +(?:is|are|[A-Za-z]{3,})\b|^[A-Za-z]{2,} |[\u0400-\u0e7f\u3040-\u9fff]"
 )
 # One number, then words that cannot be variables: set as text, in another script, or after a power of ten.
 _QUANTITY = re.compile(
-    r"""(?: (?:[A-Za-z]\w*)? [ ]?(?:=|\\approx|≈)[ ]? )? -?[\d.,/ ]++
+    r"""(?: (?:[A-Za-z]\w*)? [ ]?(?:=|\\approx|\\sim|≈)[ ]? )? -?[\d.,/ ]++
     (?: e[-+]?\d+ (?:[ ](?!pi\b)[A-Za-z][A-Za-z/ ^{}\d-]*)? )?
     (?: [ ]?(?:\\mu|\\cdot|/)?[ ]? (?:§|\\AA|\\Omega|[\u0400-\u1fff\u3040-\ud7ffÅµ]) (?:\^\{?-?\d\}?)? )*+ [ ]?%?""",
     re.VERBOSE,
@@ -49,6 +49,7 @@ def judge(submission: Submission) -> Finding:
     mark = find_answer(submission, lambda mark: _is_answer(mark, gold), several=several)
     if mark is None:
         return unanswered(submission, lambda text: _reaches(text, gold, submission))
+    mark = mark if parse_number(gold) is None else numeric.concluding(mark)
     try:
         how, equal = _agreement(mark, gold, submission.problem)
         if mark.parts and not several:  # alternatives are right only as spellings of one value
@@ -104,7 +105,7 @@ def _is_answer(mark: Marked, gold: str) -> bool:
     """A whole reply counts as its answer only where it is a formula, not a sentence."""
     if mark.rule not in ("bare", "after-reasoning") or _squeeze(_plain(mark.text)) == _squeeze(gold):
         return True
-    if mark.rule != "bare" and parse_number(gold) is not None and "\n" not in mark.text and re.search(r"\d", mark.text):
+    if mark.rule != "bare" and parse_number(gold) is not None and re.search(r"\d", mark.text):
         return True
     text = _plain(mark.text if mark.rule == "bare" else _formula(mark))
     return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}", text)
@@ -120,7 +121,7 @@ def _formula(mark: Marked) -> str:
 
 def _plain(latex: str) -> str:
     """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
-    text = " ".join(latex.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
+    text = " ".join(with_carets(latex).translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
     text = re.sub(r"(?<=\d)\{,\}(?=\d{3})", "", _joined(text))
     if r"\text" not in (unitless := _TEXT_UNIT.sub(_drop_unit, text)):
         text = unitless
@@ -158,6 +159,8 @@ def _compare(answer: str, gold: str) -> tuple[str, bool]:
         return how or "number", how is not None
     if re.fullmatch(r"[A-Za-z ]{4,}", gold):  # a word is not a product of letters, equal to its anagrams
         return "text", False
+    if re.search(r"(?:[A-Za-z]{2,} ){5}", answer) and re.search(r"\d", gold) and not re.search(r"\d", answer):
+        return "text", False  # a refusal in words, on which math-verify can take seconds
     recased = _variables(gold) ^ _variables(answer)
     if len(_squeeze(gold)) > 1 and any(letter.swapcase() in recased for letter in recased):
         return "text", False  # math-verify takes R and r for one variable

@@ -44,6 +44,18 @@ def test_each_sample_answer_gets_its_verdict(path):
         ("<think>\\boxed{5}</think>I cannot tell.", "format-failure"),
         ("<think>It is \\boxed{5}. Wait", "no-answer"),
         ("Sure. <think>The answer is 5. Wait", "no-answer"),
+        ("analysisAnswer: 4? No.assistantfinalShe has **5** pears.", None),
+        ("Thinking...\n\\boxed{4}\n...done thinking.\n\n5", None),
+        ("Steps: \\boxed{4}\n[BEGIN FINAL RESPONSE]\n5\n[END FINAL RESPONSE]", None),
+        ("<think>4</think>She had 8 pears.\n\nShe has 5 left.\n\nAsk me more!", None),
+        ("<think>4</think>She has **5** pears.\n- She had 8.\n- She ate 3.", None),
+        ("<think>4</think>5\n\nThat is 8 less 3.", None),
+        ("<thinking>\\boxed{4}</thinking><output>\n5\n</output>", None),
+        ("<analysis>\\boxed{4}</analysis>\nShe has 5 pears.", None),
+        ("<reason>The answer is 5.</reason>\n4", "wrong-answer"),
+        ("<analysis>\\boxed{5}</analysis><confidence>9</confidence>", None),
+        ("<answer>5</answer><reason>She ate 3.</reason>", None),
+        ("<reasoning>\\boxed{5}</reasoning>\nThat took 2 steps.", None),
     ],
 )
 def test_only_what_follows_the_thinking_counts(kind, completion, reason):
@@ -72,6 +84,9 @@ def test_only_what_follows_the_thinking_counts(kind, completion, reason):
         "\nuser\n4*7\nassistant\n",
         "\nThat is all. Question: What is 4 times 7? ",
         "\n\nA bus has 40 seats and 12 are free. How many are taken?\nAnswer: ",
+        "\n\n2. A bus has 40 seats and 12 are free. How many are taken?",
+        "\n\n**Practice problem 1.2:** Fill 40 seats but 12.",
+        "<|END_OF_TURN_TOKEN|>",
         "\n\nFrage: Was ist 4 mal 7?\n",
         "\n问题：4乘7是多少？\n",
     ],
@@ -103,6 +118,10 @@ def test_a_new_question_ends_the_reply_even_where_no_answer_is_marked_or_the_can
         "How many does she eat?\nAnswer: 3\n\nOf the 8 pears, how many are left after 3?\nAnswer: 5",
         "The result is 3.\nQuestion: how many remain?\nAnswer: 5",
         "\\boxed{8}\nq - 3 = 5\n\\boxed{5}",
+        "The answer is 4.\n\nWait, I took 11 there. Is it not 9 less 4?\nThe answer is 5.",
+        "The answer is 5.\nTo verify the answer: 5 + 3 = 8",
+        "8 - 3\n<SOLUTION>5</SOLUTION>",
+        "8 - 3\n[ANSWER]5[/ANSWER]",
         "Answer:\nProblem: we need what is left.\n\\boxed{5}",
     ],
 )
@@ -123,6 +142,15 @@ def test_a_model_may_restate_the_problem_and_ask_itself_questions(completion):
         ("\nAntwort: 11", "11"),
         ("\nFinal answer = 11", "11"),
         ("\nFinal answer - 11", "11"),
+        ("\nAnswer = 11", "11"),
+        ("\nAnswer => 11", "11"),
+        ("\n\\textbf{Answer:} 11", "11"),
+        ("\n{'finalAnswer': '11'}", "11"),
+        ("\n<final_answer>11</final_answer>", "11"),
+        ("\nThe final result is 11.", "11"),
+        ("\n```python\nanswer = 11\n```", "6"),
+        ("\n<code>print(6 + 5)</code><output>11</output>", "6"),
+        ("\nConfidence in this answer: 11%", "6"),
         ("\nFinal answer: 6 + 5 = 11 dollars in all", "11"),
         ("\nWhen we add the pad, the final answer is 11.", "11"),
         (". With the pad, the answer would be 11.", "6"),
@@ -163,6 +191,9 @@ def test_a_final_answer_beats_a_steps_box_and_a_remark_does_not(kind, rest, answ
         "或",
         " / ",
         ", ",
+        " (if pads do not count)\n\nor\n\nSo the answer is ",
+        "\nor, if we count the pads that she had to begin with as a part of the total, ",
+        " if pads are free; ",
     ],
 )
 def test_boxes_offered_as_alternatives_are_a_hedge_unless_they_are_equal(kind, gap):
@@ -171,7 +202,9 @@ def test_boxes_offered_as_alternatives_are_a_hedge_unless_they_are_equal(kind, g
 
 
 @both
-@pytest.mark.parametrize("gap", [", or rather ", " for pens and the total is ", " or so. The sum is ", "\n\n"])
+@pytest.mark.parametrize(
+    "gap", [", or rather ", " for pens and the total is ", " or so. The sum is ", "\n\n", "\nor\nx = 6 + 1\nSo "]
+)
 def test_a_later_box_that_corrects_or_follows_another_is_no_hedge(kind, gap):
     assert default(kind, rf"\boxed{{6}}{gap}\boxed{{7}}", "7").correct
 
@@ -180,6 +213,15 @@ def test_a_later_box_that_corrects_or_follows_another_is_no_hedge(kind, gap):
 def test_a_statement_may_hedge_too(hedge):
     assert not any(default("numeric", text, "6").correct for text in (r"\boxed{6} or possibly 7.", r"7 or \boxed{6}"))
     assert not any(default("numeric", f"Answer: {hedge}", gold).correct for gold in ("6", "7"))
+
+
+@both
+@pytest.mark.parametrize("first", ["Answer: {}", "<answer>{}</answer>", r"\boxed{{{}}}"])
+@pytest.mark.parametrize("second", ["Answer: {}", "<answer>{}</answer>", r"\boxed{{{}}}"])
+def test_marks_of_any_kind_may_be_offered_as_alternatives(kind, first, second):
+    hedge = f"{first}\nor\n{second}"
+    assert not any(default(kind, hedge.format(6, 7), gold).correct for gold in ("6", "7"))
+    assert default(kind, hedge.format(6, "6.0"), "6").correct
 
 
 @pytest.mark.parametrize("gap", [r",\quad ", "$ and $x = ", r" \text{ or } x_2 = ", "$$\n$$", " und "])
@@ -222,6 +264,18 @@ def test_boxes_in_a_row_are_the_list_that_the_gold_asks_for(gap):
         ("一百零五", "105", "15"),
         ("十八个", "18", "8"),
         ("百五十", "150", "50"),
+        ("一万五", "15000", "10005"),
+        ("一万零五", "10005", "15000"),
+        ("1万5円", "10005", "15000"),
+        ("二百五", "250", "205"),
+        ("三点五", "3.5", "3"),
+        ("二分之一", "0.5", "2"),
+        ("负五", "-5", "5"),
+        ("минус 5", "-5", "5"),
+        ("3 and a half", "3.5", "3"),
+        ("3 dozen", "36", "3"),
+        ("10⁻⁵", "1e-5", "10"),
+        ("36 м²", "36", "2"),
         ("12 mil", "12000", "12"),
         ("elfu 70", "70000", "70"),
         ("12 Äpfel", "12", "1"),
@@ -243,6 +297,9 @@ def test_a_number_has_one_value_however_it_is_spelt(kind, answer, right, wrong):
         ("numeric", "How many, in millions?", "1.5 million", "1.5", True),
         ("numeric", "How much, in thousands?", "18k", "18", True),
         ("numeric", "一共多少万元？", "7万", "7", True),
+        ("numeric", "りんごはいくつ？", "一万五", "10005", True),
+        ("numeric", "How many dozen eggs?", "3 dozen", "3", True),
+        ("exact", "Where?", "Paris", "\u200bParis", True),
         ("numeric", "At what temperature?", "300K", "300", True),
         ("numeric", "Ein Haus kostet 80.000 Euro.", "70.000", "70000", True),
         ("numeric", "Take the points (1,2) and (3,4).", "70.000", "70000", False),
@@ -321,6 +378,7 @@ def test_a_steps_result_and_a_denial_are_not_the_answer(kind, completion):
         ('Answer: "> )"', "> )"),
         ("**Answer:** **) ]**", ") ]"),
         ("Answer: >", ">"),
+        ("The answer is:\n```text\n] )\n```", "] )"),
         (r"$\boxed{] } )}$", "] } )"),
         (r"\boxed{\} \rangle}", "} >"),
         (r"\boxed{\text{] )}}", "] )"),
@@ -376,6 +434,9 @@ def test_options_may_be_set_tightly_or_on_one_line(options):
         "```py3 title=total.py\n{}\n```",
         "BEGIN SOLUTION\n{}\nEND SOLUTION",
         "{}<|EOT|>",
+        "<|python_tag|>{}<|eom_id|>",
+        "```python:total.py\n{}\n```",
+        "Here it is: ```python {}```",
         "~~~python\n{}\n~~~",
         "```python\n{}\n[DONE]\n```",
         "<think>```python\ndef total(xs):\n    return 0\n```</think>\n{}",
