@@ -21,8 +21,9 @@ _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-
 _SURE_GOLDS, _USUAL_GOLDS = plain_names(GOLD_NAMES[:1]), plain_names(GOLD_NAMES)
 _OTHER_GOLDS = re.compile(
     r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual|std|standard|official)"
-    r"(?:answers?|ans|label|output|value|result|solution)|answer(?:gt|gold|true|ref|truth)|truth|golden|labels?"
+    r"(?:answers?|ans|label|output|value|result|solution)|answer(?:gt|gold|true|ref|truth)|truth|golden"
 )
+_LIKE_A_GOLD = re.compile(r"gold|tru(?:e|th)|key|ideal|^ref(?!us)|target|expect|label|correct(?:option|choice|letter)")
 
 
 def final_answer(value: object) -> str | None:
@@ -35,27 +36,36 @@ def final_answer(value: object) -> str | None:
     return (text if boxed is None else boxed) or None
 
 
-def rival_gold(table: Table, column: str) -> str | None:
+def rival_gold(table: Table, column: str, completions: Sequence[str] = ()) -> str | None:
     """A sentence that names another column that could be the gold and differs from `column`, if there is one.
 
-    In a table of results, `answer` and `final_answer` are as often the model's as the gold.
+    In a table of results, `answer` and `final_answer` are as often the model's as the gold. A column with
+    a gold's usual name is a rival. So is one that agrees with `column` in a fifth of the rows, if its name is like a
+    gold's, or if `column` follows the rows' `completions` more closely, as the model's own answers would.
     """
 
     def answer(row: Row, name: str) -> str:
         return final_answer(row.values.get(name)) or ""
 
-    for other in table.columns if plain_name(column) not in _SURE_GOLDS else ():
-        if other == column or not (plain_name(other) in _USUAL_GOLDS or _OTHER_GOLDS.fullmatch(plain_name(other))):
+    def echoes(name: str) -> int:
+        ends = (re.findall(r"\w+(?:\.\d+)?", text[-100:].replace(",", "")) for text in completions)
+        given = (re.findall(r"\w+(?:\.\d+)?", answer(row, name).replace(",", "")) for row in table)
+        return sum(bool(words) and set(words) <= set(end) for words, end in zip(given, ends, strict=False))
+
+    if plain_name(column) in _SURE_GOLDS:
+        return None
+    echoed = echoes(column)
+    own = echoed >= 0.9 * len(table)
+    for other in table.columns:
+        named = plain_name(other) in _USUAL_GOLDS or _OTHER_GOLDS.fullmatch(plain_name(other))
+        if other == column or not (named or _LIKE_A_GOLD.search(plain_name(other)) or (own and echoes(other) < echoed)):
             continue
         pairs = [(row, answer(row, column), answer(row, other)) for row in table]
         pairs = [(row, ours, theirs) for row, ours, theirs in pairs if theirs and not _is_prose(theirs, ours)]
         worked = all(theirs != cell_text(row.values[other]) for row, _, theirs in pairs)
         differing = [(row, ours, theirs) for row, ours, theirs in pairs if not _same(ours, theirs, loosely=worked)]
-        # A label that is never the answer, and no number, is a topic.
-        topic = plain_name(other).startswith("label") and len(differing) == len(pairs)
-        if topic and any(parse_number(theirs) is None for _, _, theirs in pairs):
-            continue
-        if differing and len(pairs) * 2 > len(table):
+        numbered = plain_name(other) == "label" and all(parse_number(theirs) is not None for _, _, theirs in pairs)
+        if differing and len(pairs) * 2 > len(table) and (named or numbered or len(differing) <= 0.8 * len(pairs)):
             row, ours, theirs = differing[0]
             return (
                 f"{table.where(row)}: the columns {column!r} and {other!r} differ ({shorten(ours, 20)} and "

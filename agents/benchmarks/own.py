@@ -11,12 +11,13 @@ from agents.benchmarks.golds import infer_grader, rival_gold, with_decimal_point
 from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.grading import KINDS
+from agents.grading.words import options_of
 from agents.tables import Table, cell_text, find_column
 from agents.tables.columns import listed, plain_name
 from store import InputError
 
 # Columns that usually hold a part of the problem.
-_PARTS = ("context", "passage", "story", "body", "instruction", "input", "choices", "options", "optiona", "choicea")
+_PARTS = re.compile(r"context|passage|story|premise|body|instruction|input|(?:answer)?(?:choice|option)[sa1]")
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +46,12 @@ def report_unseen(problems: list[Problem], grader: str, text_column: str) -> Non
         name
         for problem in problems
         for name, value in problem.fields.items()
-        if plain_name(name) in _PARTS and cell_text(value) not in problem.text
+        if _PARTS.fullmatch(plain_name(name)) and cell_text(value) not in problem.text
     )
-    if grader == "choice" or grader not in KINDS:  # these have had their options laid out
-        columns = {name: None for name in columns if not plain_name(name).startswith(("choice", "option"))}
+    if (grader == "choice" or grader not in KINDS) and options_of(problems[0].text):  # they have been laid out
+        columns = {name: None for name in columns if not re.search("choice|option", plain_name(name))}
+    elif grader == "choice" and not any(re.search(r"\b[Bb2]\b", problem.text) for problem in problems):
+        log.warning("The problems show the model no options. Put them in a column 'options', or in columns A, B, ...")
     if columns:
         log.warning(
             "The model is not shown the column(s) %s. If it needs them, join them with --problem-column %s.",

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
 from agents.tables import Row, Table, cell_text
@@ -15,18 +16,22 @@ SAMPLE = "sample number"  # the columns that are added here
 FAILURE = "failed call"
 
 _ERROR_NAME = re.compile(
-    r"(?:api|http|call|request|last|has|is)?(?:err|errors?|exception|fail(?:ed|ure))(?:m\w+|code)?"
+    r"(?:api|http|call|request|last|has|is)?(?:err|errors?|exception|fail(?:ed|ure)|traceback|timedout)"
+    r"(?:m\w+|code|type|name|class|reason|details?)?"
 )
-_STATUS_NAME = re.compile(r"(?:api|http|call|request|response)?status(?:code)?|state|(?:finish|stop)reason")
+_STATUS_NAME = re.compile(r"(?:api|http|call|request|response)?status(?:code)?|httpcode|state|(?:finish|stop)reason")
 _SUCCESS_NAMES = ("ok", "success", "succeeded")
 _NOTHING = re.compile(r"|-|0|no|ok|none|null|nan|n/?a|false|\[\]|\{\}", re.IGNORECASE)
 _FAILED_STATUS = re.compile(r"[45]\d\d|.*error.*|fail(?:ed|ure)?|timed?[ _-]?out|abort(?:ed)?|cancell?ed|expired", re.I)
 _SERVICE = re.compile(
     r"^\W*(?:408|429|5\d\d)(?:$|:? (?-i:[A-Z]))|\b(?:http|status|code)\W{1,3}[45]\d\d\b|rate.?limit|overloaded"
-    r"|service unavailable|bad gateway|internal ?server ?error|api\w*(?:error|timeout)|(?:request|read) ?timed? ?out"
+    r"|too many requests|gateway time|service unavailable|bad gateway|internal ?server ?error"
+    r"|api\w*(?:error|timeout)|(?:request|read) ?timed? ?out"
     r"|connection ?(?:error|reset|refused|aborted)|cuda out of memory",
     re.IGNORECASE,
 )
+_PHRASE = "|".join(f"{status} {status.phrase}" for status in HTTPStatus if status == 429 or status >= 500)
+_OPENS_AS_ERROR = re.compile(rf"\W*[\w.]{{0,40}} ?error\b|<html|<!doctype|(?:http\S* )?(?:{_PHRASE})", re.I)
 
 _log = logging.getLogger(__name__)
 
@@ -95,7 +100,10 @@ def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
         for name in free if nothing else ():
             if plain_name(name) in _SUCCESS_NAMES and cell_text(row.values.get(name)).lower() in ("false", "0"):
                 return f"{name}: false"
-        return text if re.match(r"\W*[\w.]{0,40} ?error\b", text, re.I) and _SERVICE.search(text[:100]) else None
+        gold = cell_text(row.values.get(found["gold"] or "")).lower()
+        said = text[:100]
+        failure = _OPENS_AS_ERROR.match(said) and (_SERVICE.search(said) or re.fullmatch(r"\WERROR\W", said))
+        return text if failure and not (len(gold) > 2 and gold in said.lower()) else None
 
     causes = [cause(row) for row in table]
     if not any(causes):

@@ -43,6 +43,7 @@ _EXPECTED = [
     name for names in _RESULT_NAMES.values() for tier in names for name in ((tier,) if isinstance(tier, str) else tier)
 ]
 _PARTS = ("problem", "gold", "id", "completion", "correct", "plan", "seed")
+_EXPORTED = ("problem_id", "problem", "gold", "plan", "completion", "score", "error", "reason")
 _LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as in GSM8K's model solutions
 
 _log = logging.getLogger(__name__)
@@ -53,8 +54,9 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     expect = [*_EXPECTED, *options.columns.values()]
     table = read_table(path, expect=expect, header=options.header, encoding=options.encoding)
     table = with_joined(_flattened(table, options), options.columns.get("problem"))
-    exported = {"format_version", "run_id", "grader_version"} <= set(table.columns)
+    exported = plain_names(("format_version", "run_id", "grader_version")) <= set(map(plain_name, table.columns))
     if exported:
+        table = _with_exported_names(table)
         table, options = _unguarded(table), _as_exported(table, options)
     found = _find_columns(table, options)
     graded = _is_graded(table, found, options)
@@ -67,7 +69,10 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
         )
     if graded and found["gold"] and "gold" not in options.columns:
         taken = {column for part, column in found.items() if part != "gold"}
-        if doubt := rival_gold(_without(table, taken), found["gold"]):
+        if any(_is_no_score(row.values.get(found["correct"] or "")) for row in table):
+            taken.remove(found["correct"])  # it may hold the correct answer
+        completions = [cell_text(row.values.get(found["completion"] or "")) for row in table]
+        if doubt := rival_gold(_without(table, taken), found["gold"], completions):
             raise InputError(f"{doubt} Choose one with --gold-column.")
     took = ", ".join(f"{part} {found[part]!r}" for part in _PARTS if found[part])
     _log.warning("%s: took the columns %s.", path, took)
@@ -81,6 +86,10 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     for row in table:
         by_seed[_seed(table, row, found.get("sample") or found["seed"])].append(row)
     return [_source(replace(table, rows=tuple(rows)), found, seed, graded, options) for seed, rows in by_seed.items()]
+
+
+def _is_no_score(value: Any) -> bool:
+    return isinstance(value, str | int | float) and _score(value, "", graded=True) is None and bool(cell_text(value))
 
 
 def _without(table: Table, columns: Collection[str | None]) -> Table:
@@ -110,6 +119,13 @@ def _flattened(table: Table, options: Options) -> Table:
     return replace(table, columns=(*columns, *filled), rows=rows)
 
 
+def _with_exported_names(table: Table) -> Table:
+    """With the headings that were retyped, as `Run ID`, as the export wrote them."""
+    names = {find_column(table, (name,)): name for name in (*_EXPORTED, "run_id", "benchmark", "grader")}
+    rows = (Row(row.line, {names.get(name, name): cell for name, cell in row.values.items()}) for row in table)
+    return replace(table, rows=tuple(rows))
+
+
 def _as_exported(table: Table, options: Options) -> Options:
     """Our own CSV export keeps its benchmark and grader; or its scores, where that grader would run code."""
     benchmark = options.benchmark or spreadsheet.unguard(cell_text(table.rows[0].values.get("benchmark"))) or None
@@ -122,20 +138,19 @@ def _as_exported(table: Table, options: Options) -> Options:
 
 def _unguarded(table: Table) -> Table:
     """Our own CSV export, without its apostrophes and the columns that describe the run."""
-    if len({cell_text(row.values.get("run_id")) for row in table}) > 1:
+    if len({cell_text(row.values.get("run_id")) for row in table} - {""}) > 1:
         raise InputError(f"{table.path} holds several runs. Export one with --run, or all of them as JSONL.")
-    kept = ("problem_id", "problem", "gold", "plan", "completion", "score", "error", "reason")
     rows = tuple(
         Row(
             row.line,
             {
                 name: spreadsheet.unguard(cell) if isinstance(cell := row.values.get(name), str) else cell
-                for name in kept
+                for name in _EXPORTED
             },
         )
         for row in table
     )
-    return replace(table, columns=kept, rows=rows)
+    return replace(table, columns=_EXPORTED, rows=rows)
 
 
 def _find_columns(table: Table, options: Options) -> dict[str, str | None]:

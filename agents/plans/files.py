@@ -59,6 +59,7 @@ def read_plans(path: Path, encoding: str | None = None) -> list[StoredPlan]:
         "id": find_column(table, ID_NAMES),
         "plan": find_column(table, _PLAN_NAMES),
     }
+    described = {name: column for name in _CALL_FIELDS if (column := find_column(table, [name]))}
     plans = []
     for row in table:
         cells = {name: cell_text(row.values.get(column or "")) for name, column in columns.items()}
@@ -74,7 +75,7 @@ def read_plans(path: Path, encoding: str | None = None) -> list[StoredPlan]:
             raise InputError(f"{table.where(row)}: kind must be plan or {WRONG_STRATEGY}, not {cells['kind']!r:.40}.")
         slot = PlanSlot(cells["planner"], cells["format"], int(budget), cells["kind"] or "plan")
         text = _plan_text(table, row, columns["plan"])
-        call = _call(table, row, slot)
+        call = _call(table, row, slot, described)
         call["details"] = {CALL_KEY: cell_text(row.values.get(CALL_KEY)) or None}
         key = digest(
             [
@@ -189,8 +190,8 @@ def _plan_text(table: Table, row: Row, column: str | None) -> str:
     return cell_text(value)
 
 
-def _call(table: Table, row: Row, slot: PlanSlot) -> dict[str, Any]:
-    call = {name: value for name in _CALL_FIELDS if (value := row.values.get(name)) is not None}
+def _call(table: Table, row: Row, slot: PlanSlot, columns: dict[str, str]) -> dict[str, Any]:
+    call = {name: value for name, column in columns.items() if (value := row.values.get(column)) is not None}
     if not isinstance(call.get("model"), dict):
         call["model"] = {"model": cell_text(call.get("model")) or slot.planner}
     for name, value in call.items():
@@ -203,6 +204,8 @@ def _call(table: Table, row: Row, slot: PlanSlot) -> dict[str, Any]:
 
 def _number(text: str, kind: type) -> float | None:
     """A count or an amount, if the text is one. Spreadsheets and data frames write 100 as "100" or 100.0."""
+    if kind is int and re.fullmatch(r"[1-9]\d{0,2}\.000", text):  # 1 or 1,000
+        return None
     with suppress(ValueError):
         if 0 <= (value := float(text)) < 2**53 and (kind is float or value.is_integer()):
             return value if kind is float else int(value)

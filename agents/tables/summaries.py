@@ -1,6 +1,7 @@
 """Lines of totals, which people put under and between the rows of a sheet."""
 
 import logging
+import math
 import re
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _MAYBE_SUMMARY = re.compile(r"(?:total|sum|average|mean|overall|number of)(?: [^\W\d]+){1,3}:?", re.IGNORECASE)
+_LABEL = re.compile(r"[^\s?？+*/]{1,20}(?: [^\s?？+*/]{1,20}){0,3}")
+_NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]+)?")
 _KEPT = "was kept as a problem, though %r may be a summary"
 
 _log = logging.getLogger(__name__)
@@ -27,9 +30,23 @@ def without_summaries(table: Table, problem: str | None, label: str | None) -> T
         return cell_text(row.values.get(column or ""))
 
     def heading(row: Row) -> str:
-        return cell(row, problem) or cell(row, label) or cell(row, table.columns[0])
+        text = cell(row, problem)
+        counted = _NUMBER.fullmatch(text) and not _NUMBER.fullmatch(cell(table.rows[0], problem))  # the problems
+        return text if text and not counted else cell(row, label) or cell(row, table.columns[0])
 
-    if _MAYBE_SUMMARY.fullmatch(heading(last := table.rows[-1])) and not _SUMMARY.fullmatch(heading(last)):
+    def adds_up(column: str) -> bool:
+        *above, total = (cell(row, column) for row in table)
+        if total in above or not all(_NUMBER.fullmatch(text) for text in (*above, total)):
+            return False
+        whole = sum(map(float, above))
+        return math.isclose(float(total), whole) or abs(float(total) - whole / len(above)) < 0.0051
+
+    last = table.rows[-1]
+    # A label has few words, asks nothing, and is not the next of a series such as q1, q2.
+    shapes = [re.sub(r"\d+", "", heading(row)) for row in table.rows[-3:]]
+    labelled = len(shapes) == 3 and _LABEL.fullmatch(heading(last)) and shapes[1] != shapes[2]
+    summed = labelled and any(adds_up(column) for column in table.columns if column != label)
+    if (summed or _MAYBE_SUMMARY.fullmatch(heading(last))) and not _SUMMARY.fullmatch(heading(last)):
         _log.warning(f"%s {_KEPT}.", table.where(last), heading(last))
     found = {row.line for row in table if _SUMMARY.fullmatch(heading(row))}
     rest = tuple(row for row in table if row.line not in found)

@@ -224,6 +224,27 @@ def test_total_is_a_problem_only_among_single_words(caplog):
 
 
 @pytest.mark.parametrize(
+    ("last", "doubted"),
+    [("Jumla,7", True), ("2 questions,7", True), ("Ø,3.5", True), ("Days in a week?,7", False), ("Legs,8", False)],
+)
+def test_a_short_last_row_that_adds_up_the_others_gets_a_notice_in_any_language(last, doubted, caplog):
+    assert len(load(f"question,answer\n1+1?,2\n2+3?,5\n{last}\n").problems) == 3
+    assert ("may be a summary" in caplog.text) == doubted
+
+
+def test_a_line_of_totals_may_count_the_problems():
+    assert golds(load("id,question,answer\n1,1+1?,2\n2,2+3?,5\nTotal,2,7\n")) == ["2", "5"]
+    assert golds(load("task,input,answer\nsum,123,6\nproduct,24,8\n")) == ["6", "8"]
+
+
+def test_options_that_the_model_will_not_see_and_a_key_beside_the_answers_get_a_notice(caplog):
+    load([{"question": "4 x 6?", "candidates": ["20", "24"], "answer": "B"}])
+    assert "show the model no options" in caplog.text
+    load("question,answer,key\n1+1?,2,2\n2+2?,5,4\n")
+    assert "'answer' and 'key' differ" in caplog.text
+
+
+@pytest.mark.parametrize(
     "options",
     [
         ["A)20", "B)24"],

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agents.benchmarks import Problem
-from agents.plans.files import read_given_plans
+from agents.plans.files import read_given_plans, read_plans
 from store import InputError
 from tests.support.commands import thinkfirst
 
@@ -63,6 +63,16 @@ def test_the_encoding_holds_for_plan_template_instruction_and_experiment_files()
     Path("saved.jsonl").write_bytes(Path("run.jsonl").read_text(encoding="utf-8").encode("cp1250"))
     repeated = thinkfirst("eval", "saved.jsonl", "--encoding", "cp1250", "--dry-run")
     assert repeated.status == 0, repeated.err
+
+
+def test_a_plans_cost_is_read_under_any_spelling_and_a_budget_that_reads_two_ways_is_refused():
+    table = "Problem;Planner;Format;Budget;Cost USD;Plan\n1+1?;sonnet;hybrid;{};0.5;Add.\n"
+    Path("plans.csv").write_text(table.format("1000.0"))
+    (plan,) = read_plans(Path("plans.csv"))
+    assert (plan.slot.budget, plan.generation.cost_usd) == (1000, 0.5)
+    Path("plans.csv").write_text(table.format("1.000"))
+    with pytest.raises(InputError, match="line 2: the budget"):
+        read_plans(Path("plans.csv"))
 
 
 def test_plans_are_imported_in_a_named_encoding():

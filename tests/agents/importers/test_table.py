@@ -93,9 +93,11 @@ def test_a_benchmarks_rows_get_our_layout_and_grader(table):
 
 def test_our_own_csv_reads_back_without_its_guards():
     load("id,problem,gold,completion\n007,=1+1?,02,-so \\boxed{2}\n")
-    (run,) = load(thinkfirst("export", "--to", "csv").out, "--planner", "again").json
-    for name in ("problem_id", "problem", "gold", "completion", "correct"):
-        assert column(name, "--run", run["id"]) == column(name, "--run", 1)
+    header, rows = thinkfirst("export", "--to", "csv").out.split("\n", 1)
+    for typed, planner in ((header, "again"), (header.replace("_", " ").title(), "retyped")):
+        (run,) = load(f"{typed}\n{rows}", "--planner", planner).json
+        for name in ("problem_id", "problem", "gold", "completion", "correct"):
+            assert column(name, "--run", run["id"]) == column(name, "--run", 1)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +148,18 @@ def test_any_second_column_that_could_be_the_gold_is_refused(other):
         assert result.status == 2 and f"'answer' and '{other}' differ" in said(result)
 
 
+@pytest.mark.parametrize("other", ["key", "y_true", "Musterlösung", "correct"])
+def test_a_column_of_any_name_is_a_rival_where_the_gold_only_echoes_the_completions(other):
+    result = load(f"question,answer,response,{other}\n1+1?,2,It is 2.,2\n2+2?,5,It is 5.,4\n")
+    assert result.status == 2 and f"'answer' and '{other}' differ" in said(result)
+
+
+@pytest.mark.parametrize(("other", "cells"), [("extracted", (2, 5)), ("key", (101, 102)), ("correct", (1, 0))])
+def test_the_models_own_answer_an_id_and_a_verdict_are_no_rival_gold(other, cells):
+    table = "question,answer,response,{}\n1+1?,2,2,{}\n2+2?,4,5,{}\n".format(other, *cells)
+    assert load(table).json[0]["accuracy"] == 0.5
+
+
 @pytest.mark.parametrize(
     ("other", "cell"),
     [("solution", r"So $\boxed{4 \text{ cm}}$."), ("solution", "Add two and two to get it."), ("label", "easy")],
@@ -171,6 +185,10 @@ def test_a_failed_call_is_an_error_and_not_scored():
         ("http_status", ",429", 1),
         ("finish_reason", "Two and,abort", 1),
         ("note", "Error code: 529 - overloaded,", 1),
+        ("note", "503 Service Unavailable,", 1),
+        ("note", "[ERROR] 429 Too Many Requests,", 1),
+        ("note", "500 Apples,", 0),
+        ("error_type", ",RateLimitError", 1),
         ("error", "5,500 apples in place of 4", 0),
         ("error", ",None", 0),
         ("status", "5,failed", 0),
