@@ -15,7 +15,7 @@ from agents.experiments.decodings import outside_our_loop, planning_decoding, so
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
 from agents.experiments.stand_ins import LeftOut, Unreachable
-from agents.graph.condition import LiveCondition, Planning
+from agents.graph.condition import LiveCondition, Planning, check_sees_plan
 from agents.graph.function_model import FunctionModel
 from agents.graph.planners import GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.models.catalog import Catalog
@@ -27,6 +27,7 @@ from agents.plans.leaks import NO_VALUE_KINDS
 from agents.plans.templates import Template, bundled_templates, load_template
 from agents.plugins import Plugin, is_code, plugin_of
 from executor import Decoding, Order
+from executor import InputError as DecodingError
 from executor.samplers import OWN_SETTINGS
 from store import InputError
 from store.condition import UPPER_BOUND, Role
@@ -84,11 +85,7 @@ class Resolver:
         planner = self.planner_name(point)
         if planner == "none":
             return
-        if executor.hosted and self._template(point, self.executor_name(point)).prefills_plan:
-            raise InputError(
-                f"{executor.name} is behind a server, which takes no prefill, so it would never see the plan. "
-                "Put {plan} in the template's plan_lines."
-            )
+        check_sees_plan(executor, self._template(point, self.executor_name(point)))
         if corruption and corruption.needs_tokenizer and not isinstance(executor, Tokenizing):
             raise InputError(
                 f"{point.corrupt} needs an executor whose tokenizer is here; {executor.name} is behind a server."
@@ -187,7 +184,7 @@ class Resolver:
         return Planning(planner, label, writer, donors, corruption, golds)
 
     def settings(self, point: Point, name: str, look_up: bool = True) -> Sampling | Decoding:
-        """How a model decodes as the executor. Without `look_up`, the hub is not asked for its family."""
+        """How a model decodes as the executor. Without `look_up`, the hub is asked only before a refusal."""
         model, defaults = self.catalog.model(name), self.catalog.defaults(name)
         given: dict[str, Any] = {
             row.name: None if row.can_be_off and value == OFF else value
@@ -209,7 +206,12 @@ class Resolver:
             or (look_up and not isinstance(self._in_role(point, name), Unreachable))
         ):
             own = model.own_decoding
-        return solving_decoding({**own, **defaults.decoding}, given)
+        try:
+            return solving_decoding({**own, **defaults.decoding}, given)
+        except DecodingError:
+            if look_up or self.catalog.is_bundled(name):
+                raise
+            return self.settings(point, name)  # it may be of a block family, which takes other lengths
 
     def defaults(self, point: Point) -> dict[str, Any]:
         """What each field would be, had the point named only its models."""

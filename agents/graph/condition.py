@@ -12,11 +12,20 @@ from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import Corruption
 from agents.plans.templates import Template
 from executor import Decoding
+from store import InputError
 from store.condition import PLAN_FIELDS
 from store.keys import derive_seed
 from store.settings import SETTINGS, names_in
 
 _UNUSED = dict.fromkeys(name for name in (*names_in("decoding"), "max_tokens") if SETTINGS[name].always_stored)
+
+
+def check_sees_plan(executor: TextModel, template: Template) -> None:
+    if executor.hosted and template.prefills_plan:
+        raise InputError(
+            f"{executor.name} is behind a server, which takes no prefill, so it would never see the plan. "
+            "Put {plan} in the template's plan_lines."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +89,8 @@ class LiveCondition:
 
     def request(self, problem: Problem, plan: str | None) -> Request:
         """What the executor is asked."""
+        if plan is not None:
+            check_sees_plan(self.executor, self.template)
         prompt = self.template.solve(self.instruction, problem.text, plan)
         return Request(prompt, self.settings, seed=derive_seed(self.seed, "completion", problem.key))
 

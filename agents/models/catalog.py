@@ -82,6 +82,10 @@ class Catalog:
             raise InputError(f"{target.model} is not a folder. Name the folder that holds the model's config.json.")
         return preset
 
+    def is_bundled(self, name: str) -> bool:
+        """Whether a preset that we ship describes this model, under whichever name."""
+        return bool(self._presets.bundled_facts(self.preset(name).target))
+
     def preset_names(self) -> list[str]:
         return list(self._presets.by_name)
 

@@ -139,9 +139,9 @@ class Presets:
 
     def is_provider_model(self, target: Target) -> bool:
         """Whether this is a provider's model that we ship a price for, wherever a gateway puts it."""
-        return "input_price" in self._bundled_facts(target)
+        return "input_price" in self.bundled_facts(target)
 
-    def _bundled_facts(self, target: Target) -> dict[str, Any]:
+    def bundled_facts(self, target: Target) -> dict[str, Any]:
         for table in self._bundled.values():
             if (table["model"].kind, table["model"].model) == (target.kind, target.model):
                 return {key: table[key] for key in _MODEL_FACTS if key in table}
@@ -151,7 +151,7 @@ class Presets:
         kept = dict(base)
         old, new = base.get("model"), change.get("model")
         if new is not None and new != old:
-            kept = {key: value for key, value in kept.items() if key not in _MODEL_FACTS} | self._bundled_facts(new)
+            kept = {key: value for key, value in kept.items() if key not in _MODEL_FACTS} | self.bundled_facts(new)
         other_api = old is not None and new is not None and new.kind != old.kind
         if other_api or change.get("base_url", base.get("base_url")) != base.get("base_url"):
             kept = {key: value for key, value in kept.items() if key not in (*_HOST_FACTS, "base_url")}

@@ -70,6 +70,17 @@ def test_the_defaults_of_a_chosen_sampler_stay_out_of_a_runs_name():
     assert listed["name"] == "sums/llada2/none/gen-length-16/sampler-llada2.1/max-post-steps-2/template-mini"
 
 
+def test_a_hub_checkpoint_of_a_block_family_takes_a_length_that_is_no_multiple_of_32(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for family in ("sdar", "llada"):
+        shutil.copytree(TINY / family, tmp_path / f"models--lab--{family}" / "snapshots" / ("a" * 40))
+    write_problems(1)
+    flags = ("eval", *SHORT, "--planner", "self", "--dry-run", "--executor")
+    run(*flags, f"lab/sdar@{'a' * 40}")
+    assert "not a multiple" in thinkfirst(*flags, f"lab/llada@{'a' * 40}").err
+
+
 def test_a_presets_settings_give_way_to_the_users():
     def resolved(preset, **given):
         return solving_decoding(Catalog().defaults(preset).decoding, given).resolved()
