@@ -15,7 +15,7 @@ from agents.graph.graph import Given, Graph
 from agents.graph.own import OwnGraph
 from agents.graph.solver import Solver
 from agents.graph.tools import Changes
-from agents.models.protocol import Sampling, TextModel
+from agents.models.protocol import Prompt, Request, Sampling, TextModel
 from agents.plugins import Plugin, is_code
 from store.errors import unknown
 from store.settings import DEFAULTS, FLAGS, OFF, SEEDS, SINGLE, names_in
@@ -96,13 +96,19 @@ class RunVariants:
             self._known[point] = resolver.condition(point, dataset, problems, own_instruction=self._own_instruction)
         return self._known[point]
 
-    def model(self, name: str, settings: Changes) -> tuple[TextModel, Sampling | Decoding]:
+    def question(self, name: str, prompt: Prompt, seed: int, settings: Changes) -> tuple[TextModel, Request]:
+        """As for a plan, a diffusion model's canvas is the limit rounded up to whole blocks, and its text is cut."""
         resolver = self._resolver
         name = resolver.executor_name(self._point) if name == "self" else resolver.catalog.canonical(name)
         keys = {"gen_length" if key in ("max_tokens", "budget") else key: value for key, value in settings.items()}
         for key in keys.keys() - set(names_in("decoding")):
             raise unknown("setting of ask", key, ["max_tokens", "system", "seed", *names_in("decoding")])
-        return resolver.reach(self._point, name), resolver.settings(varied(resolver, Point(), keys), name)
+        model, point = resolver.reach(self._point, name), varied(resolver, Point(), keys)
+        if not (model.diffusion and isinstance(limit := point.gen_length, int)):
+            return model, Request(prompt, resolver.settings(point, name), seed)
+        block = point.block_length or resolver.settings(Point(), name).resolved()["block_length"]
+        canvas = varied(resolver, point, {"gen_length": -(-limit // block) * block})
+        return model, Request(prompt, resolver.settings(canvas, name), seed, keep_tokens=limit)
 
 
 def solver_of(
@@ -117,11 +123,12 @@ def solver_of(
         return Solver(graph, variants, parts[0]), point, parts[0].record()
     records = [part.record() for part in parts]
     if graph.path != "unknown" and all(record == records[0] for record in records[: len(graph.parts)]):
-        _log.warning(
-            "With the planner %s, every solution of %s would be the same, so it runs as the single graph. Give it a "
-            "planner, a --temperature, or settings of its own in [graphs.NAME].",
-            *(records[0]["planner"], point.graph),
-        )
+        if len(graph.parts) > 1:
+            _log.warning(
+                "With the planner %s, every solution of %s would be the same, so it runs as the single graph. Give it "
+                "a planner, a --temperature, or settings of its own in [graphs.NAME].",
+                *(records[0]["planner"], point.graph),
+            )
         only = varied(resolver, point, graph.parts[0])
         variants = RunVariants(resolver, only, dataset, problems, own_instruction)
         return Solver(graph_of(resolver, only, SINGLE), variants, parts[0]), only, records[0]

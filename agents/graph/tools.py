@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from agents.benchmarks import Problem
 from agents.calls.cached import Calls
@@ -21,9 +21,6 @@ from agents.plans.thinking import plan_in
 from store.keys import derive_seed
 from store.plans import StoredPlan
 from store.records import Generation, NewTrace
-
-if TYPE_CHECKING:
-    from executor import Decoding
 
 Changes = Mapping[str, Any]
 """Settings, by their keys in an experiment file, that differ from the run's."""
@@ -41,7 +38,7 @@ class Variants(Protocol):
 
     def condition(self, changes: Changes) -> LiveCondition: ...
 
-    def model(self, name: str, settings: Changes) -> tuple[TextModel, Sampling | Decoding]: ...
+    def question(self, name: str, prompt: Prompt, seed: int, settings: Changes) -> tuple[TextModel, Request]: ...
 
 
 class Unscored(Exception):
@@ -110,7 +107,7 @@ class Tools:
     """
 
     def __init__(self, walk: Walk) -> None:
-        self._walk = walk
+        self._walk, self._on_step = walk, walk.on_step
         self._log: list[list[Generation] | Tools] = []  # in the order of asking, whichever answer comes first
         self._plans: dict[str, NewTrace] = {}  # where each text that was handed out came from
 
@@ -150,7 +147,7 @@ class Tools:
             raise TypeError(f"A plan is text or None, not {type(plan).__name__}. Is an await missing?")
         walk, condition = self._walk, self._walk.variants.condition(settings)
         origin = NewTrace() if plan is None else self._origin(plan)
-        request = replace(condition.request(walk.problem, plan), on_step=walk.on_step)
+        request = replace(condition.request(walk.problem, plan), on_step=self._on_step)
 
         async def complete() -> Plan:
             made = await walk.calls.generate(condition.executor, request, "completion")
@@ -165,8 +162,9 @@ class Tools:
         """Any model's reply, after its thinking. ``self`` is the executor; ``max_tokens`` limits the reply."""
         walk = self._walk
         seed = settings.pop("seed", walk.variants.condition({}).seed)
-        asked, decoding = walk.variants.model(model, settings)
-        request = Request(Prompt((Segment("", prompt),), system), decoding, derive_seed(seed, "ask", walk.problem.key))
+        asked, request = walk.variants.question(
+            model, Prompt((Segment("", prompt),), system), derive_seed(seed, "ask", walk.problem.key), settings
+        )
 
         async def reply() -> Plan:
             made = await walk.calls.generate(asked, request, "ask")
@@ -191,6 +189,8 @@ class Tools:
         """Tools for one of several branches that run at once. The trace lists each branch's calls together."""
         branch = copy.copy(self)
         branch._log, branch._plans = [], dict(self._plans)
+        if any(isinstance(entry, Tools) for entry in self._log):
+            branch._on_step = None  # one canvas can be watched at a time
         self._log.append(branch)
         return branch
 

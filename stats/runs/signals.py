@@ -103,7 +103,7 @@ def study_samples(reader: Reader, r: str, method: Method = DEFAULT) -> list[Stud
         (arm,) = choice.arms
         if len(arm.runs) < 2:
             raise Unsettled(
-                f"Run {arm.run.id} ({arm.run.name}) has one solution for each problem. "
+                f"Run {arm.run.id} ({arm.run.name}) has one seed, and so one result for each problem. "
                 "Repeat its eval with several seeds and a temperature, such as --seed 1,2,3,4 --temperature 0.7."
             )
         seeds = reader.join(*(Arm((run,)) for run in arm.runs))

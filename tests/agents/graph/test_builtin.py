@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from agents.experiments.settings import flag_grid
+from agents.experiments.solving import solve_problem
+from agents.models.catalog import Machine
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import DIFFUSION, answer, number_in, sql, texts, traces
 from tests.support.servers import error, message_text
@@ -227,6 +230,14 @@ def test_one_problem_that_every_member_is_refused_does_not_stop_a_vote(lab):
     result = lab.eval("--graph", "vote", "--samples", 12, "--limit", 1, status=1)
     assert (result.json[0]["errors"], "Stopped" in result.err) == (1, False)
     assert "Stopped after" in lab.eval("--graph", "vote", "--samples", 2, status=1).err
+
+
+def test_only_the_first_member_of_a_vote_is_watched():
+    shown = []
+    flags = {"executor": str(TINY / "llada"), "planner": "none", "graph": "vote", "samples": 3, "temperature": 1.0}
+    flags |= {"gen_length": 8, "block_length": 8, "steps": 2}
+    solve_problem("What is 1 + 1000?", flag_grid(flags), Machine(), None, on_step=shown.append)
+    assert (len(shown), sql("SELECT count(*) FROM generation")) == (2, [(3,)])
 
 
 def test_fine_tuning_pairs_of_a_cascade_hold_what_each_rungs_planner_was_asked(lab):

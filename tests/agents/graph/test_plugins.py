@@ -204,6 +204,24 @@ def test_a_graph_that_catches_everything_cannot_turn_the_cap_into_a_result(lab):
     assert ("cost cap" in result.err, result.json[0]["n"]) == (True, 0)
 
 
+def test_a_diffusion_model_can_be_asked_for_any_number_of_tokens(lab):
+    async def asks_itself(problem, tools):
+        return await tools.execute(await tools.ask("self", problem, max_tokens=5, block_length=8, ban_eos=True))
+
+    trace = agents.solve("What is 1 + 1000?", executor=DIFFUSION[1], planner="none", gen_length=32, graph=asks_itself)
+    assert trace.error is None
+    assert sql("SELECT settings ->> 'gen_length', output_tokens <= 5 FROM generation WHERE role = 'ask'") == [(8, 1)]
+
+
+def test_a_graphs_own_plan_is_never_lost_in_a_prefill_that_is_not_sent(lab):
+    async def brings_a_plan(problem, tools):
+        return await tools.execute("Add.")
+
+    Path("start.toml").write_text('prefill = "{plan}"')
+    trace = agents.solve("What?", executor="solver", planner="none", template="start.toml", graph=brings_a_plan)
+    assert ("takes no prefill" in trace.error, lab.server.requests) == (True, [])
+
+
 def test_a_graph_must_end_with_a_solution(lab):
     Path("mine.py").write_text("async def mine(problem, tools):\n    return (await tools.execute()).text\n")
     assert "tools.execute" in lab.eval("--graph", "mine.py:mine", "--limit", 1, status=1).err
