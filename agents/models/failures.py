@@ -27,10 +27,11 @@ _OTHER_LIMIT_NAME = re.compile(
 _LIMIT_TOO_HIGH = re.compile(r"too (large|high)|at most|less than|exceed", re.IGNORECASE)
 # Other unknown reasons are a server's own word for the end, such as Together's "eos".
 _BROKEN_OFF = re.compile(r"abort|cancel|error|fail|insufficient|interrupt|pause|time_?out", re.IGNORECASE)
+_IF_DIFFUSION = 'If it serves a diffusion model, say so in its preset in thinkfirst.toml, as in diffusion = "vllm".'
 _SETTING_ADVICE = {
     "temperature": "Set takes_temperature = false for it in thinkfirst.toml, or choose a temperature that it takes.",
     "thinking": "Change its thinking setting in thinkfirst.toml.",
-    "seed": 'If it serves a diffusion model, say so in its preset in thinkfirst.toml, as in diffusion = "vllm".',
+    "seed": _IF_DIFFUSION,
 }
 _MAX_QUOTE = 200
 
@@ -98,6 +99,7 @@ def from_status(
         )
     for setting, advice in _SETTING_ADVICE.items():
         if re.search(rf"(?<![a-z-]){setting}(?![a-z-])", body):
+            advice = _IF_DIFFUSION if "diffusion model" in body else advice
             return FatalCallError(f"{name} refused the {setting} setting: {answer}. {advice}")
     return CallError(f"{name} refused the request: {answer}.")
 

@@ -38,10 +38,11 @@ def test_vllm_is_sent_no_temperature_and_no_seed_and_each_seed_is_another_draw(d
         assert len(server.requests) == 6
 
 
-def test_a_diffusion_server_that_no_preset_describes_stops_the_run_with_advice():
+@pytest.mark.parametrize("planner", ["self", "none"])  # the first is refused for its seed, the other its temperature
+def test_a_diffusion_server_that_no_preset_describes_stops_the_run_with_advice(planner):
     with VllmDiffusionServer() as server:
         serve(server, "")
-        result = thinkfirst("eval", "--executor", "served", *ARMS)
+        result = thinkfirst("eval", "--executor", "served", "--data", "sums.jsonl", "--planner", planner)
     assert result.status == 1 and 'diffusion = "vllm"' in " ".join(result.err.split())
 
 
