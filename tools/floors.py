@@ -17,7 +17,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
-TEST_TOOLS = ("build", "gguf", "hypothesis", "peft", "pytest", "pytest-xdist", "setuptools")
+TEST_TOOLS = ("build", "gguf", "hypothesis", "peft", "pytest", "pytest-xdist", "setuptools>=77")
 
 
 def lowest_allowed() -> list[str]:
