@@ -25,6 +25,7 @@ from store.records import Generation, NewTrace
 Changes = Mapping[str, Any]
 """Settings, by their keys in an experiment file, that differ from the run's."""
 Watcher = Callable[[Sequence[str | None]], None]
+_PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2 or in a program
 
 
 class Variants(Protocol):
@@ -181,7 +182,8 @@ class Tools:
         if first.answer is None or second.answer is None:
             return False
         kind, problem = self._walk.variants.grader, self._walk.problem.text
-        return "".join(first.answer.split()) == "".join(second.answer.split()) or await asyncio.to_thread(
+        spellings = {"".join(each.split()) if kind in _PUZZLES else each for each in (first.answer, second.answer)}
+        return len(spellings) == 1 or await asyncio.to_thread(
             gives_answer, kind, second.text, first.answer, problem, second._ended
         )
 

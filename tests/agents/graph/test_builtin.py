@@ -119,19 +119,21 @@ def test_plans_generate_writes_every_plan_that_a_vote_will_ask_for(lab):
 
 
 @pytest.mark.parametrize(
-    ("said", "winner"),
+    ("said", "winner", "grader"),
     [
-        (["7", "1,000", "1000.0"], 1),  # by the grader's equality
-        ([None, None, "7"], 2),  # a missing answer has no vote
-        (["7", "1000", None], 0),
-        ([None, None, None], 0),
+        (["7", "1,000", "1000.0"], 1, "numeric"),  # by the grader's equality
+        ([None, None, "7"], 2, "numeric"),  # a missing answer has no vote
+        (["7", "1000", None], 0, "numeric"),
+        ([None, None, None], 0, "numeric"),
+        (["7", "1 1/2", "11/2"], 0, "math"),
     ],
 )
-def test_the_commonest_answer_wins(lab, said, winner):
+def test_the_commonest_answer_wins(lab, said, winner, grader):
     replies = [f"Member {at}." + (f" \\boxed{{{each}}}" if each else "") for at, each in enumerate(said)]
     lab.server.respond = lambda body: replies[body["max_tokens"] - 10]
     members = ", ".join(f"{{ gen_length = {10 + at} }}" for at in range(3))
-    run_file(f'{GRID}graph = "poll"\n[graphs.poll]\nkind = "vote"\nmembers = [{members}]\n', "--limit", 1)
+    table = f'[graphs.poll]\nkind = "vote"\nmembers = [{members}]\n'
+    run_file(f'{GRID}graph = "poll"\n{table}', "--limit", 1, "--grader", grader)
     (trace,) = traces(1).values()
     assert ([call["text"] for call in trace["calls"]], trace["completion"]) == (replies, replies[winner])
 
