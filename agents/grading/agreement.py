@@ -1,6 +1,7 @@
 """Reading and comparing answers with no gold at hand, for graphs that vote or look for agreement."""
 
-from agents.grading.answers import find_answer, spoken_text, undress
+from agents.grading.answers import find_answer, undress
+from agents.grading.code import program_of
 from agents.grading.kinds import KINDS, gold_fault, grade, needs_gold
 from agents.grading.verdict import GraderFault, Submission
 from agents.grading.words import options_of
@@ -9,10 +10,10 @@ _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take 
 
 
 def read_answer(kind: str, text: str, problem: str, ended: bool) -> str | None:
-    """The answer that a completion gives, read as its grader would. Code is its own answer."""
+    """The answer that a completion gives, read as its grader would."""
     submission = Submission(text, gold="", problem=problem, fields={}, ended=ended)
     if kind == "code":
-        return spoken_text(submission)[0].strip() or None
+        return program_of(submission)
     if kind in ("numeric", "choice"):
         any_gold = "0" if kind == "numeric" else next(iter(options_of(problem)), "A")
         return grade(kind, text, gold=any_gold, problem=problem, fields={}, ended=ended)[0].answer

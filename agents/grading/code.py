@@ -37,16 +37,21 @@ _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
 def judge(submission: Submission) -> Finding:
     """Run the reply's code against the tests. A failure counts only if the reference solution does not fail too."""
-    reply = reply_of(submission, lambda text: bool(_RETURN.search(text)) and text.count("```") % 2 == 0)
-    code, rule, helpers = _find_code(reply.text, _entry_point(submission))
+    code, rule, helpers = _code_of(submission)
     if not code.strip():
         return Finding(None, "none", "no-answer")
     outcome = run_program(_program(submission, code, helpers, fenced=rule == "fence"))
-    if outcome == "syntax" and rule != "fence" and not (_DEFINITION.search(code) or _RETURN.search(code)):
+    if outcome == "syntax" and _is_prose(code, rule):
         return Finding(None, "none", "no-answer")
     if outcome not in ("passed", "syntax") and (failure := _reference_failure(submission)):
         raise GraderFault(f"The reference solution fails too ({failure}): the tests or this machine are at fault.")
     return Finding(code, f"{rule}+{outcome.replace(' ', '-')}", _REASONS.get(outcome, "code-error"))
+
+
+def program_of(submission: Submission) -> str | None:
+    """The code that the reply gives as its solution, without running it."""
+    code, rule, _ = _code_of(submission)
+    return None if _is_prose(code, rule) else code.rstrip() or None
 
 
 def tests_of(submission: Submission) -> str:
@@ -65,6 +70,15 @@ def check_tests(submission: Submission) -> str | None:
     if outcome == "raised SyntaxError":
         return "its tests are not valid Python"
     return "its tests pass with no solution at all" if outcome == "passed" else None
+
+
+def _code_of(submission: Submission) -> tuple[str, str, list[str]]:
+    reply = reply_of(submission, lambda text: bool(_RETURN.search(text)) and text.count("```") % 2 == 0)
+    return _find_code(reply.text, _entry_point(submission))
+
+
+def _is_prose(code: str, rule: str) -> bool:
+    return rule != "fence" and not (_DEFINITION.search(code) or _RETURN.search(code))
 
 
 def _reference_failure(submission: Submission) -> str | None:

@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from agents.grading import GraderFault, gold_fault, grade, sandbox, sandbox_status
+from agents.grading.agreement import read_answer
 
 PROMPT = 'from typing import List\n\n\ndef add(a, b):\n    """The sum of a and b."""'
 FIELDS = {"entry_point": "add", "test": "def check(candidate):\n    assert candidate(2, 3) == 5\n"}
@@ -145,3 +146,10 @@ def test_a_demo_under_the_solution_does_not_decide_the_verdict(sandboxed):
     assert default(reply.format("+", "demo()")).correct
     assert default(reply.format("+", "first = int(input())")).correct
     assert default(reply.format("-", "demo()")).reason == "wrong-answer"
+
+
+def test_a_vote_reads_the_program_and_not_the_words_around_it():
+    program, problem = "def add(a, b):\n    return a + b", "Write add(a, b)."
+    replies = (program, f"Sure:\n```python\n{program}\n```\nIt adds.", f"<think>Easy.</think>```\n{program}\n```")
+    assert {read_answer("code", reply, problem, True) for reply in replies} == {program}
+    assert read_answer("code", "I cannot do that.", problem, True) is None
