@@ -170,7 +170,7 @@ def import_(
     from agents.experiments.plans_ahead import import_plans
     from agents.models.catalog import Catalog
 
-    counts = import_plans(files, db, Catalog().canonical, encoding)
+    counts = import_plans(files, db, Catalog(), encoding)
     if as_json:
         print_json(counts)
     else:

@@ -14,6 +14,7 @@ from agents.experiments.loop import run_async
 from agents.experiments.runner import Work, add_data, calling, keep_in_flight
 from agents.graph.planners import Author, OwnPlanner
 from agents.graph.tools import write_plan
+from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError
 from agents.plans.files import read_plans
 from store import InputError, RunFailed
@@ -131,15 +132,21 @@ class PlanWriting(Evaluation):
             await keep_in_flight(work, self.calls)
 
 
-def import_plans(
-    paths: list[Path], db: Path | None, canonical: Callable[[str], str], encoding: str | None = None
-) -> dict[str, int]:
+def import_plans(paths: list[Path], db: Path | None, catalog: Catalog, encoding: str | None = None) -> dict[str, int]:
     """Store the plans of these files, all or nothing, and count them. A plan that is stored already stays."""
     plans = [plan for path in paths for plan in read_plans(path, encoding)]
+    known = {*catalog.preset_names(), "self"}
+    for name in dict.fromkeys(catalog.canonical(plan.slot.planner) for plan in plans):
+        if name not in known and not {":", "/"} & set(name):
+            _log.warning(
+                "No model here is called %r, so eval will not find its plans. Correct the name, add it to "
+                "thinkfirst.toml, or pass --planner file:FILE.",
+                name,
+            )
     counts = {"added": 0, "already_stored": 0, "differing": 0}
     with Database.open(db, write=True) as database, database.write() as connection:
         for plan in plans:
-            slot = replace(plan.slot, planner=canonical(plan.slot.planner))
+            slot = replace(plan.slot, planner=catalog.canonical(plan.slot.planner))
             key = call_key(plan.generation)
             stored = [  # a plan of another draw, temperature or wording is no rival
                 each.text.strip()

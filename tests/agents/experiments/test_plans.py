@@ -130,3 +130,14 @@ def test_a_plan_file_survives_a_data_frame(lab):
     assert thinkfirst("plans", "import", "plans.csv", "--json").json["added"] == 30
     assert lab.eval("--limit", 2).json[0]["plan_tokens"] == 7
     assert lab.eval("--limit", 2, "--planner", "file:plans.csv", "--budget", 100).json[0]["n"] == 2
+
+
+@pytest.mark.parametrize(
+    ("planner", "known"), [("sonnet", True), ("self", True), ("hf:some/model", True), ("sonnet.", False)]
+)
+def test_plans_that_no_planner_here_would_find_are_stored_with_a_notice(planner, known):
+    plan = {"problem": "One?", "planner": planner, "format": "hybrid", "budget": 100, "plan": "Count."}
+    Path("plans.jsonl").write_text(json.dumps(plan))
+    result = thinkfirst("plans", "import", "plans.jsonl", "--json")
+    assert result.json["added"] == 1
+    assert (f"No model here is called {planner!r}" in result.err) != known
