@@ -95,7 +95,7 @@ def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
         [run for run in runs if str(run.id) == name]
         or [run for run in runs if run.name == name]
         or [run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)]
-        or [run for run in runs if run.condition.get("graph") == name]
+        or [run for run in runs if run.condition.graph == name]
     )
 
 

@@ -57,3 +57,17 @@ def test_mini_knows_its_own_family_and_little_else():
     assert not any(defaults.beyond_mini(catalog, text) for text in own)
     others = ["What is 2 + 2?", "Solve x^2 = 9.", APPLES.replace("12", "120"), APPLES.replace("12", "1.5"), "三加四"]
     assert all(defaults.beyond_mini(catalog, text) for text in others)
+
+
+@pytest.mark.parametrize("arms", [("cascade", "none"), ("vote", "mini-ar"), ("cascade", "vote"), ("vote", "single")])
+def test_the_eval_that_is_offered_for_a_graph_makes_its_comparison_possible(arms):
+    offered = thinkfirst("stats", "--compare", *arms).err.partition("run: thinkfirst ")[2].replace("sonnet", "mini-ar")
+    ours = ("--executor", "mini", "--samples", 2) if "vote" in arms else ("--executor", "mini")
+    assert thinkfirst(*offered.replace("gsm8k", "mini-math").replace("200", "2").split(), *ours).status == 0
+    compared = thinkfirst("stats", "--compare", *arms, "--json")
+    assert compared.status == 0, compared.err
+
+
+def test_a_prompt_past_the_context_names_the_model_as_the_user_did():
+    ran = thinkfirst("solve", APPLES * 200, "--executor", "mini", "--planner", "none")
+    assert "do not fit the context of mini, which" in " ".join(ran.err.split())

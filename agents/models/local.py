@@ -14,7 +14,7 @@ from agents.models.engine import Engine
 from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling
 from agents.models.weights import Weights, input_errors
 from executor import Checkpoint, Completion, Decoding, Job, Step
-from executor.architecture import MASKED_LM
+from executor.architecture import MASKED_LM, check_fits
 from store import InputError
 
 if TYPE_CHECKING:
@@ -227,8 +227,8 @@ class DiffusionModel(LocalModel):
         if not isinstance(request.settings, Decoding):
             raise InputError(f"{self.name} is a diffusion model, so it needs decoding settings, not a token limit.")
         prompt = self._encoder.encode(request.prompt)
-        with input_errors():
-            self._checkpoint.check(len(prompt.ids), request.settings)
+        with input_errors():  # under the user's name for it: a served model's folder is nothing for its clients
+            check_fits(self.name, self._checkpoint.architecture, len(prompt.ids), request.settings)
         return prompt, request.settings
 
     def _show(self, on_step: Callable[[Sequence[str | None]], None], step: Step) -> None:

@@ -21,6 +21,7 @@ from store.errors import InputError, unknown
 from store.outcomes import graders, same_completions
 from store.records import ENDED_EARLY, GRADERS, OUT_OF_CANVAS, Outcome, Run
 from store.selection import select_any
+from store.settings import SINGLE
 
 DatabasePath = str | PathLike[str] | None
 Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
@@ -180,8 +181,15 @@ def reading(
 
 def _how_to_fill(path: Path, wanted: Sequence[str], *, named: bool) -> str:
     are_planners = not any(each.isdigit() or "=" in each or "/" in each for each in wanted)
-    planners = ",".join(dict.fromkeys(wanted)) if are_planners else "sonnet,none"
-    command = ["thinkfirst", "eval", "--benchmark", "gsm8k", "--planner", planners, "--limit", "200"]
+    names = list(dict.fromkeys(wanted)) if are_planners else ["sonnet", "none"]
+    graphs = [name for name in names if name in (SINGLE, "cascade", "vote")]
+    planners = [name for name in names if name not in graphs]
+    if graphs and not set(planners) - {"none"}:
+        planners.insert(0, "sonnet")
+    axes = ["--planner", ",".join(planners)]
+    if graphs:  # a planner's name means its single run
+        axes += ["--graph", ",".join(dict.fromkeys([SINGLE] * (names != graphs) + graphs))]
+    command = ["thinkfirst", "eval", "--benchmark", "gsm8k", *axes, "--limit", "200"]
     found = f"{path} holds no run of a benchmark yet" if path.exists() else f"There is no database at {path} yet"
     return f"{found}. To fill it, run: {shlex.join([*command, *(('--db', str(path)) if named else ())])}"
 
