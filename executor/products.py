@@ -6,7 +6,7 @@ several times slower than it runs float32. Its products accumulate in float32 an
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from executor.quantized import Weight, widened
 
@@ -14,6 +14,7 @@ _SLICE_ELEMENTS = 1 << 26
 _CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
 _LARGE_ELEMENTS = 1 << 20
 _FEW_TOKENS = range(4, 129)
+_LANES = 16  # the float32 values in an AVX-512 register
 
 
 def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
@@ -45,6 +46,14 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _weights_through_tokens(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The product with its sides swapped. oneDNN repacks its second operand, and reads its first as it lies."""
+    tokens = pad(x, (0, 0, 0, -len(x) % _LANES))
+    swapped: Tensor = torch.ops.mkldnn._linear_pointwise(weight, tokens, None, "none", [], "")
+    out = swapped.t()[: len(x)].contiguous()
+    return out if bias is None else out.add_(bias)
+
+
 def is_emulated(x: Tensor) -> bool:
     """Whether products of this tensor are faster in float32."""
     return x.device.type == "cpu" and x.dtype in EMULATED
@@ -54,7 +63,7 @@ def product(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """x [T, in] through weight [out, in]."""
     if isinstance(weight, Tensor) and not is_emulated(x):
         if _suits_onednn(x, weight):
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # type: ignore[no-any-return]
+            return _weights_through_tokens(x, weight, bias)
         return linear(x, weight, bias)
     wide = x.float() if is_emulated(x) else x
     step = max(1, (_CPU_SLICE_ELEMENTS if x.is_cpu else _SLICE_ELEMENTS) // weight.shape[1])
