@@ -37,7 +37,7 @@ def bench(
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
     commit: Annotated[
-        str | None, typer.Option(metavar="RULE", help="Also time frechet. --accuracy always does.")
+        str | None, typer.Option(metavar="RULE", help="Also time frechet. --accuracy does where it can.")
     ] = None,
     window: Annotated[int | None, typer.Option(metavar="N", help="Also time a window of this many masks.")] = None,
     focus: Annotated[int | None, typer.Option(metavar="N", help="Also time a focus of this many positions.")] = None,

@@ -64,10 +64,12 @@ def bench_accuracy(
 
 
 def _show(rows: list[Tradeoff]) -> None:
+    from stats.wording import count
+
     exact = [arm.summary for arm in rows[0].arms]
     run, measures = exact[0].run, ["Planned", "Bare", "Lift"] if len(exact) == 2 else ["Bare"]
     models = f"executor {run.model_id('executor')}, planner {run.model_id('planner') or 'none'}"
-    title = f"{run.benchmark}, {exact[0].n} problems; {models}"
+    title = f"{run.benchmark}, {count(exact[0].n, 'problem')}; {models}"
     listed = table("Path", ">Speed", ">FLOPs", "", ">Change (95% CI)", title=title)
     for row in rows:
         cells = [_change(arm.comparison.lift) if arm.comparison else percent(arm.summary.accuracy) for arm in row.arms]
@@ -78,6 +80,8 @@ def _show(rows: list[Tradeoff]) -> None:
         path = f"{row.path}\n({row.standing})" if row.standing else row.path
         listed.add_row(path, f"{row.speedup:.2f}x", f"1/{row.flops_ratio:.1f}", "\n".join(measures), "\n".join(cells))
     note = "Default grader. Changes are in points, paired with the exact path; the intervals are unadjusted."
+    if any(row.standing for row in rows):
+        note += " A path's standing comes from two one-sided tests at 5%, so from 90% intervals."
     console().print(listed, plain(note, "dim"), sep="\n")
 
 

@@ -10,7 +10,7 @@ from agents.experiments.settings import Data, Grid, distinct
 from agents.models.catalog import Catalog
 from agents.models.local import DiffusionModel
 from executor import Decoding
-from executor.decoding import CACHES
+from executor.decoding import CACHES, PROBABILITY_ORDERS
 from stats.method import Method
 from stats.runs.arms import arms_of
 from stats.runs.comparison import Comparison, compare_arms
@@ -69,7 +69,7 @@ class Tradeoff:
 def path_design(flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Catalog, database: Database) -> Design:
     """The one condition of the flags on every path, with its planner and without. The exact path is first.
 
-    `chosen` holds the user's own threshold, window and focus.
+    `chosen` holds the user's own threshold, commit rule, window and focus.
     """
     for axis, values in flags.items():
         if len(values) > 1:
@@ -81,26 +81,35 @@ def path_design(flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Cat
     if "quantize" in flags:
         exact["quantize"] = (None, *flags["quantize"])
     design = design_of(None, exact, data, catalog, database)
-    name = flags["executor"][0]
-    executor, decoding = catalog.model(name), design.resolver.settings(design.points[0], name)
+    name, first, resolver = flags["executor"][0], design.points[0], design.resolver
+    if "quantize" in flags and resolver.planner_name(first) == resolver.executor_name(first):
+        raise InputError("--quantize would round the planner too, and change its plans. Name another planner, or none.")
+    executor, decoding = catalog.model(name), resolver.settings(first, name)
     assert isinstance(decoding, Decoding)
-    paths = _paths(decoding, isinstance(executor, DiffusionModel) and executor.can_cache, chosen)
+    usual = catalog.preset(name).defaults.decoding.get("threshold") or PUBLISHED_THRESHOLD
+    paths = _paths(decoding, isinstance(executor, DiffusionModel) and executor.can_cache, usual, chosen)
     design.points = [arm.model_copy(update=path) for arm in design.points for path in paths]
     design.check()
     return design
 
 
-def _paths(decoding: Decoding, can_cache: bool, chosen: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Each option alone or on the cache that it needs, and then the fastest combinations."""
-    threshold = {"threshold": chosen.get("threshold", PUBLISHED_THRESHOLD)}
-    paths = [{"cache": cache, **rule} for cache in (CACHES if can_cache else ("none",)) for rule in ({}, threshold)]
-    frechet = {"commit": "frechet"}
-    paths += [frechet] * (not decoding.rules.edits)
+def _paths(decoding: Decoding, can_cache: bool, threshold: float, chosen: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each option alone or on the cache that it needs, and then the fastest combinations.
+
+    An option that the model cannot take is left out. If the user chose it, it stays, to be refused.
+    """
+    ranked = decoding.order in PROBABILITY_ORDERS
+    sure = [{"threshold": chosen.get("threshold", threshold)}] * (ranked or "threshold" in chosen)
+    frechet = [{"commit": "frechet"}] * ((ranked and not decoding.rules.edits) or "commit" in chosen)
+    paths: list[dict[str, Any]] = [
+        {"cache": cache, **rule} for cache in (CACHES if can_cache else ("none",)) for rule in ({}, *sure)
+    ]
+    paths += frechet
     window = {"window": chosen.get("window", decoding.block_length)}
     focus = {"focus": chosen.get("focus", min(_MOST_FOCUS, -(-decoding.block_length // 2)))}
     if can_cache:
-        return paths + [{"cache": "dual", **path} for path in (frechet, window, focus, window | focus)]
-    return paths + [{name: chosen[name]} for name in ("window", "focus") if name in chosen]  # to be refused
+        return paths + [{"cache": "dual", **path} for path in (*frechet, window, focus, window | focus)]
+    return paths + [{name: chosen[name]} for name in ("window", "focus") if name in chosen]
 
 
 def require_same_problems(evaluation: Evaluation, database: Database) -> None:

@@ -1,5 +1,7 @@
 """Caches, guidance and the other shortcuts on every family, against a plain one-prompt implementation in float64."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -99,11 +101,19 @@ def test_batched_caches_equal_a_plain_implementation(family, cache, options):
         {"focus": 1, "cache": "dual"},
         {"focus": 3, "window": 2, "cache": "dual", "cfg_scale": 1.0},
         {"focus": 4, "commit": "frechet", "cache": "dual"},
+        {"focus": 2, "window": 0, "threshold": 0.6, "cache": "dual"},
     ],
     ids=str,
 )
 def test_batched_shortcuts_equal_a_plain_implementation(family, options):
     assert agrees_with_the_plain_implementation(family, Decoding(16, 8, 8, early_stop=False, **options))
+
+
+def test_a_narrowed_row_that_draws_writes_the_same_text_alone_and_in_a_batch_that_stops_early(family):
+    decoding = Decoding(16, 6, 8, 1.0, order="origin", schedule="dream", cache="dual", window=0, focus=1)
+    prompts, model = [case["prompt_ids"] for case in expected(family)["samples"][2:5]], tiny_model(family)
+    alone = model.generate(prompts, replace(decoding, early_stop=False), batch_size=1)
+    assert [each.text for each in model.generate(prompts, decoding, batch_size=2)] == [each.text for each in alone]
 
 
 def test_the_frechet_rule_writes_while_its_bound_leads_by_the_margin():
