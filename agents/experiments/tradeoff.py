@@ -87,6 +87,7 @@ def path_design(flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Cat
     executor, decoding = catalog.model(name), resolver.settings(first, name)
     assert isinstance(decoding, Decoding)
     usual = catalog.preset(name).defaults.decoding.get("threshold") or PUBLISHED_THRESHOLD
+    assert isinstance(usual, int | float)  # the settings were checked above
     paths = _paths(decoding, isinstance(executor, DiffusionModel) and executor.can_cache, usual, chosen)
     design.points = [arm.model_copy(update=path) for arm in design.points for path in paths]
     design.check()
