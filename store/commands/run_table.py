@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from store.commands.output import console, dollars, percent, plain, table
+from store.commands.output import console, dollars, percent, plain
 from store.selection import filter_values
 from store.settings import SETTINGS, show
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from rich.segment import Segments
     from rich.text import Text
 
     from store.records import Run, RunSummary
@@ -40,39 +40,46 @@ class RunTable:
         lines += [plain(line, "dim") for line in _notes(summary)]
         return lines + [plain(line, "yellow") for line in _cautions(summary)]
 
-    def of(self, summaries: Sequence[RunSummary], width: int, *, brief: bool = False) -> Table:
-        """The table. A brief one has a line for each run: its name and its cautions, cut where the width ends."""
-        from rich.cells import cell_len
+    def of(self, summaries: Sequence[RunSummary], width: int, *, brief: bool = False) -> Segments:
+        """The table. A brief one has a line for each run: its name and its cautions, cut where the width ends.
 
-        digits = max(len(str(cell)) for cell in ("id", *(summary.run.id for summary in summaries)))
-        rows = []
+        It is laid out here, since a Rich table of a thousand runs takes longer to draw than the rest of the command.
+        """
+        from rich.segment import Segment, Segments
+        from rich.style import Style
+
+        rows = [("id", [plain("run", "bold")], _FIGURES)]
         for summary in summaries:
             said = self.lines(summary)
             if brief:
-                said = [said[0], *(plain(line, "yellow") for line in _cautions(summary))]
+                said = [plain("  ").join([said[0], *(plain(line, "yellow") for line in _cautions(summary))])]
             figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
-            rows.append((f"{summary.run.id:>{digits}}", plain("  " if brief else "\n").join(said), figures))
-        # Rich takes longer to measure and pad each cell than to draw it, so the widths are given, gaps included.
-        made = table("id".rjust(digits), "run", *(f">{header}" for header in _FIGURES))
-        made.padding = (0, 0, 0, 0)
-        widths = [1 + max(map(len, cells)) for cells in zip(_FIGURES, *(row[2] for row in rows), strict=True)]
-        room = max(width - (digits + 1) - sum(widths) - (len(made.columns) - 1), _NARROWEST)
-        longest = max((cell_len(line) for row in rows for line in row[1].plain.splitlines()), default=0)
-        named = room if brief else min(room, max(longest, len("run")))
-        for column, cells in zip(made.columns, (digits + 1, named, *widths), strict=True):
-            column.width = cells
-        if brief:
-            made.columns[1].no_wrap, made.columns[1].overflow = True, "ellipsis"
-        for run_id, text, figures in rows:
-            made.add_row(run_id, text, *figures)
-        return made
+            rows.append((str(summary.run.id), said, figures))
+        left = max(len(row[0]) for row in rows)
+        right = [2 + max(map(len, cells)) for cells in zip(*(row[2] for row in rows), strict=True)]
+        room = max(width - left - 2 - sum(right), _NARROWEST)
+        named = room if brief else min(room, max(line.cell_len for row in rows for line in row[1]))
+        out, drawn = console(), []
+        for at, (run_id, said, figures) in enumerate(rows):
+            before, after = run_id.rjust(left), "".join(map(str.rjust, figures, right))
+            style = None if at else Style(bold=True)
+            for text in said:
+                for line in [text] if brief or text.cell_len <= named else text.wrap(out, named, overflow="fold"):
+                    line.truncate(named, overflow="ellipsis", pad=True)
+                    cells = Segment.apply_style(line.render(out), out.get_style(line.style, default=""))
+                    drawn += [Segment(f"{before}  ", style), *cells, Segment(after, style), Segment.line()]
+                    before, after = " " * left, ""
+            if not at:
+                rule = "-" if out.options.ascii_only else "─"
+                drawn += [Segment(rule * (left + 2 + named + sum(right))), Segment.line()]
+        return Segments(drawn)
 
 
 def print_runs(summaries: Sequence[RunSummary]) -> None:
     """A table of runs, then the grader and the exact model ids."""
     runs = RunTable([summary.run for summary in summaries])
     out = console()
-    out.print(runs.of(summaries, out.width))
+    out.print(runs.of(summaries, out.width), crop=False)
     out.print()
     graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
     kinds = ", ".join(dict.fromkeys(filter(None, (_grader_kind(summary.run) for summary in summaries))))

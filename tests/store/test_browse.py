@@ -13,7 +13,7 @@ from store.keys import digest
 from store.queries import list_runs
 from store.records import Generation, Label, NewTrace
 from store.writing import update_run
-from tests.support.commands import thinkfirst
+from tests.support.commands import start, thinkfirst
 from tests.support.stores import problems, store_run, verdict
 
 DB = "thinkfirst.db"
@@ -235,3 +235,11 @@ def test_browsing_does_not_wait_for_a_writer(pair):
         update_run(connection, 1, name="uncommitted")
         assert thinkfirst("runs", "--json").json[0]["name"] == "gsm8k-none"
         assert thinkfirst("traces").status == thinkfirst("show", 1).status == 0
+
+
+def test_runs_loses_no_figure_to_a_narrow_terminal_with_no_unicode(monkeypatch):
+    store_run(DB, [1, 0])
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    out, err = start("runs").communicate()
+    assert "2     50.0%" in out and not err

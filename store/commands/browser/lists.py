@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import ClassVar
 
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 from textual.binding import BindingType
@@ -62,7 +63,7 @@ class RunsView(ListView):
         said = [f'"{self._typed}"'] * bool(self._typed) + [f"{self._grader} grader", self.cursor.place]
         return f"Runs in {self._database.path}", " · ".join(said)
 
-    def page(self, start: int, count: int) -> Table | Text:
+    def page(self, start: int, count: int) -> Segments | Text:
         summaries = [self._summary(run_id) for run_id in self.cursor.ids[start : start + count]]
         return self._table.of(summaries, self.body.width, brief=True) if summaries else plain("No run matches.")
 
