@@ -191,7 +191,7 @@ class ListView(View):
 
     cursor: Cursor
 
-    def page(self, start: int, count: int) -> Table | Text:
+    def page(self, start: int, count: int) -> RenderableType:
         """A table of these rows, or a sentence if there are none."""
         raise NotImplementedError
 
