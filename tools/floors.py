@@ -7,7 +7,6 @@ Pythons. What the dependencies themselves bring is not lowered. On Linux, PyTorc
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tomllib
@@ -48,8 +47,7 @@ def main() -> int:
     install = [python, "-m", "pip", "install", "--quiet", "--no-compile", "--editable", str(ROOT), *pins, *TEST_TOOLS]
     if status := subprocess.call(install):
         return status
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.call([python, "-m", "pytest", *arguments.pytest_arguments], cwd=ROOT, env=environment)
+    return subprocess.call([python, "-m", "pytest", *arguments.pytest_arguments], cwd=ROOT)
 
 
 if __name__ == "__main__":
