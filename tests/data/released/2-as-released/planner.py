@@ -1,0 +1,2 @@
+def plan(problem):
+    return "Add the two numbers."
