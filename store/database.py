@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -60,6 +61,7 @@ class Database:
             raise InputError(f"{file} is a folder. Give --db the path of a database file.")
         if write:
             _check_writable(file)
+            _create_private(file)
         elif not file.exists():
             if not missing_ok:
                 raise InputError(f"There is no database at {file}. Run eval or import first, or point --db at one.")
@@ -194,7 +196,7 @@ class Database:
                 if revision is None:
                     migrations.create(connection)
                 elif revision != migrations.HEAD:
-                    self._back_up(f"{self.path}.{revision}.bak")
+                    self._back_up(revision)
                     migrations.upgrade(connection)
                     keep_totals(connection)
         return True
@@ -233,12 +235,19 @@ class Database:
         if mode == "wal":
             self._synchronous = "NORMAL"  # under WAL this still survives a killed process, and cannot corrupt
 
-    def _copy_to(self, target: str | Path) -> None:
+    def _copy_to(self, target: Path) -> None:
         with closing(self._connect()) as source, closing(sqlite3.connect(target)) as copy:
             source.backup(copy)
 
-    def _back_up(self, target: str) -> None:
+    def _back_up(self, revision: str) -> None:
+        """Copy the file before a migration, with its own permissions, and never over an earlier backup."""
+        target, number = Path(f"{self.path}.{revision}.bak"), 1
+        while os.path.lexists(target):
+            number += 1
+            target = Path(f"{self.path}.{revision}.{number}.bak")
+        _create_private(target)
         self._copy_to(target)
+        shutil.copymode(self._file, target)
         _log.warning("Upgrading %s to this version's schema. The file as it was is kept as %s.", self.path, target)
 
     @contextmanager
@@ -262,6 +271,15 @@ def _check_writable(file: Path) -> None:
         raise InputError(f"The folder {file.parent} does not exist. Create it, or give --db another path.")
     if not writable(file):
         raise _read_only(file)
+
+
+def _create_private(file: Path) -> None:
+    """Make a missing file that only its owner can read. SQLite gives its side files the same permissions."""
+    if not file.exists():  # closing a second handle on an open database would drop SQLite's locks
+        try:
+            file.touch(mode=0o600)
+        except OSError as error:
+            raise InputError(f"Cannot create {file}: {error.strerror}. Give --db another path.") from None
 
 
 def _read_only(file: Path) -> InputError:

@@ -3,25 +3,27 @@
 import os
 from pathlib import Path
 
-_NETWORK_FILE_SYSTEMS = frozenset(
-    {
-        "nfs",
-        "nfs4",
-        "cifs",
-        "smb3",
-        "smbfs",
-        "afpfs",
-        "afs",
-        "9p",
-        "lustre",
-        "gpfs",
-        "beegfs",
-        "ceph",
-        "wekafs",
-        "panfs",
-    }
-    | {"fuse.sshfs", "fuse.glusterfs", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone", "fuse.juicefs"}
-)
+# WAL needs memory that all readers share, which these file systems do not promise. Every fuse.* type counts as fuse.
+_WITHOUT_SHARED_MEMORY = {
+    "9p",
+    "afpfs",
+    "afs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "dvs",
+    "fuse",
+    "fuseblk",
+    "gpfs",
+    "lustre",
+    "nfs",
+    "nfs4",
+    "panfs",
+    "smb3",
+    "smbfs",
+    "virtiofs",
+    "wekafs",
+}
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
@@ -41,7 +43,9 @@ def network_file_system(path: Path) -> str | None:
     resolved = path.resolve()
     mounts = [mount for mount in psutil.disk_partitions(all=True) if resolved.is_relative_to(mount.mountpoint)]
     nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-    return nearest.fstype if nearest and nearest.fstype in _NETWORK_FILE_SYSTEMS else None
+    if nearest and nearest.fstype.partition(".")[0] in _WITHOUT_SHARED_MEMORY:
+        return str(nearest.fstype)
+    return None
 
 
 def writable(path: Path) -> bool:

@@ -72,7 +72,7 @@ def evaluate(
             **asdict(spending),
         )
         flags = settings.grid(problems.benchmark)
-        with Database.open(db, missing_ok=True) as database:
+        with Database.open(db, missing_ok=True, as_it_is=options.dry_run) as database:
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
             evaluation = Evaluation(design, options)
             if options.dry_run:

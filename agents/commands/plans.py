@@ -42,7 +42,7 @@ def generate(
         from agents.models.catalog import Catalog
         from store.database import Database
 
-        with Database.open(db, missing_ok=True) as database:
+        with Database.open(db, missing_ok=True, as_it_is=spending.dry_run) as database:
             flags = settings.grid(problems.benchmark)
             design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
             work = PlanWriting(design, Options(**asdict(spending)))

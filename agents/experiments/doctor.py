@@ -127,7 +127,7 @@ def _data() -> Iterator[Finding]:
 def _database(db: Path | None) -> Finding:
     path = database_path(db)
     try:
-        with Database.open(path, missing_ok=True) as database, database.read() as connection:
+        with Database.open(path, missing_ok=True, as_it_is=True) as database, database.read() as connection:
             runs = len(list_runs(connection))
     except (InputError, StoreError) as error:
         return Finding("Database", False, f"{path} cannot be used", str(error))

@@ -87,14 +87,15 @@ def test_a_read_only_database_can_be_read_and_refuses_work_before_any_call(lab, 
     assert DB.read_bytes() == before
 
 
-def test_a_database_on_a_network_file_system_does_without_wal(lab, monkeypatch):
+@pytest.mark.parametrize("kind", ["nfs4", "fuse", "fuse.drivefs", "virtiofs", "dvs"])
+def test_a_database_on_a_network_file_system_does_without_wal(lab, monkeypatch, kind):
     store_run(DB, [1])
     mounts = [
         SimpleNamespace(mountpoint="/", fstype="ext4"),
-        SimpleNamespace(mountpoint=str(Path.cwd()), fstype="nfs4"),
+        SimpleNamespace(mountpoint=str(Path.cwd()), fstype=kind),
     ]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
-    assert "network file system (nfs4)" in lab.eval("--limit", 3).err
+    assert f"network file system ({kind})" in lab.eval("--limit", 3).err
     assert sql("PRAGMA journal_mode") == [("delete",)]
     assert sql("SELECT count(*) FROM trace") == [(4,)]
 
@@ -123,6 +124,38 @@ def test_a_migration_backs_the_file_up_first(next_migration):
     assert thinkfirst("runs", "--json").json[0]["n"] == 2
     assert sql("SELECT version_num FROM alembic_version") == [("next",)]
     assert sql("SELECT version_num, (SELECT count(*) FROM trace) FROM alembic_version", f"{DB}.{old}.bak") == [(old, 2)]
+
+
+def test_a_migration_keeps_an_earlier_backup(next_migration):
+    old = next_migration("pass")
+    Path(f"{DB}.{old}.bak").write_text("an earlier backup")
+    assert f"{DB}.{old}.2.bak" in thinkfirst("runs").err
+    assert Path(f"{DB}.{old}.bak").read_text() == "an earlier backup"
+    assert sql("SELECT count(*) FROM trace", f"{DB}.{old}.2.bak") == [(2,)]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o660])
+def test_a_backup_has_the_permissions_of_its_database(next_migration, mode):
+    old = next_migration("pass")
+    DB.chmod(mode)
+    thinkfirst("runs")
+    assert Path(f"{DB}.{old}.bak").stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize("command", [["eval"], ["plans", "generate"]])
+def test_a_dry_run_leaves_an_older_database_as_it_is(lab, next_migration, command):
+    next_migration("pass")
+    before = DB.read_bytes()
+    result = thinkfirst(*command, "--data", "sums.jsonl", "--planner", "sonnet", "--dry-run")
+    assert result.status == 0, result.err
+    assert DB.read_bytes() == before
+    assert not list(Path().glob("*.bak"))
+
+
+def test_a_new_database_and_its_side_files_are_the_owners_alone():
+    with Database.open(DB, write=True) as database, database.read():
+        modes = {file.name: file.stat().st_mode & 0o777 for file in Path().glob(f"{DB}*")}
+    assert modes == {f"{DB}{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
 
 
 def test_a_failed_migration_leaves_nothing_behind(next_migration):
