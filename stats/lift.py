@@ -64,6 +64,12 @@ class Lift:
     flips: Flips | None  # None for fractional scores
     equivalence: Equivalence | None  # None without a margin
     method: Method
+    sequential_alpha: float | None = None  # the share of alpha that `eval --sequential` gave this pair
+
+    @property
+    def alpha(self) -> float:
+        """The largest p that gives a verdict."""
+        return min(self.method.alpha, self.sequential_alpha or 1.0)
 
     @property
     def verdict(self) -> Finding:
@@ -72,7 +78,7 @@ class Lift:
 
     def verdict_at(self, p: float) -> Finding:
         """The verdict under another p-value, such as one adjusted for a family of tests."""
-        if p <= self.method.alpha:
+        if p <= self.alpha:
             return "better" if self.difference > 0 else "worse"
         return "equivalent" if self.equivalence and self.equivalence.equivalent else "inconclusive"
 
@@ -86,7 +92,12 @@ class Lift:
                 f"Under {FEW_CHANGES} problems changed ({self.changed}), "
                 f"so the bootstrap interval is too narrow: {instead}."
             )
-        if self.p > self.method.alpha and not self.ci[0] <= 0 <= self.ci[1]:
+        if self.sequential_alpha is not None and self.p > self.alpha:
+            found.append(
+                f"These runs were compared by eval --sequential, at alpha = {self.sequential_alpha:.3g}, and the "
+                "verdict keeps to that test. The ordinary p-values would be a second chance, and do not hold."
+            )
+        elif self.p > self.alpha and not self.ci[0] <= 0 <= self.ci[1]:
             found.append(f"The interval excludes zero but the {self.test} test does not; the verdict follows the test.")
         return tuple(found)
 
