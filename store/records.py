@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from store.condition import Condition, Role
 from store.display import card
 from store.settings import show
+from store.stop_rules import StopRule, is_short
 
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
@@ -131,15 +132,18 @@ class Run:
     condition: Condition
     defaults: Mapping[str, Any]
     seeds: tuple[int, ...]
-    # Set on a run that a sequential test stopped before all its problems: rule, alpha, n, of, and `comparisons`,
-    # a list of {run, baseline, decided, n, fixed, broken, anytime_p}.
-    stop_rule: Mapping[str, Any] | None
+    stop_rule: StopRule | None  # set on a run that was part of a sequential test
     provenance: Mapping[str, Any]  # versions, and `paper_models`: the paper's model that each role stands for
     source_hash: str | None
     created_at: str
 
     def __post_init__(self) -> None:
         _read_condition(self)
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether a sequential test stopped it before all its problems."""
+        return self.stop_rule is not None and is_short(self.stop_rule)
 
     @property
     def ad_hoc(self) -> bool:
@@ -214,7 +218,7 @@ class RunSummary:
     @property
     def waiting(self) -> int:
         """The problems that it has yet to run. Those beyond an early stop do not count."""
-        return 0 if self.run.stop_rule else max(self.selected - self.n - self.errors - self.ungraded, 0)
+        return 0 if self.run.stopped_early else max(self.selected - self.n - self.errors - self.ungraded, 0)
 
     @property
     def _score(self) -> str:
@@ -224,7 +228,7 @@ class RunSummary:
     def _unscored(self) -> list[str]:
         counts = {"in error": self.errors, "ungraded": self.ungraded, "not run yet": self.waiting}
         found = [f"{count:,} {what}" for what, count in counts.items() if count]
-        return [*found, "stopped early"] if self.run.stop_rule else found
+        return [*found, "stopped early"] if self.run.stopped_early else found
 
     def to_json(self) -> dict[str, Any]:
         run = self.run
@@ -238,7 +242,7 @@ class RunSummary:
             **totals,
             "planner_model": run.model_id("planner"),
             "executor_model": run.model_id("executor"),
-            "stopped_early": run.stop_rule is not None,
+            "stopped_early": run.stopped_early,
             "stop_rule": run.stop_rule,
             "seeds": list(run.seeds),
             "origin": run.origin,

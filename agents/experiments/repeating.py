@@ -25,6 +25,7 @@ from store.database import Database
 from store.plans import PlanSlot
 from store.records import Generation
 from store.settings import FLAGS, OFF
+from store.stop_rules import is_short
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +69,8 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
                 f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
             ) from None
         sample = _sample(run, given, path)
-        stopped = stop_rule and stop_rule.get("n") == len(sample.problems)  # the same stop inflates the same lift
+        # The same early stop inflates the same lift.
+        stopped = stop_rule and is_short(stop_rule) and stop_rule.get("n") == len(sample.problems)
         for seed in run.seeds or (None,):
             point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
             _bring_plans(design.resolver, point, run, own_traces)

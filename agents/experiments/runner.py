@@ -20,7 +20,7 @@ from agents.graph.tools import Watcher
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
 from agents.plans.thinking import reopen_tainted, tainted
-from store import InputError, RunFailed, queries, records, writing
+from store import InputError, RunFailed, queries, records, stop_rules, writing
 from store.housekeeping import check_kept
 from store.outcomes import without_confidence
 from store.records import NewTrace
@@ -168,14 +168,12 @@ class Runner:
             await keep_in_flight(again, self.calls)
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
-        """Mark a run as stopped early, or not. An earlier mark stays until the run has all that it set out to solve."""
+        """Record a sequential test, or with None only how far the run has got since one."""
         run_id, traced = self.started[trial].run_id, self.traced(trial)
         with self.calls.database.write() as connection:
             check_kept(connection, run_id, trial.key)
             old = queries.get_run(connection, run_id).stop_rule
-            whole = old.get("of", old["n"] + 1) if old else 0
-            if kept := rule or (old if traced < whole else None):
-                rule = {**kept, "n": traced, "of": max(whole, kept.get("of", 0))}
+            rule = stop_rules.updated(old, rule, traced)
             if rule != old:
                 writing.update_run(connection, run_id, stop_rule=rule)
 

@@ -94,12 +94,10 @@ async def run_sequentially(runner: Runner, comparisons: Sequence[LiveComparison]
         )
 
 
-def _stop_rule(runner: Runner, arm: Trial, group: Sequence[LiveComparison]) -> dict[str, Any] | None:
-    """None for a run that has all its problems, whether from this command or an earlier one."""
+def _stop_rule(runner: Runner, arm: Trial, group: Sequence[LiveComparison]) -> dict[str, Any]:
+    """What the run remembers of its tests, also when it reaches its last problem."""
     traced = runner.traced(arm)  # not those selected: an interrupted eval has selected them all
     own = [each for each in group if arm in (each.treatment, each.baseline)]
-    if traced >= len(arm.problems):
-        return None
     comparisons = [
         {
             "run": runner.started[each.treatment].run_id,

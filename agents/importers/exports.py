@@ -25,7 +25,7 @@ from agents.importers.export_lines import (
     read_lines,
 )
 from agents.importers.samples import Imported
-from store import InputError, tables
+from store import InputError, stop_rules, tables
 from store.database import Database
 from store.export import renumbered
 from store.generations import add_generation
@@ -263,10 +263,9 @@ class _Restoring:
             traced = _count(self._connection, tables.trace, tables.trace.c.run_id == run_id)
             if (selected_count(self._connection, run_id), traced) == (self._selected[run_id], self._traced[run_id]):
                 update_run(self._connection, run_id, stop_rule=renumbered(line.stop_rule, ids))
-            # Where ours has more problems, the file's rule does not describe it. Our own holds while the run is short.
+            # Where ours has more problems, the file's rule does not describe it. Our own still holds.
             elif own := get_run(self._connection, run_id).stop_rule:
-                short = not isinstance(own.get("of"), int) or traced < own["of"]
-                update_run(self._connection, run_id, stop_rule={**own, "n": traced} if short else None)
+                update_run(self._connection, run_id, stop_rule=stop_rules.updated(own, None, traced))
         self._runs, self._selected, self._traced = [], Counter(), Counter()
 
 

@@ -12,7 +12,6 @@ from stats.content import ContentShares
 from stats.contrast import LiftContrast
 from stats.leakage import Leakage
 from stats.lift import Lift
-from stats.method import MCNEMAR_VARIANTS
 from stats.taxonomy import ErrorShift, Taxonomy
 from stats.wording import level, p_number, percent, points, ratio, span
 from store.commands.output import console, plain, table
@@ -48,7 +47,7 @@ def closing(sentence: str, warnings: Iterable[str] = (), notes: Iterable[str] = 
 
 def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
     """All the figures of one lift. Without `fixed_n` (after an early stop) the test is marked as not valid."""
-    flips, kind = lift.flips, "Wilson" if lift.flips else "bootstrap"
+    flips, kind = lift.flips, "Wilson" if lift.flips else "score interval"
 
     def out_of(total: float, n: float) -> str:
         return f"{total:,.0f} of {n:,.0f}" if flips else "mean score"
@@ -67,15 +66,14 @@ def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
             (name, percent(share.value), span(share.ci, percent), f"{out_of(share.total, share.n)} {of}")
             for name, share, of in (("Rescue", flips.rescue, "wrong"), ("Retention", flips.retention, "right"))
         ]
-    rows.append(
-        ("Error reduction", percent(lift.error_reduction), span(lift.error_reduction_ci, percent), "paired bootstrap")
-    )
+    reduction = (span(lift.error_reduction_ci, percent), "paired bootstrap") if lift.error_reduction_ci else ("", "")
+    rows.append(("Error reduction", percent(lift.error_reduction), *reduction))
     if shown := lift.equivalence:
         inside = "yes" if shown.equivalent else "not shown"
         rows.append(
             (f"Within ±{100 * shown.margin:g}", inside, span(shown.ci, points), f"{level(shown.confidence)} CI")
         )
-    test = MCNEMAR_VARIANTS[lift.method.mcnemar] if flips else f"{lift.test}, {lift.changed:,} changed"
+    test = lift.test if flips else f"{lift.test}, {lift.changed:,} changed"
     rows.append(("p", p_number(lift.p), "", test if fixed_n else "not valid after a stop"))
     return filled(("", ">Estimate", f">{level(lift.method.confidence)} CI", ""), rows)
 

@@ -126,10 +126,10 @@ def _method(evidence: Evidence) -> str:
     level, size = wording.level(evidence.method.confidence), len(evidence.family)
     intervals = f"Under each figure is its {level} interval over problems"
     if not size:
-        return f"{intervals}: Wilson's, or a bootstrap for fractional scores."
+        return f"{intervals}: Wilson's, or a score interval for fractional scores."
     return (
-        f"{intervals}, not adjusted: Wilson's for accuracy, Tango's for a lift, a bootstrap for fractional scores. "
+        f"{intervals}, not adjusted: Wilson's for accuracy, Tango's for a lift, score intervals for fractions. "
         "Lifts are percentage points, on the problems that both sides scored. Verdicts are from the exact McNemar "
-        "test (sign-flip for fractional scores, anytime-valid after an early stop), with Holm's adjustment over "
+        "test (score and sign-flip for fractions, anytime-valid after --sequential), with Holm's adjustment over "
         f"this report's {wording.count(size, 'comparison')} with a baseline. Inconclusive does not mean no effect."
     )

@@ -132,4 +132,4 @@ def _data(lead: Arm) -> list[str]:
 def _limit(evidence: Evidence, lead: Arm) -> list[str]:
     selected = len(evidence.reader.outcomes(lead.run))
     whole = len(queries.dataset_problems(evidence.connection, lead.run.dataset_id))
-    return ["--limit", str(selected)] if selected < whole and not lead.run.stop_rule else []
+    return ["--limit", str(selected)] if selected < whole and not lead.run.stopped_early else []

@@ -139,7 +139,7 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
         return []
     columns = ("Executors", ">n", ">First lift", ">Second lift", ">Gap", ">Ratio", ">Error reduction gap", P_COLUMN)
     note = (
-        "That one lift is significant and the other is not shows nothing, so their gap is tested: a sign-flip test, "
+        "That one lift is significant and the other is not shows nothing, so their gap gets score and sign-flip tests, "
         f"with Holm's adjustment over this table's {wording.count(len(rows), 'row')}. The ratio's interval is "
         "Fieller's. The gap in relative error reduction allows for unequal baselines."
     )

@@ -12,6 +12,7 @@ from stats.records import lift_record, plain_record
 from stats.runs.arms import seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
 from stats.runs.pairing import Candidates, Choice
+from stats.runs.sequential import under_sequential_rule
 from stats.sequential import SequentialTest
 from store.baselines import confounds, differences
 from store.condition import Difference
@@ -52,9 +53,8 @@ class Comparison:
 
     @property
     def cautions(self) -> list[str]:
-        """The warnings that touch a table's row. Those about the bootstrap do not, where it shows Tango's interval."""
-        unused = self.lift.warnings if self.lift.flips else ()
-        return [warning for warning in self.warnings if warning not in unused or "excludes zero" in warning]
+        """The warnings that touch a table's row. That about the bootstrap does not: a row shows another interval."""
+        return [warning for warning in self.warnings if "bootstrap interval" not in warning]
 
     @property
     def verdict(self) -> Finding:
@@ -165,6 +165,8 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
     joined = reader.join(*choice.arms)
     treatment, baseline = joined.sides
     lift = score_lift(joined.column(0), joined.column(1), method)
+    if not (treatment.stopped_early or baseline.stopped_early):
+        lift = under_sequential_rule(joined, lift, partial=reader.partial)
     found, confounding = side_differences(treatment, baseline, choice.named)
     reached = ({key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores)
     missing = missing_bounds(next(reached), next(reached), joined.problems)
@@ -275,7 +277,7 @@ def side_record(side: Side) -> dict[str, Any]:
 
 def _early_stop(joined: Joined, lift: Lift) -> EarlyStop:
     """Replay the test on the stored scores, so that it follows a regrade and covers any pair of stopped runs."""
-    rules = [run.stop_rule for side in joined.sides for run in side.arm.runs if run.stop_rule]
+    rules = [run.stop_rule for side in joined.sides for run in side.arm.runs if run.stop_rule and run.stopped_early]
     alpha = min(rule.get("alpha", lift.method.alpha) for rule in rules)
     if lift.flips is None:
         return EarlyStop(alpha, None, 0)

@@ -43,7 +43,7 @@ class Side:
     @property
     def stopped_early(self) -> bool:
         """Whether a sequential test stopped any of its runs."""
-        return any(run.stop_rule for run in self.arm.runs)
+        return any(run.stopped_early for run in self.arm.runs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ class Reader:
             raise Unsettled(self._why_none(arms, scores))
         problems = {key for runs in outcomes for solved in runs for key in solved}
         for arm, runs in zip(arms, outcomes, strict=True):
-            if any(run.stop_rule for run in arm.runs):  # what it never reached is not missing
+            if any(run.stopped_early for run in arm.runs):  # what it never reached is not missing
                 problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
         sides = tuple(self._side(*parts, shared, problems) for parts in zip(arms, outcomes, by_seed, strict=True))
         return Joined(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)

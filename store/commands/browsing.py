@@ -134,7 +134,7 @@ def traces(
         beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
     console().print(trace_table(found.traces, grader, beside, without=() if sort else ("conf.",)))
     shown = {trace.run_id for trace in found.traces}
-    names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stop_rule else ''})" for each in stored}
+    names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stopped_early else ''})" for each in stored}
     console().print()
     for each in (each for each in chosen if each.id in shown):
         other = baselines.get(each.id)

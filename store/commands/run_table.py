@@ -182,6 +182,6 @@ def _cautions(summary: RunSummary) -> list[str]:
         (summary.out_of_canvas, "out of canvas"),
     )
     cautions = [counts] if counts else []
-    if stop:
+    if stop and summary.run.stopped_early:
         cautions.append(f"stopped early by a sequential test, at {stop.get('n')} of {stop.get('of')}")
     return cautions

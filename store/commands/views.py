@@ -161,7 +161,7 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
     facts += [(role.capitalize(), plain(_author(trace, run, role))) for role in ROLES]
     facts += [("Time", plain(_time(trace))), ("Cost", plain(dollars(trace.cost_usd)))]
     facts.append(
-        ("Trace", plain(f"{trace.id}, in run {run.id} ({run.name}{', stopped early' if run.stop_rule else ''})"))
+        ("Trace", plain(f"{trace.id}, in run {run.id} ({run.name}{', stopped early' if run.stopped_early else ''})"))
     )
     grid = Table.grid(padding=(0, 1))
     grid.add_column(style="dim", no_wrap=True)
