@@ -2,6 +2,7 @@
 
 import builtins
 import re
+import sys
 import textwrap
 from keyword import iskeyword
 
@@ -31,6 +32,9 @@ _DONE = re.compile(
 )
 _DEFINITION = re.compile(r"^(?:def |class |import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _RETURN = re.compile(r"(?:^[ \t]*+|: )(?:return|yield)\b", re.MULTILINE)
+_IMPORT = re.compile(r"^[ \t]*(?:import ([\w., ]+?) *(?:$|[#;])|from (\w+)[\w.]* import )", re.MULTILINE)
+_PLAINLY_RUN = re.compile(r"^(?:assert\b|check\()", re.MULTILINE)
+_MAYBE_THE_TESTS = ("raised ModuleNotFoundError", "raised NameError", "raised SyntaxError")
 _LANGUAGES = ("", "py", "py3", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
 
@@ -45,6 +49,9 @@ def judge(submission: Submission) -> Finding:
         return Finding(None, "none", "no-answer")
     if outcome not in ("passed", "syntax") and (failure := _reference_failure(submission)):
         raise GraderFault(f"The reference solution fails too ({failure}): the tests or this machine are at fault.")
+    unearned = outcome == "passed" and not _PLAINLY_RUN.search(tests_of(submission))
+    if (unearned or outcome in _MAYBE_THE_TESTS) and (fault := check_tests(submission)):
+        raise GraderFault(f"This problem cannot be graded: {fault}.")
     return Finding(code, f"{rule}+{outcome.replace(' ', '-')}", _REASONS.get(outcome, "code-error"))
 
 
@@ -64,12 +71,25 @@ def tests_of(submission: Submission) -> str:
 
 def check_tests(submission: Submission) -> str | None:
     """Why the problem's tests cannot be trusted, found by running them; None if they can."""
-    if failure := _reference_failure(submission):
+    failure = _reference_failure(submission)
+    if (failure or not submission.gold.strip()) and (module := _missing_module(submission)):
+        return f"it imports {module}, and code is run with Python's standard library alone"
+    if failure:
         return f"its reference solution fails its tests ({failure})"
     outcome = run_program(_program(submission, "pass", [], fenced=True))
     if outcome == "raised SyntaxError":
         return "its tests are not valid Python"
     return "its tests pass with no solution at all" if outcome == "passed" else None
+
+
+def _missing_module(submission: Submission) -> str | None:
+    """A module outside the standard library that the tests, or the problem's own code, import."""
+    stub = submission.problem if re.search(r"^(?:def|class) \w", submission.problem, re.MULTILINE) else ""
+    for listed, source in _IMPORT.findall(f"{_given_tests(submission)}\n{stub}"):
+        for module in re.findall(r"(?:^|,) *(\w+)", listed or source):
+            if module not in sys.stdlib_module_names and module != "solution":
+                return str(module)
+    return None
 
 
 def _code_of(submission: Submission) -> tuple[str, str, list[str]]:

@@ -5,6 +5,7 @@ The only output is the job's secret marker and an outcome. Code that exits early
 
 import ast
 import contextlib
+import importlib
 import json
 import os
 import random
@@ -70,12 +71,34 @@ def _run(job: dict[str, Any]) -> str:
     _define(solution, scope)
     random.seed(0)  # some tests draw their inputs
     before = dict(scope)
+    if "unittest" in job["tests"]:  # its `main` would look for the tests in another module, and then exit
+        vars(importlib.import_module("unittest"))["main"] = lambda *_, **__: None
     exec(compile(job["tests"], "tests", "exec"), scope)
     for name, test in list(scope.items()):
+        if test is before.get(name):
+            continue
         code = getattr(test, "__code__", None)
-        if name.startswith("test") and test is not before.get(name) and code and not code.co_argcount:
+        if isinstance(test, type):
+            _run_test_class(test)
+        elif name.startswith("test") and code and not code.co_argcount:
             test()
     return "passed"
+
+
+def _run_test_class(tests: type) -> None:
+    """Run a class of tests, written for `unittest` or for pytest. Any other class is left alone."""
+    unittest = sys.modules.get("unittest")
+    if unittest and issubclass(tests, unittest.TestCase):
+        result = unittest.TestResult()
+        unittest.defaultTestLoader.loadTestsFromTestCase(tests).run(result)
+        if not result.wasSuccessful():
+            raise RuntimeError if result.errors else AssertionError
+    elif tests.__name__.startswith("Test"):
+        for name in [name for name in dir(tests) if name.startswith("test") and callable(getattr(tests, name))]:
+            instance = tests()
+            if hasattr(instance, "setup_method"):
+                instance.setup_method()
+            getattr(instance, name)()
 
 
 def _define(solution: ast.Module, scope: dict[str, Any]) -> None:
