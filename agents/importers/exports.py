@@ -24,6 +24,7 @@ from agents.importers.export_lines import (
     TraceLine,
     read_lines,
 )
+from agents.importers.one_grader import GraderVersions
 from agents.importers.samples import Imported
 from store import InputError, stop_rules, tables
 from store.database import Database
@@ -139,6 +140,7 @@ class _Restoring:
         self.differing = 0
         self.joined: set[int] = set()  # the runs that a file added traces to, after another had begun them
         self._begun: set[int] = set()
+        self._graded_by: dict[int, GraderVersions] = {}
         self._connection = connection
         self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[StoredProblem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
@@ -164,7 +166,7 @@ class _Restoring:
                         select_problems(self._connection, self._runs[-1][1], [problem_id], line.position)
                         self._selected[self._runs[-1][1]] += 1
                     case TraceLine():
-                        self._add_trace(line)
+                        self._add_trace(line, where)
                         self._traced[self._runs[-1][1]] += 1
                     case PlanLine():
                         row = {**dict(line), "generation_id": self._add_call(line.generation).id}
@@ -199,6 +201,7 @@ class _Restoring:
         else:
             self._begun.add(run_id)
         self._runs.append((line, run_id))
+        self._graded_by[run_id] = GraderVersions(self._connection, run_id)
         self.names[run_id] = line.name
         self.results.setdefault(run_id, Imported(run_id, new=found is None))
 
@@ -219,13 +222,14 @@ class _Restoring:
         missing = [each for each in problems if each.key not in known]
         return add_dataset(self._connection, line.benchmark, line.data_hash, source, missing)
 
-    def _add_trace(self, line: TraceLine) -> None:
+    def _add_trace(self, line: TraceLine, where: str) -> None:
         run_id, problem_id = self._runs[-1][1], self._problem_ids[line.problem_key]
         found = self._connection.execute(_FIND_TRACE, {"run_id": run_id, "problem_id": problem_id}).first()
         # A result takes the place of an error, as it does on resume, and a verdict that of none.
         same = found is not None and found.text == (line.completion and line.completion.text)
         improves = found and (not line.error if found.status == "error" else same and line.verdicts)
         if found is None or (found.status != "ok" and improves):
+            self._graded_by[run_id].check(line.verdicts, where)
             values = {name: value for name, value in line if name in NewTrace.__slots__}
             values |= {name: self._add_call(values[name]) for name in OWN_CALLS if values[name]}
             values["calls"] = tuple(
