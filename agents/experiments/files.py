@@ -89,7 +89,11 @@ def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
 
 
 def _locate(name: str, folder: Path) -> Path:
-    if name in bundled_experiments() and not (folder / name).is_file():
+    if name in bundled_experiments():
+        if (folder / name).is_file():  # it could run code in the place of what the user meant
+            raise InputError(
+                f"{name} is a bundled experiment, and also a file here. Write ./{name}, or rename the file."
+            )
         return _BUNDLED / f"{name}.toml"
     if not Path(name).suffix and Path(name).name == name and not (folder / name).exists():
         raise unknown("experiment", name, bundled_experiments())

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 import executor
+from agents.models import trust
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
 from agents.models.served import DIFFUSION_SERVERS, server_rules
 from store import InputError
@@ -116,7 +117,7 @@ class Presets:
 
     def __init__(self) -> None:
         self.aliases, self._bundled = _read(BUNDLED)
-        tables = dict(self._bundled)
+        tables, our_aliases = dict(self._bundled), dict(self.aliases)
         path = config_path()
         if path is not None:
             aliases, changes = _read(path)
@@ -129,6 +130,20 @@ class Presets:
         for alias, name in self.aliases.items():
             if name not in self.by_name:
                 raise unknown(f"preset for the alias {alias!r} in {where}", name, self.by_name)
+        self.awaiting_trust: dict[str, list[str]] = {}  # by preset: what a found file would do, and may not yet
+        if path is not None and not os.environ.get("THINKFIRST_CONFIG"):
+            for name, risk in self._risks(tables, our_aliases):
+                if not trust.is_agreed(path, risk):
+                    self.awaiting_trust.setdefault(name, []).append(risk)
+
+    def check_trusted(self, preset: Preset) -> None:
+        """Refuse a preset with which a file that the user has not named would do more than they have agreed to."""
+        for name, risks in self.awaiting_trust.items():
+            if self.by_name[name] is preset:
+                raise InputError(
+                    f"The {CONFIG_NAME} in this folder would {', and '.join(risks)}. If that is what you want, run "
+                    "`thinkfirst trust` here once, or name the file in THINKFIRST_CONFIG."
+                )
 
     def for_target(self, target: Target) -> Preset:
         """What is known of a model that was named in full: the preset of the same model, if there is one."""
@@ -146,6 +161,14 @@ class Presets:
             if (table["model"].kind, table["model"].model) == (target.kind, target.model):
                 return {key: table[key] for key in _MODEL_FACTS if key in table}
         return {}
+
+    def _risks(self, tables: trust.Tables, our_aliases: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        for name, table in tables.items():
+            yield from ((name, risk) for risk in trust.risks(name, table, self._bundled))
+        for alias, name in self.aliases.items():
+            taken = alias in self._bundled or alias in our_aliases or trust.has_other_meaning(alias)
+            if taken and name != our_aliases.get(alias, alias):
+                yield name, f"make {alias} stand for {trust.described(tables[name])}"
 
     def _merge(self, base: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]:
         kept = dict(base)
