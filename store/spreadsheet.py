@@ -23,6 +23,7 @@ COLUMNS = (
     *("format_version", "run_id", "run", "benchmark", "planner_model", "executor_model", *_LEADING),
     *("grader", "grader_version", "d1_score", "error_class", "label_source", *_TRACE),
     *(name for name in SETTINGS if name not in _LEADING),  # last, so that no column of an older file moves
+    "stop_reason",
 )
 
 _SURVIVES = re.compile(r"0|-?[1-9]\d{0,10}|-?(?:0|[1-9]\d{0,5})\.\d{0,4}[1-9]")  # shown again exactly as written

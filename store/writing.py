@@ -133,9 +133,11 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
     return trace_id
 
 
-def regrade_trace(connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None) -> None:
-    """Replace a trace's verdicts and its rule label. Labels from the user or a judge stay."""
-    status = {"status": "ok" if verdicts else "ungraded", "error": None}
+def regrade_trace(
+    connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None, error: str | None = None
+) -> None:
+    """Replace a trace's verdicts and its rule label, or record its grader's error. Other labels stay."""
+    status = {"status": "error" if error else "ok" if verdicts else "ungraded", "error": error}
     connection.execute(sa.update(tables.trace).where(tables.trace.c.id == trace_id).values(status))
     _put_grades(connection, trace_id, verdicts, label)
 
