@@ -22,6 +22,7 @@ from agents.commands.importing import import_
 from agents.commands.regrade import regrade
 from agents.commands.serving import serve
 from agents.commands.solving import graph, solve
+from agents.commands.trust import trust
 from stats.commands import stats
 from stats.commands.report import report
 from store.commands import browsing, exporting, housekeeping
@@ -56,6 +57,7 @@ app.command("export")(exporting.export)
 app.command("regrade")(regrade)
 app.command("bench")(bench)
 app.command("doctor")(doctor)
+app.command("trust")(trust)
 app.command("graph")(graph)
 
 

@@ -138,7 +138,7 @@ def own_scores(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
     """A user's scores for one prompt's open positions; or zeros, and what went wrong."""
     try:
         scores = torch.as_tensor(order.score(logits.clone()), dtype=torch.float32, device=logits.device)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             raise
         frames = traceback.extract_tb(error.__traceback__)

@@ -37,6 +37,7 @@ def _isolated(monkeypatch, tmp_path):
     """Each test has a folder and a data cache of its own, so no user's database or settings are in reach."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("THINKFIRST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     if worker := sys.modules.get("agents.models.worker"):
         worker.release()  # or what an earlier test left loaded would be used
 

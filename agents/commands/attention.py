@@ -8,6 +8,7 @@ import typer
 
 from agents.commands.evaluating import finish, run_with_progress
 from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import Meter, resumable
 from stats import wording
 from stats.method import Method
@@ -64,7 +65,7 @@ def attention(
         raise InputError("--to does nothing without --output. Give --output a folder.")
     target = output and destination(output, to, FIGURE_FORMATS, bare_is_folder=True)
     problems = replace(problems, limit=PAPER_PROBLEMS) if problems.limit is None else problems
-    with resumable(context):
+    with resumable(context), prints_to_stderr():
         from agents.experiments.attention import AttentionStudy
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.models.catalog import Catalog

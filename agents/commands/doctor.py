@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from store import InputError
 from store.commands.options import Db, Json
 from store.commands.output import console, plain, print_json, table
@@ -34,7 +35,7 @@ def doctor(
 def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path | None, as_json: bool) -> None:
     from agents.experiments.verifying import verify
 
-    with console(stderr=True).status(plain(f"Checking {name}. A large model takes minutes.")):
+    with console(stderr=True).status(plain(f"Checking {name}. A large model takes minutes.")), prints_to_stderr():
         found = verify(name, settings.grid(), machine.machine(), db)
     if as_json:
         print_json({**asdict(found), "passed": found.passed, "verdict": found.verdict, "block": found.block})

@@ -7,6 +7,7 @@ import typer
 
 from agents.commands.forecasts import forecast_json, print_forecast, work_line
 from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import Meter, resumable
 from agents.plugins import dormant
 from store.commands.options import Db, Json
@@ -56,7 +57,7 @@ def evaluate(
 
     A comma list is an axis, as in --planner sonnet,self,none. With an experiment, a flag replaces that axis.
     """
-    with resumable(context), dormant(spending.dry_run):
+    with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.models.catalog import Catalog
         from store.commands.run_table import print_runs

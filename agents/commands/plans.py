@@ -12,6 +12,7 @@ import typer
 from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.forecasts import calls_json, print_forecast, work_line
 from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import Meter, resumable
 from agents.plugins import dormant
 from store import InputError
@@ -36,7 +37,7 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Write and store every plan that eval would ask for with the same arguments."""
-    with resumable(context), dormant(spending.dry_run):
+    with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
         from agents.experiments.evaluation import Options, load_design
         from agents.experiments.plans_ahead import PlanWriting
         from agents.models.catalog import Catalog

@@ -1,6 +1,6 @@
 """``serve``: any condition behind OpenAI's chat route."""
 
-import sys
+from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -8,6 +8,7 @@ import typer
 
 from agents.commands.evaluating import conclude
 from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import interruptible
 from store import InputError
 from store.commands.options import Db, Json
@@ -47,15 +48,17 @@ def serve(
         )
 
     def announce(url: str, models: list[str]) -> None:
+        diverted.close()
         if as_json:
             print_json({"base_url": url, "models": models})
         else:
             console().print(plain(f"Serving {', '.join(models)} at {url}"), soft_wrap=True)
-        sys.stdout.flush()
+        diverted.enter_context(prints_to_stderr())
 
-    with interruptible():
+    with interruptible(), ExitStack() as diverted:
         from agents.serving import server
 
+        diverted.enter_context(prints_to_stderr())
         terms = server.Terms(host, port, (api_key or "").strip() or None, max_cost, max_queue)
         desk = server.serve(experiment, settings.grid(), machine.machine(), db, terms, announce)
     notice(f"Stopped after answering {desk.answered:,} request{'s' * (desk.answered != 1)}.")

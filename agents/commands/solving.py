@@ -10,6 +10,7 @@ import typer
 
 from agents.commands.evaluating import ExperimentArgument
 from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import resumable
 from store import InputError
 from store.commands.options import Db, Json
@@ -43,7 +44,7 @@ def solve(
     from store.commands.views import print_trace
 
     text = _read_stdin(encoding) if problem == "-" else problem
-    with resumable(context), _watching(watch) as (on_step, shown):
+    with resumable(context), prints_to_stderr(), _watching(watch) as (on_step, shown):
         trace, run, called, caveat = solve_problem(
             text,
             settings.last(),
@@ -82,7 +83,8 @@ def graph(
     """Print the graph that these flags or this experiment would run, as Mermaid. With neither, the paper's."""
     from agents.experiments.drawing import drawings
 
-    drawn = drawings(experiment, settings.grid(), db)
+    with prints_to_stderr():
+        drawn = drawings(experiment, settings.grid(), db)
     titled = [f"{mermaid}%% {name}\n" if len(drawn) > 1 else mermaid for name, mermaid in drawn]
     if as_json:
         print_json({"mermaid": drawn[0][1], "graphs": [{"name": name, "mermaid": each} for name, each in drawn]})

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from agents.commands.evaluating import finish, run_with_progress
+from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import resumable
 from store.commands.output import console, notice, percent, plain, print_json, table
 
@@ -27,7 +28,7 @@ def bench_accuracy(
     db: Path | None,
     as_json: bool,
 ) -> None:
-    with resumable(context):
+    with resumable(context), prints_to_stderr():
         from agents.experiments import tradeoff
         from agents.experiments.evaluation import Evaluation, Options
         from agents.experiments.settings import data_of, flag_grid

@@ -39,6 +39,7 @@ class Catalog:
         Quantised weights are a model of their own. Only a local diffusion model has them; any other is given as it is.
         """
         preset = self.preset(name)
+        self._presets.check_trusted(preset)
         if quantize and quantize not in QUANTIZATIONS:
             raise unknown("quantisation", quantize, ["none", *QUANTIZATIONS])
         if quantize and preset.denoises and preset.target.kind != "diffusion":

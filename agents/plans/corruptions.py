@@ -50,7 +50,7 @@ def own_corruption(code: Plugin) -> Corruption:
         function = code.load()
         try:
             changed = function(plan, context.random)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise CallError(code.fault("The corruption", error)) from error
         if not isinstance(changed, str):
             raise CallError(f"The corruption {code} returned {changed!r:.60}. It must return the plan's text.")

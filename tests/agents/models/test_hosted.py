@@ -76,13 +76,14 @@ def server(monkeypatch):
 
 
 @pytest.fixture
-def model_of(server):
+def model_of(server, monkeypatch):
     def build(name, **settings):
         lines = "".join(f"{key} = {value}\n" for key, value in {"retry_wait_s": 0.001, **settings}.items())
         Path("thinkfirst.toml").write_text(
             f"[models.sonnet]\n{lines}[models.llama]\nbase_url = '{server.url}/v1'\n"
             f"key_variable = 'OPENROUTER_API_KEY'\ninput_price = 3\noutput_price = 15\n{lines}"
         )
+        monkeypatch.setenv("THINKFIRST_CONFIG", "thinkfirst.toml")
         return Catalog().model(name)
 
     return build
@@ -378,6 +379,7 @@ def test_keys_and_extra_headers_stay_away_from_other_hosts(server, monkeypatch, 
     with (AnthropicServer if api == "anthropic" else OpenAIServer)() as other:
         preset = "sonnet" if api == "anthropic" else "llama"
         Path("thinkfirst.toml").write_text(f"[models.{preset}]\nbase_url = '{other.url}'")
+        monkeypatch.setenv("THINKFIRST_CONFIG", "thinkfirst.toml")
         for name in (preset, f"{api}:mock@{other.url}"):
             model = Catalog().model(name)
             model.check()

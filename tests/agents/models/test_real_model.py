@@ -72,6 +72,7 @@ def test_each_sdk_gets_the_same_answer_from_llama_cpp(server, local_replies, mon
     Path("thinkfirst.toml").write_text(
         f"[models.served]\nmodel = '{api}:any@{server}{path}'\nkey_variable = 'LOCAL_KEY'"
     )
+    monkeypatch.setenv("THINKFIRST_CONFIG", "thinkfirst.toml")
     monkeypatch.setenv("LOCAL_KEY", "local-key")
     identity = Catalog().model("served").identity()
     assert (identity["model"], identity["served"]["n_params"]) == ("smol", 134_515_008)

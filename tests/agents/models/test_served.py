@@ -100,6 +100,7 @@ def test_mercury_answers_without_reasoning_and_counts_as_diffusion_in_a_report(m
         Path("thinkfirst.toml").write_text(
             f"[models.mercury]\nbase_url = '{server.url}'\nkey_variable = 'INCEPTION_API_KEY'"
         )
+        monkeypatch.setenv("THINKFIRST_CONFIG", "thinkfirst.toml")
         bare = runs(executor="mercury")[1]
     assert {(body["model"], body["reasoning_effort"]) for body in server.requests} == {("mercury-2.5", "instant")}
     assert bare["cost_usd"] == pytest.approx(3 * (200 * 0.2 + 100 * 0.75) / 1e6)
