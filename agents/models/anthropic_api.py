@@ -12,10 +12,19 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from agents.models.failures import TransientError, check_finished, quoted
+from agents.models.failures import TransientError, ending_of, quoted
 from agents.models.hosted import CHECK_TIMEOUT_S, Answer, Attempts, HostedModel, Result, token_count
 from agents.models.presets import WORKSPACE_ID
-from agents.models.protocol import BatchGoneError, CallError, Reply, Request, Sampling, UnavailableError, wait_for_batch
+from agents.models.protocol import (
+    BatchGoneError,
+    CallError,
+    Prompt,
+    Reply,
+    Request,
+    Sampling,
+    UnavailableError,
+    wait_for_batch,
+)
 from store import InputError
 
 if TYPE_CHECKING:
@@ -164,7 +173,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         body: dict[str, Any] = {
             "model": self.model_id,
             "max_tokens": sampling.max_tokens,
-            "messages": [{"role": "user", "content": request.prompt.text}],
+            "messages": [{"role": role, "content": text} for role, text in request.prompt.turns if role != "system"],
         }
         if request.prompt.system:
             body["system"] = request.prompt.system
@@ -184,17 +193,17 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         )
         return raw.http_response
 
-    def _answer(self, document: Any) -> Answer:
+    def _answer(self, document: Any, prompt: Prompt) -> Answer:
         usage, stop = document.get("usage"), document.get("stop_reason")
-        check_finished(self.endpoint, stop)
+        ending = ending_of(self.endpoint, stop)
         input_tokens = token_count(usage, "input_tokens")
         if input_tokens is not None:  # which leaves out what a server found in its prompt cache
             input_tokens += sum(token_count(usage, f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))
         details = {"served_model": document.get("model"), "finish": stop}
         return Answer(
             text="".join(block["text"] for block in document["content"] if block["type"] == "text"),
-            cut=stop in ("max_tokens", "model_context_window_exceeded"),
-            refused=stop == "refusal",
+            ending=ending,
+            thought=any(block["type"] in ("thinking", "redacted_thinking") for block in document["content"]),
             input_tokens=input_tokens,
             output_tokens=token_count(usage, "output_tokens"),
             details={key: value for key, value in details.items() if isinstance(value, str)},
@@ -260,7 +269,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
             said = json.dumps(result.get("error")) if kind == "errored" else ""
             return CallError(f"The request in batch {batch_id} is {kind}{quoted(self.endpoint.scrub(said))}.")
         try:
-            answer = self._read(result.get("message"))
+            answer = self._read(result.get("message"), request.prompt)
             answer = dataclasses.replace(answer, details={**answer.details, "batch_id": batch_id})
             return self._reply(request, answer, Attempts(made=1), _BATCH_DISCOUNT)
         except TransientError as error:

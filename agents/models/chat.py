@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from agents.models.protocol import Prompt
+from agents.models.protocol import Prompt, Turn
 from store import InputError
 
 _MARKER = "\ue000"  # a private-use character that stands in for the message while we find where it goes
@@ -25,7 +25,7 @@ class EncodedPrompt:
 
 
 class ChatEncoder:
-    """Renders and encodes prompts. Special-token spellings inside the message or a plan stay plain text."""
+    """Renders and encodes prompts. Special-token spellings inside any message or a plan stay plain text."""
 
     def __init__(self, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None) -> None:
         self._tokenizer = tokenizer
@@ -34,7 +34,7 @@ class ChatEncoder:
         self._special = {index for index, token in added.items() if token.special} | set(tokenizer.all_special_ids)
         self._special.discard(tokenizer.unk_token_id)
         self._lock = threading.Lock()  # `split_special_tokens` is a switch on the shared tokenizer
-        self._message_starts: dict[str, int] = {}
+        self._message_start = lru_cache(maxsize=64)(self._find_message_start)
         self._pieces: dict[int, str] = {}
         self.encode = lru_cache(maxsize=512)(self._encode)  # a prompt is checked first and run soon after
 
@@ -48,8 +48,11 @@ class ChatEncoder:
             cursor += len(segment.text)
         message = prompt.text
         plain = [(start + len(message) - len(message.lstrip()), start + len(message.rstrip()))]
+        plain += self._earlier_ranges(prompt, text)
+        offset = len(text) - len(prompt.prefill)
+        if prompt.prefill_plain_from is not None:
+            plain.append((offset + prompt.prefill_plain_from, len(text)))
         if prompt.prefill_plan:
-            offset = len(text) - len(prompt.prefill)
             ranges["plan"] = (offset + prompt.prefill_plan[0], offset + prompt.prefill_plan[1])
             plain.append(ranges["plan"])
         tokens = self._tokenize(text, plain)
@@ -87,30 +90,64 @@ class ChatEncoder:
 
     def _render(self, prompt: Prompt) -> tuple[str, int]:
         """The whole text, and where the message's first character is (or would be, had it not been trimmed)."""
-        if prompt.system not in self._message_starts:
-            self._message_starts[prompt.system] = self._wrap(prompt.system, _MARKER).rindex(_MARKER)
-        start, message = self._message_starts[prompt.system], prompt.text
-        text = self._wrap(prompt.system, message) + prompt.prefill
+        start, message = self._message_start(prompt.turns[:-1]), prompt.text
+        text = self._wrap(prompt.turns) + prompt.prefill
         if text.startswith(message, start):
             return text, start
         if text.startswith(message.strip(), start):
             return text, start - (len(message) - len(message.lstrip()))
         raise InputError("This checkpoint's chat template rewrites the message, so the prompt cannot be kept as given.")
 
-    def _wrap(self, system: str, message: str) -> str:
+    def _find_message_start(self, before: tuple[Turn, ...]) -> int:
+        if len(self._frame([*before, Turn("user", "")])) < len(before) + 2:
+            raise InputError("This checkpoint's chat template leaves out some of the messages. Send just one.")
+        return self._wrap([*before, Turn("user", _MARKER)]).rindex(_MARKER)
+
+    def _frame(self, turns: Sequence[Turn]) -> list[str]:
+        """What the template writes before, between and after these messages."""
+        return self._wrap([Turn(role, _MARKER) for role, _ in turns]).split(_MARKER)
+
+    def _earlier_ranges(self, prompt: Prompt, text: str) -> list[tuple[int, int]]:
+        """Where the messages before the last one stand in the text, if any of them spells a special token."""
+        before = prompt.turns[:-1]
+        if not any(token[0] in self._special for turn in before for token in self._split(turn.text, 0, plain=False)):
+            return []
+        frame = self._frame(prompt.turns)
+        ranges, cursor = [], len(frame[0])
+        for turn, following in zip(before, frame[1:], strict=False):
+            forms = (turn.text, turn.text.lstrip(), turn.text.rstrip(), turn.text.strip())
+            written = next((form for form in forms if text.startswith(form + following, cursor)), None)
+            if written is None:
+                raise InputError("This checkpoint's chat template rewrites a message that spells a special token.")
+            ranges.append((cursor, cursor + len(written)))
+            cursor += len(written) + len(following)
+        return ranges
+
+    def _wrap(self, turns: Sequence[Turn]) -> str:
+        """The messages in the chat template. If it has no system turn, that text starts the next message."""
         from jinja2 import TemplateError
 
-        joined = f"{system}\n\n{message}" if system else message
         if not self._tokenizer.chat_template:
-            return joined + "\n"
-        if system:
-            try:
-                return self._apply([{"role": "system", "content": system}, {"role": "user", "content": message}])
-            except TemplateError:  # a template with no system turn
-                pass
-        return self._apply([{"role": "user", "content": joined}])
+            return "\n\n".join(turn.text for turn in turns) + "\n"
+        if turns[0].role == "system" and not self._has_system_turn:
+            system, first, *rest = turns
+            turns = [Turn(first.role, f"{system.text}\n\n{first.text}"), *rest]
+        try:
+            return self._apply(turns)
+        except TemplateError as error:
+            raise InputError(f"This checkpoint's chat template refuses the messages: {error}") from None
 
-    def _apply(self, messages: list[dict[str, str]]) -> str:
+    @cached_property
+    def _has_system_turn(self) -> bool:
+        from jinja2 import TemplateError
+
+        try:
+            return _MARKER in self._apply([Turn("system", _MARKER), Turn("user", "a")])
+        except TemplateError:
+            return False
+
+    def _apply(self, turns: Sequence[Turn]) -> str:
+        messages = [{"role": role, "content": text} for role, text in turns]
         return str(
             self._tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=True, **self._template_kwargs

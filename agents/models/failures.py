@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from agents.models.endpoints import Endpoint
-from agents.models.protocol import CallError, FatalCallError
+from agents.models.protocol import CallError, FatalCallError, RefusedSetting
 from store import InputError
 
 _NO_MONEY = re.compile(
@@ -18,6 +18,7 @@ _NO_MONEY = re.compile(
 )
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|prompt is too long|too many tokens", re.IGNORECASE)
 _BUDGET_IN_FLIGHT = re.compile(r"in[ _-]flight", re.IGNORECASE)  # OpenRouter's 402 while other calls are unsettled
+_NO_WORKSPACE = re.compile("anthropic-workspace-id", re.IGNORECASE)
 _MODERATED = re.compile(r"moderation|flagged|content[ _](policy|filter)", re.IGNORECASE)
 _OTHER_LIMIT_NAME = re.compile(
     r"max_completion_tokens|(unsupported|unknown|unrecognized|unexpected|extra_forbidden).{0,40}max_tokens"
@@ -25,7 +26,9 @@ _OTHER_LIMIT_NAME = re.compile(
     re.IGNORECASE,
 )
 _LIMIT_TOO_HIGH = re.compile(r"too (large|high)|at most|less than|exceed", re.IGNORECASE)
-# Other unknown reasons are a server's own word for the end, such as Together's "eos".
+# Finish reasons, in lower case. Any that is in neither set is an error.
+_ENDED = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
+_CUT = {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _BROKEN_OFF = re.compile(r"abort|cancel|error|fail|insufficient|interrupt|pause|time_?out", re.IGNORECASE)
 _IF_DIFFUSION = 'If it serves a diffusion model, say so in its preset in thinkfirst.toml, as in diffusion = "vllm".'
 _SETTING_ADVICE = {
@@ -55,20 +58,27 @@ class WrongLimitName(FatalCallError):
 
 
 def from_status(
-    name: str, endpoint: Endpoint, status: int, body: str, headers: Mapping[str, str]
+    name: str, endpoint: Endpoint, status: int, body: str, headers: Mapping[str, str], prompt: str
 ) -> TransientError | CallError | InputError:
-    """The error for an HTTP status, or for the code of an error reported inside a 200."""
-    body = endpoint.scrub(body)
+    """The error for an HTTP status, or for the code of an error reported inside a 200.
+
+    A server may quote the prompt, so words that the prompt holds say nothing about the cause.
+    """
+    body, prompt = endpoint.scrub(body), prompt.lower()
+
+    def says(pattern: re.Pattern[str]) -> bool:
+        return any(match[0].lower() not in prompt for match in pattern.finditer(body))
+
     answer = f"{endpoint.host} answered {status}{quoted(body)}"
     wait_s = _asked_wait(headers)
     if status == 402 and _BUDGET_IN_FLIGHT.search(body) and "weight_exceeds_budget" not in body:
         return RateLimited(answer, wait_s=wait_s)
-    if status == 402 or (status in (400, 403, 429) and _NO_MONEY.search(body)):
+    if status == 402 or (status in (400, 403, 429) and says(_NO_MONEY)):
         return FatalCallError(
             f"{name} is out of credit or at its spending limit: {answer}. Add credit or raise the limit, then "
             "repeat the command."
         )
-    if status == 400 and "anthropic-workspace-id" in body.lower():
+    if status == 400 and says(_NO_WORKSPACE):
         return FatalCallError(
             f"{name} needs the id of a workspace that its key may use: {answer}. Set ANTHROPIC_WORKSPACE_ID, or "
             "workspace in its preset in thinkfirst.toml."
@@ -91,23 +101,30 @@ def from_status(
         return RateLimited(answer, wait_s=wait_s)
     if status in (408, 409) or status >= 500:
         return TransientError(answer, lost=status in (504, 524), wait_s=wait_s, status=status)
-    if status == 413 or _TOO_LONG.search(body):
+    if status == 413 or says(_TOO_LONG):
         return InputError(f"The prompt is too long for {name}: {answer}. Shorten it, or ask for fewer tokens.")
-    if _OTHER_LIMIT_NAME.search(body) and not _LIMIT_TOO_HIGH.search(body):
+    if says(_OTHER_LIMIT_NAME) and not _LIMIT_TOO_HIGH.search(body):
         return WrongLimitName(
             f"{name} refused the token limit: {answer}. Set token_limit_name for it in thinkfirst.toml."
         )
     for setting, advice in _SETTING_ADVICE.items():
-        if re.search(rf"(?<![a-z-]){setting}(?![a-z-])", body):
+        # A name that is followed by its value is part of the request, which some servers repeat whole.
+        if says(re.compile(rf"""param": ?"{setting}"|(?<![a-z-]){setting}(?![a-z-]|\\?["']: ?[\d{{])""")):
             advice = _IF_DIFFUSION if "diffusion model" in body else advice
-            return FatalCallError(f"{name} refused the {setting} setting: {answer}. {advice}")
+            return RefusedSetting(f"{name} refused the {setting} setting: {answer}. {advice}", name, setting)
     return CallError(f"{name} refused the request: {answer}.")
 
 
-def check_finished(endpoint: Endpoint, reason: object) -> None:
-    """Refuse a text that the server, not the model or the token limit, brought to an end."""
-    if _BROKEN_OFF.search(str(reason)):
+def ending_of(endpoint: Endpoint, reason: object) -> Literal["end", "length", "refused"]:
+    """What a finish reason means. A text that the server broke off is worth another attempt, so that raises."""
+    word = str(reason).lower()
+    if not reason or word in _ENDED:  # some servers never give one
+        return "end"
+    if word in _CUT:
+        return "length"
+    if _BROKEN_OFF.search(word):
         raise TransientError(f"{endpoint.host} broke off its reply{quoted(str(reason))}", lost=True)
+    return "refused"
 
 
 def quoted(body: str) -> str:

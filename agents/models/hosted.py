@@ -13,13 +13,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from agents.models.endpoints import Endpoint
-from agents.models.failures import RateLimited, TransientError, from_status
+from agents.models.endpoints import Endpoint, address_of
+from agents.models.failures import RateLimited, TransientError, from_status, quoted
 from agents.models.pacing import Pace
 from agents.models.presets import Service
-from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, Sampling, UnavailableError
+from agents.models.protocol import (
+    AbandonedCall,
+    CallError,
+    FatalCallError,
+    Prompt,
+    RefusedSetting,
+    Reply,
+    Request,
+    Sampling,
+    UnavailableError,
+)
 from agents.models.served import server_rules
 from store import InputError
 
@@ -34,6 +44,7 @@ CHECK_TIMEOUT_S = 5.0
 _MIN_PAUSE_S = 0.01
 _MAX_TOKEN_COUNT = 10**8  # no call has more; a larger count is a server's stand-in for "unknown"
 _TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text that we send
+_TURN_TOKENS = 16  # the same, for each earlier turn
 _SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
 
 Client = TypeVar("Client")
@@ -45,8 +56,8 @@ class Answer:
     """A provider's reply, in terms common to both APIs."""
 
     text: str
-    cut: bool
-    refused: bool
+    ending: Literal["end", "length", "refused"]
+    thought: bool  # it came with thinking, apart from the text
     input_tokens: int | None
     output_tokens: int | None
     details: Mapping[str, Any]
@@ -73,7 +84,7 @@ class _Connection(Generic[Client]):
     slots: asyncio.Semaphore
     pace: Pace
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    fatal: str | None = None  # once set, calls that were waiting fail without being sent
+    fatal: FatalCallError | None = None  # the latest; calls that were waiting then fail without being sent
 
 
 class HostedModel(ABC, Generic[Client]):
@@ -94,6 +105,7 @@ class HostedModel(ABC, Generic[Client]):
         self.concurrency = service.concurrency or (4 if endpoint.local else 8)
         self.timeout_s = service.timeout_s or (600.0 if endpoint.local else 90.0)
         self.deadline_s = service.deadline_s or 4 * self.timeout_s
+        self.keeps_old_identity = False  # the database holds its calls under an identity with no address
         self._connection: _Connection[Client] | None = None
         self._told: set[str] = set()
 
@@ -108,7 +120,7 @@ class HostedModel(ABC, Generic[Client]):
     async def _send(self, client: Client, body: Mapping[str, Any]) -> httpx2.Response: ...
 
     @abstractmethod
-    def _answer(self, document: Any) -> Answer:
+    def _answer(self, document: Any, prompt: Prompt) -> Answer:
         """Read a reply's JSON. One of another shape may raise ``LookupError``, ``TypeError`` or ``AttributeError``."""
 
     def identity(self) -> Mapping[str, Any]:
@@ -127,7 +139,20 @@ class HostedModel(ABC, Generic[Client]):
             if self._served.get("root"):  # vLLM's name for the weights behind an alias
                 facts["root"] = self._served["root"]
             identity |= {"model": self._served["id"], "requested": self.model_id, "served": facts}
+        if not (self.endpoint.provider or self._weights_known or self.keeps_old_identity):
+            identity["address"] = address_of(self.endpoint.url)
         return identity
+
+    @property
+    def _weights_known(self) -> bool:
+        """Whether the preset or the server names the weights. A size does not: tuning leaves it as it was."""
+        if "weights" in self.service.launch:
+            return True
+        served = self._served if self.endpoint.local else {}
+        name, root = served.get("id", ""), served.get("root")
+        if root:  # servers other than vLLM repeat the alias here
+            return bool(root != name or served.get("owned_by") == "vllm")
+        return bool(served.get("meta") and name.endswith(".gguf"))  # llama.cpp's file, where it has no alias
 
     def sampling(self, max_tokens: int, temperature: float) -> Sampling:
         sent = self._temperature(temperature)
@@ -160,7 +185,8 @@ class HostedModel(ABC, Generic[Client]):
         attempts = Attempts(MAX_LOST_ATTEMPTS if request.retry_lost else 1)
 
         async def attempt(client: Client) -> Answer:
-            return self._read(self._json(await self._send(client, self._body(request, self._sampling_of(request)))))
+            response = await self._send(client, self._body(request, self._sampling_of(request)))
+            return self._read(self._json(response), request.prompt)
 
         try:
             answer = await self._call(attempt, attempts)
@@ -182,16 +208,19 @@ class HostedModel(ABC, Generic[Client]):
     async def _call(self, attempt: Callable[[Client], Awaitable[Result]], attempts: Attempts) -> Result:
         """Run one attempt after another. Waiting for a turn, or for a rate limit, is not held against the deadline."""
         connection, left_s = self._connect(), self.deadline_s
+        old_fault = connection.fatal  # it may have been mended since, so this call is still tried
         async with connection.slots:
-            while not connection.fatal:
+            while connection.fatal is old_fault:
                 await connection.pace.turn()
-                if connection.fatal:
+                if connection.fatal is not old_fault:
                     break
                 started = time.monotonic()
                 try:
                     result = await self._attempt(attempt, connection.client, attempts, min(self.timeout_s, left_s))
+                except RefusedSetting:  # the calls that wait may have other settings
+                    raise
                 except FatalCallError as error:
-                    connection.fatal = str(error)
+                    connection.fatal = error
                 except RateLimited as error:
                     self._slow_down(connection.pace, error)
                 except TransientError as error:
@@ -206,7 +235,7 @@ class HostedModel(ABC, Generic[Client]):
                 else:
                     connection.pace.went_through()
                     return result
-        raise FatalCallError(connection.fatal)
+        raise FatalCallError(str(connection.fatal))
 
     def _wait_s(self, error: TransientError, count: int) -> float:
         backoff = self.service.retry_wait_s * 2.0 ** min(count - 1, 16) * random.uniform(0.75, 1.0)
@@ -282,7 +311,9 @@ class HostedModel(ABC, Generic[Client]):
         return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
 
     def _refusal(self, response: httpx2.Response) -> Exception:
-        return from_status(self.name, self.endpoint, response.status_code, response.text, response.headers)
+        sent = json.loads(response.request.content or "{}")
+        prompt = "\n".join([sent.get("system", ""), *(message["content"] for message in sent.get("messages", ()))])
+        return from_status(self.name, self.endpoint, response.status_code, response.text, response.headers, prompt)
 
     def _json(self, response: httpx2.Response) -> Any:
         try:
@@ -290,25 +321,25 @@ class HostedModel(ABC, Generic[Client]):
         except (ValueError, RecursionError):
             raise TransientError(f"{self.endpoint.host} sent something other than JSON", lost=True) from None
 
-    def _read(self, document: Any) -> Answer:
+    def _read(self, document: Any, prompt: Prompt) -> Answer:
         try:
             if document.get("error"):
-                raise self._error_inside(document["error"])
-            return self._answer(document)
+                raise self._error_inside(document["error"], prompt)
+            return self._answer(document, prompt)
         except (LookupError, TypeError, AttributeError):
             raise TransientError(f"{self.endpoint.host} sent JSON that is not a reply", lost=True) from None
 
-    def _error_inside(self, error: Any) -> Exception:
+    def _error_inside(self, error: Any, prompt: Prompt) -> Exception:
         """The meaning of an error reported with status 200, as OpenRouter does once generation has begun."""
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) and code >= 400 else 502
-        failure = from_status(self.name, self.endpoint, status, json.dumps(error), {})
+        failure = from_status(self.name, self.endpoint, status, json.dumps(error), {}, prompt.transcript)
         if isinstance(failure, TransientError) and not isinstance(failure, RateLimited):
             failure.lost = True
         return failure
 
     def _reply(self, request: Request, answer: Answer, attempts: Attempts, discount: float = 1.0) -> Reply:
-        """The reply with its cost. An empty or refused answer is a ``CallError`` with the same cost."""
+        """The reply with its cost. A refused answer, or one that is empty for no known reason, is a ``CallError``."""
         cost_usd = answer.reported_usd
         if cost_usd is None and answer.input_tokens is not None and answer.output_tokens is not None:
             cost_usd = self.price(answer.input_tokens, answer.output_tokens)
@@ -316,23 +347,26 @@ class HostedModel(ABC, Generic[Client]):
             cost_usd = 0.0
         unconfirmed_usd = discount * (attempts.lost + (cost_usd is None)) * (self._max_attempt_cost(request) or 0.0)
         cost_usd = None if cost_usd is None else cost_usd * discount
-        if answer.refused or not answer.text.strip():
-            why = " It used up its tokens first, as a thinking model does: turn thinking off or allow more."
-            what = "declined to answer." if answer.refused else f"returned no text.{why if answer.cut else ''}"
+        sampling, refused, empty = self._sampling_of(request), answer.ending == "refused", not answer.text.strip()
+        cut = answer.ending == "length" or (answer.output_tokens or 0) >= sampling.max_tokens  # gateways say "stop"
+        if refused or (empty and not cut and not answer.thought):
+            reason = quoted(f"finish reason: {answer.details.get('finish')}")
+            what = f"declined to answer, or did not finish{reason}." if refused else "returned no text."
             if self._billed(attempts):
                 cost_usd, unconfirmed_usd = None, unconfirmed_usd + (cost_usd or 0.0)
             raise CallError(f"{self.name} {what}", cost_usd, unconfirmed_usd)
-        prompt, body = request.prompt, self._body(request, self._sampling_of(request))
-        sent = {key: value for key, value in body.items() if key not in ("system", "messages")}
+        sent = {key: value for key, value in self._body(request, sampling).items() if key not in ("system", "messages")}
         details = {"sent": sent, "host": self.endpoint.host, "attempts": attempts.made, **answer.details}
-        if self.endpoint.local:
+        if not self.endpoint.provider:
             details["address"] = self.endpoint.url
+        if empty:
+            details["only_thinking"] = True
         if self._billed(attempts):
             details["lost_attempts"] = attempts.lost
         return Reply(
             text=answer.text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
-            stop_reason="length" if answer.cut else "end",
-            prompt=f"{prompt.system}\n\n{prompt.text}" if prompt.system else prompt.text,
+            stop_reason="length" if cut else "end",
+            prompt=request.prompt.transcript,
             latency_s=attempts.latency_s,
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
@@ -352,8 +386,9 @@ class HostedModel(ABC, Generic[Client]):
 
     def _max_attempt_cost(self, request: Request) -> float | None:
         """No tokenizer makes more than one token of a byte."""
-        text_bytes = len((request.prompt.system + request.prompt.text).encode(errors="replace"))
-        return self.price(text_bytes + _TEMPLATE_TOKENS, self._sampling_of(request).max_tokens)
+        text_bytes = sum(len(turn.text.encode(errors="replace")) for turn in request.prompt.turns)
+        template_tokens = _TEMPLATE_TOKENS + _TURN_TOKENS * len(request.prompt.earlier)
+        return self.price(text_bytes + template_tokens, self._sampling_of(request).max_tokens)
 
     def _sampling_of(self, request: Request) -> Sampling:
         if not isinstance(request.settings, Sampling):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from agents.models.failures import WrongLimitName, check_finished
+from agents.models.failures import WrongLimitName, ending_of
 from agents.models.hosted import Answer, HostedModel, token_count
-from agents.models.protocol import CallError, Request, Sampling, UnavailableError
+from agents.models.protocol import CallError, Prompt, Request, Sampling, UnavailableError
 
 if TYPE_CHECKING:
     import httpx2
@@ -35,14 +35,12 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         )
 
     def _body(self, request: Request, sampling: Sampling) -> dict[str, Any]:
-        prompt = request.prompt
-        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
         # OpenAI's newer models take only the new name, while Together and Ollama know only the old one.
         new_name = self._takes_new_limit_name or self.endpoint.host == "api.openai.com"
         limit = self.service.token_limit_name or ("max_completion_tokens" if new_name else "max_tokens")
         body: dict[str, Any] = {
             "model": self.model_id,
-            "messages": [*system, {"role": "user", "content": prompt.text}],
+            "messages": [{"role": role, "content": text} for role, text in request.prompt.turns],
             limit: sampling.max_tokens,
         }
         if sampling.temperature is not None:
@@ -72,21 +70,21 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
             return await self._send(client, renamed)
         return raw.http_response
 
-    def _answer(self, document: Any) -> Answer:
+    def _answer(self, document: Any, prompt: Prompt) -> Answer:
         choice, usage = document["choices"][0], document.get("usage")
         finish = choice.get("finish_reason")
         if choice.get("error"):
-            raise self._error_inside(choice["error"])
-        check_finished(self.endpoint, finish)
-        content = choice["message"].get("content") or ""
+            raise self._error_inside(choice["error"], prompt)
+        ending, message = ending_of(self.endpoint, finish), choice["message"]
+        content = message.get("content") or ""
         if not isinstance(content, str):
             content = "".join(part["text"] for part in content if part["type"] == "text")
         details = {"served_model": document.get("model"), "provider": document.get("provider"), "finish": finish}
         cost = usage.get("cost") if self.endpoint.host == "openrouter.ai" and isinstance(usage, dict) else None
         return Answer(
             text=content,
-            cut=finish in ("length", "model_length", "max_tokens"),
-            refused=finish == "content_filter" or bool(choice["message"].get("refusal")),
+            ending="refused" if message.get("refusal") else ending,
+            thought=bool(message.get("reasoning_content") or message.get("reasoning")),
             input_tokens=token_count(usage, "prompt_tokens"),
             output_tokens=token_count(usage, "completion_tokens"),
             details={key: value for key, value in details.items() if isinstance(value, str)},

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from store import InputError
 
@@ -22,25 +22,66 @@ class Segment:
     text: str
 
 
+class Turn(NamedTuple):
+    """One message of a chat."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """One user message, and the text that the reply is made to start with."""
+    """A user message, the turns that come before it, and the text that the reply is made to start with."""
 
     segments: tuple[Segment, ...]
     system: str = ""
     prefill: str = ""
     prefill_plan: tuple[int, int] | None = None  # where the plan stands in the prefill; it stays plain text
+    earlier: tuple[Turn, ...] = ()  # the user's and the assistant's turns between the system text and the message
+    prefill_plain_from: int | None = None  # from here on the prefill is a client's, so it too stays plain text
 
     @property
     def text(self) -> str:
+        """The last user message."""
         return "".join(segment.text for segment in self.segments)
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        """Every message, in order. The prefill is not one."""
+        system = [Turn("system", self.system)] if self.system else []
+        return (*system, *self.earlier, Turn("user", self.text))
+
+    @property
+    def transcript(self) -> str:
+        """Every message in one text, for reading and counting. Roles are named only if there are earlier turns."""
+        return "\n\n".join(f"{role.title()}: {text}" if self.earlier else text for role, text in self.turns)
 
     def check_encodable(self) -> None:
         """Raise ``InputError`` for text that is not Unicode, which no tokenizer or server takes."""
         try:
-            (self.system + self.text + self.prefill).encode()
+            (self.transcript + self.prefill).encode()
         except UnicodeEncodeError:
             raise InputError("The prompt holds half of a Unicode surrogate pair. Remove it from the text.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """A problem that is the last user message of a chat, and the rest of that chat."""
+
+    message: str
+    system: str = ""
+    earlier: tuple[Turn, ...] = ()
+    prefill: str = ""  # a last turn of the assistant's, which the reply continues
+
+    def around(self, prompt: Prompt) -> Prompt:
+        """The prompt that a template made of the message, placed in the chat."""
+        return replace(
+            prompt,
+            system=self.system,
+            earlier=self.earlier,
+            prefill=prompt.prefill + self.prefill,
+            prefill_plain_from=len(prompt.prefill) if self.prefill else None,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +126,7 @@ class Reply:
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # token range of each named segment
     # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, confidences, confidence,
     # forward_passes. Local models: flops, batch_size, card. Hosted: what was sent, who served it, and
-    # lost_attempts if any may be billed.
+    # lost_attempts if any may be billed, and only_thinking if the model wrote nothing else.
     details: Mapping[str, Any] = field(default_factory=dict)
     unconfirmed_usd: float = 0.0  # the most that attempts with no usage report can have cost, on top of cost_usd
 
@@ -101,6 +142,14 @@ class CallError(Exception):
 
 class FatalCallError(CallError):
     """No later call can succeed either (a retired model, an empty balance, a refused key), so the run stops."""
+
+
+class RefusedSetting(FatalCallError):
+    """The server refuses a setting. A run sends the same one with every call, but a client of ``serve`` may not."""
+
+    def __init__(self, message: str, model: str = "", setting: str = "") -> None:
+        super().__init__(message)
+        self.model, self.setting = model, setting
 
 
 class BatchGoneError(CallError):

@@ -261,8 +261,10 @@ class Server:
         finally:
             with self._lock:
                 self._in_flight -= 1
-        if outcome in (Fault.EMPTY, Fault.REFUSAL):
-            return Answer("", refused=outcome is Fault.REFUSAL)
+        if outcome is Fault.EMPTY:  # short of the limit, or it would have spent its tokens thinking
+            return Answer("", usage=(self.usage[0], 0))
+        if outcome is Fault.REFUSAL:
+            return Answer("", refused=True)
         return Answer(outcome) if isinstance(outcome, str) else outcome
 
     def _generate(self, body, render):

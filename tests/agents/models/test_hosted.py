@@ -91,9 +91,10 @@ def model_of(server, monkeypatch):
 
 @both_apis
 def test_a_reply_carries_its_tokens_and_cost(server, model_of, name):
+    server.usage = (200, 80)
     reply = ask(model_of(name))
-    assert (reply.text, reply.stop_reason, reply.input_tokens, reply.output_tokens) == (PLAN, "end", 200, 100)
-    assert (reply.cost_usd, reply.unconfirmed_usd) == (pytest.approx(0.0021), 0)
+    assert (reply.text, reply.stop_reason, reply.input_tokens, reply.output_tokens) == (PLAN, "end", 200, 80)
+    assert (reply.cost_usd, reply.unconfirmed_usd) == (pytest.approx(0.0018), 0)
     assert reply.details["sent"]["temperature"] == server.requests[0]["temperature"] == 0.3
     assert reply.prompt == message_text(server.requests[0]) == "Plan.\n\nWhat is 3 + 4?"  # and no prefill
 
@@ -217,8 +218,63 @@ def test_a_reply_that_the_server_broke_off_is_an_error(server, model_of, name, f
     server.respond = lambda body: Answer("Half a pl", finish=finish)
     outcome = ask(model_of(name, retries=0))
     assert (type(outcome), outcome.cost_usd) == (CallError, None) and finish in str(outcome)
-    server.respond = lambda body: Answer(finish="eos")
-    assert ask(model_of(name)).stop_reason == "end"
+
+
+@both_apis
+def test_only_a_known_good_finish_reason_is_an_end(server, model_of, name):
+    model = model_of(name)
+
+    def outcome(finish):
+        server.respond = lambda body: Answer(finish=finish, usage=(200, 80))
+        return ask(model)
+
+    assert {outcome(finish).stop_reason for finish in ("stop", "STOP", "end_turn", "eos", "stop_sequence")} == {"end"}
+    assert {outcome(finish).stop_reason for finish in ("length", "MAX_TOKENS", "model_length")} == {"length"}
+    refusing = ("refusal", "SAFETY", "recitation", "content_filtered", "guardrail_intervened", "sensitive")
+    for finish in (*refusing, "tool_calls", "never heard of"):
+        server.requests.clear()
+        failure = outcome(finish)
+        assert (type(failure), failure.cost_usd, len(server.requests)) == (CallError, pytest.approx(0.0018), 1)
+        assert finish in str(failure)
+
+
+@both_apis
+def test_a_reply_with_as_many_tokens_as_the_limit_is_cut_whatever_the_server_says(server, model_of, name):
+    server.respond = in_turn(Answer(usage=(200, 100)), Answer(usage=(200, 99)))
+    model = model_of(name)
+    assert [ask(model).stop_reason for _ in range(2)] == ["length", "end"]
+
+
+@both_apis
+def test_a_model_that_only_thought_has_replied_with_no_text(server, model_of, name):
+    thinking = {
+        "content": [{"type": "thinking", "thinking": "Hmm."}],
+        "choices": [{"message": {"content": None, "reasoning_content": "Hmm."}, "finish_reason": "stop"}],
+    }
+    server.respond = in_turn(Answer("", cut=True), Answer("", usage=(200, 5), fields=thinking))
+    model = model_of(name)
+    assert [(reply.text, reply.stop_reason) for reply in (ask(model), ask(model))] == [("", "length"), ("", "end")]
+
+
+@both_apis
+@pytest.mark.parametrize("inside_200", [False, True])
+def test_a_refusal_that_quotes_the_problem_is_that_problems_error(server, model_of, name, inside_200):
+    def refuse(body):
+        said = {"code": 400, "message": f"Input rejected near: {body['messages'][-1]['content'].lower()}"}
+        return Raw(200 if inside_200 else 400, {"error": said})
+
+    server.respond = refuse
+    words = ("Temperature", "seed", "thinking", "credit balance", "context window", "max_completion_tokens")
+    outcomes = ask(model_of(name, concurrency=1), *[request(f"What is her {word} now?") for word in words])
+    assert [type(outcome) for outcome in outcomes] == [CallError] * len(words)
+    assert len(server.requests) == len(words)
+
+
+def test_a_setting_is_refused_by_its_name_and_not_by_an_echo_of_the_request(server, model_of):
+    server.respond = lambda body: Raw(422, {"detail": [{"msg": "Bad message", "input": body}]})
+    assert type(ask(model_of("llama"))) is CallError
+    server.respond = lambda body: Raw(400, {"error": {"message": "Too high", "param": "temperature"}})
+    assert isinstance(ask(model_of("llama"), request("What is the temperature?")), FatalCallError)
 
 
 @both_apis
@@ -316,8 +372,9 @@ def test_max_cost_covers_every_attempt_that_can_be_billed(server, model_of, retr
 @pytest.mark.parametrize("outcome", [Fault.EMPTY, Fault.REFUSAL, " \n", Answer("I cannot", refused=True)], ids=str)
 def test_an_empty_or_refused_reply_is_an_error_with_its_cost(server, model_of, name, outcome):
     server.respond = lambda body: outcome
+    server.usage = (200, 0)
     failure = ask(model_of(name))
-    assert (type(failure), failure.cost_usd, len(server.requests)) == (CallError, pytest.approx(0.0021), 1)
+    assert (type(failure), failure.cost_usd, len(server.requests)) == (CallError, pytest.approx(0.0006), 1)
 
 
 @both_apis
@@ -463,9 +520,9 @@ def test_a_batch_costs_half_and_survives_a_restart(server, model_of):
     server.intercept = lambda exchange, faults=iter([Fault.HTML, Fault.HALF_BODY]): next(faults, None)  # noqa: B008
     results = run(model, model.batch_results(batch_id, requests | {"never-sent": request()}))
     assert (results["a"].text, results["b"].text) == ("Plan A", "Plan B")
-    assert results["a"].cost_usd == results["empty"].cost_usd == pytest.approx(0.00105)
+    assert results["a"].cost_usd == pytest.approx(0.00105)
     failed = {name: outcome.cost_usd for name, outcome in results.items() if isinstance(outcome, CallError)}
-    assert failed == {"empty": pytest.approx(0.00105), "late": 0, "bad": 0, "never-sent": 0}
+    assert failed == {"empty": pytest.approx(0.0003), "late": 0, "bad": 0, "never-sent": 0}
     assert model.max_batch_cost(request()) == model.max_cost(dataclasses.replace(request(), retry_lost=False)) / 2
 
 
