@@ -85,6 +85,11 @@ class Database:
         return cls._empty(file)
 
     @classmethod
+    def in_memory(cls) -> Self:
+        """An empty store that reaches no disk, and is gone once it is closed."""
+        return cls._empty(Path(":memory:"))
+
+    @classmethod
     def _empty(cls, file: Path) -> Self:
         database = cls(file, ":memory:")
         with database.write() as connection:

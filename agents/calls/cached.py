@@ -9,9 +9,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from agents.calls.reuse import came_from, without_address
 from agents.calls.spending import CostCapReached, Spending
 from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
-from agents.plans.thinking import EndlessThinking, plan_in
+from agents.plans.thinking import EndlessThinking, plan_of
 from store import InputError, attempts, generations, plans
 from store.database import Database
 from store.keys import digest
@@ -46,7 +47,8 @@ def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     prompt, settings = request.prompt, request.settings
     used = {name: value for name, value in settings.resolved().items() if value is not None}
     seed = request.seed if settings.draws_random else None
-    return digest([dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens])
+    parts = [dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens]
+    return digest([*parts, *prompt.earlier])
 
 
 def rescored_key(stored: Generation) -> str:
@@ -82,9 +84,15 @@ class Calls:
         with self.database.read() as connection:
             return generations.find_generation(connection, key)
 
+    def key_for(self, model: TextModel, request: Request) -> str:
+        """The call's key. Earlier versions left a server's address out of it, and their key holds for that server."""
+        identity = model.identity()
+        old = self.find(generation_key(without_address(identity), request)) if "address" in identity else None
+        return old.key if old and came_from(old, identity["address"]) else generation_key(identity, request)
+
     async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
         """The stored generation for this request, made first if need be. Requests for one key share one call."""
-        key = generation_key(model.identity(), request)
+        key = self.key_for(model, request)
         self.unused.discard(key)
         if key not in self._in_flight:
             if stored := self.find(key):
@@ -233,16 +241,18 @@ class Calls:
             raise  # the request was checked, so it is the local weights that cannot be used
         try:
             if model.hosted and role in _PLAN_ROLES:  # a planner that only ever thinks must not be paid for all plans
-                plan_in(reply.text, model.name)
+                plan_of(reply, model.name)
             self._streaks[model.name].clear()
         except EndlessThinking as error:
             self._count_failure(model.name, error)
         return self.keep(key, model, request, role, reply)
 
     def _count_failure(self, model: str, error: CallError) -> None:
+        if not self._stop_on_streak:  # a server: one client's failure must not refuse the others
+            return
         self._streaks[model].add(_PROBLEM.get() or object())
         if isinstance(error, FatalCallError):
             self._halts[model] = error
-        elif self._stop_on_streak and len(self._streaks[model]) >= FAILURE_STREAK:
+        elif len(self._streaks[model]) >= FAILURE_STREAK:
             message = f"Stopped after calls to {model} failed for {FAILURE_STREAK} problems in a row. The last: {error}"
             self._halts.setdefault(model, FatalCallError(message))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from agents.calls.cached import Calls, CostCapReached
+from agents.calls.reuse import keep_old_identity
 from agents.diagnosis.judge_prompt import has_plan, prompt_for, read_reply
 from agents.diagnosis.pages import pages
+from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Request, TextModel
 from store import InputError, queries, writing
 from store.database import Database
@@ -65,6 +67,7 @@ async def judge_failures(
     if not trace_ids:
         return result
     model.check()
+    keep_old_identity(database, Catalog(), model)
     calls, settings = Calls(database, max_cost), model.sampling(MAX_TOKENS, 0.0)
 
     async def work(traces: Iterator[Trace]) -> None:

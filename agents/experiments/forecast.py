@@ -13,7 +13,7 @@ from typing import Any
 
 from agents.benchmarks import Problem
 from agents.calls.batches import Order, batchable
-from agents.calls.cached import Calls, generation_key, rescored_key
+from agents.calls.cached import Calls, rescored_key
 from agents.experiments.loop import run_async
 from agents.experiments.runner import finished_problems
 from agents.experiments.stand_ins import LeftOut
@@ -101,7 +101,7 @@ class NewCalls(Calls):
         self._counted: set[str] = set()
 
     async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
-        return self._stored_or_counted(generation_key(model.identity(), request), model, request, role)
+        return self._stored_or_counted(self.key_for(model, request), model, request, role)
 
     async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
         return self._stored_or_counted(rescored_key(stored), model, request, stored.role)
@@ -140,7 +140,7 @@ class NewCalls(Calls):
 
     def _count(self, key: str, order: Order, length: int) -> None:
         model, prompt = order.model, order.request.prompt
-        input_tokens = math.ceil((len(prompt.system) + len(prompt.text)) / CHARACTERS_PER_TOKEN)
+        input_tokens = math.ceil(sum(len(turn.text) for turn in prompt.turns) / CHARACTERS_PER_TOKEN)
         if batched := batchable(model, order.role):
             self.orders[key] = order
         else:

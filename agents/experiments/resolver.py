@@ -10,7 +10,7 @@ from typing import Any, cast, get_args
 
 from agents.benchmarks import Dataset, Problem
 from agents.calls.cached import generation_key
-from agents.calls.reuse import announce_reuse
+from agents.calls.reuse import keep_old_identity
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.settings import Point, sized
@@ -254,6 +254,7 @@ class Resolver:
         if model not in self._reached:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
+                keep_old_identity(self.database, self.catalog, model)
                 identity = model.identity()
                 for twin in (other for other in self._reached.values() if other.identity() == identity):
                     _log.warning(
@@ -261,7 +262,6 @@ class Resolver:
                         "them under different names, or give their presets different launch tables.",
                         *(twin.name, model.name, identity["model"]),
                     )
-                announce_reuse(self.database, model)
                 self._reached[model] = model
             except UnavailableError as error:
                 self._reached[model] = cast(TextModel, Unreachable(model, error))

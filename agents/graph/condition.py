@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents.benchmarks import Problem
+from agents.calls.cached import RejectedRequest
 from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
-from agents.models.protocol import Request, Sampling, TextModel
+from agents.models.protocol import Conversation, Request, Sampling, TextModel
 from agents.plans.corruptions import Corruption
 from agents.plans.templates import Template
 from executor import Decoding
@@ -87,11 +88,16 @@ class LiveCondition:
         corruption = self.planning.rewriting
         return self.settings.draws_random or bool(corruption and corruption.draws_random)
 
-    def request(self, problem: Problem, plan: str | None) -> Request:
+    def request(self, problem: Problem, plan: str | None, conversation: Conversation | None = None) -> Request:
         """What the executor is asked."""
         if plan is not None:
             check_sees_plan(self.executor, self.template)
-        prompt = self.template.solve(self.instruction, problem.text, plan)
+        if conversation is None:
+            prompt = self.template.solve(self.instruction, problem.text, plan)
+        elif conversation.prefill and self.executor.hosted:
+            raise RejectedRequest(f"{self.executor_name} is behind a server, which takes no prefill.")
+        else:
+            prompt = conversation.around(self.template.solve(self.instruction, conversation.message, plan))
         return Request(prompt, self.settings, seed=derive_seed(self.seed, "completion", problem.key))
 
     def record(self) -> dict[str, Any]:

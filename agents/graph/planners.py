@@ -12,7 +12,7 @@ from agents.models.protocol import Request, Sampling, TextModel
 from agents.plans.corruptions import WRONG_STRATEGY
 from agents.plans.files import OWN_FORMAT
 from agents.plans.templates import Template
-from agents.plans.thinking import plan_in
+from agents.plans.thinking import plan_in, plan_of
 from store.keys import derive_seed, digest, problem_key
 from store.plans import PlanSlot
 from store.records import Generation
@@ -134,6 +134,7 @@ async def _written(planner: Author, problem: str, calls: Calls) -> Plan:
         generation = calls.find(generation_key(planner.identity, request)) or calls.adopt(imported)
     else:
         generation = await calls.generate(planner.model, request, planner.slot.kind)
+    plan_of(generation, planner.name)  # raises if the call wrote no plan
     return Plan(_read(generation.text, planner.name, calls), generation)
 
 

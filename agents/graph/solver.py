@@ -13,7 +13,7 @@ from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
 from agents.graph.planners import Author
 from agents.graph.tools import Tools, Unscored, Variants, Walk, Watcher
-from agents.models.protocol import CallError, FatalCallError, TextModel
+from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
 from store.records import NewTrace
 
 
@@ -44,13 +44,14 @@ class Solver:
         guess: float | None = None,
         on_plan: Callable[[Author, Problem], None] | None = None,
         on_error: Callable[[Exception], None] | None = None,
+        conversation: Conversation | None = None,
     ) -> NewTrace:
         """The ungraded trace. A fault of ours, of a service or of the user's code is its error.
 
         Raises what stops a whole run: a fatal call, the cost cap, a model that cannot be used. With a ``guess`` it
         is a forecast, in which every solution that is not stored has that confidence.
         """
-        walk = Walk(self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan)
+        walk = Walk(self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan, conversation)
         run = self.graph.run if guess is None else self.graph.foresee
         while True:
             tools = Tools(walk)

@@ -15,9 +15,19 @@ from agents.calls.cached import Calls
 from agents.grading.agreement import gives_answer, read_answer
 from agents.graph.condition import LiveCondition
 from agents.graph.planners import Author, Plan, Planner
-from agents.models.protocol import CallError, FatalCallError, Prompt, Request, Sampling, Segment, TextModel, Tokenizing
+from agents.models.protocol import (
+    CallError,
+    Conversation,
+    FatalCallError,
+    Prompt,
+    Request,
+    Sampling,
+    Segment,
+    TextModel,
+    Tokenizing,
+)
 from agents.plans.corruptions import MISMATCHED, Context
-from agents.plans.thinking import plan_in
+from agents.plans.thinking import plan_of
 from store.keys import derive_seed
 from store.plans import StoredPlan
 from store.records import Generation, NewTrace
@@ -56,6 +66,7 @@ class Walk:
     on_step: Watcher | None = None
     guess: float | None = None  # in a forecast, the confidence of a solution that is not stored: 0 or 1
     on_plan: Callable[[Author, Problem], None] | None = None
+    conversation: Conversation | None = None  # the chat that the problem's text is a transcript of
     unscored: set[str] = field(default_factory=set)  # the keys of the completions whose confidence must be made
     stop: Exception | None = None  # what ends the walk, even if the graph's own code catches it
     last_plan: NewTrace = field(default_factory=NewTrace)  # what the trace of an error shows
@@ -148,7 +159,7 @@ class Tools:
             raise TypeError(f"A plan is text or None, not {type(plan).__name__}. Is an await missing?")
         walk, condition = self._walk, self._walk.variants.condition(settings)
         origin = NewTrace() if plan is None else self._origin(plan)
-        request = replace(condition.request(walk.problem, plan), on_step=self._on_step)
+        request = replace(condition.request(walk.problem, plan, walk.conversation), on_step=self._on_step)
 
         async def complete() -> Plan:
             made = await walk.calls.generate(condition.executor, request, "completion")
@@ -169,7 +180,7 @@ class Tools:
 
         async def reply() -> Plan:
             made = await walk.calls.generate(asked, request, "ask")
-            return Plan(plan_in(made.text, model), made)
+            return Plan(plan_of(made, model), made)
 
         said = await self._logged(reply)
         self._plans[said.text] = NewTrace(plan=said.text, plan_shown=said.text, plan_generation=said.generation)

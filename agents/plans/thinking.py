@@ -4,9 +4,10 @@ import logging
 
 import sqlalchemy as sa
 
-from agents.models.protocol import CallError
+from agents.models.protocol import CallError, Reply
 from agents.thinking import after_thinking, spoken_span
 from store import plans
+from store.records import Generation
 
 _log = logging.getLogger(__name__)
 
@@ -20,11 +21,22 @@ def plan_in(text: str, planner: str) -> str:
     start, stop = spoken_span(text)
     plan = text[start:stop]
     if plan != text and (not plan.strip() or len(plan) < len(text) - stop):
-        raise EndlessThinking(
-            f"{planner} was still thinking when it stopped, so it wrote no plan. Raise --budget, or turn its thinking "
-            "off: for most servers, extra_body = { chat_template_kwargs = { enable_thinking = false } } in its preset."
-        )
+        raise _no_plan(planner)
     return plan.strip()
+
+
+def plan_of(call: Generation | Reply, planner: str) -> str:
+    """The plan that a call wrote. A server may keep the thinking apart, and so return no text at all."""
+    if call.details.get("only_thinking"):
+        raise _no_plan(planner)
+    return plan_in(call.text, planner)
+
+
+def _no_plan(planner: str) -> EndlessThinking:
+    return EndlessThinking(
+        f"{planner} was still thinking when it stopped, so it wrote no plan. Raise --budget, or turn its thinking "
+        "off: for most servers, extra_body = { chat_template_kwargs = { enable_thinking = false } } in its preset."
+    )
 
 
 def tainted(connection: sa.Connection, run_id: int) -> set[str]:
