@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
+from agents.models.protocol import Conversation, Turn
+from store.keys import digest
 
 # Parameters that we lack, with the values at which they ask for nothing.
 _IDLE: dict[str, tuple[Any, ...]] = {
@@ -20,9 +22,27 @@ _IDLE: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
+    # Those of vLLM, llama.cpp and transformers, which harnesses pass on.
+    "top_k": (-1, 0),
+    "min_p": (0,),
+    "typical_p": (1,),
+    "repetition_penalty": (1,),
+    "repeat_penalty": (1,),
+    "length_penalty": (1,),
+    "best_of": (1,),
+    "num_beams": (1,),
+    "use_beam_search": (False,),
+    "min_tokens": (0,),
+    "ignore_eos": (False,),
+    "stop_token_ids": ([],),
+    "include_stop_str_in_output": (False,),
+    "skip_special_tokens": (True,),
+    "echo": (False,),
+    "chat_template_kwargs": ({},),
 }
+_OF_SAMPLING = ("top_k", "min_p", "do_sample")  # at temperature 0, any value gives the likeliest token
 _WITHOUT_EFFECT = {  # on the text, at any value
-    *("user", "safety_identifier", "metadata", "store", "service_tier", "parallel_tool_calls"),
+    *("user", "safety_identifier", "metadata", "service_tier", "parallel_tool_calls"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 }
 _SPEAKERS = ("user", "assistant")
@@ -70,6 +90,7 @@ class Chat(_Strict):
 
     messages: Annotated[list[_Message], Field(min_length=1)]
     model: str | None = None
+    store: bool = True
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     stop: Annotated[list[str], Field(max_length=64)] = []
@@ -89,12 +110,32 @@ class Chat(_Strict):
         return min(filter(None, (self.max_tokens, self.max_completion_tokens)), default=None)
 
     @property
+    def conversation(self) -> Conversation:
+        """The messages as the executor gets them. All system messages make one, which comes first."""
+        system = "\n\n".join(each.text for each in self.messages if each.role not in _SPEAKERS and each.text.strip())
+        turns = [
+            Turn("user" if each.role == "user" else "assistant", each.text)
+            for each in self.messages
+            if each.role in _SPEAKERS
+        ]
+        prefill = turns.pop().text if turns and turns[-1].role == "assistant" else ""
+        message = turns.pop().text if turns and turns[-1].role == "user" else ""
+        return Conversation(message, system, tuple(turns), prefill)
+
+    @property
     def problem(self) -> str:
-        """The messages as the one text that a graph takes: system messages first, then the question or the turns."""
-        system = [each.text for each in self.messages if each.role not in _SPEAKERS and each.text.strip()]
-        turns = [each for each in self.messages if each.role in _SPEAKERS]
-        said = [f"{each.role.title()}: {each.text}" if len(turns) > 1 else each.text for each in turns]
-        return "\n\n".join([*system, *said])
+        """The conversation as the one text that a graph and its planner take. It leaves out any prefill."""
+        chat = self.conversation
+        turns = [*chat.earlier, Turn("user", chat.message)]
+        said = [f"{role.title()}: {text}" if chat.earlier else text for role, text in turns]
+        return "\n\n".join([chat.system, *said] if chat.system else said)
+
+    @property
+    def key(self) -> str:
+        """A hash of the exact messages, since requests that differ only in roles or spaces get different replies."""
+        chat = self.conversation
+        rest = [chat.system, chat.earlier, chat.prefill]
+        return digest([chat.message, *rest] if any(rest) else chat.message)
 
 
 def read_chat(body: bytes) -> Chat:
@@ -102,21 +143,34 @@ def read_chat(body: bytes) -> Chat:
         given = {name: value for name, value in _OBJECT.validate_json(body).items() if value is not None}
     except ValidationError as error:
         raise Refusal(400, "invalid_json", f"The body must be a JSON object. {error.errors()[0]['msg']}.") from None
-    for name, value in given.items():
-        if name not in Chat.model_fields and name not in _WITHOUT_EFFECT and value not in _IDLE.get(name, ()):
-            message = f"thinkfirst cannot honour {name:.80}={value!r:.80}. Leave it out."
-            raise Refusal(400, "unsupported_parameter", message, name)
     try:
         chat = Chat.model_validate(given)
     except ValidationError as error:
         raise _invalid(error) from None
-    last = next((each for each in reversed(chat.messages) if each.role in _SPEAKERS), None)
-    if last is None or last.role != "user" or not last.text.strip():
-        raise Refusal(400, "invalid_value", "The messages must end with one from the user that has text.", "messages")
-    if len(chat.problem) > MAX_PROBLEM_LENGTH:
-        message = f"The messages have {len(chat.problem):,} characters, and the limit is {MAX_PROBLEM_LENGTH:,}."
+    for name, value in given.items():
+        if name not in Chat.model_fields and not _changes_nothing(name, value, chat):
+            message = f"thinkfirst cannot honour {name:.80}={value!r:.80}. Leave it out."
+            raise Refusal(400, "unsupported_parameter", message, name)
+    if not chat.conversation.message.strip():
+        message = "The messages must end with one from the user that has text, or with that and the start of a reply."
+        raise Refusal(400, "invalid_value", message, "messages")
+    if (length := len(chat.problem) + len(chat.conversation.prefill)) > MAX_PROBLEM_LENGTH:
+        message = f"The messages have {length:,} characters, and the limit is {MAX_PROBLEM_LENGTH:,}."
         raise Refusal(413, "request_too_large", message, "messages")
     return chat
+
+
+def _changes_nothing(name: str, value: object, chat: Chat) -> bool:
+    """Whether a parameter that we lack asks for what happens anyway."""
+    continues = chat.messages[-1].role == "assistant"
+    if name == "continue_final_message":
+        return value is continues
+    if name == "add_generation_prompt":
+        return value is not continues
+    if name == "do_sample" and chat.temperature:
+        return value is True
+    greedy = chat.temperature == 0
+    return name in _WITHOUT_EFFECT or value in _IDLE.get(name, ()) or (greedy and name in _OF_SAMPLING)
 
 
 def _invalid(error: ValidationError) -> Refusal:

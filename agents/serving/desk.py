@@ -9,12 +9,12 @@ from agents.calls.cached import Calls, CostCapReached, RejectedRequest
 from agents.diagnosis.assessing import assessed
 from agents.experiments.runner import add_data
 from agents.experiments.trials import Trial
-from agents.models.protocol import FatalCallError
+from agents.models.protocol import FatalCallError, RefusedSetting
 from agents.serving.chat import Chat, Refusal
 from agents.serving.offers import REQUESTS, Offers
 from agents.serving.replies import Choice, choice_of
 from store import InputError, StoreError, writing
-from store.keys import digest
+from store.database import Database
 from store.records import NewTrace, StoredProblem
 
 GRACE_S = 5.0  # how long a stopping server lets the requests under way go on
@@ -66,7 +66,7 @@ class Desk:
     async def _outcome(self, chat: Chat) -> Answered | Refusal:
         """What would stop an ``eval`` refuses one request, since others may need no such call."""
         try:
-            return await self._solve(chat)
+            return await (self._solve(chat, self.calls) if chat.store else self._solve_unstored(chat))
         except Refusal as refused:
             refusal = refused
         except CostCapReached:
@@ -77,23 +77,39 @@ class Desk:
         except Exception as error:
             refusal = Refusal(500, "internal_error", f"{type(error).__name__}: {error}")
         if refusal.status >= 429:
-            _log.warning("A request failed: %s", refusal)
+            _log.warning("A request failed: %s", refusal if chat.store else refusal.code)  # it may quote the text
         return refusal
 
-    async def _solve(self, chat: Chat) -> Answered:
-        trial, text = self.offers.trial_for(chat), chat.problem
-        key = digest(text)  # of the exact text, since requests that differ only in white space get different replies
+    async def _solve_unstored(self, chat: Chat) -> Answered:
+        """The request's calls go to a store of its own, in memory. What they cost still counts against the cap."""
+        with Database.in_memory() as database:
+            calls = Calls(database, stop_on_streak=False)
+            calls.spending, calls.made = self.calls.spending, self.calls.made
+            try:
+                return await self._solve(chat, calls)
+            finally:
+                await calls.aclose()
+
+    async def _solve(self, chat: Chat, calls: Calls) -> Answered:
+        trial, text, key = self.offers.trial_for(chat), chat.problem, chat.key
         problem, stored = Problem(key[:8], text), StoredProblem(key, key[:8], text, None)
         first = trial.solver.conditions[0]
         try:  # before a plan is bought for a problem that cannot fit
-            first.executor.check_request(first.request(problem, None))
+            first.executor.check_request(first.request(problem, None, chat.conversation))
         except InputError as error:
             raise _unfit(str(error)) from None
         errors: list[Exception] = []
-        trace = await trial.solver.solve(problem, self.calls, on_error=errors.append)
+        try:
+            trace = await trial.solver.solve(problem, calls, on_error=errors.append, conversation=chat.conversation)
+        except RefusedSetting as error:
+            executors = {condition.executor.name for condition in trial.solver.conditions}
+            if error.model in executors and error.setting in chat.model_fields_set:  # the client chose it
+                message = f"{error.model} refused this {error.setting}. Send another, or leave it out."
+                raise Refusal(400, "unsupported_value", message, error.setting) from None
+            raise
         if not trace.error:
             trace = await asyncio.to_thread(assessed, trace, stored, REQUESTS.grader)
-        ids = self._record(trial, stored, trace)
+        ids = self._record(trial, stored, trace) if chat.store else {"run_id": None, "trace_id": None}
         if trace.error or trace.completion is None:
             cause = str(trace.error)
             raise _unfit(cause) if isinstance(errors[-1], RejectedRequest) else Refusal(502, "call_failed", cause)
@@ -116,4 +132,6 @@ class Desk:
 
 
 def _unfit(cause: str) -> Refusal:
-    return Refusal(400, "context_length_exceeded", cause, "messages")
+    """The refusal of messages that a model cannot take. Clients shorten them when they see OpenAI's code for that."""
+    too_long = any(word in cause for word in ("context", "too long"))
+    return Refusal(400, "context_length_exceeded" if too_long else "invalid_value", cause, "messages")

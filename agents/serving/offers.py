@@ -127,6 +127,9 @@ def _changes(chat: Chat, served: Trial) -> dict[str, Any]:
         "seed": None if chat.seed is None else chat.seed % 2**63,
     }
     usual = served.condition.settings
+    if usual.temperature is None and chat.temperature == 0:
+        # Harnesses send 0 to ask for a repeatable reply, which the store gives whatever the model's own temperature.
+        changes |= {"temperature": None, "top_p": None}
     with_canvas = any(condition.executor.diffusion for condition in served.solver.conditions)
     if chat.most_tokens and isinstance(usual, Sampling) and not with_canvas and chat.most_tokens < usual.max_tokens:
         changes["gen_length"] = chat.most_tokens
@@ -137,13 +140,15 @@ def _check_honoured(chat: Chat, trial: Trial) -> None:
     def refusal(param: str, message: str) -> Refusal:
         return Refusal(400, "unsupported_value", message, param)
 
-    if chat.temperature not in (None, trial.condition.settings.temperature):
-        raise refusal("temperature", f"{trial.condition.executor.name} sets its own temperature. Leave it out.")
+    if chat.temperature not in (None, 0, trial.condition.settings.temperature):
+        raise refusal("temperature", f"{trial.condition.executor.name} sets its own temperature. Send 0 or none.")
     for condition in trial.solver.conditions:
         settings, name = condition.settings, condition.executor.name
+        if chat.conversation.prefill and condition.executor.hosted:
+            raise refusal("messages", f"{name} is behind a server, so it cannot continue a turn of the assistant's.")
         if not isinstance(settings, Sampling):
             continue
-        if chat.top_p not in (None, 1) and settings.draws_random:
+        if chat.top_p not in (None, 1) and settings.draws_random and chat.temperature != 0:
             raise refusal("top_p", f"thinkfirst cannot give {name} a top_p. Leave it out.")
         if chat.most_tokens and settings.max_tokens > chat.most_tokens:
             raise refusal("max_tokens", f"This graph gives {name} {settings.max_tokens} tokens. Allow that many.")

@@ -16,7 +16,7 @@ from store.database import Database
 from tests.support.commands import thinkfirst
 from tests.support.forking import fork
 from tests.support.lab import answer, is_plan, number_in, sql, traces
-from tests.support.servers import Answer, Fault, OpenAIServer, message_text
+from tests.support.servers import Answer, Fault, message_text
 from tests.support.waiting import wait_until
 
 FEW = ("--limit", 4)
@@ -59,7 +59,7 @@ def test_a_file_of_plans_loses_its_thinking_too(lab):
     assert {trace["plan"] for trace in traces("1").values()} == {"Add."}
 
 
-@pytest.mark.parametrize("text", ["<think>So it is", "<think>So it is 14.</think>\n"])
+@pytest.mark.parametrize("text", ["<think>So it is", "<think>So it is 14.</think>\n", ""])
 def test_thinking_that_leaves_no_plan_is_an_error_that_is_paid_for_once(lab, text):
     lab.server.respond = lambda body: Answer(text, cut=True)
     for _ in range(2):
@@ -69,23 +69,19 @@ def test_thinking_that_leaves_no_plan_is_an_error_that_is_paid_for_once(lab, tex
     assert lab.eval(*FEW, "--dry-run").json["new_calls"] == 0
 
 
-def test_a_planner_that_only_ever_thinks_stops_the_run(lab):
+@pytest.mark.parametrize("text", ["<think>So it is", ""])
+def test_a_planner_that_only_ever_thinks_stops_the_run(lab, text):
     lab.configure("concurrency = 1")
-    lab.server.respond = lambda body: Answer("<think>So it is", cut=True)
+    lab.server.respond = lambda body: Answer(text, cut=True)
     assert "in a row" in lab.eval(status=1).err
     assert len(lab.plan_calls) == 10
 
 
-def test_reusing_another_servers_answers_is_announced_with_the_way_to_tell_them_apart(lab):
-    bare = ("--planner", "none", *FEW)
-    assert "reuses" not in lab.eval(*bare).err
-    with OpenAIServer(lambda body: "<answer>\\boxed{0}</answer>") as second:
-        said = " ".join(lab.eval(*bare, "--executor", f"openai:mock@{second.url}").err.split())
-        assert f"stored under that name from {lab.server.url}/v1" in said and "launch = {" in said
-        lab.configure(f"[models.other]\nmodel = 'openai:mock@{second.url}'\nlaunch = {{ weights = 'tuned' }}")
-        for _ in range(2):
-            result = lab.eval(*bare, "--executor", "other")
-            assert (result.json[0]["accuracy"], len(second.requests), "reuses" in result.err) == (0, 4, False)
+def test_a_served_executor_that_spends_its_tokens_thinking_is_wrong_and_is_asked_once(lab):
+    lab.server.respond = lambda body: answer(body) if is_plan(body) or number_in(body) % 2 else Answer("", cut=True)
+    (run,) = lab.eval().json
+    assert (run["n"], run["errors"], run["accuracy"]) == (30, 0, 0.5)
+    assert lab.new_calls() == (0, 0)
 
 
 @pytest.mark.parametrize("listed", [True, False])

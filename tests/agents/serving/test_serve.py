@@ -128,6 +128,11 @@ def test_a_served_cascade_writes_what_eval_writes_in_shared_batches_and_cuts_it_
         drawn = [text_of(served.ask(mini_problems(1)[0].text, single, temperature=2, seed=seed)) for seed in (1, -2, 1)]
         assert drawn[0] == drawn[2] != drawn[1]
 
+        turns = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Mia"), ("assistant", "So")]
+        chat = served.ask([{"role": role, "content": text} for role, text in turns], single)
+        prompt = trace_of(chat)["prompt"]
+        assert "Be brief.<|eot_id|>Hi<|eot_id|>Hello<|eot_id|>" in prompt and prompt.endswith("<reasoning>So")
+
 
 def test_the_executor_sees_the_messages_and_the_plan_and_nothing_of_a_benchmark(lab):
     with serving(*HOSTED) as served:
@@ -149,7 +154,11 @@ def test_the_executor_sees_the_messages_and_the_plan_and_nothing_of_a_benchmark(
         talk = served.ask([{"role": role, "content": content} for role, content in turns])
         said = f"Be brief.\n\nUser: Hi\n\nAssistant: Hello\n\nUser: Now:\n{sum_of(2)}"
         assert trace_of(talk)["problem"] == said
-        assert all(said in body["messages"][-1]["content"] for body in lab.server.requests[-2:])
+        assert said in lab.plan_calls[-1]["messages"][-1]["content"]
+        *earlier, (role, last) = [(each["role"], each["content"]) for each in lab.solve_calls[-1]["messages"]]
+        assert (earlier, role) == (turns[:-1], "user") and last.startswith(f"Now:\n{sum_of(2)}\n\nUse this plan")
+        imitation = served.ask(said)
+        assert len(lab.solve_calls[-1]["messages"]) == 1 and trace_of(imitation)["id"] != trace_of(talk)["id"]
         assert trace_of(served.ask(f"  {sum_of(1)}"))["id"] != trace_of(reply)["id"]
 
         lab.server.respond = lambda body: Answer("One thousand and", cut=True, report_usage=False)
@@ -157,13 +166,13 @@ def test_the_executor_sees_the_messages_and_the_plan_and_nothing_of_a_benchmark(
         assert (lab.solve_calls[-1]["max_tokens"], short.choices[0].finish_reason, short.usage) == (3, "length", None)
 
     lab.server.respond = answer
-    assert [run["ungraded"] for run in thinkfirst("runs", "--json").json] == [3, 1]
+    assert [run["ungraded"] for run in thinkfirst("runs", "--json").json] == [4, 1]
     assert thinkfirst("export", "--output", "out.jsonl").status == 0
     assert thinkfirst("import", "out.jsonl", "--from", "thinkfirst", "--db", "copy.db").status == 0
-    assert len(thinkfirst("traces", "--db", "copy.db", "--json").json) == 4
+    assert len(thinkfirst("traces", "--db", "copy.db", "--json").json) == 5
     lab.eval("--planner", "sonnet,none", "--limit", 4)
     assert thinkfirst("stats", "--compare", "sonnet", "none").status == 0
-    assert len(thinkfirst("traces", "--run", "origin=serve", "--json").json) == 4
+    assert len(thinkfirst("traces", "--run", "origin=serve", "--json").json) == 5
 
 
 def test_the_papers_template_is_served_from_the_calls_of_eval(lab):
@@ -183,6 +192,9 @@ def test_what_cannot_be_honoured_is_refused_in_openais_format_before_anything_is
         ("response_format", {"response_format": {"type": "json_object"}}),
         ("presence_penalty", {"presence_penalty": 0.5}),
         ("min_p", {"min_p": 0.1}),
+        ("top_k", {"temperature": 1, "top_k": 5}),
+        ("do_sample", {"temperature": 1, "do_sample": False}),
+        ("continue_final_message", {"continue_final_message": True}),
         ("max_tokens", {"max_tokens": 0}),
         ("temperature", {"temperature": "hot"}),
         ("top_p", {"temperature": 1, "top_p": 0.5}),
@@ -241,6 +253,40 @@ def test_a_failed_call_is_a_stored_error_and_the_server_outlasts_an_outage(lab):
         lab.server.respond = lambda body: Fault.NO_CREDIT
         assert served.refusal(sum_of(1)).status_code == 503 and "out of credit" in served.process.output
         assert served.ask(sum_of(0)).choices
+        lab.server.respond = answer
+        assert served.ask(sum_of(1)).choices
+
+
+def test_a_temperature_that_the_provider_refuses_fails_that_request_alone(lab):
+    too_hot = error(400, "temperature: range: 0..1")
+    lab.server.respond = lambda body: too_hot if body["temperature"] > 1 else answer(body)
+    with serving(*HOSTED) as served:
+        fault = served.refusal(sum_of(1), temperature=1.5)
+        assert (fault.status_code, fault.param) == (400, "temperature")
+        assert "1002" in text_of(served.ask(sum_of(2), temperature=1))
+
+
+def test_a_request_that_is_not_to_be_stored_leaves_no_text_and_counts_against_the_cap(lab):
+    with serving(*HOSTED, "--max-cost", 0.01) as served:
+        reply = served.ask(sum_of(987654), store=False)
+        assert "988654" in text_of(reply) and reply.thinkfirst["trace_id"] is None
+        with pytest.raises(openai.RateLimitError):
+            for _ in range(5):
+                served.ask(sum_of(987654), store=False)
+        assert "987654" not in served.process.output
+        assert not any(b"987654" in file.read_bytes() for file in Path().iterdir() if file.is_file())
+    assert count("generation") == count("trace") == count("problem") == 0
+
+
+def test_the_requests_of_lm_eval_are_served_by_models_that_take_no_temperature(lab):
+    lab.configure(f"[models.served]\nmodel = 'openai:mock@{lab.server.url}/v1'\ndiffusion = 'inception'")
+    sent = {"temperature": 0, "seed": 1234, "max_tokens": 256, "stop": ["Question:"], "top_p": 0.95}
+    idle = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "do_sample": False}
+    with serving("--executor", "served,sonnet-5", "--planner", "none") as served:
+        for model in served.client.models.list():
+            assert served.ask(sum_of(2), model.id, **sent, extra_body=idle).choices
+            assert served.refusal(sum_of(2), model.id, temperature=0.5).status_code == 400
+    assert len(lab.server.requests) == 2 and not any("temperature" in body for body in lab.server.requests)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
