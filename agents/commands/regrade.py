@@ -85,7 +85,7 @@ def regrade(
             f"{judged.errors} of the judge's calls failed; repeat the command to retry. {judged.first_error}"
         )
     if totals["errors"]:
-        raise RunFailed(f"The grader failed on {totals['errors']} of the completions, which were left as they were.")
+        raise RunFailed(f"The grader failed on {totals['errors']} of the completions. Mend it, and repeat the command.")
 
 
 def _judge_model(name: str | None, max_cost: float | None) -> TextModel | None:

@@ -1,4 +1,4 @@
-"""Grading stored completions again. No model is called, and a verdict is only ever replaced by another."""
+"""Grading stored completions again. No model is called, and a run is never left with two graders' verdicts."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox
 from agents.grading.custom import split_kind
 from store import InputError, queries, writing
 from store.database import Database
-from store.records import NewTrace, Run, Verdict
+from store.records import Label, NewTrace, Run, Verdict
 from store.trace import Trace
 
 _THREADS = min(8, os.cpu_count() or 1)  # code, symbolic and users' graders wait for processes of their own
@@ -33,9 +33,18 @@ class Regraded:
     now_right: int = 0  # by the default verdict
     now_wrong: int = 0
     given: int = 0  # scored by the file that they were imported from
-    not_graded: int = 0  # no gold, or no grader to be had here; any earlier verdict stands
-    errors: int = 0  # the grader failed; any earlier verdict stands
+    not_graded: int = 0  # no gold, or no grader to be had here
+    errors: int = 0  # the grader failed
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Changes:
+    """What is to be written of one run, by trace id."""
+
+    version: str | None = None  # of the grader, once it has given a verdict
+    renewed: list[tuple[int, list[Verdict], Label | None]] = field(default_factory=list)
+    unrenewed: list[tuple[int, str, str | None]] = field(default_factory=list)  # the old version, and any error
 
 
 def check_override(database: Database, runs: Sequence[Run], kind: str) -> None:
@@ -68,7 +77,7 @@ def regrade_run(
     allow_unsandboxed: bool = False,
     on_page: Callable[[int], None] = lambda count: None,
 ) -> Regraded:
-    """Grade a run with its own grader, or with `override`, which then becomes its own. Each page is one transaction."""
+    """Grade a run with its own grader, or with `override`, which then becomes its own. It is one transaction."""
     kind = _whole(override) if override else run.grader
     result = Regraded(run.id, run.name, kind)
     obstacle = None if override else _obstacle(run)
@@ -77,16 +86,19 @@ def regrade_run(
     with database.read() as connection:
         trace_ids = [outcome.trace_id for outcome in queries.outcomes(connection, run.id) if outcome.trace_id]
     grade = partial(_grade, kind=None if obstacle else kind, allow_unsandboxed=allow_unsandboxed)
+    changes = _Changes()
     with ThreadPoolExecutor(_THREADS) as threads:
         for page in pages(database, trace_ids):
             answered = [trace for trace in page if trace.generation]
             ours = [trace for trace in answered if not (trace.verdict and trace.verdict.kind == "given")]
             result.given += len(answered) - len(ours)
-            _store(database, list(zip(ours, threads.map(grade, ours), strict=True)), result)
+            for trace, outcome in zip(ours, threads.map(grade, ours), strict=True):
+                _note(trace, outcome, result, changes)
             on_page(len(page))
     if result.not_graded:
         cause = obstacle or "They have no gold, or no tests, to be graded by."
-        result.notes.append(f"{result.not_graded} completions were left as they were. {cause}")
+        result.notes.append(f"{result.not_graded} completions could not be graded. {cause}")
+    _store(database, changes, result)
     for note in result.notes:
         _log.warning("Run %d (%s): %s", run.id, run.name, note)
     return result
@@ -132,28 +144,41 @@ def _grade(trace: Trace, kind: str | None, allow_unsandboxed: bool) -> NewTrace 
         return GraderFault(str(error))
 
 
-def _store(database: Database, page: Sequence[tuple[Trace, NewTrace | GraderFault]], result: Regraded) -> None:
-    """Count a page's outcomes, and write those that differ from what is stored."""
-    updates = []
-    for trace, outcome in page:
-        if isinstance(outcome, GraderFault):
-            result.errors += 1
-            if result.errors == 1:
-                result.notes.append(f"The grader failed, first on trace {trace.id}; earlier verdicts stand. {outcome}")
-        elif not outcome.verdicts:
-            result.not_graded += 1
-        else:
-            verdicts = {verdict.grader: verdict for verdict in outcome.verdicts}
-            verdicts |= {grader: verdict for grader, verdict in trace.verdicts.items() if verdict.kind == "given"}
-            label = outcome.label
-            _count(trace, outcome.verdicts, result)
-            if verdicts != trace.verdicts or label != next((old for old in trace.labels if old.source == "rule"), None):
-                updates.append((trace.id, list(verdicts.values()), label))
-    if updates:
-        with database.write() as connection:
-            writing.update_run(connection, result.run_id, grader=result.grader)
-            for update in updates:
-                writing.regrade_trace(connection, *update)
+def _note(trace: Trace, outcome: NewTrace | GraderFault, result: Regraded, changes: _Changes) -> None:
+    """Count one trace's outcome, and note it if it differs from what is stored."""
+    if isinstance(outcome, GraderFault):
+        result.errors += 1
+        if result.errors == 1:
+            result.notes.append(f"The grader failed, first on trace {trace.id}. {outcome}")
+        if trace.verdict:
+            changes.unrenewed.append((trace.id, trace.verdict.version, str(outcome)))
+    elif not outcome.verdicts:
+        result.not_graded += 1
+        if trace.verdict:
+            changes.unrenewed.append((trace.id, trace.verdict.version, None))
+    else:
+        verdicts = {verdict.grader: verdict for verdict in outcome.verdicts}
+        verdicts |= {grader: verdict for grader, verdict in trace.verdicts.items() if verdict.kind == "given"}
+        label = outcome.label
+        _count(trace, outcome.verdicts, result)
+        changes.version = outcome.verdicts[0].version
+        if verdicts != trace.verdicts or label != next((old for old in trace.labels if old.source == "rule"), None):
+            changes.renewed.append((trace.id, list(verdicts.values()), label))
+
+
+def _store(database: Database, changes: _Changes, result: Regraded) -> None:
+    """Write a run's changes at once. An older grader's verdict never stays beside them: one accuracy has one grader."""
+    outdated = [(trace_id, error) for trace_id, version, error in changes.unrenewed if version != changes.version]
+    if changes.version is None or not (changes.renewed or outdated):
+        return
+    with database.write() as connection:
+        writing.update_run(connection, result.run_id, grader=result.grader)
+        for renewed in changes.renewed:
+            writing.regrade_trace(connection, *renewed)
+        for trace_id, error in outdated:
+            writing.regrade_trace(connection, trace_id, (), None, error)
+    if outdated:
+        result.notes.append(f"{len(outdated)} completions lost the earlier grader's verdict, and are not scored.")
 
 
 def _count(trace: Trace, verdicts: Sequence[Verdict], result: Regraded) -> None:
