@@ -20,7 +20,8 @@ _POINT_DECIMAL = re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]
 _MATHEMATICAL = re.compile(r"[\\^√π=]|^[-(\[{]*[0-9]|^[(\[].*,.*[)\]]$|[0-9a-z] ?[-+*/] ?[0-9]|^[a-z] ?[-+] ?[a-z]$")
 _SURE_GOLDS, _USUAL_GOLDS = plain_names(GOLD_NAMES[:1]), plain_names(GOLD_NAMES)
 _OTHER_GOLDS = re.compile(
-    r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual|std|standard|official)"
+    r"(?:gold|golden|truth|groundtruth|gt|ref|reference|expected|target|true|correct|right|actual|std|standard|official"
+    r"|corrected|revised|fixed)"
     r"(?:answers?|ans|label|output|value|result|solution)|answer(?:gt|gold|true|ref|truth)|truth|golden"
 )
 _LIKE_A_GOLD = re.compile(r"gold|tru(?:e|th)|key|ideal|^ref(?!us)|target|expect|label|correct(?:option|choice|letter)")
@@ -52,20 +53,26 @@ def rival_gold(table: Table, column: str, completions: Sequence[str] = ()) -> st
         given = (re.findall(r"\w+(?:\.\d+)?", answer(row, name).replace(",", "")) for row in table)
         return sum(bool(words) and set(words) <= set(end) for words, end in zip(given, ends, strict=False))
 
-    if plain_name(column) in _SURE_GOLDS:
+    sure = plain_name(column) in _SURE_GOLDS
+    lettered = all(re.fullmatch("[A-J]", answer(row, column)) for row in table)
+    if sure and (completions or lettered):  # `answer` is then the model's, or the right option's text
         return None
     echoed = echoes(column)
     own = echoed >= 0.9 * len(table)
     for other in table.columns:
         named = plain_name(other) in _USUAL_GOLDS or _OTHER_GOLDS.fullmatch(plain_name(other))
-        if other == column or not (named or _LIKE_A_GOLD.search(plain_name(other)) or (own and echoes(other) < echoed)):
+        if other == column or (sure and not named):
+            continue
+        if not (named or _LIKE_A_GOLD.search(plain_name(other)) or (own and echoes(other) < echoed)):
             continue
         pairs = [(row, answer(row, column), answer(row, other)) for row in table]
         pairs = [(row, ours, theirs) for row, ours, theirs in pairs if theirs and not _is_prose(theirs, ours)]
         worked = all(theirs != cell_text(row.values[other]) for row, _, theirs in pairs)
         differing = [(row, ours, theirs) for row, ours, theirs in pairs if not _same(ours, theirs, loosely=worked)]
         numbered = plain_name(other) == "label" and all(parse_number(theirs) is not None for _, _, theirs in pairs)
-        if differing and len(pairs) * 2 > len(table) and (named or numbered or len(differing) <= 0.8 * len(pairs)):
+        # A column of corrections is filled in a few rows. A few short solutions in words are no answers.
+        filled = len(pairs) * 2 > len(table) or (named and plain_name(other) != "solution")
+        if differing and filled and (named or numbered or len(differing) <= 0.8 * len(pairs)):
             row, ours, theirs = differing[0]
             return (
                 f"{table.where(row)}: the columns {column!r} and {other!r} differ ({shorten(ours, 20)} and "

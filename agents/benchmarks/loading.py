@@ -11,8 +11,10 @@ from agents.benchmarks.benchmark import Benchmark
 from agents.benchmarks.builtin import BENCHMARKS
 from agents.benchmarks.download import fetch
 from agents.benchmarks.instructions import instruction_for, task_for
-from agents.benchmarks.own import read_own, report_rival, report_unseen
+from agents.benchmarks.own import check_one_gold, read_own, report_guesswork
 from agents.benchmarks.problems import Columns, Dataset, Problem, distinct, first_few
+from agents.benchmarks.rows import read_questions
+from agents.benchmarks.unshown import check_shown
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
 from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
@@ -52,6 +54,8 @@ def load_dataset(
         if data is not None:
             table, columns = _read(data, columns, encoding, header)
             problems = list(known.read(known.split(table), columns))
+            if known.read is read_questions:  # the others know their publisher's columns
+                _check_columns(table, columns, problems, known.grader)
         elif known.generate:
             problems = list(known.generate())
         else:
@@ -62,9 +66,8 @@ def load_dataset(
     elif data is not None:
         table, columns = _read(data, columns, encoding, header)
         problems, kind = read_own(table, columns, grader)
-        report_unseen(problems, kind, find_column(table, PROBLEM_NAMES, columns.problem) or "text")
-        if kind != "code":
-            report_rival(table, columns)
+        _check_columns(table, columns, problems, kind)
+        report_guesswork(problems, kind)
         name, leading = _own_name(data), frozenset()
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
@@ -92,6 +95,14 @@ def _read(path: Path, columns: Columns, encoding: str | None, header: bool) -> t
         columns = replace(columns, **dict(zip(missing, free, strict=False)))
     text = find_column(table, PROBLEM_NAMES, columns.problem, flag="--problem-column")
     return without_summaries(table, text, find_column(table, ID_NAMES, columns.id, flag="--id-column")), columns
+
+
+def _check_columns(table: Table, columns: Columns, problems: Sequence[Problem], kind: str) -> None:
+    """Stop where the columns that were not taken cast doubt on the problems' text, or on their golds."""
+    text_column = find_column(table, PROBLEM_NAMES, columns.problem) or "text"
+    check_shown(problems, text_column, str(table.path), chosen=columns.problem is not None)
+    if kind != "code":
+        check_one_gold(table, columns)
 
 
 def find_benchmark(name: str) -> Benchmark:

@@ -4,20 +4,14 @@ import builtins
 import keyword
 import logging
 import re
-import shlex
 
 from agents.benchmarks.choices import has_options, read_choices
 from agents.benchmarks.golds import infer_grader, rival_gold, with_decimal_points
 from agents.benchmarks.problems import Columns, Problem, first_few
 from agents.benchmarks.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.grading import KINDS
-from agents.grading.words import options_of
 from agents.tables import Table, cell_text, find_column
-from agents.tables.columns import listed, plain_name
 from store import InputError
-
-# Columns that usually hold a part of the problem.
-_PARTS = re.compile(r"context|passage|story|premise|body|instruction|input|(?:answer)?(?:choice|option)[sa1]")
 
 log = logging.getLogger(__name__)
 
@@ -40,24 +34,10 @@ def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[P
     return problems, grader or suited
 
 
-def report_unseen(problems: list[Problem], grader: str, text_column: str) -> None:
-    """Say what a model seems to need and will not be shown, since it is given a problem's text alone."""
-    columns = dict.fromkeys(
-        name
-        for problem in problems
-        for name, value in problem.fields.items()
-        if _PARTS.fullmatch(plain_name(name)) and cell_text(value) not in problem.text
-    )
-    if (grader == "choice" or grader not in KINDS) and options_of(problems[0].text):  # they have been laid out
-        columns = {name: None for name in columns if not re.search("choice|option", plain_name(name))}
-    elif grader == "choice" and not any(re.search(r"\b[Bb2]\b", problem.text) for problem in problems):
+def report_guesswork(problems: list[Problem], grader: str) -> None:
+    """Say what a model will have to guess, since it is given a problem's text alone."""
+    if grader == "choice" and not any(re.search(r"\b[Bb2]\b", problem.text) for problem in problems):
         log.warning("The problems show the model no options. Put them in a column 'options', or in columns A, B, ...")
-    if columns:
-        log.warning(
-            "The model is not shown the column(s) %s. If it needs them, join them with --problem-column %s.",
-            listed(list(columns)),
-            shlex.quote(f"{next(iter(columns))},{text_column}"),
-        )
     if grader == "code" and (unnamed := [f"{p.where} ({name})" for p in problems if (name := _unnamed_function(p))]):
         log.warning(
             "%d problem(s) do not name the function that their tests call, so a model must guess it: %s. Name it in "
@@ -67,11 +47,11 @@ def report_unseen(problems: list[Problem], grader: str, text_column: str) -> Non
         )
 
 
-def report_rival(table: Table, columns: Columns) -> None:
-    """Say which column is the gold, where another could be."""
+def check_one_gold(table: Table, columns: Columns) -> None:
+    """Stop where a second column could be the gold and disagrees, unless the user has chosen one."""
     column = gold_column(table, columns)
     if column and columns.gold is None and (doubt := rival_gold(table, column)):
-        log.warning("%s The gold is %r; choose another with --gold-column.", doubt, column)
+        raise InputError(f"{doubt} Choose one with --gold-column.")
 
 
 def _unnamed_function(problem: Problem) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from agents.benchmarks.golds import final_answer
 from agents.benchmarks.problems import Columns, Problem
 from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
+from agents.tables.chats import chat_turns
 from agents.tables.columns import Names, its_columns, plain_name
 from agents.tables.table import cell_list, shorten
 from store import InputError
@@ -61,14 +62,14 @@ def labelled(table: Table, columns: Columns, *used: str | None) -> Iterator[tupl
 def problem_text(table: Table, row: Row, column: str, value: object = None) -> str:
     """The text in a row's problem column, or in `value`, a part of that cell."""
     value = row.values.get(column) if value is None else value
-    match value:
-        case [{"role": "user", "content": str(content)}]:
-            value = content
-        case list() | dict():
-            raise InputError(
-                f"{table.where(row)}: {column!r} holds a list or an object, not text. Choose another column with "
-                "--problem-column, or write each problem as one text."
-            )
+    turns = chat_turns(value)
+    if len(turns) == 1 and turns[0].from_user:
+        value = turns[0].text
+    elif turns or isinstance(value, list | dict):
+        raise InputError(
+            f"{table.where(row)}: {column!r} holds a list or an object, not text. Choose another column with "
+            "--problem-column, or write each problem as one text."
+        )
     if not (text := cell_text(value)):
         raise InputError(f"{table.where(row)} has no problem in {column!r}. Fill it in, or remove the row.")
     return text

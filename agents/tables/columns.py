@@ -85,9 +85,14 @@ def with_joined(table: Table, chosen: str | None) -> Table:
     parts = [find_column(table, (), name.strip()) or "" for name in chosen.split(",")]
 
     def joined(row: Row) -> Row:
-        if nested := [part for part in parts if isinstance(row.values.get(part), list | dict)]:
-            raise InputError(f"{table.where(row)}: {nested[0]!r} holds a list or an object. Join columns of text.")
-        text = "\n".join(filter(None, (cell_text(row.values.get(part)) for part in parts)))
+        lines: list[str] = []
+        for part in parts:
+            cell = row.values.get(part)
+            pieces = cell if isinstance(cell, list) else [cell]  # such as several passages
+            if any(isinstance(piece, list | dict) for piece in pieces):
+                raise InputError(f"{table.where(row)}: {part!r} holds nested lists or objects. Join columns of text.")
+            lines.extend(map(cell_text, pieces))
+        text = "\n".join(filter(None, lines))
         return Row(row.line, {**{name: value for name, value in row.values.items() if name not in parts}, chosen: text})
 
     columns = (*(name for name in table.columns if name not in parts), chosen)

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents.tables.columns import listed, plain_name
+from agents.tables.columns import ID_NAMES, listed, plain_name, plain_names
 from agents.tables.table import MAX_DEPTH, Row, Table, shorten
 from store import InputError
 
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")  # blank lines, stray commas and comment lines
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_IDS = plain_names(ID_NAMES)
+_log = logging.getLogger(__name__)
 
 
 def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: bool) -> Table:
@@ -94,6 +96,11 @@ def _unwrap(path: Path, document: Any, words: frozenset[str]) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
+    for key, groups in ((None, document), *document.items()):
+        if records := _grouped(groups):
+            if key is not None and len(document) > 1:
+                _log.warning("%s: read the records under %r, and nothing beside them.", path, key)
+            return records
     if isinstance(names := document.get("columns"), list) and isinstance(data := document.get("data"), list):
         fits = all(isinstance(cells, list) and len(cells) == len(names) for cells in data)
         if fits:
@@ -114,5 +121,17 @@ def _unwrap(path: Path, document: Any, words: frozenset[str]) -> list[Any]:
     if len(lists) > 1:
         raise InputError(f"{path} holds several lists of records ({listed(lists)}). Save the one you mean on its own.")
     if lists and len(document) > 1:
-        logging.getLogger(__name__).warning("%s: read the records under %r, and nothing beside them.", path, lists[0])
+        _log.warning("%s: read the records under %r, and nothing beside them.", path, lists[0])
     return list(document[lists[0]]) if lists else [document]
+
+
+def _grouped(groups: Any) -> list[Any]:
+    """The records of `{id: [record, ...]}`, as evalplus writes it, where each names its own id. Otherwise none."""
+    if not isinstance(groups, dict) or not all(isinstance(group, list) for group in groups.values()):
+        return []
+    pairs = [(key, record) for key, group in groups.items() for record in group]
+    named = all(
+        isinstance(record, dict) and any(str(record[name]) == key for name in record if plain_name(name) in _IDS)
+        for key, record in pairs
+    )
+    return [record for _, record in pairs] if named else []

@@ -186,9 +186,8 @@ def test_columns_are_joined_and_a_file_that_needs_it_says_how(caplog):
     dataset = load_dataset(None, FILES / "story.json", columns=Columns("body, Question"))
     assert dataset.problems[0].text == "A shelf has 8 mugs and 3 are taken.\nHow many are left?"
     assert golds(dataset) == ["5", "10"] and not caplog.text
-    with pytest.raises(InputError, match="--problem-column A,B"):
+    with pytest.raises(InputError, match="--problem-column Body,Question"):
         load_dataset(None, FILES / "story.json")
-    assert "--problem-column Body,Question" in caplog.text
     assert load('"a,b",answer\nWhy?,1\n', columns=Columns("a,b")).problems[0].text == "Why?"
 
 
@@ -237,11 +236,9 @@ def test_a_line_of_totals_may_count_the_problems():
     assert golds(load("task,input,answer\nsum,123,6\nproduct,24,8\n")) == ["6", "8"]
 
 
-def test_options_that_the_model_will_not_see_and_a_key_beside_the_answers_get_a_notice(caplog):
-    load([{"question": "4 x 6?", "candidates": ["20", "24"], "answer": "B"}])
+def test_letters_as_golds_with_no_options_anywhere_get_a_notice(caplog):
+    load([{"question": "4 x 6?", "answer": "B"}])
     assert "show the model no options" in caplog.text
-    load("question,answer,key\n1+1?,2,2\n2+2?,5,4\n")
-    assert "'answer' and 'key' differ" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -282,6 +279,62 @@ def test_setup_code_runs_between_the_solution_and_the_tests():
     check_golds(dataset, dataset.problems)
 
 
-def test_a_second_column_that_could_be_the_gold_is_named(caplog):
-    load_dataset(None, FILES / "own-answer-column.csv")
-    assert "'final_answer' and 'answer' differ" in caplog.text
+@pytest.mark.parametrize("name", ["context", "Passage", "paragraphs", "article_text", "Story", "text", "background"])
+def test_a_problem_is_never_scored_without_its_context(name, caplog):
+    table = f"{name},question,answer\n,1+1?,2\nTom has 3 cats.,How many cats?,3\n"
+    with pytest.raises(InputError, match=f"--problem-column {name},question"):
+        load(table)
+    assert load(table, columns=Columns(f"{name},question")).problems[1].text == "Tom has 3 cats.\nHow many cats?"
+    assert not caplog.text
+    assert load(table, columns=Columns("question")).problems[1].text == "How many cats?"
+    assert "would not be shown" in caplog.text
+
+
+def test_a_context_that_is_empty_or_in_the_question_stops_nothing():
+    assert golds(load("context,passage,question,answer\n,Tom  has 3.,Tom has 3. How many?,3\n")) == ["3"]
+
+
+def test_several_passages_and_a_later_part_are_joined_in_reading_order():
+    rows = [{"input": "In all.", "question": "How many?", "contexts": ["Tom has 1.", "Jo has 2."], "answer": 3}]
+    with pytest.raises(InputError, match="--problem-column contexts,question,input"):
+        load(rows)
+    (problem,) = load(rows, columns=Columns("contexts,question,input")).problems
+    assert problem.text == "Tom has 1.\nJo has 2.\nHow many?\nIn all."
+
+
+@pytest.mark.parametrize("options", [{"candidates": ["20", "24"]}, {"option1": "20", "option2": "24"}])
+def test_a_problem_is_never_scored_without_its_options(options):
+    with pytest.raises(InputError, match=r"would not be shown.*column 'options'"):
+        load([{"question": "4 x 6?", **options, "answer": "B"}])
+
+
+@pytest.mark.parametrize(
+    ("names", "first_row"),
+    [
+        ("final_answer,answer", "2,2"),
+        ("answer,key", "2,2"),
+        ("gold,answer", "2,2"),
+        ("ground_truth,expected", "2,2"),
+        ("answer,corrected_answer", "2,"),
+    ],
+)
+def test_two_gold_columns_that_disagree_stop_until_one_is_chosen(names, first_row):
+    table, first = f"question,{names}\n1+1?,{first_row}\n2+2?,5,4\n", names.split(",")[0]
+    with pytest.raises(InputError, match=r"line 3.*differ.*--gold-column"):
+        load(table)
+    assert golds(load(table, columns=Columns(gold=first))) == ["2", "5"]
+    assert golds(load(table.replace("5,4", "4,4.0"))) == ["2", "4"]
+
+
+def test_a_letter_beside_its_options_text_is_one_gold():
+    assert golds(load("question,A,B,answer_key,answer\nSky?,red,blue,B,blue\n")) == ["B"]
+
+
+def test_a_copy_of_a_benchmark_is_checked_like_a_file_of_ones_own():
+    for table, flag in (
+        ("context,question,answer", "--problem-column"),
+        ("question,final_answer,answer", "--gold-col"),
+    ):
+        Path("copy.csv").write_text(f"{table}\nTom has 3.,5,4\n")
+        with pytest.raises(InputError, match=flag):
+            load_dataset("gsm8k", Path("copy.csv"))
