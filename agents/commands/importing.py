@@ -109,7 +109,7 @@ def import_(
         if result.new or result.traces:
             notice(f"Imported {result.traces:,} {'trace' if result.traces == 1 else 'traces'} into {run}.")
         else:
-            notice(f"Already imported, as {run}: no trace was added, and its name and verdicts stay.", "yellow")
+            notice(f"Already imported, as {run}: no trace was added, and its name stays.", "yellow")
     if as_json:
         print_json([summary.to_json() | {"added": result.traces} for result, summary in pairs])
     elif summaries:

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from agents.diagnosis.pairing import label_beside_bare
+from agents.diagnosis.regrading import regrade_run
 from agents.grading import KINDS, check_grader
 from agents.grading.custom import split_kind
+from agents.grading.kinds import grader_version
 from agents.importers import d1, inspect_logs, lm_eval, table
 from agents.importers.databases import is_database
 from agents.importers.exports import restore
@@ -23,6 +26,7 @@ from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
 from store.location import user_path
+from store.outcomes import graders
 from store.records import Generation, NewRun, NewTrace, Run, StoredProblem
 
 _READERS: dict[str, Callable[[Path, Options], list[ForeignRun]]] = {
@@ -43,7 +47,7 @@ class _Data:
 
 
 def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
-    """Store what the files hold, all or nothing. A run that was imported before is left as it is."""
+    """Store what the files hold, all or nothing. A run that was imported before is not stored again."""
     options = _checked(kind, options)
     paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":
@@ -64,7 +68,9 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
         earlier = queries.list_runs(connection)
         results = [_store(connection, kind, *parts) for parts in zip(runs, data, traces, strict=True)]
     for run, found in zip(runs, known, strict=True):
-        _compare_with_stored(run, found, earlier)
+        if found:
+            _renew_verdicts(db, found, run.source.grader, options)
+        _compare_with_stored(run, found, earlier, options)
     return results
 
 
@@ -157,10 +163,24 @@ def _add_dataset(connection: sa.Connection, kind: str, source: ForeignRun, data:
     return writing.add_dataset(connection, source.benchmark, data.hash, label, problems)
 
 
-def _compare_with_stored(run: Merged, found: Run | None, earlier: Sequence[Run]) -> None:
+def _renew_verdicts(db: Path | None, found: Run, kind: str | None, options: Options) -> None:
+    """Grade a run that was imported before again, if its grader has been edited or the user now names another."""
+    if kind is None or (found.grader != kind and not options.grader):
+        return
+    with Database.open(db) as database, database.read() as connection:
+        graded_by = graders(connection, found.id, "default")
+    if found.grader == kind and graded_by <= {(kind, grader_version(kind))}:
+        return
+    _log.warning("The grader of run %d has changed, so its completions are graded again.", found.id)
+    with Database.open(db, write=True) as database:
+        regrade_run(database, found, kind, allow_unsandboxed=options.allow_unsandboxed)
+        label_beside_bare(database, [found.id])
+
+
+def _compare_with_stored(run: Merged, found: Run | None, earlier: Sequence[Run], options: Options) -> None:
     source = run.source
-    if found and found.grader != source.grader:
-        _log.warning("Run %d keeps its grader, %s. The regrade command changes it.", found.id, found.grader)
+    if found and found.grader != source.grader and not options.grader:
+        _log.warning("Run %d keeps its grader, %s. --grader changes it.", found.id, found.grader)
     if found and found.name != run.name:
         _log.warning("If these results are another model's, say so with --planner or --executor to store them apart.")
     namesakes = [

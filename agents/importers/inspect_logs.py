@@ -172,6 +172,8 @@ def _sample(where: str, logged: _Sample, scorer: str | None) -> ForeignTrace:
     if not output.choices and score is None:
         return replace(problem, error="The log has no output for this sample.")
     choice = output.choices[0] if output.choices else None
+    if choice and choice.stop_reason == "content_filter":
+        return replace(problem, error="The provider's content filter stopped this sample.")
     call = {"stop_reason": _STOPS.get(choice.stop_reason or "") if choice else None, "latency_s": output.time}
     value = score and (0.5 if score.value == "P" else score.value)  # Inspect's letter for partly right
     return replace(

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -87,7 +87,8 @@ def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
             what = f"the id {shorten(sample.id)}" if sample.id else "the problem"
             raise InputError(
                 f"{sample.where} repeats {what} of {earlier.where}, with another result. A run has one result for "
-                "each problem: import each run on its own, or tell a table's repeats apart with --seed-column."
+                "each problem: import each run on its own, or tell a table's rows apart with --seed-column or "
+                "--problem-column."
             )
         repeats.append(f"{sample.where} repeats {earlier.where}")
     if repeats:
@@ -103,13 +104,16 @@ def _problems(source: ForeignRun) -> list[StoredProblem]:
     for key, sample in sorted(zip(keys, source.samples, strict=True), key=lambda pair: natural_order(pair[1].id or "")):
         firsts.setdefault(key, sample)
     problems, twins = [], []
+    uses = Counter(sample.id for sample in source.samples)
     for key, sample in zip(keys, source.samples, strict=True):
         check_length(sample.text or "", sample.where)
         if firsts[key] is not sample:
             twins.append(f"{sample.where} repeats {firsts[key].where}")
             key = digest([key, sample.id])
-        # Without an id, a position would do harm: it would pair with another file's ids.
-        problems.append(StoredProblem(key, sample.id or key[:8], sample.text, sample.gold, sample.fields))
+        # Without an id, a position would do harm: it would pair with another file's ids. So would an id that several
+        # problems share, as when each shard is numbered from 0.
+        label = sample.id if sample.id and uses[sample.id] == 1 else key[:8]
+        problems.append(StoredProblem(key, label, sample.text, sample.gold, sample.fields))
     if twins:
         _log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
     return problems

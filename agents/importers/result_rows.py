@@ -1,4 +1,4 @@
-"""Rows of a table of results that are not one plain result: several samples at once, or a call that failed."""
+"""Rows of a table of results that are not one plain result: several samples at once, a chat, or a failed call."""
 
 import logging
 import re
@@ -7,7 +7,9 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
+from agents.importers.endings import read_ending
 from agents.tables import Row, Table, cell_text
+from agents.tables.chats import chat_turns
 from agents.tables.columns import plain_name
 from agents.tables.table import cell_list
 from store import InputError
@@ -38,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 def one_sample_a_row(table: Table, found: Mapping[str, str | None]) -> Table:
     """Where rows hold a list of completions or of verdicts, a row for each, with its position under `SAMPLE`."""
-    columns = [column for part in ("completion", "correct", "plan", "seed") if (column := found[part])]
+    columns = [column for part in ("completion", "correct", "plan", "seed", "ending") if (column := found[part])]
     # A CSV file spells lists out. They are one answer, and not several samples, where the golds are lists too.
     spelled = [
         column
@@ -79,6 +81,32 @@ def one_sample_a_row(table: Table, found: Mapping[str, str | None]) -> Table:
     return replace(table, columns=(*table.columns, SAMPLE), rows=tuple(rows))
 
 
+def with_chats_as_text(table: Table, column: str | None) -> Table:
+    """Where the problems are chats, each as the user's last turn. The turns before it are examples or instructions."""
+    chats = [chat_turns(row.values.get(column or "")) for row in table]
+    if column is None or max(map(len, chats)) < 2:
+        return table
+    _log.warning("%s: %r holds chats. The user's last turn is taken as the problem.", table.path, column)
+    rows = []
+    for row, turns in zip(table, chats, strict=True):
+        asked = [turn.text for turn in turns if turn.from_user]
+        rows.append(Row(row.line, {**row.values, column: asked[-1]}) if asked else row)
+    return replace(table, rows=tuple(rows))
+
+
+def with_base_tests(table: Table, column: str | None) -> Table:
+    """evalplus's `plus_status` covers only its added tests. It counts a solution right if both sets pass."""
+    if column != "plus_status" or "base_status" not in table.columns:
+        return table
+    rows = (
+        Row(row.line, {**row.values, column: row.values.get("base_status")})
+        if row.values.get(column) == "pass"
+        else row
+        for row in table
+    )
+    return replace(table, rows=tuple(rows))
+
+
 def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
     """With the cause under `FAILURE` in each row whose call failed, in place of the columns that said so."""
     free = [name for name in table.columns if name not in found.values()]
@@ -88,6 +116,8 @@ def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
     def cause(row: Row) -> str | None:
         text = cell_text(row.values.get(found["completion"] or found["correct"] or ""))
         nothing = text.lower() in ("", "null", "nan", "n/a")
+        if (column := found["ending"]) and read_ending(row, column) == "failed":
+            return f"{column}: {cell_text(row.values[column])[:100]}"
         # Beside a result, such a column may hold a grader's remark or a failed test: that is a wrong answer.
         for name in errors:
             said = cell_text(row.values.get(name))

@@ -14,6 +14,7 @@ from store import InputError
 _RIGHT = "true t yes y correct right pass passed c ✓ ✔ wahr vrai verdadero verdadeiro vero waar"
 _WRONG = "false f no n incorrect wrong fail failed i ✗ ✘ falsch faux falso onwaar"
 _WORDS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+_FAILED_TESTS = re.compile(r"time(?:d )?out|failed:.*", re.DOTALL)  # as evalplus and human-eval write them
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # as R, spreadsheets and pandas write an empty cell
 _NUMBER = re.compile(r"(\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)")
 
@@ -25,6 +26,8 @@ def read_score(value: object, where: str, way_out: str) -> float | None:
         return None
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
+    if _FAILED_TESTS.fullmatch(text.lower()):
+        return 0.0
     if number := _NUMBER.fullmatch(text.lower()):
         score = float(number[1].replace(",", ".")) / (100 if number[2] else 1)
         if score <= 1:

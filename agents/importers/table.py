@@ -12,8 +12,17 @@ from agents.benchmarks import Columns
 from agents.benchmarks.choices import has_options
 from agents.benchmarks.golds import rival_gold
 from agents.grading import KINDS, needs_gold
+from agents.importers.endings import ending_column, read_ending
 from agents.importers.layout import lay_out, named_grader
-from agents.importers.result_rows import FAILURE, SAMPLE, one_sample_a_row, with_failures
+from agents.importers.repeats import with_repeats_numbered
+from agents.importers.result_rows import (
+    FAILURE,
+    SAMPLE,
+    one_sample_a_row,
+    with_base_tests,
+    with_chats_as_text,
+    with_failures,
+)
 from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options
 from agents.importers.scores import read_score
 from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
@@ -42,8 +51,8 @@ _SURE_PROBLEM_NAMES: Names = (("question", "problem"), ("question_text", "proble
 _EXPECTED = [
     name for names in _RESULT_NAMES.values() for tier in names for name in ((tier,) if isinstance(tier, str) else tier)
 ]
-_PARTS = ("problem", "gold", "id", "completion", "correct", "plan", "seed")
-_EXPORTED = ("problem_id", "problem", "gold", "plan", "completion", "score", "error", "reason")
+_PARTS = ("problem", "gold", "id", "completion", "correct", "plan", "seed", "ending")
+_EXPORTED = ("problem_id", "problem", "gold", "plan", "completion", "score", "error", "reason", "stop_reason")
 _LAST_LINE_ANSWER = re.compile(r"(?<=\S)\s*\n(?:A|Answer): *([^\n]+)\Z")  # as in GSM8K's model solutions
 
 _log = logging.getLogger(__name__)
@@ -74,13 +83,15 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
         completions = [cell_text(row.values.get(found["completion"] or "")) for row in table]
         if doubt := rival_gold(_without(table, taken), found["gold"], completions):
             raise InputError(f"{doubt} Choose one with --gold-column.")
+    found["ending"] = ending_column(_without(table, found.values())) if found["completion"] else None
     took = ", ".join(f"{part} {found[part]!r}" for part in _PARTS if found[part])
     _log.warning("%s: took the columns %s.", path, took)
     table = _whole_ids(without_summaries(table, found["problem"], found["id"]), found["id"])
     if exported:
         found |= {"error": "error", "reason": "reason"}
     else:
-        table = with_failures(one_sample_a_row(table, found), found)
+        table = with_base_tests(with_chats_as_text(table, found["problem"]), found["correct"])
+        table = with_failures(with_repeats_numbered(one_sample_a_row(table, found), found), found)
         found |= {"error": FAILURE, "reason": None, "sample": SAMPLE if SAMPLE in table.columns else None}
     by_seed: dict[int | None, list[Row]] = defaultdict(list)
     for row in table:
@@ -248,6 +259,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
     for row, problem in zip(table, problems, strict=True):
         values = {part: row.values.get(column or "") for part, column in found.items()}
         where, error = table.where(row), cell_text(values["error"]) or None
+        ending = "length" if values["reason"] == OUT_OF_CANVAS else read_ending(row, found["ending"])
         sample = ForeignTrace(
             where,
             id=cell_text(values["id"]) or None,
@@ -258,7 +270,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
             completion=_text(values["completion"], where, "completion") if found["completion"] and not error else None,
             score=_score(values["correct"], where, graded),
             error=error,
-            call={"stop_reason": "length"} if values["reason"] == OUT_OF_CANVAS else {},
+            call={"stop_reason": ending} if ending and not error else {},
         )
         samples.append(sample)
     if graded and (empty := [sample.where for sample in samples if sample.completion == ""]):
