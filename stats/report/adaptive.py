@@ -132,6 +132,9 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
             if any(side.stopped_early for side in joined.sides):
                 warnings.append((arm, "Not compared, because a run was stopped early for its result."))
                 continue
+            if any(side.tally.missing for side in joined.sides):
+                warnings.append((arm, "Not compared, because scores are missing."))
+                continue
             share = (flops[arm.ids] - least) / (flops[vote.ids] - least)
             mixed = share * np.array(joined.column(1)) + (1 - share) * np.array(joined.column(2))
             lift = score_lift(joined.column(0), mixed.clip(0, 1), evidence.method)
