@@ -53,6 +53,11 @@ def lift_cell(lift: Lift | None) -> Cell:
     return number(lift.difference, wording.points, lift.ci) if lift else Cell()
 
 
+def withheld_cell(bounds: Interval | None, write: Callable[[float], str]) -> Cell:
+    """What stands for a figure that missing scores leave open: no value, over its bounds."""
+    return Cell("withheld", wording.span(bounds, write))
+
+
 def leak_rows(result: Leakage) -> list[list[Cell]]:
     """For each kind of plan: n, its accuracy, the baseline's, the lift, and its points of the whole lift."""
     return [

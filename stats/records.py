@@ -62,3 +62,18 @@ def plain_record(value: object) -> Any:
     if isinstance(value, float) and math.isinf(value):
         return "inf" if value > 0 else "-inf"
     return value
+
+
+def without_estimates(record: Any) -> Any:
+    """A record whose estimates missing scores forbid. Counts and settings stay, and every verdict is inconclusive."""
+    if isinstance(record, float) or record in ("inf", "-inf"):
+        return None
+    if isinstance(record, list):
+        items = [without_estimates(item) for item in record]
+        is_interval = bool(items) and all(item is None for item in items)
+        return None if is_interval else items
+    if not isinstance(record, dict):
+        return record
+    kept = {key: record[key] for key in ("confidence", "margin") if key in record}
+    replaced = {"verdict": "inconclusive", "sentence": "Withheld: too many scores are missing.", "equivalent": None}
+    return {key: (kept | replaced).get(key, without_estimates(item)) for key, item in record.items()}

@@ -21,23 +21,25 @@ DatabasePath = str | PathLike[str] | None
 def runs(db: DatabasePath = None, *, grader: str = "default") -> pd.DataFrame:
     """A row for each run that the runs command lists: its totals, and a column for each setting.
 
+    Where too many scores are missing, ``accuracy`` is NaN, and ``accuracy_bounds`` says what is known.
+
     Args:
         db: By default THINKFIRST_DB, else ./thinkfirst.db.
         grader: Whose verdicts count: "default" or "d1".
     """
     from store.database import Database
     from store.queries import list_runs, summarize
-    from store.records import GRADERS, RunSummary
+    from store.records import GRADERS, SUMMARY_FIGURES
     from store.settings import SETTINGS
 
     if grader not in GRADERS:
         raise unknown("grader", grader, GRADERS)
     with Database.open(db) as database, database.read() as connection:
         summaries = [summarize(connection, each, grader) for each in _chosen(list_runs(connection), None)]
-    totals = [name for name in RunSummary.__slots__ if name != "run"]
     others = ("planner_model", "executor_model", "seeds", "stopped_early", "origin", "data_hash", "created_at")
-    columns = ("id", "name", "benchmark", "planner", "executor", *totals, *SETTINGS, *others)
-    return _frame(({**each.to_json(), **each.run.condition.values_by_setting} for each in summaries), columns)
+    columns = ("id", "name", "benchmark", "planner", "executor", *SUMMARY_FIGURES, *SETTINGS, *others)
+    frame = _frame(({**each.to_json(), **each.run.condition.values_by_setting} for each in summaries), columns)
+    return frame.astype({"accuracy": float})  # a withheld one is NaN, even where all are
 
 
 def traces(run: Selector | Iterable[Selector] | None = None, db: DatabasePath = None) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from store.export import renumbered
 from store.keys import digest
 from store.queries import list_runs
 from store.records import Run
-from store.selection import select_runs
+from store.selection import runs_called, select_runs
 from store.writing import update_run
 
 FORMER_NAMES = "former_names"  # in a run's provenance, so that repeating an old `eval --name` does not undo a rename
@@ -97,9 +97,9 @@ def _check_name(name: str, benchmark: str, others: Sequence[Run]) -> None:
         raise InputError(f"{name!r} cannot be a name. Give one line of visible text.")
     if name.isdecimal():
         raise InputError(f"The name {name!r} cannot be told from a run's id. Put a letter in it.")
-    taken: list[Run] = []
+    taken = [run for run in runs_called(others, name) if run.benchmark == benchmark]
     with suppress(InputError):
-        taken = [run for run in select_runs(others, name) if run.name != name or run.benchmark == benchmark]
+        taken = taken or [run for run in select_runs(others, name) if run not in runs_called(others, name)]
     if taken:
         raise InputError(f"{name!r} already means run{'s' * (len(taken) > 1)} {_ids(taken)}. Choose another name.")
 

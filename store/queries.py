@@ -7,8 +7,10 @@ import sqlalchemy as sa
 from store.records import (
     ENDED_EARLY,
     ERROR_CLASSES,
+    GIVEN_SCORES,
     LABEL_SOURCES,
     OUT_OF_CANVAS,
+    UNREADABLE,
     Attention,
     Label,
     Outcome,
@@ -24,8 +26,10 @@ _RUNS = sa.select(
     dataset.c.hash.label("data_hash"),
     dataset.c.source.label("data_source"),
 ).join_from(run, dataset)
+# Totals that lack the newest figure were kept by an earlier release, and are counted again.
+CURRENT_TOTALS = sa.func.json_type(totals.c.figures, "$.grader_versions").is_not(None)
 _KEPT_TOTALS = sa.select(totals.c.figures).where(
-    totals.c.run_id == sa.bindparam("run_id"), totals.c.grader == sa.bindparam("grader")
+    totals.c.run_id == sa.bindparam("run_id"), totals.c.grader == sa.bindparam("grader"), CURRENT_TOTALS
 )
 
 
@@ -70,16 +74,20 @@ def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
 def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> RunSummary:
     """A run's totals: those that ``store.totals`` has kept, or else counted now."""
     kept = connection.scalar(_KEPT_TOTALS, {"run_id": of.id, "grader": grader})
-    return RunSummary(run=of, grader=grader, **(kept or count_totals(connection, of.id, grader)))
+    figures = dict(kept or count_totals(connection, of.id, grader))
+    mean_score = figures.pop("accuracy")  # the summary decides whether this may stand as the run's accuracy
+    return RunSummary(run=of, grader=grader, mean_score=mean_score, **figures)
 
 
 def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[str, Any]:
-    """The figures of a ``RunSummary``. A change to them needs a migration that empties the table ``totals``."""
+    """The figures of a ``RunSummary``. Kept ones go stale if these change: see ``CURRENT_TOTALS``."""
     rows, asked, usual = _with_verdicts(trace, grader)
+    has_gold = sa.exists().where(problem.c.id == trace.c.problem_id, problem.c.gold != "")
     sums = {
         "n": sa.func.count(asked.c.score),
         "errors": _count(trace.c.status == "error"),
         "ungraded": _count((trace.c.status != "error") & asked.c.score.is_(None)),
+        "ungraded_with_gold": _count((trace.c.status == "ungraded") & has_gold),
         "accuracy": sa.func.avg(asked.c.score),
         "ended_early": _count(usual.c.reason == ENDED_EARLY),
         "out_of_canvas": _count(usual.c.reason == OUT_OF_CANVAS),
@@ -92,6 +100,7 @@ def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[st
         "latency_s": sa.func.sum(trace.c.latency_s + sa.func.coalesce(trace.c.plan_latency_s, 0)),
         "flops": sa.func.sum(trace.c.flops),
         "plan_flops": sa.func.sum(trace.c.plan_flops),
+        "grader_versions": sa.func.count(sa.distinct(asked.c.version)).filter(asked.c.kind != GIVEN_SCORES),
     }
     query = sa.select(*(total.label(name) for name, total in sums.items())).select_from(rows)
     found = connection.execute(query.where(trace.c.run_id == run_id)).mappings().one()
@@ -115,7 +124,7 @@ def outcomes(connection: sa.Connection, run_id: int, grader: str = "default") ->
     query = sa.select(
         *(problem.c.key, problem.c.source_id, problem.c.text.is_not(None), problem.c.gold),
         *(trace.c.id, trace.c.status, asked.c.correct, asked.c.score, asked.c.partial, usual.c.reason),
-        *(trace.c.leak, trace.c.card, trace.c.generation_id),
+        *(trace.c.leak, trace.c.card, trace.c.generation_id, asked.c.reason.in_(UNREADABLE)),
     ).select_from(rows)
     query = query.where(selection.c.run_id == run_id).order_by(selection.c.position)
     return list(map(Outcome._make, connection.execute(query).all()))

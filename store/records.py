@@ -1,7 +1,7 @@
 """The values that go into the store and come out of it. None of them needs a database to be imported."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from store.condition import Condition, Role
 from store.display import card
 from store.settings import show
 from store.stop_rules import StopRule, is_short
+from store.tally import Tally
 
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
@@ -19,8 +20,10 @@ GRADERS = ("default", "d1")
 LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labels differ, the first one counts
 ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
 UNCLASSIFIED = "unclassified"
+GIVEN_SCORES = "given"  # the kind of a verdict that was taken from an imported file
 ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer
 OUT_OF_CANVAS = "out-of-canvas"  # a verdict's reason: it ran out of room with no answer
+UNREADABLE = (ENDED_EARLY, OUT_OF_CANVAS, "no-answer", "format-failure")  # the reasons for which no answer was read
 
 
 def now() -> str:
@@ -146,6 +149,11 @@ class Run:
         return self.stop_rule is not None and is_short(self.stop_rule)
 
     @property
+    def scores_given(self) -> bool:
+        """Whether it was imported with its file's own scores, so that no gold is needed to score a problem."""
+        return self.grader is None and self.source_hash is not None
+
+    @property
     def ad_hoc(self) -> bool:
         """Whether its problems were asked one by one, of ``solve`` or ``serve``, rather than taken from a dataset."""
         return self.origin in ("solve", "serve")
@@ -186,7 +194,8 @@ class RunSummary:
     n: int  # graded problems
     errors: int
     ungraded: int
-    accuracy: float | None  # the mean score
+    ungraded_with_gold: int
+    mean_score: float | None  # of the graded problems alone; `accuracy` is the figure to quote
     ended_early: int
     out_of_canvas: int
     plans: int
@@ -198,6 +207,7 @@ class RunSummary:
     latency_s: float | None
     flops: float | None  # of the executor's solutions
     plan_flops: float | None = None  # of the other calls, where they are known
+    grader_versions: int = 1  # how many gave its verdicts. With more than one, its scores have no common meaning.
 
     def __repr__(self) -> str:
         return f"<RunSummary of run {self.run.id} {self.run.name!r}: {', '.join([self._score, *self._unscored])}>"
@@ -221,8 +231,32 @@ class RunSummary:
         return 0 if self.run.stopped_early else max(self.selected - self.n - self.errors - self.ungraded, 0)
 
     @property
+    def tally(self) -> Tally:
+        """Its scores, and those that are missing. Mixed verdicts count as none."""
+        if self.grader_versions > 1:
+            return Tally(None, 0, 0)
+        gradable = self.ungraded if self.run.scores_given else self.ungraded_with_gold
+        return Tally(self.mean_score, self.n, self.errors + self.waiting + gradable)
+
+    @property
+    def accuracy(self) -> float | None:
+        """The mean score. None where nothing is graded, or where missing scores could move it by over a point."""
+        return self.tally.accuracy
+
+    @property
+    def accuracy_bounds(self) -> tuple[float, float] | None:
+        """The accuracy if every missing score were wrong, and if every one were right."""
+        return self.tally.bounds
+
+    @property
     def _score(self) -> str:
-        return "nothing graded" if self.accuracy is None else f"{self.accuracy:.1%} of {self.n:,}"
+        if not self.n:
+            return "nothing graded"
+        if self.grader_versions > 1:
+            return f"no accuracy, as {self.grader_versions} versions of its grader gave its verdicts: use regrade"
+        if self.tally.withheld:
+            return f"accuracy withheld ({self.tally.text}), {self.n:,} graded"
+        return f"{self.tally.text} of {self.n:,}"
 
     @property
     def _unscored(self) -> list[str]:
@@ -232,7 +266,8 @@ class RunSummary:
 
     def to_json(self) -> dict[str, Any]:
         run = self.run
-        totals = {name: getattr(self, name) for name in self.__slots__ if name != "run"}
+        totals = {name: getattr(self, name) for name in SUMMARY_FIGURES}
+        bounds = self.accuracy_bounds
         return {
             "id": run.id,
             "name": run.name,
@@ -240,6 +275,7 @@ class RunSummary:
             "planner": run.planner,
             "executor": run.executor,
             **totals,
+            "accuracy_bounds": list(bounds) if bounds else None,
             "planner_model": run.model_id("planner"),
             "executor_model": run.model_id("executor"),
             "stopped_early": run.stopped_early,
@@ -250,6 +286,15 @@ class RunSummary:
             "created_at": run.created_at,
             "condition": run.condition,
         }
+
+
+# What JSON and frames give of a summary. They never give the mean score where the accuracy is withheld.
+SUMMARY_FIGURES = (
+    "accuracy",
+    "accuracy_bounds",
+    *(each.name for each in fields(RunSummary) if each.name not in ("run", "mean_score", "ungraded_with_gold")),
+    "waiting",
+)
 
 
 class Outcome(NamedTuple):
@@ -268,6 +313,7 @@ class Outcome(NamedTuple):
     leak: Leak | None
     card: str | None
     generation_id: int | None
+    unreadable: bool | None  # whether the grader that was asked for found no answer to judge
 
 
 SEEN = "seen"  # beside the regions of `Attention.shares`: the share of all tokens that a step saw, if ever less than 1

@@ -11,10 +11,11 @@ from store.settings import row_for, show
 
 _ABSENT = ("none", "null", "")
 _HASH = re.compile(r"[0-9a-f]{32,}")
+_SEED_PARTS = re.compile(r"(/(plan-)?seed-\d+)+$")
 
 
 def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
-    """Resolve a run id, else a run's name, else a planner's (its uncorrupted runs) or a graph's, else filters.
+    """Resolve a run id, else the name of a run, a planner (its uncorrupted runs) or a graph, else filters.
 
     Filters are ``key=value``. They are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
     """
@@ -91,12 +92,38 @@ def _filter_key(typed: str) -> str:
 
 
 def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
-    return (
-        [run for run in runs if str(run.id) == name]
-        or [run for run in runs if run.name == name]
-        or [run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)]
-        or [run for run in runs if run.condition.graph == name]
+    """The run with that id, or else the runs with that name, planner or graph.
+
+    A word can be one run's name and another's planner. It means both where the planner only adds benchmarks.
+    """
+    if by_id := [run for run in runs if str(run.id) == name]:
+        return by_id
+    called = runs_called(runs, name)
+    planned = [
+        run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)
+    ]
+    using = planned or [run for run in runs if run.condition.graph == name]
+    called_ids, benchmarks = {run.id for run in called}, {run.benchmark for run in called}
+    others = [run for run in using if run.id not in called_ids]
+    if not called or not others:
+        return called or others
+    if called_ids <= {run.id for run in using} and benchmarks.isdisjoint(run.benchmark for run in others):
+        return using
+    role = "planner" if planned else "graph"
+    raise InputError(
+        f"{name!r} is the name of run {called[0].id} and the {role} of run {others[0].id}. "
+        f"Write name={called[0].name} or {role}={name}, or rename run {called[0].id}."
     )
+
+
+def runs_called(runs: Sequence[Run], name: str) -> list[Run]:
+    """The runs with a name. On a benchmark that has none, the seeds that share it, such as ``NAME/seed-2``."""
+    benchmarks = {run.benchmark for run in runs if run.name == name}
+    return [
+        run
+        for run in runs
+        if run.name == name or (run.benchmark not in benchmarks and _SEED_PARTS.sub("", run.name) == name)
+    ]
 
 
 def _preset(run: Run, name: str) -> str:

@@ -10,13 +10,16 @@ from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, Spen
 from agents.commands.printing import prints_to_stderr
 from agents.commands.progress import Meter, resumable
 from agents.plugins import dormant
+from store import InputError
 from store.commands.options import Db, Json
-from store.commands.output import dollars, notice, percent, print_json
+from store.commands.output import dollars, notice, print_json
+from store.tally import Tally
 
 if TYPE_CHECKING:
     from agents.calls.cached import Calls
     from agents.experiments.evaluation import Evaluation
     from agents.experiments.runner import Progress
+    from agents.experiments.sequential import LiveComparison
     from store.records import RunSummary
 
 ExperimentArgument = Annotated[
@@ -85,8 +88,27 @@ def evaluate(
     elif summaries:
         print_runs(summaries)
     for comparison in evaluation.comparisons:
-        notice(comparison.sentence, "")
+        notice(_sequential_result(evaluation, comparison), "")
     finish(evaluation)
+
+
+def _sequential_result(evaluation: "Evaluation", live: "LiveComparison") -> str:
+    """The live test skips a problem that ended in an error, so after any error the result is that of ``stats``."""
+    started = [evaluation.runner.started.get(trial) for trial in (live.treatment, live.baseline)]
+    if not any(progress and progress.errors for progress in started):
+        return live.sentence
+    from stats.method import Method
+    from stats.runs.comparison import compare_selected
+    from stats.runs.joining import reading
+
+    names = f"{live.treatment.run.name} against {live.baseline.run.name}."
+    treatment, baseline = (str(progress and progress.run_id) for progress in started)
+    try:
+        with reading(evaluation.path) as reader:
+            (stored,) = compare_selected(reader, treatment, baseline, Method(confidence=1 - live.test.alpha))
+    except InputError as error:
+        return f"{names} Inconclusive. {error}"
+    return f"{names} {stored.sentence}"
 
 
 def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
@@ -100,7 +122,9 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
 
         def show(progress: "Progress") -> None:
             done = sum(each.done for each in evaluation.runner.started.values())
-            accuracy = f"{percent(progress.right / progress.graded)} right, " if progress.graded else ""
+            accuracy = ""
+            if progress.graded:
+                accuracy = f"{Tally(progress.right / progress.graded, progress.graded, progress.errors).text} right, "
             errors = f"{progress.errors} errors, " if progress.errors else ""
             status = f"{accuracy}{errors}{dollars(evaluation.calls.spent_usd)}"
             solved = sum(each.solved for each in evaluation.runner.started.values())

@@ -13,6 +13,7 @@ from store.commands.options import Db, Json
 from store.commands.output import console, notice, plain, print_json
 
 if TYPE_CHECKING:
+    from stats.cells import Cell
     from stats.report.blocks import ReportTable
 
 
@@ -93,6 +94,11 @@ def report(
         out.print(plain(f"Not yet run: {parts}. The HTML report gives the command for each.", "dim"))
 
 
+def _accuracy_cells(accuracy: "Cell") -> tuple[str, str]:
+    """The figure and its interval. Bounds stand in place of a withheld one, as they are no interval."""
+    return (accuracy.note, "") if accuracy.value is None else (accuracy.text, accuracy.note)
+
+
 def _print_axis(table: "ReportTable", level: str) -> None:
     """The table's own rows, less the columns that 80 characters have no room for, and what a lift is over."""
     from stats.commands.views import filled
@@ -100,7 +106,7 @@ def _print_axis(table: "ReportTable", level: str) -> None:
     headers = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
     for group in table.groups:
         rows = [
-            [*(cell.text for cell in names), accuracy.text, accuracy.note, lift.text, verdict.inline * bool(lift.text)]
+            [*(cell.text for cell in names), *_accuracy_cells(accuracy), lift.text, verdict.inline * bool(lift.text)]
             for *names, accuracy, _, lift, _, verdict in group.rows
         ]
         console().print(plain(group.title, "bold"), filled(headers, rows), "")

@@ -84,7 +84,7 @@ def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool
     views.show(
         [
             _heading(study.benchmark, study.sides),
-            _result_table(study.result, method.confidence),
+            views.bounds_table(study.sides) if study.incomplete else _result_table(study.result, method.confidence),
             views.closing(study.withheld or study.result.sentence, study.warnings, study.notes),
         ]
         for study in studies
@@ -132,9 +132,13 @@ def _comparison(comparison: Comparison, planning: Planning | None) -> list[Rende
         str(each) for each in comparison.differences if each not in comparison.confounds and each.field != "planner"
     ]
     notes = [*([f"Under test: {'; '.join(tested)}."] if tested else []), *comparison.notes]
+    if comparison.withheld:
+        figures = views.bounds_table(sides, comparison.bounds)
+    else:
+        figures = views.lift_table(comparison.lift, fixed_n=not stopped)
     return [
         _heading(title, sides),
-        views.lift_table(comparison.lift, fixed_n=not stopped),
+        figures,
         views.closing(comparison.sentence, comparison.warnings, [*notes, *power_notes(comparison.lift, planning)]),
     ]
 
@@ -147,8 +151,8 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
             each.treatment.arm.run.id,
             re.sub(",(format=|corruption=)?", " ", each.names[0]),
             f"{each.lift.n:,}",
-            percent(each.lift.treatment.value),
-            *views.lift_cells(each.lift),
+            each.accuracy_texts[0],
+            *views.comparison_cells(each),
             p_number(row.p_holm),
             _marked(row.verdict, each),
         )
@@ -159,16 +163,18 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     made.columns[-1].no_wrap = True
     arms = [(each.treatment.arm.run, _models(each.treatment)) for each in comparisons]
     notes = [*dict.fromkeys(f"{run.planner or run.name}: {models}" for run, models in arms), *filter(None, [leader])]
-    bases = sorted(each.lift.baseline.value or 0.0 for each in comparisons)  # rows may cover different problems
-    notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (bases[0], bases[-1]))))}.")
+    bases: list[float] = []  # rows may cover different problems
+    for each in comparisons:
+        accuracy = each.accuracies[1]
+        bases += (each.baseline.tally.bounds or ()) if accuracy is None else [accuracy]
+    notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (min(bases), max(bases)))))}.")
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in each.cautions]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
     return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]
 
 
 def _figures(comparison: Comparison) -> tuple[str, ...]:
-    lift = comparison.lift
-    return f"{lift.n:,}", percent(lift.treatment.value), percent(lift.baseline.value), *views.lift_cells(lift)
+    return f"{comparison.lift.n:,}", *comparison.accuracy_texts, *views.comparison_cells(comparison)
 
 
 def _marked(verdict: str, comparison: Comparison) -> str:
@@ -202,7 +208,7 @@ def _heading(title: str, sides: Mapping[str, Side]) -> Group:
         ]
         if side.arm.departures:
             lines.insert(2, ", ".join(f"{key}={show(value)}" for key, value in side.arm.departures.items()))
-        if side.seeds and not side.seeds.identical:
+        if side.seeds and not side.seeds.identical and not side.tally.withheld:
             each = ", ".join(f"{seed}: {percent(value)}" for seed, value in side.seeds.accuracies.items())
             lines.append(
                 f"{count(len(side.seeds.accuracies), 'seed')}, averaged by problem ({each}; n = {side.seeds.n:,})"

@@ -1,6 +1,6 @@
 """Results as Rich tables that fit 80 columns. Every cell goes through `plain`, so users' text stays text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -12,8 +12,10 @@ from stats.content import ContentShares
 from stats.contrast import LiftContrast
 from stats.leakage import Leakage
 from stats.lift import Lift
+from stats.runs.comparison import Comparison
+from stats.runs.joining import Side
 from stats.taxonomy import ErrorShift, Taxonomy
-from stats.wording import level, p_number, percent, points, ratio, span
+from stats.wording import Interval, level, p_number, percent, points, ratio, span
 from store.commands.output import console, plain, table
 
 
@@ -76,6 +78,25 @@ def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
     test = lift.test if flips else f"{lift.test}, {lift.changed:,} changed"
     rows.append(("p", p_number(lift.p), "", test if fixed_n else "not valid after a stop"))
     return filled(("", ">Estimate", f">{level(lift.method.confidence)} CI", ""), rows)
+
+
+def bounds_table(sides: Mapping[str, Side], lift: Interval | None = None) -> Table:
+    """What stands in place of a result's table where too many scores are missing."""
+    rows = []
+    for role, side in sides.items():
+        tally = side.tally
+        estimate = "withheld" if tally.withheld else percent(tally.accuracy)
+        bounds = span(tally.bounds, percent) if tally.missing else ""
+        counts = f"{tally.scored:,.6g} scored, {tally.missing:,.6g} missing"
+        rows.append((f"{role.capitalize()} accuracy", estimate, bounds, counts))
+    if lift:
+        rows.append(("Lift, points", "withheld", span(lift, points), ""))
+    return filled(("", ">Estimate", ">Bounds", ""), rows)
+
+
+def comparison_cells(comparison: Comparison) -> tuple[str, str]:
+    """A comparison's lift and its interval, for a row among others."""
+    return ("withheld", "") if comparison.withheld else lift_cells(comparison.lift)
 
 
 def lift_cells(lift: Lift | None) -> tuple[str, str]:

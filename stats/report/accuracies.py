@@ -1,11 +1,13 @@
 """Every arm's accuracy and its comparison with its baseline, each worked out once, as one family of tests."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stats import wording
+from stats.cells import Cell, lift_cell, share_cell, withheld_cell
 from stats.intervals import Share
-from stats.lift import Lift, accuracy
+from stats.lift import accuracy
 from stats.method import Method
 from stats.report.variations import Shapes, baseline_of, under_test
 from stats.runs.arms import Arm, arms_of
@@ -19,6 +21,10 @@ from store.records import RunSummary
 from store.selection import select_any, without_solves
 
 _UNSCORED = "Some problems have no score. They are left out, not counted as wrong."
+_WITHHELD = (
+    "Too many scores are missing for a single figure. Its bounds count each of them as wrong, and then as right, and "
+    "are not a confidence interval."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +32,30 @@ class Score:
     """One arm on all the problems that it scored."""
 
     side: Side
-    accuracy: Share
+    accuracy: Share  # of those problems, even where it is withheld
     n: int
+
+    @property
+    def withheld(self) -> bool:
+        """Whether too many scores are missing for a single accuracy."""
+        return self.side.tally.withheld
+
+    @property
+    def cell(self) -> Cell:
+        """The accuracy over its interval, or its bounds."""
+        return withheld_cell(self.side.tally.bounds, wording.percent) if self.withheld else share_cell(self.accuracy)
+
+    @property
+    def text(self) -> str:
+        """The accuracy or its bounds, for a sentence."""
+        return self.side.tally.text if self.withheld else wording.percent(self.accuracy.value)
+
+
+def comparison_cell(comparison: Comparison | None) -> Cell:
+    """A comparison's lift over its interval, or its bounds."""
+    if comparison is None:
+        return Cell()
+    return withheld_cell(comparison.bounds, wording.points) if comparison.withheld else lift_cell(comparison.lift)
 
 
 def _side_caveats(side: Side) -> dict[str, str]:
@@ -39,7 +67,9 @@ def _side_caveats(side: Side) -> dict[str, str]:
             "Stopped early by a sequential test: the figures lean towards the result that stopped it, and their "
             "intervals do not hold. The test is the anytime-valid one."
         )
-    if side.missing:
+    if side.tally.withheld:
+        found["bounds only"] = _WITHHELD
+    elif side.missing:
         found["scores missing"] = _UNSCORED
     return found
 
@@ -77,11 +107,6 @@ class Scorer:
             except InputError as error:
                 self._comparisons[pair], self.refusals[arm.ids] = None, str(error)
         return self._comparisons[pair]
-
-    def lift(self, arm: Arm, baseline: Arm | None) -> Lift | None:
-        """The lift alone."""
-        comparison = self.compare(arm, baseline)
-        return comparison.lift if comparison else None
 
 
 class Evidence:
@@ -146,7 +171,10 @@ class Evidence:
         if test and (confounds := test.comparison.confounds):
             fields = ", ".join(each.field.replace("_", " ").replace(".", " ") for each in confounds)
             found["confounded"] = f"Confounded: it also differs from its baseline in {fields}."
-        if test and test.comparison.missing.paired < test.comparison.missing.problems:
+        if test and test.comparison.withheld:
+            if not side.tally.withheld:
+                found["lift withheld"] = _WITHHELD
+        elif test and test.comparison.missing.paired < test.comparison.missing.problems:
             found["scores missing"] = _UNSCORED
         return found
 
@@ -160,8 +188,14 @@ class Evidence:
         return f"{name} ({', '.join(words)})" if words else name
 
     def percent(self, arm: Arm) -> tuple[float, float, float]:
-        """For a figure: the accuracy, and its interval's limits."""
-        share = self.score(arm).accuracy
+        """For a figure: the accuracy, and its interval's limits.
+
+        A withheld accuracy is NaN, which draws no mark, and has its bounds for limits.
+        """
+        score = self.score(arm)
+        if score.withheld and (bounds := score.side.tally.bounds):
+            return math.nan, 100 * bounds[0], 100 * bounds[1]
+        share = score.accuracy
         assert share.value is not None and share.ci is not None
         return 100 * share.value, 100 * share.ci[0], 100 * share.ci[1]
 

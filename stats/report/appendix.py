@@ -1,7 +1,7 @@
 """What closes a report: every condition with its cost, and where the runs came from."""
 
 from stats import wording
-from stats.cells import Cell, counted, number, share_cell
+from stats.cells import Cell, counted, number
 from stats.report import frontier
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Group, ReportTable, Section
@@ -30,7 +30,7 @@ def costs(evidence: Evidence) -> Section:
         return [
             name_cell(evidence, arm_name(arm), arm),
             counted(score.n),
-            share_cell(score.accuracy),
+            score.cell,
             *(number(rate, wording.percent) for rate in (score.side.ended_early, score.side.out_of_canvas)),
             *(Cell("unknown") if value is None else number(value, write) for value, write in spent),
         ]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from stats import wording
-from stats.cells import Cell, lift_cell, share_cell
+from stats.cells import Cell
 from stats.method import Method
 from stats.report import adaptive, appendix, one_condition, sweeps
-from stats.report.accuracies import Evidence
+from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.attention import attention_section
 from stats.report.axis import axis_section
 from stats.report.blocks import Headline, Report, ReportTable, Section
@@ -96,19 +96,24 @@ def _headline(evidence: Evidence, family: Family) -> Headline:
     test = evidence.test(arm) if family.baseline and family.arms else None
     if test is None:
         score = evidence.score(arm)
-        found = f"{wording.percent(score.accuracy.value)} on {wording.count(score.n, 'problem')}"
+        found = f"{score.text} on {wording.count(score.n, 'problem')}"
+        if score.withheld:
+            found = f"{score.text} on {wording.count(len(score.side.spans), 'problem')}, with scores missing"
         sentence = f"{family.name(arm)} scores {found}.{_in_the_paper(evidence, family, arm)}"
-        return Headline(family.title, share_cell(score.accuracy), Cell(), sentence)
+        return Headline(family.title, score.cell, Cell(), sentence)
     lift = test.comparison.lift
     flips = f": {lift.flips.table.fixed:,} fixed, {lift.flips.table.broken:,} broken" if lift.flips else ""
     p = f"{'anytime ' * bool(test.comparison.early_stop)}{wording.p_value(test.comparison.p)}"
     p += f"; {wording.p_number(test.p_holm)} after Holm's adjustment" * (len(evidence.family) > 1)
+    problems = f"{wording.count(lift.n, 'problem')}{flips}"
+    if test.comparison.withheld:
+        problems = f"{wording.count(len(test.comparison.treatment.spans), 'problem')}, with scores missing"
+    ours, theirs = test.comparison.accuracy_texts
     sentence = (
-        f"{family.name(arm)} scores {wording.percent(lift.treatment.value)} against "
-        f"{wording.percent(lift.baseline.value)} for {family.name(base)}, on {wording.count(lift.n, 'problem')}{flips} "
+        f"{family.name(arm)} scores {ours} against {theirs} for {family.name(base)}, on {problems} "
         f"({p}).{_in_the_paper(evidence, family, arm if arm.condition.planned else base)}"
     )
-    return Headline(family.title, lift_cell(lift), verdict_cell(test), sentence)
+    return Headline(family.title, comparison_cell(test.comparison), verdict_cell(test), sentence)
 
 
 def _in_the_paper(evidence: Evidence, family: Family, arm: Arm) -> str:
@@ -118,7 +123,7 @@ def _in_the_paper(evidence: Evidence, family: Family, arm: Arm) -> str:
     if not (d1 := evidence.under("d1").score(arm)):
         return f" The paper has {theirs['accuracy']}% for {family.name(arm)}; d1 has no scorer for these runs."
     cells = " of blank cells" if theirs["benchmark"] == "sudoku" else ""
-    ours = f"{family.name(arm)} scores {wording.percent(d1.accuracy.value)}{cells}"
+    ours = f"{family.name(arm)} scores {d1.text}{cells}"
     return f" Under d1's grader {ours}, where the paper has {theirs['accuracy']}%."
 
 

@@ -8,11 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stats import wording
-from stats.report.accuracies import Evidence
+from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Figure, pages
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in, paneled, series_style
 from stats.report.variations import Family
 from stats.runs.arms import Arm
+from stats.runs.sweep import SweepRow
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +54,8 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
         return heading(family) + sum(pitch(name(family, arm)) for arm in family.members)
 
     def by_seed(arm: Arm) -> dict[str, float]:
-        return dict(spread.accuracies) if seeds and (spread := evidence.score(arm).side.seeds) else {}
+        score = evidence.score(arm)
+        return dict(score.side.seeds.accuracies) if seeds and score.side.seeds and not score.withheld else {}
 
     drawn = dict.fromkeys(seed for family in families for arm in family.members for seed in by_seed(arm))
     hollow = {"markerfacecolor": "white", "markeredgewidth": 0.8, "linestyle": ""}
@@ -75,9 +77,10 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
                 each = by_seed(arm)
                 for at, (seed, accuracy) in enumerate(each.items()):  # fanned out, since seeds may be equal
                     axes.plot(100 * accuracy, y + 0.8 * ((at + 0.5) / len(each) - 0.5), **marks[seed])
-                axes.annotate(f"{value:.1f}%", (1, y), (38, 0), margin, "offset points", va="center", ha="right")
+                figure = "–" if evidence.score(arm).withheld else f"{value:.1f}%"
+                axes.annotate(figure, (1, y), (38, 0), margin, "offset points", va="center", ha="right")
                 if arm is not family.baseline and (test := evidence.test(arm)):
-                    lift = wording.points(test.comparison.lift.difference)
+                    lift = "–" if test.comparison.withheld else wording.points(test.comparison.lift.difference)
                     axes.annotate(lift, (1, y), (72, 0), margin, "offset points", va="center", ha="right", color=QUIET)
             if family.baseline:
                 axes.plot([evidence.percent(family.baseline)[0]] * 2, [top, edge], **_BASELINE)
@@ -99,6 +102,11 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
     ]
 
 
+def _shade(test: SweepRow | None) -> float:
+    """The lift that colours a square. NaN leaves it blank."""
+    return math.nan if test is None or test.comparison.withheld else test.comparison.lift.difference
+
+
 def heatmap(evidence: Evidence, families: Sequence[Family], formats: Sequence[str]) -> list[Figure]:
     """Figure 2: the lift of each format in each family that has a baseline."""
     rows = [
@@ -106,25 +114,24 @@ def heatmap(evidence: Evidence, families: Sequence[Family], formats: Sequence[st
         for family in families
         if (tests := {arm.settings["format"]: test for arm in family.arms if (test := evidence.test(arm))})
     ]
-    reach = max([0.05, *(abs(test.comparison.lift.difference) for _, tests in rows for test in tests.values())])
+    reach = max(
+        [0.05, *(abs(comparison_cell(test.comparison).value or 0) for _, tests in rows for test in tests.values())]
+    )
 
     def draw(page: Sequence[tuple[str, dict[str, Any]]], canvas: FigureBase) -> None:
         from matplotlib.colors import LinearSegmentedColormap
 
         axes = canvas.add_subplot()
-        lifts = [
-            [tests[name].comparison.lift.difference if name in tests else math.nan for name in formats]
-            for _, tests in page
-        ]
+        lifts = [[_shade(tests.get(name)) for name in formats] for _, tests in page]
         colours = LinearSegmentedColormap.from_list("lift", ["#eb9a6b", "#fafafa", "#74add8"])
         axes.pcolormesh(lifts, cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=2)
         for y, (_, tests) in enumerate(page):
             for name, test in tests.items():
-                x, lift, shown = formats.index(name) + 0.5, test.comparison.lift, test.verdict in ("better", "worse")
-                text = wording.points(lift.difference) + "*" * shown
-                under = ", ".join(evidence.caveats(test.comparison.treatment.arm)) or wording.span(
-                    lift.ci, wording.points
-                )
+                x, lift = formats.index(name) + 0.5, comparison_cell(test.comparison)
+                shown = test.verdict in ("better", "worse")
+                text = lift.text + "*" * shown
+                caveats = ", ".join(evidence.caveats(test.comparison.treatment.arm))
+                under = caveats if caveats and not test.comparison.withheld else lift.note
                 axes.text(x, y + 0.45, text, ha="center", va="bottom", fontweight="bold" if shown else "normal")
                 axes.text(x, y + 0.52, label(under, 22), ha="center", va="top", fontsize=7)
         axes.set_xticks([at + 0.5 for at in range(len(formats))], [label(name, 14) for name in formats])

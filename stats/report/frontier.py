@@ -34,7 +34,8 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
                 evidence.qualified(arm_name(arm) + f" on {arm.run.executor}" * several, arm, lift=False),
             )
             for arm in arms
-            if not arm.settings.get("corruption") and (cost := evidence.per_problem(arm, total)) is not None
+            if not arm.settings.get("corruption") and not evidence.score(arm).withheld
+            if (cost := evidence.per_problem(arm, total)) is not None
         ]
         if len({round(cost, 9) for cost, _, _ in points}) > 1:
             panels.append(sorted(points, key=lambda point: (point[0], -evidence.percent(point[1])[0])))
@@ -51,9 +52,9 @@ def costs(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> 
             )
 
     caption = (f"{panels[0][0][1].run.benchmark}. " if len(panels) == 1 else "") + (
-        f"Every uncorrupted condition, with plans (filled) or without (hollow); {evidence.intervals}. The line joins "
-        "those that nothing cheaper beats, whose names are bold. They are selected for that, so their accuracy is "
-        "biased upwards."
+        "Every uncorrupted condition that has an accuracy, with plans (filled) or without (hollow); "
+        f"{evidence.intervals}. The line joins those that nothing cheaper beats, whose names are bold. They are "
+        "selected for that, so their accuracy is biased upwards."
     )
     title = f"Accuracy against {unit[0].lower()}{unit[1:]}" if unit[1].islower() else f"Accuracy against {unit}"
     return [

@@ -43,6 +43,9 @@ def leaks(evidence: Evidence) -> Section | None:
             study = leakage_of(evidence.reader, choice, evidence.method)
         except InputError:  # no plans, or no numeric golds
             continue
+        if study.incomplete:
+            findings.append(f"{family.title}: {study.withheld}")
+            continue
         groups.append(
             Group(f"{family.title} · {family.name(arm)}", leak_rows(study.result), evidence.flags(*family.members))
         )
@@ -91,6 +94,9 @@ def flips(evidence: Evidence) -> Section | None:
     for family in families:
         arm, (treatment, baseline) = family.arms[0], _first_seeds(family)
         comparison = evidence.scorer.compare(treatment, baseline)
+        if comparison and comparison.withheld:
+            notes.append(f"{family.title} is left out: too many of its scores are missing.")
+            continue
         if not comparison or not (found := comparison.lift.flips):
             notes.append(f"{family.title} is left out: its scores are not simply right or wrong on shared problems.")
             continue
@@ -128,8 +134,11 @@ def flips(evidence: Evidence) -> Section | None:
 
 
 def _rates(evidence: Evidence, grader: str | None, family: Family) -> list[Cell]:
-    lift = (evidence.under(grader) if grader else evidence.scorer).lift(*_first_seeds(family))
-    if not lift or not (found := lift.flips):
+    treatment, baseline = _first_seeds(family)
+    comparison = (evidence.under(grader) if grader else evidence.scorer).compare(treatment, baseline)
+    if comparison and comparison.withheld:
+        return [Cell("withheld"), Cell(), Cell()]
+    if not comparison or not (found := comparison.lift.flips):
         return [Cell("no scorer"), Cell(), Cell()]
     ratio = number(found.table.fix_break_ratio, wording.ratio, found.fix_break_ci)
     cells = (share_cell(found.rescue), share_cell(found.retention), ratio)

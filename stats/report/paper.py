@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import Any
 
 from stats import wording
-from stats.cells import Cell, counted, lift_cell, number, share_cell
-from stats.report.accuracies import Evidence
+from stats.cells import Cell, counted, number
+from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Group, ReportTable
 from stats.report.variations import Family
 from stats.runs.arms import Arm
@@ -117,9 +117,9 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, tab
         Cell(
             f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6), printed=f"its {source}{spread}"
         ),
-        *(share_cell(score.accuracy) if score else Cell("no scorer") for score in scores),
+        *(score.cell if score else Cell("no scorer") for score in scores),
         number(round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
-        *(lift_cell(scorer.lift(arm, baseline)) for scorer in scorers),
+        *(comparison_cell(scorer.compare(arm, baseline)) for scorer in scorers),
     ]
 
 

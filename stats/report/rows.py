@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from stats import wording
-from stats.cells import Cell, counted, lift_cell, share_cell
-from stats.report.accuracies import Evidence
+from stats.cells import Cell, counted
+from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import SIGNIFICANT, Group, ReportTable
 from stats.report.paper import beside
 from stats.report.variations import Family, grouped
@@ -64,14 +64,14 @@ def score_cells(evidence: Evidence, arm: Arm, test: SweepRow | None) -> list[Cel
     """The number of problems, and the accuracy."""
     score = evidence.score(arm)
     paired = f"{test.comparison.lift.n:,} paired" if test and test.comparison.lift.n != score.n else ""
-    return [counted(score.n, paired), share_cell(score.accuracy)]
+    return [counted(score.n, paired), score.cell]
 
 
 def lift_cells(test: SweepRow | None, untested: str, *, selected: bool = False) -> list[Cell]:
     """The lift, its p and its verdict."""
     if test is None:
         return [Cell(), Cell(), Cell(untested, tone="quiet")]
-    lift = replace(lift_cell(test.comparison.lift), flags=star(test.verdict) + (SELECTED,) * selected)
+    lift = replace(comparison_cell(test.comparison), flags=star(test.verdict) + (SELECTED,) * selected)
     adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
     p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, printed="")
     return [lift, p, verdict_cell(test, selected=selected)]
@@ -88,7 +88,7 @@ def matrix_cell(evidence: Evidence, arm: Arm | None, *, baseline: bool = False) 
         return Cell()
     test = None if baseline else evidence.test(arm)
     flags = (star(test.verdict) if test else ()) + evidence.flags(arm)
-    return replace(share_cell(evidence.score(arm).accuracy), flags=flags)
+    return replace(evidence.score(arm).cell, flags=flags)
 
 
 def sizes(evidence: Evidence, arms: Iterable[Arm]) -> Cell:
@@ -151,9 +151,9 @@ def credits(sides: Iterable[Side]) -> str:
 
 def _best(evidence: Evidence, family: Family, axes: Collection[str]) -> tuple[Arm | None, str | None]:
     comparisons = [test.comparison for arm in family.arms if (test := evidence.test(arm))]
-    if len(comparisons) < 2:
-        return None, None
     leader = find_leader(evidence.reader, comparisons, evidence.method)
+    if leader is None:
+        return None, None
     best, beaten = leader.comparison.treatment.arm, leader.rivals - len(leader.not_beaten)
     ahead = f"{beaten or 'none'} of {wording.count(leader.rivals, 'rival')}"
     return best, (

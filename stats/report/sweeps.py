@@ -8,7 +8,7 @@ from stats import wording
 from stats.cells import Cell, content_rows, counted, lift_cell, number
 from stats.multiple import holm
 from stats.report import charts
-from stats.report.accuracies import Evidence
+from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
 from stats.report.rows import (
@@ -65,14 +65,18 @@ def _format_matrix(
 
     def row(family: Family) -> list[Cell]:
         arms = {arm.settings["format"]: arm for arm in family.arms}
-        lifts = [test.comparison.lift for arm in family.arms if (test := evidence.test(arm))]
-        best = lift_cell(max(lifts, key=lambda lift: lift.difference, default=None))
+        compared = [test.comparison for arm in family.arms if (test := evidence.test(arm))]
+        if any(each.withheld for each in compared):  # that one could be the best
+            best = Cell("withheld")
+        else:
+            best = comparison_cell(max(compared, key=lambda each: each.lift.difference, default=None))
+            best = replace(best, flags=(SELECTED,) * (len(compared) > 1))
         return [
             Cell(family.members[0].run.benchmark),
             sizes(evidence, family.members),
             matrix_cell(evidence, family.baseline, baseline=True),
             *(matrix_cell(evidence, arms.get(name)) for name in names),
-            replace(best, flags=(SELECTED,) * (len(lifts) > 1)),
+            best,
         ]
 
     groups = [
@@ -112,12 +116,15 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
             except InputError as error:
                 warnings.append((first, str(error)))
                 continue
+            if study.incomplete:
+                warnings.append((first, f"Not set against {other.run.executor}. {study.withheld}"))
+                continue
             studies.append((first, other, study))
             warnings += [(first, warning) for warning in study.warnings]
     rows = []
     for (first, other, study), p in zip(studies, holm([study.result.p for _, _, study in studies]), strict=True):
         result, stopped = study.result, any(side.stopped_early for side in study.sides.values())
-        verdict = result.verdict if p <= evidence.method.alpha and not stopped else "inconclusive"
+        verdict = result.verdict if p <= evidence.method.alpha and not study.withheld else "inconclusive"
         ratio = number(result.ratio, wording.ratio, result.ratio_ci)
         cells = [
             Cell(
@@ -227,7 +234,7 @@ def corruptions(evidence: Evidence) -> Section | None:
         return None
 
     def against_real(family: Family, arm: Arm) -> Cell:
-        cell = lift_cell(evidence.scorer.lift(arm, _real(family)) if arm.settings.get("corruption") else None)
+        cell = comparison_cell(evidence.scorer.compare(arm, _real(family)) if arm.settings.get("corruption") else None)
         weak = ("The corruption left some plans as they were.",) * bool(evidence.totals(arm).unchanged_plans)
         return replace(cell, flags=weak)
 
@@ -257,7 +264,8 @@ def _content(evidence: Evidence, families: Sequence[Family]) -> list[ReportTable
             warnings.append((real, str(error)))
             continue
         flags = evidence.flags(*(arm for arm in family.arms if arm.settings["corruption"] in (None, *_SPLIT)))
-        groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result), flags))
+        if not study.incomplete:
+            groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result), flags))
         findings.append(f"{place(real)}: {study.withheld or study.result.sentence}")
         warnings += [(real, warning) for warning in study.warnings]
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
@@ -303,6 +311,8 @@ def seeds(evidence: Evidence) -> Section | None:
     def spread(_: Family, arm: Arm) -> Cell:
         if not (found := evidence.score(arm).side.seeds):
             return Cell("", "1 seed")
+        if evidence.score(arm).withheld and not found.identical:
+            return Cell("withheld")
         count = wording.count(len(found.accuracies), "seed")
         return Cell(f"{100 * found.sd:.2f}", f"{count}, identical" if found.identical else count, found.sd)
 

@@ -1,19 +1,21 @@
 """A treatment against its baseline, from the store, with all that a reader must know to trust the number."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stats import wording
 from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.missing import MissingBounds, missing_bounds
-from stats.records import lift_record, plain_record
+from stats.records import lift_record, plain_record, without_estimates
 from stats.runs.arms import seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
 from stats.runs.pairing import Candidates, Choice
 from stats.runs.sequential import under_sequential_rule
+from stats.runs.unreadable import UnreadableAnswers, unreadable_answers
 from stats.sequential import SequentialTest
+from stats.wording import Interval
 from store.baselines import confounds, differences
 from store.condition import Difference
 from store.display import Results, card
@@ -36,17 +38,52 @@ class Comparison:
     benchmark: str
     treatment: Side
     baseline: Side
-    lift: Lift
+    lift: Lift  # on the problems that both sides scored, even where the comparison withholds it
     differences: tuple[Difference, ...]  # all of them, with the one under test
     confounds: tuple[Difference, ...]
     missing: MissingBounds
     early_stop: EarlyStop | None
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
+    unreadable: UnreadableAnswers | None  # None where the lift is withheld, or a side's scores were imported
+    extremes: "tuple[Comparison, ...]" = ()  # with the missing scores all against the treatment, then all for it
+
+    @property
+    def withheld(self) -> bool:
+        """Whether a side lacks too many scores for a single accuracy, and so for a single lift."""
+        return self.treatment.tally.withheld or self.baseline.tally.withheld
+
+    @property
+    def accuracies(self) -> tuple[float | None, float | None]:
+        """The treatment's and the baseline's. One that is withheld is None."""
+        if self.withheld:  # the problems that both scored are then no fair sample, even for a side that has them all
+            return self.treatment.tally.accuracy, self.baseline.tally.accuracy
+        return self.lift.treatment.value, self.lift.baseline.value
+
+    @property
+    def accuracy_texts(self) -> tuple[str, str]:
+        """The same for people, with bounds in place of one that is withheld."""
+        if self.withheld:
+            return self.treatment.tally.text, self.baseline.tally.text
+        return wording.percent(self.lift.treatment.value), wording.percent(self.lift.baseline.value)
+
+    @property
+    def bounds(self) -> Interval:
+        """The least and the most that the lift can be, whatever the missing scores are."""
+        lifts = [each.lift.difference for each in self.extremes or [self]]
+        return min(lifts), max(lifts)
 
     @property
     def p(self) -> float:
-        """The p-value that holds: the anytime one after an early stop, else the test's."""
+        """The p-value that holds whatever the missing scores are."""
+        low, high = self.bounds
+        if self.extremes and low <= 0 <= high:
+            return 1.0
+        return max(each.scored_p for each in (self, *self.extremes))
+
+    @property
+    def scored_p(self) -> float:
+        """The p-value of the problems that both sides scored: the anytime one after an early stop, else the test's."""
         if self.early_stop is None:
             return self.lift.p
         return 1.0 if self.early_stop.anytime_p is None else self.early_stop.anytime_p
@@ -58,7 +95,13 @@ class Comparison:
 
     @property
     def verdict(self) -> Finding:
-        """Better, worse, equivalent or inconclusive."""
+        """Better, worse or equivalent if that holds whatever the missing scores are, and else inconclusive."""
+        stands = all(each.scored_verdict == self.scored_verdict for each in self.extremes)
+        return self.scored_verdict if stands else "inconclusive"
+
+    @property
+    def scored_verdict(self) -> Finding:
+        """The verdict on the problems that both sides scored."""
         if self.early_stop is None:
             return self.lift.verdict
         direction = self.early_stop.direction
@@ -78,6 +121,26 @@ class Comparison:
     @property
     def sentence(self) -> str:
         """The result in plain words."""
+        if not self.withheld and all(each.scored_verdict == self.verdict for each in (self, *self.extremes)):
+            return self._scored_sentence
+        treatment, baseline = self.names
+        problems = wording.count(len(self.treatment.spans), "problem")
+        bounds = f"{wording.span(self.bounds, wording.points)} points"
+        stopped = ", stopped early" if self.early_stop else ""
+        if self.verdict == "inconclusive":
+            return (
+                f"Inconclusive: on {problems}{stopped}, missing scores leave {treatment} against {baseline} anywhere "
+                f"from {bounds}, and no verdict holds for all of that range."
+            )
+        found = "equivalent to" if self.verdict == "equivalent" else f"{self.verdict} than"
+        evidence = "" if self.verdict == "equivalent" else f" (at worst {wording.p_value(self.p)})"
+        return (
+            f"On {problems}{stopped}, {treatment} is {found} {baseline} whatever the missing scores are{evidence}. "
+            f"They leave the lift anywhere from {bounds}."
+        )
+
+    @property
+    def _scored_sentence(self) -> str:
         treatment, baseline = self.names
         if self.early_stop is None:
             return self.lift.describe(treatment, baseline)
@@ -95,13 +158,15 @@ class Comparison:
     def __repr__(self) -> str:
         treatment, baseline = self.names
         figures = f"{wording.points(self.lift.difference)} points on {wording.count(self.lift.n, 'problem')}"
+        if self.withheld:
+            figures = f"{wording.span(self.bounds, wording.points)} points with scores missing"
         warned = f", {wording.count(len(self.warnings), 'warning')}" * bool(self.warnings)
         found = f"{self.verdict}, {figures}, {wording.p_value(self.p)}{warned}"
         return f"<Comparison of {treatment!r} with {baseline!r} on {self.benchmark!r}: {found}>"
 
     def _repr_html_(self) -> str:
-        sides = zip(self.names, (self.lift.treatment, self.lift.baseline), strict=True)
-        treatment, baseline = (f"{name}: {wording.percent(share.value)}" for name, share in sides)
+        sides = zip(self.names, self.accuracy_texts, strict=True)
+        treatment, baseline = (f"{name}: {accuracy}" for name, accuracy in sides)
         flips = self.lift.flips and self.lift.flips.table
         facts = [
             ("Result", self.sentence),
@@ -115,11 +180,16 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """What ``stats --compare --json`` prints for this comparison."""
+        figures = lift_record(self.lift)
         return {
             "benchmark": self.benchmark,
             "treatment": side_record(self.treatment),
             "baseline": side_record(self.baseline),
-            **lift_record(self.lift),
+            **(without_estimates(figures) if self.withheld else figures),
+            "treatment_accuracy": self.accuracies[0],
+            "baseline_accuracy": self.accuracies[1],
+            "difference_bounds": list(self.bounds),
+            "unreadable": plain_record(self.unreadable),
             "p": self.p,
             "test": "anytime-valid" if self.early_stop else self.lift.test,
             "stopped_early": self.early_stop is not None,
@@ -164,23 +234,24 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
     """Compare a treatment arm with a baseline arm: ``Choice((treatment, baseline))``."""
     joined = reader.join(*choice.arms)
     treatment, baseline = joined.sides
-    lift = score_lift(joined.column(0), joined.column(1), method)
-    if not (treatment.stopped_early or baseline.stopped_early):
-        lift = under_sequential_rule(joined, lift, partial=reader.partial)
+    lift, stop = _tested(joined, method, reader.partial)
     found, confounding = side_differences(treatment, baseline, choice.named)
     reached = ({key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores)
     missing = missing_bounds(next(reached), next(reached), joined.problems)
     warnings = [*confound_warnings(confounding), *side_warnings(joined, ("the treatment", "the baseline"))]
-    if missing.paired < missing.problems:
+    withheld = treatment.tally.withheld or baseline.tally.withheld
+    if missing.paired < missing.problems and not withheld:
         warnings.append(missing.sentence)
-    stop = _early_stop(joined, lift) if treatment.stopped_early or baseline.stopped_early else None
     notes = [*([choice.note] if choice.note else []), *side_notes(joined, ("the treatment", "the baseline"))]
     if not found:
         seeds = [", ".join(map(seed_label, side.arm.runs)) for side in joined.sides]
         drawn = any(side.arm.condition.value(key) for side in joined.sides for key in SEEDS)
         apart = f" but their seeds ({seeds[0]} against {seeds[1]})" if drawn and seeds[0] != seeds[1] else ""
         notes.append(f"The sides record no difference{apart}.")
-    return Comparison(
+    unreadable = None if withheld else unreadable_answers(joined, partial=reader.partial)
+    if unreadable and (unreadable.treatment or unreadable.baseline):
+        notes.append(unreadable.sentence)
+    comparison = Comparison(
         benchmark=treatment.arm.run.benchmark,
         treatment=treatment,
         baseline=baseline,
@@ -189,9 +260,21 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
         confounds=tuple(confounding),
         missing=missing,
         early_stop=stop,
-        warnings=(*warnings, *(() if stop else lift.warnings)),
+        warnings=(*warnings, *(() if stop or withheld else lift.warnings)),
         notes=tuple(notes),
+        unreadable=unreadable,
     )
+    retested = (_tested(filled, method, reader.partial) for filled in joined.extremes((1, -1)))
+    extremes = tuple(replace(comparison, lift=each, early_stop=its_stop) for each, its_stop in retested)
+    return replace(comparison, extremes=extremes)
+
+
+def _tested(joined: Joined, method: Method, partial: bool) -> tuple[Lift, EarlyStop | None]:
+    """The lift of the first side over the second, and the test that replaces its own after an early stop."""
+    lift = score_lift(joined.column(0), joined.column(1), method)
+    if any(side.stopped_early for side in joined.sides):
+        return lift, _early_stop(joined, lift)
+    return under_sequential_rule(joined, lift, partial=partial), None
 
 
 def side_differences(
@@ -221,12 +304,17 @@ def side_warnings(joined: Joined, names: Collection[str]) -> list[str]:
         if side.missing:
             causes = ", ".join(f"{number:,} {cause}" for cause, number in side.missing.items())
             problems = wording.count(sum(side.missing.values()), "problem")
-            warnings.append(f"{problems} missing from {name} ({causes}): left out, not scored as wrong.")
+            effect = "left out, not scored as wrong"
+            if side.tally.withheld:
+                effect = "too many for a single accuracy"
+                if side.arm.run.origin == "eval" and side.missing.keys() & {"errored", "not run"}:
+                    effect += ". Repeat its eval to score them"
+            warnings.append(f"{problems} missing from {name} ({causes}): {effect}.")
         if side.unscored_seeds:
-            warnings.append(
-                f"The seeds of {name} lack {wording.count(side.unscored_seeds, 'score')}; "
-                "each problem is averaged over the seeds that have one."
-            )
+            effect = "each problem is averaged over the seeds that have one"
+            if side.tally.withheld:
+                effect = "its accuracy is withheld"
+            warnings.append(f"The seeds of {name} lack {wording.count(side.unscored_seeds, 'score')}; {effect}.")
     if any(side.stopped_early for side in joined.sides):
         warnings.append(
             "Stopped early by a sequential test: the figures lean towards the result that stopped it, "
@@ -244,7 +332,7 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
         notes.append("Problems are paired by id, because a run has no problem text.")
     sharing: dict[str, list[str]] = {}
     for side, name in zip(joined.sides, names, strict=True):
-        if side.seeds:
+        if side.seeds and (side.seeds.identical or not side.tally.withheld):
             sharing.setdefault(side.seeds.sentence, []).append(name.removeprefix("the "))
     for sentence, sides in sharing.items():
         who = " and ".join(sides)
@@ -256,7 +344,7 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
 
 def side_record(side: Side) -> dict[str, Any]:
     """A side as JSON."""
-    run = side.arm.run
+    run, seeds = side.arm.run, plain_record(side.seeds)
     return {
         "runs": list(side.arm.ids),
         "name": run.name,
@@ -270,7 +358,8 @@ def side_record(side: Side) -> dict[str, Any]:
         "ended_early_rate": side.ended_early,
         "out_of_canvas_rate": side.out_of_canvas,
         "missing": side.missing,
-        "seeds": plain_record(side.seeds),
+        "accuracy_bounds": plain_record(side.tally.bounds),
+        "seeds": without_estimates(seeds) if side.tally.withheld else seeds,
         "stopped_early": side.stopped_early,
     }
 

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -12,19 +12,21 @@ import sqlalchemy as sa
 
 from stats import wording
 from stats.runs.arms import Arm, seed_label
+from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of
 from stats.runs.pairing import Unsettled
 from stats.runs.values import same_value
 from stats.seeds import SeedSpread, average_over_seeds, seed_spread
 from store import queries
 from store.database import Database
 from store.errors import InputError, unknown
+from store.grader_versions import why_mixed
 from store.outcomes import graders, same_completions
-from store.records import ENDED_EARLY, GRADERS, OUT_OF_CANVAS, Outcome, Run
+from store.records import ENDED_EARLY, GIVEN_SCORES, GRADERS, OUT_OF_CANVAS, Outcome, Run
 from store.selection import select_any
 from store.settings import SINGLE
+from store.tally import Tally
 
 DatabasePath = str | PathLike[str] | None
-Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,9 @@ class Side:
     missing: dict[str, int]  # problems with no score here, by cause
     unscored_seeds: int  # seed x problem cells with no score, where another seed has one
     seeds: SeedSpread | None
+    spans: dict[str, Span]  # what is known of its score on each problem that all the sides should have scored
+    tally: Tally  # of those
+    scores_given: bool  # whether its scores were imported, and not graded here
 
     @property
     def stopped_early(self) -> bool:
@@ -62,6 +67,26 @@ class Joined:
         scores = self.scores[side]
         return [scores[key] for key in self.keys]
 
+    def extremes(self, signs: Sequence[int]) -> "tuple[Joined, ...]":
+        """The sides with their missing scores filled in to make a contrast smallest, and then to make it largest.
+
+        `signs` says how each side counts in it: (1, -1) for a lift. There are none where no score is missing.
+        """
+        if not any(side.tally.missing for side in self.sides):
+            return ()
+        filled = []
+        for direction in (-1, 1):
+            scores = tuple(
+                {key: span.high if sign == direction else span.low for key, span in side.spans.items()}
+                for side, sign in zip(self.sides, signs, strict=True)
+            )
+            outcomes = tuple(
+                tuple(filled_in(solved, side.spans, float(sign == direction)) for solved in runs)
+                for side, runs, sign in zip(self.sides, self.outcomes, signs, strict=True)
+            )
+            filled.append(replace(self, keys=list(scores[0]), scores=scores, outcomes=outcomes))
+        return tuple(filled)
+
 
 class Reader:
     """One snapshot of a store under one grader. It reads only the runs asked for, and each of them once.
@@ -75,6 +100,7 @@ class Reader:
         self.connection, self.grader, self.partial = connection, grader, partial
         self.runs = queries.list_runs(connection)
         self._outcomes: dict[int, list[Outcome]] = {}
+        self._graders: dict[int, set[tuple[str, str]]] = {}
 
     def outcomes(self, run: Run) -> list[Outcome]:
         """One for each problem that the run selected."""
@@ -87,6 +113,8 @@ class Reader:
         by_id = not all(outcome.has_text for arm in arms for run in arm.runs for outcome in self.outcomes(run))
         outcomes = tuple(tuple(self._keyed(run, by_id) for run in arm.runs) for arm in arms)
         _check_same_problems(arms, outcomes)
+        if cause := why_mixed({run.id: self._graders_of(run) for arm in arms for run in arm.runs}):
+            raise Unsettled(cause)
         by_seed = [[self._scores(solved) for solved in runs] for runs in outcomes]
         scores = tuple(seeds[0] if len(seeds) == 1 else average_over_seeds(seeds) for seeds in by_seed)
         shared = set(scores[0]).intersection(*scores[1:])
@@ -96,8 +124,15 @@ class Reader:
         for arm, runs in zip(arms, outcomes, strict=True):
             if any(run.stopped_early for run in arm.runs):  # what it never reached is not missing
                 problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
-        sides = tuple(self._side(*parts, shared, problems) for parts in zip(arms, outcomes, by_seed, strict=True))
+        spans = score_spans(arms, outcomes, by_seed)
+        parts = zip(arms, outcomes, by_seed, spans, strict=True)
+        sides = tuple(self._side(*each, shared, problems) for each in parts)
         return Joined(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
+
+    def _graders_of(self, run: Run) -> set[tuple[str, str]]:
+        if run.id not in self._graders:
+            self._graders[run.id] = graders(self.connection, run.id, self.grader)
+        return self._graders[run.id]
 
     def _keyed(self, run: Run, by_id: bool) -> Solved:
         outcomes = self.outcomes(run)
@@ -118,13 +153,19 @@ class Reader:
         }
 
     def _side(
-        self, arm: Arm, runs: Sequence[Solved], by_seed: list[dict[str, float]], shared: set[str], problems: set[str]
+        self,
+        arm: Arm,
+        runs: Sequence[Solved],
+        by_seed: list[dict[str, float]],
+        spans: dict[str, Span],
+        shared: set[str],
+        problems: set[str],
     ) -> Side:
         compared = [
             solved[key] for solved, scores in zip(runs, by_seed, strict=True) for key in scores if key in shared
         ]
         reasons = Counter(outcome.reason for outcome in compared)
-        versions = sorted(set().union(*(graders(self.connection, run.id, self.grader) for run in arm.runs)))
+        versions = sorted(set().union(*(self._graders_of(run) for run in arm.runs)))
         rules = (version if version.startswith(kind) else f"{kind} {version}".strip() for kind, version in versions)
         name = f"{self.grader}, partial credit" if self.partial else self.grader
         return Side(
@@ -136,6 +177,9 @@ class Reader:
             missing=dict(sorted(Counter(_cause(key, runs) for key in problems.difference(*by_seed)).items())),
             unscored_seeds=len(runs) * len(shared) - len(compared),
             seeds=self._spread(arm, by_seed),
+            spans=spans,
+            tally=tally_of(spans.values()),
+            scores_given=any(kind == GIVEN_SCORES for kind, _ in versions),
         )
 
     def _spread(self, arm: Arm, by_seed: list[dict[str, float]]) -> SeedSpread | None:

@@ -10,11 +10,12 @@ from stats.content import ContentShares, content_shares
 from stats.contrast import LiftContrast, contrast_lifts
 from stats.leakage import LEAK_GROUPS, Leakage, leakage
 from stats.method import DEFAULT, Method
-from stats.records import plain_record
+from stats.records import plain_record, without_estimates
 from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
 from stats.runs.joining import Joined, Reader, Side
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
+from stats.taxonomy import ErrorShift, Taxonomy
 from store import InputError, queries
 from store.baselines import differences
 
@@ -32,10 +33,22 @@ class Study(Generic[Result]):
     result: Result
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
+    overturned: bool = False  # whether a few missing scores, too few to withhold an accuracy, could change its verdict
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether a side lacks too many scores for any estimate. Counts of failures stand, as they estimate none."""
+        return not isinstance(self.result, Taxonomy | ErrorShift) and any(
+            side.tally.withheld for side in self.sides.values()
+        )
 
     @property
     def withheld(self) -> str | None:
         """What stands in place of the result's sentence where its tests do not hold."""
+        if self.incomplete:
+            return "Inconclusive: too many scores are missing for this analysis, and they may not be a random sample."
+        if self.overturned:
+            return "Inconclusive: the missing scores could change the verdict. Repeat the eval to score them."
         if len(self.sides) == 1 or not any(side.stopped_early for side in self.sides.values()):
             return None
         return (
@@ -46,6 +59,8 @@ class Study(Generic[Result]):
     def to_json(self) -> dict[str, Any]:
         """The result's own fields, beside those of the study."""
         result = plain_record(self.result)
+        if self.incomplete:
+            result = without_estimates(result)
         if self.withheld:
             result |= {"sentence": self.withheld} | ({"verdict": "inconclusive"} if "verdict" in result else {})
         return {
@@ -95,6 +110,11 @@ def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEF
     result = contrast_lifts(joined.column(0), joined.column(1), joined.column(2), joined.column(3), method)
     warnings = [*confounded(a, b, first, "The first lift"), *confounded(c, d, second, "The second lift")]
     study = study_of(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
+    if result.verdict != "inconclusive":
+        filled = (
+            contrast_lifts(*map(each.column, range(4)), method=method) for each in joined.extremes((1, -1, -1, 1))
+        )
+        study = replace(study, overturned=any(each.verdict != result.verdict for each in filled))
     apart = "; ".join(map(str, differences(a.arm, c.arm)))
     return replace(study, notes=(*study.notes, f"A and C differ in {apart}.")) if apart else study
 

@@ -108,11 +108,14 @@ def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
     by_baseline: defaultdict[tuple[int, ...], list[Comparison]] = defaultdict(list)
     for comparison in comparisons:
         by_baseline[comparison.baseline.arm.ids].append(comparison)
-    leaders = tuple(find_leader(reader, group, method) for group in by_baseline.values() if len(group) > 1)
+    leaders = tuple(filter(None, (find_leader(reader, group, method) for group in by_baseline.values())))
     return Sweep(f"{a} against {b}", adjust([each for group in by_baseline.values() for each in group]), leaders)
 
 
-def find_leader(reader: Reader, group: Sequence[Comparison], method: Method) -> Leader:
+def find_leader(reader: Reader, group: Sequence[Comparison], method: Method) -> Leader | None:
+    """None for a lone comparison, and where a lift is withheld, since that one could be the largest."""
+    if len(group) < 2 or any(comparison.withheld for comparison in group):
+        return None
     best, *rivals = sorted(group, key=lambda comparison: -comparison.lift.difference)
 
     def beaten(rival: Comparison) -> bool:

@@ -89,6 +89,7 @@ def traces(
     """List traces, with filters."""
     from store import filters
     from store.database import Database
+    from store.grader_versions import check_graded_alike
     from store.labels import class_name
     from store.queries import error_classes, list_runs
 
@@ -105,6 +106,9 @@ def traces(
             raise unknown("error class", error_class, known)
         named = [key for selector in run or () for key in filter_keys(selector)]
         baselines = {each.id: filters.baseline_among(stored, each, against, named) for each in chosen if against}
+        if fixed or broken:
+            for run_id, baseline in baselines.items():
+                check_graded_alike(connection, run_id, baseline.id, grader)
         wanted = filters.TraceFilter(
             grader=grader,
             results=tuple(result for result, asked in flags.items() if asked),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ROLES: tuple[Literal["planner", "executor"], ...] = ("planner", "executor")
 _FIGURES = ("n", "accuracy", "cost")
+_BOUNDS = "A range replaces an accuracy that missing scores leave open."
 _NARROWEST = 8  # columns for a run's name
 
 
@@ -53,7 +54,7 @@ class RunTable:
             said = self.lines(summary)
             if brief:
                 said = [plain("  ").join([said[0], *(plain(line, "yellow") for line in _cautions(summary))])]
-            figures = (f"{summary.n:,}", percent(summary.accuracy), dollars(summary.cost_usd))
+            figures = (f"{summary.n:,}", summary.tally.text, dollars(summary.cost_usd))
             rows.append((str(summary.run.id), said, figures))
         left = max(len(row[0]) for row in rows)
         right = [2 + max(map(len, cells)) for cells in zip(*(row[2] for row in rows), strict=True)]
@@ -84,6 +85,8 @@ def print_runs(summaries: Sequence[RunSummary]) -> None:
     graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
     kinds = ", ".join(dict.fromkeys(filter(None, (_grader_kind(summary.run) for summary in summaries))))
     out.print(plain(f"Grader: {graders}" + (f" ({kinds})" if kinds else ""), "dim"))
+    if any(summary.n and summary.tally.withheld for summary in summaries):
+        out.print(plain(_BOUNDS, "dim"))
     for name, model in runs.legend.items():
         if name != model:
             out.print(plain(f"{name} = {model or 'model id not recorded'}", "dim"))
@@ -182,6 +185,8 @@ def _cautions(summary: RunSummary) -> list[str]:
         (summary.out_of_canvas, "out of canvas"),
     )
     cautions = [counts] if counts else []
+    if summary.grader_versions > 1:
+        cautions.insert(0, f"graded by {summary.grader_versions} versions of its grader: use regrade")
     if stop and summary.run.stopped_early:
         cautions.append(f"stopped early by a sequential test, at {stop.get('n')} of {stop.get('of')}")
     return cautions

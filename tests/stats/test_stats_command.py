@@ -89,9 +89,10 @@ def test_errors_are_never_scored_as_wrong():
     store_run(DB, [1, 1, "error", "error", None, NewTrace(ungraded_answer="3")], planner="sonnet")
     store_run(DB, [1, 0, 1, 1, 1, "error"])
     (row,), text = run_stats("--compare", "sonnet", "none")
-    assert (row["n"], row["treatment_accuracy"]) == (2, 1)
+    assert (row["n"], row["treatment_accuracy"], row["verdict"]) == (2, None, "inconclusive")
     assert row["treatment"]["missing"] == {"errored": 2, "not run": 1, "ungraded": 1}
-    assert "could change its sign" in text
+    assert row["treatment"]["accuracy_bounds"] == pytest.approx([1 / 3, 1])
+    assert "anywhere from -50.0 to +33.3 points" in text
 
 
 def test_several_benchmarks_give_a_row_each_and_one_unfinished_is_a_notice():
@@ -139,7 +140,7 @@ def test_identical_seeds_count_once_and_are_flagged():
 
 def test_seeds_that_differ_are_averaged_by_problem():
     store_run(DB, [1, 1, 1, 0], planner="sonnet", seed=1)
-    store_run(DB, [1, 0, 0, "error"], planner="sonnet", seed=2)
+    store_run(DB, [1, 0, 0], data=problems(4), planner="sonnet", seed=2)
     store_run(DB, [1, 0, 0, 0])
     (row,), text = run_stats("--compare", "sonnet", "none", "--power")
     assert (row["n"], row["difference"], row["fixed"], row["p_exact"], row["power"]) == (4, 0.25, None, None, None)

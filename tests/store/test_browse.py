@@ -59,7 +59,7 @@ def test_runs_shows_all_that_qualifies_an_accuracy():
         update_run(connection, run_id, stop_rule={"rule": "sequential", "n": 5, "of": 50})
     out = thinkfirst("runs").out
     for phrase in (
-        *("50.0%", "unknown", "Grader: default (numeric)", "claude-sonnet-4-6", "GSAI-ML/LLaDA-8B-Instruct"),
+        *("40.0–60.0%", "unknown", "Grader: default (numeric)", "claude-sonnet-4-6", "GSAI-ML/LLaDA-8B-Instruct"),
         *("mean 80 tokens, 100.0% truncated", "1 error", "1 ended early", "stopped early", "5 of 50"),
     ):
         assert phrase in out

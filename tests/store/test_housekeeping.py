@@ -156,3 +156,35 @@ def test_any_unique_start_of_a_hash_selects():
         assert [run["id"] for run in thinkfirst("runs", "--run", selector, "--json").json] == [2]
     assert "the start of 2 hashes" in thinkfirst("runs", "--run", "data_hash=1e").err
     assert "No run matches" in thinkfirst("runs", "--run", "benchmark=gsm").err
+
+
+def compared_benchmarks(name):
+    return [row["benchmark"] for row in thinkfirst("stats", "--compare", name, "none", "--json").json]
+
+
+def test_a_run_named_after_its_planner_does_not_hide_that_planners_later_runs():
+    store_run(DB, [1], planner="sonnet")
+    store_run(DB, [0])
+    assert thinkfirst("rename", 1, "sonnet").status == 0
+    store_run(DB, [1], benchmark="math500", planner="sonnet")
+    store_run(DB, [0], benchmark="math500")
+    assert compared_benchmarks("sonnet") == ["gsm8k", "math500"]
+
+
+@pytest.mark.parametrize("first", [{"planner": "haiku"}, {"planner": "sonnet", "budget": 50}])
+def test_a_word_that_is_one_runs_name_and_a_rivals_planner_is_refused(first):
+    store_run(DB, [1], name="sonnet", **first)
+    store_run(DB, [1], planner="sonnet")
+    result = thinkfirst("delete", "sonnet", "--yes")
+    assert result.status == 2 and "name=sonnet or planner=sonnet" in result.err
+    assert [run["id"] for run in thinkfirst("runs", "--run", "name=sonnet", "--json").json] == [1]
+
+
+def test_a_name_finds_the_seeds_that_were_renamed_to_it():
+    for seed in (1, 2):
+        store_run(DB, [1], name=f"gsm8k/sonnet/seed-{seed}", planner="sonnet", seed=seed)
+    store_run(DB, [1], benchmark="math500", planner="sonnet", name="best")
+    for benchmark in ("gsm8k", "math500"):
+        store_run(DB, [0], benchmark=benchmark)
+    assert thinkfirst("rename", "sonnet,benchmark=gsm8k", "best").status == 0
+    assert compared_benchmarks("best") == ["gsm8k", "math500"]

@@ -37,9 +37,10 @@ def test_frames_agree_with_the_commands_and_have_every_setting():
     runs, traces = store.runs(db=DB), store.traces(db=Path(DB))
     assert set(SETTINGS) <= set(runs) & set(traces)
     listed = thinkfirst("runs", "--json").json
-    for column in ("id", "name", "planner", "n", "selected", "errors", "accuracy"):
+    for column in ("id", "name", "planner", "n", "selected", "errors", "accuracy_bounds"):
         assert list(runs[column]) == [run[column] for run in listed]
-    assert list(traces.groupby("run_id").correct.mean()) == list(runs.accuracy) == [0.5, 0.75]
+    assert list(traces.groupby("run_id").correct.mean()) == [0.5, 0.75]
+    assert list(runs.accuracy.isna()) == [True, False] and runs.accuracy[1] == 0.75
     assert len(traces[traces.correct]) == 4 and len(traces[~traces.correct]) == 2
     assert list(runs.steps) == [128, 64] and list(runs.budget.isna()) == [True, False] and runs.budget.dtype == "Int64"
     assert traces.pivot(index="problem_key", columns="planner", values="correct").shape == (4, 2)

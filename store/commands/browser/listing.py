@@ -7,6 +7,7 @@ from typing import Any
 from store.database import Database
 from store.errors import InputError
 from store.filters import TraceFilter, baseline_among, counterpart, matching_ids, stored_reasons
+from store.grader_versions import check_graded_alike
 from store.labels import give_label, standing, take_label_back
 from store.queries import error_classes, list_runs
 from store.records import Run
@@ -68,6 +69,9 @@ class Listing(Cursor):
         """Set some fields of the filter, and keep the others."""
         if fields.get("changes") and not self.baseline:
             raise InputError("That needs a run to compare with. Press a to choose one.")
+        if fields.get("changes") and self.baseline:
+            with self._database.read() as connection:
+                check_graded_alike(connection, self.run.id, self.baseline.id, self.wanted.grader)
         self.wanted = replace(self.wanted, **fields)
         self._labelled.clear()
         self.refill(self._find())
@@ -75,7 +79,9 @@ class Listing(Cursor):
     def set_against(self, selector: str) -> None:
         if selector:
             with self._database.read() as connection:
-                baseline_among(list_runs(connection), self.run, selector)  # a refusal leaves all as it is
+                other = baseline_among(list_runs(connection), self.run, selector)  # a refusal leaves all as it is
+                if self.wanted.changes:
+                    check_graded_alike(connection, self.run.id, other.id, self.wanted.grader)
         self.against = selector
         self.change()
 

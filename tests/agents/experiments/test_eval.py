@@ -194,7 +194,7 @@ def test_an_overlong_prompt_is_that_problems_error(lab):
 def test_an_empty_or_refused_hosted_plan_is_an_error_and_is_not_cached(lab, fault):
     lab.server.respond = lambda body: fault if is_plan(body) and number_in(body) == 4 else answer(body)
     (run,) = lab.eval(status=1).json
-    assert (run["n"], run["errors"], run["accuracy"]) == (29, 1, 1.0)
+    assert (run["n"], run["errors"], run["accuracy"]) == (29, 1, None)
     lab.server.respond = answer
     assert lab.new_calls() == (1, 1)
 

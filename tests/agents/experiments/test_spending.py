@@ -98,7 +98,7 @@ def test_no_stored_plan_is_bought_twice_across_failing_resumes(lab):
     for _ in range(2):
         result = lab.eval(status=1)
         assert "in a row" in result.err
-        assert (result.json[0]["n"], result.json[0]["accuracy"]) == (12, 1)
+        assert (result.json[0]["n"], result.json[0]["accuracy"]) == (12, None)
         failed = [trace for trace in traces("1").values() if trace["status"] == "error"]
         assert failed
         assert all(trace["plan"] is None and trace["correct"] is None for trace in failed)

@@ -1,0 +1,78 @@
+"""Which scores of joined arms are missing, and what they could be. ``store.tally`` has the rule that this serves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from stats.runs.arms import Arm
+from store.records import Outcome, Run
+from store.tally import Tally
+
+Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
+Scores = Mapping[str, float]  # one run's, by the same keys
+
+
+class Span(NamedTuple):
+    """One arm's score on one problem, averaged over its seeds, with each missing score as 0 and then as 1."""
+
+    low: float
+    high: float
+
+
+def score_spans(
+    arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]], scores: Sequence[Sequence[Scores]]
+) -> list[dict[str, Span]]:
+    """For each arm, in its own order, the span of each problem that all the arms should have scored.
+
+    Three kinds of problem are not among them, because no result decided their absence: one that an arm did not select,
+    one beyond an early stop, and one that cannot be graded, such as for want of a gold.
+    """
+    spans = [_spans(*each) for each in zip(arms, outcomes, scores, strict=True)]
+    graded = {key for runs in scores for run in runs for key in run}
+    ungradable = {
+        key
+        for arm, runs in zip(arms, outcomes, strict=True)
+        for run, solved in zip(arm.runs, runs, strict=True)
+        for key, outcome in solved.items()
+        if key not in graded and _cannot_be_graded(run, outcome)
+    }
+    owed = set(spans[0]).intersection(*spans[1:]) - ungradable
+    return [{key: span for key, span in own.items() if key in owed} for own in spans]
+
+
+def tally_of(spans: Iterable[Span]) -> Tally:
+    """One arm's tally over some problems."""
+    spans = list(spans)
+    missing = math.fsum(span.high - span.low for span in spans)
+    scored = len(spans) - missing
+    return Tally(math.fsum(span.low for span in spans) / scored if scored else None, scored, missing)
+
+
+def filled_in(solved: Solved, owed: Container[str], score: float) -> Solved:
+    """A run's outcomes on the problems that are `owed`, with this score for each that has none."""
+    return {
+        key: outcome._replace(score=score, partial=score) if outcome.score is None else outcome
+        for key, outcome in solved.items()
+        if key in owed
+    }
+
+
+def _cannot_be_graded(run: Run, outcome: Outcome) -> bool:
+    """Of a problem with no score: it has no gold, or it has a verdict that lacks the kind of score asked for."""
+    if outcome.status == "ungraded":
+        return not outcome.gold and not run.scores_given
+    return outcome.status == "ok"
+
+
+def _spans(arm: Arm, outcomes: Sequence[Solved], scores: Sequence[Scores]) -> dict[str, Span]:
+    by_seed: defaultdict[str, list[float | None]] = defaultdict(list)
+    for run, solved, scored in zip(arm.runs, outcomes, scores, strict=True):
+        for key, outcome in solved.items():
+            if outcome.status or not run.stopped_early:
+                by_seed[key].append(scored.get(key))
+    spans = {}
+    for key, seeds in by_seed.items():
+        known = math.fsum(score for score in seeds if score is not None)
+        spans[key] = Span(known / len(seeds), (known + seeds.count(None)) / len(seeds))
+    return spans
