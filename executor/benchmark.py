@@ -54,8 +54,7 @@ class Workload:
 
     def decoding(self) -> Decoding:
         """The exact path's settings."""
-        usual = Decoding(self.gen_length, block_length=self.block_length, early_stop=False, sampler=self.sampler)
-        return usual if self.steps is None else replace(usual, steps=self.steps)
+        return Decoding(self.gen_length, self.steps, self.block_length, early_stop=False, sampler=self.sampler)
 
     def prompt_ids(self, vocabulary: Vocabulary) -> list[list[int]]:
         """The prompts, the same on every run."""
@@ -243,8 +242,8 @@ def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, b
                 best = confidence.masked_fill(~is_open, -1).topk(quota).indices
                 x.scatter_(1, best, candidates.gather(1, best))
         tokens += [row[len(ids) : length] for row, ids, length in zip(x.tolist(), chunk, lengths, strict=True)]
-        flops += decoding.steps * sum(a.flops(width, int(length), width) for length in lengths)
-    return tokens, flops, decoding.steps
+        flops += decoding.total_steps * sum(a.flops(width, int(length), width) for length in lengths)
+    return tokens, flops, decoding.total_steps
 
 
 def matmul_peak(placement: Placement) -> float:

@@ -15,19 +15,13 @@ ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", 
 SCHEDULES = ("llada", "dream")
 CACHES = ("none", "prefix", "dual")
 COMMITS = ("frechet",)
+PAPER_STEPS = 128
 SHORTCUTS = ("commit", "window", "focus")  # approximate, off by default, and then left out of keys
 
 # Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
 RANDOM_ORDERS = ("random", "origin")
 PROBABILITY_ORDERS = ("low-confidence", "maskgit-plus")
-
-
-class _Unstated(int):
-    """The default number of steps. A sampler that counts its steps otherwise must tell it from a number given."""
-
-
-_PAPER_STEPS = _Unstated(128)
 
 
 class Order(str):
@@ -57,7 +51,8 @@ class Decoding:
 
     Attributes:
         gen_length: Tokens on the canvas.
-        steps: Denoising steps over all blocks. Unused under a threshold or a commit rule, except in a block family.
+        steps: Denoising steps over all blocks. None means the paper's 128, or a block family's own schedule.
+            Unused under a threshold or a commit rule, except in a block family.
         block_length: Blocks are filled from left to right. `gen_length` means no blocks.
         temperature: 0 takes the likeliest token.
         cfg_scale: Classifier-free guidance against a masked prompt. Above 0 it doubles the work.
@@ -81,7 +76,7 @@ class Decoding:
     """
 
     gen_length: int = 256
-    steps: int = _PAPER_STEPS
+    steps: int | None = None
     block_length: int = 32
     temperature: float = 0.0
     cfg_scale: float = 0.0
@@ -112,10 +107,10 @@ class Decoding:
             self._check_sampler()
 
     def _check_each(self) -> None:
-        optional = ("top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus")
-        for name in ("gen_length", "steps", "block_length", *optional):
+        optional = ("steps", "top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus")
+        for name in ("gen_length", "block_length", *optional):
             value, least = getattr(self, name), int(name not in ("max_post_steps", "window"))
-            if not (name in optional and value is None) and (type(value) not in (int, _Unstated) or value < least):
+            if not (name in optional and value is None) and (type(value) is not int or value < least):
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
         for name in ("temperature", "cfg_scale"):
             value = getattr(self, name)
@@ -150,7 +145,7 @@ class Decoding:
                 f"gen_length={self.gen_length} is not a multiple of block_length={self.block_length}: use a length of "
                 f"{(self.blocks + 1) * self.block_length}, or a block length that divides {self.gen_length}."
             )
-        elif self.sampler is None and self.states_steps:
+        elif self.sampler is None and self.steps is not None:
             self.check_steps()
         if self.threshold is not None and self.order not in PROBABILITY_ORDERS:
             raise InputError(
@@ -174,21 +169,21 @@ class Decoding:
 
     def check_steps(self) -> None:
         """Raise `InputError` unless the blocks of a bidirectional family can share the steps."""
-        if not self.by_confidence and self.steps % self.blocks:
+        if not self.by_confidence and self.total_steps % self.blocks:
             raise InputError(
-                f"steps={self.steps} cannot be shared evenly among {self.blocks} blocks (gen_length={self.gen_length}, "
-                f"block_length={self.block_length}): use a multiple of {self.blocks}."
+                f"steps={self.total_steps} cannot be shared evenly among {self.blocks} blocks "
+                f"(gen_length={self.gen_length}, block_length={self.block_length}): use a multiple of {self.blocks}."
             )
 
     def _check_sampler(self) -> None:
         takes, edits = self.rules.takes, self.rules.edits
         its_own = f"its own settings are {', '.join(['threshold', *takes])}"
         refused = {name: its_own for name in self.own_settings if name not in takes}
-        if self.states_steps and "steps_per_block" not in takes:
+        if self.steps is not None and "steps_per_block" not in takes:
             refused["steps"] = f"it has no schedule, and {its_own}"
-        elif self.states_steps and self.steps_per_block is not None:
+        elif self.steps is not None and self.steps_per_block is not None:
             refused["steps"] = "steps_per_block is given too"
-        elif self.states_steps and self.steps * self.block_length % self.gen_length:
+        elif self.steps is not None and self.steps * self.block_length % self.gen_length:
             refused["steps"] = "that is no whole number for each block, which steps_per_block can give"
         for name, applies, cause in (
             ("cache", self.cache != "none", "its own cache is exact, and always on"),
@@ -218,9 +213,9 @@ class Decoding:
         return self.threshold is not None or self.commit is not None
 
     @property
-    def states_steps(self) -> bool:
-        """Whether `steps` was given."""
-        return not isinstance(self.steps, _Unstated)
+    def total_steps(self) -> int:
+        """A bidirectional family's steps over all blocks."""
+        return PAPER_STEPS if self.steps is None else self.steps
 
     @property
     def own_settings(self) -> list[str]:
@@ -230,14 +225,14 @@ class Decoding:
     def own(self, name: str) -> Any:
         """One of the sampler's own settings, or its default. None if it takes no such setting."""
         if name == "steps_per_block" and name in self.rules.takes and self.steps_per_block is None:
-            return self.steps * self.block_length // self.gen_length if self.states_steps else self.block_length
+            return self.block_length if self.steps is None else self.steps * self.block_length // self.gen_length
         return self.rules.takes.get(name) if getattr(self, name) is None else getattr(self, name)
 
     @property
     def block_steps(self) -> int | None:
         """The steps of a block's schedule. None where there is no schedule."""
         if self.sampler is None:
-            return None if self.by_confidence else self.steps // self.blocks
+            return None if self.by_confidence else self.total_steps // self.blocks
         steps: int | None = self.own("steps_per_block")
         return min(steps, self.gen_length) if steps and self.rules.caps_steps else steps
 
@@ -265,7 +260,7 @@ class Decoding:
     def most_steps(self) -> int:
         """The most steps that any prompt can have."""
         if self.fixes_steps:
-            return self.steps
+            return self.total_steps
         edits = self.own("max_post_steps") or 0
         return self.most_blocks * (MOST_PASSES if self.rules.resizes else self.block_length + edits)
 
@@ -290,7 +285,7 @@ class Decoding:
 
         Of the block families' settings and the shortcuts it holds only those in use, so no other key depends on them.
         """
-        settings = {**asdict(self), "order": str(self.order), "steps": int(self.steps)}
+        settings = {**asdict(self), "order": str(self.order), "steps": self.total_steps}
         for name in ("sampler", *OWN_SETTINGS, *SHORTCUTS):
             if settings[name] is None:
                 del settings[name]

@@ -87,10 +87,6 @@ def short(value: object) -> str:
     return show(value).partition("@")[0].rstrip("/").rpartition("/")[2].removeprefix("hf:") or show(value)
 
 
-def _draws(record: Record) -> object:
-    return record.get("temperature") or record.get("order") in ("maskgit-plus", "topk-margin", "entropy")
-
-
 _PROMPTS = ("plan_prompt", "corruption_prompt")
 _PLAN_DECODING = ("planner_model.decoding", "corruption_model.decoding")  # of a diffusion model that writes plans
 
@@ -147,9 +143,9 @@ _ROWS = (
             always_stored=True, phrase="{}"),
     Setting("schedule", "decoding", "name", "llada", "NAME", "llada (default) or dream.", always_stored=True),
     Setting("top_k", "decoding", "count", None, "K", "Draw among the K likeliest tokens.",
-            can_be_off=True, applies=_draws, always_stored=True),
+            can_be_off=True, always_stored=True),
     Setting("top_p", "decoding", "chance", None, "P", "Draw among the likeliest tokens, up to this total.",
-            can_be_off=True, applies=_draws, always_stored=True),
+            can_be_off=True, always_stored=True),
     Setting("ban_eos", "decoding", "switch", False, "", "Never write the end-of-text token.", always_stored=True),
     Setting("defer_end_tokens", "decoding", "switch", False, "", "Write end tokens last in a block.",
             always_stored=True),

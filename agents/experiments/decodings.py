@@ -19,7 +19,7 @@ def solving_decoding(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> D
     length = sized(given.get("gen_length"), usual.gen_length)
     if usual.sampler is None and "sampler" not in given:
         block_length = given.get("block_length") or (length if usual.blocks == 1 else usual.block_length)
-        steps_per_block = max(1, round(block_length * usual.steps / usual.gen_length))
+        steps_per_block = max(1, round(block_length * usual.total_steps / usual.gen_length))
         steps = sized(given.get("steps"), steps_per_block * max(1, length // max(1, block_length)))
         return replace(usual, **{**given, "gen_length": length, "block_length": block_length, "steps": steps})
     # A preset's settings for its own sampler give way to another sampler, and its steps to any that are given.
@@ -41,8 +41,8 @@ def planning_decoding(solving: Decoding, budget: int, temperature: float) -> Dec
     blocks = -(-budget // solving.block_length)
     settings: dict[str, Any] = {"gen_length": blocks * solving.block_length, "temperature": temperature}
     if solving.sampler is None:
-        settings["steps"] = blocks * max(1, solving.steps // solving.blocks)
-    elif solving.states_steps:
+        settings["steps"] = blocks * max(1, solving.total_steps // solving.blocks)
+    elif solving.steps is not None:
         settings["steps"] = blocks * solving.own("steps_per_block")
     return replace(solving, **settings)
 

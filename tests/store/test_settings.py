@@ -15,7 +15,7 @@ from tests.support.stores import condition
 
 def test_every_decoding_option_has_a_row_with_its_default():
     rows = {name: SETTINGS[name].default for name in names_in("decoding")}
-    assert rows == {field.name: field.default for field in fields(Decoding)}
+    assert rows == {field.name: field.default for field in fields(Decoding)} | {"steps": Decoding().total_steps}
 
 
 def test_a_new_decoding_option_at_its_default_is_left_out_of_keys():
@@ -27,7 +27,7 @@ def test_a_new_decoding_option_at_its_default_is_left_out_of_keys():
     ("record", "imported", "name", "state"),
     [
         (condition(), False, "threshold", Absent.OFF),
-        (condition(), False, "top_k", Absent.UNUSED),
+        (condition(), False, "top_k", Absent.OFF),
         (condition(temperature=0.5), False, "top_k", Absent.OFF),
         (condition(), False, "corruption", Absent.UNUSED),
         (condition("sonnet"), False, "corruption", Absent.OFF),

@@ -1,5 +1,6 @@
 """The block-diffusion families, from the command line."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from agents.experiments.decodings import planning_decoding, solving_decoding
 from agents.models.catalog import Catalog
+from store.condition import Condition
 from tests.support.checkpoints import edit_json
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import sql, texts, write_problems
@@ -27,7 +29,7 @@ def test_a_folder_plans_for_itself_and_repeats_from_its_export(name):
     assert sql("select count(*), count(confidence) from trace") == [(4, 4)]
     assert "Step" in run("show", 1, "--replay").out
     run("export", "-o", "runs.jsonl")
-    run("eval", "runs.jsonl", "--db", "again.db")
+    assert "Not used" not in run("eval", "runs.jsonl", "--db", "again.db").err
     assert texts(2, "again.db") == texts(2)
     assert sql("select key from run", "again.db") == sql("select key from run")
 
@@ -44,6 +46,15 @@ def test_a_sweep_of_block_lengths_varies_nothing_else_and_spelled_out_defaults_b
     for same in (("--sampler", "sdar"), ("--steps-per-block", 4), ("--steps", 16), ("--cache", "none")):
         run("eval", *flags, *same)
     assert sql("select count(*) from generation") == sql("select count(*) from run") == [(2,)]
+
+
+def test_top_k_is_a_difference_where_it_changes_a_greedy_text():
+    write_problems(2)
+    run("eval", *SHORT, "--executor", TINY / "sdar", "--planner", "none", "--top-k", "none,2", "--threshold", 0.6)
+    assert texts(1) != texts(2)
+    cut, whole = (Condition(json.loads(record)) for (record,) in sql("select condition from run order by id desc"))
+    assert [str(each) for each in cut.differences(whole)] == ["top_k (2 against none)"]
+    assert "no difference" not in " ".join(str(run("stats", "--compare", 2, 1)).split())
 
 
 @pytest.mark.parametrize(
