@@ -1,7 +1,9 @@
 """A layer's routed experts: which of them each token goes to, and their products, grouped by expert."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
 
@@ -30,6 +32,20 @@ class Experts(NamedTuple):
     down: Weight  # [E, d, w]
 
 
+ChoiceHook = Callable[[Experts, Tensor], Tensor]  # sees a layer's choice of experts [T, k], and gives the one to use
+_choice_hook: ContextVar[ChoiceHook | None] = ContextVar("choice_hook", default=None)
+
+
+@contextmanager
+def choosing_by(hook: ChoiceHook) -> Iterator[None]:
+    """Pass this thread's choices of experts through a function. The checks use it to make two passes choose alike."""
+    before = _choice_hook.set(hook)
+    try:
+        yield
+    finally:
+        _choice_hook.reset(before)
+
+
 def route(x: Tensor, experts: Experts, routing: Routing) -> tuple[Tensor, Tensor]:
     """Each token's experts [T, k], and their weights. Routing by runs needs the tokens in whole runs."""
     scores = linear(x.float(), experts.router).sigmoid_()
@@ -41,6 +57,8 @@ def route(x: Tensor, experts: Experts, routing: Routing) -> tuple[Tensor, Tensor
         ranked = ranked.view(len(x), routing.groups, -1)
         allowed = _best(ranked.topk(2).values.sum(2), routing.groups_kept).unsqueeze(2)
     chosen = torch.where(allowed, ranked, -math.inf).view(len(x), -1).topk(routing.per_token).indices
+    if hook := _choice_hook.get():
+        chosen = hook(experts, chosen)
     weights = scores.gather(1, chosen)
     if routing.per_token > 1:
         weights = weights / (weights.sum(1, keepdim=True) + 1e-20)

@@ -2,11 +2,15 @@
 
 In half precision two correct loops drift apart at the first near tie. So the plain loop does not decode by itself: it
 replays the fast path's canvases, a prompt at a time and with plain attention, and says at each step how far the fast
-path's probabilities and choices are from its own.
+path's probabilities and choices are from its own. A near tie between two experts is met in the same way: the plain
+pass takes the fast pass's experts, and counts how often it would have chosen others.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -15,13 +19,17 @@ from torch import Tensor
 from executor.architecture import MASKED_LM
 from executor.attention import plain_attention
 from executor.decoding import Decoding
+from executor.experts import Experts, choosing_by
 from executor.model import Model
+from executor.network import Network
 from executor.packing import Pass, Ragged, spread, upload_indices
 from executor.records import Completion
 from executor.uncached import Uncached
 
 # The mean and the largest gap in probability that rounding can explain. A wrong key or position moves one by about 1.
 _TOLERANCES = {"float32": (0.002, 0.02), "float16": (0.02, 0.25), "bfloat16": (0.04, 0.4)}
+# The share of the chosen experts that rounding can explain being different.
+_OTHER_EXPERTS = {"float32": 0.01, "float16": 0.05, "bfloat16": 0.1}
 _BLOCKS, _LONGEST_BLOCK = 2, 16
 
 Prompts = Sequence[Sequence[int]]
@@ -42,14 +50,59 @@ class _Drift:
 
     dtype: str
     gaps: list[float] = field(default_factory=list)
+    other_experts: list[float] = field(default_factory=list)  # for each token and layer, the share that differs
 
     @property
     def is_rounding(self) -> bool:
         mean, largest = _TOLERANCES[self.dtype]
+        if self.other_experts and np.mean(self.other_experts) > _OTHER_EXPERTS[self.dtype]:
+            return False
         return bool(np.mean(self.gaps) <= mean and np.max(self.gaps) <= largest)  # False for NaN too
 
     def __str__(self) -> str:
-        return f"probabilities differ by {np.mean(self.gaps):.1e} on average and {np.max(self.gaps):.1e} at most"
+        text = f"probabilities differ by {np.mean(self.gaps):.1e} on average and {np.max(self.gaps):.1e} at most"
+        if self.other_experts:
+            text += f", and {np.mean(self.other_experts):.1%} of the chosen experts differ"
+        return text
+
+
+class _SharedExperts:
+    """Remembers the experts that the fast path chose for each cell of the batch, and gives them to the plain path."""
+
+    def __init__(self, network: Network, drift: _Drift) -> None:
+        self._last_layer, self._drift = network.layers[-1].experts, drift
+        self._chosen: dict[int, dict[int, list[int]]] = defaultdict(dict)  # by the layer's id, then by cell
+
+    def recording(self, batch: Pass) -> AbstractContextManager[None]:
+        """Around a fast pass. Its last layer runs only the positions that are read, and caches no choice."""
+        assert batch.cells is not None
+        every_cell = batch.cells.tolist()
+        cells: dict[int, Iterator[int]] = defaultdict(lambda: iter(every_cell))
+        cells[id(self._last_layer)] = iter(batch.cells[batch.reads].tolist())
+        self._chosen[id(self._last_layer)].clear()
+
+        def record(layer: Experts, chosen: Tensor) -> Tensor:
+            for cell, experts in zip(islice(cells[id(layer)], len(chosen)), chosen.tolist(), strict=True):
+                self._chosen[id(layer)][cell] = experts
+            return chosen
+
+        return choosing_by(record)
+
+    def replaying(self, batch: Pass) -> AbstractContextManager[None]:
+        """Around the plain passes, which run the batch's sequences whole and in turn."""
+        sequences = zip(batch.read_tokens.key_starts, batch.read_tokens.key_counts, strict=True)
+        every_cell = [cell for home, length in sequences for cell in range(home, home + length)]
+        cells: dict[int, Iterator[int]] = defaultdict(lambda: iter(every_cell))
+
+        def replay(layer: Experts, chosen: Tensor) -> Tensor:
+            rows = chosen.tolist()
+            for index, cell in enumerate(islice(cells[id(layer)], len(rows))):
+                if fast := self._chosen[id(layer)].get(cell):
+                    self._drift.other_experts.append(len(set(fast) - set(rows[index])) / len(fast))
+                    rows[index] = fast
+            return chosen.new_tensor(rows)
+
+        return choosing_by(replay)
 
 
 def caches_of(model: Model) -> tuple[str, ...]:
@@ -97,12 +150,15 @@ def _check_blocks(model: Model, prompts: Prompts, usual: Decoding) -> Iterator[C
 
 def _shadowed(model: Model, prompts: Prompts, decoding: Decoding, batch_size: int) -> tuple[list[Completion], _Drift]:
     """Decode on the fast path, and compare each of its passes with a plain one."""
+    assert isinstance(model.network, Network)
     drift = _Drift(model.placement.dtype)
+    experts = _SharedExperts(model.network, drift)
 
     class Shadowed(Uncached):
         def logits(self, batch: Pass) -> Tensor:
-            fast = model.network.logits(batch)
-            with plain_attention():
+            with experts.recording(batch):
+                fast = model.network.logits(batch)
+            with plain_attention(), experts.replaying(batch):
                 gaps = fast.float().softmax(1) - super().logits(batch).float().softmax(1)
             drift.gaps += gaps.abs().amax(1).tolist()
             return fast
@@ -155,7 +211,7 @@ def _cached(model: Model, prompts: Prompts, completions: Sequence[Completion], d
     """On the canvas that filled it, a cache is exact: a cached step must give what the whole pass gives."""
     network, width = model.network, decoding.block_length
     a, device, shift = network.architecture, network.device, int(network.architecture.logit_shift)
-    canvases = [_canvas_before(decoding.steps // 4, done, model.vocabulary.mask_id) for done in completions]
+    canvases = [_canvas_before(decoding.total_steps // 4, done, model.vocabulary.mask_id) for done in completions]
     blocks = np.array([len(prompt) for prompt in prompts]) - shift
     lengths = blocks + shift + decoding.gen_length
     homes = np.arange(len(prompts)) * (lengths.max() + 3)  # with unused cells between them, as in a batch

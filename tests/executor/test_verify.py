@@ -1,8 +1,10 @@
 """The token-level checks pass on every family, and each catches the kind of fault that it is there for."""
 
+import random
+
 import pytest
 
-from executor import Decoding, attention, load
+from executor import Decoding, attention, experts, load
 from executor.verify import check_tokens
 from tests.support.checkpoints import TINY, random_prompts
 
@@ -39,3 +41,28 @@ def test_a_faulty_kernel_is_caught(monkeypatch, when, caught):
 
     monkeypatch.setattr(attention, "batched", batched)
     assert failed()[0] == caught
+
+
+def failed_in_bfloat16(family, seed=0):
+    model, rng = load(TINY / family, "cpu", "bfloat16"), random.Random(seed)
+    prompts = [[rng.randrange(5, 350) for _ in range(length)] for length in (30, 45)]
+    checks = check_tokens(model, prompts, Decoding(32, block_length=16))
+    return [check.name for check in checks if not check.passed]
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("family", ["llada2", "llada2.2"])
+def test_an_expert_that_rounding_flips_is_no_fault(family, seed):
+    assert failed_in_bfloat16(family, seed) == []
+
+
+def test_a_faulty_kernel_is_still_caught_among_experts_in_bfloat16(monkeypatch):
+    sound = attention.batched
+    monkeypatch.setattr(attention, "batched", lambda q, k, v, *rest: sound(q, k, v.roll(1, 0), *rest))
+    assert failed_in_bfloat16("llada2") == ["Fast against plain", "Batched against alone"]
+
+
+def test_experts_that_depend_on_the_batch_are_caught(monkeypatch):
+    sound = experts.route
+    monkeypatch.setattr(experts, "route", lambda x, *rest: sound(x.flip(0), *rest))
+    assert "Batched against alone" in failed_in_bfloat16("llada2")
