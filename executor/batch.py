@@ -159,7 +159,7 @@ class Batch:
         if lanes > 1:
             prompted, unprompted = logits.chunk(2)
             logits = prompted.sub_(unprompted).mul_(1 + self._decoding.cfg_scale).add_(unprompted)
-        state.broken.index_add_(0, slot.index_select(0, owner), (~logits.amax(1).isfinite()).long())
+        state.broken.index_add_(0, slot.index_select(0, owner), (~logits.amax(1).isfinite()).int())
         return logits
 
     def _count(self, *columns: Indices) -> None:

@@ -38,7 +38,18 @@ class Placement:
         if self.kind == "mps":
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
         pooled = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        if torch.cuda.get_device_properties(self.device).is_integrated:
+            return _free_host_bytes() + pooled  # it shares the host's memory, and CUDA counts the page cache as used
         return torch.cuda.mem_get_info(self.device)[0] + pooled
+
+    @property
+    def emulates_dtype(self) -> bool:
+        """Whether this is bfloat16 on a card from before Ampere, such as a T4 or a V100."""
+        if self.kind != "cuda" or self.dtype != "bfloat16":
+            return False
+        import torch
+
+        return torch.cuda.get_device_capability(self.device)[0] < 8
 
     def no_room(self, name: str, needed: int, free: int, quantize: str | None, in_int8: int | None) -> str:
         """The message for weights that do not fit. `in_int8` is their size once quantised, if that is still open."""
@@ -56,10 +67,9 @@ class Placement:
             return
         import torch
 
-        generation = torch.cuda.get_device_capability(self.device)[0]
-        if generation < 7:
+        if torch.cuda.get_device_capability(self.device)[0] < 7:
             raise InputError(f"compile is not available on {self.card}, which is older than Volta: leave it off.")
-        if generation < 8 and self.dtype == "bfloat16":
+        if self.emulates_dtype:
             raise InputError(
                 f"compile is not available in bfloat16, which {self.card} only emulates: use --dtype float16, or "
                 "leave compile off."
@@ -78,7 +88,10 @@ def resolve_device(device: str = "auto", dtype: str = "auto") -> Placement:
     device, card = ("cpu", _processor()) if on_cpu else _find(device)
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16"
-    return Placement(device, device.partition(":")[0], dtype, card)
+    placement = Placement(device, device.partition(":")[0], dtype, card)
+    if placement.emulates_dtype:
+        _notify_once(f"{card} only emulates bfloat16, which is slow. Use --dtype float16.")
+    return placement
 
 
 def check_quantize(quantize: str | None) -> None:

@@ -73,7 +73,8 @@ class Slots:
 
         self.tokens = empty(self.lanes, 0, 0)  # [lanes, slots, capacity]
         self.commits, self.confidences = empty(0, self.span), empty(0, self.span, dtype=torch.float32)
-        self.broken = empty(0)  # [slots]: positions whose logits were not finite
+        # [slots]: positions whose logits were not finite. MPS cannot add by index in int64.
+        self.broken = empty(0, dtype=torch.int32)
         shape = (self.lanes, 0, 0, 2 * a.kv_heads, a.head_width)
         self.cache = [empty(*shape, dtype=network.dtype) for _ in range(a.layers if decoding.keeps_cache else 0)]
 
@@ -112,7 +113,7 @@ class Slots:
         """The rows' canvases, in one read from the device."""
         slots, ids = self.blocks_of(rows)
         millionths = (self.confidences.index_select(0, slots) * 1e6).round().long()
-        broken = self.broken.index_select(0, slots).unsqueeze(1).expand_as(ids)
+        broken = self.broken.index_select(0, slots).long().unsqueeze(1).expand_as(ids)
         table = torch.stack([ids, self.commits.index_select(0, slots), millionths, broken], dim=1).tolist()
         canvases = []
         for row, lines in zip(rows, table, strict=True):

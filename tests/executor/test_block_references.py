@@ -57,15 +57,14 @@ def test_tokens_match_the_published_sampler_alone_and_batched(name, case):
         assert blocks == case["trace"][: len(blocks)]
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("name", BLOCK_FAMILIES)
-def test_a_gpu_gives_the_reference_tokens_in_float32_and_nearly_its_logits_in_bfloat16(name):
+def test_each_device_gives_the_reference_tokens_in_float32_and_nearly_its_logits_in_bfloat16(name, device):
     case = expected(name)["samples"][-1]
-    done = load(TINY / name, "cuda", "float32").generate([[9, 9], case["prompt_ids"]], decoding_of(case))
+    done = load(TINY / name, device, "float32").generate([[9, 9], case["prompt_ids"]], decoding_of(case))
     assert done[1].token_ids == case["answer_ids"]
     half, full = (
         network.logits(whole_pass(random_prompts(32), [24], 8, network.device)).float().cpu()
-        for network in (load(TINY / name, "cuda", "bfloat16").network, tiny_model(name).network)
+        for network in (load(TINY / name, device, "bfloat16").network, tiny_model(name).network)
     )
     assert ((half - full).norm(dim=1) / full.norm(dim=1)).median() < 0.25
 

@@ -1,6 +1,7 @@
 """A card that PyTorch cannot use is named as the cause, with the build that fits. The cards are simulated."""
 
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -60,7 +61,7 @@ def test_an_unusable_card_is_named_with_the_fix_before_any_download(machine, cap
 @pytest.mark.parametrize("capability", [(7, 5), (8, 9), (13, 0)])
 def test_a_card_that_the_build_can_run_draws_no_notice(machine, caplog, capability):
     machine("card", 580, capability)
-    assert (resolve_device().device, caplog.messages) == ("cuda:0", [])
+    assert (resolve_device(dtype="float16").device, caplog.messages) == ("cuda:0", [])
 
 
 def test_a_card_that_the_user_hid_draws_no_notice(machine, monkeypatch):
@@ -74,3 +75,21 @@ def test_compiling_without_bfloat16_is_refused_with_the_dtype_that_works(machine
     with pytest.raises(InputError, match=r"bfloat16.*Tesla T4.*--dtype float16"):
         resolve_device().check_compile()
     resolve_device(dtype="float16").check_compile()
+
+
+@pytest.mark.parametrize(("capability", "notices"), [((7, 0), 1), ((7, 5), 1), ((8, 0), 0)])
+def test_emulated_bfloat16_is_announced_once_with_the_flag(machine, caplog, capability, notices):
+    machine("card", 580, capability, built=["sm_70", "sm_80"])
+    assert resolve_device().dtype == resolve_device(dtype="bfloat16").dtype == "bfloat16"
+    assert caplog.text.count("--dtype float16") == notices
+
+
+@pytest.mark.parametrize(("integrated", "free"), [(0, 12), (1, 102)])
+def test_an_integrated_device_has_the_hosts_available_memory(machine, monkeypatch, integrated, free):
+    machine("GB10", 580, (12, 1))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(is_integrated=integrated))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (10, 128))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 5)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 3)
+    monkeypatch.setattr(device, "_free_host_bytes", lambda: 100)
+    assert resolve_device().free_bytes == free

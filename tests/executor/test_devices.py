@@ -64,6 +64,18 @@ def test_a_fixed_schedule_stays_on_the_device_and_never_waits_for_it(family, dec
     assert sum("_flash_attention_forward" in name for name in watch.names) == 4 * 2  # one fused call a step and layer
 
 
+def test_nothing_is_added_by_index_in_int64_which_mps_refuses(monkeypatch):
+    dtypes, index_add = set(), torch.Tensor.index_add_
+
+    def watched(tensor, *arguments):
+        dtypes.add(tensor.dtype)
+        return index_add(tensor, *arguments)
+
+    monkeypatch.setattr(torch.Tensor, "index_add_", watched)
+    tiny_model("llada").generate(random_prompts(3), BASE)
+    assert dtypes == {torch.int32}
+
+
 def test_compiled_layers_have_static_shapes_and_give_the_same_tokens():
     graphs = []
 
@@ -80,26 +92,25 @@ def test_compiled_layers_have_static_shapes_and_give_the_same_tokens():
     assert all(isinstance(value, torch.Tensor) for inputs in graphs for value in inputs)
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("compile", [False, True])
-def test_a_gpu_gives_the_reference_tokens_in_float32(family, compile):
+def test_each_device_gives_the_reference_tokens_in_float32(family, compile, device):
     case = expected(family)["samples"][1]
     decoding = Decoding(case["gen_length"], case["steps"], case["block_length"], early_stop=False)
-    done = load(TINY / family, "cuda", "float32", compile).generate([[1, 2], case["prompt_ids"]], decoding)
+    done = load(TINY / family, device, "float32", compile).generate([[1, 2], case["prompt_ids"]], decoding)
     assert done[1].token_ids == case["output_ids"]
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("decoding", DECODINGS)
-def test_a_step_never_synchronises_a_real_gpu(decoding):
-    model = load(TINY / "dream", "cuda")
+def test_a_step_never_waits_for_the_device(decoding, device):
+    model = load(TINY / "dream", device, "bfloat16")
     batch = started(model.network, model.vocabulary, decoding)
     rows = batch.rows
-    torch.cuda.set_sync_debug_mode("error")
+    on_waiting = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda mode: None
+    on_waiting("error")
     try:
         while batch.rows:
             batch.step()
             batch.advance()
     finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(model.vocabulary.mask_id not in canvas for canvas, _, _ in batch.read(rows))
+        on_waiting("default")
+    assert all(model.vocabulary.mask_id not in canvas.ids for canvas in batch.read(rows))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from executor import Decoding, attention, packing
+from executor import Decoding, attention, packing, resolve_device
 from executor.packing import Ragged
 from tests.support.checkpoints import random_prompts, tiny_model
 
@@ -138,12 +138,13 @@ def test_rounding_alone_drops_no_kernel(dtype, monkeypatch, caplog):
     assert not caplog.text
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("kv_heads", [4, 2])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_gpu_gives_plain_attention_and_never_through_cudnn(layout, kv_heads):
-    device = torch.device("cuda:0")
-    kernels = [attention.batched, attention.flash] if attention.has_flash(device) else [attention.batched]
+def test_each_device_gives_plain_attention_and_never_through_cudnn(layout, kv_heads, device):
+    device = torch.device(resolve_device(device, "float16").device)
+    kernels = [attention.batched]
+    if device.type == "cuda" and attention.has_flash(device):
+        kernels.append(attention.flash)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         for kernel in kernels:
             assert gap_from_plain(kernel, LAYOUTS[layout], kv_heads, device, torch.float16) < 1e-2

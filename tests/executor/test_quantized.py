@@ -74,9 +74,8 @@ def test_weights_that_do_not_fit_are_offered_int8_which_then_fits(monkeypatch):
         load(TINY / "llada", "cpu", quantize="int4")
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("compile", [False, True])
-def test_a_gpu_gives_the_cpus_int8_logits(family, compile):
+def test_each_device_gives_nearly_the_same_int8_logits_in_float16(family, compile, device):
     wanted = logits_of(load(TINY / family, "cpu", quantize="int8"))
-    found = logits_of(load(TINY / family, "cuda", "float16", compile, "int8"))
+    found = logits_of(load(TINY / family, device, "float16", compile, "int8"))
     assert (found - wanted).norm() < 0.1 * wanted.norm()
