@@ -1,18 +1,14 @@
 """The sizes of a checkpoint's network, read from its config. Every family is one transformer with a few options."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from executor.decoding import Decoding
 from executor.errors import InputError
 from executor.families import FAMILIES, ROBERTAS, Pattern, family_of
 from executor.families import MASKED_LM as MASKED_LM
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,29 +299,14 @@ def settle(name: str, architecture: Architecture, decoding: Decoding) -> Decodin
 
 
 def check_fits(name: str, architecture: Architecture, prompt_length: int, decoding: Decoding) -> None:
-    """Raise `InputError` unless this network can complete a prompt of this length with these settings.
-
-    A block family's published code has no limit, so a prompt past its context gets a notice.
-    """
+    """Raise `InputError` unless this network can complete a prompt of this length with these settings."""
     if architecture.family == MASKED_LM and decoding.cache != "none":
         raise InputError(f"cache={decoding.cache!r} is not available for {name}, a stock masked LM: use cache none.")
     if architecture.family == MASKED_LM and decoding.window is not None:
         raise InputError(f"window={decoding.window} is not available for {name}, a stock masked LM: leave it out.")
     origin, blocks = settle(name, architecture, decoding).grid(prompt_length)
-    if origin + blocks * decoding.block_length <= architecture.context:
-        return
-    if architecture.own_decoding and decoding.gen_length < architecture.context:
-        _notify_of_length(name, architecture.context)
-    else:
+    if origin + blocks * decoding.block_length > architecture.context:
         raise InputError(
             f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "
             f"{name}, which is {architecture.context} tokens: shorten the prompt or lower gen_length."
         )
-
-
-@cache
-def _notify_of_length(name: str, context: int) -> None:
-    _log.warning(
-        f"A prompt and its completion go past the {context:,} tokens that {name} was trained on. Such prompts run "
-        "whole, as in its published code, but its text may be worse there."
-    )

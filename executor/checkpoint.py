@@ -1,14 +1,15 @@
 """What a diffusion checkpoint is and whether it can run, learnt from its small files alone."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from executor.architecture import Architecture, Config, check_fits, parse_architecture, settle
 from executor.decoding import Decoding
 from executor.errors import InputError
-from executor.families import FAMILIES, MODEL_TYPES, look_alike
+from executor.families import FAMILIES, MODEL_TYPES, block_length_in, look_alike
 from executor.files import read_json
 from executor.source import ADAPTER_CONFIG, Source, locate
 from executor.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_vocabulary
@@ -16,6 +17,7 @@ from executor.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+_MINI = Path(__file__).resolve().parent.parent / "agents" / "models" / "bundled" / "mini"
 # LoRA variants whose effect is not a change to existing weights that the adapter's file holds in full.
 _UNMERGEABLE = (
     "alora_invocation_tokens",
@@ -49,7 +51,7 @@ class Checkpoint:
 
     @property
     def context(self) -> int:
-        """The most tokens of a prompt and its completion together. A block family runs past it, with a notice."""
+        """The most tokens of a prompt and its completion together."""
         return self.architecture.context
 
     @property
@@ -111,14 +113,22 @@ class Checkpoint:
 
 
 def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
-    """Read a checkpoint's or a LoRA adapter's small files, and refuse what could not be run correctly."""
-    given = locate(name_or_folder)
+    """Read a checkpoint's or a LoRA adapter's small files, and refuse what could not be run correctly.
+
+    The name is a folder, a hub id, or "mini" for the bundled model.
+    """
+    is_mini = name_or_folder == "mini" and not Path("mini", "config.json").is_file()
+    given = Source("mini", _MINI) if is_mini else locate(name_or_folder)
     adapter = given if given.is_adapter else None
     source = _base_of(given) if adapter else given
     values = read_json(source.folder / "config.json")
     config = Config(source.name, values)
-    _refuse_unsupported(config, source, adapter)
+    # Some checkpoints say what they are only in their names.
+    names = [str(each.folder) for each in (adapter, source) if each] + [source.name, str(values.get("_name_or_path"))]
+    _refuse_unsupported(config, source, names)
     architecture = parse_architecture(config)
+    if architecture.family == "sdar" and "block_size" not in config.values:
+        architecture = replace(architecture, block_length=block_length_in(names) or architecture.block_length)
     return Checkpoint(
         name=given.name,
         identity={**source.identity, "adapter": adapter.identity} if adapter else source.identity,
@@ -129,10 +139,9 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
     )
 
 
-def _refuse_unsupported(config: Config, source: Source, adapter: Source | None) -> None:
+def _refuse_unsupported(config: Config, source: Source, names: list[str]) -> None:
     model_type = str(config.values.get("model_type"))
-    names = (config.values.get("_name_or_path", ""), source.folder, adapter.folder if adapter else "")
-    if known := look_alike(config.values, [str(name) for name in names]):
+    if known := look_alike(config.values, names):
         raise InputError(f"{source.name} cannot be run here. It is {known}.")
     if model_type not in MODEL_TYPES:
         raise InputError(

@@ -1,5 +1,6 @@
 """The families of checkpoints that our network runs, as data, and the look-alikes that it does not."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -148,6 +149,8 @@ ROBERTAS = ("roberta", "xlm-roberta", "camembert")  # their positions start afte
 OWN_TYPES = tuple(dict.fromkeys(family.model_type for family in FAMILIES.values() if family.model_type))
 MODEL_TYPES = (*OWN_TYPES, "bert", "distilbert", "modernbert", *ROBERTAS)
 
+# Elsewhere in a name, "b32" is as likely to be the size of a training batch.
+_NAMED_BLOCK = re.compile(r"(?:chat|instruct|sdar(?:-[\d.]+b)?)[-_]b(4|8|16|32|64|128)(?![a-z\d])", re.IGNORECASE)
 _SERVE = "serve it behind OpenAI's chat route, and name the server in a preset (docs/models.md#served-diffusion-models)"
 _BD3LM = f"Qwen3-BD3LM, a block-diffusion model whose block-causal grid ends at the prompt's end: {_SERVE}"
 _OTHERS = {  # by model_type, in lower case
@@ -165,6 +168,14 @@ def family_of(config: Mapping[str, Any]) -> str:
     if config["model_type"] == "llada2_moe" and config.get("expert_capacity") is not None:
         return "llada2.2"  # it has the type and the tensors of 2.1, and routes differently
     return next((name for name, each in FAMILIES.items() if each.model_type == config["model_type"]), MASKED_LM)
+
+
+def block_length_in(names: list[str]) -> int | None:
+    """The block length that an SDAR checkpoint states only in its name, as SDAR-8B-Chat-b32 does."""
+    for name in names:
+        if found := _NAMED_BLOCK.findall(name):
+            return int(found[-1])
+    return None
 
 
 def look_alike(config: Mapping[str, Any], names: list[str]) -> str | None:

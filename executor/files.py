@@ -1,9 +1,8 @@
-"""Reading a checkpoint's JSON and safetensors files, and telling their contents apart."""
+"""Reading a checkpoint's JSON and safetensors files."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
-_HASH_WHOLE_BYTES = 64 << 20
-_WINDOWS, _WINDOW_BYTES = 16, 4096
 #: What data-parallel training, `torch.compile` and activation checkpointing leave in the names of tensors.
 _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 WRAPPERS = rf"(?<![^.])(?:(?:{'|'.join(_WRAPPERS)})\.)+"
@@ -90,41 +87,6 @@ def read_headers(paths: Iterable[Path]) -> dict[str, StoredTensor]:
 def damaged(path: Path, cause: str) -> InputError:
     """The error for a file that cannot be read."""
     return InputError(f"{path} is damaged or missing ({cause}): download or copy the checkpoint again.")
-
-
-def fingerprint(paths: Iterable[Path]) -> str:
-    """A hash of the files' names and contents, wherever they lie.
-
-    A weight file above 64 MiB is sampled: its header and 64 KiB spread over each tensor. Training changes every
-    stretch of a tensor that it touches, so this tells checkpoints apart at a few thousand small reads for 16 GB.
-    """
-    total = hashlib.sha256()
-    for path in sorted(paths):
-        try:
-            size = path.stat().st_size
-            total.update(f"{path.name}\0{size}\0".encode())
-            with path.open("rb", buffering=0) as file:
-                for start, count in _stretches(path, size):
-                    file.seek(start)
-                    total.update(file.read(count))
-        except OSError as error:
-            raise damaged(path, error.strerror or first_line(error)) from error
-    return total.hexdigest()[:32]
-
-
-def _stretches(path: Path, size: int) -> Iterator[tuple[int, int]]:
-    tensors = read_header(path).values() if path.suffix == ".safetensors" else None
-    if not tensors or size <= _HASH_WHOLE_BYTES:
-        yield 0, size
-        return
-    yield 0, min(tensor.start for tensor in tensors)
-    for tensor in tensors:
-        length = tensor.stop - tensor.start
-        if length <= _WINDOWS * _WINDOW_BYTES:
-            yield tensor.start, length
-        else:
-            for window in range(_WINDOWS):
-                yield tensor.start + window * (length - _WINDOW_BYTES) // (_WINDOWS - 1), _WINDOW_BYTES
 
 
 def read_tensor(stored: StoredTensor) -> "Tensor":

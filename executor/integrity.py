@@ -1,10 +1,10 @@
 """Whether weight files are the published ones. A model can survive damage that this still shows."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from executor.hashes import sha256
 from executor.revisions import published_hash
 from executor.source import Source
 from executor.verify import Check
@@ -16,7 +16,7 @@ _SUM = re.compile(r"^([0-9a-fA-F]{64}) [ *](?:\./)?(.+?)\s*$", re.MULTILINE)
 def check_files(sources: Sequence[Source]) -> Check:
     """Compare each weight file, read whole, with the hub's hash of it, or with the one in its folder's list."""
     known = {source.folder / name: wanted for source in sources for name, wanted in _known_hashes(source).items()}
-    if changed := [file.name for file, wanted in known.items() if _sha256(file) != wanted]:
+    if changed := [file.name for file, wanted in known.items() if sha256(file) != wanted]:
         return Check("Weight files", False, f"changed since the hash was taken: {', '.join(changed)}")
     total = sum(len(source.weight_files) for source in sources)
     if not known:
@@ -28,7 +28,7 @@ def check_files(sources: Sequence[Source]) -> Check:
 
 def write_sums(folder: Path) -> None:
     """List the hashes of a folder's weight files."""
-    lines = [f"{_sha256(file)}  {file.name}\n" for file in sorted(folder.glob("*.safetensors"))]
+    lines = [f"{sha256(file)}  {file.name}\n" for file in sorted(folder.glob("*.safetensors"))]
     (folder / SUMS).write_text("".join(lines), "utf-8")
 
 
@@ -40,8 +40,3 @@ def _known_hashes(source: Source) -> dict[str, str]:
         text = listing.read_text("utf-8-sig", errors="replace") if listing.is_file() else ""
         hashes = {name: wanted.lower() for wanted, name in _SUM.findall(text)}
     return {name: wanted for name in source.weight_files if (wanted := hashes.get(name))}
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

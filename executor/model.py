@@ -232,7 +232,7 @@ def load(
     compile: bool = False,
     quantize: str | None = None,
 ) -> Model:
-    """Load a checkpoint or a LoRA adapter by folder or hub id. None of the checkpoint's own code is run.
+    """Load a checkpoint or a LoRA adapter by folder or hub id, or "mini". None of the checkpoint's own code is run.
 
     `quantize="int8"` rounds the matrices to a byte a weight as they load. It is approximate.
     """

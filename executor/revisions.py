@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from executor.files import fingerprint
+from executor.hashes import fingerprint
 
 
 def complete_siblings(folder: Path, weights: Sequence[str]) -> list[Path]:

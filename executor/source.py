@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from executor.errors import InputError, first_line
-from executor.files import damaged, fingerprint, read_json
+from executor.files import damaged, read_json
+from executor.hashes import fingerprint
 from executor.revisions import complete_siblings, last_change, same_contents, same_on_hub
 
 INDEX = "model.safetensors.index.json"
@@ -53,7 +54,12 @@ class Source:
         """What tells these files from any others: the hub's revision, or a fingerprint that ignores the path."""
         if self.repo is not None:
             return {"hub": self.repo, "revision": self.folder.name}
-        return {"fingerprint": fingerprint(self.folder / name for name in [*self._small_files, *self.weight_files])}
+        return {"fingerprint": fingerprint(self.files)}
+
+    @property
+    def files(self) -> list[Path]:
+        """Its config, tokenizer and weights."""
+        return [self.folder / name for name in [*self._small_files, *self.weight_files]]
 
     @property
     def works_offline(self) -> bool:
@@ -256,12 +262,14 @@ def _unavailable(name: str, error: Exception, lacking: str | None = None) -> Inp
     from huggingface_hub import constants, errors
 
     cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+    # A name with no owner, such as "llada", is more likely one of thinkfirst's presets than a hub id.
+    hint = "" if "/" in name else " A preset's name is not enough here: give its hub id, as OWNER/NAME."
     if isinstance(cause, errors.GatedRepoError):
         return InputError(f"{name!r} is gated: accept its terms on the Hugging Face hub, then run `hf auth login`.")
     if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
         return InputError(
             f"{name!r} is not a folder, and the Hugging Face hub does not serve it (HTTP "
-            f"{cause.response.status_code}): check the name, or run `hf auth login` if it is private."
+            f"{cause.response.status_code}): check the name, or run `hf auth login` if it is private.{hint}"
         )
     state = (
         f"is not wholly in the cache (it lacks {lacking})" if lacking else "is not a folder, is not wholly in the cache"
@@ -271,4 +279,6 @@ def _unavailable(name: str, error: Exception, lacking: str | None = None) -> Inp
         if constants.HF_HUB_OFFLINE
         else f"({first_line(error)}): check the name and the connection"
     )
-    return InputError(f"{name!r} {state}, and could not be fetched from the Hugging Face hub {why}, or give a folder.")
+    return InputError(
+        f"{name!r} {state}, and could not be fetched from the Hugging Face hub {why}, or give a folder.{hint}"
+    )

@@ -18,6 +18,7 @@ from executor import Completion, InputError, Job, Placement, Source, is_out_of_m
 from executor.errors import first_line
 from executor.families import OWN_TYPES, look_alike
 from executor.files import UNWRAPPING, read_headers, read_json
+from executor.hashes import fingerprint
 from executor.vocabulary import load_tokenizer, quiet_transformers
 
 if TYPE_CHECKING:
@@ -48,7 +49,14 @@ class TransformersCheckpoint(ABC):
         sizes = {**self.config, **(self.config.get("text_config") or {})}
         self.context: int = next((sizes[key] for key in _CONTEXT_KEYS if type(sizes.get(key)) is int), sys.maxsize)
         self.identity = self.source.identity
+        if self.code_files:
+            self.identity = {**self.identity, "code": fingerprint(self.code_files)}
         self.chat_template_kwargs = {"enable_thinking": False}  # thinking would be paid out of the plan's budget
+
+    @property
+    def code_files(self) -> list[Path]:
+        """A folder's own code, if it may be run. A hub model's commit already covers its code."""
+        return sorted(self.source.folder.glob("*.py")) if self.trust_remote_code and not self.source.repo else []
 
     @property
     def weight_bytes(self) -> int:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from agents.models.causal import TransformersCheckpoint, end_ids
 from agents.models.naming import GEMMA_TYPE
-from agents.models.protocol import Sampling
+from agents.models.protocol import Prompt, Sampling
 from executor import Completion, InputError, Job, Placement
 
-SAMPLER_VERSION = 1  # raised whenever the same weights, prompt, settings and seed could give other tokens
+SAMPLER_VERSION = 2  # raised whenever the same weights, prompt, settings and seed could give other tokens
 _LOADER = "DiffusionGemmaForBlockDiffusion"
 _THINKING_TAGS = ("<|channel>", "<channel|>")  # special tokens, without which its thinking would read as its answer
+_EMPTY_THOUGHT = "<|channel>thought\n<channel|>"  # with thinking off, it writes this before every answer
+_OPENING_EMPTY_THOUGHT = re.compile(r"\A\s*<\|channel>thought\s*<channel\|>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,25 @@ class GemmaCheckpoint(TransformersCheckpoint):
 
     def load(self, placement: Placement) -> GemmaModel:
         return GemmaModel(self._network(_LOADER, placement), self.tokenizer(), placement)
+
+    def after_empty_thought(self, prompt: Prompt) -> Prompt:
+        """The prompt with its prefill where the model's own answer would start: after an empty thought channel."""
+        if not prompt.prefill or prompt.prefill.startswith(_THINKING_TAGS[0]) or not self._writes_empty_thought:
+            return prompt
+        plan, shift = prompt.prefill_plan, len(_EMPTY_THOUGHT)
+        moved = (plan[0] + shift, plan[1] + shift) if plan else None
+        return replace(prompt, prefill=_EMPTY_THOUGHT + prompt.prefill, prefill_plan=moved)
+
+    @cached_property
+    def _writes_empty_thought(self) -> bool:
+        """False if it has no such channel, or if its chat template puts the empty one in the prompt."""
+        tokenizer = self.tokenizer()
+        if not tokenizer.chat_template or _THINKING_TAGS[0] not in tokenizer.get_added_vocab():
+            return False
+        text = tokenizer.apply_chat_template(
+            [{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=True, **self.chat_template_kwargs
+        )
+        return not text.rstrip().endswith(_THINKING_TAGS[1])
 
     def _refuse_unsupported(self) -> None:
         import transformers
@@ -123,7 +146,7 @@ class GemmaModel:
         written = next((position for position, token in enumerate(ids) if token in self._end_ids), len(ids))
         shown = [token for token in ids[:written] if token not in self._hidden_ids]
         return Completion(
-            text=self._tokenizer.decode(shown, clean_up_tokenization_spaces=False),
+            text=_OPENING_EMPTY_THOUGHT.sub("", self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)),
             token_ids=ids[: written + 1],
             commit_steps=[],  # a token can change until its canvas ends
             forward_passes=steps.passes,

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from agents.models.chat import ChatEncoder, EncodedPrompt
-from agents.models.diffusion_gemma import Renoising
+from agents.models.diffusion_gemma import GemmaCheckpoint, Renoising
 from agents.models.engine import Engine
 from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling
 from agents.models.weights import Weights, input_errors
@@ -31,13 +31,13 @@ class LocalModel:
 
     def __init__(self, name: str, weights: Weights, runner: Engine) -> None:
         self.name = name
-        self._weights = weights
+        self.weights = weights
         self._runner = runner
 
     @property
     def batch_size(self) -> int:
         """Requests in one batch on one device: the size in force, or a guess before the model has run."""
-        return self._runner.batch_size(self._weights) or self._weights.machine.fixed_batch_size or _BATCH_SIZE_GUESS
+        return self._runner.batch_size(self.weights) or self.weights.machine.fixed_batch_size or _BATCH_SIZE_GUESS
 
     @property
     def concurrency(self) -> int:
@@ -46,8 +46,12 @@ class LocalModel:
 
     def identity(self) -> Mapping[str, Any]:
         placement = self._runner.placement
-        identity = {**self._weights.identity(), "dtype": placement.dtype, "device": placement.kind}
-        if self._weights.machine.deterministic and placement.dtype != "float32":
+        identity = {
+            **(self.weights.stored_as or self.weights.identity()),
+            "dtype": placement.dtype,
+            "device": placement.kind,
+        }
+        if self.weights.machine.deterministic and placement.dtype != "float32":
             identity["deterministic"] = True  # or it would be served texts that depended on their batch
         return identity
 
@@ -61,21 +65,21 @@ class LocalModel:
         return 0.0
 
     def check(self) -> None:
-        self._runner.check(self._weights)
+        self._runner.check(self.weights)
         self._encoder  # noqa: B018 - a damaged tokenizer shows itself when it loads
 
     async def load(self) -> None:
         """Load the weights now, rather than at the first call."""
-        await self._runner.call(self._weights, lambda _: None)
+        await self._runner.call(self.weights, lambda _: None)
 
     async def check_files(self) -> Check:
         """Whether the weights, once loaded, came from files with their published hashes."""
         from executor.integrity import check_files
 
-        return await self._runner.call(self._weights, lambda _: check_files(self._weights.sources))
+        return await self._runner.call(self.weights, lambda _: check_files(self.weights.sources))
 
     async def aclose(self) -> None:
-        await self._runner.release(self._weights)
+        await self._runner.release(self.weights)
 
     def encode(self, text: str) -> list[int]:
         return self._encoder.encode_plain(text)
@@ -87,14 +91,17 @@ class LocalModel:
         return self._encoder.ordinary_ids
 
     def render(self, prompt: Prompt) -> tuple[str, int]:
-        encoded = self._encoder.encode(prompt)
+        encoded = self._encoded(prompt)
         return encoded.text, len(encoded.ids)
 
     @cached_property
     def _encoder(self) -> ChatEncoder:
-        checkpoint = self._weights.checkpoint
+        checkpoint = self.weights.checkpoint
         with input_errors():
             return ChatEncoder(checkpoint.light_tokenizer, checkpoint.chat_template_kwargs)
+
+    def _encoded(self, prompt: Prompt) -> EncodedPrompt:
+        return self._encoder.encode(prompt)
 
     def _reply(self, prompt: EncodedPrompt, completion: Completion, card: str, **details: Any) -> Reply:
         return Reply(
@@ -123,7 +130,7 @@ class AutoregressiveModel(LocalModel):
     def check_request(self, request: Request) -> None:
         if not isinstance(request.settings, Sampling):
             raise InputError(f"{self.name} is autoregressive, so it takes no decoding settings of a diffusion model.")
-        length, context = len(self._encoder.encode(request.prompt).ids), self._weights.checkpoint.context
+        length, context = len(self._encoded(request.prompt).ids), self.weights.checkpoint.context
         max_tokens, temperature = request.settings.max_tokens, request.settings.temperature
         if max_tokens < 1 or not (temperature is None or temperature >= 0):
             raise InputError(f"{self.name} needs at least 1 token and a temperature of 0 or more: {request.settings}.")
@@ -135,8 +142,8 @@ class AutoregressiveModel(LocalModel):
 
     async def generate(self, request: Request) -> Reply:
         self.check_request(request)
-        prompt = self._encoder.encode(request.prompt)
-        completion, card = await self._runner.complete(self._weights, request.settings, Job(prompt.ids, request.seed))
+        prompt = self._encoded(request.prompt)
+        completion, card = await self._runner.complete(self.weights, request.settings, Job(prompt.ids, request.seed))
         return self._reply(prompt, completion, card)
 
 
@@ -158,6 +165,12 @@ class DiffusionGemmaModel(AutoregressiveModel):
     async def generate(self, request: Request) -> Reply:
         reply = await super().generate(request)
         return dataclasses.replace(reply, details={**reply.details, "flops": None})
+
+    def _encoded(self, prompt: Prompt) -> EncodedPrompt:
+        checkpoint = self.weights.checkpoint
+        assert isinstance(checkpoint, GemmaCheckpoint)
+        with input_errors():
+            return super()._encoded(checkpoint.after_empty_thought(prompt))
 
 
 class DiffusionModel(LocalModel):
@@ -188,7 +201,7 @@ class DiffusionModel(LocalModel):
     async def generate(self, request: Request) -> Reply:
         prompt, decoding = self._checked(request)
         on_step = partial(self._show, request.on_step) if request.on_step else None
-        completion, card = await self._runner.complete(self._weights, decoding, Job(prompt.ids, request.seed, on_step))
+        completion, card = await self._runner.complete(self.weights, decoding, Job(prompt.ids, request.seed, on_step))
         return self._denoised(request, prompt, completion, card)
 
     async def attention(
@@ -201,9 +214,9 @@ class DiffusionModel(LocalModel):
             for first in range(0, len(alike), size):  # a batch at a time, so that a stop need not wait for them all
                 part = alike[first : first + size]
                 prompts, seeds = [prompt for _, prompt, _ in part], [request.seed for request, _, _ in part]
-                batch_size = self._weights.machine.fixed_batch_size
+                batch_size = self.weights.machine.fixed_batch_size
                 probe = partial(_probe, prompts, seeds, decoding, list(steps), list(layers), batch_size)
-                records, card = await self._runner.call(self._weights, probe)
+                records, card = await self._runner.call(self.weights, probe)
                 for (request, prompt, _), record in zip(part, records, strict=True):
                     attended.append(Attended(self._denoised(request, prompt, record.completion, card), record.shares))
         return attended
@@ -212,21 +225,21 @@ class DiffusionModel(LocalModel):
         """The executor's checks of its fast path on these prompts, and the caches that this model can use."""
         from executor import verify
 
-        ids = [self._encoder.encode(prompt).ids for prompt in prompts]
+        ids = [self._encoded(prompt).ids for prompt in prompts]
         return await self._runner.call(
-            self._weights, lambda model: (verify.check_tokens(model, ids, decoding), verify.caches_of(model))
+            self.weights, lambda model: (verify.check_tokens(model, ids, decoding), verify.caches_of(model))
         )
 
     @property
     def _checkpoint(self) -> Checkpoint:
-        checkpoint = self._weights.checkpoint
+        checkpoint = self.weights.checkpoint
         assert isinstance(checkpoint, Checkpoint)
         return checkpoint
 
     def _checked(self, request: Request) -> tuple[EncodedPrompt, Decoding]:
         if not isinstance(request.settings, Decoding):
             raise InputError(f"{self.name} is a diffusion model, so it needs decoding settings, not a token limit.")
-        prompt = self._encoder.encode(request.prompt)
+        prompt = self._encoded(request.prompt)
         with input_errors():  # under the user's name for it: a served model's folder is nothing for its clients
             check_fits(self.name, self._checkpoint.architecture, len(prompt.ids), request.settings)
         return prompt, request.settings

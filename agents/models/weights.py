@@ -44,6 +44,7 @@ class Weights:
         self.quantize = quantize
         self._checkpoint: Checkpoint | TransformersCheckpoint | None = None
         self._lock = threading.Lock()
+        self.stored_as: dict[str, Any] | None = None  # the identity that an earlier release stored its texts under
 
     @property
     def label(self) -> str:
@@ -90,11 +91,9 @@ class Weights:
         return list(dict.fromkeys(source for source in sources if source))
 
     def version(self, placement: Placement) -> Hashable:
-        """Equal for two loads only if they would give the same model: the same files, untouched, loaded alike."""
-        files = [source.folder / name for source in self.sources if not source.repo for name in source.weight_files]
-        stamps = tuple(file.stat().st_mtime_ns for file in files)  # the fingerprint only samples a large file
+        """Equal for two loads only if they would give the same model: the same files, loaded alike."""
         how = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
-        return self.target.kind, repr(self.checkpoint.identity), stamps, placement.dtype, self.quantize, how
+        return self.target.kind, repr(self.checkpoint.identity), placement.dtype, self.quantize, how
 
     def pinned(self) -> Target:
         """A name for these very files, for a worker that looks them up later."""

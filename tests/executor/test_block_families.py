@@ -288,15 +288,31 @@ def test_settings_that_mean_the_same_to_a_block_family_share_a_key():
     assert not {"sampler", "steps_per_block", "editing_threshold"} & key("llada").keys()
 
 
-def test_a_prompt_past_the_trained_length_runs_with_one_notice(copy_of, caplog):
-    folder = copy_of("nemotron")
+@pytest.mark.parametrize("name", ["nemotron", "sdar", "llada2"])
+def test_a_prompt_past_the_context_is_refused(name, copy_of):
+    folder = copy_of(name)
     edit_json(folder / "config.json", max_position_embeddings=24)
-    model, prompts, decoding = load(folder, "cpu"), random_prompts(20, 30), Decoding(8, block_length=8)
-    found, wanted = (each.generate(prompts, decoding) for each in (model, tiny_model("nemotron")))
-    assert [done.token_ids for done in found] == [done.token_ids for done in wanted]
-    assert caplog.text.count("past the 24 tokens") == 1
+    model, decoding = load(folder, "cpu"), Decoding(8, block_length=8)
+    assert len(model.generate(random_prompts(16), decoding)) == 1
     with pytest.raises(InputError, match="do not fit the context"):
-        model.check([9], Decoding(24, block_length=8))
+        model.generate(random_prompts(17), decoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "block_size", "block_length"),
+    [
+        ("SDAR-8B-Chat-b32", None, 32),
+        ("sdar-4b-chat-b16-sft/checkpoint-100", None, 16),
+        ("models--JetLM--SDAR-8B-Chat-b64/snapshots/abc", None, 64),
+        ("SDAR-8B-Chat", None, 4),
+        ("SDAR-8B-Chat-lr1e-5-b32", None, 4),
+        ("SDAR-8B-Chat-b32-tuned", 8, 8),
+    ],
+)
+def test_sdar_has_the_block_length_of_its_config_or_else_its_name(name, block_size, block_length, copy_of):
+    folder = copy_of("sdar", name)
+    edit_json(folder / "config.json", block_size=block_size)
+    assert load(folder, "cpu").settle().block_length == block_length
 
 
 @pytest.mark.parametrize(("name", "end_of_turn"), [("sdar", "<|im_end|>"), ("llada2", "<|role_end|>")])

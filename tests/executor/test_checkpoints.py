@@ -2,13 +2,14 @@
 
 import json
 import math
+import os
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from executor import Decoding, InputError, Placement, files, inspect, load, locate
+from executor import Decoding, InputError, Placement, hashes, inspect, load, locate
 from executor.architecture import Config, parse_architecture
 from executor.network import Network
 from tests.support.checkpoints import TINY, edit_json, expected, tiny_model
@@ -80,14 +81,20 @@ def test_identity_follows_the_contents_and_not_the_path(copy_of):
     assert len({identity["fingerprint"] for identity in seen}) == 4
 
 
-def test_a_sampled_fingerprint_sees_a_change_to_any_one_tensor(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_HASH_WHOLE_BYTES", 0)
-    path, seen = tmp_path / "model.safetensors", set()
-    for changed in (None, "large", "other", "small"):
-        sizes = {"large": 100_000, "other": 100_000, "small": 4}
-        save_file({name: torch.full((size,), float(name == changed)) for name, size in sizes.items()}, path)
-        seen.add(files.fingerprint([path]))
-    assert len(seen) == 4
+def test_a_large_file_is_read_whole_once_for_each_change(tmp_path, monkeypatch):
+    read, sha256, path = [], hashes.sha256, tmp_path / "model.safetensors"
+    monkeypatch.setattr(hashes, "LARGE_BYTES", 0)
+    monkeypatch.setattr(hashes, "sha256", lambda file: read.append(file) or sha256(file))
+    head, seen = torch.zeros(1000, 100), []
+    for row in (17, 517):
+        head[row] = 1
+        save_file({"head": head}, path)
+        os.utime(path, (0, 0))  # as a copy that keeps its times would
+        seen += [hashes.fingerprint([path]), hashes.fingerprint([path])]
+    assert seen[0] == seen[1] != seen[2] == seen[3]
+    assert len(read) == 2
+    monkeypatch.setenv("THINKFIRST_CACHE", str(path / "cannot-be-made"))
+    assert hashes.fingerprint([path]) == seen[3]
 
 
 @pytest.mark.parametrize(
@@ -224,3 +231,11 @@ def test_a_hub_model_is_served_offline_from_the_cache(tmp_path, monkeypatch):
     (folder / SHARD).unlink()
     assert inspect("lab/tiny").family == "llada"
     assert SHARD in refusal("lab/tiny")
+
+
+def test_mini_loads_by_name_and_another_preset_is_told_the_way(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert load("mini", "cpu").generate([[5, 6]], Decoding(32, 2))[0].token_ids
+    with pytest.raises(InputError, match=r"preset's name.*OWNER/NAME"):
+        load("llada", "cpu")

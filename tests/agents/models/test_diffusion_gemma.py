@@ -1,6 +1,7 @@
 """DiffusionGemma, on a small random model."""
 
 import asyncio
+import shutil
 from pathlib import Path
 
 import pytest
@@ -59,16 +60,31 @@ def test_a_text_depends_on_its_own_seed_alone_and_leaves_the_users_generator_as_
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_the_text_ends_at_its_first_end_token_and_keeps_the_marks_of_its_thinking(folder):
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [("<|channel>thought\n<channel|>7", "7"), ("<|channel>thought\n6<channel|>7", "<|channel>thought\n6<channel|>7")],
+)
+def test_the_text_ends_at_its_first_end_token_and_keeps_only_a_thought_that_is_not_empty(folder, said, text):
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|channel>", "<channel|>"]})
     network = transformers.DiffusionGemmaForBlockDiffusion.from_pretrained(folder)
-    said = "<|channel>thought<channel|>7"
     ids = tokenizer(f"{said}{tokenizer.eos_token}8", add_special_tokens=False)["input_ids"]
     network.generate = lambda **_: transformers.utils.ModelOutput(sequences=torch.tensor([[5, *ids]]))
     model, jobs = GemmaModel(network, tokenizer, resolve_device("cpu", "float32")), iter([[Job([5])], []])
     ((_, completion),) = model.stream(lambda _: next(jobs), Renoising(64), batch_size=None, should_stop=lambda: False)
-    assert (completion.text, completion.ended) == (said, True)
+    assert (completion.text, completion.ended) == (text, True)
+
+
+@pytest.mark.parametrize("in_template", [False, True])
+def test_a_prefill_follows_one_empty_thought(folder, in_template):
+    empty, copy = "<|channel>thought\n<channel|>", shutil.copytree(folder, "copy")
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|channel>", "<channel|>"]})
+    tokenizer.chat_template = "{{ messages[0].content }} Model:" + (empty if in_template else "")
+    tokenizer.save_pretrained(copy)
+    model, segments = Catalog().model("./copy"), (Segment("problem", "Sum."),)
+    assert model.render(Prompt(segments, prefill="<reasoning>"))[0] == f"Sum. Model:{empty}<reasoning>"
+    assert model.render(Prompt(segments))[0].endswith(empty) == in_template
 
 
 def test_it_plans_for_itself_and_its_export_repeats(folder):
