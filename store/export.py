@@ -107,8 +107,18 @@ def _trace_lines(connection: sa.Connection, traces: Sequence[Trace], number: int
             ],
             **{name: _call(call) for name, call in own.items()},
             "calls": [names.get(call.id) or _call(call) for call in trace.calls],
+            **_failed_attempts(trace),
             "attention": attention.get(trace.id),
         }
+
+
+def _failed_attempts(trace: Trace) -> Line:
+    """What a trace cost beyond its calls, if anything."""
+    costs = [call.cost_usd for call in trace.calls if call.cost_usd is not None]
+    if len(costs) < len(trace.calls) or not (costs or trace.error):
+        return {}
+    failed_usd = None if trace.cost_usd is None else round(trace.cost_usd - sum(costs), 12)
+    return {} if failed_usd == 0 else {"failed_usd": failed_usd}
 
 
 def _plan_lines(connection: sa.Connection, runs: Sequence[Run] | None) -> Iterator[Line]:

@@ -99,6 +99,7 @@ class NewTrace:
     label: Label | None = None
     error: str | None = None
     calls: tuple[Generation, ...] = ()  # all that the graph used, in order; by default the three above
+    failed_usd: float | None = 0.0  # paid for attempts that gave no text, such as refusals; None if unknown
 
     @property
     def status(self) -> Status:

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from store import tables
 from store.condition import identity_of
 from store.keys import digest
-from store.records import Attention, Label, NewRun, NewTrace, StoredProblem, Verdict, now
+from store.records import Attention, Generation, Label, NewRun, NewTrace, StoredProblem, Verdict, now
 
 
 def _upsert(table: sa.Table, *unique: str) -> Insert:
@@ -115,12 +115,12 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
         "output_tokens": completion and completion.output_tokens,
         "confidence": details.get("confidence"),
         "forward_passes": _total([call.details.get("forward_passes") for call in solving]),
-        "flops": _total([call.details.get("flops") for call in solving]),
-        "plan_flops": _total([call.details.get("flops") for call in planning]),
+        "flops": _flops(solving),
+        "plan_flops": _flops(planning),
         "card": details.get("card"),
         "plan_latency_s": _total([call.latency_s for call in planning]),
         "latency_s": _total([call.latency_s for call in solving]),
-        "cost_usd": _total([call.cost_usd for call in calls]) if calls else 0.0 if new.error else None,
+        "cost_usd": _total([*(call.cost_usd for call in calls), new.failed_usd]) if calls or new.error else None,
         "error": new.error,
         "ungraded_answer": new.ungraded_answer,
     }
@@ -159,6 +159,11 @@ def _put_grades(connection: sa.Connection, trace_id: int, verdicts: Sequence[Ver
         )
     if label:
         add_label(connection, trace_id, label)
+
+
+def _flops(calls: Sequence[Generation]) -> float | None:
+    """The sum over the calls to local models, which alone have the key."""
+    return _total([call.details["flops"] for call in calls if "flops" in call.details])
 
 
 def _total(parts: Sequence[float | None]) -> float | None:

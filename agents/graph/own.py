@@ -1,8 +1,10 @@
 """The user's own graph: an async function, or a LangGraph ``StateGraph`` over ``State``."""
 
+import asyncio
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from agents.graph.exits import GraphEnded, contain_exits, without_exit
 from agents.graph.graph import Graph, GraphOptions
 from agents.graph.nodes import State
 from agents.graph.tools import Solution
@@ -43,12 +45,15 @@ class OwnGraph(Graph):
 
     async def run(self, state: State) -> Solution:
         """Whatever goes wrong in the user's code is this problem's error."""
+        contain_exits()
         try:
-            solution = await super().run(state)
+            solution = await without_exit(super().run(state))
         except CallError:
             raise
-        except Exception as error:
-            while isinstance(error, ExceptionGroup):
+        except (Exception, BaseExceptionGroup, GraphEnded, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise  # the run is stopping; otherwise the graph awaited a task that it had cancelled itself
+            while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             raise CallError(self.code.fault("The graph", error)) from error
         if not (isinstance(solution, Solution) and solution._walk is state["tools"]._walk):

@@ -101,6 +101,7 @@ class TraceLine(BaseModel):
     plan_generation: Generation | None
     corruption_generation: Generation | None
     calls: tuple[Literal["completion", "plan_generation", "corruption_generation"] | Generation, ...] = ()
+    failed_usd: float | None = 0.0
     attention: Attention | None
 
     @model_validator(mode="after")
