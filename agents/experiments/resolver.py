@@ -20,6 +20,7 @@ from agents.graph.function_model import FunctionModel
 from agents.graph.planners import GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.models.catalog import Catalog
 from agents.models.local import DiffusionModel
+from agents.models.old_fingerprints import keep_old_fingerprint
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
 from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
 from agents.plans.files import read_given_plans
@@ -255,6 +256,7 @@ class Resolver:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
                 keep_old_identity(self.database, self.catalog, model)
+                keep_old_fingerprint(self.database, model)
                 identity = model.identity()
                 for twin in (other for other in self._reached.values() if other.identity() == identity):
                     _log.warning(
