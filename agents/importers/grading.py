@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from agents.diagnosis.assessing import judge_completion, with_verdicts
-from agents.grading import GraderFault, sandbox_status
+from agents.grading import GraderFault, gold_fault, sandbox_status
 from agents.grading.workers import PARALLEL
 from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace
 from store import InputError
@@ -49,6 +49,9 @@ def _graded(
     kind, text, ended = source.grader, sample.completion, sample.call.get("stop_reason") != "length"
     if kind is None or text is None:
         return ()
+    broken = kind != "code" and (problem.gold or "").startswith("#")  # such as #REF!, which `exact` would compare
+    if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields)):
+        raise GraderFault(f"The gold {problem.gold!r:.60} {fault}.")
     if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
         # d1 writes null for a gold that it cannot read, such as a negative one, and counts every answer as wrong.
         return judge_completion(kind, text, problem=replace(problem, gold="-1"), ended=ended)[1:]

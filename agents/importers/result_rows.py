@@ -116,7 +116,7 @@ def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
     def cause(row: Row) -> str | None:
         text = cell_text(row.values.get(found["completion"] or found["correct"] or ""))
         nothing = text.lower() in ("", "null", "nan", "n/a")
-        if (column := found["ending"]) and read_ending(row, column) == "failed":
+        if (column := found["ending"]) and read_ending(table, row, column) == "failed":
             return f"{column}: {cell_text(row.values[column])[:100]}"
         # Beside a result, such a column may hold a grader's remark or a failed test: that is a wrong answer.
         for name in errors:

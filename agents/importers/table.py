@@ -259,7 +259,7 @@ def _source(table: Table, found: dict[str, str | None], seed: int | None, graded
     for row, problem in zip(table, problems, strict=True):
         values = {part: row.values.get(column or "") for part, column in found.items()}
         where, error = table.where(row), cell_text(values["error"]) or None
-        ending = "length" if values["reason"] == OUT_OF_CANVAS else read_ending(row, found["ending"])
+        ending = "length" if values["reason"] == OUT_OF_CANVAS else read_ending(table, row, found["ending"])
         sample = ForeignTrace(
             where,
             id=cell_text(values["id"]) or None,

@@ -23,7 +23,7 @@ def chat_turns(cell: object) -> list[Turn]:
                 | {"role": str(role), "prompt": str(text)}
                 | {"from": str(role), "value": str(text)}
             ):
-                turns.append(Turn(role.lower() in ("user", "human"), text))
+                turns.append(Turn(role.strip().lower() in ("user", "human"), text))
             case _:
                 return []
     return [turn for turn in turns if turn.text.strip()]

@@ -46,9 +46,12 @@ def without_summaries(table: Table, problem: str | None, label: str | None) -> T
     shapes = [re.sub(r"\d+", "", heading(row)) for row in table.rows[-3:]]
     labelled = len(shapes) == 3 and _LABEL.fullmatch(heading(last)) and shapes[1] != shapes[2]
     summed = labelled and any(adds_up(column) for column in table.columns if column != label)
-    if (summed or _MAYBE_SUMMARY.fullmatch(heading(last))) and not _SUMMARY.fullmatch(heading(last)):
-        _log.warning(f"%s {_KEPT}.", table.where(last), heading(last))
+    worded = _MAYBE_SUMMARY.fullmatch(heading(last))
     found = {row.line for row in table if _SUMMARY.fullmatch(heading(row))}
+    if summed and worded:
+        found.add(last.line)
+    elif (summed or worded) and last.line not in found:
+        _log.warning(f"%s {_KEPT}.", table.where(last), heading(last))
     rest = tuple(row for row in table if row.line not in found)
     if not found or not rest:
         return table

@@ -209,7 +209,9 @@ def test_stray_quotation_marks_swallow_no_problem(caplog):
     assert "stray quotation marks" in caplog.text
 
 
-@pytest.mark.parametrize("last", [",Total,6", "TOTAL:,,6", "3,Average (2),3", ",Gesamt,6", ",**Grand total**,"])
+@pytest.mark.parametrize(
+    "last", [",Total,6", "TOTAL:,,6", "3,Average (2),3", ",Gesamt,6", ",**Grand total**,", ",Sum of answers,6"]
+)
 def test_a_line_of_totals_is_skipped_with_a_notice(last, caplog):
     assert golds(load(f"id,question,answer\n1,1+1?,2\n2,2+2?,4\n{last}\n")) == ["2", "4"]
     assert "line 4 was skipped" in caplog.text

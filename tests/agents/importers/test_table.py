@@ -110,6 +110,7 @@ def test_our_own_csv_reads_back_without_its_guards():
         ("question,answer\nWhy?,1\n", (), "--completion-column"),
         ("question,completion\nWhy?,1\n", (), "--gold-column"),
         ("question,gold,completion\nWhy?,many,1\n", ("--grader", "numeric"), "line 2: The gold 'many'"),
+        ("question,gold,completion\nWhere?,#REF!,Rome\n", ("--grader", "exact"), "line 2: The gold '#REF!'"),
         ("id,correct\n1,1\n", ("--id-column", "key"), "no column 'key'"),
         ("id,correct\n1,1\n", ("--filter", "x"), "is for --from lm-eval"),
     ],
