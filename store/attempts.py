@@ -1,6 +1,6 @@
 """What the store remembers of calls to servers, besides their text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,19 @@ from store.tables import attempt, generation
 
 ABANDONED = "The call was abandoned in flight, and may be billed."
 UNHEARD = "unheard_"  # starts our own name for a batch, which it has until the provider's id for it is heard
+_FAILED = (
+    sa.select(attempt.c.cost_usd, generation.c.id)
+    .outerjoin_from(attempt, generation, attempt.c.key == generation.c.key)
+    .where(attempt.c.state == "failed", attempt.c.key.in_(sa.bindparam("keys", expanding=True)))
+)
+
+
+def failed_usd(connection: sa.Connection, keys: Collection[str]) -> float | None:
+    """The reported cost of these calls' failed attempts. It is unknown while a call has only an unreported one."""
+    rows = connection.execute(_FAILED, {"keys": list(keys)}).all()
+    if any(row.cost_usd is None and row.id is None for row in rows):
+        return None
+    return float(sum(row.cost_usd or 0.0 for row in rows))
 
 
 def batch_sent(connection: sa.Connection, batch_id: str) -> datetime | None:

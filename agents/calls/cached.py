@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -18,13 +18,14 @@ from store.database import Database
 from store.keys import digest
 from store.records import Generation
 
-__all__ = ["Calls", "CostCapReached", "RejectedRequest", "for_one_problem", "generation_key"]
+__all__ = ["Calls", "CostCapReached", "RejectedRequest", "for_one_problem", "generation_key", "noting_keys"]
 
 FAILURE_STREAK = 10  # problems in a row, whose calls to one model failed, that stop a run
 _PLAN_ROLES = ("plan", "wrong-strategy")
 _POLL_S = 0.1  # while another process makes the same call
 _LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
 _PROBLEM: ContextVar[object | None] = ContextVar("problem", default=None)
+_NOTED: ContextVar[list[str] | None] = ContextVar("noted", default=None)
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +41,16 @@ def for_one_problem() -> Iterator[None]:
         yield
     finally:
         _PROBLEM.reset(token)
+
+
+@contextmanager
+def noting_keys(keys: list[str]) -> Iterator[None]:
+    """Add to this list the key of each call that is asked for inside, whatever then becomes of it or its caller."""
+    token = _NOTED.set(keys)
+    try:
+        yield
+    finally:
+        _NOTED.reset(token)
 
 
 def generation_key(identity: Mapping[str, Any], request: Request) -> str:
@@ -94,12 +105,27 @@ class Calls:
         """The stored generation for this request, made first if need be. Requests for one key share one call."""
         key = self.key_for(model, request)
         self.unused.discard(key)
+        if (noted := _NOTED.get()) is not None:
+            noted.append(key)
         if key not in self._in_flight:
             if stored := self.find(key):
                 return stored
             self._in_flight[key] = task = asyncio.create_task(self._make(key, model, request, role))
             task.add_done_callback(lambda _: self._forget(key))
         return await asyncio.shield(self._in_flight[key])
+
+    async def landed(self, key: str) -> Generation | None:
+        """What came of a call, once it is no longer in flight. None if it failed."""
+        if task := self._in_flight.get(key):
+            await asyncio.wait([task])
+        return self.find(key)
+
+    def failed_usd(self, keys: Collection[str]) -> float | None:
+        """What was paid, in any command, for attempts at these calls that gave no text."""
+        if not keys:
+            return 0.0
+        with self.database.read() as connection:
+            return attempts.failed_usd(connection, keys)
 
     async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
         """Run a local completion again for the confidence that it was stored without.

@@ -1,12 +1,69 @@
 """Reading and comparing answers with no gold at hand, for graphs that vote or look for agreement."""
 
+import ast
+import math
+import re
+import threading
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
 from agents.grading.answers import find_answer, undress
 from agents.grading.code import program_of
 from agents.grading.kinds import KINDS, gold_fault, grade, needs_gold
+from agents.grading.numbers import parse_number
+from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S
 from agents.grading.verdict import GraderFault, Submission
 from agents.grading.words import options_of
+from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
 _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take any answer as their gold
+_PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2
+_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
+_PARSING = threading.Lock()  # the filters of warnings are the whole process's
+_FEW = 12  # different answers, which it is quicker to compare in pairs than to start a worker for
+_SIZES = WorkerPool(Path(CHILDREN, "size.py"), "size", "math-verify")
+
+
+class Said(NamedTuple):
+    """A completion, with the answer that ``read_answer`` finds in it."""
+
+    text: str
+    answer: str | None
+    ended: bool
+
+
+def agree(kind: str, problem: str, first: Said, second: Said) -> bool:
+    """Whether two completions give one answer. Two missing answers do not. It can block, as grading does."""
+    if first.answer is None or second.answer is None:
+        return False
+    same = _spelling(kind, first.answer) == _spelling(kind, second.answer)
+    return same or gives_answer(kind, second.text, first.answer, problem, second.ended)
+
+
+def agreeing(kind: str, problem: str, completions: Sequence[Said]) -> list[list[int]]:
+    """The positions of the completions that have an answer, in groups that agree with their first.
+
+    The grader is asked only about answers that may be equal, since asking about every pair would take minutes.
+    """
+    spelled: dict[str, list[int]] = {}
+    for at, said in enumerate(completions):
+        if said.answer is not None:
+            spelled.setdefault(_spelling(kind, said.answer), []).append(at)
+    if not _compares(kind):
+        return list(spelled.values())
+    groups: list[tuple[Said, float | str | None, list[int]]] = []
+    for answer, positions in spelled.items():
+        said, outline = completions[positions[0]], _outline(kind, answer) if len(spelled) > _FEW else None
+        for first, first_outline, group in groups:
+            if _may_match(first_outline, outline) and agree(kind, problem, first, said):
+                group += positions
+                break
+        else:
+            groups.append((said, outline, positions))
+    return [sorted(group) for _, _, group in groups]
 
 
 def read_answer(kind: str, text: str, problem: str, ended: bool) -> str | None:
@@ -26,7 +83,7 @@ def gives_answer(kind: str, text: str, answer: str, problem: str, ended: bool) -
 
     A user's grader gets none of the problem's fields, which may hold the gold. If it needs them, the answer is no.
     """
-    if kind not in _COMPARING and (kind in KINDS or not needs_gold(kind)):
+    if not _compares(kind):
         return False
     try:
         if kind in KINDS and gold_fault(kind, gold=answer, problem=problem, fields={}):
@@ -37,3 +94,58 @@ def gives_answer(kind: str, text: str, answer: str, problem: str, ended: bool) -
             raise
         return False
     return bool(verdicts) and verdicts[0].correct
+
+
+def _compares(kind: str) -> bool:
+    return kind in _COMPARING if kind in KINDS else needs_gold(kind)
+
+
+def _spelling(kind: str, answer: str) -> str:
+    """An answer without what plainly makes no difference to it."""
+    if kind == "code":
+        return _syntax_tree(answer)
+    return "".join(answer.split()) if kind in _PUZZLES else answer
+
+
+def _syntax_tree(program: str) -> str:
+    """A program or a function's body, without its comments, docstrings and layout. One that does not parse stays."""
+    try:
+        with _PARSING, warnings.catch_warnings(action="ignore"):  # about the model's code, such as its escapes
+            tree = ast.parse(f"if True:\n{program}" if _INDENTED.match(program) else program)
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [each for each in body if not _is_remark(each)]
+        return ast.dump(tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return program
+
+
+def _is_remark(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _outline(kind: str, answer: str) -> float | str | None:
+    """Something that equal answers share, and few others do. None where the grader alone can tell."""
+    if kind == "exact":
+        return re.sub(r"\\[a-z]+|\W|_", "", unicodedata.normalize("NFC", answer).casefold())
+    if kind not in KINDS:
+        return None
+    try:
+        number = parse_number(answer)
+        size = abs(float(number)) if number is not None else _size(answer) if kind == "math" else None
+    except (OverflowError, OutOfTime):
+        return None
+    return size and math.log10(size) % 1  # its digits without their power of ten, as 50% may be 0.5
+
+
+def _size(latex: str) -> float | None:
+    if re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}|\d[eE]|_", latex):  # the grader has rules for units, 2e3 and bases
+        return None
+    size: float | None = _SIZES.call({"latex": latex}, WALL_LIMIT_S, CPU_LIMIT_S)
+    return size
+
+
+def _may_match(first: float | str | None, second: float | str | None) -> bool:
+    if isinstance(first, float) and isinstance(second, float):
+        return abs(math.remainder(first - second, 1)) < 1e-4  # wider than any rounding that a grader allows
+    return first is None or second is None or first == second

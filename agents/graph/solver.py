@@ -54,13 +54,12 @@ class Solver:
         walk = Walk(self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan, conversation)
         run = self.graph.run if guess is None else self.graph.foresee
         while True:
-            tools = Tools(walk)
+            tools, solution, failure = Tools(walk), None, None
             try:
                 with for_one_problem():
                     solution = await run({"problem": problem.text, "tools": tools})
                 if need_confidence:
                     solution.confidence  # noqa: B018 - reading it asks for it
-                trace = tools._trace(solution)
             except Exception as error:
                 if not walk.stop and (
                     isinstance(error, FatalCallError) or not isinstance(error, CallError | GraderFault)
@@ -68,9 +67,12 @@ class Solver:
                     raise
                 if on_error and not walk.stop:
                     on_error(error)
-                trace = replace(tools._trace(None), error=str(error) or type(error).__name__)
+                solution, failure = None, str(error) or type(error).__name__
+            finally:
+                walk.over = not isinstance(walk.stop, Unscored)
             if not walk.stop:
-                return trace
+                return replace(await tools._trace(solution), error=failure)
             if not isinstance(walk.stop, Unscored):
                 raise walk.stop
             walk.stop = None  # every call so far is stored, so starting again costs nothing
+            walk.repeats.clear()

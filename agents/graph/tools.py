@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +12,10 @@ from random import Random
 from typing import Any, Protocol
 
 from agents.benchmarks import Problem
-from agents.calls.cached import Calls
-from agents.grading.agreement import gives_answer, read_answer
+from agents.calls.cached import Calls, noting_keys
+from agents.grading.agreement import Said, agree, agreeing, read_answer
 from agents.graph.condition import LiveCondition
+from agents.graph.exits import GraphEnded
 from agents.graph.planners import Author, Plan, Planner
 from agents.models.protocol import (
     CallError,
@@ -35,7 +37,7 @@ from store.records import Generation, NewTrace
 Changes = Mapping[str, Any]
 """Settings, by their keys in an experiment file, that differ from the run's."""
 Watcher = Callable[[Sequence[str | None]], None]
-_PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2 or in a program
+MOST_REPEATS = 2000  # of one call in one problem; the largest vote asks for one call 1,000 times
 
 
 class Variants(Protocol):
@@ -70,6 +72,16 @@ class Walk:
     unscored: set[str] = field(default_factory=set)  # the keys of the completions whose confidence must be made
     stop: Exception | None = None  # what ends the walk, even if the graph's own code catches it
     last_plan: NewTrace = field(default_factory=NewTrace)  # what the trace of an error shows
+    repeats: Counter[str | None] = field(default_factory=Counter)  # by a call's key; None for all that made no call
+    over: bool = False  # the graph has returned, so a task that it left running may make no more calls
+
+
+@dataclass(slots=True)
+class _Asked:
+    """One use of a tool."""
+
+    keys: list[str] = field(default_factory=list)  # of the calls that it asked for
+    got: Generation | None = None  # None if it failed, or if the graph stopped waiting for it
 
 
 class Solution:
@@ -94,6 +106,8 @@ class Solution:
     @cached_property
     def answer(self) -> str | None:
         """The answer as the run's grader reads it, or None if the text gives none."""
+        if _stands_in(self._call):
+            return None
         return read_answer(self._walk.variants.grader, self.text, self._walk.problem.text, self._ended)
 
     @property
@@ -111,6 +125,10 @@ class Solution:
     def _ended(self) -> bool:
         return self._call.stop_reason != "length"
 
+    @property
+    def _said(self) -> Said:
+        return Said(self.text, self.answer, self._ended)
+
 
 class Tools:
     """The calls that a graph can make for its problem. Each is stored, capped, batched and resumed like any other.
@@ -120,7 +138,7 @@ class Tools:
 
     def __init__(self, walk: Walk) -> None:
         self._walk, self._on_step = walk, walk.on_step
-        self._log: list[list[Generation] | Tools] = []  # in the order of asking, whichever answer comes first
+        self._log: list[_Asked | Tools] = []  # in the order of asking, whichever answer comes first
         self._plans: dict[str, NewTrace] = {}  # where each text that was handed out came from
 
     async def plan(self, **settings: Any) -> str | None:
@@ -130,9 +148,13 @@ class Tools:
     async def draft(self, **settings: Any) -> str | None:
         """The plan as the planner wrote it."""
         planning = self._walk.variants.condition(settings).planning
-        if planning.planner is None:
-            return None
-        plan = await self._write(planning.asked, self._walk.problem) if planning.asked else Plan("")
+        if planning.asked:
+            plan = await self._write(planning.asked, self._walk.problem)
+        else:
+            await self._count(None)
+            if planning.planner is None:
+                return None
+            plan = Plan("")
         return self._hand_out(NewTrace(plan=plan.text, plan_shown=plan.text, plan_generation=plan.generation))
 
     async def corrupt(self, plan: str | None, **settings: Any) -> str | None:
@@ -190,13 +212,17 @@ class Tools:
         """Whether two solutions give one answer, by the grader's equality. Two missing answers do not agree."""
         if _stands_in(first._call) or _stands_in(second._call):
             return bool(self._walk.guess)
-        if first.answer is None or second.answer is None:
-            return False
-        kind, problem = self._walk.variants.grader, self._walk.problem.text
-        spellings = {"".join(each.split()) if kind in _PUZZLES else each for each in (first.answer, second.answer)}
-        return len(spellings) == 1 or await asyncio.to_thread(
-            gives_answer, kind, second.text, first.answer, problem, second._ended
-        )
+        walk = self._walk
+        return await asyncio.to_thread(agree, walk.variants.grader, walk.problem.text, first._said, second._said)
+
+    async def _camps(self, solutions: Sequence[Solution]) -> list[list[Solution]]:
+        """The solutions that give an answer, in groups that agree."""
+        answering, walk = [each for each in solutions if each.answer is not None], self._walk
+        if not answering:
+            return []
+        said = [each._said for each in answering]
+        groups = await asyncio.to_thread(agreeing, walk.variants.grader, walk.problem.text, said)
+        return [[answering[at] for at in group] for group in groups]
 
     def branch(self) -> Tools:
         """Tools for one of several branches that run at once. The trace lists each branch's calls together."""
@@ -207,14 +233,23 @@ class Tools:
         self._log.append(branch)
         return branch
 
-    def _trace(self, solution: Solution | None) -> NewTrace:
-        """The trace of a solution, or of a walk that found none. A call that was asked for twice was made once."""
-        calls = {call.key: call for call in self._calls()}
-        return replace(solution._trace if solution else self._walk.last_plan, calls=tuple(calls.values()))
+    async def _trace(self, solution: Solution | None) -> NewTrace:
+        """The trace of a solution, or of a walk that found none. It holds all that was paid for.
 
-    def _calls(self) -> Iterator[Generation]:
+        So it waits for the calls that the graph gave up on. A call that was asked for twice was made once.
+        """
+        calls, made, keys = self._walk.calls, dict[str, Generation](), set[str]()
+        for asked in self._asked():
+            keys.update(asked.keys)
+            for call in [asked.got] if asked.got else [await calls.landed(key) for key in asked.keys]:
+                if call:
+                    made[call.key] = call
+        trace = solution._trace if solution else self._walk.last_plan
+        return replace(trace, calls=tuple(made.values()), failed_usd=calls.failed_usd(keys))
+
+    def _asked(self) -> Iterator[_Asked]:
         for entry in self._log:
-            yield from entry._calls() if isinstance(entry, Tools) else entry
+            yield from entry._asked() if isinstance(entry, Tools) else [entry]
 
     def _origin(self, plan: str) -> NewTrace:
         return self._plans.get(plan) or NewTrace(plan=plan, plan_shown=plan)
@@ -225,19 +260,37 @@ class Tools:
         return plan.plan_shown
 
     async def _logged(self, call: Callable[[], Awaitable[Plan]]) -> Plan:
-        if self._walk.stop:
-            raise self._walk.stop
-        place: list[Generation] = []
-        self._log.append(place)
+        walk, asked = self._walk, _Asked()
+        if walk.over:
+            raise asyncio.CancelledError
+        if stop := walk.stop:
+            await self._count(None)
+            raise stop
+        self._log.append(asked)
         try:
-            made = await call()
+            with noting_keys(asked.keys):
+                made = await call()
         except Exception as error:
             if isinstance(error, FatalCallError) or not isinstance(error, CallError):
                 await asyncio.sleep(0)  # calls that were asked for at the same moment must join the same batch
-                self._walk.stop = self._walk.stop or error
+                walk.stop = walk.stop or error
+            else:
+                await self._count(asked.keys[0] if asked.keys else None)
             raise
-        place += [made.generation] if made.generation else []
+        asked.got = made.generation
+        await self._count(made.generation.key if made.generation else None)
         return made
+
+    async def _count(self, key: str | None) -> None:
+        """A stored call never waits, so a loop on one would keep other problems, and any interrupt, from their turn."""
+        self._walk.repeats[key] += 1
+        if self._walk.repeats[key] > MOST_REPEATS:
+            raise GraphEnded(
+                f"It asked for the same thing {MOST_REPEATS:,} times, so it seems to be in an endless loop. A repeated "
+                "call gives the same text. For another draw, pass another seed, at a temperature above 0."
+            )
+        if self._walk.repeats[key] > 1:
+            await asyncio.sleep(0)
 
     async def _write(self, planner: Planner, problem: Problem) -> Plan:
         walk = self._walk

@@ -52,29 +52,38 @@ class Cascade(Graph):
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import END, START, StateGraph
 
-        async def plan(state: Climb) -> Climb:
-            rung = state.get("rung", -1) + 1
-            return {"rung": rung, "plan": await state["tools"].plan(**self.parts[rung])}
-
-        async def execute(state: Climb) -> Climb:
-            return {"solution": await state["tools"].execute(state["plan"], **self.parts[state["rung"]])}
-
-        async def judge(state: Climb) -> Climb:
-            tools, solution = state["tools"], state["solution"]
-            if self._accept is not None:
-                return {"accepted": (solution.confidence or 0.0) >= self._accept}
-            second = await tools.execute(state["plan"], **self.checks[state["rung"]])
-            return {"accepted": await tools.agree(solution, second)}
-
         async def after_execute(state: Climb) -> str:
             return "last rung" if state["rung"] == len(self.parts) - 1 else "judge"
 
         async def after_judge(state: Climb) -> str:
             return "accepted" if state["accepted"] else "next rung"
 
-        graph = StateGraph(Climb).add_sequence([plan, execute]).add_node(judge).add_edge(START, "plan")
+        graph = StateGraph(Climb).add_sequence([self.plan, self.execute]).add_node(self.judge).add_edge(START, "plan")
         graph.add_conditional_edges("execute", after_execute, {"judge": "judge", "last rung": END})
         return graph.add_conditional_edges("judge", after_judge, {"next rung": "plan", "accepted": END})
+
+    async def foresee(self, state: State) -> Any:
+        """The same nodes in a plain loop, since LangGraph would take longer than all their look-ups."""
+        climb = Climb(tools=state["tools"])
+        while True:
+            climb |= await self.plan(climb)
+            climb |= await self.execute(climb)
+            if climb["rung"] == len(self.parts) - 1 or (await self.judge(climb))["accepted"]:
+                return climb["solution"]
+
+    async def plan(self, state: Climb) -> Climb:
+        rung = state.get("rung", -1) + 1
+        return {"rung": rung, "plan": await state["tools"].plan(**self.parts[rung])}
+
+    async def execute(self, state: Climb) -> Climb:
+        return {"solution": await state["tools"].execute(state["plan"], **self.parts[state["rung"]])}
+
+    async def judge(self, state: Climb) -> Climb:
+        tools, solution = state["tools"], state["solution"]
+        if self._accept is not None:
+            return {"accepted": (solution.confidence or 0.0) >= self._accept}
+        second = await tools.execute(state["plan"], **self.checks[state["rung"]])
+        return {"accepted": await tools.agree(solution, second)}
 
 
 def _second_decode(rung: Changes, given: Given) -> Changes:

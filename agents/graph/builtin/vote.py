@@ -47,27 +47,28 @@ class Vote(Graph):
         async def fan_out(state: Poll) -> list[Send]:
             return [Send("solve", Member(tools=state["tools"].branch(), changes=part)) for part in self.parts]
 
-        async def solve(state: Member) -> Poll:
-            tools, changes = state["tools"], state["changes"]
-            return {"solutions": [await tools.execute(await tools.plan(**changes), **changes)]}
-
         graph = StateGraph(Poll).add_node(solve).add_node(tally).add_edge("solve", "tally").add_edge("tally", END)
         return graph.add_conditional_edges(START, fan_out, ["solve"])
+
+    async def foresee(self, state: State) -> Any:
+        """One member after another, since LangGraph would take longer than all their look-ups."""
+        members = [await solve(Member(tools=state["tools"], changes=part)) for part in self.parts]
+        solutions = [solution for member in members for solution in member["solutions"]]
+        return (await tally(Poll(tools=state["tools"], solutions=solutions)))["solution"]
+
+
+async def solve(state: Member) -> Poll:
+    tools, changes = state["tools"], state["changes"]
+    return {"solutions": [await tools.execute(await tools.plan(**changes), **changes)]}
 
 
 async def tally(state: Poll) -> Poll:
     """A missing answer has no vote. Where confidence is equal or unknown, the earliest member wins."""
     solutions = state["solutions"]
-    camps: list[list[Solution]] = []
-    for solution in (each for each in solutions if each.answer is not None):
-        for camp in camps:
-            if await state["tools"].agree(camp[0], solution):
-                camp.append(solution)
-                break
-        else:
-            camps.append([solution])
+    camps = await state["tools"]._camps(solutions)
     most = max(map(len, camps), default=0)
-    leading = [each for each in solutions if any(each in camp for camp in camps if len(camp) == most)] or solutions
+    winners = {each for camp in camps if len(camp) == most for each in camp}
+    leading = [each for each in solutions if each in winners] or solutions
     return {"solution": max(leading, key=lambda each: each.confidence or 0.0)}
 
 
