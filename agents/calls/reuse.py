@@ -38,12 +38,15 @@ def keep_old_identity(database: Database, catalog: Catalog, model: TextModel) ->
         urls = attempts.addresses(connection, old)
     if recorded := {address_of(url) for url in urls if url}:
         model.keeps_old_identity = recorded == {address}
-    elif urls and _first_address(database, catalog, old) in (address, None):
-        model.keeps_old_identity = True
+    elif urls:
+        model.keeps_old_identity = _first_address(database, catalog, old) in (address, None)
+    with database.read() as connection:
+        reused = attempts.addresses(connection, model.identity())
+    if None in reused or (reused and model.endpoint.local):  # a restart with other weights cannot be seen from here
         _log.warning(
-            "The calls stored for %s do not say which address on %s gave them, and %s reuses them. If it runs other "
-            'weights, name them in its preset in thinkfirst.toml, as in launch = { weights = "tuned" }.',
-            *(old["model"], old["host"], model.name),
+            "The server of %s does not name its weights, and the calls stored for %s are reused. If the weights have "
+            'changed, name them in its preset in thinkfirst.toml, as in launch = { weights = "tuned" }.',
+            *(model.name, old["model"]),
         )
 
 
