@@ -38,7 +38,7 @@ def serve(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Answer OpenAI's chat requests with a condition, until Ctrl-C. Each request is stored as a trace.
+    """Answer OpenAI's chat requests with a condition, until Ctrl-C. Requests are stored as traces.
 
     With a comma list or an experiment, each condition is a model of /v1/models.
     """

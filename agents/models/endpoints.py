@@ -28,7 +28,7 @@ class Endpoint:
     key_variable: str | None  # the only variable whose value may be sent there
     local: bool  # the user's own server: free unless priced, and asked which model it serves
     ambient: bool  # the address that the SDK's own environment variables (extra headers, organisation) are meant for
-    provider: bool  # a known provider or a gateway to one, where a model's name says which weights it is
+    provider: bool  # a known provider or a gateway to Claude, where a model's name says which weights it is
 
     @property
     def host(self) -> str:
@@ -70,13 +70,14 @@ def endpoint_of(preset: Preset, presets: Presets) -> Endpoint:
     ambient = _origin(url) == _origin(moved or _PROVIDER_URLS[target.kind])
     owners = {_origin(address): variable for address, variable in _KEYS_BY_URL.items()}
     key_variable = service.key_variable or (f"{prefix}_API_KEY" if ambient else owners.get(_origin(url)))
-    # ANTHROPIC_BASE_URL names a gateway to Anthropic, while OPENAI_BASE_URL is how people reach their own vLLM.
-    gateway = presets.is_provider_model(target) or (target.kind == "anthropic" and target.base_url is None)
     local = service.local
     if local is None:
+        # ANTHROPIC_BASE_URL names a gateway to Anthropic, while OPENAI_BASE_URL is how people reach their own vLLM.
+        gateway = presets.is_provider_model(target) or (target.kind == "anthropic" and target.base_url is None)
         local = not gateway and _is_private(urlsplit(url).hostname or "")
     known = _origin(url) in {*owners, *map(_origin, _PROVIDER_URLS.values())}
-    return Endpoint(url, key_variable, local, ambient, provider=(gateway or known) and not local)
+    claude = target.kind == "anthropic" and target.model.startswith("claude")  # nobody else has its weights
+    return Endpoint(url, key_variable, local, ambient, provider=(known or claude) and not local)
 
 
 def address_of(url: str) -> str:

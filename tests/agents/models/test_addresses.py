@@ -63,8 +63,9 @@ def test_the_address_is_left_out_only_where_the_weights_are_named(listed, launch
 
 
 def test_two_paths_of_one_host_are_two_models_but_a_known_provider_has_no_address():
-    base, tuned = (Catalog().model(f"openai:m@https://gpus.test/{path}/v1").identity() for path in ("base", "tuned"))
-    assert base != tuned
+    for model in ("openai:m", "anthropic:m", "openai:meta-llama/llama-3.1-8b-instruct"):
+        base, tuned = (Catalog().model(f"{model}@https://gpus.test/{path}").identity() for path in ("base", "tuned"))
+        assert base != tuned
     for name in ("sonnet", "llama", "mercury", "openai:any", "anthropic:any"):
         assert "address" not in Catalog().model(name).identity()
 
