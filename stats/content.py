@@ -1,11 +1,13 @@
 """What in a plan carries its lift: extra tokens, their vocabulary, or their meaning (the paper's Table 9)."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from stats import wording
+from stats.bounded import Ratio
 from stats.lift import Lift, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import CountedRows, Scores, aligned, percentile_interval, quotient
+from stats.resampling import Scores, aligned
 from stats.wording import Interval
 
 PARTS = ("tokens", "vocabulary", "semantics")
@@ -51,9 +53,9 @@ class ContentShares:
 def content_shares(
     baseline: Scores, random_tokens: Scores, shuffled: Scores, real: Scores, method: Method = DEFAULT
 ) -> ContentShares:
-    """From four runs' scores on the same problems in the same order, resampled together."""
+    """From four runs' scores on the same problems in the same order."""
     runs = (baseline, random_tokens, shuffled, real)
-    means = CountedRows.of(aligned(*runs)).resampled_means(method.seed)
+    scores = aligned(*runs).T
     total = score_lift(real, baseline, method)
     withheld = total.ci[0] <= 0 <= total.ci[1]
     parts = []
@@ -62,6 +64,7 @@ def content_shares(
         if withheld:
             parts.append(ContentPart(name, lift, None, None))
             continue
-        interval = percentile_interval(quotient(means[step + 1] - means[step], means[-1] - means[0]), method.confidence)
-        parts.append(ContentPart(name, lift, lift.difference / total.difference, interval))
+        extremes = [(each[step + 1] - each[step], each[-1] - each[0]) for each in product((0, 1), repeat=len(runs))]
+        share = Ratio.of(scores[step + 1] - scores[step], scores[-1] - scores[0], extremes)
+        parts.append(ContentPart(name, lift, lift.difference / total.difference, share.interval(method.confidence)))
     return ContentShares(total, tuple(parts))

@@ -3,16 +3,17 @@
 That one lift is significant and the other is not shows nothing; their difference has to be tested.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from stats import wording
-from stats.intervals import fieller
-from stats.lift import Lift, score_lift
+from stats.bounded import Ratio
+from stats.lift import Lift, paired_p, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import FEW_CHANGES, CountedRows, Scores, aligned, percentile_interval, quotient, sign_flip_p
+from stats.resampling import CountedRows, Scores, aligned, percentile_interval, quotient
 from stats.wording import Interval
 
 
@@ -24,12 +25,12 @@ class LiftContrast:
     second: Lift
     changed: int  # problems on which the two lifts differ
     difference: float
-    ci: Interval  # bootstrap, all four runs resampled together
-    p: float  # sign-flip test
+    ci: Interval  # the score interval
+    p: float
     ratio: float | None
-    ratio_ci: Interval | None  # Fieller's; None is unbounded
+    ratio_ci: Interval | None  # Fieller's, by the score test; None is unbounded
     error_reduction_difference: float | None  # the same contrast on a scale that allows for unequal baselines
-    error_reduction_difference_ci: Interval | None
+    error_reduction_difference_ci: Interval | None  # a bootstrap's, so None unless both lifts have one
 
     @property
     def verdict(self) -> Literal["larger", "smaller", "inconclusive"]:
@@ -41,15 +42,9 @@ class LiftContrast:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What a reader must know before quoting these numbers."""
-        found = []
-        if self.changed < FEW_CHANGES:
-            found.append(
-                f"The lifts differ on only {wording.count(self.changed, 'problem')} (under {FEW_CHANGES}), "
-                "so the intervals are too narrow."
-            )
         if self.error_reduction_difference is not None and self.error_reduction_difference * self.difference < 0:
-            found.append("The order of the lifts depends on the scale: relative error reduction reverses it.")
-        return tuple(found)
+            return ("The order of the lifts depends on the scale: relative error reduction reverses it.",)
+        return ()
 
     @property
     def sentence(self) -> str:
@@ -75,14 +70,15 @@ def contrast_lifts(a: Scores, b: Scores, c: Scores, d: Scores, method: Method = 
     scores = aligned(a, b, c, d)
     first, second = score_lift(a, b, method), score_lift(c, d, method)
     x, y = scores[:, 0] - scores[:, 1], scores[:, 2] - scores[:, 3]
-    mean_a, mean_b, mean_c, mean_d = CountedRows.of(scores).resampled_means(method.seed)
-    ratio_ci = None
-    if len(scores) > 1:
-        (var_x, covariance), (_, var_y) = (np.cov(x, y) / len(scores)).tolist()
-        ratio_ci = fieller(first.difference, second.difference, var_x, var_y, covariance, method.confidence)
+    gap, ratio_ci = Ratio.mean(x - y, -2, 2), None
+    if not second.ci[0] <= 0 <= second.ci[1]:
+        limits = Ratio.of(x, y, [(-1, -1), (-1, 1), (1, -1), (1, 1)]).interval(method.confidence)
+        ratio_ci = limits if all(map(math.isfinite, limits)) else None
     reduction, reduction_ci = None, None
     if first.error_reduction is not None and second.error_reduction is not None:
         reduction = first.error_reduction - second.error_reduction
+    if first.error_reduction_ci and second.error_reduction_ci:
+        mean_a, mean_b, mean_c, mean_d = CountedRows.of(scores).resampled_means(method.seed)
         with np.errstate(invalid="ignore"):
             resampled = quotient(mean_a - mean_b, 1 - mean_b) - quotient(mean_c - mean_d, 1 - mean_d)
         reduction_ci = percentile_interval(resampled, method.confidence)
@@ -91,8 +87,8 @@ def contrast_lifts(a: Scores, b: Scores, c: Scores, d: Scores, method: Method = 
         second=second,
         changed=int(np.count_nonzero((x - y).round(12))),
         difference=first.difference - second.difference,
-        ci=percentile_interval(mean_a - mean_b - mean_c + mean_d, method.confidence),
-        p=sign_flip_p(x - y, method.seed),
+        ci=gap.interval(method.confidence),
+        p=paired_p(gap, x - y, method),
         ratio=first.difference / second.difference if second.difference else None,
         ratio_ci=ratio_ci,
         error_reduction_difference=reduction,

@@ -67,15 +67,3 @@ def fix_break_interval(fixed: int, broken: int, confidence: float = 0.95) -> Int
     fewest_fixes = float(special.betaincinv(fixed, broken + 1, tail)) if fixed else 0.0
     fewest_breaks = float(special.betaincinv(broken, fixed + 1, tail)) if broken else 0.0
     return fewest_fixes / (1 - fewest_fixes), (1 - fewest_breaks) / fewest_breaks if broken else math.inf
-
-
-def fieller(
-    x: float, y: float, var_x: float, var_y: float, covariance: float, confidence: float = 0.95
-) -> Interval | None:
-    """Fieller's interval for x / y from two estimates and their (co)variances; None where it is unbounded."""
-    z2 = critical_z(confidence) ** 2
-    a, b, c = y**2 - z2 * var_y, x * y - z2 * covariance, x**2 - z2 * var_x
-    if a <= 0:
-        return None
-    root = math.sqrt(max(b**2 - a * c, 0))
-    return (b - root) / a, (b + root) / a

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from stats import wording
+from stats.bounded import Ratio, clustered_share
 from stats.intervals import Share, fix_break_interval, tango, wilson
 from stats.method import DEFAULT, MCNEMAR_VARIANTS, Method
 from stats.paired import PairedTable, mcnemar
@@ -55,12 +56,12 @@ class Lift:
     treatment: Share
     baseline: Share
     difference: float
-    ci: Interval  # Tango's; the bootstrap's for fractional scores
+    ci: Interval  # the score interval, which is Tango's for right-or-wrong scores
     bootstrap_ci: Interval
     p: float
     test: str
     error_reduction: float | None  # the share of the baseline's errors removed; None for a perfect baseline
-    error_reduction_ci: Interval | None
+    error_reduction_ci: Interval | None  # None too where few problems changed, since it is a bootstrap's
     flips: Flips | None  # None for fractional scores
     equivalence: Equivalence | None  # None without a margin
     method: Method
@@ -86,11 +87,10 @@ class Lift:
     def warnings(self) -> tuple[str, ...]:
         """What a reader must know before quoting these numbers."""
         found = []
-        if self.changed < FEW_CHANGES:
-            instead = "read Tango's instead" if self.flips else "it cannot show equivalence"
+        if self.flips and self.changed < FEW_CHANGES:
             found.append(
                 f"Under {FEW_CHANGES} problems changed ({self.changed}), "
-                f"so the bootstrap interval is too narrow: {instead}."
+                "so the bootstrap interval is too narrow: read Tango's instead."
             )
         if self.sequential_alpha is not None and self.p > self.alpha:
             found.append(
@@ -140,10 +140,10 @@ def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
     cells = CountedRows(np.array([[1.0, 1.0], [1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]), np.array(astuple(table)))
     treatment, baseline = cells.resampled_means(method.seed)
     p_values = {variant: mcnemar(fixed, broken, variant) for variant in MCNEMAR_VARIANTS}
-    errors = fixed + both_wrong
+    errors, changed = fixed + both_wrong, fixed + broken
     return Lift(
         n=n,
-        changed=fixed + broken,
+        changed=changed,
         treatment=wilson(both_right + fixed, n, confidence),
         baseline=wilson(both_right + broken, n, confidence),
         difference=(fixed - broken) / n,
@@ -152,7 +152,7 @@ def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
         p=p_values[method.mcnemar],
         test=MCNEMAR_VARIANTS[method.mcnemar],
         error_reduction=(fixed - broken) / errors if errors else None,
-        error_reduction_ci=_error_reduction_ci(treatment, baseline, confidence) if errors else None,
+        error_reduction_ci=_error_reduction_ci(treatment, baseline, changed, confidence) if errors else None,
         flips=Flips(
             table=table,
             rescue=wilson(fixed, errors, confidence),
@@ -160,7 +160,7 @@ def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
             fix_break_ci=fix_break_interval(fixed, broken, confidence),
             p_values=p_values,
         ),
-        equivalence=_equivalence(tango(fixed, broken, n, 1 - 2 * method.alpha), method, trusted=True),
+        equivalence=_equivalence(tango(fixed, broken, n, 1 - 2 * method.alpha), method),
         method=method,
     )
 
@@ -168,9 +168,9 @@ def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
 def score_lift(treatment: Scores, baseline: Scores, method: Method = DEFAULT, weights: Scores | None = None) -> Lift:
     """The lift from one score for each problem in each arm, in the same order.
 
-    Right-or-wrong scores go to `table_lift`. Fractions (Sudoku's cells, averages over seeds) get a bootstrap over
-    problems and a sign-flip test. `weights` are each problem's cells, where those differ: the score is then the sum of
-    right cells over the sum of cells, and problems are still what is resampled.
+    Right-or-wrong scores go to `table_lift`. Fractions (Sudoku's cells, averages over seeds) get the score
+    interval and `paired_p`. `weights` are each problem's cells, where those differ: the score is then the sum of right
+    cells over the sum of cells, and problems are still the unit.
     """
     scores = aligned(treatment, baseline)
     sizes = np.ones(len(scores)) if weights is None else np.asarray(weights, dtype=np.float64)
@@ -185,45 +185,53 @@ def score_lift(treatment: Scores, baseline: Scores, method: Method = DEFAULT, we
     (treated_total, base_total), whole = earned.sum(axis=0).tolist(), float(sizes.sum())
     differences = (earned[:, 0] - earned[:, 1]).round(14)
     changed, confidence = int(np.count_nonzero(differences)), method.confidence
-    interval = percentile_interval(treated - base, confidence)
+    gain = Ratio.mean(differences, -1, 1, sizes)
     imperfect = bool((scores[:, 1] < 1).any())
     return Lift(
         n=len(scores),
         changed=changed,
-        treatment=Share(treated_total, whole, percentile_interval(treated, confidence)),
-        baseline=Share(base_total, whole, percentile_interval(base, confidence)),
+        treatment=clustered_share(earned[:, 0], sizes, confidence),
+        baseline=clustered_share(earned[:, 1], sizes, confidence),
         difference=round((treated_total - base_total) / whole, 14),
-        ci=interval,
-        bootstrap_ci=interval,
-        p=sign_flip_p(differences, method.seed),
-        test="sign-flip permutation",
+        ci=gain.interval(confidence),
+        bootstrap_ci=percentile_interval(treated - base, confidence),
+        p=paired_p(gain, differences, method),
+        test="score and sign-flip",
         error_reduction=(treated_total - base_total) / (whole - base_total) if imperfect else None,
-        error_reduction_ci=_error_reduction_ci(treated, base, confidence) if imperfect else None,
+        error_reduction_ci=_error_reduction_ci(treated, base, changed, confidence) if imperfect else None,
         flips=None,
-        equivalence=_equivalence(
-            percentile_interval(treated - base, 1 - 2 * method.alpha), method, trusted=changed >= FEW_CHANGES
-        ),
+        equivalence=_equivalence(gain.interval(1 - 2 * method.alpha), method),
         method=method,
     )
 
 
+def paired_p(mean: Ratio, differences: Floats, method: Method) -> float:
+    """The p of "no difference on average": the larger of the score test's and the sign-flip test's.
+
+    The sign-flip test is exact on few problems, but assumes that the differences are symmetric. They are not where the
+    mean of eight seeds faces one run, which gives many small losses and a few large gains. The score test allows that.
+    """
+    return max(mean.p(), sign_flip_p(differences, method.seed))
+
+
 def accuracy(scores: Scores, method: Method = DEFAULT) -> Share:
-    """One arm's mean score: with Wilson's interval if right-or-wrong, else a bootstrap over problems."""
+    """One arm's mean score: with Wilson's interval if right-or-wrong, else the score interval."""
     if not len(scores):
         return Share(0, 0, None)
     column = aligned(scores)
     if not (column % 1).any():
         return wilson(int(column.sum()), len(column), method.confidence)
-    (means,) = CountedRows.of(column).resampled_means(method.seed)
-    return Share(float(column.sum()), len(column), percentile_interval(means, method.confidence))
+    return Share(float(column.sum()), len(column), Ratio.mean(column[:, 0], 0, 1).interval(method.confidence))
 
 
-def _error_reduction_ci(treatment: Floats, baseline: Floats, confidence: float) -> Interval:
+def _error_reduction_ci(treatment: Floats, baseline: Floats, changed: int, confidence: float) -> Interval | None:
+    if changed < FEW_CHANGES:
+        return None
     return percentile_interval(quotient(treatment - baseline, 1 - baseline), confidence)
 
 
-def _equivalence(interval: Interval, method: Method, *, trusted: bool) -> Equivalence | None:
+def _equivalence(interval: Interval, method: Method) -> Equivalence | None:
     if method.margin is None:
         return None
     inside = -method.margin < interval[0] and interval[1] < method.margin
-    return Equivalence(method.margin, 1 - 2 * method.alpha, interval, inside and trusted)
+    return Equivalence(method.margin, 1 - 2 * method.alpha, interval, inside)

@@ -1,8 +1,10 @@
 """A cascade, replayed from two finished runs: what if only the least confident problems had been given a plan?
 
 The curve follows RouteLLM's (Ong et al. 2024): accuracy against the share escalated, beside random and perfect routing.
+With several seeds, each bare solution is routed by its own confidence, and a problem is the mean of its seeds.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count
@@ -12,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stats import wording
-from stats.intervals import Share
+from stats.bounded import Ratio
 from stats.lift import Lift, accuracy, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import RESAMPLES, CountedRows, Floats, Scores, aligned, percentile_interval, quotient
+from stats.resampling import FEW_CHANGES, Floats, Scores, aligned
+from stats.seeds import problem_numbers
 from stats.wording import Interval
 from store import InputError
 
@@ -29,14 +32,15 @@ class RoutingPoint:
     """One way to route. Every problem pays for its first decode, and those that are planned pay for both."""
 
     target: float | None  # the share that the threshold aimed at; None for a threshold that was given
-    planned: int
+    planned: float  # problems; with several seeds, their mean number
     share: float
     accuracy: float
     accuracy_ci: Interval | None
     random: float  # the expected accuracy when as many problems are planned at random
     perfect: float  # when at most as many are planned, by a router that knows both outcomes
     over_random_ci: Interval  # of accuracy - random
-    lift_kept: float | None  # None unless planning every problem is significantly better than planning none
+    p: float  # of no difference from random
+    lift_kept: float | None  # None unless planning every problem is better than planning none, and changes enough
     lift_kept_ci: Interval | None
     cost_usd: float | None  # over all problems; None if a price is unknown
     flops: float | None
@@ -74,7 +78,7 @@ class Routing:
             result += f", which keeps {wording.percent(point.lift_kept)} of the lift ({ci} {kept})"
         gap = (
             f"{wording.points(point.accuracy - point.random)} points; {ci} "
-            f"{wording.span(point.over_random_ci, wording.points)}; permutation {wording.p_value(self.p)}"
+            f"{wording.span(point.over_random_ci, wording.points)}; {wording.p_value(self.p)}"
         )
         finding = "not shown to differ from" if self.verdict == "inconclusive" else f"{self.verdict} than"
         return f"{result}. That is {finding} planning as many at random ({gap})."
@@ -82,10 +86,24 @@ class Routing:
 
 @dataclass(frozen=True, slots=True)
 class Spent:
-    """What each problem cost in one run. NaN is unknown."""
+    """What each solution cost in one run. NaN is unknown."""
 
     cost_usd: Floats
     flops: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class _Solutions:
+    """One entry for each bare solution."""
+
+    problem: NDArray[np.intp]
+    planned: Floats  # the score that a plan gives its problem
+    bare: Floats
+    spent: tuple[Spent, Spent] | None
+
+    def by_problem(self, values: Floats | NDArray[np.bool_]) -> Floats:
+        """Each problem's mean over its solutions."""
+        return np.bincount(self.problem, values) / np.bincount(self.problem)
 
 
 def routing(
@@ -97,34 +115,34 @@ def routing(
     share: float | None = None,
     accept: float | None = None,
     spent: tuple[Spent, Spent] | None = None,
+    problems: Sequence[str] | None = None,
 ) -> Routing:
     """Replay a cascade that keeps the bare solution wherever its confidence reaches a threshold.
 
     The threshold for each problem is chosen on the problems of the other folds, unless `accept` gives it. `spent` is
-    that of the planned run and of the bare one.
+    that of the planned run and of the bare one. Each entry is one bare solution, and `problems` names its problem.
     """
     if share is not None and accept is not None:
         raise InputError("Give the share to plan or the confidence to accept, not both: each settles the other.")
     for name, value in (("share", share), ("accept", accept)):
         if value is not None and not 0 <= value <= 1:
             raise InputError(f"{name}={value:g} must lie between 0 and 1, such as 0.5.")
-    scores = aligned(planned, bare, confidences)
-    signal = scores[:, 2]
-    if len(signal) < 2:
+    treated, untreated, signal = aligned(planned, bare, confidences).T
+    problem = problem_numbers(problems, len(signal))
+    if not problem.any():
         raise InputError("Routing needs at least two problems, so that a threshold can be chosen on other ones.")
-    lift = score_lift(planned, bare, method)
+    solutions = _Solutions(problem, treated, untreated, spent)
+    lift = score_lift(solutions.by_problem(treated), solutions.by_problem(untreated), method)
 
-    def point(routed: NDArray[np.bool_], target: float | None) -> RoutingPoint:
-        return _point(scores[:, 0], scores[:, 1], routed, target, lift, spent)
+    def at_share(target: float) -> RoutingPoint:
+        return _point(solutions, _cross_validated(signal, problem, target, method.seed), target, lift)
 
     if accept is None:
         share = DEFAULT_SHARE if share is None else share
-        routed, accept = _cross_validated(signal, share, method.seed), threshold_for(signal, share)
+        point, accept = at_share(share), threshold_for(signal, share)
     else:
-        routed = signal < accept
-    curve = tuple(point(_cross_validated(signal, each, method.seed), each) for each in CURVE_SHARES)
-    p = _against_random(scores[:, 0] - scores[:, 1], routed, method.seed)
-    return Routing(len(signal), lift, curve, point(routed, share), accept, p)
+        point = _point(solutions, signal < accept, None, lift)
+    return Routing(lift.n, lift, tuple(map(at_share, CURVE_SHARES)), point, accept, point.p)
 
 
 def threshold_for(confidences: Floats, share: float) -> float:
@@ -145,55 +163,59 @@ def threshold_for(confidences: Floats, share: float) -> float:
     return float(next(each for each in nearest if abs(each - middle) <= (Decimal(high) - Decimal(low)) / 4))
 
 
-def _cross_validated(signal: Floats, share: float, seed: int) -> NDArray[np.bool_]:
-    """Which problems are planned, each by a threshold that was chosen without its fold."""
+def _cross_validated(signal: Floats, problem: NDArray[np.intp], share: float, seed: int) -> NDArray[np.bool_]:
+    """Which solutions give way to a plan, each by a threshold that was chosen without its problem's fold."""
     if share == 1:
         return np.ones(len(signal), dtype=bool)
-    folds = np.random.default_rng(seed).permutation(len(signal)) % FOLDS
-    thresholds = np.array([threshold_for(signal[folds != fold], share) for fold in range(min(FOLDS, len(signal)))])
+    folds = (np.random.default_rng(seed).permutation(problem.max() + 1) % FOLDS)[problem]
+    thresholds = np.array([threshold_for(signal[folds != fold], share) for fold in range(folds.max() + 1)])
     routed: NDArray[np.bool_] = signal < thresholds[folds]
     return routed
 
 
-def _point(
-    planned: Floats,
-    bare: Floats,
-    routed: NDArray[np.bool_],
-    target: float | None,
-    lift: Lift,
-    spent: tuple[Spent, Spent] | None,
-) -> RoutingPoint:
-    method, gains, chosen = lift.method, planned - bare, int(routed.sum())
-    share, helps = chosen / len(gains), lift.verdict == "better"
-    reached: Share = accuracy(np.where(routed, planned, bare), method)
-    taken, gain, kept = CountedRows.of(np.column_stack([routed, gains, routed * gains])).resampled_means(method.seed)
+def _point(solutions: _Solutions, routed: NDArray[np.bool_], target: float | None, lift: Lift) -> RoutingPoint:
+    method, by_problem, gains = lift.method, solutions.by_problem, solutions.planned - solutions.bare
+    planned = float(by_problem(routed).sum())
+    share, bare = planned / lift.n, float(by_problem(solutions.bare).mean())
+    reached = accuracy(by_problem(np.where(routed, solutions.planned, solutions.bare)), method)
+    # The gain over random routing is the covariance of being routed with gaining from it.
+    extremes = [(taken - share) * (gain - lift.difference) for taken in (0, 1) for gain in (-1, 1)]
+    over_random = Ratio.mean(by_problem((routed - share) * (gains - lift.difference)), min(extremes), max(extremes))
+    kept = None
+    if lift.verdict == "better" and lift.changed >= FEW_CHANGES:
+        kept = Ratio.of(by_problem(routed * gains), by_problem(gains), [(-1, -1), (0, -1), (0, 1), (1, 1)])
+
+    def interval(ratio: Ratio) -> Interval:
+        certain = routed.all() or not routed.any()
+        return (ratio.estimate, ratio.estimate) if certain else ratio.interval(method.confidence)
 
     def total(measure: str) -> float | None:
-        if spent is None:
+        if solutions.spent is None:
             return None
-        value = float(getattr(spent[0], measure)[routed].sum() + getattr(spent[1], measure).sum())
+        with_plan, without = (getattr(spent, measure) for spent in solutions.spent)
+        value = float(by_problem(np.where(routed, with_plan, 0) + without).sum())
         return None if np.isnan(value) else value
 
     return RoutingPoint(
         target=target,
-        planned=chosen,
+        planned=int(planned) if planned.is_integer() else planned,
         share=share,
         accuracy=reached.total / reached.n,
         accuracy_ci=reached.ci,
-        random=float(bare.mean() + share * gains.mean()),
-        perfect=float(bare.mean() + np.sort(gains)[::-1][:chosen].clip(min=0).sum() / len(gains)),
-        over_random_ci=percentile_interval(kept - taken * gain, method.confidence),
-        lift_kept=float(gains[routed].sum() / gains.sum()) if helps else None,
-        lift_kept_ci=percentile_interval(quotient(kept, gain), method.confidence) if helps else None,
+        random=bare + share * lift.difference,
+        perfect=bare + _best_gain(gains, solutions.problem, planned) / lift.n,
+        over_random_ci=interval(over_random),
+        p=over_random.p(),
+        lift_kept=kept.estimate if kept else None,
+        lift_kept_ci=interval(kept) if kept else None,
         cost_usd=total("cost_usd"),
         flops=total("flops"),
     )
 
 
-def _against_random(gains: Floats, routed: NDArray[np.bool_], seed: int) -> float:
-    """The two-sided permutation test: would as many problems, drawn at random, gain this much or this little?"""
-    values, counts = np.unique(gains, return_counts=True)
-    drawn = np.random.default_rng(seed).multivariate_hypergeometric(counts, int(routed.sum()), RESAMPLES) @ values
-    observed = gains[routed].sum()
-    tail = min((drawn >= observed - 1e-9).sum(), (drawn <= observed + 1e-9).sum())
-    return min(1.0, 2 * (1 + int(tail)) / (1 + RESAMPLES))
+def _best_gain(gains: Floats, problem: NDArray[np.intp], planned: float) -> float:
+    """The most that planning this many problems could gain. A solution is its share of its problem."""
+    best_first = np.argsort(-gains)
+    weights = (1 / np.bincount(problem))[problem][best_first]
+    taken = np.clip(planned - (weights.cumsum() - weights), 0, weights)
+    return float(taken @ gains[best_first].clip(min=0))

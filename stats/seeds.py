@@ -3,8 +3,11 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stats import wording
 
@@ -39,6 +42,11 @@ def average_over_seeds(runs: Iterable[Mapping[str, float]]) -> dict[str, float]:
         for problem, score in run.items():
             scores[problem].append(score)
     return {problem: math.fsum(values) / len(values) for problem, values in scores.items()}
+
+
+def problem_numbers(problems: Sequence[str] | None, solutions: int) -> NDArray[np.intp]:
+    """Each solution's problem as a number from 0, in the order of their names. With no names, each has its own."""
+    return np.arange(solutions) if problems is None else np.unique(problems, return_inverse=True)[1]
 
 
 def seed_spread(runs: Mapping[str, Mapping[str, float]], *, identical: bool = False) -> SeedSpread | None:

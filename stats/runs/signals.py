@@ -2,34 +2,50 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from stats import wording
 from stats.calibration import Agreement, Calibration, agreement, calibration
 from stats.method import DEFAULT, Method
+from stats.resampling import FEW_CHANGES
 from stats.routing import FOLDS, Routing, Spent, routing
-from stats.runs.arms import Arm
+from stats.runs.arms import Arm, seed_label
 from stats.runs.joining import Joined, Reader
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
 from stats.runs.studies import Result, Study, confounded, study_of
-from stats.runs.values import value_of
+from stats.runs.values import answer_groups
 from stats.sampling import Draw, Sampled, sampled
-from store.outcomes import Signals, signals
+from store.outcomes import Signals, graders, signals
 from store.records import Run
 from store.settings import SINGLE
+
+
+class _Solution(NamedTuple):
+    """One seed's scored solution to one problem."""
+
+    run: Run
+    correct: bool
+    score: float
+    signals: Signals
+
+
+_ByProblem = dict[str, list[_Solution]]
 
 
 def study_calibration(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Calibration]]:
     """Whether the confidence of `r` tells its right answers from its wrong ones."""
 
     def one(choice: Choice) -> Study[Calibration]:
-        joined, notes = _first_seeds(reader, choice)
-        keys = joined.keys
-        confidences = _confidences(choice.arms[0].run, _signals(reader, joined, 0, keys))
-        result = calibration(confidences, _correct(joined, 0, keys), method)
-        notes.append("Confidence ranks solutions. It is not the probability that one is right.")
-        return _noted(study_of(joined, ("run",), result, [choice], result.warnings), notes)
+        joined = reader.join(*choice.arms)
+        solutions = _solutions(reader, joined, 0)
+        problems = [key for key, seeds in solutions.items() for _ in seeds]
+        every = [each for seeds in solutions.values() for each in seeds]
+        result = calibration(_confidences(every), [each.correct for each in every], method, problems)
+        notes = [*_seed_notes(choice), "Confidence ranks solutions. It is not the probability that one is right."]
+        return _noted(study_of(joined, ("run",), result, [choice]), notes)
 
     candidates = Candidates(reader.runs, r)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
@@ -39,14 +55,19 @@ def study_agreement(reader: Reader, r: str, other: str, method: Method = DEFAULT
     """Whether `r` is right more often where `other` gives the same answer."""
 
     def one(choice: Choice) -> Study[Agreement]:
-        joined, notes = _first_seeds(reader, choice)
-        keys = joined.keys
-        answers = ([_answer(each) for each in _signals(reader, joined, side, keys)] for side in (0, 1))
-        ours, theirs = answers
-        for arm, given in zip(choice.arms, (ours, theirs), strict=True):
-            _require_answers(arm.run, given)
-        result = agreement(ours, theirs, _correct(joined, 0, keys), method)
-        return _noted(study_of(joined, ("first", "second"), result, [choice], result.warnings), notes)
+        joined = reader.join(*choice.arms)
+        ours, theirs = (_solutions(reader, joined, side) for side in (0, 1))
+        for solutions in (ours, theirs):
+            _require_answers(solutions)
+        kind = _grader_kind(reader, joined)
+        pairs = []  # every seed of one against every seed of the other
+        for key, own in ours.items():
+            groups = _answer_groups([*own, *theirs[key]], kind)
+            for (solution, first), second in product(zip(own, groups[: len(own)], strict=True), groups[len(own) :]):
+                pairs.append((first, second, solution.correct, key))
+        answers, others, correct, problems = zip(*pairs, strict=True)
+        result = agreement(answers, others, correct, method, problems)
+        return _noted(study_of(joined, ("first", "second"), result, [choice]), _seed_notes(choice))
 
     candidates = Candidates(reader.runs, r, other)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
@@ -66,19 +87,25 @@ def routing_of(
     reader: Reader, choice: Choice, method: Method = DEFAULT, share: float | None = None, accept: float | None = None
 ) -> Study[Routing]:
     """The cascade from one pair's baseline to its treatment."""
-    joined, notes = _first_seeds(reader, choice)
-    keys = sorted(joined.keys)  # so that the folds do not depend on the order of a run
-    planned, bare = (_signals(reader, joined, side, keys) for side in (0, 1))
-    confidences = _confidences(choice.arms[1].run, bare)
-    if len(keys) < 2:
+    joined, notes = reader.join(*choice.arms), _seed_notes(choice)
+    planned, unplanned = (_solutions(reader, joined, side) for side in (0, 1))
+    problems = [key for key, seeds in unplanned.items() for _ in seeds]
+    bare = [each for seeds in unplanned.values() for each in seeds]
+    confidences = _confidences(bare)
+    if len(joined.keys) < 2:
         raise Unsettled("The runs share one problem, and a threshold must be chosen on others. Run more problems.")
-    treated, untreated = ([scores[key] for key in keys] for scores in joined.scores)
-    spent = _spent(planned), _spent(bare)
-    result = routing(treated, untreated, confidences, method, share=share, accept=accept, spent=spent)
+    # A plan gives a problem the mean score and the mean cost of its planned seeds.
+    treated, untreated = [joined.scores[0][key] for key in problems], [each.score for each in bare]
+    spent = _spent([planned[key] for key in problems]), _spent([[each] for each in bare])
+    result = routing(
+        treated, untreated, confidences, method, share=share, accept=accept, spent=spent, problems=problems
+    )
     notes.append(
         f"In the table, each problem's threshold was chosen on other problems ({FOLDS} folds). "
         "Every problem pays for its first solution, and the intervals take the routing as given."
     )
+    if result.lift.verdict == "better" and result.point.lift_kept is None:
+        notes.append(f"The share of the lift kept is withheld, because under {FEW_CHANGES} problems changed.")
     warnings = [*confounded(joined.sides[0], joined.sides[1], choice)]
     first, second = (arm.run for arm in reversed(choice.arms))
     usual = first.condition.bare and second.condition.planned and second.condition.graph == SINGLE
@@ -106,62 +133,84 @@ def study_samples(reader: Reader, r: str, method: Method = DEFAULT) -> list[Stud
                 f"Run {arm.run.id} ({arm.run.name}) has one seed, and so one result for each problem. "
                 "Repeat its eval with several seeds and a temperature, such as --seed 1,2,3,4 --temperature 0.7."
             )
-        seeds = reader.join(*(Arm((run,)) for run in arm.runs))
-        columns = []
-        for side, run in enumerate(arm.runs):
-            found = zip(_signals(reader, seeds, side, seeds.keys), _correct(seeds, side, seeds.keys), strict=True)
-            columns.append([Draw(_answer(each), right, each.confidence) for each, right in found])
-            _require_answers(run, [draw.answer for draw in columns[-1]])
+        seeds = reader.join(*(Arm((run,)) for run in sorted(arm.runs, key=seed_label)))
+        by_seed = [_solutions(reader, seeds, side) for side in range(len(arm.runs))]
+        for solutions in by_seed:
+            _require_answers(solutions)
+        kind = _grader_kind(reader, seeds)
+        draws = [_draws([solutions[key][0] for solutions in by_seed], kind) for key in seeds.keys]
         whole = reader.join(arm)
         lacking = len(whole.keys) - len(seeds.keys)
         warnings = [f"{wording.count(lacking, 'problem')} left out: not every seed has a score."] if lacking else []
-        study = study_of(whole, ("run",), sampled(list(zip(*columns, strict=True)), method), [choice], warnings)
+        study = study_of(whole, ("run",), sampled(draws, method), [choice], warnings)
         return _noted(study, ["pass@k is a ceiling: picking the right one of k needs the gold, and a vote does not."])
 
     candidates = Candidates(reader.runs, r)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
 
 
-def _first_seeds(reader: Reader, choice: Choice) -> tuple[Joined, list[str]]:
-    """One run of each arm, since a confidence or an answer belongs to one solution and has no mean over seeds."""
-    several = [arm for arm in choice.arms if len(arm.runs) > 1]
-    notes = [f"This uses run {arm.run.id}, the first of {len(arm.runs)} seeds." for arm in several]
-    return reader.join(*(Arm((arm.run,)) for arm in choice.arms)), notes
+def _seed_notes(choice: Choice) -> list[str]:
+    if all(len(arm.runs) == 1 for arm in choice.arms):
+        return []
+    return ["Every seed's solution counts, and the intervals and tests take the problem as the unit."]
 
 
 def _noted(study: Study[Result], notes: Sequence[str]) -> Study[Result]:
     return replace(study, notes=(*study.notes, *notes))
 
 
-def _signals(reader: Reader, joined: Joined, side: int, keys: Sequence[str]) -> list[Signals]:
-    found = signals(reader.connection, joined.sides[side].arm.run.id, reader.grader)
-    return [found[joined.outcomes[side][0][key].trace_id or 0] for key in keys]
+def _solutions(reader: Reader, joined: Joined, side: int) -> _ByProblem:
+    """One side's scored solutions to the problems that all sides scored, in the order of their seeds."""
+    solutions: _ByProblem = {key: [] for key in joined.keys}
+    runs = zip(joined.sides[side].arm.runs, joined.outcomes[side], strict=True)
+    for run, solved in sorted(runs, key=lambda each: seed_label(each[0])):
+        found = signals(reader.connection, run.id, reader.grader)
+        for key, outcome in solved.items():
+            score = outcome.partial if reader.partial else outcome.score
+            if key in solutions and score is not None:
+                solutions[key].append(_Solution(run, bool(outcome.correct), score, found[outcome.trace_id or 0]))
+    return solutions
 
 
-def _correct(joined: Joined, side: int, keys: Sequence[str]) -> list[bool]:
-    return [bool(joined.outcomes[side][0][key].correct) for key in keys]
+def _grader_kind(reader: Reader, joined: Joined) -> str:
+    """The kind of grader that judged every run, or "" if there were several."""
+    runs = [run for side in joined.sides for run in side.arm.runs]
+    kinds = {kind for run in runs for kind, _ in graders(reader.connection, run.id, reader.grader)}
+    return kinds.pop() if len(kinds) == 1 else ""
 
 
-def _answer(found: Signals) -> Hashable:
-    return value_of(found.answer) if found.answer else None
+def _answer_groups(solutions: Sequence[_Solution], kind: str) -> list[Hashable]:
+    return answer_groups([each.signals.answer for each in solutions], [each.correct for each in solutions], kind)
 
 
-def _require_answers(run: Run, answers: Sequence[Hashable]) -> None:
-    if all(answer is None for answer in answers):
+def _draws(solutions: Sequence[_Solution], kind: str) -> list[Draw]:
+    grouped = zip(_answer_groups(solutions, kind), solutions, strict=True)
+    return [Draw(group, each.correct, each.signals.confidence) for group, each in grouped]
+
+
+def _require_answers(solutions: _ByProblem) -> None:
+    every = [each for seeds in solutions.values() for each in seeds]
+    if not any(each.signals.answer for each in every):
+        run = every[0].run
         raise Unsettled(f"Run {run.id} ({run.name}) has no answer on record, so there is nothing that could agree.")
 
 
-def _confidences(run: Run, found: Sequence[Signals]) -> list[float]:
-    known = [each.confidence for each in found if each.confidence is not None]
-    if len(known) == len(found):
+def _confidences(solutions: Sequence[_Solution]) -> list[float]:
+    known = [each.signals.confidence for each in solutions if each.signals.confidence is not None]
+    if len(known) == len(solutions):
         return known
+    without = [each.run for each in solutions if each.signals.confidence is None]
+    run = without[0]
     if run.origin == "import" or run.condition.get("block_length") is None:
         way_out = "Only a diffusion model that thinkfirst runs itself has one. Try --calibration with --agree-with."
     else:
         way_out = "Repeat its eval with --need-confidence, which decodes those again and buys no plan."
-    lacking = wording.count(len(found) - len(known), "problem")
+    lacking = wording.count(sum(each.id == run.id for each in without), "problem")
     raise Unsettled(f"Run {run.id} ({run.name}) has no confidence for {lacking}. {way_out}")
 
 
-def _spent(found: Sequence[Signals]) -> Spent:
-    return Spent(*(np.array([getattr(each, name) for each in found], dtype=float) for name in ("cost_usd", "flops")))
+def _spent(groups: Sequence[Sequence[_Solution]]) -> Spent:
+    """The mean cost of each group of solutions."""
+    costs = [[(each.signals.cost_usd, each.signals.flops) for each in group] for group in groups]
+    cost_usd, flops = np.array([np.array(group, dtype=float).mean(axis=0) for group in costs]).T
+    return Spent(cost_usd, flops)

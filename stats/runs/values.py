@@ -1,10 +1,19 @@
-"""Whether two stored golds or answers are one value. The statistics run no grader, so this reads only spellings."""
+"""Whether stored golds or answers are one value. The statistics run no grader, so this reads spellings and verdicts."""
 
+import ast
 import re
+import warnings
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}([, ][0-9]{3})+(\.[0-9]+)?")
+_FRACTION = re.compile(r"(-?)([0-9]*)\\frac\{(-?[0-9]+)\}\{(0*[1-9][0-9]*)\}")
+_MIXED = re.compile(r"(-?)([0-9]+) ([0-9]+)/(0*[1-9][0-9]*)")
+_LAYOUT = re.compile(r"\\?\$|\\!|\\left|\\right|\^\{?\\circ\}?|°")
+_LONGEST_NUMBER = 1000  # characters
+_ONE_RIGHT_VALUE = ("numeric", "math", "exact", "choice")  # the graders for which an answer is right by being the gold
+_RIGHT = object()
 
 
 def same_value(text: str, other: str) -> bool:
@@ -13,8 +22,44 @@ def same_value(text: str, other: str) -> bool:
 
 def value_of(text: str) -> Fraction | str:
     r"""A gold or an answer without its spelling, so that "1,250" equals "1250.0" and "\dfrac{1}{2}" equals "0.5"."""
-    bare = re.sub(r"\s|\\?\$|\\[!,]|\\left|\\right", "", text).replace("{,}", ",")
+    bare = _LAYOUT.sub("", text).replace("{,}", ",").replace(r"\,", " ").replace("−", "-")
+    bare = re.sub(r"(?<![0-9]) | (?![0-9])", "", " ".join(bare.split()))  # a space counts only between digits
     bare = re.sub(r"\\[dt]frac", r"\\frac", bare)
-    number = re.sub(r"\\frac\{([0-9]+)\}\{([0-9]+)\}", r"\1/\2", bare) if bare.lstrip("-").startswith("\\") else bare
-    number = number.replace(",", "") if _THOUSANDS.fullmatch(number) else number
-    return Fraction(number) if len(number) < 1000 and _NUMBER.fullmatch(number) else bare
+    bare = re.sub(r"\\frac([0-9]) ?([0-9])", r"\\frac{\1}{\2}", bare)
+    bare = re.sub(r"\\sqrt([0-9])", r"\\sqrt{\1}", bare)
+    if len(bare) >= _LONGEST_NUMBER:
+        return bare
+    if parts := _FRACTION.fullmatch(bare) or _MIXED.fullmatch(bare):
+        sign, whole, top, bottom = parts.groups()
+        size = int(whole or 0) + Fraction(int(top), int(bottom))
+        return -size if sign else size
+    number = re.sub("[, ]", "", bare) if _THOUSANDS.fullmatch(bare) else bare
+    return Fraction(number) if _NUMBER.fullmatch(number) else bare
+
+
+def answer_groups(answers: Sequence[str | None], correct: Sequence[bool], kind: str) -> list[Hashable]:
+    """For one problem's answers, labels that are equal where the answers are. No answer has the label None.
+
+    Answers that the grader found equal to the gold are equal to each other, however they are spelled. That does not
+    hold for programs or puzzles, which can be right in many ways.
+    """
+    values = [_comparable(answer, kind) if answer else None for answer in answers]
+    if kind not in _ONE_RIGHT_VALUE:
+        return values
+    right = {value for value, is_right in zip(values, correct, strict=True) if is_right and value is not None}
+    return [_RIGHT if value in right else value for value in values]
+
+
+def _comparable(answer: str, kind: str) -> Hashable:
+    if kind == "code":
+        return _syntax_tree(answer)
+    return value_of(answer.casefold() if kind == "exact" else answer)
+
+
+def _syntax_tree(program: str) -> str:
+    """A program without its comments and layout, or as it stands if it does not parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # such as that of an invalid escape
+            return ast.dump(ast.parse(program))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return program

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats as scipy_stats
 
-from stats.intervals import fieller, tango
+from stats.intervals import tango
 from stats.lift import score_lift, table_lift
 from stats.method import Method
 from stats.multiple import holm
@@ -69,7 +69,12 @@ def test_a_perfect_baseline_has_no_error_reduction():
 
 
 def test_one_baseline_error_leaves_the_error_reduction_unbounded_below():
-    assert table_lift(PairedTable(20, 1, 3, 0)).error_reduction_ci[0] == -math.inf
+    assert table_lift(PairedTable(200, 1, 30, 0)).error_reduction_ci[0] == -math.inf
+
+
+def test_the_error_reduction_has_no_interval_where_few_problems_changed():
+    lift = table_lift(PairedTable(20, 6, 0, 0))
+    assert (lift.error_reduction, lift.error_reduction_ci) == (1, None)
 
 
 def test_the_bootstrap_agrees_with_scipy_resampling_problem_by_problem():
@@ -131,18 +136,13 @@ def test_fractions_are_never_rounded_into_a_table():
     with pytest.raises(InputError, match=r"0\.5"):
         PairedTable.of([1, 0.5], [0, 0])
     lift = score_lift([1, 0.5], [0, 0])
-    assert (lift.flips, lift.difference, lift.test) == (None, 0.75, "sign-flip permutation")
+    assert (lift.flips, lift.difference, lift.test) == (None, 0.75, "score and sign-flip")
 
 
 def test_puzzles_with_more_blanks_weigh_more():
     lift = score_lift([1, 0.25], [0.5, 0.25], weights=[2, 8])
     assert (lift.treatment.value, lift.baseline.value, lift.n) == (0.4, 0.3, 2)
-    assert lift.ci == (0, 0.5)  # the same puzzle drawn twice, either way
-
-
-def test_fiellers_limits_solve_its_equation():
-    for limit in fieller(0.116, 0.057, 1.7e-4, 1.4e-4, 2e-5):
-        assert (0.116 - limit * 0.057) ** 2 == pytest.approx(3.841459 * (1.7e-4 - 4e-5 * limit + 1.4e-4 * limit**2))
+    assert lift.bootstrap_ci == (0, 0.5)  # the same puzzle drawn twice, either way
 
 
 @pytest.mark.parametrize(

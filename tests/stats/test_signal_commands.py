@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from stats.runs.values import same_value
 from tests.support.commands import thinkfirst
 from tests.support.stores import store_run
 
@@ -93,3 +94,61 @@ def test_routing_between_two_planners_is_not_passed_off_as_the_default_cascade(p
     result = thinkfirst("stats", "--routing", "sonnet", "haiku")
     said = " ".join((result.out + result.err).split())
     assert "no cascade from no plan" in said and "--graph cascade" not in said
+
+
+def test_calibration_and_routing_use_every_seed_in_any_order(tmp_path, monkeypatch):
+    confidences = [(at + 0.5) / 100 for at in range(100)]
+    scores = {1: [0] * 30 + [1] * 70, 2: [0, 1] * 50}
+    found = []
+    for order in ((1, 2), (2, 1)):
+        (tmp_path / str(order)).mkdir()
+        monkeypatch.chdir(tmp_path / str(order))
+        for seed in order:
+            settings = {"temperature": 0.7, "seed": seed, "seeds": (seed,)}
+            record(store_run(DB, [1] * 100, planner="sonnet", **settings), cost=0.01 * seed)
+            record(store_run(DB, scores[seed], **settings), confidences=confidences)
+        (calibration,) = thinkfirst("stats", "--calibration", "none", "--json").json
+        (routing,) = thinkfirst("stats", "--routing", "sonnet", "none", "--accept", 0.4, "--json").json
+        (agreement,) = thinkfirst("stats", "--calibration", "none", "--agree-with", "sonnet", "--json").json
+        found.append((calibration["auroc"], calibration["auroc_ci"], routing["point"], agreement["auroc_ci"]))
+    assert found[0] == found[1]
+    assert (calibration["n"], calibration["solutions"], calibration["right"]) == (100, 200, 120)
+    assert (agreement["n"], agreement["agreed"] + agreement["differed"]) == (100, 400)
+    point = routing["point"]
+    assert (point["planned"], point["accuracy"], point["cost_usd"]) == pytest.approx((40, 0.85, 0.6))
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong", "majority"),
+    [
+        ("math", [r"\sqrt{8}", r"2\sqrt{2}", "2^{3/2}"], ["3", "3"], 1),
+        ("math", ["7", "7"], ["1 1/2", r"\frac32", "1.5"], 0),
+        ("math", ["1 1/2", "1.5"], ["11/2"], 1),
+        ("code", ["x = 1", "x = 1  # one", "x=1"], ["x = 2", "x = 2"], 1),
+        ("code", ["x = 1", "x = 2 - 1", "x = 3 - 2"], ["x = 2", "x = 2"], 0),  # a vote does not see the tests
+        ("countdown", ["1+2+3", "3+2+1", "1*2*3"], ["1+2", "1 + 2"], 0),
+    ],
+)
+def test_samples_counts_equal_answers_together_as_a_vote_does(kind, right, wrong, majority):
+    for seed, answer in enumerate(right + wrong):
+        record(store_run(DB, [int(answer in right)], temperature=0.7, seed=seed, seeds=(seed,)), answers=[answer])
+    with closing(sqlite3.connect(DB)) as connection, connection:
+        connection.execute("UPDATE verdict SET kind = ?", [kind])
+    assert thinkfirst("stats", "--samples", "none", "--json").json[-1]["majority_at_k"] == majority
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "same"),
+    [
+        ("1 1/2", "11/2", False),
+        ("1 1/2", "1.5", True),
+        (r"-1\frac{1}{2}", "-3/2", True),
+        (r"1 \dfrac12", "1 1/2", True),
+        ("1 2", "12", False),
+        (r"1\,250", "1 250", True),
+        ("1 250", "1250", True),
+        ("1 1/0", "1", False),
+    ],
+)
+def test_a_space_between_digits_is_part_of_the_value(text, other, same):
+    assert same_value(text, other) is same

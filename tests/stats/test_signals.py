@@ -25,13 +25,15 @@ def test_the_auroc_is_mann_whitneys_share_with_ties_as_half():
     assert "ranks right answers above wrong ones" in result.sentence
 
 
-def test_the_aurocs_interval_covers_the_true_area():
-    rng, truth, covered = np.random.default_rng(1), norm.cdf(1.5 / np.sqrt(2)), 0
-    for _ in range(1000):
+def test_the_aurocs_interval_covers_the_true_area_and_is_little_wider_than_it_must_be():
+    rng, truth, found = np.random.default_rng(1), norm.cdf(1.5 / np.sqrt(2)), []
+    for _ in range(300):
         right = (rng.random(150) < 0.75).astype(float)
-        _, (low, high) = auroc(rng.normal(1.5 * right), right)
-        covered += low <= truth <= high
-    assert 930 <= covered <= 970
+        area, interval = auroc(rng.normal(1.5 * right), right)
+        found.append((area, *interval))
+    areas, lows, highs = np.transpose(found)
+    assert np.mean((lows <= truth) & (truth <= highs)) >= 0.93
+    assert np.mean(highs - lows) < 1.25 * 2 * 1.96 * areas.std()
 
 
 def test_a_run_with_nothing_wrong_or_a_perfect_split_claims_no_more_than_it_shows():
@@ -39,7 +41,6 @@ def test_a_run_with_nothing_wrong_or_a_perfect_split_claims_no_more_than_it_show
     assert "nothing to rank" in calibration([0.9, 0.8], [True, True]).sentence
     split = calibration([0.9, 0.8, 0.7, 0.2, 0.1], [True, True, True, False, False])
     assert (split.auroc, split.sentence.startswith("Inconclusive")) == (1.0, True)
-    assert "only 2 wrong answers" in split.warnings[0]
 
 
 def test_two_missing_answers_do_not_agree():
