@@ -40,8 +40,8 @@ def test_a_plan_or_a_graph_is_set_against_the_bare_single_run(selector):
 
 
 def test_an_interval_with_no_lower_limit_is_said_in_words():
-    store_run(DB, [1] * 8 + [0] * 2, planner="self")
-    store_run(DB, [0] + [1] * 9, planner="sonnet")
+    store_run(DB, [1] * 8 + [0] * 30, planner="self")
+    store_run(DB, [0] + [1] * 37, planner="sonnet")
     out = thinkfirst("stats", "--compare", "self", "sonnet").out
     assert "-inf" not in out
     assert "at most" in out
