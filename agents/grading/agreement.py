@@ -14,6 +14,7 @@ from agents.grading.answers import find_answer, undress
 from agents.grading.code import program_of
 from agents.grading.kinds import KINDS, gold_fault, grade, needs_gold
 from agents.grading.numbers import parse_number
+from agents.grading.numeric import NUMBER_WORDS
 from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S
 from agents.grading.verdict import GraderFault, Submission
 from agents.grading.words import options_of
@@ -23,6 +24,7 @@ _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take 
 _PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2
 _INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
 _PARSING = threading.Lock()  # the filters of warnings are the whole process's
+_WORD = re.compile(r"(?:\\text\{)?[A-Za-z]{4,}\}?")
 _FEW = 12  # different answers, which it is quicker to compare in pairs than to start a worker for
 _SIZES = WorkerPool(Path(CHILDREN, "size.py"), "size", "math-verify")
 
@@ -126,12 +128,13 @@ def _is_remark(statement: ast.AST) -> bool:
 
 def _outline(kind: str, answer: str) -> float | str | None:
     """Something that equal answers share, and few others do. None where the grader alone can tell."""
-    if kind == "exact":
-        return re.sub(r"\\[a-z]+|\W|_", "", unicodedata.normalize("NFC", answer).casefold())
     if kind not in KINDS:
         return None
+    letters = re.sub(r"\\[a-z]+|\W|_", "", unicodedata.normalize("NFC", answer).casefold())
+    if kind == "exact" or (_WORD.fullmatch(answer) and letters not in NUMBER_WORDS):
+        return letters
     try:
-        number = parse_number(answer)
+        number = parse_number(re.sub(r"_\{?\d+\}?$", "", answer))  # an answer may leave out its base
         size = abs(float(number)) if number is not None else _size(answer) if kind == "math" else None
     except (OverflowError, OutOfTime):
         return None
@@ -139,8 +142,8 @@ def _outline(kind: str, answer: str) -> float | str | None:
 
 
 def _size(latex: str) -> float | None:
-    if re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}|\d[eE]|_", latex):  # the grader has rules for units, 2e3 and bases
-        return None
+    if re.search(r"[A-Za-z]{3}|\d[eE]|_", re.sub(r"\\(?:begin|end)\{\w+\}|\\[A-Za-z]+", " ", latex)):
+        return None  # the grader has rules of its own for words, 2e3 and bases
     size: float | None = _SIZES.call({"latex": latex}, WALL_LIMIT_S, CPU_LIMIT_S)
     return size
 
