@@ -18,16 +18,16 @@ def size(latex: str) -> float | None:
         value = _size(found[0])
     except Exception:  # nothing was parsed, or sympy cannot evaluate it
         return None
-    return value if 1e-100 < value < math.inf else None
+    return (value if value > 1e-100 else 0.0) if math.isfinite(value) else None  # a sum that is zero comes out tiny
 
 
 def _size(value: Any) -> float:
     if isinstance(value, sympy.Eq) and value.lhs.is_Symbol and not value.rhs.free_symbols:
         return _size(value.rhs)
     if isinstance(value, sympy.Interval):
-        return _size(value.start) + _size(value.end)
+        return _size(sympy.Tuple(*(end for end in (value.start, value.end) if end.is_finite)))
     if isinstance(value, sympy.Tuple | sympy.FiniteSet | sympy.MatrixBase):
-        return sum(_size(part) for part in set(value))
+        return math.fsum(_size(part) for part in set(value))
     return abs(complex(value.doit().subs(dict.fromkeys(value.free_symbols, 1)).evalf(30)))
 
 
