@@ -171,7 +171,7 @@ def test_a_worked_solution_or_a_topic_is_no_rival_gold(other, cell):
 
 def test_a_failed_call_is_an_error_and_not_scored():
     (run,) = stored("failed-call.jsonl").json
-    assert (run["n"], run["accuracy"], run["errors"]) == (1, 1, 1)
+    assert (run["n"], run["accuracy_bounds"], run["errors"]) == (1, [0.5, 1], 1)
     assert column("error") == [None, "503 Service Unavailable"]
 
 
