@@ -67,7 +67,7 @@ def breakdown(
     scores = aligned(treatment, baseline)
     if len(values) != len(scores):
         raise InputError(f"There are {len(scores):,} problems but {len(values):,} values of {field!r}.")
-    members = _group(values)
+    members = group_rows(values)
     if len(members) > MAX_GROUPS:
         raise InputError(f"{field!r} has {len(members):,} different values. Choose a field with at most {MAX_GROUPS}.")
     lifts = [score_lift(scores[rows, 0], scores[rows, 1], method) for rows in members.values()]
@@ -87,7 +87,7 @@ def _welch_p(groups: list[Floats]) -> float:
     return float(anova_generic(means, variances, sizes, use_var="unequal").pvalue)
 
 
-def _group(values: Sequence[object]) -> dict[str, list[int]]:
+def group_rows(values: Sequence[object]) -> dict[str, list[int]]:
     """Positions by group name: numbers in order, then text in order, then the problems with no value."""
     numbers = [number for number in map(_number, values) if number is not None]
     binned = len(set(numbers)) > _BIN_ABOVE and len(numbers) == sum(value is not None for value in values)

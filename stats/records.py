@@ -65,15 +65,24 @@ def plain_record(value: object) -> Any:
 
 
 def without_estimates(record: Any) -> Any:
-    """A record whose estimates missing scores forbid. Counts and settings stay, and every verdict is inconclusive."""
+    """A record with null for every estimate and interval. Counts and settings stay."""
     if isinstance(record, float) or record in ("inf", "-inf"):
         return None
     if isinstance(record, list):
         items = [without_estimates(item) for item in record]
         is_interval = bool(items) and all(item is None for item in items)
         return None if is_interval else items
-    if not isinstance(record, dict):
-        return record
-    kept = {key: record[key] for key in ("confidence", "margin") if key in record}
-    replaced = {"verdict": "inconclusive", "sentence": "Withheld: too many scores are missing.", "equivalent": None}
-    return {key: (kept | replaced).get(key, without_estimates(item)) for key, item in record.items()}
+    if isinstance(record, dict):
+        settings = ("confidence", "margin")
+        return {key: item if key in settings else without_estimates(item) for key, item in record.items()}
+    return record
+
+
+def without_verdicts(record: Any, sentence: str) -> Any:
+    """A record in which every verdict, however deep, is inconclusive, and every sentence is this one."""
+    if isinstance(record, list):
+        return [without_verdicts(item, sentence) for item in record]
+    if isinstance(record, dict):
+        replaced = {"verdict": "inconclusive", "sentence": sentence, "equivalent": False}
+        return {key: replaced.get(key, without_verdicts(item, sentence)) for key, item in record.items()}
+    return record

@@ -8,7 +8,7 @@ from stats import wording
 from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.missing import MissingBounds, missing_bounds
-from stats.records import lift_record, plain_record, without_estimates
+from stats.records import lift_record, plain_record, without_estimates, without_verdicts
 from stats.runs.arms import seed_label
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
 from stats.runs.pairing import Candidates, Choice
@@ -181,6 +181,8 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         """What ``stats --compare --json`` prints for this comparison."""
         figures = lift_record(self.lift)
+        if any(each.scored_verdict != self.scored_verdict for each in self.extremes):
+            figures = without_verdicts(figures, self.sentence)
         return {
             "benchmark": self.benchmark,
             "treatment": side_record(self.treatment),
@@ -345,6 +347,8 @@ def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
 def side_record(side: Side) -> dict[str, Any]:
     """A side as JSON."""
     run, seeds = side.arm.run, plain_record(side.seeds)
+    if seeds and side.tally.withheld:
+        seeds = without_estimates(seeds) | {"sentence": "Too many scores are missing for each seed's accuracy."}
     return {
         "runs": list(side.arm.ids),
         "name": run.name,
@@ -359,7 +363,7 @@ def side_record(side: Side) -> dict[str, Any]:
         "out_of_canvas_rate": side.out_of_canvas,
         "missing": side.missing,
         "accuracy_bounds": plain_record(side.tally.bounds),
-        "seeds": without_estimates(seeds) if side.tally.withheld else seeds,
+        "seeds": seeds,
         "stopped_early": side.stopped_early,
     }
 

@@ -1,16 +1,18 @@
 """The analyses beyond one comparison, on stored runs: each gives a study for every benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 from stats import wording
-from stats.breakdown import Breakdown, breakdown
+from stats.breakdown import Breakdown, breakdown, group_rows
 from stats.content import ContentShares, content_shares
 from stats.contrast import LiftContrast, contrast_lifts
 from stats.leakage import LEAK_GROUPS, Leakage, leakage
+from stats.lift import score_lift
 from stats.method import DEFAULT, Method
-from stats.records import plain_record, without_estimates
+from stats.records import plain_record, without_estimates, without_verdicts
 from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
 from stats.runs.joining import Joined, Reader, Side
@@ -62,7 +64,7 @@ class Study(Generic[Result]):
         if self.incomplete:
             result = without_estimates(result)
         if self.withheld:
-            result |= {"sentence": self.withheld} | ({"verdict": "inconclusive"} if "verdict" in result else {})
+            result = without_verdicts(result, self.withheld)
         return {
             "benchmark": self.benchmark,
             "sides": {role: side_record(side) for role, side in self.sides.items()},
@@ -111,10 +113,10 @@ def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEF
     warnings = [*confounded(a, b, first, "The first lift"), *confounded(c, d, second, "The second lift")]
     study = study_of(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
     if result.verdict != "inconclusive":
-        filled = (
-            contrast_lifts(*map(each.column, range(4)), method=method) for each in joined.extremes((1, -1, -1, 1))
-        )
-        study = replace(study, overturned=any(each.verdict != result.verdict for each in filled))
+        for filled in joined.extremes((1, -1, -1, 1)):
+            again = contrast_lifts(filled.column(0), filled.column(1), filled.column(2), filled.column(3), method)
+            if again.verdict != result.verdict:
+                study = replace(study, overturned=True)
     apart = "; ".join(map(str, differences(a.arm, c.arm)))
     return replace(study, notes=(*study.notes, f"A and C differ in {apart}.")) if apart else study
 
@@ -190,7 +192,15 @@ def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
         warnings.append(f"{wording.count(unchecked, 'problem')} left out: their plans could not be checked for a leak.")
     study = study_of(joined, ("treatment", "baseline")[: len(choice.arms)], result, [choice], warnings)
     caveat = "Leaking goes with difficulty, so this is not causal: --corrupt redact-answer is the causal test."
-    return replace(study, notes=(*study.notes, caveat))
+    overturned = False
+    clean = result.groups[0].lift
+    if clean and clean.verdict != "inconclusive":
+        for filled in joined.extremes((1, -1)):  # at worst, every problem that lacks a score has a plan with no leak
+            unscored = set(filled.keys).difference(joined.keys)
+            keys = [key for key in filled.keys if key in unscored or kinds.get(key) == "none"]
+            treated, untreated = ([scores[key] for key in keys] for scores in filled.scores)
+            overturned |= score_lift(treated, untreated, method).verdict != clean.verdict
+    return replace(study, notes=(*study.notes, caveat), overturned=overturned)
 
 
 def study_breakdown(reader: Reader, a: str, b: str, field: str, method: Method = DEFAULT) -> list[Study[Breakdown]]:
@@ -202,7 +212,7 @@ def study_breakdown(reader: Reader, a: str, b: str, field: str, method: Method =
 def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DEFAULT) -> Study[Breakdown]:
     """One pair's lift by a field, which either side's data may hold."""
     joined = reader.join(*choice.arms)
-    fields: dict[str, dict[str, Any]] = {key: {} for key in joined.keys}
+    fields: dict[str, dict[str, Any]] = {key: {} for key in joined.sides[0].spans}
     for dataset_id in dict.fromkeys(arm.run.dataset_id for arm in reversed(choice.arms)):
         for problem in queries.dataset_problems(reader.connection, dataset_id):
             length = {"length": len(problem.text.split())} if problem.text else {}
@@ -215,6 +225,30 @@ def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DE
             f"The problems of {choice.arms[0].run.benchmark} have no field {field!r}. "
             f"They have: {', '.join(known) or 'no fields'}.{papers if field == 'difficulty' else ''}"
         )
-    result = breakdown(joined.column(0), joined.column(1), [held.get(name) for held in fields.values()], name, method)
+    values = {key: held.get(name) for key, held in fields.items()}
+    result = breakdown(joined.column(0), joined.column(1), [values[key] for key in joined.keys], name, method)
     warnings = confounded(joined.sides[0], joined.sides[1], choice)
-    return study_of(joined, ("treatment", "baseline"), result, [choice], warnings)
+    study = study_of(joined, ("treatment", "baseline"), result, [choice], warnings)
+    return replace(study, overturned=_could_be_level(joined, values, result, method))
+
+
+def _could_be_level(joined: Joined, values: Mapping[str, Any], result: Breakdown, method: Method) -> bool:
+    """Whether groups whose lifts are shown to differ no longer are, once the missing scores pull them together."""
+    extremes = joined.extremes((1, -1))
+    if not extremes or result.p_differ is None or result.p_differ > method.alpha:
+        return False
+    lowest, highest = extremes
+    keys, scored = lowest.keys, set(joined.keys)
+    gain = {key: joined.scores[0][key] - joined.scores[1][key] for key in joined.keys}
+    overall = fmean(gain.values())
+    columns: tuple[list[float], list[float]] = ([], [])
+    ordered = []
+    for rows in group_rows([values[key] for key in keys]).values():
+        members = [keys[row] for row in rows]
+        gains = [gain[key] for key in members if key in scored]
+        filled = lowest if gains and fmean(gains) > overall else highest
+        ordered += members
+        for column, scores in zip(columns, filled.scores, strict=True):
+            column += [scores[key] for key in members]
+    p = breakdown(*columns, [values[key] for key in ordered], result.field, method).p_differ
+    return p is None or p > method.alpha

@@ -180,3 +180,24 @@ def test_a_lift_is_split_by_whether_both_sides_gave_a_readable_answer():
     assert row["unreadable"].items() >= {"treatment": 0.1, "baseline": 0.5, "from_unreadable": 0.3}.items()
     assert row["unreadable"]["from_readable"] == 0.1
     assert "Those problems give +30.0 points of the lift" in words("stats", "--compare", "sonnet", "none")
+
+
+@pytest.mark.parametrize(
+    "analysis", [("--leakage", "sonnet"), ("--lifts", "sonnet", "none", "haiku", "none")], ids=lambda each: each[0]
+)
+def test_one_missing_score_can_overturn_another_analysis(analysis):
+    store_run(DB, [0] * 6 + [1] * 114)
+    store_run(DB, [0] * 6 + [1] * 114, planner="haiku")
+    store_run(DB, [1] * 119 + ["error"], planner="sonnet")
+    assert "the missing scores could change the verdict" in words("stats", *analysis)
+    assert '"better"' not in words("stats", *analysis, "--json")
+
+
+@pytest.mark.parametrize(("fixed", "depends"), [(7, False), (20, True)])
+def test_a_lift_depends_on_a_field_only_if_the_missing_scores_cannot_level_it(fixed, depends):
+    data = [replace(each, fields={"level": at // 100}) for at, each in enumerate(problems(200))]
+    store_run(DB, [0] * fixed + [1] * (198 - fixed) + [0, 0], data=data)
+    store_run(DB, [1] * 198 + ["error", "error"], data=data, planner="sonnet")
+    (study,) = thinkfirst("stats", "--compare", "sonnet", "none", "--by", "level", "--json").json
+    assert study["p_differ"] < 0.05
+    assert study["sentence"].startswith("The lift depends") == depends
