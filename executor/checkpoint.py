@@ -74,22 +74,15 @@ class Checkpoint:
         return self._tokenizer
 
     @cached_property
-    def light_tokenizer(self) -> Any:
-        """What encodes prompts and decodes replies: the same ids as `tokenizer()`, without transformers if it can."""
-        from executor.light_tokenizer import read_light_tokenizer
-
-        return read_light_tokenizer(self._tokenizer_source.folder) or self.tokenizer()
-
-    @cached_property
     def vocabulary(self) -> Vocabulary:
         """The mask and end token ids."""
         # An adapter may bring a larger embedding, which shows only in its weights.
-        rows = max(self.architecture.vocab_rows, len(self.light_tokenizer) if self.adapter else 0)
-        return read_vocabulary(self.name, self.config, self.light_tokenizer, rows)
+        rows = max(self.architecture.vocab_rows, len(self.tokenizer()) if self.adapter else 0)
+        return read_vocabulary(self.name, self.config, self.tokenizer(), rows)
 
     def check_rows(self, rows: int) -> None:
         """Raise `InputError` unless an embedding of this many rows holds every token."""
-        read_vocabulary(self.name, self.config, self.light_tokenizer, rows)
+        read_vocabulary(self.name, self.config, self.tokenizer(), rows)
 
     def settle(self, decoding: Decoding) -> Decoding:
         """The settings with a block family's sampler named. Raises `InputError` for any that it cannot honour."""

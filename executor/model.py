@@ -38,19 +38,9 @@ class Model:
         vocabulary: Vocabulary,
         placement: Placement,
         tokenizer: "PreTrainedTokenizerBase | None" = None,
-        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.name, self.network, self.vocabulary, self.placement = name, network, vocabulary, placement
-        self._tokenizer, self._checkpoint = tokenizer, checkpoint
-
-    @property
-    def tokenizer(self) -> "PreTrainedTokenizerBase | None":
-        """The checkpoint's, which is loaded when first asked for. Without one, a completion's text is its ids."""
-        return self._tokenizer or (self._checkpoint.tokenizer() if self._checkpoint else None)
-
-    @tokenizer.setter
-    def tokenizer(self, tokenizer: "PreTrainedTokenizerBase | None") -> None:
-        self._tokenizer, self._checkpoint = tokenizer, None
+        self.tokenizer = tokenizer  # without one, a completion's text is its ids
 
     @property
     def layers(self) -> int:
@@ -197,10 +187,9 @@ class Model:
         ]
 
     def _decode(self, ids: list[int]) -> str:
-        tokenizer = self._checkpoint.light_tokenizer if self._checkpoint else self._tokenizer
-        if tokenizer is None:
+        if self.tokenizer is None:
             return " ".join(map(str, ids))
-        return str(tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
     def _fit(self, free_bytes: int, prompt_length: int, decoding: Decoding) -> int:
         return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
@@ -239,6 +228,5 @@ def load(
     placement = resolve_device(device, dtype)
     found = checkpoint if isinstance(checkpoint, Checkpoint) else inspect(checkpoint)
     vocabulary = found.vocabulary  # a damaged tokenizer is refused before the download
-    return Model(
-        found.name, load_backbone(found, placement, compile, quantize), vocabulary, placement, checkpoint=found
-    )
+    network = load_backbone(found, placement, compile, quantize)
+    return Model(found.name, network, vocabulary, placement, found.tokenizer())

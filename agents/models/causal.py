@@ -30,7 +30,6 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<end_of_turn>")
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed the argument
 _MAX_BATCH = 64
-_MINI_AR = Path(__file__).resolve().parent / "bundled" / "mini-ar"
 
 
 class TransformersCheckpoint(ABC):
@@ -68,13 +67,6 @@ class TransformersCheckpoint(ABC):
 
     def tokenizer(self) -> Any:
         return self._tokenizer
-
-    @cached_property
-    def light_tokenizer(self) -> Any:
-        """What encodes prompts. For a model that ``transformers`` must run anyway, that is its own tokenizer."""
-        from executor.light_tokenizer import read_light_tokenizer
-
-        return (self.source.folder == _MINI_AR and read_light_tokenizer(_MINI_AR)) or self.tokenizer()
 
     @abstractmethod
     def load(self, placement: Placement) -> Any:
@@ -124,10 +116,6 @@ class CausalCheckpoint(TransformersCheckpoint):
     sampler_version = SAMPLER_VERSION
 
     def load(self, placement: Placement) -> CausalModel:
-        if self.source.folder == _MINI_AR:
-            from agents.models.small_llama import SmallLlama
-
-            return CausalModel(SmallLlama(_MINI_AR, self.config, placement), self.light_tokenizer, placement)
         return CausalModel(self._network("AutoModelForCausalLM", placement), self.tokenizer(), placement)
 
     def _refuse_unsupported(self) -> None:

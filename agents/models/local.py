@@ -98,7 +98,7 @@ class LocalModel:
     def _encoder(self) -> ChatEncoder:
         checkpoint = self.weights.checkpoint
         with input_errors():
-            return ChatEncoder(checkpoint.light_tokenizer, checkpoint.chat_template_kwargs)
+            return ChatEncoder(checkpoint.tokenizer(), checkpoint.chat_template_kwargs)
 
     def _encoded(self, prompt: Prompt) -> EncodedPrompt:
         return self._encoder.encode(prompt)
