@@ -168,7 +168,11 @@ def _note(trace: Trace, outcome: NewTrace | GraderFault, result: Regraded, chang
 
 def _store(database: Database, changes: _Changes, result: Regraded) -> None:
     """Write a run's changes at once. An older grader's verdict never stays beside them: one accuracy has one grader."""
-    outdated = [(trace_id, error) for trace_id, version, error in changes.unrenewed if version != changes.version]
+    outdated = [
+        (trace_id, error)
+        for trace_id, version, error in changes.unrenewed
+        if version != changes.version or result.changed  # a file that the grader reads is not part of its version
+    ]
     if changes.version is None or not (changes.renewed or outdated):
         return
     with database.write() as connection:

@@ -169,12 +169,13 @@ def _renew_verdicts(db: Path | None, found: Run, kind: str | None, options: Opti
         return
     with Database.open(db) as database, database.read() as connection:
         graded_by = graders(connection, found.id, "default")
-    if found.grader == kind and graded_by <= {(kind, grader_version(kind))}:
-        return
-    _log.warning("The grader of run %d has changed, so its completions are graded again.", found.id)
+    if kind in KINDS and found.grader == kind and graded_by <= {(kind, grader_version(kind))}:
+        return  # the user's own grader may read anything, so it is always asked
     with Database.open(db, write=True) as database:
-        regrade_run(database, found, kind, allow_unsandboxed=options.allow_unsandboxed)
+        result = regrade_run(database, found, kind, allow_unsandboxed=options.allow_unsandboxed)
         label_beside_bare(database, [found.id])
+    if result.changed:
+        _log.warning("The grader of run %d has changed, and with it %d verdict(s).", found.id, result.changed)
 
 
 def _compare_with_stored(run: Merged, found: Run | None, earlier: Sequence[Run], options: Options) -> None:

@@ -104,8 +104,10 @@ def test_the_problem_in_a_chat_with_examples_is_the_users_last_turn():
 
 def test_importing_again_with_a_mended_or_another_grader_gives_the_new_result():
     table = "question,gold,completion\n1+1?,2,\\boxed{2.0}\n"
+    rule = Path("rule.txt").resolve()
+    Path("mine.py").write_text(f"def grade(completion):\n    return open({str(rule)!r}).read() == 'True'\n")
     for verdict in (False, True):
-        Path("mine.py").write_text(f"def grade(completion):\n    return {verdict}\n")
+        rule.write_text(str(verdict))
         (run,) = load(table, "--grader", "mine.py:grade").json
         assert (run["id"], run["accuracy"]) == (1, verdict)
     assert [load(table, "--grader", kind).json[0]["accuracy"] for kind in ("numeric", "exact")] == [1, 0]
