@@ -6,7 +6,8 @@ The ordinary test on top of it would be a second chance at significance, and the
 from dataclasses import replace
 
 from stats.lift import Lift
-from stats.runs.joining import Joined, Solved
+from stats.runs.gaps import Solved
+from stats.runs.joining import Joined
 from stats.sequential import SequentialTest
 from store.stop_rules import tested_pairs
 
@@ -27,7 +28,7 @@ def under_sequential_rule(joined: Joined, lift: Lift, *, partial: bool) -> Lift:
         for run, baseline in tested_pairs(rule):
             for first, second in ((run, baseline), (baseline, run)):
                 if first in treated and second in untreated:
-                    alpha = rule.get("alpha", lift.method.alpha)
+                    alpha: float = rule.get("alpha", lift.method.alpha)
                     alphas[first, second] = min(alpha, alphas.get((first, second), alpha))
     pairs = [_paired_scores(treated[first], untreated[second], partial) for first, second in alphas]
     if not pairs or any(score not in (0, 1) for scores in pairs for pair in scores for score in pair):
