@@ -183,11 +183,12 @@ def test_a_lift_is_split_by_whether_both_sides_gave_a_readable_answer():
 
 
 @pytest.mark.parametrize(
-    "analysis", [("--leakage", "sonnet"), ("--lifts", "sonnet", "none", "haiku", "none")], ids=lambda each: each[0]
+    ("analysis", "fixed"),  # the fewest fixed problems that give each a verdict
+    [(("--leakage", "sonnet"), 6), (("--lifts", "sonnet", "none", "haiku", "none"), 8)],
 )
-def test_one_missing_score_can_overturn_another_analysis(analysis):
-    store_run(DB, [0] * 6 + [1] * 114)
-    store_run(DB, [0] * 6 + [1] * 114, planner="haiku")
+def test_one_missing_score_can_overturn_another_analysis(analysis, fixed):
+    store_run(DB, [0] * fixed + [1] * (120 - fixed))
+    store_run(DB, [0] * fixed + [1] * (120 - fixed), planner="haiku")
     store_run(DB, [1] * 119 + ["error"], planner="sonnet")
     assert "the missing scores could change the verdict" in words("stats", *analysis)
     assert '"better"' not in words("stats", *analysis, "--json")
