@@ -13,11 +13,10 @@ from typing import NamedTuple
 from agents.grading.answers import find_answer, undress
 from agents.grading.code import program_of
 from agents.grading.kinds import KINDS, gold_fault, grade, needs_gold
-from agents.grading.numbers import parse_number
-from agents.grading.numeric import NUMBER_WORDS
-from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S
+from agents.grading.numbers import NUMBER_WORDS, parse_number
+from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S, concluded_formula
 from agents.grading.verdict import GraderFault, Submission
-from agents.grading.words import options_of
+from agents.grading.words import concluded_words, options_of
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
 _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take any answer as their gold
@@ -76,7 +75,7 @@ def read_answer(kind: str, text: str, problem: str, ended: bool) -> str | None:
     if kind in ("numeric", "choice"):
         any_gold = "0" if kind == "numeric" else next(iter(options_of(problem)), "A")
         return grade(kind, text, gold=any_gold, problem=problem, fields={}, ended=ended)[0].answer
-    marked = find_answer(submission)
+    marked = find_answer(submission, conclude={"math": concluded_formula, "exact": concluded_words}.get(kind))
     return undress(marked.text) if marked else None
 
 

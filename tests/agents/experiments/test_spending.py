@@ -141,7 +141,7 @@ def test_an_export_repeats_in_an_empty_folder(lab, monkeypatch):
     assert thinkfirst("export", "--output", "runs.jsonl").status == 0
     exported, first = Path("runs.jsonl").read_text(), [texts("1"), texts("2")]
     before = thinkfirst("runs", "--json").json
-    for name in ("fingerprint", "data_hash", "layout", "steps", "block_length", "numeric-2"):
+    for name in ("fingerprint", "data_hash", "layout", "steps", "block_length", "numeric-3"):
         assert name in exported
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
