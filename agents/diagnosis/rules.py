@@ -4,8 +4,7 @@ import re
 
 from agents.diagnosis.blame import blame, label
 from agents.grading.answers import reply_of
-from agents.grading.numbers import find_numbers, parse_number
-from agents.grading.numeric import NUMBER_WORDS
+from agents.grading.numbers import NUMBER_WORDS, find_numbers, parse_number
 from agents.grading.verdict import Submission
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, StoredProblem, Verdict
 

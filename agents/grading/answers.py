@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
+from agents.grading.closing import CONCLUDES, after_withdrawal, closing_sentence, correction, reconsideration
 from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR, RESULT, RESULT_IS
 from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers
 from agents.grading.run_on import before_new_question
@@ -35,7 +36,7 @@ _STATEMENT = re.compile(
         (?![ ](?:the[ ])?(?!equal)[a-z]+[ ](?:by|from|in|as|when|to|of)\b)  # not "the answer is found by adding 3"
       | ^[\#*_ ]{{0,9}} (?i:(?:final[ ])?{ANSWER}) [*_ ]{{0,9}} $  # a heading
       | \b(?:correct|best|right)[ ](?:option|choice) \** (?: : | [ ]is\b:? ) \** (?=[\s*_($]{{0,9}}[A-Z](?![^\W_]))
-      | ^\#{{4}} (?![ ]?(?:[A-Za-z]{{2}}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
+      | (?<!\#)\#{{4}} (?!\#) (?![ ]?(?:[A-Za-z]{{2}}|\d+\.[ ]))  # as in GSM8K's solutions, and not a Markdown heading
       | ^A: (?=.*+\s*+\Z)  # on the last line
     """,
     re.MULTILINE | re.VERBOSE,
@@ -57,6 +58,7 @@ _DISPLAYED = re.compile(r"\s*+(?:\\\[.+?\\\]|\$\$.+?\$\$|```.+?```)", re.DOTALL)
 _STATEMENT_END = re.compile(
     r"""(?<=\S) [ ]*\n
       | (?<=\S) (?<![a-z][ ][A-Z]) (?<!\b(?:St|Mt|Mr|Ms|Dr)) \.[ ]+ (?=[A-ZÀ-ÞА-Я])  # a full stop, not in a name
+      | (?<=!) [ ]+ (?=[A-Z][a-z]|I[ ])
       | (?<=\S) [ ]? (?:[。।]|です|となります|になります|，?因为)
       | (?<=[^\s,]) (?: ,?[ ](?:because|since) | ,[ ]not ) [ ]  # what follows argues for the answer
     """,
@@ -94,6 +96,10 @@ _CHECKING = re.compile(r"\b(?:when|check|verify|confirm)\b[^.\n]*\Z", re.IGNOREC
 _ROUGHLY = re.compile(r"≈|\\approx|\b(?:approximately|about|roughly|around)\b")
 _COMPARING = re.compile(r"\b(?:more|less|fewer|\w+er) than\b")
 _PROSE = re.compile(r"(?<![\\\w])[^\W\d]{2,} [^\W\d]{2}")
+
+
+# What a closing sentence concludes with, given that sentence, the problem and the whole reply.
+Conclude = Callable[[str, str, str], str | None]
 
 
 class Marked(NamedTuple):
@@ -139,12 +145,17 @@ def reply_of(submission: Submission, has_answer: Callable[[str], bool] | None = 
 
 
 def find_answer(
-    submission: Submission, usable: Callable[[Marked], bool] = bool, *, several: bool = False
+    submission: Submission,
+    usable: Callable[[Marked], bool] = bool,
+    *,
+    several: bool = False,
+    conclude: Conclude | None = None,
 ) -> Marked | None:
     """The answer that counts: the last box, unless a final answer follows it; else the last tag or statement.
 
     Placeholders, marks cut off by the end of the canvas, and marks that are not `usable` are passed over.
     Boxes that are listed or offered as alternatives count together. `several` says that a list is expected.
+    Where nothing is marked, or the mark is taken back, `conclude` reads the closing sentence of a finished text.
     """
     text, ended, thought, _ = reply_of(submission)
     text, symbols = _SET_AS_TEXT.sub(r"\1", text), _is_symbols(submission.gold)
@@ -154,13 +165,37 @@ def find_answer(
         placeholder = _PLACEHOLDER.fullmatch(written.lower()) and not (symbols and _is_symbols(written))
         return bool(written) and (written == submission.gold or not placeholder) and usable(place.mark)
 
+    def closing(ending: str) -> Marked | None:
+        sentence = closing_sentence(ending) if ended else None
+        value = conclude(sentence, submission.problem, text) if conclude and sentence else None
+        return Marked(value, "closing") if value else None
+
     box = next(filter(counts, _boxes(text, ended, several, symbols)), None)
     others = (place for place in _unboxed(text, ended, thought) if box is None or _overrules(place, box, text))
     found = next(filter(counts, others), box)
-    if found is None or found.mark.parts:
-        return found and found.mark
+    if found is None:
+        return closing(text)
+
+    following = _following(found, text)
+    corrected = correction(following if ended else following.rpartition("\n")[0])
+    if corrected and usable(Marked(corrected, "correction")):
+        return Marked(corrected, "correction")
+    if (rest := after_withdrawal(following)) is not None:
+        return closing(rest)
+    if (again := reconsideration(following)) and (concluded := closing(again)):
+        sentence = closing_sentence(again) or ""
+        if CONCLUDES.match(sentence) or sentence.startswith(("Actually", "Correction")):
+            return concluded
+    if found.mark.parts:
+        return found.mark
     places = chain(_boxes(text, ended, several, symbols), _unboxed(text, ended, thought))
     return _with_alternatives(found, text, filter(counts, places))
+
+
+def _following(place: _Place, text: str) -> str:
+    """The text in which a mark could be taken back, from the mark's own first character or the end of its box."""
+    start = place.end - 1 if "box" in place.mark.rule else place.end
+    return text[start : start + MAX_ANSWER].lstrip()
 
 
 def _with_alternatives(place: _Place, text: str, places: Iterator[_Place]) -> Marked:
@@ -202,6 +237,13 @@ def undress(answer: str) -> str:
         text,
     )
     return " ".join(_EMPHASIS.sub(r"\2", text).split()).removesuffix(".").strip()
+
+
+def without_exclamation(mark: Marked) -> Marked:
+    """A mark without the `!` that ends its sentence. In a box, a tag or a formula, `5!` is a factorial."""
+    if "box" in mark.rule or mark.rule == "tag" or re.search(r"\d!.*\d|[-+*/×] \d+!(?!.*=)", mark.text):
+        return mark
+    return mark._replace(text=re.sub(r"(?<=[^\\!！])[!！][^\w$\\)}]*$", "", mark.text))
 
 
 def _is_symbols(text: str) -> bool:
@@ -256,8 +298,9 @@ def _boxes(text: str, ended: bool, several: bool, symbols: bool = False) -> Iter
         for earlier in reversed(boxes):
             if earlier.end > start or not _joins(text[earlier.end : start], several):
                 break
+            repeated = several and re.fullmatch(r"[$ ]*,[^\n]*|[$ ]*and[^\n]*", text[earlier.end : start])
             start = earlier.start
-            if earlier.mark.text not in parts and not _PLACEHOLDER.fullmatch(earlier.mark.text):
+            if (repeated or earlier.mark.text not in parts) and not _PLACEHOLDER.fullmatch(earlier.mark.text):
                 parts.insert(0, earlier.mark.text)
         yield _Place(mark if len(parts) == 1 else Marked(", ".join(parts), "boxes", tuple(parts)), start, end)
 

@@ -1,12 +1,15 @@
 """Answers that are Python code: finding it in a reply, and judging it by the problem's tests."""
 
+import ast
 import builtins
 import re
 import sys
 import textwrap
+import warnings
 from keyword import iskeyword
 
 from agents.grading.answers import reply_of
+from agents.grading.closing import after_withdrawal
 from agents.grading.sandbox import Program, run_program
 from agents.grading.verdict import Finding, GraderFault, Submission
 
@@ -37,6 +40,9 @@ _PLAINLY_RUN = re.compile(r"^(?:assert\b|check\()", re.MULTILINE)
 _MAYBE_THE_TESTS = ("raised ModuleNotFoundError", "raised NameError", "raised SyntaxError")
 _LANGUAGES = ("", "py", "py3", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
+_TOP_LEVEL = re.compile(r"^(?:@.*\n)*+[^\s#)\]}]", re.MULTILINE)  # the start of a statement, with its decorators
+
+warnings.filterwarnings("ignore", module="<reply>")  # Python's remarks on a model's code
 
 
 def judge(submission: Submission) -> Finding:
@@ -65,6 +71,8 @@ def tests_of(submission: Submission) -> str:
     """The problem's tests, with the call of `check` that HumanEval's leave out. Empty if it has none."""
     tests = _given_tests(submission)
     if re.search(r"^def check\(\w", tests, re.MULTILINE) and not re.search(r"^check\(", tests, re.MULTILINE):
+        if _entry_point(submission) == "check":  # the tests are about to take that name
+            return f"_solution = check\n{tests}\ncheck(_solution)\n"
         return f"{tests}\ncheck({_entry_point(submission)})\n"
     return tests.strip()
 
@@ -94,7 +102,35 @@ def _missing_module(submission: Submission) -> str | None:
 
 def _code_of(submission: Submission) -> tuple[str, str, list[str]]:
     reply = reply_of(submission, lambda text: bool(_RETURN.search(text)) and text.count("```") % 2 == 0)
-    return _find_code(reply.text, _entry_point(submission))
+    name = _entry_point(submission)
+    return _find_code(_without_cut_off_end(reply.text, name, reply.ended), name)
+
+
+def _without_cut_off_end(text: str, name: str, ended: bool) -> str:
+    """A reply without a last statement that breaks off, such as half a rewrite, if a whole solution comes before."""
+    starts = [found.start() for found in _TOP_LEVEL.finditer(text)]
+    if not starts or "```" in text[starts[-1] :]:
+        return text
+    before, last = text[: starts[-1]], text[starts[-1] :]
+    if not _defines(before, name):
+        return text
+    between = "\n" + "".join(before.split("```")[-2:-1])  # the words before the last fence
+    if after_withdrawal(between[-2000:]) is not None:
+        return text
+    if not _parses(last):
+        return before
+    if not _defines(last, name):
+        return text
+    returns = _RETURN.search(last.rstrip().rpartition("\n")[2])
+    return text if returns and (ended or last.endswith("\n")) else before
+
+
+def _parses(code: str) -> bool:
+    try:
+        ast.parse(code, "<reply>")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
 
 
 def _is_prose(code: str, rule: str) -> bool:

@@ -22,13 +22,13 @@ class _Grader:
 
 
 _GRADERS = {
-    "numeric": _Grader("numeric-2", numeric.judge, numeric.gold_fault, d1.judge_gsm8k),
-    "math": _Grader("math-2", symbolic.judge, symbolic.gold_fault, d1.judge_math),
-    "choice": _Grader("choice-2", words.judge_choice, words.choice_fault),
-    "exact": _Grader("exact-2", words.judge_exact),
-    "code": _Grader("code-2", code.judge, needs_gold=False),
-    "countdown": _Grader("countdown-2", puzzles.judge_countdown, puzzles.countdown_fault, d1.judge_countdown),
-    "sudoku": _Grader("sudoku-2", puzzles.judge_sudoku, puzzles.sudoku_fault, d1.judge_sudoku),
+    "numeric": _Grader("numeric-3", numeric.judge, numeric.gold_fault, d1.judge_gsm8k),
+    "math": _Grader("math-3", symbolic.judge, symbolic.gold_fault, d1.judge_math),
+    "choice": _Grader("choice-3", words.judge_choice, words.choice_fault),
+    "exact": _Grader("exact-3", words.judge_exact),
+    "code": _Grader("code-3", code.judge, needs_gold=False),
+    "countdown": _Grader("countdown-3", puzzles.judge_countdown, puzzles.countdown_fault, d1.judge_countdown),
+    "sudoku": _Grader("sudoku-3", puzzles.judge_sudoku, puzzles.sudoku_fault, d1.judge_sudoku),
 }
 KINDS = tuple(_GRADERS)
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|SPILL|DIV/0)!)")

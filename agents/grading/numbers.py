@@ -7,6 +7,17 @@ from typing import NamedTuple
 MAX_DIGITS = 1000  # a longer run of digits is a model stuck in a loop, and Python refuses to convert it
 ROUNDED_DIGITS = 6  # significant digits, from which a decimal may stand for a value that has no exact one
 
+NUMBER_WORDS = {
+    word: value
+    for value, word in enumerate(
+        re.findall(
+            r"\w+",
+            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+            "seventeen eighteen nineteen twenty",
+        )
+    )
+}
+
 # What a spreadsheet makes of 3/4.
 SPREADSHEET_DATE = re.compile(
     r"\d{4}-\d\d-\d\d(?:[ T][0-9:.]+)?|\d\d?[-. ]+(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)|\d\d?/\d\d?/\d{4}"

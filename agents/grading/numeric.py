@@ -3,39 +3,38 @@
 import re
 from fractions import Fraction
 
-from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.answers import Marked, find_answer, unanswered, undress, without_exclamation
 from agents.grading.arithmetic import evaluate, from_latex
+from agents.grading.closing_number import concluded_number
 from agents.grading.languages import AND, NOT, OR
-from agents.grading.numbers import SPREADSHEET_DATE, ascii_digits, find_numbers, parse_number, same_number
+from agents.grading.numbers import NUMBER_WORDS, SPREADSHEET_DATE, ascii_digits, find_numbers, parse_number, same_number
 from agents.grading.spellings import readings, respell
 from agents.grading.verdict import Finding, Submission
 
-NUMBER_WORDS = {
-    word: value
-    for value, word in enumerate(
-        re.findall(
-            r"\w+",
-            "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-            "seventeen eighteen nineteen twenty",
-        )
-    )
-}
 # What makes a number part of a larger expression, or a bound, so that it is not itself the answer.
 _NOT_ALONE = re.compile(
     r"\\(?:sqrt|pi|pm|mp|[lg]eq?|neq?|infty|log|ln|sin|cos|tan|[dt]?frac|times|cdot|div|overline)(?![a-z])"
     r"|\\(?:[dt]?binom|lfloor|lceil)|\|-?\d\|"
     r"|[√π∞±≤≥≠<>^×÷]|^0!|\d[xyzin]\b|\d\s?\+|\+\s?\d|\d\s?[-*]\s?[a-z]\b|\bthan\s+\d"
     rf"|{NOT}\s*\d"
-    r"|\b(?:root of|sqrt|log|ln)\W{0,2}\d|\d (?:pi|factorial|cubed)\b|\d squared$"
+    r"|\b(?:root of|sqrt|log|ln)\W{0,2}\d|(?<![a-z])pi\b|\d (?:factorial|cubed)\b|\d squared$"
 )
 _UNIT = r"(?:\s*[A-Za-z%]+|\s+[^\s\d]+|[^\x00-\x7f]{1,2})"
 _LISTED = re.compile(rf"{_UNIT}?\s*(?:[-–,;:/*&、~〜]|,?\s*(?:{AND}|(?:to|bis|à)\b))?\s*\\?\$?|.*{OR}.{{0,16}}")
 _ASIDE = re.compile(rf"(?<=\S) \((?!{OR}(?: [a-z]+)? [\d.,/]+\))[^()]*(?:[^\W\d]|=)[^()]*\)")
+_WORKING = re.compile(
+    r"""(?<![-+*/×÷^\w.,({]) (?<![-+*/×÷^][ ]) (?P<number>-?[\d.,/]*\d) (?P<unit>\\?%|(?:[ ][A-Za-z]{2,}){0,2})
+    (?P<space>[ ]*) (?:\\left)?[(\[] (?P<working>(?:[^()\[\]]|\([^()]*\))+?) (?:\\right)?[)\]] (?![ ]?[-+*/×÷^\d(])""",
+    re.VERBOSE,
+)
+_EXPLANATION = re.compile(
+    r"^(\W{0,3}[\d.,/]*\d(?: [a-z]+)?)(?:, (?:which|that is|i\.e\.|as|from)\b| ?— ?(?=.*[×*+])).*"
+)
 
 
 def judge(submission: Submission) -> Finding:
     """Compare the marked number with the gold, exactly."""
-    mark = find_answer(submission, _offers_number)
+    mark = find_answer(submission, _offers_number, conclude=concluded_number)
     if mark is None:
         return unanswered(submission, lambda text: reaches_number(text, submission))
     mark = concluding(mark)
@@ -58,7 +57,8 @@ def concluding(mark: Marked) -> Marked:
 
 def compare(mark: Marked, gold: str, problem: str) -> Finding:
     """The finding on one marked text, against a gold that is a number."""
-    text = respell(undress(re.sub(r"(?<!\\)\$(?=[\d.,]+ ?[MB]\b)", r"\\$", mark.text)))
+    stated = without_working(without_exclamation(mark))
+    text = respell(undress(re.sub(r"(?<!\\)\$(?=[\d.,]+ ?[MB]\b)", r"\\$", stated.text)))
     findings = []
     for reading in readings(text, problem):
         spelled = _spelling(Marked(reading, mark.rule), problem)
@@ -70,6 +70,24 @@ def compare(mark: Marked, gold: str, problem: str) -> Finding:
         else:
             findings.append(Finding(_shown(spelled), f"{mark.rule}+number", "wrong-answer"))
     return findings[0]
+
+
+def without_working(mark: Marked) -> Marked:
+    """A mark without the arithmetic that it shows in brackets after its number: `30 (5 × 6)` is 30.
+
+    In a box, or with no space before it, a bracket multiplies the number, unless the two are equal.
+    """
+
+    def drop(found: re.Match[str]) -> str:
+        value = _value(re.sub(r"\\?[$%]", "", found["working"]))
+        set_apart = found["unit"] or (found["space"] and "box" not in mark.rule)
+        if value is not None and (set_apart or value == parse_number(found["number"])):
+            return found["number"] + found["unit"]
+        return found[0]
+
+    plain = undress(mark.text)
+    shorter = _EXPLANATION.sub(r"\1", _WORKING.sub(drop, plain))
+    return mark if shorter == plain else mark._replace(text=shorter)
 
 
 def gold_fault(submission: Submission) -> str | None:
@@ -133,7 +151,7 @@ def _spelling(mark: Marked, problem: str) -> str | None:
 def _value(spelled: str) -> Fraction | None:
     value = parse_number(spelled)
     if value is None:
-        value = evaluate(from_latex(re.sub(r"(?<=\d),(?=\d{3}\b)", "", spelled)))
+        value = evaluate(from_latex(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", spelled)))
     return value if isinstance(value, Fraction) else None
 
 

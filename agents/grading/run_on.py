@@ -12,11 +12,11 @@ _NEXT = re.compile(
     rf"""(?P<turn> <\|(?:im_start|start_header_id)\|>(?:user|system) | <start_of_turn>user | <[|｜][Uu]ser[|｜]>
                  | ^user\n | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$\d])[ ]?) (?:Human|HUMAN|User|USER)\**:
                  | ^You[ ]are[ ]an?[ ][\w ]{{0,30}}(?:assistant|programmer)\b )
-      | (?: ^[ ]{{0,3}}(?:[#*>]++[ ]?){{0,2}} | (?<=</answer>)[ ]? | (?<=[\d}}][.。।])[ ]?
+      | (?: ^[ ]{{0,3}}(?:[#*>]++[ ]?){{0,2}} | (?<=</answer>)[ ]? | (?<=[\d}}][.。।])[ ]? | (?<=[\d}}])
           | (?<=[\w.][ ])(?=Question:) )
         (?i: (?:(?:new|next|another|follow-up)[ ])? (?:{QUESTION}|(?P<example>example|input)) [ ]?\#?\d{{0,3}} )
         \** (?: [ ]?[:：] | (?<=[\dQ])[.)](?=[ *]) | (?<=\w{{4}})[ ][-–](?=[ ]) | [ \r]*$ )
-      | ^[\[<] (?i:{QUESTION}) [\]>]
+      | (?:^|(?<=\d)) [\[<] (?i:{QUESTION}) [\]>]
       | (?P<untitled> \n\n
           (?= \w[^\n]{{20,600}}[?？][ ]*\n+(?:A|(?i:{ANSWER}))[ ]?[:：]
             | (?![^\n]{{0,600}}?(?:=|\b(?:I|[Ww]e|[Ww]ait)\b))  # not a model that doubts its answer
@@ -25,6 +25,20 @@ _NEXT = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+# Where a model's end token was dropped, its next text is glued to the answer: `#### 300Add up the numbers`.
+_FINAL_NUMBER = r"(?:\#{4}|\b[Aa]nswer(?:[ ]is:?|:)) [ ]? \$?-?\d[\d,]*+ (?:\.\d++)?"
+_GLUED = re.compile(
+    rf"""{_FINAL_NUMBER} (?= \.? (?:[A-Z][a-z]+|[AI]) [,:]? (?:[ ]\S+){{2}} | [a-z]{{3,}}:
+                           | [\u4e00-\u9fff]{{8}} )""",
+    re.VERBOSE,
+)
+# Text that is glued to a box, or follows `#### 300` after a gap, may also go on with the same problem.
+_AFTER_FINAL = re.compile(
+    r"""(?: \#{4}[ ]?\$?-?\d[\d,]*+(?:\.\d++)? \s*+ | \\boxed\{[^{}\n]{1,40}\}\$?\.? )
+    (?= [^\W\d] (?P<line>[^\n]{10,600}) )""",
+    re.VERBOSE,
+)
+_GOES_ON = re.compile(r"=|boxed|\b(?:i|we|wait|actually|answer|so|then|therefore|thus)\b", re.IGNORECASE)
 _ANSWERED = re.compile(rf"^[#*\[ ]*(?:A|Assistant|Solution|(?i:{ANSWER}))[* ]*[:：\]]", re.MULTILINE)
 _PARTICULAR = re.compile(r"\d+|(?<=[a-z] )[A-Z][a-z]+")  # a number or a name
 
@@ -34,6 +48,7 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
 
     A model may also restate the problem, or lead itself through it by questions. Those are kept.
     """
+    text = _before_glued_text(text, problem)
     asks_itself = False
     for mark in islice(_NEXT.finditer(text), MAX_QUESTIONS):
         before, after = text[: mark.start()], text[mark.end() : mark.end() + 2000].strip("* \r\n")
@@ -44,6 +59,18 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
         answered = not asks_itself and not question.startswith("(") and has_answer(before)  # "Q: (3, 4)" is a point
         foreign = problem and not mark["example"] and _is_foreign(question, after, f"{problem} {before}")
         if mark["turn"] or ((answered and foreign) if mark["untitled"] else (answered or foreign)):
+            return before
+    return text
+
+
+def _before_glued_text(text: str, problem: str) -> str:
+    """`text` up to a final answer that runs straight on into something else."""
+    if glued := _GLUED.search(text):
+        text = text[: glued.end()]
+    for final in islice(_AFTER_FINAL.finditer(text), MAX_QUESTIONS):
+        before, line = text[: final.end()], final["line"]
+        new_text = problem and _is_foreign(line, text[final.end() :], f"{problem} {before}")
+        if new_text and not _GOES_ON.search(text[final.end()] + line):
             return before
     return text
 

@@ -23,6 +23,10 @@ MEMORY_BYTES = 2**30
 OUTPUT_BYTES = 2**20  # of what is printed, and of each file written
 SCRATCH_BYTES = 2**24
 
+_WITHOUT_SANDBOX = (
+    "If this machine is itself a throwaway container, or you trust the code, `thinkfirst regrade --allow-unsandboxed` "
+    "grades it here, with your files and network in its reach."
+)
 _SLOTS = threading.Semaphore(PARALLEL)
 _KILLED = (-9, 137)  # SIGKILL, which is how the processor limit ends a program: bare, and as bubblewrap reports it
 
@@ -40,7 +44,7 @@ class Program:
 def sandbox_status() -> tuple[bool, str]:
     """Whether model-written code can be run in a sandbox here, found by running some; if not, why and what to do."""
     jail, detail = _find_jail(shutil.which("bwrap"))
-    return jail is not None, detail
+    return (True, detail) if jail else (False, f"{detail} {_WITHOUT_SANDBOX}")
 
 
 def run_program(program: Program) -> str:

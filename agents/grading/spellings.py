@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from decimal import Context, Decimal, localcontext
+from fractions import Fraction
 
 from agents.grading.languages import MINUS, SCALES
 from agents.grading.numbers import ascii_digits
@@ -20,9 +21,26 @@ _SCIENTIFIC = re.compile(
 _WHOLE = r"(?<![\d.,])(?:{})(?![\d/]|[.,]\d)"
 _SPACED = re.compile(_WHOLE.format(r"[1-9]\d{0,2}(?:(?:[ '’~\u00a0\u2009\u202f]|\\[, ] ?)\d{3})+(?:[.,]\d+)?"))
 _LAKHS = re.compile(_WHOLE.format(r"[1-9]\d?(?:,\d\d)+,\d{3}(?:\.\d+)?"))  # 1,25,000
-_DECIMAL_COMMA = re.compile(_WHOLE.format(r"[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+|\.\d{3})|0,\d+|\d+,(?!\d{3}\b)\d+"))
+_DECIMAL_COMMA = re.compile(_WHOLE.format(r"[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+|\.\d{3})|0,\d+|\d+,(?!\d{3}(?!\d))\d+"))
 _EITHER_MARK = re.compile(_WHOLE.format(r"[1-9]\d{0,2}[.,]\d{3}"))  # 1,250 and 1.250
 _WRITES_COMMAS = re.compile(r"(?<![\d,(\[{])\d++,\d\d? (?:[^\W\d]{2}|[€%m])|(?<![\d.])[1-9]\d{0,2}\.\d00 [^\W\d]")
+# "How many" and its like, in the languages that write decimal commas.
+_ASKS_WITH_COMMAS = re.compile(
+    r"\b(?:wie|wieviele?|welche[mnrs]?|cuánt[oa]s?|cuál|combien|quel(?:le)?s?|сколько)\b", re.I
+)
+
+# The ways to write which decimals repeat. Each follows the digits that do not.
+_REPEATING = [
+    re.compile(rf"(?<![\d.])(?P<whole>\d{{0,30}})\.(?P<fixed>\d{{0,30}}?){period}")
+    for period in (
+        r" ?\\(?:overline|bar) ?(?P<period>\{ ?\d{1,30} ?\}|\d)",
+        r"(?P<period>\\dot ?\{?\d\}?(?:\d{0,30}\\dot ?\{?\d\}?)?)",
+        r"(?P<period>(?:\d[\u0304\u0305]){1,30}|\d\u0307(?:\d{0,30}\u0307)?)",
+        r"(?<=[\d.])\((?P<period>\d{1,30})\)",
+        r"(?P<period>\d{1,12}?)(?P=period){1,30} ?(?:\.{2,}|…|\\[lc]?dots|\(?(?:repeating|recurring)\)?)",
+        r"(?P<period>\d{1,12}) \(?(?:repeating|recurring)\)?",
+    )
+]
 
 _SCALE = "|".join(SCALES.values())
 _FIGURE = r"(?:\d{1,3}(?:,\d{3})+|\d{1,30})(?:\.\d{1,30})?"
@@ -49,12 +67,19 @@ def respell(text: str) -> str:
     >>> respell(r"১৭, 3{,}50, 1.250,5, 2 400, 3½, 2.5 \times 10^{-3}")
     '17, 3.50, 1250.5, 2400, 3 1/2, 2.5e-3'
     """
-    text = ascii_digits(text).replace("{,}", ",")
+    text = without_repeating(ascii_digits(text).replace("{,}", ","))
     text = re.sub(r"(\d?) ?([¼-¾⅐-⅞])", _vulgar, text)
     text = _SPACED.sub(lambda number: re.sub(r"[^\d.,]|\\,", "", number[0].replace(r"\,", "")).replace(",", "."), text)
     text = _LAKHS.sub(lambda number: number[0].replace(",", ""), text)
     text = _DECIMAL_COMMA.sub(_pointed, text)
     return _SCIENTIFIC.sub(_e_notation, with_carets(text))
+
+
+def without_repeating(text: str) -> str:
+    r"""`text` with each repeating decimal as a fraction: `0.1\overline{6}`, `0.1(6)` and `0.1666...` are 1/6."""
+    for pattern in _REPEATING:
+        text = pattern.sub(_as_fraction, text)
+    return text
 
 
 def with_carets(text: str) -> str:
@@ -70,7 +95,7 @@ def readings(text: str, problem: str) -> list[str]:
     """What a respelt answer may mean, the usual reading first: `18k` is 18000, and `7万` is 70000.
 
     The problem can allow another: the figure alone where it speaks of that scale ("in millions"), and 1250 for `1.250`
-    where it writes decimal commas itself.
+    where it writes decimal commas itself, or is in a language that does.
     """
     spelt = _SCALE_FIRST.sub(r"\2 \1", _SUFFIXED.sub(_suffix_in_words, _WORDED_SIGN.sub(r"\1-", text)))
     spelt = re.sub(r"(?<=\d) and (?:a half\b|(?=\d/\d))", lambda part: " 1/2" if "half" in part[0] else " ", spelt)
@@ -86,9 +111,16 @@ def readings(text: str, problem: str) -> list[str]:
     named = len(used) == 1 and re.search(rf"(?<![a-z])(?:{used[0]})", spoken, re.IGNORECASE)
     if named or (spelt != text and re.search(r"(?i:kelvin|temperature)|\bK\b", problem)):
         found.append(spelt)
-    if _EITHER_MARK.search(text) and _WRITES_COMMAS.search(problem):
+    if _EITHER_MARK.search(text) and (_WRITES_COMMAS.search(problem) or _ASKS_WITH_COMMAS.search(problem)):
         found.append(_EITHER_MARK.sub(_pointed, text))
     return found
+
+
+def _as_fraction(decimal: re.Match[str]) -> str:
+    fixed, period = decimal["fixed"], re.sub(r"\D", "", decimal["period"])
+    start = Fraction(f"0{decimal['whole']}.{fixed}0")
+    value = start + Fraction(int(period), (10 ** len(period) - 1) * 10 ** len(fixed))
+    return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
 
 
 def _vulgar(match: re.Match[str]) -> str:

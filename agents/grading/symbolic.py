@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from agents.grading import numeric
-from agents.grading.answers import Marked, find_answer, unanswered, undress
+from agents.grading.answers import Marked, find_answer, unanswered, undress, without_exclamation
+from agents.grading.closing_number import concluded_number
 from agents.grading.languages import SCALES
 from agents.grading.numbers import parse_number, same_number
-from agents.grading.spellings import readings, respell, with_carets
+from agents.grading.plain_math import as_intervals, as_latex
+from agents.grading.spellings import readings, respell, with_carets, without_repeating
 from agents.grading.verdict import Finding, Submission
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
 
@@ -40,18 +42,28 @@ _UNIT_TEXT = re.compile(r"\\(?:text|mbox|mathrm)\s?\{(?!\s*[ei]\s*\})(?:[^{}\d]|
 _ASKS_FOR_POINT = re.compile(
     r"(?i:\b(?:point|pair|triple|\w*tuple|coordinates|vertex|cent(?:er|re)))|\([a-z], ?[a-z][,)]"
 )
+_GLUED_UNIT = re.compile(r"(?<=\d)(?=(?:[cmk]m|[km]g|ml|ft|mph|lbs?|[a-z]{5,})\b)")
+_LINK = re.compile(
+    r"\b(?:is|are|be|equals|get|obtain|have|therefore|thus|so|hence)\b[,:]?(?: equal to)?", re.IGNORECASE
+)
+_CONDITION = re.compile(r",? (?:when|where|which|because|since|if|for|at)\b.*")
+_WORD = re.compile(r"(?<![\\A-Za-z{])(?:[A-Za-z]{3,}|is|of|to|in|by|it|we|an|no)\b")
+_DELIMITED = r"(?:(?<!\\)\$[^$]+\$|\\\((?:(?!\\\)).)+\\\))"
+_LAST_FORMULAS = re.compile(rf"{_DELIMITED}(?:(?:,|,? and|,? or) {_DELIMITED})*(?=(?: [a-z]+){{0,2}}\W*$)")
 
 
 def judge(submission: Submission) -> Finding:
     """Compare the marked answer with the gold: as text, then as numbers, then symbolically."""
     gold = _plain(submission.gold)
     several = parse_number(gold) is None and ("," in gold or r"\pm" in gold)
-    mark = find_answer(submission, lambda mark: _is_answer(mark, gold), several=several)
+    mark = find_answer(submission, lambda mark: _is_answer(mark, gold), several=several, conclude=concluded_formula)
     if mark is None:
         return unanswered(submission, lambda text: _reaches(text, gold, submission))
     mark = mark if parse_number(gold) is None else numeric.concluding(mark)
     try:
-        how, equal = _agreement(mark, gold, submission.problem)
+        how, equal = _agreement(without_exclamation(mark), gold, submission.problem)
+        if not equal and mark.text.endswith("!"):  # "The answer is 5!" may mean the factorial
+            equal = _compare(_plain(mark.text), gold)[1]
         if mark.parts and not several:  # alternatives are right only as spellings of one value
             equal = all(_agreement(Marked(part, "box"), gold, submission.problem)[1] for part in mark.parts)
     except OutOfTime:
@@ -59,9 +71,31 @@ def judge(submission: Submission) -> Finding:
     return Finding(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
 
 
+def concluded_formula(sentence: str, problem: str, reply: str) -> str | None:
+    """What a closing sentence concludes with: the formula after "is" or "so", its last formula, or its one number."""
+    for link in _LINK.finditer(sentence):
+        stated = _CONDITION.sub("", sentence[link.end() :]).strip()
+        if _plain(stated) and not _WORD.search(_plain(stated)) and re.search(r"[\d\\$]", as_latex(stated)):
+            return _last_side(stated)
+    last = _LAST_FORMULAS.search(sentence)
+    if last and parse_number(last[0]) is None and not _CONDITION.search(sentence[: last.start()][-25:]):
+        return _last_side(last[0])
+    return concluded_number(sentence, problem, reply)
+
+
+def _last_side(formula: str) -> str:
+    """What a calculation comes to. An equation in variables, or a list of equations, stays whole."""
+    *earlier, last = undress(formula).split("=")
+    listed = any(re.search(r"(?:,|\band|\bor) +\w+ *$", side) for side in earlier[1:])
+    return formula if not earlier or listed or (len(earlier) == 1 and _variables(earlier[0])) else last.strip()
+
+
 def _agreement(mark: Marked, gold: str, problem: str) -> tuple[str, bool]:
     """How a marked text was compared with the gold, and whether they are equal."""
+    mark = numeric.without_working(mark._replace(text=as_latex(without_repeating(mark.text))))
     formula = _formula(mark)
+    if parse_number(gold) is not None:
+        formula = _GLUED_UNIT.sub(" ", formula)
     answer, number = _plain(formula), respell(gold) if "," not in gold else gold
     if parse_number(number) is not None and _is_quantity(formula, "box" in mark.rule, problem):
         found = numeric.compare(Marked(_LAYOUT.sub(" ", _joined(formula)), mark.rule), number, problem)
@@ -121,13 +155,14 @@ def _formula(mark: Marked) -> str:
 
 def _plain(latex: str) -> str:
     """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
-    text = " ".join(with_carets(latex).translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
+    text = as_latex(with_carets(without_repeating(latex)))
+    text = " ".join(text.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
     text = re.sub(r"(?<=\d)\{,\}(?=\d{3})", "", _joined(text))
     if r"\text" not in (unitless := _TEXT_UNIT.sub(_drop_unit, text)):
         text = unitless
     text = _WORD_UNIT.sub(_drop_unit, undress(_SIGNS.sub("", _LAYOUT.sub(" ", text)))).removeprefix(r"\approx")
-    text = re.sub(r"√\s?(\d+|[a-z])", r"\\sqrt{\1}", re.sub(r"\\[dt]frac", r"\\frac", text))
-    return re.sub(r",? (?:and|or) ", ", ", text).strip()
+    text = re.sub(r"\\[dt]frac", r"\\frac", text)
+    return as_intervals(text) or re.sub(r",? (?:and|or) ", ", ", text).strip()
 
 
 def _drop_unit(unit: re.Match[str]) -> str:
@@ -182,5 +217,5 @@ def _exact_power(number: re.Match[str]) -> str:
 def _reaches(text: str, gold: str, submission: Submission) -> bool:
     if parse_number(submission.gold) is not None:
         return numeric.reaches_number(text, submission)
-    closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", text[-500:]))
+    closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", as_latex(text[-500:])))
     return bool(re.search(rf"(?<![\w\\]){' ?'.join(map(re.escape, gold.replace(' ', '')))}(?!\w)", closing))

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from agents.grading.answers import Marked, find_answer, reply_of, unanswered, undress
+from agents.grading.answers import Marked, find_answer, reply_of, unanswered, undress, without_exclamation
+from agents.grading.closing import CONCLUDES, after_withdrawal, correction
 from agents.grading.languages import AND, OR
 from agents.grading.verdict import Finding, Submission
 
@@ -13,6 +14,9 @@ _LABEL = r"[(\[]?\s?([A-Za-z]|[0-9]{1,2})\s?[)\]]?"
 _LEADING_LABEL = re.compile(rf"(?i:(?:option|choice|answer):? )?{_LABEL}(?:$|[.:](?: |$)|(?<=[)\]]) | [-–—(])")
 _SEVERAL_LABELS = re.compile(rf"{_LABEL}(?:(?:[,、] ?| ?[/&] ?|,? ?(?:{AND}|{OR}) ?){_LABEL})++")
 _NAMING = re.compile(r"(?i)\b(?:answer|ans|option|choice|correct|right|final|the|is|will|be|so|thus|hence|therefore)\b")
+_LABELLED_LINE = re.compile(r"(?i:option |choice )?[(\[]?([A-J])(?:[)\]][.:]?|[.:]| [-–—]|$) ?(.*)")
+_REJECTS = re.compile(r"\b(?:not|no|incorrect|wrong|false|eliminated?|rules? out|ruled out)\b|n't", re.IGNORECASE)
+_STATED = re.compile(r".*\b(?:is|are|was|were|be):? (.+)")
 _SIGN_NAMES = {
     "langle": "<",
     "rangle": ">",
@@ -28,9 +32,13 @@ _SIGN_NAMES = {
 def judge_exact(submission: Submission) -> Finding:
     """The marked answer is the gold, but for letter case, spacing, quotes around it and a final full stop."""
     gold = _fold(submission.gold)
-    mark = find_answer(submission, lambda mark: not _is_sentence(mark) or _fold(mark.text) == gold)
+    mark = find_answer(
+        submission, lambda mark: not _is_sentence(mark) or _fold(mark.text) == gold, conclude=concluded_words
+    )
     if mark is None:
         return unanswered(submission, lambda text: bool(re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", text.casefold())))
+    if not gold.endswith("!"):
+        mark = without_exclamation(mark)
     return Finding(undress(mark.text), f"{mark.rule}+text", None if _fold(mark.text) == gold else "wrong-answer")
 
 
@@ -40,11 +48,14 @@ def judge_choice(submission: Submission) -> Finding:
     gold = _label(submission.gold, options)
     # A box that holds a step's formula gives way to any mark that names an option.
     mark = find_answer(submission, lambda mark: _names_option(mark, options) or _is_labels(mark))
-    mark = mark or _closing_label(submission)
-    mark = mark or find_answer(submission, lambda mark: "box" in mark.rule or mark.rule == "tag")
+    mark = mark or _closing_label(submission) or _label_line(submission, options)
+    mark = mark or find_answer(
+        submission, lambda mark: "box" in mark.rule or mark.rule == "tag", conclude=_concluded_option
+    )
     if mark is None:
         named = rf"\({gold}\)|\b(?i:option|choice|is) \**{gold}\b"
         return unanswered(submission, lambda text: bool(re.search(named, text[-300:])))
+    mark = without_exclamation(mark)
     labels = {_label(part, options) or _mentioned(part, options) for part in mark.parts or [mark.text]}
     label = labels.pop()
     if label is None or labels:
@@ -89,7 +100,29 @@ def _is_sentence(mark: Marked) -> bool:
     return mark.rule in ("bare", "after-reasoning") and len(mark.text.split()) > 3
 
 
+def concluded_words(sentence: str, problem: str, reply: str) -> str | None:
+    """The few words that a closing sentence ends on, after "is": "So the capital is Paris"."""
+    stated = _STATED.fullmatch(sentence)
+    return stated[1] if stated and len(stated[1].split()) <= 3 else None
+
+
+def _concluded_option(sentence: str, problem: str, reply: str) -> str | None:
+    """The one option that a closing sentence names, by its label or by its text."""
+    options, text = options_of(problem), _fold(sentence)
+    stated = _label(concluded_words(sentence, problem, reply) or "", options)
+    named = {
+        label for label, option in options.items() if re.search(rf"(?<![\w.]){re.escape(_fold(option))}(?!\.?\w)", text)
+    }
+    named |= set(re.findall(r"(?:\b(?i:option|choice) |\()([A-J])\b", undress(sentence))) & set(options)
+    if stated:
+        named.add(stated)
+    if len(named) != 1 or _REJECTS.search(sentence) or not (stated or CONCLUDES.match(sentence)):
+        return None
+    return named.pop()
+
+
 def _names_option(mark: Marked, options: dict[str, str]) -> bool:
+    mark = without_exclamation(mark)
     if mark.rule == "bare":
         return _label(mark.text, options) is not None
     return bool(mark.parts or _label(mark.text, options) or _mentioned(mark.text, options))
@@ -102,6 +135,37 @@ def _closing_label(submission: Submission) -> Marked | None:
     label = re.fullmatch(r"\W*([A-J])\W*", _NAMING.sub(" ", line))
     listed = re.search(r"^\W*[A-J]\W*\n\s*[^\n]*\Z", reply.text.strip()[-50:], re.MULTILINE)  # the end of a list
     return Marked(label[1], "last-line") if label and reply.ended and not listed else None
+
+
+def _label_line(submission: Submission, options: dict[str, str]) -> Marked | None:
+    """A label on a line of its own, with or without its option's text, beside an explanation.
+
+    A reply that goes through the options has several such lines, and those do not count.
+    """
+    reply = reply_of(submission)
+    lines = [line for line in (undress(line[:300]).lstrip("#> ") for line in reply.text.split("\n")) if line]
+    labelled = {at: found for at, line in enumerate(lines) if (found := _LABELLED_LINE.fullmatch(line))}
+
+    def is_alone(label: str, rest: str) -> bool:
+        return label in (options or "ABCDE") and (not rest or _fold(rest) == _fold(options.get(label, "")))
+
+    def is_in_list(at: int) -> bool:
+        """Whether the labelled line before it has the label before its own, or the one after it the next."""
+        labels, index = [ord(found[1]) for found in labelled.values()], list(labelled).index(at)
+        return labels[index] - 1 in labels[max(index - 1, 0) : index] or labels[index] + 1 in labels[index + 1 :][:1]
+
+    alone = [at for at, found in list(labelled.items())[-50:] if is_alone(*found.groups()) and not is_in_list(at)]
+    if len({labelled[at][1] for at in alone}) != 1:
+        return None
+    at, label = alone[0], labelled[alone[0]][1]
+    if not reply.ended and (at == len(lines) - 1 or label == "A"):  # it may be the start of a word, or of a list
+        return None
+    if lines[at + 1 :] and re.match(r"\W*(?:or|incorrect|wrong)\b", lines[at + 1], re.IGNORECASE):
+        return None
+    following = "\n".join(["", *lines[at + 1 :]])[:2000]
+    if corrected := correction(following):
+        return Marked(corrected, "correction")
+    return Marked(label, "label-line") if after_withdrawal(following) is None else None
 
 
 def _is_labels(mark: Marked) -> bool:

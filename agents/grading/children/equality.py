@@ -25,7 +25,26 @@ def equal(gold: str, answer: str) -> bool:
         return False
     if not verify(wanted, given, allow_set_relation_comp=True, timeout_seconds=None):
         return False
-    return not _differ(wanted, given)
+    return not _differ(wanted, given) and _same_repeats(wanted, given, is_set=gold.startswith(r"\{"))
+
+
+def _same_repeats(wanted: Any, given: Any, *, is_set: bool) -> bool:
+    """Whether two lists hold each value equally often. math-verify compares them as sets, so 1, 1, 2 is 1, 2, 2."""
+    golds, answers = _listed(wanted), _listed(given)
+    if not isinstance(wanted, sympy.FiniteSet) or len(golds) == 1:
+        return True
+
+    def times(value: Any, values: list[Any]) -> int:
+        return sum(verify(value, other, timeout_seconds=None) and not _differ(value, other) for other in values)
+
+    if len(golds) == len(set(golds)) and (is_set or len(answers) == len(golds)):
+        return True
+    return all(times(value, golds) == times(value, answers) for value in golds)
+
+
+def _listed(parsed: Any) -> list[Any]:
+    """The values of a list as they were written, repeats included."""
+    return list(parsed) if isinstance(parsed, sympy.Tuple) else list(getattr(parsed, "_unsorted_args", [parsed]))
 
 
 def _parse(latex: str) -> Any:

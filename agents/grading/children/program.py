@@ -71,6 +71,8 @@ def _run(job: dict[str, Any]) -> str:
     _define(solution, scope)
     random.seed(0)  # some tests draw their inputs
     before = dict(scope)
+    if _names_given(ast.parse(job["tests"])) & set(scope):
+        scope = dict(scope)  # the tests' own `check` must not replace a helper of the solution's
     if "unittest" in job["tests"]:  # its `main` would look for the tests in another module, and then exit
         vars(importlib.import_module("unittest"))["main"] = lambda *_, **__: None
     exec(compile(job["tests"], "tests", "exec"), scope)
@@ -99,6 +101,13 @@ def _run_test_class(tests: type) -> None:
             if hasattr(instance, "setup_method"):
                 instance.setup_method()
             getattr(instance, name)()
+
+
+def _names_given(tests: ast.Module) -> set[str]:
+    """The names that the tests define or assign at their top level."""
+    names = {node.name for node in tests.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    targets = [target for node in tests.body if isinstance(node, ast.Assign) for target in node.targets]
+    return names | {target.id for target in targets if isinstance(target, ast.Name)}
 
 
 def _define(solution: ast.Module, scope: dict[str, Any]) -> None:

@@ -88,9 +88,10 @@ def test_a_near_miss_is_wrong(answer, gold):
     assert default(answer, gold).reason == "wrong-answer"
 
 
-def test_an_unboxed_formula_counts_in_the_answer_and_not_in_the_reasoning():
+def test_an_unboxed_formula_counts_in_the_answer_or_the_closing_sentence_and_not_before():
     def reason(completion):
         return grade("math", completion, gold="15x - 80", problem="", fields={})[0].reason
 
     assert reason(r"<answer>The expression is \(15x-80\).</answer>") is None
-    assert reason("The expression is \\(15x-80\\).\n</reasoning><answer></answer>") == "format-failure"
+    assert reason("The expression is \\(15x-80\\).\n</reasoning><answer></answer>") is None
+    assert reason("The expression is \\(15x-80\\). That was hard.") == "format-failure"

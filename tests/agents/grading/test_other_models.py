@@ -99,10 +99,7 @@ def test_an_answer_to_a_question_of_the_models_own_does_not_count(kind, question
 
 def test_a_new_question_ends_the_reply_even_where_no_answer_is_marked_or_the_canvas_runs_out():
     completion = "So 5 pears remain.\n\nQuestion: A bus has 40 seats, 12 free. How many are taken?\nThe answer is 28."
-    assert [default("numeric", completion, gold, PEARS).reason for gold in ("5", "28")] == [
-        "format-failure",
-        "no-answer",
-    ]
+    assert [default("numeric", completion, gold, PEARS).reason for gold in ("5", "28")] == [None, "wrong-answer"]
     assert grade("numeric", "5\n\nQuestion: A", gold="5", problem=PEARS, fields={}, ended=False)[0].correct
     assert default("exact", "Paris\n\nQ: What is the capital of Spain?\nA: Madrid", "Paris", "Of France?").correct
 

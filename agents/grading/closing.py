@@ -1,0 +1,127 @@
+"""How a reply ends: the sentence that it concludes with, and the words by which it takes an answer back."""
+
+import re
+
+# Words that announce a conclusion.
+CONCLUDES = re.compile(
+    r"\b(?:therefore|thus|hence|so|consequently|finally|altogether|overall|in (?:total|all|conclusion|summary))\b",
+    re.IGNORECASE,
+)
+
+_MAX_ENDING = 2000  # characters that are looked at
+_EMPTY_MARKUP = re.compile(
+    r"<[a-z_]{1,20}[>}]|</[A-Za-z_, ]{1,20}[>}]?|(?:\\\[|\\\(|\$+)?\s?\\boxed\{[ .]*\}\s?(?:\\\]|\\\)|\$+)?"
+)
+_DISPLAYED = re.compile(r"\s*+(?:\\\[(.+?)\\\]|\$\$(.+?)\$\$)", re.DOTALL)
+_SENTENCE_BREAK = re.compile(
+    r"""\n
+      | (?: (?<=[.!?]) | (?<=[.!?]\*\*) ) (?<!\b(?:St|Mt|Mr|Ms|Dr)\.) (?<!\bMrs\.) [ ]+ (?=[*_]*[A-ZÀ-ÞА-Я])
+      | (?<=[。！？।])""",
+    re.VERBOSE,
+)
+_COURTESY = re.compile(
+    r"\W*(?:(?:i )?hope|(?:please )?let me know|feel free|if you (?:have|need)|is there anything|do you (?:have|need)"
+    r"|would you like|thank|happy to help|good luck)",
+    re.IGNORECASE,
+)
+_HEDGE = re.compile(
+    r"""\b(?: maybe | perhaps | possibly | probably | might | guess | unsure | unclear | uncertain
+            | (?:could|may)(?:[ ]also)?[ ]be(?![ ][a-z]+(?:ed|de)\b) | i[ ]think | not[ ](?:sure|certain)
+            | or[ ]so | (?:not|n't)[ ]know | (?:not[ ]enough|insufficient)[ ]information | wrong[ ]to | (?:false|true)[ ]that
+            | (?:cannot|can't|unable[ ]to|impossible[ ]to)[ ](?:be[ ])?(?:determine|tell|say|solve|answer)d? )\b
+      | \b(?:is|be|was)[ ](?:wrong|incorrect|not[ ](?:right|correct|the[ ]answer))\b
+      | \b(?:wrong|incorrect|tempting|naive)[ ]answer\b
+      | [?？][\W_]*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# A sentence that opens so is a first step, a check or a supposition.
+_ASIDE = re.compile(
+    r"""[\W\d_]* (?:(?:so|now|then),?[ ])? (?:first|let|suppose|assume|note|check|to[ ](?:check|verify))(?![a-z])
+      | [\W_]* if\b [^=]* \bwould\b [^=]*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# One that opens so says what to do, and concludes only if it goes on to a result.
+_WORK = "add|subtract|multiply|divide|take|find|calculate|compute|determine|solve"
+_STEP = re.compile(
+    rf"""[\W\d_]* (?:(?:so|now|then|finally|to[ ][^,]{{1,80}}),?[ ])?
+    (?: next | step | {_WORK}
+      | (?:we|i)[ ](?:know|start|still|(?:(?:need[ ]to|have[ ]to|must|will|should|can)[ ])?(?:first|{_WORK})) ) \b
+    (?! .* (?:=|\b(?:get|gives?(?:[ ]us)?|which[ ]is)\b) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_BROKEN_OFF = re.compile(
+    r"(?:[,:;=+×/(\\-]|\.\.\.|…|[ \d]\*|\b(?:and|or|but|the|an?|of|to|in|for|with|is|are|so|then|plus|minus)|\d{40})$"
+)
+
+# Each of these opens a clause, after the answer that it speaks of.
+_CLAUSE = r"(?<=[.,;!…—–(}$\n-]) [ *_]{0,4}"
+_PAUSE = r"[ ,.:!…—–*-]{0,5}"
+_SECOND_THOUGHT = rf"""
+    (?: (?:actually|sorry|oops|oh|hmm+|correction|(?:or[ ])?rather|on[ ]second[ ]thoughts?)\b
+      | (?:no|wait) (?![ ]\d|\.[ ]?\d|\w) ) {_PAUSE}"""
+_THAT_IS_WRONG = r"""
+    (?: this | that | which | (?:this|that|my)[ ](?:answer|result) ) [ ]?
+    (?: (?:is|was|['’]s)[ ](?:wrong|incorrect|a[ ]mistake)
+      | (?:(?:is|was|['’]s)[ ]not|isn['’]t|can(?:not|['’]t)[ ]be)[ ](?:the[ ])?(?:right|correct|answer) )"""
+_WITHDRAWAL = re.compile(
+    rf"""(?: \A (?:[^.\n]|\.\d){{0,80}}? [.,;!\n] [\s$*\\\])]{{0,9}} (?:(?:however|but),?[ ])? {_THAT_IS_WRONG}
+           | {_CLAUSE} (?:{_SECOND_THOUGHT}){{1,3}} {_THAT_IS_WRONG}  # further on, "that" may be something else
+           | {_CLAUSE} (?:{_SECOND_THOUGHT}){{0,3}}
+             (?: i[ ](?:made[ ]an?[ ](?:mistake|error)|was[ ]wrong|miscounted|miscalculated|take[ ](?:that|it)[ ]back)
+               | scratch[ ]that | no{_PAUSE}wait | wait{_PAUSE}no(?=[,.!]) ) )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_CORRECTION = re.compile(
+    rf"""{_CLAUSE} (?: (?:{_SECOND_THOUGHT}){{1,3}} | (?=i[ ]meant?|make[ ]that) )
+    (?P<says> (?:it|that)(?:[ ]is|['’]s|[ ](?:should|must)[ ]be)(?:[ ]actually)?[ ] | i[ ]meant?[ ] | make[ ]that[ ] )?
+    (?P<value> (?-i: [*(]{{0,2}} (?:[-$\\\d]|(?(says)[A-Z]|[A-J]\b(?![ ][a-z]))) ) [^\n]{{0,40}}? )
+    (?= ,[ ]not[ ] | [.!](?:\s|\Z) | \n | \Z )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_REAFFIRMED = re.compile(r"\b(?:it|that|this|i)(?: is|['’]s| was) (?:right|correct|fine)\b", re.IGNORECASE)
+_RECONSIDERS = re.compile(r"(?<=[.!\n])[ *]{0,3}(?:Actually|Wait|Oops|Correction|On second thoughts?)\b")
+_CHECKS = re.compile(r"\b(?:check|verif|confirm)", re.IGNORECASE)
+
+
+def closing_sentence(reply: str) -> str | None:
+    """A reply's last sentence, unless it hedges, only takes a step, or breaks off. Courtesies are passed over.
+
+    >>> closing_sentence("3 + 4 = 7. So the stall sells 7 kites. I hope this helps!")
+    'So the stall sells 7 kites.'
+    """
+    text = _EMPTY_MARKUP.sub("\n", reply[-_MAX_ENDING:])
+    text = _DISPLAYED.sub(lambda formula: rf" \({' '.join((formula[1] or formula[2]).split())}\)", text)
+    text = re.sub(r"(?<=\\\)) (?=\\\()", "\n", text)  # of several displayed formulas, the last concludes
+    sentences = [each.strip() for each in _SENTENCE_BREAK.split(text) if re.search(r"[^\W_]", each)]
+    while sentences and _COURTESY.match(sentences[-1]):
+        sentences.pop()
+    if not sentences or "boxed" in sentences[-1]:  # such a box has been read, and passed over
+        return None
+    last = sentences[-1]
+    if _HEDGE.search(last) or _ASIDE.match(last) or _STEP.match(last) or _BROKEN_OFF.search(last):
+        return None
+    if len(sentences) > 1 and re.match(r"\W*(?:or|alternatively|otherwise)\b", last, re.IGNORECASE):
+        return None
+    return last
+
+
+def after_withdrawal(following: str) -> str | None:
+    """If the text that follows an answer takes it back ("That is wrong"), what the text goes on to say."""
+    found = _WITHDRAWAL.search(following)
+    if found is None or _REAFFIRMED.search(following, found.end()):
+        return None
+    return following[found.end() :]
+
+
+def correction(following: str) -> str | None:
+    """The last value that the text after an answer puts in its place: "No wait, it is 9", "Sorry, I meant B"."""
+    values = [found["value"] for found in _CORRECTION.finditer(following)]
+    return next((value for value in reversed(values) if len(value.split()) <= 3 and "=" not in value), None)
+
+
+def reconsideration(following: str) -> str | None:
+    """The text from where a model thinks again after its answer, unless it only checks the answer."""
+    found = _RECONSIDERS.search(following)
+    if found is None or _CHECKS.search(following) or _REAFFIRMED.search(following):
+        return None
+    return following[found.start() :]
