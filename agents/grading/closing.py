@@ -27,20 +27,22 @@ _COURTESY = re.compile(
 _HEDGE = re.compile(
     r"""\b(?: maybe | perhaps | possibly | probably | might | guess | unsure | unclear | uncertain
             | (?:could|may)(?:[ ]also)?[ ]be(?![ ][a-z]+(?:ed|de)\b) | i[ ]think | not[ ](?:sure|certain)
-            | or[ ]so | (?:not|n't)[ ]know | (?:not[ ]enough|insufficient)[ ]information | wrong[ ]to | (?:false|true)[ ]that
+            | or[ ]so | (?:not|n't)[ ]know | (?:not[ ]enough|insufficient)[ ]information
+            | wrong[ ]to | (?:false|true)[ ]that
             | (?:cannot|can't|unable[ ]to|impossible[ ]to)[ ](?:be[ ])?(?:determine|tell|say|solve|answer)d? )\b
       | \b(?:is|be|was)[ ](?:wrong|incorrect|not[ ](?:right|correct|the[ ]answer))\b
       | \b(?:wrong|incorrect|tempting|naive)[ ]answer\b
       | [?？][\W_]*$""",
     re.IGNORECASE | re.VERBOSE,
 )
-# A sentence that opens so is a first step, a check or a supposition.
+# A first step, a check, a supposition, or what is still to be done.
 _ASIDE = re.compile(
     r"""[\W\d_]* (?:(?:so|now|then),?[ ])? (?:first|let|suppose|assume|note|check|to[ ](?:check|verify))(?![a-z])
-      | [\W_]* if\b [^=]* \bwould\b [^=]*$""",
+      | [\W_]* if\b [^=]* \bwould\b [^=]*$
+      | .* \bwe[ ](?:need[ ]to[ ](?:find|ensure|show|determine)|can[ ]write)\b (?!.*(?::|,[ ](?:so|which)\b))""",
     re.IGNORECASE | re.VERBOSE,
 )
-# One that opens so says what to do, and concludes only if it goes on to a result.
+# A sentence that opens so says what to do, and concludes only if it goes on to a result.
 _WORK = "add|subtract|multiply|divide|take|find|calculate|compute|determine|solve"
 _STEP = re.compile(
     rf"""[\W\d_]* (?:(?:so|now|then|finally|to[ ][^,]{{1,80}}),?[ ])?

@@ -38,7 +38,7 @@ _LIST = re.compile(rf"%?(?: [^\W\d]+){{0,2}},? ?{AND} ?\W{{0,2}}[a-z]? ?=? ?|%? 
 
 
 def concluded_number(sentence: str, problem: str, reply: str) -> str | None:
-    """The number that a sentence concludes with, and its scale or sign; None if it has none, or several that could be meant.
+    """The number that a sentence concludes with, as written. None if it has none, or several that could be meant.
 
     >>> concluded_number("So 3 pens cost $45 in 2 shops.", "What do 3 pens cost?", "")
     '45'

@@ -136,4 +136,4 @@ def test_gsm8ks_own_solutions_are_blamed_as_rarely_as_documented(shared):
                 for name, plan in (("whole", worked), ("cut", worked.rpartition("\n")[0])):
                     label = classify(problem, plan, item["generations"], verdict)
                     found[name] += bool(label and label.error_class == "plan-wrong")
-    assert found == {"failures": 318, "whole": 2, "cut": 9}
+    assert found == {"failures": 307, "whole": 2, "cut": 9}

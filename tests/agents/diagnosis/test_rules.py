@@ -64,7 +64,7 @@ def test_equations_that_the_problem_states_or_redefines_are_not_evidence(text):
 
 
 def test_the_gold_in_the_text_but_not_extracted_is_a_format_failure():
-    error_class, evidence = label("So 42 - 2 = 40 remain.\n</reasoning>\n<answer>\n\\boxed{}\n</answer>")
+    error_class, evidence = label("So 42 - 2 = 40 remain. That is all.\n</reasoning>\n<answer>\n\\boxed{}\n</answer>")
     assert error_class == "format-failure"
     assert "40" in evidence
 

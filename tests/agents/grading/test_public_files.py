@@ -58,7 +58,7 @@ def test_mgsms_german_golds_are_matched_by_a_german_sentence(lines):
             right("numeric", f"Die Antwort lautet {text}.", *row[::-1]) for text, row in zip(written, rows, strict=True)
         )
 
-    assert (len(rows), matched(""), matched(" "), matched(".")) == (250, 250, 250, 232)
+    assert (len(rows), matched(""), matched(" "), matched(".")) == (250, 250, 250, 249)
 
 
 def test_aquas_rationales_are_read_as_their_golds(lines):
@@ -73,4 +73,4 @@ def test_aquas_rationales_are_read_as_their_golds(lines):
         )[0]
         for row in rows
     ]
-    assert Counter(verdict.reason for verdict in verdicts) == {None: 236, "no-answer": 17, "format-failure": 1}
+    assert Counter(verdict.reason for verdict in verdicts) == {None: 238, "no-answer": 16}

@@ -54,16 +54,16 @@ def test_d1_agrees_with_all_4284_reference_verdicts_and_extracted_answers(graded
             assert verdict.correct == case["d1_correct"], case
 
 
-def test_default_agrees_with_72_of_the_73_readings_of_misgrades(graded):
+def test_default_agrees_with_all_73_readings_of_misgrades(graded):
     decided = [case for case in graded if case["read"] and case["read"]["reading"] != "policy"]
     agreed = sum(case["default"].correct == (case["read"]["reading"] == "correct") for case in decided)
-    assert (agreed, len(decided)) == (72, 73)
+    assert (agreed, len(decided)) == (73, 73)
 
 
 def test_default_settles_matters_of_policy_as_documented(graded):
     policy = [case for case in graded if case["read"] and case["read"]["reading"] == "policy"]
     assert Counter((case["read"]["kind"], case["default"].reason) for case in policy) == {
-        ("answer_only_in_reasoning", "format-failure"): 22,
+        ("answer_only_in_reasoning", None): 22,
         ("unsimplified", None): 7,
         ("conflicting_boxes", "wrong-answer"): 1,
     }
@@ -73,15 +73,21 @@ def test_default_departs_from_the_references_nowhere_else(graded):
     for case in graded:
         if case["task"] == "sudoku":
             assert case["default"].correct == case["valid_solution"], case
-        elif not case["read"]:
+        elif not case["read"] and not case["default"].rule.startswith("closing"):
             assert case["default"].correct == case["d1_correct"], case
+
+
+def test_closing_sentences_make_24_more_answers_right_and_none_wrong(graded):
+    closing = [case for case in graded if case["default"].rule.startswith("closing")]
+    assert sum(case["default"].correct for case in closing) == 24
+    assert not any(case["d1_correct"] for case in closing)
 
 
 def test_the_documented_accuracies(graded):
     right = Counter()
     for case in graded:
         right[case["task"], case["gen_length"]] += case["default"].correct
-    assert [right[task, length] for task in DATA for length in (128, 256)] == [793, 880, 147, 180, 54, 51, 1, 0]
+    assert [right[task, length] for task in DATA for length in (128, 256)] == [802, 893, 148, 181, 54, 51, 1, 0]
 
 
 def test_default_agrees_with_openais_verdicts_on_5276_solutions_by_other_models(shared):
