@@ -1,10 +1,11 @@
 """Whether stored golds or answers are one value. The statistics run no grader, so this reads spellings and verdicts."""
 
-import ast
 import re
-import warnings
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
+
+from stats.formulas import formula_value, rounded
+from stats.programs import syntax_tree
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}([, ][0-9]{3})+(\.[0-9]+)?")
@@ -52,14 +53,16 @@ def answer_groups(answers: Sequence[str | None], correct: Sequence[bool], kind: 
 
 def _comparable(answer: str, kind: str) -> Hashable:
     if kind == "code":
-        return _syntax_tree(answer)
+        return syntax_tree(answer)
+    if kind == "math":
+        return _math_value(answer)
     return value_of(answer.casefold() if kind == "exact" else answer)
 
 
-def _syntax_tree(program: str) -> str:
-    """A program without its comments and layout, or as it stands if it does not parse."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # such as that of an invalid escape
-            return ast.dump(ast.parse(program))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return program
+def _math_value(answer: str) -> Fraction | str:
+    """As `value_of`, with a formula worked out, and without a leading name such as "x =" or a wrapper of text."""
+    value = value_of(re.sub(r"^[A-Za-z]{1,3} ?= ?", "", re.sub(r"\\text\{([^{}]*)\}", r"\1", answer)))
+    if isinstance(value, str):
+        worked_out = formula_value(value)
+        return value if worked_out is None else worked_out
+    return value if value.denominator == 1 or not 1e-100 < abs(value) < 1e100 else rounded(float(value))

@@ -123,6 +123,9 @@ def test_calibration_and_routing_use_every_seed_in_any_order(tmp_path, monkeypat
     [
         ("math", [r"\sqrt{8}", r"2\sqrt{2}", "2^{3/2}"], ["3", "3"], 1),
         ("math", ["7", "7"], ["1 1/2", r"\frac32", "1.5"], 0),
+        ("math", ["7", "7"], [r"\sqrt{8}", r"2\sqrt2", "x = 2^{3/2}"], 0),
+        ("math", ["7", "7"], [r"\frac{8}{8^2 - 1}", "8/63", r"\frac{16\pi}{126 \cdot \pi}"], 0),
+        ("math", ["x + 1", "1 + x"], ["9^{9^{9^9}}", r"\sqrt{-1}", "1/0", "(" * 190, "1e308*10", "()"], 1),
         ("math", ["1 1/2", "1.5"], ["11/2"], 1),
         ("code", ["x = 1", "x = 1  # one", "x=1"], ["x = 2", "x = 2"], 1),
         ("code", ["x = 1", "x = 2 - 1", "x = 3 - 2"], ["x = 2", "x = 2"], 0),  # a vote does not see the tests

@@ -59,3 +59,8 @@ def test_averaging_over_seeds_is_no_second_chance_either():
         store_tested_pair([1] * 9 + [seed - 1], [0] * 10, 0.025, temperature=0.7, seed=seed, seeds=(seed,))
     result = compared("sonnet", "none")
     assert (result["test"], result["verdict"]) == ("anytime-valid", "inconclusive")
+
+
+def test_a_missing_score_that_could_have_left_the_test_undecided_forbids_a_verdict():
+    store_tested_pair(["error"] + [1] * 11, [1] + [0] * 11)
+    assert compared("sonnet", "none")["verdict"] == "inconclusive"
