@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stats import wording
+from stats.intervals import critical_z
 from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
 from stats.multiple import holm
-from stats.resampling import Floats, Scores, aligned
+from stats.resampling import Scores, aligned
 from store import InputError
 
 NO_VALUE = "(no value)"
@@ -71,19 +72,19 @@ def breakdown(
     if len(members) > MAX_GROUPS:
         raise InputError(f"{field!r} has {len(members):,} different values. Choose a field with at most {MAX_GROUPS}.")
     lifts = [score_lift(scores[rows, 0], scores[rows, 1], method) for rows in members.values()]
-    differences = [scores[rows, 0] - scores[rows, 1] for rows in members.values()]
-    tested = [group for group in differences if len(group) >= _MIN_TESTED]
+    tested = [lift for lift in lifts if lift.n >= _MIN_TESTED]
     groups = tuple(map(Group, members, lifts, holm([lift.p for lift in lifts])))
     return Breakdown(field, groups, len(tested), _welch_p(tested) if len(tested) > 1 else None)
 
 
-def _welch_p(groups: list[Floats]) -> float:
-    """A group with no spread, as easy problems often are, gets that of one more fix and one more break."""
+def _welch_p(lifts: list[Lift]) -> float:
+    """Each group's variance is read from its score interval, which allows for changes too rare to be in the sample."""
     from statsmodels.stats.oneway import anova_generic
 
-    sizes = np.array([len(group) for group in groups], dtype=np.float64)
-    means = np.array([group.mean() for group in groups])
-    variances = np.array([group.var(ddof=1) if np.ptp(group) > 1e-12 else 2 / (len(group) + 1) for group in groups])
+    sizes = np.array([lift.n for lift in lifts], dtype=np.float64)
+    means = np.array([lift.difference for lift in lifts])
+    errors = np.array([(lift.ci[1] - lift.ci[0]) / 2 / critical_z(lift.method.confidence) for lift in lifts])
+    variances = sizes * errors**2
     return float(anova_generic(means, variances, sizes, use_var="unequal").pvalue)
 
 

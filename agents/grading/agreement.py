@@ -1,11 +1,8 @@
 """Reading and comparing answers with no gold at hand, for graphs that vote or look for agreement."""
 
-import ast
 import math
 import re
-import threading
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,11 +15,10 @@ from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S, concluded_formula
 from agents.grading.verdict import GraderFault, Submission
 from agents.grading.words import concluded_words, options_of
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
+from stats.programs import syntax_tree
 
 _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take any answer as their gold
 _PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2
-_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
-_PARSING = threading.Lock()  # the filters of warnings are the whole process's
 _WORD = re.compile(r"(?:\\text\{)?[A-Za-z]{4,}\}?")
 _FEW = 12  # different answers, which it is quicker to compare in pairs than to start a worker for
 _SIZES = WorkerPool(Path(CHILDREN, "size.py"), "size", "math-verify")
@@ -104,25 +100,8 @@ def _compares(kind: str) -> bool:
 def _spelling(kind: str, answer: str) -> str:
     """An answer without what plainly makes no difference to it."""
     if kind == "code":
-        return _syntax_tree(answer)
+        return syntax_tree(answer)
     return "".join(answer.split()) if kind in _PUZZLES else answer
-
-
-def _syntax_tree(program: str) -> str:
-    """A program or a function's body, without its comments, docstrings and layout. One that does not parse stays."""
-    try:
-        with _PARSING, warnings.catch_warnings(action="ignore"):  # about the model's code, such as its escapes
-            tree = ast.parse(f"if True:\n{program}" if _INDENTED.match(program) else program)
-        for node in ast.walk(tree):
-            if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [each for each in body if not _is_remark(each)]
-        return ast.dump(tree)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return program
-
-
-def _is_remark(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _outline(kind: str, answer: str) -> float | str | None:
