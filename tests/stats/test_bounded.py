@@ -5,6 +5,7 @@ import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from stats.bounded import Ratio
+from stats.breakdown import breakdown
 from stats.calibration import agreement, calibration
 from stats.content import content_shares
 from stats.contrast import contrast_lifts
@@ -48,6 +49,12 @@ def test_many_small_losses_and_no_large_gain_are_no_verdict():
     assert lift.ci[0] < 0 < lift.ci[1]
     assert accuracy(seeds).ci[0] < 0.92  # one problem in twenty may be wrong under every seed
     assert contrast_lifts(seeds, single, single, single).verdict == "inconclusive"
+
+
+def test_a_small_group_that_lacks_the_rare_large_gain_is_not_said_to_differ():
+    seeds = [7 / 8] * 10 + [1] * 20 + [7 / 8] * 72 + [1] * 228
+    single = [1] * 318 + [0] * 12
+    assert breakdown(seeds, single, ["small"] * 30 + ["large"] * 300, "group").p_differ > 0.05
 
 
 def test_the_interval_of_agreement_covers_chance_when_every_wrong_answer_agrees():
