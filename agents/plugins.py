@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import dis
+import importlib
 import inspect
 import re
 import sys
+import threading
 import traceback
-from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+import uuid
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, is_dataclass
-from enum import Enum
-from functools import cache, partial
-from importlib.util import decode_source
-from numbers import Number
+from dataclasses import dataclass, field
+from importlib.util import cache_from_source, decode_source
 from pathlib import Path
-from types import CodeType, ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
+from agents.code_inputs import Inputs, hashes_of, imported_modules, named_files, watching
 from store import InputError
 from store.keys import digest
 from store.location import user_path
 
 IN_PYTHON = "python:"  # starts the recorded name of what was given as an object
 _DORMANT = ContextVar("dormant", default=False)
-_FIRST_SEEN: dict[int, tuple[object, str]] = {}  # holds each object, so that its id is not used again
+_LOADED: dict[tuple[str, str], tuple[ModuleType, Inputs]] = {}  # by file and digest
+_LOADING = threading.RLock()
+_ADDED_FOLDERS: list[str] = []  # what loading has put on sys.path
 
 
 @contextmanager
@@ -59,10 +60,14 @@ class Plugin:
     """A planner, corruption, order or graph. It carries its file's text, so a Ray worker needs no copy of the file."""
 
     name: str  # as recorded: without the folder, so that moving the file changes no key
-    digest: str
+    digest: str  # of its text and of the user's modules that it imports
     file: str
     source: str | None = field(default=None, compare=False, repr=False)
     given: Any = field(default=None, compare=False, repr=False)
+    object_id: int = 0
+    # An object may depend on anything in its process, so what it gives holds for one command only.
+    command: str = field(default_factory=lambda: uuid.uuid4().hex[:12], compare=False, repr=False)
+    replies: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # a planner's, by problem
 
     def __str__(self) -> str:
         return self.name
@@ -80,6 +85,21 @@ class Plugin:
         return {"model": self.name, "fingerprint": self.digest}
 
     @property
+    def is_object(self) -> bool:
+        return self.source is None
+
+    @property
+    def file_digest(self) -> str:
+        """The digest of its own text alone, by which release 0.1 knew it."""
+        return digest(self.source)[:12]
+
+    @property
+    def inputs(self) -> Inputs:
+        """What it has read so far in this process. Its file is loaded."""
+        self.load()
+        return Inputs(Path(self.file)) if self.is_object else _LOADED[self.file, self.digest][1]
+
+    @property
     def spec(self) -> str:
         """How the user named it, with the whole path."""
         return self.name if self.source is None else f"{self.file}:{self.name.rpartition(':')[2]}"
@@ -90,7 +110,7 @@ class Plugin:
             return self.given
         assert not is_dormant()
         try:
-            module = _run(self.file, self.source)
+            module = _run(self.file, self.source, self.digest)
         except (Exception, SystemExit) as error:
             raise InputError(self.fault("The file of", error)) from None
         name = self.name.rpartition(":")[2]
@@ -114,7 +134,10 @@ def plugin_of(value: Any) -> Plugin:
         own = next((each for each in _functions(value) if not _is_ours(each)), None)
         name = getattr(getattr(value, "func", value), "__name__", "graph" if _builder(value) else type(value).__name__)
         file = own.__code__.co_filename if own else ""
-        return Plugin(IN_PYTHON + name.strip("<>"), digest(_described(value, ()))[:12], file, given=value)
+        text = ""
+        with suppress(OSError, TypeError, SyntaxError):  # typed at a prompt, or not written in Python
+            text = inspect.getsource(own) if own else ""
+        return Plugin(IN_PYTHON + name.strip("<>"), digest(text)[:12], file, given=value, object_id=id(value))
     if (named := split_spec(value)) is None:
         raise InputError(f"{value} names no function. Write it as FILE.py:NAME.")
     path, name = named
@@ -126,18 +149,97 @@ def plugin_of(value: Any) -> Plugin:
     except (SyntaxError, ValueError) as error:
         line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise InputError(f"{path}{line} is not valid Python in UTF-8: {getattr(error, 'msg', error)}.") from None
-    return Plugin(f"{path.name}:{name}", digest(source)[:12], str(path), source)
+    imports = hashes_of(imports_of(path, source))
+    return Plugin(f"{path.name}:{name}", digest([source, imports] if imports else source)[:12], str(path), source)
 
 
-@cache
-def _run(file: str, source: str) -> ModuleType:
-    module = ModuleType(f"thinkfirst_plugin_{digest([file, source])}")
-    module.__file__ = file
-    sys.modules[module.__name__] = module  # dataclasses and LangGraph look a class's module up
-    if (folder := str(Path(file).parent)) not in sys.path:
-        sys.path.append(folder)  # last, so that a stats.py beside it does not hide ours
-    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-    return module
+def imports_of(file: Path, source: str | bytes) -> dict[str, Path]:
+    """The user's modules that a file imports, by name."""
+    importlib.invalidate_caches()
+    search = [folder for folder in sys.path if folder not in _ADDED_FOLDERS]
+    return imported_modules(source, file, [*search, str(file.parent)])
+
+
+def add_folder(folder: Path) -> None:
+    """Let code import its neighbours, rather than those of the same name beside other code that was loaded."""
+    if str(folder) in _ADDED_FOLDERS or str(folder) not in sys.path:
+        _ADDED_FOLDERS[:] = dict.fromkeys([str(folder), *_ADDED_FOLDERS])
+        usual = [each for each in sys.path if each not in _ADDED_FOLDERS]
+        sys.path[:] = [*usual, *_ADDED_FOLDERS]  # last, so that a stats.py beside it does not hide ours
+    neighbours = [path.name for path in folder.glob("*.py")]
+    _forget_modules({Path(other, name) for other in _ADDED_FOLDERS if other != str(folder) for name in neighbours})
+
+
+def drop_bytecode(modules: dict[str, Path]) -> None:
+    """Python's cache misses an edit that is made within a second and keeps the file's size."""
+    for path in modules.values():
+        with suppress(OSError):
+            Path(cache_from_source(str(path))).unlink()
+
+
+def forget_edited_code() -> None:
+    """Have a file run anew if what it imported or read has changed, as it may between two cells of a notebook."""
+    with _LOADING:
+        for key, (_, inputs) in list(_LOADED.items()):
+            if inputs.changed():
+                del _LOADED[key]
+                _forget_modules({inputs.path(name).resolve() for name in inputs.read})
+
+
+def _forget_modules(files: set[Path]) -> None:
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and (file := _file_of(module)) and file in files:
+            del sys.modules[name]
+            drop_bytecode({name: file})
+
+
+def _file_of(module: object) -> Path | None:
+    file = inspect.getattr_static(module, "__file__", None)
+    return Path(file) if isinstance(file, str) else None
+
+
+def _run(file: str, source: str, version: str) -> ModuleType:
+    with _LOADING:
+        if (file, version) not in _LOADED:
+            module, inputs = ModuleType(f"thinkfirst_plugin_{digest([file, source])}"), Inputs(Path(file))
+            module.__file__ = file
+            sys.modules[module.__name__] = module  # dataclasses and LangGraph look a class's module up
+            for key in [key for key in _LOADED if key[0] == file]:  # an earlier version, with what it imported
+                earlier = _LOADED.pop(key)[1]
+                _forget_modules({earlier.path(name).resolve() for name in earlier.read})
+            _prepare_imports(source, inputs)
+            with watching(inputs):
+                exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+            _LOADED[file, version] = module, inputs
+        return _LOADED[file, version][0]
+
+
+def _prepare_imports(source: str, inputs: Inputs) -> None:
+    """See to it that a file imports its own neighbours, as they now stand."""
+    imports = imports_of(inputs.file, source)
+    add_folder(inputs.file.parent)
+    if any(name in sys.modules and _may_be_stale(sys.modules[name], path) for name, path in imports.items()):
+        for name in imports:
+            sys.modules.pop(name, None)
+    drop_bytecode({name: path for name, path in imports.items() if _edited_lately(path)})
+    unwatched = [path for name, path in imports.items() if name in sys.modules]
+    for path in (*imports.values(), *named_files(unwatched)):
+        inputs.note(path)
+
+
+def _may_be_stale(module: ModuleType, path: Path) -> bool:
+    """Whether a module that is imported already may not be what this file holds."""
+    if _file_of(module) != path:
+        return True
+    watched = any(inputs.path(name) == path for _, inputs in _LOADED.values() for name in list(inputs.read))
+    return not watched and _edited_lately(path)
+
+
+def _edited_lately(path: Path) -> bool:
+    """Whether a file may have changed since this process started."""
+    import psutil
+
+    return bool(path.stat().st_mtime > psutil.Process().create_time() - 2)  # which is only roughly known
 
 
 def _builder(value: Any) -> Any:
@@ -146,17 +248,17 @@ def _builder(value: Any) -> Any:
     return builder if hasattr(builder, "add_conditional_edges") else None
 
 
-def _parts(graph: Any) -> Iterator[tuple[str, Any]]:
+def _parts(graph: Any) -> Iterator[Any]:
     """The functions of a graph's nodes and branches."""
-    runnables = [(name, node.runnable) for name, node in graph.nodes.items()]
-    runnables += [(f"{at} {each.ends}", each.path) for at, own in graph.branches.items() for each in own.values()]
-    for name, runnable in runnables:
-        yield name, getattr(runnable, "func", None) or getattr(runnable, "afunc", None) or runnable
+    runnables = [node.runnable for node in graph.nodes.values()]
+    runnables += [each.path for own in graph.branches.values() for each in own.values()]
+    for runnable in runnables:
+        yield getattr(runnable, "func", None) or getattr(runnable, "afunc", None) or runnable
 
 
 def _functions(value: Any) -> Iterator[Any]:
     if graph := _builder(value):
-        for _, part in _parts(graph):
+        for part in _parts(graph):
             yield from _functions(part)
     elif inspect.isfunction(value):
         yield value
@@ -171,64 +273,3 @@ def _is_ours(function: Any) -> bool:
 def _call_method(value: object) -> Any:
     method = inspect.getattr_static(type(value), "__call__", None)
     return method if inspect.isfunction(method) else None
-
-
-def _described(value: Any, within: tuple[Any, ...]) -> Any:
-    """What an object does, as JSON: compiled code, and the constants, containers and helpers that the code names."""
-    if any(value is each for each in within):
-        return "itself"
-    inner = partial(_described, within=(*within, value))
-    if value is None or isinstance(value, Number | str | bytes | range | Enum | Path | re.Pattern):
-        return repr(value)
-    if isinstance(value, tuple):
-        return [inner(item) for item in value]
-    holds_settings = isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and not callable(value))
-    if holds_settings or isinstance(value, frozenset | set | list | dict):
-        if id(value) not in _FIRST_SEEN:  # a log or a cache that the function fills must not make it another function
-            items = [digest(inner(item)) for item in _contents(value)]
-            _FIRST_SEEN[id(value)] = value, digest(items if isinstance(value, list) else sorted(items))
-        return _FIRST_SEEN[id(value)][1]
-    if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
-    if inspect.isfunction(value):
-        if _is_ours(value):  # so that an upgrade makes no new run
-            return value.__qualname__
-        defaults = (value.__defaults__, tuple((value.__kwdefaults__ or {}).items()))
-        return [inner(value.__code__), inner(defaults), inner(tuple(sorted(_read_by(value).items())))]
-    if wrapped := inspect.getattr_static(value, "__wrapped__", None):
-        return inner(wrapped)
-    if isinstance(value, partial):
-        return inner((value.func, value.args, tuple(value.keywords.items())))
-    if graph := _builder(value):
-        return [sorted(graph.edges), sorted(graph.waiting_edges), inner(tuple(_parts(graph)))]
-    if inspect.ismethod(value):
-        return inner((value.__func__, tuple(getattr(value.__self__, "__dict__", {}).items())))
-    if not within and (method := _call_method(value)):
-        return inner((method, tuple(getattr(value, "__dict__", {}).items())))
-    return getattr(value, "__qualname__", type(value).__qualname__)
-
-
-def _contents(holder: Any) -> Iterable[Any]:
-    if is_dataclass(holder):
-        return [(each.name, getattr(holder, each.name, None)) for each in fields(holder)]
-    if isinstance(holder, Namespace | SimpleNamespace):
-        holder = vars(holder)
-    return list(holder.items() if isinstance(holder, dict) else holder)
-
-
-def _read_by(function: Any) -> Mapping[str, Any]:
-    """The outer names that a function reads and never assigns, less the functions that it imports."""
-    own = function.__globals__
-    outer = {name: each for name, each in own.items() if not inspect.isfunction(each) or each.__globals__ is own}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            outer[name] = cell.cell_contents
-    codes, read, written = [function.__code__], set(function.__code__.co_freevars), set()
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL":
-                read.add(step.argval)
-            elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-                written.add(step.argval)
-    return {name: outer[name] for name in (read - written) & outer.keys()}

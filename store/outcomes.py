@@ -1,10 +1,11 @@
 """What the statistics ask about a run beyond its scores."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from store.tables import generation, problem, trace, verdict
+from store.tables import attempt, generation, problem, trace, verdict
 
 _FLOPS = trace.c.flops + sa.func.coalesce(trace.c.plan_flops, 0)  # of every call, where those of the others are known
 
@@ -49,6 +50,20 @@ def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[st
     query = sa.select(verdict.c.kind, verdict.c.version).distinct().join_from(trace, verdict)
     rows = connection.execute(query.where(trace.c.run_id == run_id, verdict.c.grader == grader))
     return {(row.kind, row.version) for row in rows}
+
+
+def graded_otherwise(connection: sa.Connection, run_id: int, kind: str, versions: Mapping[str, str]) -> list[int]:
+    """The ids of a run's traces that have a verdict of another kind, or not of the version given for its grader."""
+    current = (verdict.c.kind == kind) & (verdict.c.version == sa.case(dict(versions), value=verdict.c.grader))
+    query = sa.select(trace.c.id).distinct().join_from(trace, verdict)
+    return list(connection.scalars(query.where(trace.c.run_id == run_id, ~current)))
+
+
+def last_failure(connection: sa.Connection, key: str) -> str | None:
+    """The error of the latest attempt at a call, if one failed."""
+    query = sa.select(attempt.c.error).where(attempt.c.key == key, attempt.c.state == "failed")
+    error: str | None = connection.scalar(query.order_by(attempt.c.id.desc()))
+    return error
 
 
 def same_completions(connection: sa.Connection, run_id: int, other_id: int) -> bool:

@@ -1,6 +1,6 @@
 """Which generations are plans, and of what."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -12,6 +12,8 @@ from store.records import Generation
 from store.tables import generation, label, plan, trace, verdict
 
 CALL_KEY = "call_key"  # in a plan file, and in the details of a generation that was read from one
+# In the same two places: a hash of each file that a user's planner had read, or None for one that it writes itself.
+INPUTS = "inputs"
 _INSERT = insert(plan).on_conflict_do_nothing()
 
 
@@ -75,6 +77,18 @@ def plans_of(connection: sa.Connection, slot: PlanSlot, problem: str) -> list[Ge
     query = sa.select(generation).join_from(plan, generation)
     rows = connection.execute(query.where(_in(slot), plan.c.problem_key == problem_key(problem)))
     return [_generation(row) for row in rows.mappings()]
+
+
+def plans_in(connection: sa.Connection, slot: PlanSlot) -> list[Generation]:
+    """Every stored plan of one planner, format and budget, the oldest first."""
+    query = sa.select(generation).join_from(plan, generation).where(_in(slot)).order_by(generation.c.id)
+    return [_generation(row) for row in connection.execute(query).mappings()]
+
+
+def set_inputs(connection: sa.Connection, plans: Iterable[Generation], inputs: Mapping[str, str]) -> None:
+    for each in plans:
+        details = {**each.details, INPUTS: dict(inputs)}
+        connection.execute(sa.update(generation).where(generation.c.id == each.id).values(details=details))
 
 
 def all_plans(connection: sa.Connection) -> Iterator[StoredPlan]:

@@ -75,7 +75,7 @@ def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: 
 
 
 def update_run(connection: sa.Connection, run_id: int, **values: Any) -> None:
-    """Change what is not identity: ``name``, ``grader``, ``seeds`` or ``stop_rule``."""
+    """Change what is not identity: ``name``, ``grader``, ``seeds``, ``stop_rule`` or ``provenance``."""
     connection.execute(sa.update(tables.run).where(tables.run.c.id == run_id).values(**values))
 
 

@@ -1,18 +1,23 @@
 """``solve`` and ``eval`` as functions. They work inside a notebook's running event loop."""
 
 import logging
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from agents.experiments.evaluation import Evaluation, Options, load_design
 from agents.experiments.settings import Data, data_of, flag_grid
 from agents.experiments.solving import solve_problem
 from agents.models.catalog import Catalog, Machine
+from store import InputError
 from store.database import Database
 from store.display import Results
 from store.records import RunSummary
 from store.trace import Trace
+
+T = TypeVar("T")
+_DESCRIBED = {str: "text", float: "a number", int: "a whole number", bool: "True or False"}
 
 
 def solve(
@@ -33,9 +38,13 @@ def solve(
         store.InputError, executor.InputError: The problem, a setting or a model cannot be used.
         store.RunFailed: The planner cannot be called at all, as with an empty balance.
     """
-    machine = Machine(**_take(settings, _fields(Machine)))
+    _check_types(
+        problem=(problem, str), plan=(plan, str | None), grader=(grader, str | None), db=(db, str | Path | None)
+    )
+    settings = _paths_as_text(settings)
+    machine = _take(settings, Machine)
     gold = None if answer is None else str(answer)
-    grid = flag_grid(_paths_as_text(settings))
+    grid = flag_grid(settings)
     solved = solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=grader)
     if solved.caveat:
         logging.getLogger(__name__).warning("No answer. %s", solved.caveat)
@@ -54,10 +63,12 @@ def evaluate(
         store.InputError, executor.InputError: The experiment, a setting or a model cannot be used.
         store.RunFailed: It stopped early, at the cost cap or on failing calls. What was finished is stored.
     """
+    _check_types(experiment=(experiment, str | Path | None), db=(db, str | Path | None))
+    if "dry_run" in settings:
+        raise InputError("evaluate takes no dry_run. Use the command: thinkfirst eval --dry-run")
     settings = _paths_as_text(settings)
-    catalog = Catalog(Machine(**_take(settings, _fields(Machine))))
-    options = Options(**_take(settings, [name for name in _fields(Options) if name != "dry_run"]))
-    data = data_of(_take(settings, list(Data.model_fields)), "")
+    catalog, options = Catalog(_take(settings, Machine)), _take(settings, Options)
+    data = data_of({name: settings.pop(name) for name in Data.model_fields if name in settings}, "")
     with Database.open(db, missing_ok=True) as database:
         evaluation = Evaluation(load_design(experiment, flag_grid(settings), data, catalog, database), options)
     evaluation.design.announce_skipped()
@@ -67,12 +78,22 @@ def evaluate(
     return Results(summaries)
 
 
-def _fields(of: type) -> list[str]:
-    return [field.name for field in fields(of)]
+def _take(settings: dict[str, Any], kind: type[T]) -> T:
+    """Remove the fields of a dataclass from the settings, and make one of them. None leaves a field at its default."""
+    types = get_type_hints(kind)
+    given = {name: value for name in types if (value := settings.pop(name, None)) is not None}
+    given = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}  # NumPy's
+    _check_types(**{name: (value, types[name]) for name, value in given.items()})
+    return kind(**given)
 
 
-def _take(settings: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    return {name: settings.pop(name) for name in names if name in settings}
+def _check_types(**arguments: tuple[object, Any]) -> None:
+    for name, (value, wanted) in arguments.items():
+        try:
+            TypeAdapter(wanted).validate_python(value, strict=True)
+        except ValidationError:
+            described = _DESCRIBED[(get_args(wanted) or [wanted])[0]]
+            raise InputError(f"{name} must be {described}, not {value!r:.80}.") from None
 
 
 def _paths_as_text(settings: dict[str, Any]) -> dict[str, Any]:

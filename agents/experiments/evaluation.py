@@ -11,26 +11,28 @@ from urllib.parse import urlsplit
 from agents.calls.batches import BatchingCalls
 from agents.calls.spending import Spending
 from agents.diagnosis.pairing import label_beside_bare
-from agents.diagnosis.regrading import regrade_run
 from agents.experiments.design import Design, design_of
+from agents.experiments.fingerprints import edited_code, record_missing_inputs
 from agents.experiments.forecast import Demand, Forecast
 from agents.experiments.loop import run_async
 from agents.experiments.repeating import repeat_design
+from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.runner import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.settings import Data, Grid, Point
 from agents.experiments.shards import Shard
 from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
 from agents.grading import sandbox_status
-from agents.grading.kinds import grader_version
+from agents.grading.custom import restart_user_graders
 from agents.graph.tools import Watcher
 from agents.models.catalog import Catalog
 from agents.models.protocol import TextModel, UnavailableError
+from agents.plugins import forget_edited_code
 from store import InputError, RunFailed, queries
 from store.database import Database
+from store.generations import add_generation
 from store.housekeeping import former_names
 from store.records import RunSummary
-from store.trace import get_trace
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +54,9 @@ class Options:
 
 
 def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database) -> Design:
-    is_export = source is not None and Path(source).suffix.lower() in (".jsonl", ".ndjson")
+    forget_edited_code()
+    restart_user_graders()
+    is_export = str(source).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
     return (
         repeat_design(Path(str(source)), flags, data, catalog, database)
         if is_export
@@ -134,9 +138,9 @@ class Evaluation:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
         with Database.open(self.path, write=True) as database:
-            for trial in self.trials:
-                self._catch_up(database, trial)
             self._connect(database)
+            for trial in self.trials:
+                catch_up(database, trial, allow_unsandboxed=options.allow_unsandboxed)
             self.runner = Runner(
                 self.calls,
                 need_confidence=options.need_confidence,
@@ -156,22 +160,12 @@ class Evaluation:
 
     def _connect(self, database: Database) -> None:
         self.design.resolver.database = database  # a user's graph resolves its conditions as it goes
+        for planner in self.design.resolver.own_planners.values():
+            record_missing_inputs(database, planner)
+        with database.write() as connection:
+            for reply in self.design.resolver.exported_replies:
+                add_generation(connection, reply)
         self.calls = BatchingCalls(database, self.options.max_cost, submit=self.options.batch_api)
-
-    def _catch_up(self, database: Database, trial: Trial) -> None:
-        """Grade a stored run again, whole, if its grader has been swapped or edited: one accuracy has one grader."""
-        with database.read() as connection:
-            run = queries.find_run(connection, trial.key)
-            graded = [each for each in queries.outcomes(connection, run.id) if each.score is not None] if run else []
-            verdict = get_trace(connection, graded[-1].trace_id or 0).verdict if graded else None
-        if run is None or verdict is None:
-            return
-        if len(graded) > len(trial.selected):
-            _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
-        kind = trial.dataset.grader
-        if run.grader != kind or verdict.version != grader_version(kind):
-            _log.warning("The grader of %s has changed, so its stored completions are graded again.", run.name)
-            regrade_run(database, run, kind, allow_unsandboxed=self.options.allow_unsandboxed)
 
     async def _work(self) -> None:
         async with calling(self.calls, self.catalog):
@@ -190,6 +184,8 @@ class Evaluation:
             self._as_recorded(point, make_trial(design.resolver, point, sample))
             for point, sample in design.sampled(skip_unavailable=lenient)
         )
+        if not design.resolver.plans_only:
+            trials = [in_current_run(design.resolver.database, trial) for trial in trials]
         trials = trials if self.options.name is None else named(trials, self.options.name)
         return grouped_by_executor([self._as_renamed(shard.share(trial) if shard else trial) for trial in trials])
 
@@ -212,6 +208,11 @@ class Evaluation:
         ]
         if changed and "unreachable" not in now:
             _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
+        if edited := edited_code(recorded.condition, trial.run.condition, self.design.plugins):
+            _log.warning(
+                "The code of %s differs from the export's, so this is not an exact repeat of %s.",
+                *(" and ".join(edited), recorded.name),
+            )
         return replace(trial, run=replace(trial.run, name=recorded.name), stop_rule=self.design.stop_rules.get(point))
 
     def _load_code(self) -> None:

@@ -45,6 +45,7 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     graphs: dict[str, Any] = {}
     design = Design(Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path))
     design.resolver.exported = _plans(path, given.encoding)
+    design.resolver.exported_replies = _replies(path, given.encoding)
 
     def template_of(condition: Mapping[str, Any]) -> str:
         """Each run, rung and member has a template of its own, rebuilt from the texts that it recorded."""
@@ -136,6 +137,13 @@ def _plans(path: Path, encoding: str | None) -> dict[PlanSlot, dict[str, list[Ge
             slot = PlanSlot(line.planner, line.format, line.budget, line.kind)
             plans.setdefault(slot, {}).setdefault(line.problem_key, []).append(line.generation)
     return plans
+
+
+def _replies(path: Path, encoding: str | None) -> list[Generation]:
+    """The calls that an export's graphs made with ``tools.ask``."""
+    traces = (line for _, line in read_lines(path, encoding) if isinstance(line, TraceLine))
+    calls = (call for trace in traces for call in (trace.plan_generation, *trace.calls))
+    return [call for call in calls if isinstance(call, Generation) and call.role == "ask"]
 
 
 def _traces(path: Path, encoding: str | None) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:

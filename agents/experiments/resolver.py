@@ -13,6 +13,7 @@ from agents.calls.cached import generation_key
 from agents.calls.reuse import keep_old_identity
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
+from agents.experiments.fingerprints import order_fingerprint, planner_fingerprint
 from agents.experiments.settings import Point, sized
 from agents.experiments.stand_ins import LeftOut, Unreachable
 from agents.graph.condition import LiveCondition, Planning, check_sees_plan
@@ -35,7 +36,7 @@ from store.condition import UPPER_BOUND, Role
 from store.database import Database
 from store.errors import unknown
 from store.location import user_path
-from store.plans import PlanSlot, call_key, imported_plans
+from store.plans import PlanSlot, call_key, imported_plans, plans_of
 from store.queries import list_runs
 from store.records import Generation
 from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
@@ -68,6 +69,9 @@ class Resolver:
         self.graph_names: dict[str, str] = {}  # as `template_names`
         self.exported: dict[PlanSlot, dict[str, list[Generation]]] = {}  # an export's plans, to be matched by request
         self.plans_only = False
+        self.exported_replies: list[Generation] = []  # an export's calls of `tools.ask`
+        self.own_planners: dict[Plugin, FunctionModel] = {}
+        self._orders: dict[Plugin, Order] = {}
         self._plugins: dict[object, Plugin] = {}
         self._blind: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
         self._reached: dict[TextModel, TextModel] = {}
@@ -108,7 +112,12 @@ class Resolver:
     def plugin(self, value: object) -> Plugin:
         """The user's code. A file is read once, so one command sees one version of it."""
         if value not in self._plugins:
-            self._plugins[value] = plugin_of(value)
+            code = plugin_of(value)
+            # Two closures of one function have the same text, and may still do different things.
+            alike = [each for each in self._plugins if isinstance(each, Plugin) and each.identity == code.identity]
+            if code.is_object and alike:
+                code = replace(code, digest=f"{code.digest}-{len(alike) + 1}")
+            self._plugins[value] = code
         return self._plugins[value]
 
     def is_model(self, planner: str) -> bool:
@@ -200,7 +209,9 @@ class Resolver:
             return outside_our_loop(name, sampling, given) if self.catalog.preset(name).denoises else sampling
         if is_code(point.order):
             code = self.plugin(point.order)
-            given["order"] = Order(f"{code.name}@{code.digest}", code)
+            if look_up and code not in self._orders:
+                self._orders[code] = Order(f"{code.name}@{order_fingerprint(code)}", code)
+            given["order"] = self._orders.get(code) or Order(f"{code.name}@{code.digest}", code)
         own: Mapping[str, Any] = {}  # a block family's sampler and block length, which only its checkpoint knows
         if isinstance(model, DiffusionModel) and (
             self.catalog.preset(name).target.in_folder
@@ -212,6 +223,8 @@ class Resolver:
         except DecodingError:
             if look_up or self.catalog.is_bundled(name):
                 raise
+            if is_code(point.order):  # which must not run yet
+                point = point.model_copy(update={"order": None})
             return self.settings(point, name)  # it may be of a block family, which takes other lengths
 
     def defaults(self, point: Point) -> dict[str, Any]:
@@ -294,7 +307,10 @@ class Resolver:
                 f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
             )
         if is_code(point.planner):
-            own = OwnPlanner(FunctionModel(self.plugin(point.planner)))
+            code = self.plugin(point.planner)
+            if code not in self.own_planners:
+                self.own_planners[code] = FunctionModel(code, planner_fingerprint(self.database, code))
+            own = OwnPlanner(self.own_planners[code])
             found = self._imported_in(own.slot).items()
             return replace(
                 own, imported={key: one for key, plans in found for one in plans if one.model == own.identity}
@@ -373,7 +389,7 @@ class Resolver:
     def _imported_for(
         self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
     ) -> dict[str, Generation]:
-        """Each problem's imported plan: the answer to this very request, else the first, if the request is usual."""
+        """Each problem's imported plan: the answer to this very request, else one whose request is not known."""
         slot, stored = planner.slot, self._imported_in(planner.slot)
         base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
         base = replace(base, formats={**planner.template.formats, **base.formats})
@@ -386,16 +402,17 @@ class Resolver:
         wanted = stored.keys() & keys
         for problem in (each for each in dataset.problems if each.key in wanted):
             plans, request = stored[problem.key], planner.request(problem.text)
-            if exact := [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]:
-                found[problem.key] = exact[0]
-            elif usual:
-                found[problem.key] = plans[0]
-                unlike += call_key(plans[0]) is not None
+            exact = [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]
+            if fitting := exact or [plan for plan in plans if usual and call_key(plan) is None]:
+                found[problem.key] = fitting[0]
+            elif usual and not self.exported and not self.plans_only:
+                with self.database.read() as connection:
+                    own = plans_of(connection, slot, problem.text)
+                unlike += not any(plan.key == generation_key(plan.model, request) for plan in own)
         if unlike:
-            _log.warning(
-                "%d imported plans by %s were written with another prompt, temperature or plan seed than this run "
-                "records. To record theirs, give eval the flags that plans generate had.",
-                unlike,
-                slot.planner,
+            raise InputError(
+                f"{unlike} imported plans by {slot.planner} were written with another prompt, temperature or plan seed "
+                "than this run has. Give eval the flags that plans generate had, or name their file with --planner "
+                "file:PLANS.jsonl. For new plans, run plans generate first."
             )
         return found

@@ -55,7 +55,7 @@ def finished_problems(connection: sa.Connection, run_id: int, trial: Trial, need
         done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
     if need_confidence and any(not isinstance(each.settings, Sampling) for each in trial.solver.conditions):
         done -= without_confidence(connection, run_id)
-    return done - tainted(connection, run_id)
+    return done if trial.run.condition.get("graph") else done - tainted(connection, run_id)
 
 
 def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
@@ -221,7 +221,8 @@ class Runner:
             run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
             # A shard's run sets out to solve every problem, so that it says what it lacks until all shards are in.
             writing.select_problems(connection, run_id, [problem_ids[each.key] for each in trial.shard_of])
-            reopen_tainted(connection, run_id, trial.run.name)
+            if not trial.run.condition.get("graph"):  # a graph may show the executor whatever it likes
+                reopen_tainted(connection, run_id, trial.run.name)
             finished = finished_problems(connection, run_id, trial, self._need_confidence)
             graded = queries.finished(connection, run_id, dataset.grader)
             results = {key: right for key, right in graded.items() if key in finished}

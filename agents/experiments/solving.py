@@ -15,13 +15,15 @@ from agents.experiments.files import Experiment
 from agents.experiments.resolver import GIVEN, Resolver
 from agents.experiments.settings import Grid, Point
 from agents.experiments.trials import Selection, Trial, make_trial
-from agents.grading import check_grader, needs_gold
+from agents.grading import KINDS, check_grader, needs_gold
 from agents.grading.agreement import read_answer
+from agents.grading.custom import restart_user_graders
 from agents.grading.kinds import grader_version
 from agents.grading.numbers import parse_number
 from agents.graph.planners import GivenPlans
 from agents.models.catalog import Catalog, Machine
 from agents.models.defaults import beyond_mini, choose_executor, choose_planner
+from agents.plugins import forget_edited_code
 from store import InputError
 from store.database import Database
 from store.queries import find_run, get_run, outcomes
@@ -52,6 +54,8 @@ def solve_problem(
     grader: str | None = None,
     on_step: Watcher | None = None,
 ) -> Solved:
+    forget_edited_code()
+    restart_user_graders()
     dataset = _dataset(text, gold, grader)
     problem, catalog = dataset.problems[0], Catalog(machine)
     point = _point(flags, catalog, has_plan=plan is not None)
@@ -63,7 +67,12 @@ def solve_problem(
         design.check()
         warn_of_unused(resolver, [point], flags)
         trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
-        solved = _stored(database, trial) or _run(design, trial, plan, on_step)
+        if design.plugins:
+            from agents.experiments.replaying import in_current_run
+
+            trial = in_current_run(database, trial)
+        only_ours = not design.plugins and not trial.run.condition.get("graph") and dataset.grader in KINDS
+        solved = (_stored(database, trial) if only_ours else None) or _run(design, trial, plan, on_step)
     fell_back = point.executor == "mini" and "executor" not in flags
     if fell_back and not solved.trace.error and (caveat := beyond_mini(catalog, problem.text)):
         no_answer = replace(solved.trace, ungraded_answer=None, verdicts={}, labels=())

@@ -1,9 +1,9 @@
 """A trial is a run before it starts: a condition, its data and the problems chosen from it."""
 
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from agents.experiments.graphs import solver_of
 from agents.experiments.resolver import Resolver
 from agents.experiments.settings import Data, Point, distinct
 from agents.grading import check_grader
+from agents.grading.kinds import grader_version
 from agents.graph.condition import LiveCondition
 from agents.graph.planners import ModelPlanner
 from agents.graph.solver import Solver
@@ -24,6 +25,7 @@ from store.location import user_path
 from store.records import NewRun, Origin
 from store.writing import run_key
 
+CHOSEN_BY = "solutions_chosen_by"  # in provenance: the grader's version, by which a built-in graph compared answers
 _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
 
 
@@ -43,6 +45,7 @@ class Trial:
     solver: Solver
     dataset: Dataset
     problems: Sequence[Problem]
+    solver_for: Callable[[Sequence[Problem]], Solver]  # for other problems of its data
     stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
     shard_of: Sequence[Problem] = ()  # all the run's problems, where `problems` are one shard of them
 
@@ -87,7 +90,8 @@ def load_selection(name: str | None, data: Data) -> Selection:
 
 def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> Trial:
     dataset = sample.dataset
-    solver, point, fields = solver_of(resolver, point, dataset, sample.problems, own_instruction=sample.own_instruction)
+    resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
+    solver, point, fields = resolve(sample.problems)
     condition = solver.condition
     defaults, instruction = resolver.defaults(point), point.instruction and Path(point.instruction).stem
     record = Condition(record_of({**fields, "instruction": instruction}), defaults)
@@ -98,9 +102,12 @@ def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Orig
     }
     if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
         provenance["aliases"] = aliases
+    if record.get("graph") and solver.graph.path != "unknown":
+        provenance[CHOSEN_BY] = grader_version(dataset.grader)
     name = "/".join([dataset.benchmark, *record.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
-    return Trial(run_key(dataset.benchmark, dataset.hash, record), run, solver, dataset, sample.problems)
+    key = run_key(dataset.benchmark, dataset.hash, record)
+    return Trial(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
 
 
 def merged(trials: Iterable[Trial]) -> list[Trial]:

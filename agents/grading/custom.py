@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agents.code_inputs import hashes_of
 from agents.grading.answers import find_answer, spoken_text
 from agents.grading.verdict import Finding, GraderFault, Submission
 from agents.grading.workers import WorkerPool
-from agents.plugins import is_dormant
+from agents.plugins import add_folder, drop_bytecode, imports_of, is_dormant
 from agents.plugins import split_spec as split_kind
 from store import InputError
+from store.keys import digest
 
-__all__ = ["load_user_grader", "split_kind"]
+__all__ = ["load_user_grader", "restart_user_graders", "split_kind"]
 
 WALL_LIMIT_S = 30.0
 OFFERED = ("completion", "gold", "problem", "fields", "answer")
@@ -25,18 +27,31 @@ _LOADING = threading.Lock()
 def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader":
     """The grader as the file now stands. Raises `InputError` if it cannot be used."""
     try:
-        version = f"{file.name}:{function}@{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
+        source = file.read_bytes()
     except OSError as error:
         raise InputError(f"The grader's file {file} cannot be read: {error.strerror}. Check the path.") from None
-    if is_dormant():
-        return UnloadedGrader(version)
     with _LOADING:
         known = _LOADED.get((file, function))
-        if known is None or known.version != version:
-            if known:
-                known.workers.close()
-            known = _LOADED[file, function] = UserGrader(file, function, version)
-        return known
+        if known and known.source == source and not is_dormant():
+            return known
+        imports = imports_of(file, source)
+        code = digest([source.hex(), hashes_of(imports)]) if imports else hashlib.sha256(source).hexdigest()
+        version = f"{file.name}:{function}@{code[:12]}"
+        if is_dormant():
+            return UnloadedGrader(version)
+        if known:
+            known.workers.close()
+        add_folder(file.parent)
+        drop_bytecode(imports)
+        _LOADED[file, function] = UserGrader(file, function, version, source)
+        return _LOADED[file, function]
+
+
+def restart_user_graders() -> None:
+    """End the workers of earlier commands, which hold the modules and files as they stood then."""
+    with _LOADING:
+        while _LOADED:
+            _LOADED.popitem()[1].workers.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +68,8 @@ class UnloadedGrader:
 class UserGrader:
     """A function that asks for what it needs by its parameters' names, and returns a bool, a score or a dict."""
 
-    def __init__(self, file: Path, function: str, version: str) -> None:
-        self.version = version
+    def __init__(self, file: Path, function: str, version: str, source: bytes) -> None:
+        self.version, self.source = version, source
         self._label = f"The grader {file}:{function}"
         self.workers = WorkerPool(file, function, self._label)
         try:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from agents.code_inputs import watching
 from agents.graph.exits import GraphEnded, contain_exits, without_exit
 from agents.graph.graph import Graph, GraphOptions
 from agents.graph.nodes import State
@@ -47,7 +48,8 @@ class OwnGraph(Graph):
         """Whatever goes wrong in the user's code is this problem's error."""
         contain_exits()
         try:
-            solution = await without_exit(super().run(state))
+            with watching(self.code.inputs):
+                solution = await without_exit(super().run(state))
         except CallError:
             raise
         except (Exception, BaseExceptionGroup, GraphEnded, asyncio.CancelledError) as error:

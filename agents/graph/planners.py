@@ -96,7 +96,7 @@ class GivenPlans:
 
 @dataclass(frozen=True, slots=True)
 class OwnPlanner:
-    """The user's function. Its plans are stored like a model's, under the digest of its code."""
+    """The user's function. Its plans are stored like a model's, under a fingerprint of its code and its files."""
 
     model: FunctionModel
     imported: Mapping[str, Generation] = field(default_factory=dict)  # written by this very code, by problem key
@@ -120,7 +120,7 @@ class OwnPlanner:
         return await _written(self, problem, calls)
 
     def record(self) -> dict[str, Any]:
-        return {"planner": self.name, "planner_model": self.identity}
+        return {"planner": self.name, "planner_model": {"model": self.name, "fingerprint": self.model.fingerprint}}
 
 
 Author = ModelPlanner | OwnPlanner

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from random import Random
 
+from agents.code_inputs import watching
 from agents.grading.numbers import find_numbers
 from agents.models.protocol import CallError, Tokenizing
 from agents.plans.leaks import gold_spans
@@ -49,7 +50,8 @@ def own_corruption(code: Plugin) -> Corruption:
     def rewrite(plan: str, context: Context) -> str:
         function = code.load()
         try:
-            changed = function(plan, context.random)
+            with watching(code.inputs):
+                changed = function(plan, context.random)
         except (Exception, SystemExit) as error:
             raise CallError(code.fault("The corruption", error)) from error
         if not isinstance(changed, str):

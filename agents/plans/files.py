@@ -13,7 +13,7 @@ from agents.plans.corruptions import WRONG_STRATEGY
 from agents.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
 from store import InputError
 from store.keys import digest, problem_key
-from store.plans import CALL_KEY, PlanSlot, StoredPlan, call_key
+from store.plans import CALL_KEY, INPUTS, PlanSlot, StoredPlan, call_key
 from store.records import Generation
 
 FORMAT_VERSION = 1
@@ -46,6 +46,7 @@ def plan_lines(plans: Iterable[StoredPlan]) -> Iterator[str]:
             "plan": call.text,
             **{name: getattr(call, name) for name in _CALL_FIELDS},
             CALL_KEY: call_key(call),
+            **({INPUTS: call.details[INPUTS]} if INPUTS in call.details else {}),
         }
         yield json.dumps(record) + "\n"
 
@@ -77,6 +78,8 @@ def read_plans(path: Path, encoding: str | None = None) -> list[StoredPlan]:
         text = _plan_text(table, row, columns["plan"])
         call = _call(table, row, slot, described)
         call["details"] = {CALL_KEY: cell_text(row.values.get(CALL_KEY)) or None}
+        if isinstance(row.values.get(INPUTS), dict):
+            call["details"][INPUTS] = row.values[INPUTS]
         key = digest(
             [
                 "imported",

@@ -116,7 +116,7 @@ def test_an_imported_plan_serves_the_request_that_it_was_written_for(lab, monkey
     assert "ANTHROPIC_API_KEY" in lab.eval("reworded.toml", "--limit", 2, status=2).err
     Path("warm.jsonl").write_text("".join(Path("plans.jsonl").read_text().splitlines(keepends=True)[:2]))
     assert thinkfirst("plans", "import", "warm.jsonl", "--db", "warm.db").status == 0
-    assert "another prompt, temperature" in lab.eval("--limit", 2, "--db", "warm.db").err
+    assert "another prompt, temperature" in lab.eval("--limit", 2, "--db", "warm.db", status=2).err
 
 
 def test_a_hosted_writers_plans_are_generated_for_a_self_planner(lab):

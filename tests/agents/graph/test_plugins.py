@@ -4,12 +4,9 @@ import asyncio
 import json
 import pickle
 import threading
-from argparse import Namespace
-from dataclasses import make_dataclass
 from pathlib import Path
 from types import FunctionType, ModuleType
 
-import numpy as np
 import pytest
 
 import agents
@@ -133,27 +130,13 @@ def test_an_edit_is_a_new_run_but_another_folder_or_line_ending_is_not(lab):
 
 
 def test_python_functions_are_told_apart_by_their_code_and_what_they_close_over(lab):
-    asked = []
-
     def saying(text):
-        return lambda problem: asked.append(problem) or text
+        return lambda problem: text
 
     planners = [saying("Add."), saying("Sum."), lambda problem: "Add.", lambda problem: "Sum."]
     for _ in range(2):
         assert [summary.run.id for summary in agents.evaluate(**LAB | {"planner": planners})] == [1, 2, 3, 4]
-    assert len(asked) == 4
-
-
-@pytest.mark.parametrize("decorator", ["", "@functools.cache", "@functools.partial", "@contextlib.contextmanager"])
-def test_a_functions_digest_follows_its_helpers_and_constants_through_decorators(decorator):
-    def digest_of(word, helper):
-        names = {}
-        code = f"WORD = {word!r}\ndef helper(): return {helper}\n{decorator}\ndef plan(problem): return helper()"
-        exec(f"import contextlib, functools\n{code}", names)
-        return plugin_of(names["plan"]).digest
-
-    assert digest_of("a", "WORD") == digest_of("a", "WORD")
-    assert len({digest_of("a", "WORD"), digest_of("b", "WORD"), digest_of("a", "2 * WORD")}) == 3
+    assert len(lab.solve_calls) == 4
 
 
 def test_a_state_graph_is_taken_in_python_compiled_or_not(lab):
@@ -295,11 +278,3 @@ def test_calls_that_a_graph_makes_at_once_go_in_one_batch(lab):
 
     assert agents.evaluate(**LAB, graph=three_plans, batch_api=True)[0].n == 2
     assert (len(lab.server.batches), len(lab.plan_calls)) == (1, 6)
-
-
-@pytest.mark.parametrize("setting", [np.int64, range, lambda n: Namespace(budget=n), make_dataclass("Config", ["n"])])
-def test_a_functions_digest_follows_the_settings_of_a_notebook(setting):
-    def digest_of(value):
-        return plugin_of(lambda problem: str(value)).digest
-
-    assert digest_of(setting(1)) == digest_of(setting(1)) != digest_of(setting(2))

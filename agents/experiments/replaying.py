@@ -1,0 +1,192 @@
+"""Checking a stored run before it is resumed. Only model calls are reused: the user's code and graders run again."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from agents.calls.cached import Calls, RejectedRequest, rescored_key
+from agents.diagnosis.pages import pages
+from agents.diagnosis.regrading import regrade_run
+from agents.experiments.fingerprints import VARIANT
+from agents.experiments.loop import run_async
+from agents.experiments.runner import add_data
+from agents.experiments.trials import CHOSEN_BY, Trial
+from agents.grading import KINDS, d1
+from agents.grading.kinds import grader_version
+from agents.graph.function_model import FunctionModel
+from agents.graph.planners import OwnPlanner
+from agents.models.protocol import CallError, Request, TextModel, UnavailableError
+from agents.plugins import IN_PYTHON, is_dormant
+from store import InputError, outcomes, plans, queries, writing
+from store.condition import Condition
+from store.database import Database
+from store.records import Generation, NewTrace, Run
+from store.trace import Trace
+
+_AT_ONCE = 16  # problems; a planner that is a Python object is called for each
+_log = logging.getLogger(__name__)
+
+
+class NotStored(Exception):
+    """A replay came to a call that has never been made."""
+
+
+class StoredCalls(Calls):
+    """Answers from the store, calls no model and writes nothing. A call that failed before fails again."""
+
+    async def _make(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
+        if isinstance(model, FunctionModel) and model.code.is_object:
+            return Generation(key, role, (await model.generate(request)).text, model.identity())
+        try:
+            model.check_request(request)
+        except UnavailableError:
+            raise NotStored from None
+        except InputError as error:
+            raise RejectedRequest(str(error)) from error
+        with self.database.read() as connection:
+            failure = outcomes.last_failure(connection, key)
+        raise NotStored if failure is None else CallError(failure)
+
+    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+        if beside := self.find(rescored_key(stored)):
+            return beside
+        raise NotStored
+
+    def adopt(self, generation: Generation) -> Generation:
+        return self.find(generation.key) or generation
+
+    def note_plan(self, plan: plans.StoredPlan) -> None:
+        """A replay writes nothing."""
+
+    def notice(self, message: str) -> None:
+        """The run itself gave the notices."""
+
+
+def in_current_run(database: Database, trial: Trial) -> Trial:
+    """The trial, as part of the stored run whose results its code still gives, or else as a new run.
+
+    What the user's code does can change while its text does not: it may read a file, a variable or a preset.
+    """
+    field = _field_of_code(trial)
+    if field is None:
+        return trial
+    with database.read() as connection:
+        runs = [run for run in queries.list_runs(connection) if _is_variant(run, trial, field)]
+    if not runs:
+        return trial
+    for run in reversed(runs):
+        if is_dormant() or all(_same(old, new) for old, new in _replayed(database, trial, run)):
+            return _with_field(trial, field, run.condition[field])
+    last, part = runs[-1], trial.run.condition[field]
+    _log.warning("Your code no longer gives the results of run %d (%s), so this is a new run.", last.id, last.name)
+    number = 1 + max(int(_variant(run.condition[field]) or 1) for run in runs)
+    return _with_field(trial, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
+
+
+def catch_up(database: Database, trial: Trial, *, allow_unsandboxed: bool) -> None:
+    """Bring all of a stored run up to the grader as it now stands: one accuracy has one grader."""
+    kind = trial.dataset.grader
+    versions = {"default": grader_version(kind), "d1": d1.VERSION}
+    with database.read() as connection:
+        run = queries.find_run(connection, trial.key)
+        if run is None:
+            return
+        solved = [each for each in queries.outcomes(connection, run.id) if each.generation_id]
+        outdated = outcomes.graded_otherwise(connection, run.id, kind, versions)
+    graded = [each.trace_id for each in solved if each.trace_id and each.score is not None]
+    if len(graded) > len(trial.selected):
+        _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
+    if outdated:
+        _log.warning("The grader of %s has changed, so its stored completions are graded again.", run.name)
+    again = bool(outdated) or kind not in KINDS  # the user's grader may read anything
+    if CHOSEN_BY in trial.run.provenance and (again or run.provenance.get(CHOSEN_BY) != versions["default"]):
+        again |= _choose_again(database, trial, run)
+    if not again:
+        return
+    result = regrade_run(database, run, kind, allow_unsandboxed=allow_unsandboxed)
+    with database.write() as connection:  # a trace with no verdict is graded again when the run comes to it
+        lost_some = kind not in KINDS and result.errors > len(solved) - len(graded)
+        for trace_id in graded if lost_some else outcomes.graded_otherwise(connection, run.id, kind, versions):
+            writing.regrade_trace(connection, trace_id, (), None)
+
+
+def _choose_again(database: Database, trial: Trial, run: Run) -> bool:
+    """Hold a run's votes, or climb its cascades, again from the stored calls. True if any solution changed."""
+    changed = [(old, new) for old, new in _replayed(database, trial, run) if not _same(old, new)]
+    solved = {old.problem.key: new for old, new in changed if new and not new.error and all(c.id for c in new.calls)}
+    with database.write() as connection:
+        _, problem_ids = add_data(connection, trial.dataset)
+        for key, new in solved.items():
+            writing.add_trace(connection, run.id, problem_ids[key], new)
+        if left := {old.problem.key for old, _ in changed} - solved.keys():
+            plans.void_results(connection, run.id, left, "Under the present grader, its graph needs another call.")
+        writing.update_run(
+            connection, run.id, provenance={**run.provenance, CHOSEN_BY: trial.run.provenance[CHOSEN_BY]}
+        )
+    return bool(changed)
+
+
+def _replayed(database: Database, trial: Trial, run: Run) -> Iterator[tuple[Trace, NewTrace | None]]:
+    """Each solved problem of a run, with what its graph now makes of it. That is None where it needs a new call."""
+    with database.read() as connection:
+        solved = {each.key: each.trace_id for each in queries.outcomes(connection, run.id) if each.generation_id}
+    problems = {problem.key: problem for problem in trial.dataset.problems if problem.key in solved}
+    in_hand = problems.keys() <= {problem.key for problem in trial.problems}
+    solver, calls = trial.solver if in_hand else trial.solver_for(list(problems.values())), StoredCalls(database)
+
+    async def replay(trace: Trace) -> NewTrace | None:
+        try:
+            return await solver.solve(problems[trace.problem.key], calls)
+        except NotStored:
+            return None
+
+    async def replay_all(traces: Sequence[Trace]) -> list[NewTrace | None]:
+        return await asyncio.gather(*map(replay, traces))
+
+    for page in pages(database, [solved[key] or 0 for key in problems]):
+        for start in range(0, len(page), _AT_ONCE):
+            traces = page[start : start + _AT_ONCE]
+            yield from zip(traces, run_async(replay_all(traces)), strict=True)
+
+
+def _same(old: Trace, new: NewTrace | None) -> bool:
+    if new is None or new.completion is None or old.generation is None:
+        return False
+    same_texts = (old.plan, old.plan_shown, old.generation.key) == (new.plan, new.plan_shown, new.completion.key)
+    return same_texts and _model_calls(old.calls) == _model_calls(new.calls)
+
+
+def _model_calls(calls: Sequence[Generation]) -> set[str]:
+    return {call.key for call in calls if not str(call.model.get("model")).startswith(IN_PYTHON)}
+
+
+def _field_of_code(trial: Trial) -> str | None:
+    """The field of a condition whose fingerprint stands for the code that runs again, if there is such code."""
+    plannings = [condition.planning for condition in trial.solver.conditions]
+    corrupts = any(each.rewriting and each.rewriting.code for each in plannings)
+    in_python = any(isinstance(each.planner, OwnPlanner) and each.planner.model.code.is_object for each in plannings)
+    if not (corrupts or in_python or trial.solver.graph.path == "unknown"):
+        return None
+    if trial.run.condition.get("graph_settings"):
+        return "graph_settings"
+    return "corruption_model" if corrupts else "planner_model"
+
+
+def _variant(part: Mapping[str, Any]) -> str:
+    return str(part.get("fingerprint", "")).partition(VARIANT)[2]
+
+
+def _is_variant(run: Run, trial: Trial, field: str) -> bool:
+    """Whether a run is the trial's in all but the number after its code's digest."""
+    part = dict(run.condition.get(field) or {})
+    if _variant(part).isdecimal() and (digest := part.pop("fingerprint").partition(VARIANT)[0]):
+        part["fingerprint"] = digest
+    return writing.run_key(run.benchmark, run.data_hash, {**run.condition, field: part}, run.source_hash) == trial.key
+
+
+def _with_field(trial: Trial, field: str, part: Mapping[str, Any]) -> Trial:
+    condition = Condition({**trial.run.condition, field: part}, trial.run.defaults)
+    key = writing.run_key(trial.dataset.benchmark, trial.dataset.hash, condition)
+    return replace(trial, key=key, run=replace(trial.run, condition=condition))
