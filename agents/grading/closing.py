@@ -25,12 +25,12 @@ _COURTESY = re.compile(
     re.IGNORECASE,
 )
 _HEDGE = re.compile(
-    r"""\b(?: maybe | perhaps | possibly | probably | might | guess | unsure | unclear | uncertain
+    r"""\b(?: maybe | perhaps | possibly | probably | might | guess | unsure | unclear | uncertain | unlikely | doubt
             | (?:could|may)(?:[ ]also)?[ ]be(?![ ][a-z]+(?:ed|de)\b) | i[ ]think | not[ ](?:sure|certain)
             | or[ ]so | (?:not|n't)[ ]know | (?:not[ ]enough|insufficient)[ ]information
             | wrong[ ]to | (?:false|true)[ ]that
             | (?:cannot|can't|unable[ ]to|impossible[ ]to)[ ](?:be[ ])?(?:determine|tell|say|solve|answer)d? )\b
-      | \b(?:is|be|was)[ ](?:wrong|incorrect|not[ ](?:right|correct|the[ ]answer))\b
+      | \b(?:is|be|was)[ ](?:wrong|incorrect|not[ ](?:right|correct|the[ ](?:answer|number|result|total)))\b
       | \b(?:wrong|incorrect|tempting|naive)[ ]answer\b
       | [?？][\W_]*$""",
     re.IGNORECASE | re.VERBOSE,
@@ -46,7 +46,7 @@ _ASIDE = re.compile(
 _WORK = "add|subtract|multiply|divide|take|find|calculate|compute|determine|solve"
 _STEP = re.compile(
     rf"""[\W\d_]* (?:(?:so|now|then|finally|to[ ][^,]{{1,80}}),?[ ])?
-    (?: next | step | {_WORK}
+    (?: next | step(?![ ]\d+:[ ](?!{_WORK})) | {_WORK}
       | (?:we|i)[ ](?:know|start|still|(?:(?:need[ ]to|have[ ]to|must|will|should|can)[ ])?(?:first|{_WORK})) ) \b
     (?! .* (?:=|\b(?:get|gives?(?:[ ]us)?|which[ ]is)\b) )""",
     re.IGNORECASE | re.VERBOSE,
@@ -60,11 +60,14 @@ _CLAUSE = r"(?<=[.,;!…—–(}$\n-]) [ *_]{0,4}"
 _PAUSE = r"[ ,.:!…—–*-]{0,5}"
 _SECOND_THOUGHT = rf"""
     (?: (?:actually|sorry|oops|oh|hmm+|correction|(?:or[ ])?rather|on[ ]second[ ]thoughts?)\b
+      | let[ ]me[ ](?:correct|fix)[ ](?:that|this|myself) | my[ ](?:mistake|bad|apologies)
+      | i[ ]apologi[sz]e(?:[ ]for[ ](?:the|my)[ ](?:mistake|error))?
       | (?:no|wait) (?![ ]\d|\.[ ]?\d|\w) ) {_PAUSE}"""
 _THAT_IS_WRONG = r"""
     (?: this | that | which | (?:this|that|my)[ ](?:answer|result) ) [ ]?
     (?: (?:is|was|['’]s)[ ](?:wrong|incorrect|a[ ]mistake)
-      | (?:(?:is|was|['’]s)[ ]not|isn['’]t|can(?:not|['’]t)[ ]be)[ ](?:the[ ])?(?:right|correct|answer) )"""
+      | (?:(?:is|was|['’]s)[ ]not|isn['’]t|can(?:not|['’]t)[ ]be|does(?:[ ]not|n['’]t)[ ](?:seem|look))
+        [ ](?:the[ ])?(?:right|correct|answer) )"""
 _WITHDRAWAL = re.compile(
     rf"""(?: \A (?:[^.\n]|\.\d){{0,80}}? [.,;!\n] [\s$*\\\])]{{0,9}} (?:(?:however|but),?[ ])? {_THAT_IS_WRONG}
            | {_CLAUSE} (?:{_SECOND_THOUGHT}){{1,3}} {_THAT_IS_WRONG}  # further on, "that" may be something else
@@ -74,7 +77,7 @@ _WITHDRAWAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _CORRECTION = re.compile(
-    rf"""{_CLAUSE} (?: (?:{_SECOND_THOUGHT}){{1,3}} | (?=i[ ]meant?|make[ ]that) )
+    rf"""{_CLAUSE} (?: (?:{_SECOND_THOUGHT}){{1,3}} | (?=i[ ]meant?|make[ ]that) ) (?:i[ ]think[ ])?
     (?P<says> (?:it|that)(?:[ ]is|['’]s|[ ](?:should|must)[ ]be)(?:[ ]actually)?[ ] | i[ ]meant?[ ] | make[ ]that[ ] )?
     (?P<value> (?-i: [*(]{{0,2}} (?:[-$\\\d]|(?(says)[A-Z]|[A-J]\b(?![ ][a-z]))) ) [^\n]{{0,40}}? )
     (?= ,[ ]not[ ] | [.!](?:\s|\Z) | \n | \Z )""",

@@ -11,7 +11,9 @@ from agents.grading.spellings import respell
 
 _NUMBER_WORD = re.compile(rf"(?<![\w-])(?:{'|'.join(NUMBER_WORDS)})(?![\w-])", re.IGNORECASE)
 _BRACKETED = re.compile(rf"(?<=\S) [(\[](?!{OR})[^()\[\]]*[)\]]")
-_LABEL = re.compile(r"^\W*\d+[.)] |\b\d+(?:st|nd|rd|th)\b|(?<=[a-z])\^\{?[23]\}?|(?<=\d):00\b|\\[,;! ]")
+_LABEL = re.compile(
+    r"^\W*(?:Step )?\d+[.):] |\b\d+(?:st|nd|rd|th)\b|(?<=[a-z])\^\{?[23]\}?|(?<=\d):00\b|\\[,;! ]|\^\{?\\circ\}?"
+)
 _REASON = re.compile(r",? (?:because|since)\b(?!.*, ).*|, not\b.*|,? (?:instead of|rather than)\b.*")
 
 # What stands just before a number.
@@ -26,7 +28,7 @@ _OPERATOR = re.compile(
 _SIGN_WORD = re.compile(rf"{MINUS} ?$", re.IGNORECASE)
 # What stands just after it.
 _UNIT = re.compile(
-    rf"[^\s\d.,;:!。，]{{0,12}}(?: ?%| and a half| (?:{'|'.join(SCALES.values())}|(?:pi|factorial|cubed)\b))*",
+    rf"[^\s\d.,;:!。，°/-]{{0,12}}(?: ?%| and a half| (?:{'|'.join(SCALES.values())}|(?:pi|factorial|cubed)\b))*",
     re.IGNORECASE,
 )
 _OPERATOR_AFTER = re.compile(r" ?(?:[+*/×÷^<>≤≥≠±] ?[\d({\\$]|- ?\d|\\(?![%$])|[:_][\d{])")
@@ -85,6 +87,8 @@ def _stands_alone(number: Number, numbers: list[Number], text: str) -> bool:
     if _DENIAL.search(before) or _OPERATOR.search(before.removeprefix("- ").replace(r"\approx", "=")):
         return False
     if _OPERATOR_AFTER.match(after) or _VAGUE.match(after):
+        return False
+    if re.match(r", -?[\d.]+\W*$", after) or (re.search(r"\d, $", before) and not after.strip(" .")):
         return False
     others = [other for other in numbers if other.value != number.value]
     gaps = [text[min(number.end, other.end) : max(number.start, other.start)] for other in others]

@@ -79,7 +79,7 @@ def without_working(mark: Marked) -> Marked:
     """
 
     def drop(found: re.Match[str]) -> str:
-        value = _value(re.sub(r"\\?[$%]", "", found["working"]))
+        value = _value(re.sub(r"\\?[$%]|^(?:i\.e\.|that is|from|=),? |=.*", "", found["working"]))
         set_apart = found["unit"] or (found["space"] and "box" not in mark.rule)
         if value is not None and (set_apart or value == parse_number(found["number"])):
             return found["number"] + found["unit"]
@@ -111,7 +111,7 @@ def reaches_number(text: str, submission: Submission) -> bool:
 
 
 def _offers_number(mark: Marked) -> bool:
-    text = readings(respell(undress(mark.text)), "")[0]
+    text = readings(respell(undress(without_exclamation(mark).text)), "")[0]
     if mark.rule == "bare":  # a reply that is a number and its unit; a sentence is reasoning
         return parse_number(re.sub(r"(?: [^\s\d]+){1,2}$| *[^\x00-\u0dff]{1,4}$", "", text)) is not None
     return bool(re.search("[0-9]", text)) or text.lower() in NUMBER_WORDS

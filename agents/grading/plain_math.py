@@ -16,6 +16,7 @@ _WITH_ARGUMENT = {"cbrt": r"\sqrt[3]{{{}}}", "abs": "|{}|", "^": "^{{{}}}"}
 
 _JOINER = re.compile(r",? (?:or|and) |\\(?:lor|vee|cup|land|wedge)(?![a-z])|[,;]")
 _RELATION = re.compile(r"(<|>|=|\\(?:[lg]eq?(?:slant)?|[lg]t|neq?)(?![a-z]))")
+_MEMBER = r"[a-z] ?\\in ?[(\[][^,]+,[^,]+?[)\]]"  # x \in (1, 2)
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\S+ ?)?(?:[|:]|\\mid)(.+)\\\}")
 
 
@@ -50,8 +51,12 @@ def as_intervals(text: str) -> str | None:
     """
     if built := _SET_BUILDER.fullmatch(text):
         text = built[1]
+    if re.fullmatch(rf"{_MEMBER}(?:,? or {_MEMBER})+", text):
+        return re.sub(r",? or ", r" \\cup ", re.sub(r"[a-z] ?\\in(?![a-z]) ?", "", text))
     conditions = [[part.strip() for part in _RELATION.split(each)] for each in _JOINER.split(text)]
-    variables = {part for parts in conditions for part in parts if re.fullmatch("[a-df-z]", part)}
+    variables = {
+        part for parts in conditions for part in parts if re.fullmatch(r"[a-df-z]|\\(?:theta|alpha|lambda)", part)
+    }
     relations = [relation for parts in conditions for relation in parts[1::2]]
     if len(variables) != 1 or set(relations) <= {"="}:
         return None

@@ -28,7 +28,7 @@ _NEXT = re.compile(
 # Where a model's end token was dropped, its next text is glued to the answer: `#### 300Add up the numbers`.
 _FINAL_NUMBER = r"(?:\#{4}|\b[Aa]nswer(?:[ ]is:?|:)) [ ]? \$?-?\d[\d,]*+ (?:\.\d++)?"
 _GLUED = re.compile(
-    rf"""{_FINAL_NUMBER} (?= \.? (?:[A-Z][a-z]+|[AI]) [,:]? (?:[ ]\S+){{2}} | [a-z]{{3,}}:
+    rf"""{_FINAL_NUMBER} (?= \.? (?:[A-Z][a-z]+|[AI]|def|import) [,:]? (?:[ ]\S+){{2}} | [a-z]{{3,}}:
                            | [\u4e00-\u9fff]{{8}} )""",
     re.VERBOSE,
 )

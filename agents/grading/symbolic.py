@@ -48,6 +48,7 @@ _LINK = re.compile(
 )
 _CONDITION = re.compile(r",? (?:when|where|which|because|since|if|for|at)\b.*")
 _WORD = re.compile(r"(?<![\\A-Za-z{])(?:[A-Za-z]{3,}|is|of|to|in|by|it|we|an|no)\b")
+_AMOUNT = re.compile(r"\$?-?[\d.,]+(?:(?: (?:[cmk]?m|[gsl])|°[CF])(?:\^?[23]|[²³])?|(?: ?[a-z]+)?/[a-z]+)\.?")  # 7 m^2
 _DELIMITED = r"(?:(?<!\\)\$[^$]+\$|\\\((?:(?!\\\)).)+\\\))"
 _LAST_FORMULAS = re.compile(rf"{_DELIMITED}(?:(?:,|,? and|,? or) {_DELIMITED})*(?=(?: [a-z]+){{0,2}}\W*$)")
 
@@ -75,6 +76,8 @@ def concluded_formula(sentence: str, problem: str, reply: str) -> str | None:
     """What a closing sentence concludes with: the formula after "is" or "so", its last formula, or its one number."""
     for link in _LINK.finditer(sentence):
         stated = _CONDITION.sub("", sentence[link.end() :]).strip()
+        if _AMOUNT.fullmatch(stated):
+            break
         if _plain(stated) and not _WORD.search(_plain(stated)) and re.search(r"[\d\\$]", as_latex(stated)):
             return _last_side(stated)
     last = _LAST_FORMULAS.search(sentence)
@@ -142,7 +145,7 @@ def _is_answer(mark: Marked, gold: str) -> bool:
     if mark.rule != "bare" and parse_number(gold) is not None and re.search(r"\d", mark.text):
         return True
     text = _plain(mark.text if mark.rule == "bare" else _formula(mark))
-    return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}", text)
+    return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}| is ", text)
 
 
 def _formula(mark: Marked) -> str:

@@ -14,7 +14,7 @@ _LABEL = r"[(\[]?\s?([A-Za-z]|[0-9]{1,2})\s?[)\]]?"
 _LEADING_LABEL = re.compile(rf"(?i:(?:option|choice|answer):? )?{_LABEL}(?:$|[.:](?: |$)|(?<=[)\]]) | [-–—(])")
 _SEVERAL_LABELS = re.compile(rf"{_LABEL}(?:(?:[,、] ?| ?[/&] ?|,? ?(?:{AND}|{OR}) ?){_LABEL})++")
 _NAMING = re.compile(r"(?i)\b(?:answer|ans|option|choice|correct|right|final|the|is|will|be|so|thus|hence|therefore)\b")
-_LABELLED_LINE = re.compile(r"(?i:option |choice )?[(\[]?([A-J])(?:[)\]][.:]?|[.:]| [-–—]|$) ?(.*)")
+_LABELLED_LINE = re.compile(r"(?i:option |choice )?[(\[]?([A-Ja-j1-9])(?:[)\]][.:]?|[.:](?!\w)| [-–—]|$) ?(.*)")
 _REJECTS = re.compile(r"\b(?:not|no|incorrect|wrong|false|eliminated?|rules? out|ruled out)\b|n't", re.IGNORECASE)
 _STATED = re.compile(r".*\b(?:is|are|was|were|be):? (.+)")
 _SIGN_NAMES = {
@@ -144,21 +144,26 @@ def _label_line(submission: Submission, options: dict[str, str]) -> Marked | Non
     """
     reply = reply_of(submission)
     lines = [line for line in (undress(line[:300]).lstrip("#> ") for line in reply.text.split("\n")) if line]
-    labelled = {at: found for at, line in enumerate(lines) if (found := _LABELLED_LINE.fullmatch(line))}
-
-    def is_alone(label: str, rest: str) -> bool:
-        return label in (options or "ABCDE") and (not rest or _fold(rest) == _fold(options.get(label, "")))
-
-    def is_in_list(at: int) -> bool:
-        """Whether the labelled line before it has the label before its own, or the one after it the next."""
-        labels, index = [ord(found[1]) for found in labelled.values()], list(labelled).index(at)
-        return labels[index] - 1 in labels[max(index - 1, 0) : index] or labels[index] + 1 in labels[index + 1 :][:1]
-
-    alone = [at for at, found in list(labelled.items())[-50:] if is_alone(*found.groups()) and not is_in_list(at)]
-    if len({labelled[at][1] for at in alone}) != 1:
+    labelled = [
+        (at, found[1].upper(), _fold(found[2]))
+        for at, line in enumerate(lines)
+        if (found := _LABELLED_LINE.fullmatch(line)) and found[1].upper() in (options or "ABCDE")
+    ]
+    alone: dict[str, int] = {}
+    for index, (at, label, rest) in enumerate(labelled):
+        option = _fold(options.get(label, ""))
+        follows_previous = index > 0 and ord(labelled[index - 1][1]) == ord(label) - 1
+        opens_list = any(
+            ord(later) == ord(label) + 1 and (label in "A1" or its_rest in ("", _fold(options.get(later, ""))))
+            for _, later, its_rest in labelled[index + 1 : index + 2]
+        )
+        explains = len(labelled) == 1 and at == 0 and option and rest.startswith(f"{option} ")  # "D. Neon is inert."
+        if (rest in ("", option) or (explains and not _REJECTS.search(rest))) and not (follows_previous or opens_list):
+            alone.setdefault(label, at)
+    if len(alone) != 1:
         return None
-    at, label = alone[0], labelled[alone[0]][1]
-    if not reply.ended and (at == len(lines) - 1 or label == "A"):  # it may be the start of a word, or of a list
+    label, at = alone.popitem()
+    if not reply.ended and (at == len(lines) - 1 or label in "A1"):  # it may be the start of a word, or of a list
         return None
     if lines[at + 1 :] and re.match(r"\W*(?:or|incorrect|wrong)\b", lines[at + 1], re.IGNORECASE):
         return None
