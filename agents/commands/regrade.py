@@ -48,10 +48,12 @@ def regrade(
     """Grade stored completions again, with no model; --judge labels the failures."""
     from agents.diagnosis.pairing import label_beside_bare
     from agents.diagnosis.regrading import check_override, regrade_run
+    from agents.grading.custom import restart_user_graders
     from store.database import Database
     from store.queries import list_runs, selected_count
     from store.selection import select_any
 
+    restart_user_graders()
     model = _judge_model(judge, max_cost)
     with Database.open(db) as database, database.read() as connection:  # read first: a mistyped path creates nothing
         stored = list_runs(connection)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from agents.diagnosis.pairing import label_beside_bare
 from agents.diagnosis.regrading import regrade_run
 from agents.grading import KINDS, check_grader
-from agents.grading.custom import split_kind
+from agents.grading.custom import restart_user_graders, split_kind
 from agents.grading.kinds import grader_version
 from agents.importers import d1, inspect_logs, lm_eval, table
 from agents.importers.databases import is_database
@@ -48,6 +48,7 @@ class _Data:
 
 def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
     """Store what the files hold, all or nothing. A run that was imported before is not stored again."""
+    restart_user_graders()
     options = _checked(kind, options)
     paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":

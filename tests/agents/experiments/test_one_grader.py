@@ -10,7 +10,9 @@ FLAGS = ("--planner", "none", "--limit", 4, "--grader", "mine.py:grade")
 
 
 def write_grader(body):
-    Path("mine.py").write_text(f"def grade(completion):\n    return {body}\n")
+    """Only a module that the grader imports changes."""
+    Path("mine.py").write_text("import rules\ndef grade(completion):\n    return rules.is_right(completion)\n")
+    Path("rules.py").write_text(f"def is_right(completion):\n    return {body}\n")
 
 
 def join(*files):
