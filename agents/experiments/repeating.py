@@ -12,6 +12,7 @@ from agents.experiments.resolver import REFERENCE, Resolver
 from agents.experiments.settings import Data, Grid, Point, grid_of
 from agents.experiments.trials import Selection
 from agents.grading import KINDS, check_grader
+from agents.grading.kinds import grader_version
 from agents.graph.planners import GivenPlans
 from agents.importers.export_lines import PlanLine, RunLine, TraceLine, read_lines
 from agents.importers.exports import ExportedRun, read_runs
@@ -86,7 +87,17 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     for plugin in (plugin for plugin in design.plugins if plugin not in named):
         raise InputError(f"{path} names the code {plugin}. To run that code, name it with its flag.")
     design.check()
+    if given.grader and given.grader not in KINDS:
+        _warn_of_edited_grader(path, given.encoding, grader_version(given.grader))
     return design
+
+
+def _warn_of_edited_grader(path: Path, encoding: str | None, version: str) -> None:
+    name = version.partition("@")[0]
+    traces = (line for _, line in read_lines(path, encoding) if isinstance(line, TraceLine))
+    exported = {verdict.version for trace in traces for verdict in trace.verdicts}
+    if any(each.startswith(f"{name}@") for each in exported - {version}):
+        _log.warning("The code of %s differs from the export's, so the verdicts may differ too.", name)
 
 
 def _trusted(run: ExportedRun, key: str, recorded: object, flags: Grid, resolver: Resolver) -> object:

@@ -74,10 +74,13 @@ def in_current_run(database: Database, trial: Trial) -> Trial:
         return trial
     with database.read() as connection:
         runs = [run for run in queries.list_runs(connection) if _is_variant(run, trial, field)]
+        results = {run.id: queries.summarize(connection, run).n for run in runs}
     if not runs:
         return trial
-    for run in reversed(runs):
-        if is_dormant() or all(_same(old, new) for old, new in _replayed(database, trial, run)):
+    if is_dormant():
+        return _with_field(trial, field, runs[-1].condition[field])
+    for run in sorted(runs, key=lambda run: (results[run.id], run.id), reverse=True):  # an empty run fits any code
+        if all(_same(old, new) for old, new in _replayed(database, trial, run)):
             return _with_field(trial, field, run.condition[field])
     last, part = runs[-1], trial.run.condition[field]
     _log.warning("Your code no longer gives the results of run %d (%s), so this is a new run.", last.id, last.name)

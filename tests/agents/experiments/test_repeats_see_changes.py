@@ -231,6 +231,16 @@ def test_an_exports_replies_are_used_and_edited_code_is_named(lab):
     assert "The code of mine.py:mine differs from the export's" in thinkfirst(*repeat).err
 
 
+def test_a_repeated_export_names_a_grader_whose_import_was_edited(lab):
+    write_code("--grader", "import")
+    accuracy(lab, "--grader", "mine.py:mine")
+    Path("runs.jsonl").write_text(thinkfirst("export").out)
+    repeat = ("eval", "runs.jsonl", "--grader", "mine.py:mine", "--dry-run")
+    assert "differs" not in thinkfirst(*repeat).err
+    say("import", GOOD)
+    assert "The code of mine.py:mine differs from the export's" in thinkfirst(*repeat).err
+
+
 def test_a_vote_is_held_again_under_another_grader(lab):
     said = {"A": "1/2", "B": "0.5", "C": "2/4", "D": "7", "E": "7"}
     Path("half.jsonl").write_text(
