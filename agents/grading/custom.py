@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agents.code_inputs import hashes_of
+from agents.code_inputs import Inputs, hashes_of, named_files
 from agents.grading.answers import find_answer, spoken_text
 from agents.grading.verdict import Finding, GraderFault, Submission
 from agents.grading.workers import WorkerPool
@@ -34,8 +34,11 @@ def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader"
         known = _LOADED.get((file, function))
         if known and known.source == source and not is_dormant():
             return known
-        imports = imports_of(file, source)
-        code = digest([source.hex(), hashes_of(imports)]) if imports else hashlib.sha256(source).hexdigest()
+        imports, named = imports_of(file, source), Inputs(file)
+        for path in named_files([file, *imports.values()]):  # such as a rubric, or a file of tolerances
+            named.note(path)
+        used = [hashes_of(imports), sorted(set(named.read.values()))]
+        code = digest([source.hex(), *used]) if any(used) else hashlib.sha256(source).hexdigest()
         version = f"{file.name}:{function}@{code[:12]}"
         if is_dormant():
             return UnloadedGrader(version)
