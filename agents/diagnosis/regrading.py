@@ -171,7 +171,7 @@ def _store(database: Database, changes: _Changes, result: Regraded) -> None:
     outdated = [
         (trace_id, error)
         for trace_id, version, error in changes.unrenewed
-        if version != changes.version or result.changed  # a file that the grader reads is not part of its version
+        if version != changes.version or result.changed  # a version may miss a file that the grader reads
     ]
     if changes.version is None or not (changes.renewed or outdated):
         return

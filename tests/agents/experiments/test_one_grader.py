@@ -34,6 +34,14 @@ def test_shards_graded_by_two_versions_join_only_once_regraded(lab):
     assert (run["n"], run["accuracy"]) == (4, 1)
 
 
+def test_shards_do_not_join_after_an_edit_of_a_file_that_the_grader_reads(lab):
+    write_grader(f"open({str(Path('rule.txt').resolve())!r}).read() == 'yes'")
+    for number, rule in ((1, "no"), (2, "yes")):
+        Path("rule.txt").write_text(rule)
+        lab.eval(*FLAGS, "--shard", f"{number}/2", "--db", f"{number}.db")
+    assert "was graded by" in join("1.db", "2.db").err
+
+
 def test_where_a_mended_grader_fails_the_old_graders_verdict_does_not_count(lab):
     write_grader(True)
     lab.eval(*FLAGS, "--limit", 6)
