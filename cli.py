@@ -37,6 +37,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _equal_answers(kind: str, answers: Sequence[str]) -> list[list[int]]:
+    """The graders' equality, for the statistics, which import no grader."""
+    from agents.grading.agreement import equal_answers  # loads the graders
+
+    return equal_answers(kind, answers)
+
+
 # Commands, in the order of --help.
 app.command("solve")(solve)
 app.command("eval")(evaluate)
@@ -48,7 +56,7 @@ app.command("show")(browsing.show)
 app.command("label")(browsing.label)
 app.command("rename")(housekeeping.rename)
 app.command("delete")(housekeeping.delete)
-app.command("stats")(stats)
+app.command("stats", context_settings={"obj": _equal_answers})(stats)
 app.command("report")(report)
 app.command("serve")(serve)
 app.command("attention")(attention)

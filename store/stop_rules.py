@@ -6,9 +6,16 @@ pair that has had the sequential test must not get the ordinary one as a second 
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 StopRule = Mapping[str, Any]
+
+
+class ExportedRule(NamedTuple):
+    """The rule of a run in an export, whose comparisons name runs by their numbers in that file."""
+
+    number: int  # the run's own
+    rule: StopRule
 
 
 def is_short(rule: StopRule) -> bool:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from agents.benchmarks import BENCHMARKS
 from agents.experiments.files import Experiment, load_experiment
@@ -21,6 +20,7 @@ from store import InputError
 from store.database import Database
 from store.errors import unknown
 from store.settings import FLAGS, names_in
+from store.stop_rules import ExportedRule
 
 _LISTED = 12  # skipped conditions named for each reason; --dry-run lists them all
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Design:
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
     samples: dict[Point, Selection] = field(default_factory=dict)  # where the problems are at hand already
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
-    stop_rules: dict[Point, dict[str, Any]] = field(default_factory=dict)  # where that run stopped early
+    stop_rules: dict[Point, ExportedRule] = field(default_factory=dict)  # where that run had a sequential test
     skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
     source: str | None = None  # the experiment or the export, if there is one
 

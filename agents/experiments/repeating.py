@@ -26,7 +26,7 @@ from store.database import Database
 from store.plans import PlanSlot
 from store.records import Generation
 from store.settings import FLAGS, OFF
-from store.stop_rules import is_short
+from store.stop_rules import ExportedRule, is_short
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
         design.resolver.template_names[label] = condition["template"]
         return label
 
-    for number, (run, (stop_rule, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
+    for number, (run, (line, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
         if not run.condition.get("prompt"):
             _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
             continue
@@ -71,14 +71,12 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
                 f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
             ) from None
         sample = _sample(run, given, path)
-        # The same early stop inflates the same lift.
-        stopped = stop_rule and is_short(stop_rule) and stop_rule.get("n") == len(sample.problems)
         for seed in run.seeds or (None,):
             point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
             _bring_plans(design.resolver, point, run, own_traces)
             design.recorded[point] = run
-            if stop_rule and stopped:
-                design.stop_rules[point] = {key: value for key, value in stop_rule.items() if key != "comparisons"}
+            if rule := _repeated_rule(line, len(sample.problems)):
+                design.stop_rules[point] = rule
             design.points.append(point)
             design.samples[point] = sample
     if not design.points:
@@ -90,6 +88,16 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     if given.grader and given.grader not in KINDS:
         _warn_of_edited_grader(path, given.encoding, grader_version(given.grader))
     return design
+
+
+def _repeated_rule(line: RunLine, problems: int) -> ExportedRule | None:
+    """The same problems keep their sequential test, and the same early stop inflates the same lift."""
+    rule = line.stop_rule
+    if rule and is_short(rule) and rule.get("n") == problems:
+        return ExportedRule(line.number, rule)
+    if rule and rule.get("comparisons"):
+        return ExportedRule(line.number, {**rule, "n": problems, "of": problems})
+    return None
 
 
 def _warn_of_edited_grader(path: Path, encoding: str | None, version: str) -> None:
@@ -157,12 +165,12 @@ def _replies(path: Path, encoding: str | None) -> list[Generation]:
     return [call for call in calls if isinstance(call, Generation) and call.role == "ask"]
 
 
-def _traces(path: Path, encoding: str | None) -> list[tuple[dict[str, Any] | None, list[TraceLine]]]:
-    """Each run's stop rule, and its traces that have a plan."""
-    runs: list[tuple[dict[str, Any] | None, list[TraceLine]]] = []
+def _traces(path: Path, encoding: str | None) -> list[tuple[RunLine, list[TraceLine]]]:
+    """Each run's line, and its traces that have a plan."""
+    runs: list[tuple[RunLine, list[TraceLine]]] = []
     for _, line in read_lines(path, encoding):
         if isinstance(line, RunLine):
-            runs.append((line.stop_rule, []))
+            runs.append((line, []))
         elif isinstance(line, TraceLine) and line.plan is not None:
             runs[-1][1].append(line)
     return runs

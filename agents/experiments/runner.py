@@ -21,6 +21,7 @@ from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
 from agents.plans.thinking import reopen_tainted, tainted
 from store import InputError, RunFailed, queries, records, stop_rules, writing
+from store.export import renumbered
 from store.housekeeping import check_kept
 from store.outcomes import without_confidence
 from store.records import NewTrace
@@ -151,8 +152,7 @@ class Runner:
             await self.solve([(trial, range(len(trial.problems))) for trial in group])
             for trial in group:
                 self.set_stop_rule(trial, None)
-                if trial.stop_rule and self.traced(trial) <= len(trial.problems):
-                    self.set_stop_rule(trial, dict(trial.stop_rule))
+            self._keep_exported_rules()
             left = left[len(group) :]
             needed = {model for trial in left for model in trial.solver.models}
             for model in {model for trial in group for model in trial.solver.models} - needed:
@@ -166,6 +166,14 @@ class Runner:
             again, self._postponed = self._postponed, []
             await self.calls.buy(self.calls.postponed)
             await keep_in_flight(again, self.calls)
+
+    def _keep_exported_rules(self) -> None:
+        """Give the runs that repeat an export its sequential tests, between the runs as they are numbered here."""
+        repeats = {trial: trial.stop_rule for trial in self.started if trial.stop_rule}
+        ids = {each.number: self.started[trial].run_id for trial, each in repeats.items()}
+        for trial, exported in repeats.items():
+            if self.traced(trial) <= len(trial.problems):
+                self.set_stop_rule(trial, renumbered(exported.rule, ids))
 
     def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
         """Record a sequential test, or with None only how far the run has got since one."""

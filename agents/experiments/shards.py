@@ -26,7 +26,6 @@ class Shard:
         """Cut a trial that was resolved whole, so that its identity and its mismatched plans are the whole run's."""
         if trial.stop_rule:
             raise InputError(
-                f"{trial.run.name} was stopped early by a sequential test, which shards cannot repeat. "
-                "Leave out --shard."
+                f"{trial.run.name} was part of a sequential test, which shards cannot repeat. Leave out --shard."
             )
         return replace(trial, problems=trial.problems[self.number - 1 :: self.of], shard_of=trial.problems)

@@ -1,7 +1,7 @@
 """A trial is a run before it starts: a condition, its data and the problems chosen from it."""
 
 import platform
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
@@ -23,6 +23,7 @@ from store.condition import Condition, record_of
 from store.errors import unknown
 from store.location import user_path
 from store.records import NewRun, Origin
+from store.stop_rules import ExportedRule
 from store.writing import run_key
 
 CHOSEN_BY = "solutions_chosen_by"  # in provenance: the grader's version, by which a built-in graph compared answers
@@ -46,7 +47,7 @@ class Trial:
     dataset: Dataset
     problems: Sequence[Problem]
     solver_for: Callable[[Sequence[Problem]], Solver]  # for other problems of its data
-    stop_rule: Mapping[str, Any] | None = None  # of the run that it repeats, if that one stopped early
+    stop_rule: ExportedRule | None = None  # of the run that it repeats, if that one had a sequential test
     shard_of: Sequence[Problem] = ()  # all the run's problems, where `problems` are one shard of them
 
     @property

@@ -31,6 +31,11 @@ def test_a_run_that_ends_undecided_stays_undecided_in_stats_after_a_repeat_and_a
     thinkfirst("import", "runs.jsonl", "--from", "thinkfirst", "--db", "other.db")
     assert compared("sonnet", "none", "--db", "other.db")["verdict"] == "inconclusive"
 
+    store_run("repeated.db", [1], planner="opus")  # so that the runs get other ids than in the export
+    assert thinkfirst("eval", "runs.jsonl", "--db", "repeated.db").status == 0
+    assert compared("sonnet", "none", "--db", "repeated.db")["verdict"] == "inconclusive"
+    assert compared("haiku", "none", "--db", "repeated.db")["verdict"] == "better"
+
 
 def store_tested_pair(treatment, baseline, alpha=0.05, **settings):
     run = store_run("thinkfirst.db", treatment, planner="sonnet", **settings)

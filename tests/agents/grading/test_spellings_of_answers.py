@@ -302,3 +302,15 @@ def test_with_no_sandbox_the_advice_names_the_way_to_grade_here(monkeypatch):
     works, advice = sandbox_status()
     assert not works
     assert "regrade --allow-unsandboxed" in advice
+
+
+@pytest.mark.parametrize(
+    ("problem", "sentence", "answer"),
+    [
+        ("How many pens has Tom?", "So Tom has 7 pens, which is 2 more than Ann.", "7"),
+        ("How many more pens has Tom?", "So Tom has 7 pens, which is 2 more than Ann.", "2"),
+        ("How many get a pen?", "So no one gets any.", None),
+    ],
+)
+def test_a_closing_sentence_gives_the_number_that_was_asked_for(problem, sentence, answer):
+    assert grade("numeric", sentence, gold="7", problem=problem, fields={})[0].answer == answer
