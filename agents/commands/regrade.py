@@ -46,7 +46,9 @@ def regrade(
     as_json: Json = False,
 ) -> None:
     """Grade stored completions again, with no model; --judge labels the failures."""
+    from agents.calls.old_replies import reread_old_replies
     from agents.diagnosis.pairing import label_beside_bare
+    from agents.diagnosis.recounting import recount
     from agents.diagnosis.regrading import check_override, regrade_run
     from agents.grading.custom import restart_user_graders
     from store.database import Database
@@ -62,6 +64,7 @@ def regrade(
     with Database.open(db, write=True) as database, _progress() as progress:
         if grader is not None:
             check_override(database, runs, grader)
+        reread_old_replies(database)
         task = progress.add_task("Grading", total=total)
         results = [
             regrade_run(
@@ -73,6 +76,9 @@ def regrade(
             )
             for each in runs
         ]
+        for each, result in zip(runs, results, strict=True):
+            if result.grader and result.graded:
+                recount(database, each, result.grader, allow_unsandboxed=allow_unsandboxed)
         label_beside_bare(database, [each.id for each in runs])
         judged = _judge(database, runs, model, max_cost, progress) if model else None
     totals = {name: sum(getattr(result, name) for result in results) for name in _TOTALS}

@@ -25,6 +25,7 @@ from agents.importers.export_lines import (
     read_lines,
 )
 from agents.importers.one_grader import GraderVersions
+from agents.importers.one_planner import PlannerInputs
 from agents.importers.samples import Imported
 from store import InputError, stop_rules, tables
 from store.database import Database
@@ -141,6 +142,7 @@ class _Restoring:
         self.joined: set[int] = set()  # the runs that a file added traces to, after another had begun them
         self._begun: set[int] = set()
         self._graded_by: dict[int, GraderVersions] = {}
+        self._planned_from: dict[int, PlannerInputs] = {}
         self._connection = connection
         self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[StoredProblem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}
@@ -202,6 +204,7 @@ class _Restoring:
             self._begun.add(run_id)
         self._runs.append((line, run_id))
         self._graded_by[run_id] = GraderVersions(self._connection, run_id)
+        self._planned_from[run_id] = PlannerInputs(self._connection, run_id)
         self.names[run_id] = line.name
         self.results.setdefault(run_id, Imported(run_id, new=found is None))
 
@@ -230,6 +233,7 @@ class _Restoring:
         improves = found and (not line.error if found.status == "error" else same and line.verdicts)
         if found is None or (found.status != "ok" and improves):
             self._graded_by[run_id].check(line.verdicts, where)
+            self._planned_from[run_id].check(line.plan_generation, where)
             values = {name: value for name, value in line if name in NewTrace.__slots__}
             values |= {name: self._add_call(values[name]) for name in OWN_CALLS if values[name]}
             values["calls"] = tuple(
