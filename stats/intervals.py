@@ -32,11 +32,11 @@ def critical_z(confidence: float) -> float:
     return -float(special.ndtri((1 - confidence) / 2))
 
 
-def wilson(count: int, n: int, confidence: float = 0.95) -> Share:
-    """A proportion with Wilson's score interval."""
+def wilson(count: int, n: int, confidence: float = 0.95, design_effect: float = 1) -> Share:
+    """A proportion with Wilson's score interval. Clustered cases multiply its variance by `design_effect`."""
     if n == 0:
         return Share(0, 0, None)
-    z = critical_z(confidence)
+    z = critical_z(confidence) * math.sqrt(design_effect)
     centre = (count + z**2 / 2) / (n + z**2)
     half = z * math.sqrt(count * (n - count) / n + z**2 / 4) / (n + z**2)
     return Share(count, n, (centre - half if count else 0.0, centre + half if count < n else 1.0))

@@ -1,7 +1,7 @@
 """The shares of a run's failures by error class (the paper's Table 8), and how failures moved between two runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,14 +53,15 @@ class Taxonomy:
     n: int  # graded problems
     failures: int
     classes: tuple[ErrorClass, ...]
+    solutions: int  # one for each problem and seed
 
     @property
     def sentence(self) -> str:
         """The result in plain words."""
         if not self.failures:
-            return f"There is no failure among {wording.count(self.n, 'problem')}."
+            return f"There is no failure among {_size(self.n, self.solutions)}."
         *named, rest = self.classes
-        failures = f"{wording.count(self.failures, 'failure')} in {wording.count(self.n, 'problem')}"
+        failures = f"{wording.count(self.failures, 'failure')} in {_size(self.n, self.solutions)}"
         first, second, *_ = sorted(named, key=lambda each: -each.count)
         if not first.count:
             return f"Inconclusive: none of {failures} is classified."
@@ -89,15 +90,15 @@ class ErrorShift:
     failures: int
     classes: tuple[ErrorClass, ...]
     against: Taxonomy
-    moves: tuple[Move, ...]  # the largest first; they sum to n
+    moves: tuple[Move, ...]  # the largest first; they sum to the solutions
 
     @property
     def sentence(self) -> str:
         """The result in plain words."""
         moved = [move for move in self.moves if move.baseline != move.treatment]
         totals = (
-            f"On {wording.count(self.n, 'problem')}, the baseline fails {self.against.failures:,} and the treatment "
-            f"{self.failures:,}."
+            f"On {_size(self.n, self.against.solutions)}, the baseline fails {self.against.failures:,} and the "
+            f"treatment {self.failures:,}."
         )
         if not moved:
             return f"{totals} No problem changed its class."
@@ -109,33 +110,58 @@ class ErrorShift:
 
 def taxonomy(labels: Iterable[Failure | Label | None], n: int, method: Method = DEFAULT) -> Taxonomy:
     """From each failure, or only its label (None where it has none), among `n` graded problems."""
-    members: dict[str, list[Failure]] = defaultdict(list)
-    for each in labels:
-        failure = each if isinstance(each, Failure) else Failure(each)
-        members[failure.error_class].append(failure)
-    total = sum(map(len, members.values()))
-    names = (*ERROR_CLASSES, *sorted(members.keys() - {*ERROR_CLASSES, UNCLASSIFIED}), UNCLASSIFIED)
-    return Taxonomy(n, total, tuple(_error_class(name, members[name], total, method) for name in names))
+    failures = [each if isinstance(each, Failure) else Failure(each) for each in labels]
+    return Taxonomy(n, len(failures), _error_classes(failures, 1, method), n)
+
+
+def pooled_taxonomy(
+    failures: Sequence[Failure | None], problems: Sequence[Hashable], method: Method = DEFAULT
+) -> Taxonomy:
+    """From each solution's failure (None where it is right) and its problem, which several seeds may share.
+
+    The intervals are as wide as if a problem's failures always had one class (Kish's design effect at its largest).
+    """
+    failed = [each for each in failures if each]
+    sizes = Counter(problem for problem, each in zip(problems, failures, strict=True) if each).values()
+    design_effect = sum(size**2 for size in sizes) / len(failed) if failed else 1
+    return Taxonomy(len(set(problems)), len(failed), _error_classes(failed, design_effect, method), len(failures))
 
 
 def error_shift(
-    treatment: Sequence[Failure | None], baseline: Sequence[Failure | None], method: Method = DEFAULT
+    treatment: Sequence[Failure | None],
+    baseline: Sequence[Failure | None],
+    method: Method = DEFAULT,
+    problems: Sequence[Hashable] = (),
 ) -> ErrorShift:
-    """From each problem's failure in either run, or None where that run is right."""
-    ours, theirs = (taxonomy(filter(None, side), len(side), method) for side in (treatment, baseline))
+    """From each pair of solutions' failures, or None where one is right. `problems` says which pairs share one."""
+    ours, theirs = (pooled_taxonomy(side, problems or range(len(side)), method) for side in (treatment, baseline))
     before, after = ([each.error_class if each else RIGHT for each in side] for side in (baseline, treatment))
     pairs = Counter(sorted(zip(before, after, strict=True)))
     moves = tuple(Move(*pair, count) for pair, count in pairs.most_common())
     return ErrorShift(ours.n, ours.failures, ours.classes, theirs, moves)
 
 
-def _error_class(name: str, members: Sequence[Failure], total: int, method: Method) -> ErrorClass:
+def _size(problems: int, solutions: int) -> str:
+    counted = wording.count(problems, "problem")
+    return counted if solutions == problems else f"{solutions:,} solutions to {counted}"
+
+
+def _error_classes(failures: Sequence[Failure], design_effect: float, method: Method) -> tuple[ErrorClass, ...]:
+    members: dict[str, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        members[failure.error_class].append(failure)
+    names = (*ERROR_CLASSES, *sorted(members.keys() - {*ERROR_CLASSES, UNCLASSIFIED}), UNCLASSIFIED)
+    shares = (wilson(len(members[name]), len(failures), method.confidence, design_effect) for name in names)
+    return tuple(_error_class(name, members[name], share) for name, share in zip(names, shares, strict=True))
+
+
+def _error_class(name: str, members: Sequence[Failure], share: Share) -> ErrorClass:
     sources = Counter(each.label.source for each in members if each.label and name != UNCLASSIFIED)
     reasons = Counter((each.reason, each.detail) for each in members if each.reason or each.detail)
     return ErrorClass(
         name,
         len(members),
-        wilson(len(members), total, method.confidence),
+        share,
         dict(sources.items()),
         tuple(Reason(*why, count) for why, count in reasons.most_common()),
     )

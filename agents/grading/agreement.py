@@ -63,6 +63,11 @@ def agreeing(kind: str, problem: str, completions: Sequence[Said]) -> list[list[
     return [sorted(group) for _, _, group in groups]
 
 
+def equal_answers(kind: str, answers: Sequence[str]) -> list[list[int]]:
+    """As `agreeing`, for answers that a built-in grader has already read from their completions."""
+    return agreeing(kind, "", [Said(rf"\boxed{{{answer}}}", answer, ended=True) for answer in answers])
+
+
 def read_answer(kind: str, text: str, problem: str, ended: bool) -> str | None:
     """The answer that a completion gives, read as its grader would."""
     submission = Submission(text, gold="", problem=problem, fields={}, ended=ended)

@@ -9,12 +9,18 @@ from agents.grading.languages import AND, MINUS, NOT, OR, SCALES
 from agents.grading.numbers import NUMBER_WORDS, Number, find_numbers
 from agents.grading.spellings import respell
 
-_NUMBER_WORD = re.compile(rf"(?<![\w-])(?:{'|'.join(NUMBER_WORDS)})(?![\w-])", re.IGNORECASE)
+_NUMBER_WORD = re.compile(
+    rf"(?<![\w-])(?!(?<=\bno )one|one another)(?:{'|'.join(NUMBER_WORDS)})(?![\w-])", re.IGNORECASE
+)
 _BRACKETED = re.compile(rf"(?<=\S) [(\[](?!{OR})[^()\[\]]*[)\]]")
 _LABEL = re.compile(
     r"^\W*(?:Step )?\d+[.):] |\b\d+(?:st|nd|rd|th)\b|(?<=[a-z])\^\{?[23]\}?|(?<=\d):00\b|\\[,;! ]|\^\{?\\circ\}?"
 )
 _REASON = re.compile(r",? (?:because|since)\b(?!.*, ).*|, not\b.*|,? (?:instead of|rather than)\b.*")
+_COMPARISON = re.compile(r",? (?:which|that) is \W?\d\S*(?: [a-z]+){0,2} (?:more|less|[a-z]+er) than\b.*")
+_ASKS_FOR_DIFFERENCE = re.compile(
+    r"\bhow (?:many|much)(?: [a-z]+){0,2} (?:more|less|[a-z]+er)\b|\bdifference\b|\bby how\b", re.IGNORECASE
+)
 
 # What stands just before a number.
 _LEAD = r"(?: (?:about|approximately|exactly|only|a total of))?\W{0,3}$"
@@ -47,6 +53,8 @@ def concluded_number(sentence: str, problem: str, reply: str) -> str | None:
     """
     stressed = _values(" ".join(re.findall(r"\*\*(.+?)\*\*", sentence)))
     text = _main_clause(sentence)
+    if not _ASKS_FOR_DIFFERENCE.search(problem):
+        text = _COMPARISON.sub("", text)
     numbers = find_numbers(text, fractions=True)
     given = _values(_in_digits(problem))
 

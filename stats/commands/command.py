@@ -15,6 +15,7 @@ _WITHOUT_PARTIAL_CREDIT = ("--table", "--problems", "--errors", "--calibration",
 
 
 def stats(
+    context: typer.Context,
     compare: Annotated[
         Two,
         typer.Option(metavar="A B", help="A against the baseline B: run ids, names, planners or key=value filters."),
@@ -139,6 +140,7 @@ def stats(
     from stats.runs import failures, signals, studies
     from stats.runs.joining import reading
 
+    equal = context.obj  # the graders' equality, which cli.py supplies
     with reading(db, grader, partial=partial, wanted=compare or sweep or content or ()) as reader:
         if compare and by is not None:
             stored.show_studies(studies.study_breakdown(reader, *compare, by, method), method, as_json)
@@ -157,13 +159,15 @@ def stats(
         elif errors is not None:
             stored.show_studies(failures.study_errors(reader, errors, method), method, as_json)
         elif calibration is not None and agree_with is not None:
-            stored.show_studies(signals.study_agreement(reader, calibration, agree_with, method), method, as_json)
+            stored.show_studies(
+                signals.study_agreement(reader, calibration, agree_with, equal, method), method, as_json
+            )
         elif calibration is not None:
             stored.show_studies(signals.study_calibration(reader, calibration, method), method, as_json)
         elif routing:
             stored.show_studies(signals.study_routing(reader, *routing, method, share, accept), method, as_json)
         elif samples is not None:
-            stored.show_samples(signals.study_samples(reader, samples, method), method, as_json)
+            stored.show_samples(signals.study_samples(reader, samples, equal, method), method, as_json)
     return None
 
 

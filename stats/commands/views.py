@@ -183,7 +183,8 @@ def shift_tables(result: ErrorShift) -> Group:
     ]
     tables: list[RenderableType] = [filled(("Class", ">Baseline", ">Treatment", ">Change"), classes)]
     if moves:
-        tables += ["", filled(("In the baseline", "In the treatment", ">Problems"), moves)]
+        unit = "Problems" if result.against.solutions == result.n else "Solutions"
+        tables += ["", filled(("In the baseline", "In the treatment", f">{unit}"), moves)]
     return Group(*tables)
 
 

@@ -205,7 +205,7 @@ class Evidence:
         return f"{wording.level(self.method.confidence)} intervals over problems, {self.reader.grader} grader"
 
     def totals(self, arm: Arm) -> RunSummary:
-        """Those of the arm's first seed."""
+        """Those of the arm's lowest seed."""
         if arm.run.id not in self._totals:
             self._totals[arm.run.id] = queries.summarize(self.connection, arm.run, self.reader.grader)
         return self._totals[arm.run.id]

@@ -107,7 +107,7 @@ def flips(evidence: Evidence) -> Section | None:
         groups.append(Group(family.title, [row]))
         warnings += [(arm, warning) for warning in comparison.cautions]
         if any(len(member.runs) > 1 for member in family.members):
-            notes.append(f"{family.title}: the first seed of each side.")
+            notes.append(f"{family.title}: the lowest seed of each side.")
         for theirs in paper()["fix_break"]:
             if is_headline(family) and theirs["benchmark"] == paper_benchmark(arm):
                 rates = (number(theirs[key] / 100, wording.percent) for key in ("rescue_rate", "retention_rate"))
@@ -152,17 +152,19 @@ def failures(evidence: Evidence) -> Section | None:
     names = (*queries.error_classes(evidence.reader.connection), UNCLASSIFIED)
     for family in evidence.shapes.focus():
         arm = family.members[-1] if family.members[-1].condition.planned else family.members[0]
-        if not evidence.scorer.score(Arm(arm.runs[:1])):
+        if not evidence.scorer.score(arm):
             continue
         result = errors_of(evidence.reader, Choice((arm,)), evidence.method).result
         if not result.failures:
             continue
-        name = name_cell(evidence, family.name(arm), arm, arm.ids[:1])
+        name = name_cell(evidence, family.name(arm), arm, arm.ids)
         possible = (
             each for each in result.classes if each.count or not arm.run.condition.bare or "plan" not in each.name
         )
         ours = {each.name: share_cell(each.share) for each in possible}
-        rows = [[name, counted(result.failures, f"of {result.n:,}"), *(ours.get(each, Cell()) for each in names)]]
+        rows = [
+            [name, counted(result.failures, f"of {result.solutions:,}"), *(ours.get(each, Cell()) for each in names)]
+        ]
         theirs = {row["category"].replace("_", "-"): row for row in paper()["error_taxonomy"]}
         if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
             blanks = [Cell()] * (len(names) - len(ERROR_CLASSES))

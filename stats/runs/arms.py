@@ -14,7 +14,7 @@ from store.settings import SEEDS, show
 
 @dataclass(frozen=True)
 class Arm:
-    """Runs that differ only in their seeds."""
+    """Runs that differ only in their seeds, the lowest seed first."""
 
     runs: tuple[Run, ...]
     apart: tuple[str, ...] = ()  # in a report, what tells it from arms that have the same name, such as its dtype
@@ -83,7 +83,8 @@ def arms_of(runs: Iterable[Run]) -> list[Arm]:
     arms = []
     for cluster in clusters.values():
         distinct = len({seed_label(run) for run in cluster}) == len(cluster)
-        arms += [Arm(tuple(cluster))] if distinct else [Arm((run,)) for run in cluster]
+        by_seed = sorted(cluster, key=lambda run: (len(seed_label(run)), seed_label(run)))  # 9 before 10
+        arms += [Arm(tuple(by_seed))] if distinct else [Arm((run,)) for run in cluster]
     return arms
 
 

@@ -1,17 +1,20 @@
 """The failures of stored runs by class: of one run, or beside those of a baseline."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TypeVar
 
 from stats.method import DEFAULT, Method
-from stats.runs.arms import Arm
+from stats.runs.arms import seed_label
+from stats.runs.gaps import Solved
 from stats.runs.joining import Joined, Reader
 from stats.runs.pairing import Candidates, Choice, for_each
 from stats.runs.studies import Study, confounded, study_of
-from stats.taxonomy import ErrorShift, Failure, Taxonomy, error_shift, taxonomy
+from stats.taxonomy import ErrorShift, Failure, Taxonomy, error_shift, pooled_taxonomy
 from store import queries
-from store.baselines import by_seed
 from store.findings import finer_reason
+from store.records import Run
 
 _Result = TypeVar("_Result", Taxonomy, ErrorShift)
 
@@ -29,39 +32,49 @@ def study_shift(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> lis
 
 
 def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Taxonomy]:
-    """The failures of an arm's first seed. Pooling seeds would count one failure several times."""
-    (arm,) = choice.arms
-    joined = reader.join(Arm((arm.run,)))
-    result = taxonomy(filter(None, _failures(reader, joined, 0)), len(joined.keys), method)
+    """The failures of all an arm's seeds."""
+    joined = reader.join(*choice.arms)
+    by_seed = _by_seed(reader, joined, 0).values()
+    problems = [key for seed in by_seed for key in seed]
+    result = pooled_taxonomy([failure for seed in by_seed for failure in seed.values()], problems, method)
     return _with_notes(reader, study_of(joined, ("run",), result, [choice]), choice, joined)
 
 
 def shift_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[ErrorShift]:
-    """The treatment's first seed against the baseline's run with that seed, or else its first."""
+    """Seed against seed where the sides have the same seeds, and else each seed against each of the other side."""
     treatment, baseline = choice.arms
-    joined = reader.join(Arm((treatment.run,)), Arm((by_seed(treatment.run, baseline.runs) or baseline.run,)))
-    result = error_shift(_failures(reader, joined, 0), _failures(reader, joined, 1), method)
+    joined = reader.join(treatment, baseline)
+    ours, theirs = (_by_seed(reader, joined, side) for side in (0, 1))
+    same_seeds = [*map(seed_label, treatment.runs)] == [*map(seed_label, baseline.runs)]
+    pairs = zip(ours.values(), theirs.values(), strict=True) if same_seeds else product(ours.values(), theirs.values())
+    rows = [(first[key], second[key], key) for first, second in pairs for key in first if key in second]
+    result = error_shift([row[0] for row in rows], [row[1] for row in rows], method, [row[2] for row in rows])
     warnings = confounded(joined.sides[0], joined.sides[1], choice, "The change")
     return _with_notes(reader, study_of(joined, ("treatment", "baseline"), result, [choice], warnings), choice, joined)
 
 
-def _failures(reader: Reader, joined: Joined, side: int) -> list[Failure | None]:
-    """For each joined problem, why this side failed it; None where it is right."""
-    run_id = joined.sides[side].arm.run.id
-    labels, rules = queries.labels(reader.connection, run_id), queries.failed_rules(reader.connection, run_id)
-    found: list[Failure | None] = []
-    for outcome in (joined.outcomes[side][0][key] for key in joined.keys):
-        label, rule = labels.get(outcome.trace_id or 0), rules.get(outcome.trace_id or 0)
-        found.append(None if outcome.correct else Failure(label, outcome.reason, rule and finer_reason(*rule, label)))
+def _by_seed(reader: Reader, joined: Joined, side: int) -> dict[int, dict[str, Failure | None]]:
+    runs = zip(joined.sides[side].arm.runs, joined.outcomes[side], strict=True)
+    return {run.id: _failures(reader, run, solved, joined.keys) for run, solved in runs}
+
+
+def _failures(reader: Reader, run: Run, solved: Solved, keys: Sequence[str]) -> dict[str, Failure | None]:
+    """For each of these problems that the run scored, why it failed; None where it is right."""
+    labels, rules = queries.labels(reader.connection, run.id), queries.failed_rules(reader.connection, run.id)
+    found: dict[str, Failure | None] = {}
+    for key in keys:
+        if (outcome := solved.get(key)) and outcome.score is not None:
+            label, rule = labels.get(outcome.trace_id or 0), rules.get(outcome.trace_id or 0)
+            found[key] = (
+                None if outcome.correct else Failure(label, outcome.reason, rule and finer_reason(*rule, label))
+            )
     return found
 
 
 def _with_notes(reader: Reader, study: Study[_Result], choice: Choice, joined: Joined) -> Study[_Result]:
     notes = list(study.notes)
-    for arm, side in zip(choice.arms, joined.sides, strict=True):
-        if len(arm.runs) > 1:
-            which = "the first" if side.arm.run is arm.run else "one"
-            notes.append(f"These are the failures of run {side.arm.run.id}, {which} of {len(arm.runs)} seeds.")
+    if any(len(arm.runs) > 1 for arm in choice.arms):
+        notes.append("Every seed's solution counts, and the intervals take the problem as the unit.")
     result = study.result
     if result.classes[-1].count or (isinstance(result, ErrorShift) and result.against.classes[-1].count):
         notes.append(
@@ -69,11 +82,15 @@ def _with_notes(reader: Reader, study: Study[_Result], choice: Choice, joined: J
             "To classify them, use regrade --judge MODEL, or label ID CLASS."
         )
     if reader.grader != "default":
-        run_id = joined.sides[0].arm.run.id
-        wrong = {joined.outcomes[0][0][key].trace_id for key in joined.keys if not joined.outcomes[0][0][key].correct}
-        unlabelled = wrong - queries.labels(reader.connection, run_id).keys()
-        usual = queries.outcomes(reader.connection, run_id)
-        if right := sum(1 for outcome in usual if outcome.correct and outcome.trace_id in unlabelled):
+        right = 0
+        for run, solved in zip(joined.sides[0].arm.runs, joined.outcomes[0], strict=True):
+            wrong = {
+                solved[key].trace_id for key, failure in _failures(reader, run, solved, joined.keys).items() if failure
+            }
+            unlabelled = wrong - queries.labels(reader.connection, run.id).keys()
+            usual = queries.outcomes(reader.connection, run.id)
+            right += sum(1 for outcome in usual if outcome.correct and outcome.trace_id in unlabelled)
+        if right:
             notes.append(f"Unclassified but right under the default grader, which rules and judges follow: {right:,}.")
     if result.failures:
         notes.append("The paper's labels are manual, so shares from rules or a judge are not comparable with them.")

@@ -41,6 +41,19 @@ def score_spans(
     return [{key: span for key, span in own.items() if key in owed} for own in spans]
 
 
+def with_absent_rows(solved: Solved, others: Sequence[Solved], orders: Sequence[Sequence[str]]) -> Solved:
+    """An imported run's outcomes, and one with no score for each problem that only other runs have.
+
+    Another tool may have dropped the rows that failed. A file that ends early in the data's order only had a limit.
+    """
+    padded = dict(solved)
+    for other, order in zip(others, orders, strict=True):
+        if solved.keys() != set(order[: len(solved)]):
+            for key in (key for key in other if key not in solved):
+                padded[key] = other[key]._replace(status=None, score=None, partial=None)
+    return padded
+
+
 def tally_of(spans: Iterable[Span]) -> Tally:
     """One arm's tally over some problems."""
     spans = list(spans)

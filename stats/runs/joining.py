@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from stats import wording
 from stats.runs.arms import Arm, seed_label
-from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of
+from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of, with_absent_rows
 from stats.runs.pairing import Unsettled
 from stats.runs.values import same_value
 from stats.seeds import SeedSpread, average_over_seeds, seed_spread
@@ -42,7 +42,7 @@ class Side:
     unscored_seeds: int  # seed x problem cells with no score, where another seed has one
     seeds: SeedSpread | None
     spans: dict[str, Span]  # what is known of its score on each problem that all the sides should have scored
-    tally: Tally  # of those
+    tally: Tally  # of those, less any that an imported file lacks
     scores_given: bool  # whether its scores were imported, and not graded here
 
     @property
@@ -72,7 +72,7 @@ class Joined:
 
         `signs` says how each side counts in it: (1, -1) for a lift. There are none where no score is missing.
         """
-        if not any(side.tally.missing for side in self.sides):
+        if all(span.low == span.high for side in self.sides for span in side.spans.values()):
             return ()
         filled = []
         for direction in (-1, 1):
@@ -127,7 +127,28 @@ class Reader:
         spans = score_spans(arms, outcomes, by_seed)
         parts = zip(arms, outcomes, by_seed, spans, strict=True)
         sides = tuple(self._side(*each, shared, problems) for each in parts)
+        if any(run.origin == "import" for arm in arms for run in arm.runs):
+            with_absent = [
+                [self._with_absent_rows(*each, arms, outcomes, by_id) for each in zip(arm.runs, runs, strict=True)]
+                for arm, runs in zip(arms, outcomes, strict=True)
+            ]
+            owed = score_spans(arms, with_absent, by_seed)
+            sides = tuple(replace(side, spans=own) for side, own in zip(sides, owed, strict=True))
         return Joined(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
+
+    def _with_absent_rows(
+        self, run: Run, solved: Solved, arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]], by_id: bool
+    ) -> Solved:
+        if run.origin != "import" or run.condition.get("prompt"):  # our own exports say what they selected
+            return solved
+        others, orders = [], []
+        for arm, runs in zip(arms, outcomes, strict=True):
+            for other, theirs in zip(arm.runs, runs, strict=True):
+                if theirs.keys() - solved.keys():
+                    problems = queries.dataset_problems(self.connection, other.dataset_id)
+                    others.append(theirs)
+                    orders.append([each.source_id if by_id else each.key for each in problems])
+        return with_absent_rows(solved, others, orders)
 
     def _graders_of(self, run: Run) -> set[tuple[str, str]]:
         if run.id not in self._graders:

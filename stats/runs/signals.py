@@ -16,7 +16,7 @@ from stats.runs.arms import Arm, seed_label
 from stats.runs.joining import Joined, Reader
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
 from stats.runs.studies import Result, Study, confounded, study_of
-from stats.runs.values import answer_groups
+from stats.runs.values import EqualAnswers, answer_groups
 from stats.sampling import Draw, Sampled, sampled
 from store.outcomes import Signals, graders, signals
 from store.records import Run
@@ -51,7 +51,9 @@ def study_calibration(reader: Reader, r: str, method: Method = DEFAULT) -> list[
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
 
 
-def study_agreement(reader: Reader, r: str, other: str, method: Method = DEFAULT) -> list[Study[Agreement]]:
+def study_agreement(
+    reader: Reader, r: str, other: str, equal: EqualAnswers, method: Method = DEFAULT
+) -> list[Study[Agreement]]:
     """Whether `r` is right more often where `other` gives the same answer."""
 
     def one(choice: Choice) -> Study[Agreement]:
@@ -62,7 +64,7 @@ def study_agreement(reader: Reader, r: str, other: str, method: Method = DEFAULT
         kind = _grader_kind(reader, joined)
         pairs = []  # every seed of one against every seed of the other
         for key, own in ours.items():
-            groups = _answer_groups([*own, *theirs[key]], kind)
+            groups = _answer_groups([*own, *theirs[key]], kind, equal)
             for (solution, first), second in product(zip(own, groups[: len(own)], strict=True), groups[len(own) :]):
                 pairs.append((first, second, solution.correct, key))
         answers, others, correct, problems = zip(*pairs, strict=True)
@@ -123,7 +125,7 @@ def routing_of(
     return _noted(study_of(joined, ("treatment", "baseline"), result, [choice], warnings), notes)
 
 
-def study_samples(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Sampled]]:
+def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = DEFAULT) -> list[Study[Sampled]]:
     """pass@k and majority@k over the seeds of `r`."""
 
     def one(choice: Choice) -> Study[Sampled]:
@@ -138,7 +140,7 @@ def study_samples(reader: Reader, r: str, method: Method = DEFAULT) -> list[Stud
         for solutions in by_seed:
             _require_answers(solutions)
         kind = _grader_kind(reader, seeds)
-        draws = [_draws([solutions[key][0] for solutions in by_seed], kind) for key in seeds.keys]
+        draws = [_draws([solutions[key][0] for solutions in by_seed], kind, equal) for key in seeds.keys]
         whole = reader.join(arm)
         lacking = len(whole.keys) - len(seeds.keys)
         warnings = [f"{wording.count(lacking, 'problem')} left out: not every seed has a score."] if lacking else []
@@ -179,12 +181,13 @@ def _grader_kind(reader: Reader, joined: Joined) -> str:
     return kinds.pop() if len(kinds) == 1 else ""
 
 
-def _answer_groups(solutions: Sequence[_Solution], kind: str) -> list[Hashable]:
-    return answer_groups([each.signals.answer for each in solutions], [each.correct for each in solutions], kind)
+def _answer_groups(solutions: Sequence[_Solution], kind: str, equal: EqualAnswers) -> list[Hashable]:
+    answers, correct = [each.signals.answer for each in solutions], [each.correct for each in solutions]
+    return answer_groups(answers, correct, kind, equal)
 
 
-def _draws(solutions: Sequence[_Solution], kind: str) -> list[Draw]:
-    grouped = zip(_answer_groups(solutions, kind), solutions, strict=True)
+def _draws(solutions: Sequence[_Solution], kind: str, equal: EqualAnswers) -> list[Draw]:
+    grouped = zip(_answer_groups(solutions, kind, equal), solutions, strict=True)
     return [Draw(group, each.correct, each.signals.confidence) for group, each in grouped]
 
 

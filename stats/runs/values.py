@@ -1,10 +1,9 @@
-"""Whether stored golds or answers are one value. The statistics run no grader, so this reads spellings and verdicts."""
+"""Whether stored golds or answers are one value."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 
-from stats.formulas import formula_value, rounded
 from stats.programs import syntax_tree
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
@@ -15,6 +14,10 @@ _LAYOUT = re.compile(r"\\?\$|\\!|\\left|\\right|\^\{?\\circ\}?|°")
 _LONGEST_NUMBER = 1000  # characters
 _ONE_RIGHT_VALUE = ("numeric", "math", "exact", "choice")  # the graders for which an answer is right by being the gold
 _RIGHT = object()
+
+# From a grader's kind and one problem's answers, the positions of those that it finds equal, in groups.
+# The statistics import no grader, so the command line hands them this.
+EqualAnswers = Callable[[str, Sequence[str]], list[list[int]]]
 
 
 def same_value(text: str, other: str) -> bool:
@@ -38,7 +41,9 @@ def value_of(text: str) -> Fraction | str:
     return Fraction(number) if _NUMBER.fullmatch(number) else bare
 
 
-def answer_groups(answers: Sequence[str | None], correct: Sequence[bool], kind: str) -> list[Hashable]:
+def answer_groups(
+    answers: Sequence[str | None], correct: Sequence[bool], kind: str, equal: EqualAnswers
+) -> list[Hashable]:
     """For one problem's answers, labels that are equal where the answers are. No answer has the label None.
 
     Answers that the grader found equal to the gold are equal to each other, however they are spelled. That does not
@@ -47,6 +52,10 @@ def answer_groups(answers: Sequence[str | None], correct: Sequence[bool], kind: 
     values = [_comparable(answer, kind) if answer else None for answer in answers]
     if kind not in _ONE_RIGHT_VALUE:
         return values
+    spelled = {value: answer for value, answer in zip(values, answers, strict=True) if answer}
+    different = list(spelled)
+    first_equal = {different[at]: different[group[0]] for group in equal(kind, [*spelled.values()]) for at in group}
+    values = [first_equal.get(value, value) for value in values]
     right = {value for value, is_right in zip(values, correct, strict=True) if is_right and value is not None}
     return [_RIGHT if value in right else value for value in values]
 
@@ -54,15 +63,4 @@ def answer_groups(answers: Sequence[str | None], correct: Sequence[bool], kind: 
 def _comparable(answer: str, kind: str) -> Hashable:
     if kind == "code":
         return syntax_tree(answer)
-    if kind == "math":
-        return _math_value(answer)
     return value_of(answer.casefold() if kind == "exact" else answer)
-
-
-def _math_value(answer: str) -> Fraction | str:
-    """As `value_of`, with a formula worked out, and without a leading name such as "x =" or a wrapper of text."""
-    value = value_of(re.sub(r"^[A-Za-z]{1,3} ?= ?", "", re.sub(r"\\text\{([^{}]*)\}", r"\1", answer)))
-    if isinstance(value, str):
-        worked_out = formula_value(value)
-        return value if worked_out is None else worked_out
-    return value if value.denominator == 1 or not 1e-100 < abs(value) < 1e100 else rounded(float(value))
