@@ -37,6 +37,7 @@ def test_every_command_has_help_and_takes_db_and_json():
     named = "solve eval runs traces show label stats report attention import export regrade bench doctor graph"
     named += " rename delete"
     assert "--db" in {flag for parameter in commands.pop("browse").params for flag in parameter.opts}
+    assert commands.pop("trust").help  # it opens no database, and has no result
     assert set(commands) == {*named.split(), "serve", "plans generate", "plans export", "plans import", "plans abandon"}
     for name, command in commands.items():
         assert {"--db", "--json"} <= {flag for parameter in command.params for flag in parameter.opts}, name

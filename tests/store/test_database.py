@@ -187,7 +187,8 @@ def runs(tmp_path_factory):
     ("selector", "ids"),
     [
         ("2", [2]),
-        ("self", [3]),
+        ("name=self", [3]),
+        ("mixed", [2]),
         ("sonnet", [1]),
         ("planner=sonnet", [1, 2]),
         ("sonnet,corrupt=shuffled", [2]),

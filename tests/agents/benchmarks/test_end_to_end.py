@@ -8,6 +8,7 @@ import pytest
 
 from agents.benchmarks import load_dataset
 from agents.grading import sandbox_status
+from store import InputError
 from tests.support.commands import thinkfirst
 from tests.support.lab import traces
 from tests.support.servers import Answer, message_text
@@ -23,7 +24,10 @@ ARC = {"stem": "Which is a gas?", "choices": [{"label": "1", "text": "Iron"}, {"
 # A row in each publisher's layout, and a right reply.
 PUBLISHED = {
     "gsm8k": ({"question": "How many?", "answer": "<<5*250=1250>>\n#### 1,250"}, r"\boxed{\$1,250}"),
-    "math500": ({"problem": "Halve 1.", "solution": "...", "answer": r"\frac{1}{2}"}, r"\boxed{0.5}"),
+    "math500": (
+        {"problem": "Halve 1.", "solution": r"It is $\boxed{\frac{1}{2}}$.", "answer": r"\frac{1}{2}"},
+        r"\boxed{0.5}",
+    ),
     "dart5": ({"problem": "Double 2.", "level": "Level 5", "solution": r"It is $\boxed{4}$."}, r"\boxed{4}"),
     "aime24": ({"id": 60, "problem": "Find n.", "question": "Find n.", "answer": "025"}, r"\boxed{25}"),
     "arc-challenge": ({"id": "x", "question": ARC, "answerKey": "2"}, r"\boxed{B}"),
@@ -148,8 +152,6 @@ def test_every_format_gives_the_same_run(lab, suffix):
 @pytest.mark.parametrize(
     ("row", "grader", "notice"),
     [
-        ({"context": "Tom has 3.", "question": "How many?", "answer": 3}, None, "column(s) 'context'"),
-        ({"question": "Which?", "choices": ["red", "blue"], "answer": "red"}, "exact", "column(s) 'choices'"),
         ({"question": "Sum two numbers.", "test_list": ["assert abs(add(1, 2)) == 3"]}, None, "line 1 (add)"),
         ({"context": "Tom has 3.", "question": "Tom has 3. How many?", "answer": 3}, None, None),
         ({"question": "Write add(a, b).", "test_list": ["assert add(1, 2) == 3"]}, "code", None),
@@ -159,6 +161,19 @@ def test_what_the_model_needs_and_is_not_shown_is_reported(caplog, row, grader, 
     Path("mine.jsonl").write_text(json.dumps(row))
     load_dataset(None, Path("mine.jsonl"), grader=grader)
     assert notice in caplog.text if notice else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "grader", "column"),
+    [
+        ({"context": "Tom has 3.", "question": "How many?", "answer": 3}, None, "context"),
+        ({"question": "Which?", "choices": ["red", "blue"], "answer": "red"}, "exact", "choices"),
+    ],
+)
+def test_a_column_that_the_model_needs_and_is_not_shown_stops_the_run(row, grader, column):
+    Path("mine.jsonl").write_text(json.dumps(row))
+    with pytest.raises(InputError, match=f"would not be shown '{column}'.*--problem-column"):
+        load_dataset(None, Path("mine.jsonl"), grader=grader)
 
 
 def test_a_gold_that_is_a_failed_formula_stops_the_run_before_any_call(lab):
