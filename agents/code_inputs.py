@@ -1,4 +1,4 @@
-"""What a file of the user's code depends on: the modules that it imports, and the files that it opens.
+"""What a file of the user's code depends on: the modules that it imports, the files that it opens, its variables.
 
 Installed packages, the system's files and hidden files such as ``.env`` do not count.
 """
@@ -7,6 +7,7 @@ import ast
 import glob
 import hashlib
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,11 +20,19 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
+from executor.hashes import remembered_sha256, sha256
 from store.keys import digest
 
 BESIDE = "{folder}/"  # starts the name of a file that is found from the code's folder, so that both can be moved
+VARIABLE = "$"  # starts the name of an environment variable
 MISSING = "missing"
-_LARGE_BYTES = 2**24  # a larger file, such as a model's weights, is known by its size and time
+# Secrets, and facts of the machine or the job. A change in these must not buy plans again.
+_NO_SETTING = re.compile(
+    r"(^|_)((API)?KEYS?|TOKEN|SECRET|PASS(WORD|WD)?|AUTH|CREDENTIALS?|PROXY|HOME|RANK)($|_(ID|FILE)$)"
+    r"|^(SLURM|PBS|CUDA|OMP|XDG)_|^(PATH|PWD|USER|HOSTNAME|TMPDIR)$",
+    re.IGNORECASE,
+)
+_LARGE_BYTES = 2**24  # a larger file, such as a model's weights, is read only once
 _NOT_THE_USERS = (
     *(Path(__file__).resolve().parents[1] / package for package in ("agents", "executor", "stats", "store")),
     *(Path(sysconfig.get_path(part)) for part in ("stdlib", "platstdlib")),
@@ -57,16 +66,17 @@ class Inputs:
 
     def state(self, name: str) -> str:
         """A hash of what the file holds now."""
+        if name.startswith(VARIABLE):
+            value = os.environ.get(name.removeprefix(VARIABLE))
+            return MISSING if value is None else hashlib.sha256(os.fsencode(value)).hexdigest()[:16]
         path = self.path(name)
         if "*" in name:
             return digest(sorted(Path(each).name for each in glob.glob(str(path), recursive=True)))[:16]  # noqa: PTH207
         try:
             if not path.is_file():
                 return MISSING
-            if (stat := path.stat()).st_size > _LARGE_BYTES:
-                return digest([stat.st_size, stat.st_mtime_ns])[:16]
-            with _unwatched(), path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            with _unwatched():
+                return (remembered_sha256(path) if path.stat().st_size > _LARGE_BYTES else sha256(path))[:16]
         except OSError:
             return MISSING
 
@@ -126,6 +136,20 @@ def named_files(code_files: Iterable[Path]) -> Iterator[Path]:
         for start in (Path(), file.parent):
             folders = [start, *(start / text for text in texts if os.path.isdir(start / text))]  # noqa: PTH112
             yield from (folder / text for folder in folders for text in texts if os.path.isfile(folder / text))  # noqa: PTH113
+
+
+def named_variables(sources: Iterable[str | bytes]) -> list[str]:
+    """The environment variables that this code reads by name, as `Inputs` calls them."""
+    names = set()
+    for node in (node for source in sources for node in ast.walk(_parsed(source))):
+        match node:
+            case (
+                ast.Subscript(value=reader, slice=ast.Constant(str(name)), ctx=ast.Load())
+                | ast.Call(func=reader, args=[ast.Constant(str(name)), *_])
+                | ast.Compare(left=ast.Constant(str(name)), comparators=[reader])
+            ) if ast.unparse(reader).endswith(("environ", "environ.get", "environ.setdefault", "getenv")):
+                names.add(name)
+    return [VARIABLE + name for name in sorted(names) if not _NO_SETTING.search(name)]
 
 
 def _texts(tree: ast.AST) -> set[str]:

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from agents.code_inputs import Inputs, hashes_of, imported_modules, named_files, watching
+from agents.code_inputs import VARIABLE, Inputs, hashes_of, imported_modules, named_files, named_variables, watching
 from store import InputError
 from store.keys import digest
 from store.location import user_path
@@ -210,6 +210,7 @@ def _run(file: str, source: str, version: str) -> ModuleType:
             _prepare_imports(source, inputs)
             with watching(inputs):
                 exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+            inputs.written |= {name for name in inputs.changed() if name.startswith(VARIABLE)}  # as load_dotenv does
             _LOADED[file, version] = module, inputs
         return _LOADED[file, version][0]
 
@@ -217,6 +218,8 @@ def _run(file: str, source: str, version: str) -> ModuleType:
 def _prepare_imports(source: str, inputs: Inputs) -> None:
     """See to it that a file imports its own neighbours, as they now stand."""
     imports = imports_of(inputs.file, source)
+    for variable in named_variables([source, *(path.read_bytes() for path in imports.values())]):
+        inputs.read[variable] = inputs.state(variable)
     add_folder(inputs.file.parent)
     if any(name in sys.modules and _may_be_stale(sys.modules[name], path) for name, path in imports.items()):
         for name in imports:

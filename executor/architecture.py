@@ -286,8 +286,8 @@ def settle(name: str, architecture: Architecture, decoding: Decoding) -> Decodin
             )
         decoding.check_steps()
         return decoding
-    if decoding.sampler is None:
-        decoding = replace(decoding, sampler=samplers[0])
+    block_length = decoding.block_length if decoding.states_block else architecture.block_length
+    decoding = replace(decoding, sampler=decoding.sampler or samplers[0], block_length=block_length)
     if decoding.sampler not in samplers:
         raise InputError(f"{name} was not trained for sampler={decoding.sampler!r}: use {' or '.join(samplers)}.")
     if architecture.routing and decoding.block_length % (run := architecture.routing.run):
@@ -304,7 +304,8 @@ def check_fits(name: str, architecture: Architecture, prompt_length: int, decodi
         raise InputError(f"cache={decoding.cache!r} is not available for {name}, a stock masked LM: use cache none.")
     if architecture.family == MASKED_LM and decoding.window is not None:
         raise InputError(f"window={decoding.window} is not available for {name}, a stock masked LM: leave it out.")
-    origin, blocks = settle(name, architecture, decoding).grid(prompt_length)
+    decoding = settle(name, architecture, decoding)
+    origin, blocks = decoding.grid(prompt_length)
     if origin + blocks * decoding.block_length > architecture.context:
         raise InputError(
             f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "

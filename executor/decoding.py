@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from executor.errors import InputError
@@ -45,6 +45,13 @@ class Order(str):
         return Order, (str(self), self.score)
 
 
+class _NotStated(int):
+    """A default, which gives way to a checkpoint's own value as a stated one would not."""
+
+
+_PAPER_BLOCK = _NotStated(32)
+
+
 @dataclass(frozen=True, slots=True)
 class Decoding:
     """How a canvas of masks becomes text. The defaults are the paper's.
@@ -53,7 +60,8 @@ class Decoding:
         gen_length: Tokens on the canvas.
         steps: Denoising steps over all blocks. None means the paper's 128, or a block family's own schedule.
             Unused under a threshold or a commit rule, except in a block family.
-        block_length: Blocks are filled from left to right. `gen_length` means no blocks.
+        block_length: Blocks are filled from left to right. `gen_length` means no blocks. If it is not stated, a block
+            family uses its own.
         temperature: 0 takes the likeliest token.
         cfg_scale: Classifier-free guidance against a masked prompt. Above 0 it doubles the work.
         order: Which open positions are written first, one of `ORDERS` (`_` counts as `-`) or an `Order`.
@@ -77,7 +85,7 @@ class Decoding:
 
     gen_length: int = 256
     steps: int | None = None
-    block_length: int = 32
+    block_length: int = _PAPER_BLOCK
     temperature: float = 0.0
     cfg_scale: float = 0.0
     order: str = "low-confidence"
@@ -97,8 +105,10 @@ class Decoding:
     commit: str | None = None
     window: int | None = None
     focus: int | None = None
+    states_block: bool = field(init=False, repr=False)  # so that equal settings decode alike
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "states_block", not isinstance(self.block_length, _NotStated))
         if not isinstance(self.order, Order):
             object.__setattr__(self, "order", str(self.order).replace("_", "-"))
         self._check_each()
@@ -110,7 +120,7 @@ class Decoding:
         optional = ("steps", "top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus")
         for name in ("gen_length", "block_length", *optional):
             value, least = getattr(self, name), int(name not in ("max_post_steps", "window"))
-            if not (name in optional and value is None) and (type(value) is not int or value < least):
+            if not (name in optional and value is None) and (type(value) not in (int, _NotStated) or value < least):
                 raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
         for name in ("temperature", "cfg_scale"):
             value = getattr(self, name)
@@ -286,6 +296,8 @@ class Decoding:
         Of the block families' settings and the shortcuts it holds only those in use, so no other key depends on them.
         """
         settings = {**asdict(self), "order": str(self.order), "steps": self.total_steps}
+        settings["block_length"] = int(self.block_length)
+        del settings["states_block"]
         for name in ("sampler", *OWN_SETTINGS, *SHORTCUTS):
             if settings[name] is None:
                 del settings[name]

@@ -63,19 +63,20 @@ def _contents_or_hash(path: Path) -> bytes:
     if path.suffix == ".safetensors":
         read_header(path)  # names a file that is cut off, before it is read
     try:
-        return _remembered_sha256(path).encode() if is_large(path) else path.read_bytes()
+        return remembered_sha256(path).encode() if is_large(path) else path.read_bytes()
     except OSError as error:
         raise damaged(path, error.strerror or first_line(error)) from error
 
 
-def _remembered_sha256(path: Path) -> str:
+def remembered_sha256(path: Path) -> str:
+    """The hash of a file, which is read again only after it has changed."""
     status = path.stat()
     # A copy can bring an old time of writing with it, but no program can set the time of the last change.
     key = repr((str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     if known := recall(key):
         return known
     if status.st_size > _SLOW_BYTES:
-        _log.warning(f"Reading {path.name} ({status.st_size / 1e9:.1f} GB) once, to identify the checkpoint.")
+        _log.warning(f"Reading {path.name} ({status.st_size / 1e9:.1f} GB) once, to identify it.")
     digest = sha256(path)
     remember(key, digest)
     return digest

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from agents.calls.old_replies import check_not_refused
 from agents.calls.reuse import came_from, without_address
 from agents.calls.spending import CostCapReached, Spending
 from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
@@ -109,6 +110,7 @@ class Calls:
             noted.append(key)
         if key not in self._in_flight:
             if stored := self.find(key):
+                check_not_refused(stored)
                 return stored
             self._in_flight[key] = task = asyncio.create_task(self._make(key, model, request, role))
             task.add_done_callback(lambda _: self._forget(key))

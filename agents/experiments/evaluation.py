@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agents.calls.batches import BatchingCalls
+from agents.calls.old_replies import reread_old_replies
 from agents.calls.spending import Spending
 from agents.diagnosis.pairing import label_beside_bare
 from agents.experiments.design import Design, design_of
@@ -138,6 +139,7 @@ class Evaluation:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
         with Database.open(self.path, write=True) as database:
+            reread_old_replies(database)
             self._connect(database)
             for trial in self.trials:
                 catch_up(database, trial, allow_unsandboxed=options.allow_unsandboxed)

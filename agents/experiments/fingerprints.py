@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from agents.code_inputs import MISSING, Inputs, named_files, watching
+from agents.code_inputs import MISSING, VARIABLE, Inputs, named_files, watching
 from agents.graph.function_model import FunctionModel
 from agents.plans.files import OWN_FORMAT
 from agents.plugins import Plugin, imports_of, is_dormant
@@ -61,7 +61,10 @@ def order_fingerprint(code: Plugin) -> str:
         inputs.note(path)
     imports = imports_of(Path(code.file), code.source or "").values()
     read = {
-        state for name, state in inputs.read.items() if name not in inputs.written and inputs.path(name) not in imports
+        name + state if name.startswith(VARIABLE) else state
+        for name, state in inputs.read.items()
+        if name not in inputs.written and inputs.path(name) not in imports
+        if not (name.startswith(VARIABLE) and state == MISSING)
     }
     return f"{code.digest}{VARIANT}{digest(sorted(read))[:6]}" if read else code.digest
 

@@ -64,6 +64,15 @@ class StoredCalls(Calls):
         """The run itself gave the notices."""
 
 
+class TimedCalls(StoredCalls):
+    """Each stored call takes as long as it did, for a graph that gives up on slow calls or races them."""
+
+    async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
+        stored = await super().generate(model, request, role)
+        await asyncio.sleep(stored.latency_s or 0)
+        return stored
+
+
 def in_current_run(database: Database, trial: Trial) -> Trial:
     """The trial, as part of the stored run whose results its code still gives, or else as a new run.
 
@@ -139,11 +148,16 @@ def _replayed(database: Database, trial: Trial, run: Run) -> Iterator[tuple[Trac
     in_hand = problems.keys() <= {problem.key for problem in trial.problems}
     solver, calls = trial.solver if in_hand else trial.solver_for(list(problems.values())), StoredCalls(database)
 
-    async def replay(trace: Trace) -> NewTrace | None:
+    async def solve(trace: Trace, through: Calls) -> NewTrace | None:
         try:
-            return await solver.solve(problems[trace.problem.key], calls)
+            return await solver.solve(problems[trace.problem.key], through)
         except NotStored:
             return None
+
+    async def replay(trace: Trace) -> NewTrace | None:
+        new = await solve(trace, calls)
+        may_have_raced = solver.graph.path == "unknown" and len(trace.calls) > 1
+        return await solve(trace, TimedCalls(database)) if may_have_raced and not _same(trace, new) else new
 
     async def replay_all(traces: Sequence[Trace]) -> list[NewTrace | None]:
         return await asyncio.gather(*map(replay, traces))

@@ -27,7 +27,7 @@ from agents.plans.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Co
 from agents.plans.files import read_given_plans
 from agents.plans.leaks import NO_VALUE_KINDS
 from agents.plans.templates import Template, bundled_templates, load_template
-from agents.plugins import Plugin, is_code, plugin_of
+from agents.plugins import Plugin, is_code, is_dormant, plugin_of
 from executor import Decoding, Order
 from executor import InputError as DecodingError
 from executor.samplers import OWN_SETTINGS
@@ -269,7 +269,7 @@ class Resolver:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
                 keep_old_identity(self.database, self.catalog, model)
-                keep_old_fingerprint(self.database, model)
+                keep_old_fingerprint(self.database, model, is_dormant())
                 identity = model.identity()
                 for twin in (other for other in self._reached.values() if other.identity() == identity):
                     _log.warning(

@@ -9,7 +9,8 @@ from typing import Any
 from agents.benchmarks import Problem
 from agents.calls.cached import RejectedRequest
 from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
-from agents.models.protocol import Conversation, Request, Sampling, TextModel
+from agents.models.local import DiffusionGemmaModel
+from agents.models.protocol import Conversation, Prompt, Request, Sampling, TextModel
 from agents.plans.corruptions import Corruption
 from agents.plans.templates import Template
 from executor import Decoding
@@ -98,7 +99,11 @@ class LiveCondition:
             raise RejectedRequest(f"{self.executor_name} is behind a server, which takes no prefill.")
         else:
             prompt = conversation.around(self.template.solve(self.instruction, conversation.message, plan))
-        return Request(prompt, self.settings, seed=derive_seed(self.seed, "completion", problem.key))
+        return Request(self._as_given(prompt), self.settings, seed=derive_seed(self.seed, "completion", problem.key))
+
+    def _as_given(self, prompt: Prompt) -> Prompt:
+        """The prompt with the prefill that the executor really gets, which is the one that keys must hold."""
+        return self.executor.after_empty_thought(prompt) if isinstance(self.executor, DiffusionGemmaModel) else prompt
 
     def record(self) -> dict[str, Any]:
         """The condition as it is stored: defaults filled, unused fields None, and enough to repeat the run."""
@@ -115,7 +120,7 @@ class LiveCondition:
                 "instruction": template.instruction or self.instruction,
                 "layout": template.layout,
                 "plan_lines": template.plan_lines,
-                "prefill": template.prefill,
+                "prefill": self._as_given(Prompt((), prefill=template.prefill)).prefill,
             },
             "seed": self.seed if self.draws_on_seed else None,
         }

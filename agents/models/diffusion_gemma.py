@@ -14,7 +14,7 @@ from agents.models.naming import GEMMA_TYPE
 from agents.models.protocol import Prompt, Sampling
 from executor import Completion, InputError, Job, Placement
 
-SAMPLER_VERSION = 2  # raised whenever the same weights, prompt, settings and seed could give other tokens
+SAMPLER_VERSION = 1  # raised whenever the same weights, prompt, settings and seed could give other tokens
 _LOADER = "DiffusionGemmaForBlockDiffusion"
 _THINKING_TAGS = ("<|channel>", "<channel|>")  # special tokens, without which its thinking would read as its answer
 _EMPTY_THOUGHT = "<|channel>thought\n<channel|>"  # with thinking off, it writes this before every answer
@@ -47,7 +47,10 @@ class GemmaCheckpoint(TransformersCheckpoint):
             return prompt
         plan, shift = prompt.prefill_plan, len(_EMPTY_THOUGHT)
         moved = (plan[0] + shift, plan[1] + shift) if plan else None
-        return replace(prompt, prefill=_EMPTY_THOUGHT + prompt.prefill, prefill_plan=moved)
+        plain_from = None if prompt.prefill_plain_from is None else prompt.prefill_plain_from + shift
+        return replace(
+            prompt, prefill=_EMPTY_THOUGHT + prompt.prefill, prefill_plan=moved, prefill_plain_from=plain_from
+        )
 
     @cached_property
     def _writes_empty_thought(self) -> bool:

@@ -117,14 +117,16 @@ def from_status(
 
 def ending_of(endpoint: Endpoint, reason: object) -> Literal["end", "length", "refused"]:
     """What a finish reason means. A text that the server broke off is worth another attempt, so that raises."""
+    if _BROKEN_OFF.search(str(reason)):
+        raise TransientError(f"{endpoint.host} broke off its reply{quoted(str(reason))}", lost=True)
+    return meaning_of(reason)
+
+
+def meaning_of(reason: object) -> Literal["end", "length", "refused"]:
     word = str(reason).lower()
     if not reason or word in _ENDED:  # some servers never give one
         return "end"
-    if word in _CUT:
-        return "length"
-    if _BROKEN_OFF.search(word):
-        raise TransientError(f"{endpoint.host} broke off its reply{quoted(str(reason))}", lost=True)
-    return "refused"
+    return "length" if word in _CUT else "refused"
 
 
 def quoted(body: str) -> str:

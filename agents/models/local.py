@@ -166,11 +166,14 @@ class DiffusionGemmaModel(AutoregressiveModel):
         reply = await super().generate(request)
         return dataclasses.replace(reply, details={**reply.details, "flops": None})
 
-    def _encoded(self, prompt: Prompt) -> EncodedPrompt:
+    def after_empty_thought(self, prompt: Prompt) -> Prompt:
         checkpoint = self.weights.checkpoint
         assert isinstance(checkpoint, GemmaCheckpoint)
         with input_errors():
-            return super()._encoded(checkpoint.after_empty_thought(prompt))
+            return checkpoint.after_empty_thought(prompt)
+
+    def _encoded(self, prompt: Prompt) -> EncodedPrompt:
+        return super()._encoded(self.after_empty_thought(prompt))
 
 
 class DiffusionModel(LocalModel):

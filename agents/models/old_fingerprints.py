@@ -24,7 +24,7 @@ _WINDOWS, _WINDOW_BYTES = 16, 4096
 _FILE_FIELDS = ("model", "fingerprint", "hub", "revision", "adapter", "code")
 
 
-def keep_old_fingerprint(database: Database, model: TextModel) -> None:
+def keep_old_fingerprint(database: Database, model: TextModel, dry_run: bool = False) -> None:
     """Have a checkpoint go by its old fingerprint, if the database has texts under it and it has not changed since."""
     if not isinstance(model, LocalModel):
         return
@@ -42,14 +42,28 @@ def keep_old_fingerprint(database: Database, model: TextModel) -> None:
     # The first contents to be accepted are remembered: a later copy of them keeps the texts, and no edit gets them.
     key, contents = digest([_files_in(old), first_used]), digest(weights.checkpoint.identity)
     if hashes.recall(key) is None:
-        last_written = int(max(file.stat().st_mtime for file in [*files, *code]))
-        if last_written > datetime.fromisoformat(first_used).timestamp():
+        if _edited_since(datetime.fromisoformat(first_used).timestamp(), weights, code):
             return
         if any(_holds_other_weights(folder, weights) for folder in folders):
             return
-        hashes.remember(key, contents)
+        if not dry_run:
+            hashes.remember(key, contents)
     if hashes.recall(key) in (None, contents):
         weights.stored_as = old
+
+
+def _edited_since(time: float, weights: Weights, code: list[Path]) -> bool:
+    """Whether a file that the old fingerprint did not cover was written since then, and the rest of its folder was not.
+
+    A copy, a clone or a download renews every file.
+    """
+    for source in (source for source in weights.sources if not source.repo):
+        own_code = [file for file in code if file.is_relative_to(source.folder)]
+        files = [*source.files, *own_code]
+        newer = [file for file in files if int(file.stat().st_mtime) > time]
+        if len(newer) < len(files) and any(hashes.is_large(file) or file in own_code for file in newer):
+            return True
+    return False
 
 
 def _old_identity(weights: Weights) -> dict[str, Any]:

@@ -281,8 +281,8 @@ def test_settings_that_mean_the_same_to_a_block_family_share_a_key():
     def key(name, **options):
         return inspect(TINY / name).settle(Decoding(**options)).resolved()
 
-    assert key("sdar") == key("sdar", sampler="sdar", steps_per_block=32) == key("sdar", steps=256)
-    assert key("sdar", steps=128) == key("sdar", steps_per_block=16) != key("sdar")
+    assert key("sdar") == key("sdar", sampler="sdar", steps_per_block=4) == key("sdar", steps=256)
+    assert key("sdar", steps=128) == key("sdar", steps_per_block=2) != key("sdar")
     assert key("llada2.2") == key("llada2.2", editing_threshold=0, max_post_steps=16)
     assert key("sdar")["cache"] is None
     assert not {"sampler", "steps_per_block", "editing_threshold"} & key("llada").keys()

@@ -15,7 +15,10 @@ from tests.support.stores import condition
 
 def test_every_decoding_option_has_a_row_with_its_default():
     rows = {name: SETTINGS[name].default for name in names_in("decoding")}
-    assert rows == {field.name: field.default for field in fields(Decoding)} | {"steps": Decoding().total_steps}
+    defaults = {field.name: field.default for field in fields(Decoding) if field.init}
+    assert rows == defaults | {
+        "steps": Decoding().total_steps
+    }
 
 
 def test_a_new_decoding_option_at_its_default_is_left_out_of_keys():

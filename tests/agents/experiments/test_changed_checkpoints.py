@@ -87,6 +87,27 @@ def test_an_unchanged_checkpoint_keeps_its_texts_and_its_run_until_it_changes(us
     assert stored_after_eval(used_before) == 2
 
 
+@pytest.mark.parametrize("renewed", ["*", "config.json"])
+def test_a_fresh_copy_keeps_its_texts_until_it_changes(used_before, renewed):
+    copy = Path(shutil.move(used_before, "model"))
+    for file in copy.glob(renewed):
+        file.touch()
+    assert stored_after_eval(copy) == 1
+    change_one_weight(copy)
+    assert stored_after_eval(copy) == 2
+
+
+def test_a_dry_run_does_not_decide_whose_the_old_texts_are(used_before):
+    arguments = ("--executor", f"./{used_before}", *DIFFUSION[2:], "--planner", "none", "--data", "sums.jsonl")
+    weights = {file: file.read_bytes() for file in used_before.glob("*.safetensors")}
+    change_one_weight(used_before, LONG_AGO)
+    assert thinkfirst("eval", *arguments, "--dry-run").status == 0
+    for file, data in weights.items():
+        file.write_bytes(data)
+        os.utime(file, LONG_AGO)
+    assert stored_after_eval(used_before) == 1
+
+
 def test_a_checkpoint_that_changed_before_the_upgrade_gets_no_old_text(used_before):
     change_one_weight(used_before)
     assert stored_after_eval(used_before) == 2

@@ -2,15 +2,19 @@
 
 import asyncio
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
 
+from agents.benchmarks import Problem
+from agents.graph.condition import LiveCondition, Planning
 from agents.models.catalog import Catalog
 from agents.models.diffusion_gemma import GemmaModel, Renoising
-from agents.models.protocol import Prompt, Request, Segment
+from agents.models.protocol import Conversation, Prompt, Request, Segment
+from agents.plans.templates import load_template
 from executor import Job, resolve_device
 from store import InputError
 from tests.support.commands import thinkfirst
@@ -136,3 +140,18 @@ def test_a_transformers_without_it_is_named(folder, monkeypatch):
     monkeypatch.setattr("agents.models.diffusion_gemma._LOADER", "ModelOfALaterVersion")
     with pytest.raises(InputError, match=f"transformers {transformers.__version__} does not have.*--upgrade"):
         Catalog().model(str(folder)).check()
+
+
+def test_only_a_prefill_that_has_moved_is_a_new_call(folder):
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|channel>", "<channel|>"]})
+    tokenizer.save_pretrained(shutil.copytree(folder, "copy"))
+    model, empty = Catalog().model("./copy"), "<|channel>thought\n<channel|>"
+    assert model.identity()["sampler_version"] == 1  # as released
+    for prefill, given in (("", ""), ("<a>", empty + "<a>")):
+        template = replace(load_template("mini"), prefill=prefill)
+        condition = LiveCondition(Planning(), "copy", model, Renoising(8), template, "", 0)
+        assert condition.request(Problem("1", "Sum."), None).prompt.prefill == given
+        assert condition.record()["prompt"]["prefill"] == given
+    from_client = Conversation("Sum.", prefill="So").around(Prompt(()))
+    assert model.after_empty_thought(from_client).prefill_plain_from == len(empty)
