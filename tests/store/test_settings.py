@@ -16,9 +16,7 @@ from tests.support.stores import condition
 def test_every_decoding_option_has_a_row_with_its_default():
     rows = {name: SETTINGS[name].default for name in names_in("decoding")}
     defaults = {field.name: field.default for field in fields(Decoding) if field.init}
-    assert rows == defaults | {
-        "steps": Decoding().total_steps
-    }
+    assert rows == defaults | {"steps": Decoding().total_steps}
 
 
 def test_a_new_decoding_option_at_its_default_is_left_out_of_keys():
