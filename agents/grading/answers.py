@@ -184,7 +184,8 @@ def find_answer(
         return closing(rest)
     if (again := reconsideration(following)) and (concluded := closing(again)):
         sentence = closing_sentence(again) or ""
-        if CONCLUDES.match(sentence) or sentence.startswith(("Actually", "Correction")):
+        in_passing = re.search(rf"\b(?:for|in|after|over|on|per) {re.escape(concluded.text)} [a-z]", sentence)
+        if CONCLUDES.match(sentence) or (sentence.startswith(("Actually", "Correction")) and not in_passing):
             return concluded
     if found.mark.parts:
         return found.mark

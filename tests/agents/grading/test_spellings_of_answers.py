@@ -309,6 +309,8 @@ def test_with_no_sandbox_the_advice_names_the_way_to_grade_here(monkeypatch):
     [
         ("How many pens has Tom?", "So Tom has 7 pens, which is 2 more than Ann.", "7"),
         ("How many more pens has Tom?", "So Tom has 7 pens, which is 2 more than Ann.", "2"),
+        ("How many pens?", "The answer is 7. Actually, that is a lot for 2 days.", "7"),
+        ("How many pens?", "The answer is 7. Actually, he buys 9 pens.", "9"),
         ("How many get a pen?", "So no one gets any.", None),
     ],
 )
