@@ -38,6 +38,8 @@ _NOT_THE_USERS = (
     *(Path(sysconfig.get_path(part)) for part in ("stdlib", "platstdlib")),
     *map(Path, ("/dev", "/etc", "/proc", "/run/secrets", "/sys", "/usr/lib", "/usr/share", "/var/run")),
 )
+_LISTINGS = ("os.listdir", "os.scandir")
+_EVENTS = {"open", "os.rename", "glob.glob", "pathlib.Path.glob", *_LISTINGS}
 _WATCHING: ContextVar[Sequence["Inputs"]] = ContextVar("watching", default=())
 
 
@@ -57,7 +59,7 @@ class Inputs:
         if hidden or path == self.file or "__pycache__" in path.parts or not is_users(path):
             return
         if writes:
-            self.written.add(name)
+            self.written |= {name, str(Path(name).with_name("*"))}  # and so is the list of that folder's files
         else:
             self.read[name] = self.state(name)
 
@@ -204,12 +206,21 @@ def _start_listening() -> None:
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Python calls this for every audit event. An exception here would be raised in the user's code."""
-    if event not in ("open", "os.rename", "glob.glob", "pathlib.Path.glob") or not (watchers := _WATCHING.get()):
+    if event not in _EVENTS or not (watchers := _WATCHING.get()):
         return
+    caller = sys._getframe(1).f_code
     with suppress(OSError, TypeError, ValueError), _unwatched():  # a descriptor, for one, is no path
         path = Path(os.fsdecode(arguments[1 if event == "os.rename" else 0]))
         if event == "pathlib.Path.glob":
             path /= arguments[1]
+        if event in _LISTINGS:
+            # Imports list folders too, and the working folder gains files with every command.
+            by_user = caller.co_name == "iterdir" or (
+                caller.co_filename[0] != "<" and is_users(Path(caller.co_filename))
+            )
+            if not by_user or path.resolve() == Path.cwd():
+                return
+            path /= "*"
         writes = event == "os.rename" or (event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
         for inputs in watchers:
             inputs.note(path, writes=writes)
