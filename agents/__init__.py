@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from agents.graph import nodes
     from agents.graph.nodes import State
     from agents.graph.tools import Solution, Tools
-    from agents.models.worker import release
+    from agents.models.local.worker import release
 
 __all__ = ["Solution", "State", "Tools", "evaluate", "nodes", "release", "solve"]
 
-_HOMES = {"Solution": "graph.tools", "Tools": "graph.tools", "State": "graph.nodes", "release": "models.worker"}
+_HOMES = {"Solution": "graph.tools", "Tools": "graph.tools", "State": "graph.nodes", "release": "models.local.worker"}
 
 
 def __getattr__(name: str) -> Any:

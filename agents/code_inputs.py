@@ -20,7 +20,7 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
-from executor.hashes import remembered_sha256, sha256
+from executor.loading.files import remembered_sha256, sha256
 from store.keys import digest
 
 BESIDE = "{folder}/"  # starts the name of a file that is found from the code's folder, so that both can be moved

@@ -7,22 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from executor.checkpoint import Checkpoint, inspect
     from executor.decoding import SAMPLER_VERSION, Decoding, Order
     from executor.device import Placement, resolve_device
     from executor.errors import InputError, is_out_of_memory
+    from executor.loading.checkpoint import Checkpoint, inspect
+    from executor.loading.source import Source, locate
     from executor.model import Model, load
     from executor.records import AttentionRecord, AttentionShares, Completion, Job, Step
-    from executor.source import Source, locate
 
 _MODULES = {
-    "checkpoint": ("Checkpoint", "inspect"),
+    "loading.checkpoint": ("Checkpoint", "inspect"),
     "decoding": ("SAMPLER_VERSION", "Decoding", "Order"),
     "device": ("Placement", "resolve_device"),
     "errors": ("InputError", "is_out_of_memory"),
     "model": ("Model", "load"),
     "records": ("AttentionRecord", "AttentionShares", "Completion", "Job", "Step"),
-    "source": ("Source", "locate"),
+    "loading.source": ("Source", "locate"),
 }
 
 __all__ = [

@@ -15,12 +15,11 @@ from executor.choice import Chooser
 from executor.decoding import Decoding
 from executor.editing import Editing
 from executor.filling import Filling, Forward
-from executor.layout import spans_of
-from executor.network import Backbone
-from executor.packing import Indices, Pass, Ragged, spread, upload_indices
+from executor.loading.vocabulary import Vocabulary
+from executor.network.packing import Indices, Pass, Ragged, spans_of, spread, upload_indices
+from executor.network.transformer import Backbone
 from executor.records import Job
 from executor.slots import Canvas, Row, Slots
-from executor.vocabulary import Vocabulary
 
 
 class Rule(Protocol):

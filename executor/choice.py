@@ -11,8 +11,8 @@ from torch.nn.functional import pad
 
 from executor.decoding import RANDOM_ORDERS, Decoding, Order
 from executor.errors import is_out_of_memory
-from executor.packing import Indices, upload
-from executor.vocabulary import Vocabulary
+from executor.loading.vocabulary import Vocabulary
+from executor.network.packing import Indices, upload
 
 _NEVER = -math.inf
 _LAST = -1e30  # the score of a deferred end token: below any other, yet above a position that is not open

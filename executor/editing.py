@@ -12,12 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from executor.choice import Chooser
-from executor.decoding import Decoding
+from executor.decoding import MOST_PASSES, Decoding
 from executor.filling import Forward
-from executor.packing import Indices, spread, upload, upload_indices
-from executor.samplers import MOST_PASSES
+from executor.loading.vocabulary import Vocabulary
+from executor.network.packing import Indices, spread, upload, upload_indices
 from executor.slots import OPEN, Row, Slots
-from executor.vocabulary import Vocabulary
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]

@@ -1,4 +1,4 @@
-"""The rule of most samplers: a step writes the best of a block's open positions, and what is written stays.
+"""The rule of most samplers: a step writes the best of a block's open positions, and they stay.
 
 The host knows how many positions of a block are open, and only the device knows which. So a step never waits for it.
 """
@@ -11,9 +11,27 @@ from torch import Tensor
 
 from executor.choice import Chooser, best_of, own_scores
 from executor.decoding import Decoding, Order
-from executor.packing import Indices, spread, upload_indices
-from executor.schedule import block_quotas
+from executor.network.packing import Indices, spread, upload_indices
 from executor.slots import OPEN, PROMPT, Row, Slots
+
+_DREAM_LAST_TIME = 1e-3
+
+
+def block_quotas(decoding: Decoding, rng: np.random.Generator) -> list[int]:
+    """The count for each step of one block under a fixed schedule. They add up to the block's length."""
+    length, steps = decoding.block_length, decoding.block_steps
+    assert steps is not None
+    if decoding.schedule == "llada":
+        return [length // steps + (step < length % steps) for step in range(steps)]
+    # Dream rounds down in float32, and the counts depend on that rounding.
+    times = torch.linspace(1, _DREAM_LAST_TIME, steps + 1, dtype=torch.float32).numpy()
+    quotas = []
+    for share in (1 - times[1:] / times[:-1])[:-1]:
+        # "origin" writes each open position with this probability, which is a binomial count in random order.
+        quotas.append(int(rng.binomial(length, share) if decoding.order == "origin" else np.float32(length) * share))
+        length -= quotas[-1]
+    return [*quotas, length]
+
 
 Forward = Callable[[Indices, Tensor, Tensor], Tensor]
 """Runs the rows, and gives logits [R, V]. It takes each row's count of the R, and each one's row and position."""

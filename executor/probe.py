@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from executor.errors import InputError
-from executor.network import Backbone
+from executor.network.transformer import Backbone
 from executor.records import AttentionShares, Step
 
 COMPLETION = "completion"

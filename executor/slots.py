@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from executor.decoding import Decoding
-from executor.network import Backbone
-from executor.packing import Indices, upload, upload_indices
+from executor.network.packing import Indices, upload, upload_indices
+from executor.network.transformer import Backbone
 from executor.records import Job
 
 OPEN, PROMPT = -1, -2  # in place of a commit step: not written yet, and never to be written

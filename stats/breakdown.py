@@ -10,8 +10,7 @@ import numpy as np
 from stats import wording
 from stats.intervals import critical_z
 from stats.lift import Finding, Lift, score_lift
-from stats.method import DEFAULT, Method
-from stats.multiple import holm
+from stats.method import DEFAULT, Method, holm
 from stats.resampling import Scores, aligned
 from store import InputError
 

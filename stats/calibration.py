@@ -11,11 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stats import wording
-from stats.bounded import Ratio, clustered_share
-from stats.intervals import Share
+from stats.intervals import Ratio, Share, clustered_share
 from stats.method import DEFAULT, Method
-from stats.resampling import Floats, Scores, aligned
-from stats.seeds import problem_numbers
+from stats.resampling import Floats, Scores, aligned, problem_numbers
 from stats.wording import Interval
 
 BANDS = 5

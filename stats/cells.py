@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stats import wording
-from stats.content import ContentShares
+from stats.content import LEAK_GROUPS, ContentShares, Leakage
 from stats.intervals import Share
-from stats.leakage import LEAK_GROUPS, Leakage
 from stats.lift import Lift
 from stats.wording import Interval
 

@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 
 from stats import wording
-from stats.bounded import Ratio, clustered_share
-from stats.intervals import Share, fix_break_interval, tango, wilson
+from stats.intervals import Ratio, Share, clustered_share, fix_break_interval, tango, wilson
 from stats.method import DEFAULT, MCNEMAR_VARIANTS, Method
 from stats.paired import PairedTable, mcnemar
 from stats.resampling import (

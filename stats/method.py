@@ -1,5 +1,6 @@
-"""The choices that every analysis shares, checked once."""
+"""The choices that every analysis shares, and the adjustment of a family of tests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from store.errors import InputError, unknown
@@ -36,3 +37,14 @@ class Method:
 
 
 DEFAULT = Method()
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values, in the order given. Valid whatever the dependence between the tests.
+
+    >>> holm([0.01, 0.04])
+    [0.02, 0.04]
+    """
+    from statsmodels.stats.multitest import multipletests  # brings pandas, which one comparison never needs
+
+    return [float(p) for p in multipletests(p_values, method="holm")[1]] if len(p_values) else []

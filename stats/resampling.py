@@ -1,4 +1,4 @@
-"""The paired bootstrap and the sign-flip test, over problems.
+"""The paired bootstrap and the sign-flip test. The unit is the problem, also where there are several seeds.
 
 Scores take few distinct values, so both work on the distinct rows and their counts. That draws from the same
 distribution as resampling problem by problem, does not depend on the problems' order, and costs the same for a million
@@ -6,7 +6,9 @@ problems as for a hundred.
 """
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from stats import wording
 from stats.wording import Interval
 from store import InputError
 
@@ -118,3 +121,49 @@ def _exact_null(sizes: Floats, counts: NDArray[np.intp]) -> tuple[Floats, Floats
         _, first, group = np.unique(every.round(_DIGITS), return_index=True, return_inverse=True)
         sums, chances = every[first], np.bincount(group, np.outer(chances, binomial).ravel()).astype(np.float64)
     return sums, chances
+
+
+@dataclass(frozen=True, slots=True)
+class SeedSpread:
+    """How much accuracy moves between seeds, on the problems that every seed scored."""
+
+    n: int
+    accuracies: dict[str, float]  # by seed
+    sd: float  # ddof = 1
+    identical: bool  # every seed gave the very same text
+
+    @property
+    def sentence(self) -> str:
+        """The result in plain words."""
+        seeds = len(self.accuracies)
+        if self.identical:
+            return f"The {seeds} seeds gave identical outputs, so seed variance is zero by construction, not a finding."
+        lowest, highest = min(self.accuracies.values()), max(self.accuracies.values())
+        return (
+            f"Over {seeds} seeds, on the {wording.count(self.n, 'problem')} that all of them scored, "
+            f"accuracy runs from {wording.span((lowest, highest), wording.percent)} "
+            f"(SD {100 * self.sd:.2f} points); the intervals hold for these seeds and leave that spread out."
+        )
+
+
+def average_over_seeds(runs: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each problem's mean score over the seeds that scored it."""
+    scores: defaultdict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        for problem, score in run.items():
+            scores[problem].append(score)
+    return {problem: math.fsum(values) / len(values) for problem, values in scores.items()}
+
+
+def problem_numbers(problems: Sequence[str] | None, solutions: int) -> NDArray[np.intp]:
+    """Each solution's problem as a number from 0, in the order of their names. With no names, each has its own."""
+    return np.arange(solutions) if problems is None else np.unique(problems, return_inverse=True)[1]
+
+
+def seed_spread(runs: Mapping[str, Mapping[str, float]], *, identical: bool = False) -> SeedSpread | None:
+    """The spread of each seed's scores by problem; None without two seeds that share a problem."""
+    shared = set.intersection(*map(set, runs.values())) if len(runs) > 1 else set()
+    if not shared:
+        return None
+    accuracies = {seed: math.fsum(run[problem] for problem in shared) / len(shared) for seed, run in runs.items()}
+    return SeedSpread(len(shared), accuracies, statistics.stdev(accuracies.values()), identical)

@@ -14,11 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stats import wording
-from stats.bounded import Ratio
+from stats.intervals import Ratio
 from stats.lift import Lift, accuracy, score_lift
 from stats.method import DEFAULT, Method
-from stats.resampling import FEW_CHANGES, Floats, Scores, aligned
-from stats.seeds import problem_numbers
+from stats.resampling import FEW_CHANGES, Floats, Scores, aligned, problem_numbers
 from stats.wording import Interval
 from store import InputError
 

@@ -20,7 +20,7 @@ import sqlalchemy as sa
 from store import migrations, tables
 from store.errors import InputError, StoreError
 from store.location import database_path, network_file_system, writable
-from store.totals import keep_totals, uncounted
+from store.queries import keep_totals, uncounted
 
 _BUSY_TIMEOUT_S = 60
 _log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 import sqlalchemy as sa
 
 from store.errors import InputError
-from store.outcomes import graders
+from store.queries import graders
 from store.records import GIVEN_SCORES
 
 

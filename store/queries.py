@@ -1,6 +1,11 @@
-"""Reading runs, their totals and their per-problem outcomes."""
+"""Reading runs, their totals and their outcomes on each problem.
 
-from typing import Any
+The triggers of ``store.tables`` remove a run's totals whenever anything that they count changes, whoever changes it.
+So those that are stored are right, and readers count the others for themselves until a writer has stored them.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -8,6 +13,7 @@ from store.records import (
     ENDED_EARLY,
     ERROR_CLASSES,
     GIVEN_SCORES,
+    GRADERS,
     LABEL_SOURCES,
     OUT_OF_CANVAS,
     UNREADABLE,
@@ -18,7 +24,7 @@ from store.records import (
     RunSummary,
     StoredProblem,
 )
-from store.tables import attention, dataset, label, problem, run, selection, totals, trace, verdict
+from store.tables import attempt, attention, dataset, generation, label, problem, run, selection, totals, trace, verdict
 
 _RUNS = sa.select(
     *(column for column in run.c if column.name != "key"),
@@ -72,7 +78,7 @@ def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
 
 
 def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> RunSummary:
-    """A run's totals: those that ``store.totals`` has kept, or else counted now."""
+    """A run's totals: those that ``store.queries`` has kept, or else counted now."""
     kept = connection.scalar(_KEPT_TOTALS, {"run_id": of.id, "grader": grader})
     figures = dict(kept or count_totals(connection, of.id, grader))
     mean_score = figures.pop("accuracy")  # the summary decides whether this may stand as the run's accuracy
@@ -161,3 +167,96 @@ def attention_maps(connection: sa.Connection, run_id: int) -> dict[int, Attentio
     """The attention recorded for a run, by trace id."""
     rows = connection.execute(sa.select(attention).join_from(attention, trace).where(trace.c.run_id == run_id))
     return {row.trace_id: Attention(row.steps, row.layers, row.tokens, row.shares) for row in rows}
+
+
+_FLOPS = trace.c.flops + sa.func.coalesce(trace.c.plan_flops, 0)  # of every call, where those of the others are known
+
+
+class Signals(NamedTuple):
+    """What is known of a solution without its gold."""
+
+    answer: str | None
+    confidence: float | None
+    cost_usd: float | None
+    flops: float | None
+
+
+def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Signals]:
+    """Those of each trace of a run that the grader judged, by trace id."""
+    query = sa.select(trace.c.id, verdict.c.answer, trace.c.confidence, trace.c.cost_usd, _FLOPS)
+    rows = connection.execute(
+        query.join_from(trace, verdict).where(trace.c.run_id == run_id, verdict.c.grader == grader)
+    )
+    return {row[0]: Signals(*row[1:]) for row in rows}
+
+
+def local_flops(connection: sa.Connection, run_id: int) -> float | None:
+    """A problem's mean FLOPs: the executor's, and the planner's where those are known."""
+    query = sa.select(sa.func.avg(_FLOPS))
+    mean: float | None = connection.execute(query.where(trace.c.run_id == run_id)).scalar_one()
+    return mean
+
+
+def golds_of(connection: sa.Connection) -> dict[str, list[str]]:
+    """The golds that any stored version of the data gives each problem, by its key."""
+    golds: dict[str, list[str]] = {}
+    for key, gold in connection.execute(
+        sa.select(problem.c.key, problem.c.gold).distinct().where(problem.c.gold != "")
+    ):
+        golds.setdefault(key, []).append(gold)
+    return golds
+
+
+def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[str, str]]:
+    """The kinds and versions of a grader that judged a run's traces."""
+    query = sa.select(verdict.c.kind, verdict.c.version).distinct().join_from(trace, verdict)
+    rows = connection.execute(query.where(trace.c.run_id == run_id, verdict.c.grader == grader))
+    return {(row.kind, row.version) for row in rows}
+
+
+def graded_otherwise(connection: sa.Connection, run_id: int, kind: str, versions: Mapping[str, str]) -> list[int]:
+    """The ids of a run's traces that have a verdict of another kind, or not of the version given for its grader."""
+    current = (verdict.c.kind == kind) & (verdict.c.version == sa.case(dict(versions), value=verdict.c.grader))
+    query = sa.select(trace.c.id).distinct().join_from(trace, verdict)
+    return list(connection.scalars(query.where(trace.c.run_id == run_id, ~current)))
+
+
+def last_failure(connection: sa.Connection, key: str) -> str | None:
+    """The error of the latest attempt at a call, if one failed."""
+    query = sa.select(attempt.c.error).where(attempt.c.key == key, attempt.c.state == "failed")
+    error: str | None = connection.scalar(query.order_by(attempt.c.id.desc()))
+    return error
+
+
+def same_completions(connection: sa.Connection, run_id: int, other_id: int) -> bool:
+    """Whether two runs on one dataset share completed problems, and wrote the very same text for each."""
+    other, written, rewritten = trace.alias(), generation.alias(), generation.alias()
+    rows = (
+        trace.join(other, (other.c.run_id == other_id) & (other.c.problem_id == trace.c.problem_id))
+        .join(written, written.c.id == trace.c.generation_id)
+        .join(rewritten, rewritten.c.id == other.c.generation_id)
+    )
+    shared = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id, written.c.text != "")
+    differing = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id)
+    differing = differing.where(written.c.text != rewritten.c.text)
+    return bool(connection.execute(sa.select(shared.exists() & ~differing.exists())).scalar_one())
+
+
+def without_confidence(connection: sa.Connection, run_id: int) -> set[str]:
+    """The problems, by key, whose trace in a run has no confidence."""
+    query = sa.select(problem.c.key).join_from(trace, problem)
+    return set(connection.scalars(query.where(trace.c.run_id == run_id, trace.c.confidence.is_(None))))
+
+
+def uncounted(connection: sa.Connection) -> list[int]:
+    """The runs whose totals are not stored, or lack a figure."""
+    counted = sa.select(totals.c.run_id).where(CURRENT_TOTALS)
+    return list(connection.scalars(sa.select(run.c.id).where(run.c.id.not_in(counted))))
+
+
+def keep_totals(connection: sa.Connection) -> None:
+    """Count and store the totals that are missing, inside the caller's transaction."""
+    for run_id in uncounted(connection):
+        rows = [{"grader": grader, "figures": count_totals(connection, run_id, grader)} for grader in GRADERS]
+        connection.execute(sa.delete(totals).where(totals.c.run_id == run_id))
+        connection.execute(sa.insert(totals).values(run_id=run_id), rows)

@@ -38,7 +38,7 @@ def _isolated(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("THINKFIRST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    if worker := sys.modules.get("agents.models.worker"):
+    if worker := sys.modules.get("agents.models.local.worker"):
         worker.release()  # or what an earlier test left loaded would be used
 
 

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 import agents
-from agents.benchmarks import mini_math
+from agents.data import mini_math
 from agents.models import defaults
 from agents.models.catalog import Catalog
 from tests.support.commands import thinkfirst

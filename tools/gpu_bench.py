@@ -13,8 +13,8 @@ from dataclasses import replace
 import torch
 
 from executor import InputError, Placement, resolve_device
-from executor.attention import check_kernels
-from executor.benchmark import FULL, LLADA_8B, Workload, random_model, run_benchmark
+from executor.checks.benchmark import FULL, LLADA_8B, Workload, random_model, run_benchmark
+from executor.network.attention import check_kernels
 
 
 def report(placement: Placement, workload: Workload, quantize: str | None, compile: bool) -> None:

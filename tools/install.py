@@ -15,7 +15,7 @@ from pathlib import Path
 OLDEST, NEWEST = (3, 11), (3, 14)  # the Pythons for which every package in requirements.lock has a wheel
 PYTHON = ".venv/bin/python"
 _USABLE = f"import pip, sys; sys.exit(not {OLDEST} <= sys.version_info[:2] <= {NEWEST})"
-_TROUBLE = "from executor.cards import card_trouble; print(card_trouble() or '')"
+_TROUBLE = "from executor.device import card_trouble; print(card_trouble() or '')"
 
 
 def _works(*command: str) -> bool:
@@ -54,7 +54,7 @@ def make_environment() -> None:
 
 def install(pip_flags: list[str]) -> int:
     """If the locked PyTorch cannot be had for the card, all is still installed, and one line says what to do."""
-    from executor.cards import reported_card
+    from executor.device import reported_card
 
     pip = [PYTHON, "-m", "pip", "install", "--quiet", *pip_flags]
     card = reported_card()

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from executor.architecture import Config, parse_architecture
-from executor.network import Network
-from executor.source import INDEX
+from executor.loading.source import INDEX
+from executor.network.architecture import Config, parse_architecture
+from executor.network.transformer import Network
 
 TEMPLATE = Path(__file__).resolve().parent.parent / "tests" / "data" / "tiny" / "llada"
 LAYERS, SHARDS = 32, 6

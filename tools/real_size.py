@@ -18,7 +18,7 @@ import torch
 
 from executor import Decoding, inspect, load
 from executor.device import QUANTIZATIONS
-from executor.weights import held_bytes
+from executor.loading.weights import held_bytes
 from tools.random_checkpoint import write_checkpoint
 
 PUBLISHED_BYTES, LIMIT = 16_031_162_368, 1.15

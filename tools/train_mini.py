@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from executor.integrity import write_sums
+from executor.checks.verify import write_sums
 from tools.mini import export, vocabulary
 from tools.mini.lessons import Lessons
 from tools.mini.network import Layer, Network

@@ -7,20 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agents.commands.evaluating import finish, run_with_progress
-from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, with_groups
-from agents.commands.printing import prints_to_stderr
-from agents.commands.progress import Meter, resumable
+from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, with_groups
+from agents.commands.progress import Meter, prints_to_stderr, resumable
 from stats import wording
 from stats.method import Method
 from stats.report.formats import FIGURE_FORMATS, destination
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import notice, plain, print_json
+from store.commands.output import Db, Json, notice, plain, print_json
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from agents.experiments.attention import Probe
+    from agents.checks.attention import Probe
     from stats.attention import AttentionProfile, Mean
 
 PAPER_PROBLEMS = 10
@@ -66,7 +64,7 @@ def attention(
     target = output and destination(output, to, FIGURE_FORMATS, bare_is_folder=True)
     problems = replace(problems, limit=PAPER_PROBLEMS) if problems.limit is None else problems
     with resumable(context), prints_to_stderr():
-        from agents.experiments.attention import AttentionStudy
+        from agents.checks.attention import AttentionStudy
         from agents.experiments.evaluation import Evaluation, Options, load_design
         from agents.models.catalog import Catalog
         from store.database import Database

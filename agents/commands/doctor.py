@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
-from agents.commands.printing import prints_to_stderr
+from agents.commands.flags import ConditionFlags, MachineFlags, with_groups
+from agents.commands.progress import prints_to_stderr
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import console, plain, print_json, table
+from store.commands.output import Db, Json, console, plain, print_json, table
 
 
 @with_groups
@@ -33,7 +32,7 @@ def doctor(
 
 
 def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path | None, as_json: bool) -> None:
-    from agents.experiments.verifying import verify
+    from agents.checks.verify import verify
 
     with console(stderr=True).status(plain(f"Checking {name}. A large model takes minutes.")), prints_to_stderr():
         found = verify(name, settings.grid(), machine.machine(), db)
@@ -48,7 +47,7 @@ def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path
 
 
 def _show_findings(db: Path | None, as_json: bool) -> None:
-    from agents.experiments.doctor import check_everything
+    from agents.checks.doctor import check_everything
 
     findings = check_everything(db)
     if as_json:

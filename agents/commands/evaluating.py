@@ -5,21 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agents.commands.forecasts import forecast_json, print_forecast, work_line
-from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
-from agents.commands.printing import prints_to_stderr
-from agents.commands.progress import Meter, resumable
+from agents.commands.dry_run import forecast_json, print_forecast, work_line
+from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
+from agents.commands.progress import Meter, prints_to_stderr, resumable
 from agents.plugins import dormant
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import dollars, notice, print_json
+from store.commands.output import Db, Json, dollars, notice, print_json
 from store.tally import Tally
 
 if TYPE_CHECKING:
-    from agents.calls.cached import Calls
     from agents.experiments.evaluation import Evaluation
-    from agents.experiments.runner import Progress
+    from agents.experiments.run import Progress
     from agents.experiments.sequential import LiveComparison
+    from agents.models.calls import Calls
     from store.records import RunSummary
 
 ExperimentArgument = Annotated[

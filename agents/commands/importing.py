@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, print_json
+from store.commands.output import Db, Json, console, notice, print_json
 from store.commands.run_table import print_runs
 
 

@@ -9,15 +9,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from agents.commands.dry_run import calls_json, print_forecast, work_line
 from agents.commands.evaluating import ExperimentArgument, conclude
-from agents.commands.forecasts import calls_json, print_forecast, work_line
-from agents.commands.groups import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
-from agents.commands.printing import prints_to_stderr
-from agents.commands.progress import Meter, resumable
+from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
+from agents.commands.progress import Meter, prints_to_stderr, resumable
 from agents.plugins import dormant
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import console, dollars, notice, percent, plain, print_json, table
+from store.commands.output import Db, Json, console, dollars, notice, percent, plain, print_json, table
 from store.settings import SINGLE
 
 app = typer.Typer(help="Plans ahead of time, and as JSONL files.", no_args_is_help=True)
@@ -39,7 +37,7 @@ def generate(
     """Write and store every plan that eval would ask for with the same arguments."""
     with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
         from agents.experiments.evaluation import Options, load_design
-        from agents.experiments.plans_ahead import PlanWriting
+        from agents.experiments.plans import PlanWriting
         from agents.models.catalog import Catalog
         from store.database import Database
 
@@ -106,9 +104,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the stored plans as JSONL, for another machine or for fine-tuning."""
+    from agents.graph import distilling
+    from agents.graph.plan_files import plan_lines
     from agents.models.catalog import Catalog
-    from agents.plans import distilling
-    from agents.plans.files import plan_lines
     from store.commands.exporting import opened
     from store.database import Database
     from store.plans import all_plans
@@ -168,7 +166,7 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Store plans from files. eval then uses them wherever problem, planner, format and budget match."""
-    from agents.experiments.plans_ahead import import_plans
+    from agents.experiments.plans import import_plans
     from agents.models.catalog import Catalog
 
     counts = import_plans(files, db, Catalog(), encoding)
@@ -193,9 +191,8 @@ def abandon(
     as_json: Json = False,
 ) -> None:
     """Give up a batch that cannot be collected, so that its plans are bought again. It may still be billed."""
-    from store.attempts import abandon_batch
     from store.database import Database
-    from store.generations import pending_batches
+    from store.generations import abandon_batch, pending_batches
 
     with Database.open(db) as database, database.read() as connection:
         waiting = sorted(set(pending_batches(connection).values()))

@@ -1,14 +1,15 @@
-"""The progress of long work, and its interruption."""
+"""What the terminal shows during long work: progress, an interruption, and what the user's own code prints."""
 
 from __future__ import annotations
 
+import os
 import shlex
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import typer
@@ -82,3 +83,24 @@ def resumable(context: typer.Context) -> Iterator[None]:
 def this_command(context: typer.Context) -> str:
     program = [Path(sys.executable).name, sys.argv[0]] if sys.argv[0].endswith("cli.py") else ["thinkfirst"]
     return shlex.join([*program, *(context.obj or ())])
+
+
+_STDOUT, _STDERR = 1, 2
+
+
+@contextmanager
+def prints_to_stderr(on: bool = True) -> Iterator[None]:
+    """Send to stderr all that is printed, by Python, by a compiled library or by a child process."""
+    if not on:
+        yield
+        return
+    sys.stdout.flush()
+    kept = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, _STDOUT)
+        os.close(kept)

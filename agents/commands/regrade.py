@@ -11,8 +11,7 @@ import typer
 
 from store import InputError, RunFailed
 from store.commands.browsing import Runs
-from store.commands.options import Db, Json
-from store.commands.output import console, dollars, plain, print_json, table
+from store.commands.output import Db, Json, console, dollars, plain, print_json, table
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -46,11 +45,11 @@ def regrade(
     as_json: Json = False,
 ) -> None:
     """Grade stored completions again, with no model; --judge labels the failures."""
-    from agents.calls.old_replies import reread_old_replies
-    from agents.diagnosis.pairing import label_beside_bare
+    from agents.diagnosis.assessing import label_beside_bare
     from agents.diagnosis.recounting import recount
     from agents.diagnosis.regrading import check_override, regrade_run
     from agents.grading.custom import restart_user_graders
+    from agents.models.old_replies import reread_old_replies
     from store.database import Database
     from store.queries import list_runs, selected_count
     from store.selection import select_any

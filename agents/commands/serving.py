@@ -7,12 +7,10 @@ from typing import Annotated
 import typer
 
 from agents.commands.evaluating import conclude
-from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
-from agents.commands.printing import prints_to_stderr
-from agents.commands.progress import interruptible
+from agents.commands.flags import ConditionFlags, MachineFlags, with_groups
+from agents.commands.progress import interruptible, prints_to_stderr
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json
+from store.commands.output import Db, Json, console, notice, plain, print_json
 
 _EXTRA = ("starlette", "uvicorn")
 

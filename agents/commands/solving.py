@@ -9,12 +9,10 @@ from typing import Annotated
 import typer
 
 from agents.commands.evaluating import ExperimentArgument
-from agents.commands.groups import ConditionFlags, MachineFlags, with_groups
-from agents.commands.printing import prints_to_stderr
-from agents.commands.progress import resumable
+from agents.commands.flags import ConditionFlags, MachineFlags, with_groups
+from agents.commands.progress import prints_to_stderr, resumable
 from store import InputError
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json, visible
+from store.commands.output import Db, Json, console, notice, plain, print_json, visible
 
 _FRAME_S = 0.05  # or a small model would fill its canvas before the eye could follow
 
@@ -95,8 +93,8 @@ def graph(
 def _read_stdin(encoding: str | None) -> str:
     from pathlib import Path
 
-    from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
-    from agents.tables.encodings import decode
+    from agents.data.problems import MAX_PROBLEM_LENGTH
+    from agents.data.tables.encodings import decode
 
     most = 4 * MAX_PROBLEM_LENGTH  # bytes: UTF-8 takes up to four a character
     content = sys.stdin.buffer.read(most + 1)

@@ -6,8 +6,7 @@ from store.commands.output import console, plain
 
 def trust() -> None:
     """Allow what this folder's thinkfirst.toml does with your keys and the bundled models. Read it first."""
-    from agents.models.presets import CONFIG_NAME, Presets, config_path
-    from agents.models.trust import agree, records_folder
+    from agents.models.presets import CONFIG_NAME, Presets, agree, config_path, records_folder
 
     path = config_path()
     if path is None:

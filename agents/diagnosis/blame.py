@@ -1,19 +1,185 @@
-"""Whose fault a wrong calculation is, the plan's or the executor's, as far as the texts show.
+"""Whose fault a wrong calculation is, the plan's or the executor's, as far as their texts show.
 
 Nothing here knows whether or how a plan was corrupted.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice
+from itertools import combinations, islice, pairwise
+from typing import NamedTuple
 
-from agents.diagnosis import steps
-from agents.diagnosis.equations import Calculation, FalseEquation, calculations, decimal, false_equations
+from agents.diagnosis.equations import (
+    Calculation,
+    FalseEquation,
+    Token,
+    calculations,
+    decimal,
+    false_equations,
+    value_of,
+)
 from agents.grading.numbers import find_numbers, parse_number
 from store.findings import FINDINGS
 from store.records import Label
+
+MAX_STEPS = 40  # a model stuck in a loop repeats itself
+
+_NUMBERING = re.compile(r"\bstep\s+\d+|^\W{0,4}\d{1,2}[.)](?=\W)|\(\d\)", re.IGNORECASE | re.MULTILINE)
+_COUNTED = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+# The numbers that a problem gives by a word.
+_IMPLIED: dict[str, tuple[float, ...]] = {
+    **{rf"{word}\b": (value,) for value, word in enumerate([*_COUNTED.split(), "seventeen", "eighteen", "nineteen"])},
+    **{word: (10 * value,) for value, word in enumerate(_TENS.split(), 2)},
+    r"twice|doubl|hal[fv]|pair|couple|both|round.trip|and back": (2, 0.5),
+    r"thrice|tripl|third": (3,),
+    r"quadrupl|fourth|quarter": (4, 0.25, 25),
+    r"fifth|nickel": (5,),
+    r"tenth|dime|decade": (10,),
+    r"dozen|inch|f[eo][eo]t": (12,),
+    r"hundred|percent|cent|%": (100,),
+    r"thousand|kilo|milli|k[gm]\b": (1000,),
+    r"second|minute|hour": (60, 24),
+    r"week|da(?:y|ily)": (7, 5, 2, 24),
+    r"month": (12, 30, 4),
+    r"year|annual": (12, 52, 365),
+}
+_VERBS = {
+    "+": r"add(?:s|ing)?|plus|increas\w+",
+    "-": r"subtract\w*|minus|deduct\w*|decreas\w+|take away",
+    "*": r"multipl\w+|times",
+    "/": r"divid\w+",
+}
+# "Add 7", "divide by 3" and "divide the total by 3", but not "divide 12 by 3", which names both of its numbers.
+_WORDED = re.compile(
+    rf"\b(?:{'|'.join(f'({verbs})' for verbs in _VERBS.values())}) (?:(?:[a-z]+ ){{0,4}}by |the )?\$?"
+    r"(\d{1,15}(?:\.\d{1,9})?)(?![\d%/]|,\d|\.\d| by\b| and \d)",
+    re.IGNORECASE,
+)
+
+
+class Step(NamedTuple):
+    """One thing done to a running value."""
+
+    operator: str
+    operand: Fraction
+
+    def __str__(self) -> str:
+        return f"{self.operator} {float(self.operand):.10g}" if abs(self.operand) < 1e30 else self.operator
+
+
+def stated(text: str) -> list[Fraction]:
+    """A text's numbers in order, without signs or the numbering of its steps."""
+    return [abs(number.value) for number in find_numbers(_NUMBERING.sub(" ", text))]
+
+
+def given_by(problem: str) -> set[Fraction]:
+    """The numbers that a solver may take from a problem: in digits, in words, as its units imply, and as shares."""
+    found = {abs(number.value) for fractions in (False, True) for number in find_numbers(problem, fractions=fractions)}
+    for words, values in _IMPLIED.items():
+        if re.search(words if words.endswith("%") else rf"\b(?:{words})", problem, re.IGNORECASE):
+            found |= set(map(Fraction, values))
+    units = _COUNTED.split()[:10]
+    for tens, unit in re.findall(rf"({'|'.join(_TENS.split())})[- ]({'|'.join(units)})\b", problem.lower()):
+        found.add(Fraction(10 * (_TENS.split().index(tens) + 2) + units.index(unit)))
+    if re.search("%|cent", problem):
+        found |= {
+            share for value in found for whole in (value, 100 - value, 100 + value) for share in (whole, whole / 100)
+        }
+    return found | {Fraction(0), Fraction(1)}
+
+
+def unfounded(numbers: Sequence[Fraction], given: set[Fraction]) -> list[Fraction]:
+    """The numbers of a text that are not given, and that do not follow in one step from the last few before them."""
+    known: list[Fraction] = []
+    foreign: list[Fraction] = []
+    for value in numbers[: 10 * MAX_STEPS]:
+        if value in given or value in known or value in _one_step(known[-4:]):
+            known.append(value)
+        elif value not in foreign:
+            foreign.append(value)
+    return foreign
+
+
+def _one_step(values: Sequence[Fraction]) -> set[Fraction]:
+    found = {total for size in (3, 4) for terms in combinations(values, size) for total in _totals(terms)}
+    for a, b in combinations(values, 2):
+        found |= {a + b, abs(a - b), a * b, *((a / b, b / a) if a and b else ())}
+    return found
+
+
+def _totals(terms: Sequence[Fraction]) -> tuple[Fraction, Fraction]:
+    return sum(terms, Fraction()), 2 * max(terms) - sum(terms)
+
+
+def planned_steps(plan: str, calculations: Iterable[Calculation]) -> list[Step]:
+    """The steps of a plan's equations; if it has none, those that it gives in words."""
+    if written := steps_of(calculations):
+        return written
+    worded = (match.groups() for match in _WORDED.finditer(plan))
+    found = [
+        Step(next(sign for sign, verb in zip(_VERBS, verbs, strict=True) if verb), Fraction(operand))
+        for *verbs, operand in worded
+    ]
+    return found[:MAX_STEPS]
+
+
+def steps_of(calculations: Iterable[Calculation]) -> list[Step]:
+    """Each operator of some calculations that a number follows."""
+    return [
+        Step({"÷": "/", "of*": "*"}.get(sign.text, sign.text), number.value)
+        for calculation in calculations
+        for sign, number in pairwise(calculation.tokens)
+        if sign.kind == "operator" and number.kind == "number"
+    ]
+
+
+def takes(step: Step, calculations: Iterable[Calculation]) -> bool:
+    """Whether one of the calculations has this step. A sum or a product may have its terms in either order."""
+    for each in calculations:
+        own = steps_of([each])
+        either_order = step.operator in "+*" and any(step.operator == other.operator for other in own)
+        if step in own or (either_order and any(token.value == step.operand for token in each.tokens)):
+            return True
+    return False
+
+
+def inputs_of(calculations: Iterable[Calculation]) -> set[Fraction]:
+    """The numbers that calculations start from, and that no earlier one has produced."""
+    inputs: set[Fraction] = set()
+    produced: set[Fraction] = set()
+    for calculation in calculations:
+        inputs |= {token.value for token in calculation.tokens if token.kind == "number"} - produced
+        produced.add(abs(calculation.result))
+    return inputs
+
+
+def without_slips(calculations: Iterable[Calculation]) -> Fraction | None:
+    """What the last calculation comes to if each is done rightly, and its true result is carried forward."""
+    mended: dict[Fraction, Fraction] = {}
+    value = None
+    for calculation in calculations:
+        tokens = [
+            Token("number", f"({mended[token.value]})", percent=token.percent)
+            if token.kind == "number" and token.value in mended
+            else token
+            for token in calculation.tokens
+        ]
+        value = value_of(tokens)
+        if value is not None and value != calculation.result:
+            mended[calculation.result] = value
+    return value
+
+
+def walk(start: Fraction, steps: Iterable[Step]) -> Fraction | None:
+    """Where steps lead from a start; None if one divides by zero."""
+    value: Fraction | None = start
+    for sign, operand in steps:
+        terms = [Token("number", f"({value})"), Token("operator", sign), Token("number", f"({operand})")]
+        value = None if value is None else value_of(terms)
+    return value
+
 
 _OTHER_ARITHMETIC = re.compile(r"\b(?:[pb]?mod|modulo|base[- ]\$?\d+|binary|octal|hexadecimal)\b|\d_\{?\d", re.I)
 _FORMULAS = re.compile(r"\\[a-z]{2}|\^|\$[^$\d]")  # such a problem needs numbers that it does not state: 2, 180
@@ -41,24 +207,24 @@ class _Case:
     def __init__(self, problem: str, gold: Fraction | None, plan: str, completion: str, bare: str | None) -> None:
         self.problem, self.gold, self.plan, self.completion, self.bare = problem, gold, plan, completion, bare
         self.work = _work(completion)
-        self.taken = steps.steps_of(self.work)
-        self.planned = steps.planned_steps(plan, _work(plan))
-        self.followed = [step for step in self.planned if steps.takes(step, self.work)]
+        self.taken = steps_of(self.work)
+        self.planned = planned_steps(plan, _work(plan))
+        self.followed = [step for step in self.planned if takes(step, self.work)]
         self.written = {abs(n.value) for way in (False, True) for n in find_numbers(completion, fractions=way)}
 
     @cached_property
     def given(self) -> set[Fraction]:
-        return steps.given_by(self.problem)
+        return given_by(self.problem)
 
     def findings(self, answer: Fraction | None) -> Iterator[Label]:
         """All that the texts show, with causes before mere slips."""
         planned, own = list(self._slips(self.plan)), next(self._slips(self.completion), None)
         for slip in planned:
-            if abs(slip.claimed) in self.written - set(steps.stated(self.problem)):
+            if abs(slip.claimed) in self.written - set(stated(self.problem)):
                 yield label("plan-wrong", "false-equation", f"{slip}, and the completion uses that result.")
         if own in planned:
             yield label("plan-wrong", "false-equation", f"{own}, and the completion repeats it.")
-        if self.plan.strip() and self.gold is not None and steps.without_slips(self.work) != self.gold:
+        if self.plan.strip() and self.gold is not None and without_slips(self.work) != self.gold:
             yield from self._foreign_number()
             yield from self._wrong_steps()
         if own:
@@ -72,19 +238,17 @@ class _Case:
 
     def _slips(self, text: str) -> Iterator[FalseEquation]:
         quoted = {(found.left, found.right) for found in false_equations(self.problem)}
-        return islice(
-            (each for each in false_equations(text) if (each.left, each.right) not in quoted), steps.MAX_STEPS
-        )
+        return islice((each for each in false_equations(text) if (each.left, each.right) not in quoted), MAX_STEPS)
 
     def _foreign_number(self) -> Iterator[Label]:
         """A number that the plan brought in and the completion took up, in place of one of the problem's."""
         if not self.problem or _FORMULAS.search(self.problem) or self._plan_is_right:
             return
-        numbers = steps.stated(self.plan)
-        known = self.given | set(steps.stated(self.bare or "")) | {each.result for each in _work(self.plan)}
-        foreign = steps.unfounded(numbers, known)
-        used = steps.inputs_of(self.work) if self.work else self.written
-        displaces = set(steps.stated(self.problem)) - set(numbers)
+        numbers = stated(self.plan)
+        known = self.given | set(stated(self.bare or "")) | {each.result for each in _work(self.plan)}
+        foreign = unfounded(numbers, known)
+        used = inputs_of(self.work) if self.work else self.written
+        displaces = set(stated(self.problem)) - set(numbers)
         for value in foreign:
             if value in used and (displaces or 2 * len(foreign) >= len(set(numbers))):
                 yield label(
@@ -97,24 +261,24 @@ class _Case:
     @cached_property
     def _plan_is_right(self) -> bool:
         """Whether the plan works out the gold, or its steps lead there from the first number that it names."""
-        numbers = steps.stated(self.plan)
+        numbers = stated(self.plan)
         if self.gold in {each.result for each in _work(self.plan)[-1:]} | (set(numbers[-1:]) - self.given):
             return True
-        return bool(self.planned and numbers) and steps.walk(numbers[0], self.planned) == self.gold
+        return bool(self.planned and numbers) and walk(numbers[0], self.planned) == self.gold
 
     def _wrong_steps(self) -> Iterator[Label]:
         """Steps that the completion took from the plan, and that miss the gold or differ from those that were right."""
         if self._plan_is_right:
             return
         solution = _work(self.bare or "")
-        right = steps.steps_of(solution)
+        right = steps_of(solution)
         for step in self.followed:
             other = next((each for each in right if each.operand == step.operand), None)
-            if other and not steps.takes(step, solution):
+            if other and not takes(step, solution):
                 rest = f"which the completion takes. Without a plan, the model took {other} and was right."
                 yield label("plan-wrong", "wrong-steps", f" include {step}, {rest}")
         cut_short = len(self.planned) < len(right) and self.planned == right[: len(self.planned)]
-        whole = self.planned == self.taken and steps.inputs_of(self.work) <= set(steps.stated(self.plan))
+        whole = self.planned == self.taken and inputs_of(self.work) <= set(stated(self.plan))
         if self.planned and whole and not cut_short:
             spelt = ", ".join(map(str, self.planned[:8]))
             yield label("plan-wrong", "wrong-steps", f" ({spelt}) are the completion's, and miss the right answer.")
@@ -131,11 +295,11 @@ class _Case:
         """With no plan to blame and no slip, the fault is in what the model chose to calculate."""
         if self.gold is not None and self.gold in {each.result for each in self.work} - self.given:
             return label("execution-error", "passed-the-answer", f", {decimal(self.gold)}, and calculates on.")
-        for value in steps.stated(self.problem) if not _FORMULAS.search(self.problem) else ():
+        for value in stated(self.problem) if not _FORMULAS.search(self.problem) else ():
             if value > 1 and not {value, value / 100, 1 + value / 100, 1 - value / 100} & self.written:
                 return label("execution-error", "unused-number", f" the problem's {decimal(value)}.")
         return label("execution-error", "wrong-method", ", so its reading of the problem or its method is wrong.")
 
 
 def _work(text: str) -> list[Calculation]:
-    return list(islice(calculations(text), steps.MAX_STEPS))
+    return list(islice(calculations(text), MAX_STEPS))

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from agents.experiments.evaluation import Evaluation, Options, load_design
-from agents.experiments.settings import Data, data_of, flag_grid
 from agents.experiments.solving import solve_problem
+from agents.experiments.spec import Data, data_of, flag_grid
 from agents.models.catalog import Catalog, Machine
 from store import InputError
 from store.database import Database

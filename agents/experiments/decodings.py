@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agents.experiments.settings import sized
-from agents.models.diffusion_gemma import Renoising
+from agents.experiments.spec import sized
+from agents.models.local.diffusion_gemma import Renoising
 from agents.models.protocol import Sampling
 from executor import Decoding
-from executor.samplers import OWN_SETTINGS
+from executor.decoding import OWN_SETTINGS
 from store import InputError
 from store.settings import SETTINGS
 

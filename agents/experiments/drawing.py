@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from agents.experiments.design import Design
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import graph_of
-from agents.experiments.grid import expand
-from agents.experiments.resolver import Resolver
-from agents.experiments.settings import Grid
+from agents.experiments.prepare import Design, expand
+from agents.experiments.resolve import Resolver
+from agents.experiments.spec import Grid
 from agents.models.catalog import Catalog
 from store.database import Database
 from store.settings import SINGLE

@@ -8,26 +8,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agents.calls.batches import BatchingCalls
-from agents.calls.old_replies import reread_old_replies
-from agents.calls.spending import Spending
-from agents.diagnosis.pairing import label_beside_bare
-from agents.experiments.design import Design, design_of
+from agents.diagnosis.assessing import label_beside_bare
+from agents.experiments.estimate import Demand, Forecast
 from agents.experiments.fingerprints import edited_code, record_missing_inputs
-from agents.experiments.forecast import Demand, Forecast
 from agents.experiments.loop import run_async
-from agents.experiments.repeating import repeat_design
+from agents.experiments.pending import Shard, Trial, grouped_by_executor, make_trial, merged, named
+from agents.experiments.prepare import Design, design_of
+from agents.experiments.repeat import repeat_design
 from agents.experiments.replaying import catch_up, in_current_run
-from agents.experiments.runner import Progress, Runner, calling
+from agents.experiments.run import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
-from agents.experiments.settings import Data, Grid, Point
-from agents.experiments.shards import Shard
-from agents.experiments.trials import Trial, grouped_by_executor, make_trial, merged, named
+from agents.experiments.spec import Data, Grid, Point
 from agents.grading import sandbox_status
 from agents.grading.custom import restart_user_graders
 from agents.graph.tools import Watcher
+from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
+from agents.models.old_replies import reread_old_replies
 from agents.models.protocol import TextModel, UnavailableError
+from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
 from store import InputError, RunFailed, queries
 from store.database import Database

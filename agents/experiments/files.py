@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from agents.benchmarks import BENCHMARKS
-from agents.experiments.settings import AXES, Data, Grid, checked, data_of, grid_of, options_of
+from agents.data import BENCHMARKS
+from agents.data.tables.encodings import decode
+from agents.experiments.spec import AXES, Data, Grid, checked, data_of, grid_of, options_of
 from agents.graph.builtin import KINDS
-from agents.plans.templates import load_template
+from agents.graph.templates import load_template
 from agents.plugins import is_code
-from agents.tables.encodings import decode
 from store import InputError
 from store.errors import unknown
 from store.location import user_path

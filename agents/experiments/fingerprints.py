@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from agents.code_inputs import MISSING, VARIABLE, Inputs, named_files, watching
-from agents.graph.function_model import FunctionModel
-from agents.plans.files import OWN_FORMAT
+from agents.graph.plan_files import OWN_FORMAT
+from agents.graph.planners import FunctionModel
 from agents.plugins import Plugin, imports_of, is_dormant
 from store.database import Database
 from store.keys import digest

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from agents.benchmarks import Dataset, Problem
-from agents.experiments.resolver import Resolver
-from agents.experiments.settings import Point, changes_of, options_of
+from agents.data import Dataset, Problem
+from agents.experiments.resolve import Resolver
+from agents.experiments.spec import Point, changes_of, options_of
 from agents.graph.builtin import KINDS, graph_type
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Given, Graph

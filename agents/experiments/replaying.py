@@ -6,20 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agents.calls.cached import Calls, RejectedRequest, rescored_key
 from agents.diagnosis.pages import pages
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.fingerprints import VARIANT
 from agents.experiments.loop import run_async
-from agents.experiments.runner import add_data
-from agents.experiments.trials import CHOSEN_BY, Trial
+from agents.experiments.pending import CHOSEN_BY, Trial
+from agents.experiments.run import add_data
 from agents.grading import KINDS, d1
 from agents.grading.kinds import grader_version
-from agents.graph.function_model import FunctionModel
-from agents.graph.planners import OwnPlanner
+from agents.graph.planners import FunctionModel, OwnPlanner
+from agents.models.calls import Calls, RejectedRequest, rescored_key
 from agents.models.protocol import CallError, Request, TextModel, UnavailableError
 from agents.plugins import IN_PYTHON, is_dormant
-from store import InputError, outcomes, plans, queries, writing
+from store import InputError, plans, queries, writing
 from store.condition import Condition
 from store.database import Database
 from store.records import Generation, NewTrace, Run
@@ -46,7 +45,7 @@ class StoredCalls(Calls):
         except InputError as error:
             raise RejectedRequest(str(error)) from error
         with self.database.read() as connection:
-            failure = outcomes.last_failure(connection, key)
+            failure = queries.last_failure(connection, key)
         raise NotStored if failure is None else CallError(failure)
 
     async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
@@ -106,7 +105,7 @@ def catch_up(database: Database, trial: Trial, *, allow_unsandboxed: bool) -> No
         if run is None:
             return
         solved = [each for each in queries.outcomes(connection, run.id) if each.generation_id]
-        outdated = outcomes.graded_otherwise(connection, run.id, kind, versions)
+        outdated = queries.graded_otherwise(connection, run.id, kind, versions)
     graded = [each.trace_id for each in solved if each.trace_id and each.score is not None]
     if len(graded) > len(trial.selected):
         _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
@@ -120,7 +119,7 @@ def catch_up(database: Database, trial: Trial, *, allow_unsandboxed: bool) -> No
     result = regrade_run(database, run, kind, allow_unsandboxed=allow_unsandboxed)
     with database.write() as connection:  # a trace with no verdict is graded again when the run comes to it
         lost_some = kind not in KINDS and result.errors > len(solved) - len(graded)
-        for trace_id in graded if lost_some else outcomes.graded_otherwise(connection, run.id, kind, versions):
+        for trace_id in graded if lost_some else queries.graded_otherwise(connection, run.id, kind, versions):
             writing.regrade_trace(connection, trace_id, (), None)
 
 

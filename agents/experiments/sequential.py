@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from agents.experiments.runner import Runner
-from agents.experiments.trials import Trial
+from agents.experiments.pending import Trial
+from agents.experiments.run import Runner
 from stats.sequential import SequentialTest
 from store import InputError
 from store.baselines import best_baselines, by_seed, confounds, differences

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from agents.benchmarks import Dataset, Problem, check_golds, instruction_for
-from agents.benchmarks.instructions import task_for
-from agents.benchmarks.problems import MAX_PROBLEM_LENGTH
-from agents.experiments.design import Design, warn_of_unused
+from agents.data import Dataset, Problem, check_golds, instruction_for
+from agents.data.instructions import task_for
+from agents.data.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.files import Experiment
-from agents.experiments.resolver import GIVEN, Resolver
-from agents.experiments.settings import Grid, Point
-from agents.experiments.trials import Selection, Trial, make_trial
+from agents.experiments.pending import Selection, Trial, make_trial
+from agents.experiments.prepare import Design, warn_of_unused
+from agents.experiments.resolve import GIVEN, Resolver
+from agents.experiments.spec import Grid, Point
 from agents.grading import KINDS, check_grader, needs_gold
 from agents.grading.agreement import read_answer
 from agents.grading.custom import restart_user_graders

@@ -5,10 +5,16 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from agents.grading.closing import CONCLUDES, after_withdrawal, closing_sentence, correction, reconsideration
+from agents.grading.closing import (
+    CONCLUDES,
+    after_withdrawal,
+    before_new_question,
+    closing_sentence,
+    correction,
+    reconsideration,
+)
 from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR, RESULT, RESULT_IS
 from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers
-from agents.grading.run_on import before_new_question
 from agents.grading.verdict import Finding, Submission
 from agents.thinking import after_thinking, first_thinking_end
 

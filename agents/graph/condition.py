@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agents.benchmarks import Problem
-from agents.calls.cached import RejectedRequest
+from agents.data import Problem
+from agents.graph.corruptions import Corruption
 from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
-from agents.models.local import DiffusionGemmaModel
+from agents.graph.templates import Template
+from agents.models.calls import RejectedRequest
+from agents.models.local.model import DiffusionGemmaModel
 from agents.models.protocol import Conversation, Prompt, Request, Sampling, TextModel
-from agents.plans.corruptions import Corruption
-from agents.plans.templates import Template
 from executor import Decoding
 from store import InputError
 from store.condition import PLAN_FIELDS

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from agents.benchmarks import Problem
-from agents.calls.cached import Calls, for_one_problem
+from agents.data import Problem
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
 from agents.graph.planners import Author
 from agents.graph.tools import Tools, Unscored, Variants, Walk, Watcher
+from agents.models.calls import Calls, for_one_problem
 from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
 from store.records import NewTrace
 

@@ -11,12 +11,13 @@ from functools import cached_property
 from random import Random
 from typing import Any, Protocol
 
-from agents.benchmarks import Problem
-from agents.calls.cached import Calls, noting_keys
+from agents.data import Problem
 from agents.grading.agreement import Said, agree, agreeing, read_answer
 from agents.graph.condition import LiveCondition
+from agents.graph.corruptions import MISMATCHED, Context
 from agents.graph.exits import GraphEnded
 from agents.graph.planners import Author, Plan, Planner
+from agents.models.calls import Calls, noting_keys
 from agents.models.protocol import (
     CallError,
     Conversation,
@@ -28,8 +29,7 @@ from agents.models.protocol import (
     TextModel,
     Tokenizing,
 )
-from agents.plans.corruptions import MISMATCHED, Context
-from agents.plans.thinking import plan_of
+from agents.models.thinking import plan_of
 from store.keys import derive_seed
 from store.plans import StoredPlan
 from store.records import Generation, NewTrace

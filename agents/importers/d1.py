@@ -6,15 +6,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agents.benchmarks import BENCHMARKS
+from agents.data import BENCHMARKS
+from agents.data.tables import cell_text
+from agents.data.tables.reading import read_bytes
 from agents.grading.answers import spoken_text
 from agents.grading.verdict import Submission
-from agents.importers.checking import checked
-from agents.importers.documents import parse_document
-from agents.importers.layout import built_in, named_grader
-from agents.importers.samples import ForeignRun, ForeignTrace, Options
-from agents.tables import cell_text
-from agents.tables.reading import read_bytes
+from agents.importers.json_files import checked, parse_document
+from agents.importers.samples import ForeignRun, ForeignTrace, Options, built_in, named_grader
 from store import InputError
 from store.keys import problem_key
 

@@ -1,8 +1,9 @@
-"""The lines of a thinkfirst export, read one at a time and checked. `store.export` writes them."""
+"""The lines of a thinkfirst export, or of another database, read one at a time and checked."""
 
 import gzip
 import io
 import json
+import logging
 import math
 import zlib
 from collections import Counter
@@ -11,14 +12,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import sqlalchemy as sa
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from agents.importers.checking import checked
-from agents.tables.encodings import check_encoding, detect
-from agents.tables.table import MAX_DEPTH
-from store import InputError
-from store.export import FORMAT, FORMAT_VERSION
+from agents.data.tables.encodings import check_encoding, detect
+from agents.data.tables.table import MAX_DEPTH
+from agents.importers.json_files import checked
+from store import InputError, tables
+from store.database import Database
+from store.export import FORMAT, FORMAT_VERSION, lines_of
 from store.findings import is_class_name
+from store.generations import pending_batches
+from store.queries import list_runs
 from store.records import Attention, Generation, LabelSource, Leak, Origin, StoredProblem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
@@ -290,3 +295,42 @@ def _text_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
         raise InputError(f"{path} is not {encoding or 'Unicode'} text. Check the file, or give --encoding.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+
+
+_MAGIC = b"SQLite format 3\0"
+_log = logging.getLogger(__name__)
+
+
+def is_database(path: Path) -> bool:
+    try:
+        if not path.is_file():  # a pipe can be read only once
+            return False
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False  # the reader of exports says why
+
+
+def database_lines(path: Path) -> Iterator[tuple[str, Line | Generation]]:
+    """One snapshot of all its runs and plans, then the calls that no trace uses. The file is left as it is."""
+    where = str(path)
+    try:
+        with Database.open(path, as_it_is=True) as database, database.read() as connection:
+            for values in lines_of(connection, list_runs(connection), unused_plans=True):
+                if shape := SHAPES.get(values["type"]):
+                    yield where, checked(shape, values, where, "a sound thinkfirst database")
+            unused = tables.generation.c.id.not_in(sa.select(tables.call.c.generation_id))
+            for row in connection.execute(sa.select(tables.generation).where(unused)).mappings():
+                yield where, checked(Generation, dict(row), where, "a sound thinkfirst database")
+            if waiting := pending_batches(connection):
+                _log.warning(
+                    "%s has %d plans waiting in a provider's batch. Repeat its command to collect them, and import it "
+                    "again, or they would be bought twice.",
+                    *(path, len(waiting)),
+                )
+    except InputError as error:  # the file is not the one that --db names
+        raise InputError(str(error).replace("--db another path", "import another file")) from None
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise InputError(
+            f"{path} holds a value that thinkfirst does not write ({error!s:.60}). Copy it again."
+        ) from error

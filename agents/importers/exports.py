@@ -10,9 +10,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
-from agents.diagnosis.pairing import label_beside_bare
+from agents.diagnosis.assessing import label_beside_bare
 from agents.grading import KINDS
-from agents.importers.databases import database_lines, is_database
 from agents.importers.export_lines import (
     OWN_CALLS,
     DatasetLine,
@@ -22,10 +21,11 @@ from agents.importers.export_lines import (
     RunLine,
     SelectedLine,
     TraceLine,
+    database_lines,
+    is_database,
     read_lines,
 )
-from agents.importers.one_grader import GraderVersions
-from agents.importers.one_planner import PlannerInputs
+from agents.importers.joining import GraderVersions, PlannerInputs
 from agents.importers.samples import Imported
 from store import InputError, stop_rules, tables
 from store.database import Database

@@ -1,6 +1,10 @@
 """The logs of Inspect AI, as `.eval` (a zip) or `.json`."""
 
+import io
 import logging
+import struct
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,15 +13,67 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from agents.benchmarks import Columns, final_answer
-from agents.importers.archives import Archive
-from agents.importers.checking import checked
-from agents.importers.documents import parse_document
-from agents.importers.layout import with_problems
-from agents.importers.samples import ForeignRun, ForeignTrace, Options
-from agents.importers.scores import choose, read_score
-from agents.tables.reading import read_bytes
+from agents.data import Columns, final_answer
+from agents.data.tables.reading import read_bytes
+from agents.data.tables.table import MAX_BYTES
+from agents.importers.json_files import checked, parse_document
+from agents.importers.result_rows import choose, read_score
+from agents.importers.samples import ForeignRun, ForeignTrace, Options, with_problems
 from store import InputError
+
+_MAX_MEMBER = MAX_BYTES // 4
+_ZSTANDARD = 93  # a compression method that `zipfile` knows only from Python 3.14
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field, which follow it
+
+
+class Archive:
+    """A zip file in memory. Nothing is ever extracted to disk."""
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self._path, self._data = path, data
+        self._left = MAX_BYTES
+        try:
+            self._zip = zipfile.ZipFile(io.BytesIO(data))
+        except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError, OverflowError):
+            raise self._damaged() from None
+        self.names = list(dict.fromkeys(self._zip.namelist()))  # of a name that was written twice, the later counts
+
+    def read(self, name: str) -> bytes:
+        member = self._zip.getinfo(name)
+        self._left -= member.file_size
+        if member.file_size > _MAX_MEMBER or self._left < 0:
+            raise InputError(
+                f"{self._path} unpacks to more than {MAX_BYTES >> 30} GiB, or one part of it to more than "
+                f"{_MAX_MEMBER >> 20} MiB. Save its ids and scores as a table, and import that."
+            )
+        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD):
+            raise InputError(f"{self._path} has a password, or an unusual compression. Give the log as it was written.")
+        try:
+            if member.compress_type == _ZSTANDARD:
+                content = self._read_zstandard(member)
+            else:
+                with self._zip.open(member) as file:
+                    content = file.read(member.file_size)  # never more than it declares
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OverflowError, struct.error):
+            raise self._damaged() from None
+        if zlib.crc32(content) != member.CRC:
+            raise self._damaged()
+        return content
+
+    def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
+        import zstandard
+
+        start = member.header_offset + _LOCAL_HEADER.size
+        start += sum(_LOCAL_HEADER.unpack_from(self._data, member.header_offset))
+        packed = self._data[start : start + member.compress_size]
+        try:
+            return zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True).read(member.file_size)
+        except zstandard.ZstdError:
+            raise self._damaged() from None
+
+    def _damaged(self) -> InputError:
+        return InputError(f"{self._path} is a damaged or half-finished zip file. Copy or download it again.")
+
 
 _WHAT = "an Inspect log"
 _HEADERS = ("header.json", "_journal/start.json")  # a log that is unfinished has only the second

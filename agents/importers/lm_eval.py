@@ -10,14 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agents.benchmarks import Columns, final_answer
-from agents.importers.checking import checked
-from agents.importers.documents import parse_document
-from agents.importers.layout import with_problems
-from agents.importers.samples import DEFAULT_BENCHMARK, ForeignRun, ForeignTrace, Options
-from agents.importers.scores import choose, read_score
-from agents.tables import cell_text, read_table
-from agents.tables.reading import read_bytes
+from agents.data import Columns, final_answer
+from agents.data.tables import cell_text, read_table
+from agents.data.tables.reading import read_bytes
+from agents.importers.json_files import checked, parse_document
+from agents.importers.result_rows import choose, read_score
+from agents.importers.samples import DEFAULT_BENCHMARK, ForeignRun, ForeignTrace, Options, with_problems
 from store import InputError
 
 _DATE = r"\d{4}-\d\d-\d\dT[\d.-]+?"

@@ -8,10 +8,9 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks.problems import check_length, first_few
-from agents.importers.layout import built_in
-from agents.importers.samples import ForeignRun, ForeignTrace, Options
-from agents.tables.table import shorten
+from agents.data.problems import check_length, first_few
+from agents.data.tables.table import shorten
+from agents.importers.samples import ForeignRun, ForeignTrace, Options, built_in
 from store import InputError
 from store.keys import digest, problem_key
 from store.records import StoredProblem

@@ -1,18 +1,85 @@
-"""Rows of a table of results that are not one plain result: several samples at once, a chat, or a failed call."""
+"""The rows of a table of results: their scores, how their texts ended, and several samples of one problem."""
 
 import logging
 import re
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from http import HTTPStatus
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from agents.importers.endings import read_ending
-from agents.tables import Row, Table, cell_text
-from agents.tables.chats import chat_turns
-from agents.tables.columns import plain_name
-from agents.tables.table import cell_list
+from agents.data.rows import holds_a_part
+from agents.data.tables import Row, Table, cell_text, find_column
+from agents.data.tables.table import cell_list, chat_turns, listed, plain_name, shorten
 from store import InputError
+
+# With Inspect's letters, and the words that a spreadsheet in another language writes for TRUE and FALSE.
+_RIGHT = "true t yes y correct right pass passed c ✓ ✔ wahr vrai verdadero verdadeiro vero waar"
+_WRONG = "false f no n incorrect wrong fail failed i ✗ ✘ falsch faux falso onwaar"
+_WORDS = dict.fromkeys(_RIGHT.split(), 1.0) | dict.fromkeys(_WRONG.split(), 0.0)
+_FAILED_TESTS = re.compile(r"time(?:d )?out|failed:.*", re.DOTALL)  # as evalplus and human-eval write them
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # as R, spreadsheets and pandas write an empty cell
+_NUMBER = re.compile(r"(\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)")
+
+
+def read_score(value: object, where: str, way_out: str) -> float | None:
+    """A score from 0 to 1, or None for an empty value."""
+    text = cell_text(value)
+    if text.lower() in _MISSING:
+        return None
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _FAILED_TESTS.fullmatch(text.lower()):
+        return 0.0
+    if number := _NUMBER.fullmatch(text.lower()):
+        score = float(number[1].replace(",", ".")) / (100 if number[2] else 1)
+        if score <= 1:
+            return score
+    raise InputError(f"{where}: {shorten(text)} is not true, false or a score from 0 to 1. {way_out}")
+
+
+def choose(path: Path, what: str, found: Sequence[str], asked: str | None, flag: str) -> str | None:
+    """The filter, metric or scorer that was asked for; else a file's first, with a notice if it has others."""
+    if asked is not None and asked not in found:
+        has = f"It has {listed(found)}" if found else f"It names none: leave out {flag}"
+        raise InputError(f"{path} has no {what} {asked!r}. {has}.")
+    if asked is None and len(found) > 1:
+        logging.getLogger(__name__).warning(
+            "%s has several %ss (%s): took %r. %s chooses another.", path, what, listed(found), found[0], flag
+        )
+    return asked or next(iter(found), None)
+
+
+Ending = Literal["end", "length", "failed"]
+
+# vLLM writes the first two side by side, and then `stop_reason` holds the token or the string that it stopped at.
+_REASON_NAMES = (("finish_reason", "finish_reasons"), "stop_reason", "done_reason")
+# The words of providers, and those that people's own scripts use, as `plain_name` spells them.
+_ENDED = re.compile(r"stop(?:ped|sequence|string|token)?|end(?:ed|turn)?|eos(?:token)?|completed?|finished|done")
+_CUT = re.compile(r"(?:model|max)?length|max(?:output|new)?tokens|limit|truncated|modelcontextwindowexceeded")
+_UNSAID = ("none", "null", "nan", "na", "unknown")
+
+
+def ending_column(table: Table) -> str | None:
+    """The column of finish reasons, else one that says of each text whether it is `truncated`."""
+    return find_column(table, (*_REASON_NAMES, ("truncated", "is_truncated")))
+
+
+def read_ending(table: Table, row: Row, column: str | None) -> Ending | None:
+    """None where the row does not say. As in `eval`, a reason that is not known to be good is a failure."""
+    cell = row.values.get(column or "")
+    cell = next(iter(cell_list(cell) or ()), cell)
+    if "truncated" in plain_name(column or ""):
+        cut = read_score(cell, table.where(row), f"Correct it, or rename the column {column!r}.")
+        return None if cut is None else "length" if cut else "end"
+    reason = plain_name(cell_text(cell)).removeprefix("finishreason")  # as a client prints it: FinishReason.STOP
+    if (
+        reason in _UNSAID or not reason[:1].isalpha() or cell_text(cell).startswith("<")
+    ):  # a token's id, or a stop string
+        return None
+    return "end" if _ENDED.fullmatch(reason) else "length" if _CUT.fullmatch(reason) else "failed"
+
 
 SAMPLE = "sample number"  # the columns that are added here
 FAILURE = "failed call"
@@ -146,3 +213,56 @@ def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
         for row, said in zip(table, causes, strict=True)
     )
     return replace(table, columns=(*kept, FAILURE), rows=tuple(rows))
+
+
+_COUNTS_SAMPLES = re.compile(
+    r"(?:sample|completion|generation|repeat|rollout|trial|attempt|rep)(?:id|idx|index|no|num|number)?"
+)
+# What a run yields. In a small file, each problem may have the same values of these by chance.
+_OUTCOME = re.compile(r"result|status|error|reason|answer|pred|extract|token|time|latency|cost|score|reward|failtests")
+
+
+def with_repeats_numbered(table: Table, found: Mapping[str, str | None]) -> Table:
+    """Where every problem has several rows, each row with its position among them under `SAMPLE`.
+
+    A table in which only some problems repeat, or whose repeats are mere copies, is left as it is.
+    """
+    if found["seed"] or SAMPLE in table.columns:
+        return table
+    naming = [name for name in table.columns if name in (found["id"], found["problem"]) or holds_a_part(name)]
+    by_problem: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in table:
+        by_problem[tuple(cell_text(row.values.get(name)) for name in naming)].append(row)
+    groups = list(by_problem.values())
+    copies = all(row.values == rows[0].values for rows in groups for row in rows)
+    if copies or min(map(len, groups)) < 2 or (len(groups) == 1 and not found["completion"]):
+        return table
+    if condition := _condition_column(table, groups, found):
+        raise InputError(
+            f"{table.path} has several rows for each problem, which {condition!r} tells apart. If they are runs of "
+            "different conditions, save each in a file of its own. If they are samples of one, number them in a column "
+            "and give --seed-column."
+        )
+    _log.warning(
+        "%s has several rows for each problem. Each position becomes a run with a seed of its own.", table.path
+    )
+    rows = (Row(row.line, {**row.values, SAMPLE: at}) for rows in groups for at, row in enumerate(rows))
+    return replace(table, columns=(*table.columns, SAMPLE), rows=tuple(rows))
+
+
+def _condition_column(table: Table, groups: Sequence[Sequence[Row]], found: Mapping[str, str | None]) -> str | None:
+    """A column such as `model`, in which most problems have the same few values. Its rows must not be pooled."""
+    if (plan := found["plan"]) and all(
+        len({not cell_text(row.values.get(plan)) for row in rows}) > 1 for rows in groups
+    ):
+        return plan
+    for column in table.columns:
+        name = plain_name(column)
+        outcome = _OUTCOME.search(name) and not name.startswith("max")
+        if column in found.values() or _COUNTS_SAMPLES.fullmatch(name) or outcome:
+            continue
+        patterns = Counter(tuple(sorted(cell_text(row.values.get(column)) for row in rows)) for rows in groups)
+        ((usual, count),) = patterns.most_common(1)
+        if len(set(usual)) > 1 and count * 2 > len(groups):
+            return column
+    return None

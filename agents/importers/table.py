@@ -8,27 +8,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.benchmarks import Columns
-from agents.benchmarks.choices import has_options
-from agents.benchmarks.golds import rival_gold
+from agents.data import Columns
+from agents.data.choices import has_options
+from agents.data.golds import rival_gold
+from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
+from agents.data.tables.grids import without_summaries
+from agents.data.tables.table import Names, its_columns, plain_name, plain_names, shorten, with_joined
 from agents.grading import KINDS, needs_gold
-from agents.importers.endings import ending_column, read_ending
-from agents.importers.layout import lay_out, named_grader
-from agents.importers.repeats import with_repeats_numbered
 from agents.importers.result_rows import (
     FAILURE,
     SAMPLE,
+    ending_column,
     one_sample_a_row,
+    read_ending,
+    read_score,
     with_base_tests,
     with_chats_as_text,
     with_failures,
+    with_repeats_numbered,
 )
-from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options
-from agents.importers.scores import read_score
-from agents.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
-from agents.tables.columns import Names, its_columns, plain_name, plain_names, with_joined
-from agents.tables.summaries import without_summaries
-from agents.tables.table import shorten
+from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options, lay_out, named_grader
 from store import InputError, spreadsheet
 from store.records import OUT_OF_CANVAS
 

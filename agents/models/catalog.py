@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agents.models.endpoints import endpoint_of
+from agents.models.hosted.endpoints import endpoint_of
 from agents.models.machine import Machine
 from agents.models.naming import PLANNER_WORDS, parse_target
 from agents.models.presets import Defaults, Preset, Presets
@@ -17,8 +17,8 @@ from store import InputError
 from store.errors import unknown
 
 if TYPE_CHECKING:
-    from agents.models.engine import Engine
-    from agents.models.weights import Weights
+    from agents.models.local.engine import Engine
+    from agents.models.local.weights import Weights
 
 __all__ = ["Catalog", "Defaults", "Machine"]
 
@@ -108,17 +108,17 @@ class Catalog:
 
     def _build(self, name: str, preset: Preset, quantize: str | None) -> TextModel:
         if preset.target.hosted:
-            from agents.models.anthropic_api import AnthropicModel
-            from agents.models.openai_api import OpenAIModel
+            from agents.models.hosted.anthropic_api import AnthropicModel
+            from agents.models.hosted.openai_api import OpenAIModel
 
             adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
             return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
-        from agents.models.engine import InProcess
-        from agents.models.local import AutoregressiveModel, DiffusionGemmaModel, DiffusionModel
-        from agents.models.weights import Weights
+        from agents.models.local.engine import InProcess
+        from agents.models.local.model import AutoregressiveModel, DiffusionGemmaModel, DiffusionModel
+        from agents.models.local.weights import Weights
 
         if self._runner is None and self.machine.uses_ray:
-            from agents.models.cluster import Cluster
+            from agents.models.local.cluster import Cluster
 
             self._runner = Cluster(self.machine)
         self._runner = self._runner or InProcess(self.machine)

@@ -9,11 +9,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from agents.models.catalog import Catalog
-from agents.models.hosted import HostedModel
+from agents.models.hosted.model import HostedModel
+from agents.models.local.weights import input_errors
+from agents.models.local.worker import worker_for
 from agents.models.naming import Target
 from agents.models.protocol import Tokenizing
-from agents.models.weights import input_errors
-from agents.models.worker import worker_for
 from executor import Source, resolve_device
 from executor.device import DTYPE_BYTES
 from store import InputError

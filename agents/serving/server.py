@@ -9,17 +9,16 @@ from pathlib import Path
 
 import uvicorn
 
-from agents.calls.cached import Calls
-from agents.calls.spending import Spending
 from agents.experiments.loop import run_async
-from agents.experiments.runner import calling
-from agents.experiments.settings import Grid
+from agents.experiments.run import calling
+from agents.experiments.spec import Grid
+from agents.models.calls import Calls
 from agents.models.catalog import Machine
-from agents.models.local import LocalModel
-from agents.serving.access import base_url, listen
-from agents.serving.desk import GRACE_S, Desk
-from agents.serving.offers import ChatCatalog, Offers
-from agents.serving.routes import application
+from agents.models.local.model import LocalModel
+from agents.models.spending import Spending
+from agents.serving.answering import GRACE_S, Desk
+from agents.serving.conditions import ChatCatalog, Offers
+from agents.serving.routes import application, base_url, listen
 from store.database import Database
 
 

@@ -6,7 +6,7 @@ import typer
 
 from stats.method import MCNEMAR_VARIANTS, Method
 from store import InputError
-from store.commands.options import Db, Json
+from store.commands.output import Db, Json
 
 Two = tuple[str, str] | None
 _GSM8K_DISAGREEMENT = 23.3  # percent of problems that plans fix or break in the paper's Table 7
@@ -137,7 +137,7 @@ def stats(
         return counts.show_table(table, method, planning, as_json)
 
     from stats.commands import stored  # loads the database layer
-    from stats.runs import failures, signals, studies
+    from stats.runs import signals, studies
     from stats.runs.joining import reading
 
     equal = context.obj  # the graders' equality, which cli.py supplies
@@ -155,9 +155,9 @@ def stats(
         elif leakage is not None:
             stored.show_studies(studies.study_leakage(reader, leakage, baseline, method), method, as_json)
         elif errors is not None and against is not None:
-            stored.show_studies(failures.study_shift(reader, errors, against, method), method, as_json)
+            stored.show_studies(studies.study_shift(reader, errors, against, method), method, as_json)
         elif errors is not None:
-            stored.show_studies(failures.study_errors(reader, errors, method), method, as_json)
+            stored.show_studies(studies.study_errors(reader, errors, method), method, as_json)
         elif calibration is not None and agree_with is not None:
             stored.show_studies(
                 signals.study_agreement(reader, calibration, agree_with, equal, method), method, as_json

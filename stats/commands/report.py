@@ -9,8 +9,7 @@ import typer
 from stats import wording
 from stats.method import Method
 from stats.report.formats import REPORT_FORMATS, axis_of, destination
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json
+from store.commands.output import Db, Json, console, notice, plain, print_json
 
 if TYPE_CHECKING:
     from stats.cells import Cell

@@ -10,11 +10,10 @@ from rich.table import Table
 
 from stats.breakdown import Breakdown
 from stats.calibration import Agreement, Calibration
-from stats.commands import signals, views
+from stats.commands import views
 from stats.commands.counts import Planning, power_notes, power_record
-from stats.content import ContentShares
+from stats.content import ContentShares, Leakage
 from stats.contrast import LiftContrast
-from stats.leakage import Leakage
 from stats.method import Method
 from stats.routing import Routing
 from stats.runs.comparison import Comparison, compare_selected
@@ -103,13 +102,13 @@ def show_samples(studies: Sequence[Study[Sampled]], method: Method, as_json: boo
 def _result_table(result: Result, confidence: float) -> RenderableType:
     match result:
         case Agreement():
-            return signals.agreement_table(result)
+            return views.agreement_table(result)
         case Calibration():
-            return signals.calibration_table(result)
+            return views.calibration_table(result)
         case Routing():
-            return signals.routing_table(result)
+            return views.routing_table(result)
         case Sampled():
-            return signals.samples_table(result)
+            return views.samples_table(result)
         case Breakdown():
             return views.breakdown_table(result, confidence)
         case ContentShares():

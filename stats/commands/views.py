@@ -1,4 +1,4 @@
-"""Results as Rich tables that fit 80 columns. Every cell goes through `plain`, so users' text stays text."""
+"""Results as Rich tables that fit 80 columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -7,16 +7,18 @@ from rich.table import Table
 from rich.text import Text
 
 from stats.breakdown import Breakdown
+from stats.calibration import Agreement, Calibration
 from stats.cells import content_rows, leak_rows
-from stats.content import ContentShares
+from stats.content import ContentShares, Leakage
 from stats.contrast import LiftContrast
-from stats.leakage import Leakage
 from stats.lift import Lift
+from stats.routing import Routing
 from stats.runs.comparison import Comparison
 from stats.runs.joining import Side
+from stats.sampling import Sampled
 from stats.taxonomy import ErrorShift, Taxonomy
 from stats.wording import Interval, level, p_number, percent, points, ratio, span
-from store.commands.output import console, plain, table
+from store.commands.output import console, dollars, plain, table
 
 
 def show(sections: Iterable[Sequence[RenderableType]]) -> None:
@@ -204,3 +206,50 @@ def breakdown_table(result: Breakdown, confidence: float) -> Table:
     made = filled(("", ">n", ">Treated", ">Baseline", ">Lift", f">{level(confidence)} CI", ">Holm p"), rows)
     made.columns[0].header = plain(result.field)
     return made
+
+
+def calibration_table(result: Calibration) -> RenderableType:
+    rows = [
+        (f"{band.lowest:.4f} to {band.highest:.4f}", f"{share.n:,}", percent(share.value), span(share.ci, percent))
+        for band in result.bands
+        for share in [band.accuracy]
+    ]
+    return filled(("Confidence", ">n", ">Accuracy", f">{level(result.confidence)} CI"), rows)
+
+
+def agreement_table(result: Agreement) -> RenderableType:
+    rows = [
+        (name, f"{share.n:,}", f"{share.total:,}", percent(share.value), span(share.ci, percent))
+        for name, share in (("Agree", result.agreed_accuracy), ("Differ", result.differed_accuracy))
+    ]
+    return filled(("Answers", ">n", ">Right", ">Accuracy", f">{level(result.confidence)} CI"), rows)
+
+
+def routing_table(result: Routing) -> RenderableType:
+    rows = [
+        (
+            percent(point.share),
+            percent(point.accuracy),
+            span(point.accuracy_ci, percent),
+            percent(point.random),
+            percent(point.perfect),
+            "" if point.lift_kept is None else percent(point.lift_kept),
+            dollars(point.cost_usd),
+        )
+        for point in result.curve
+    ]
+    ci = f">{level(result.lift.method.confidence)} CI"
+    return filled((">Planned", ">Accuracy", ci, ">Random", ">Perfect", ">Lift kept", ">Cost"), rows)
+
+
+def samples_table(result: Sampled) -> RenderableType:
+    rows = [
+        (
+            row.k,
+            *(percent(row.pass_at_k), span(row.pass_at_k_ci, percent)),
+            *(percent(row.majority_at_k), span(row.majority_at_k_ci, percent)),
+        )
+        for row in result.by_k
+    ]
+    ci = f">{level(result.vote.method.confidence)} CI"
+    return filled((">k", ">pass@k", ci, ">majority@k", ci), rows)

@@ -10,13 +10,12 @@ from stats.intervals import Share
 from stats.lift import accuracy
 from stats.method import Method
 from stats.report.variations import Shapes, baseline_of, under_test
-from stats.runs.arms import Arm, arms_of
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, Side
-from stats.runs.pairing import Choice, Unsettled
+from stats.runs.pairing import Arm, Choice, Unsettled, arms_of
 from stats.runs.sweep import SweepRow, adjust
 from store import InputError, queries
-from store.outcomes import local_flops
+from store.queries import local_flops
 from store.records import RunSummary
 from store.selection import select_any, without_solves
 

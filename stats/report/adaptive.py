@@ -13,18 +13,17 @@ import numpy as np
 from stats import wording
 from stats.cells import Cell, counted, lift_cell, number, share_cell
 from stats.lift import Lift, accuracy, score_lift
-from stats.multiple import holm
+from stats.method import holm
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.plots import INK, QUIET, TONES, paneled
 from stats.report.rows import P_COLUMN, VERDICT_COLUMN, credits, name_cell, remarks, star, tables_of
 from stats.report.variations import Family
 from stats.routing import FOLDS, Routing
-from stats.runs.arms import Arm
-from stats.runs.pairing import Choice
+from stats.runs.pairing import Arm, Choice
 from stats.runs.signals import routing_of
 from store import InputError
-from store.outcomes import local_flops
+from store.queries import local_flops
 from store.settings import SINGLE
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from stats.report.accuracies import Evidence
 from stats.report.blocks import Group, ReportTable, Section
 from stats.report.rows import RUNS_COLUMN, credits, name_cell, ranges
 from stats.report.variations import arm_name, grouped, place
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 from store import VERSION
 from store.commands.output import dollars, duration
 from store.condition import Role

@@ -15,7 +15,7 @@ from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.paper import paper, paper_model, printed
 from stats.report.plots import QUIET, SERIES, TONES, label, series_style
 from stats.report.variations import arm_name, grouped, place
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 from store import queries
 from store.records import Run
 

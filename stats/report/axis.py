@@ -1,12 +1,17 @@
 """``report --x --series``: accuracy along any setting, as a figure and a table."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 from stats.cells import Cell
 from stats.report import rows
 from stats.report.accuracies import Evidence
-from stats.report.axis_chart import axis_figures
 from stats.report.axis_points import (
     Point,
     also_differing,
@@ -22,13 +27,96 @@ from stats.report.axis_points import (
     why_none,
     why_not,
 )
-from stats.report.blocks import Group, ReportTable, Section
+from stats.report.blocks import Figure, Group, ReportTable, Section
 from stats.report.formats import Axis
-from stats.report.plots import series_style
+from stats.report.plots import INK, Key, label, lines_in, paneled, series_style
 from stats.report.variations import Family, grouped, plainness
 from store import InputError
 from store.condition import Absent
 from store.settings import SEEDS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def axis_figures(
+    evidence: Evidence, axis: Axis, title: str, panels: Sequence[Sequence[Point]], styles: Key
+) -> list[Figure]:
+    """`styles` has each series' colour and marker. A point with a caveat is hollow, and the key says why."""
+    shown = [point for panel in panels for point in panel]
+    numeric = all(is_number(point.x) for point in shown if not point.level) and axis.x not in SEEDS
+
+    def style(point: Point) -> dict[str, Any]:
+        if point.level:
+            return {"color": styles[point.series_name]["color"] if axis.series else INK, "linestyle": "--", "lw": 1}
+        hollow = {"markerfacecolor": "white"} if _caveat(evidence, point) else {}
+        return {**styles[point.series_name], "linestyle": "-" if numeric else "", "lw": 1, **hollow}
+
+    def name(point: Point) -> str:
+        parts = [series_label(axis, point.series_name)] if axis.series else []
+        if point.level and not (parts and point.x_name == "no plan"):
+            parts.append(point.x_name if point.x_name == "no plan" else f"{in_words(axis.x)} not used")
+        return ", ".join([*parts, *filter(None, [_caveat(evidence, point)])])
+
+    def draw(panel: Sequence[Point], axes: Axes) -> None:
+        from matplotlib.transforms import offset_copy
+
+        ticks = {point.x_name: point.x for point in panel if not point.level}
+        ticks = ticks if numeric else {text: at for at, text in enumerate(ticks)}
+        lines = [same for each in styles if (same := [p for p in panel if p.series_name == each and not p.level])]
+        line, band = (axes.axhline, axes.axhspan) if numeric else (axes.axvline, axes.axvspan)
+        for point in (point for point in panel if point.level):
+            value, low, high = evidence.percent(point.arm)
+            line(value, **style(point))
+            band(low, high, color=style(point)["color"], alpha=0.08, linewidth=0)
+        _scale(axes, ticks, in_words(axis.x).capitalize(), numeric=numeric)
+        for at, same in enumerate(lines):
+            aside = (at - (len(lines) - 1) / 2) * (min(2.5, 8 / len(lines)) if numeric else 5)  # bars stay apart
+            x, y = (aside, 0.0) if numeric else (0.0, -aside)
+            moved = offset_copy(axes.transData, axes.get_figure(root=True), x, y, "points")
+            scores, colour = [evidence.percent(point.arm) for point in same], style(same[0])["color"]
+            if numeric:
+                axes.plot([p.x for p in same], [score[0] for score in scores], color=colour, lw=1, transform=moved)
+            for point, (value, low, high) in zip(same, scores, strict=True):
+                order, where = 1 if numeric else -1, ticks[point.x_name]
+                axes.plot(*([where, where], [low, high])[::order], color=colour, lw=0.8, transform=moved)
+                axes.plot(*(where, value)[::order], **style(point), transform=moved)
+                axes.update_datalim([(where, low)[::order], (where, high)[::order]])
+        axes.autoscale_view()
+
+    ordered = sorted(shown, key=lambda point: list(styles).index(point.series_name))
+    key = {name(point): style(point) for point in ordered if name(point)}
+    drawn = []
+    for panel in panels:
+        more = also_differing(evidence, axis, panel)
+        drawn.append((held_fixed(axis, panel) + f" (also varying: {more})" * bool(more), partial(draw, panel)))
+    caption = f"Bars and bands are {evidence.intervals}."
+    pitch = max(0.3, 0.12 + 0.07 * len(styles), *(0.14 * lines_in(point.x_name, 18) for point in shown))  # inches
+    tall = pitch * max(len({point.x_name for point in panel}) for panel in panels)
+    return paneled("figure-axis", title, caption, drawn, key, 2.1 if numeric else 0.6 + tall)
+
+
+def _caveat(evidence: Evidence, point: Point) -> str:
+    named = point.x_name + point.series_name
+    return ", ".join(word for word in evidence.caveats(point.arm, lift=False) if word not in named)
+
+
+def _scale(axes: Axes, ticks: dict[str, Any], name: str, *, numeric: bool) -> None:
+    """Numbers run along, on a log scale if they span a factor of eight. Names run down, where they have room."""
+    if not numeric:
+        axes.set_yticks(list(ticks.values()), [label(text, 18) for text in ticks])
+        axes.set(ylim=(len(ticks) - 0.5, -0.5), ylabel=name, xlabel="Accuracy (%)")
+        axes.grid(axis="x")
+        return
+    values = sorted(ticks.values())
+    if logarithmic := values[0] > 0 and values[-1] >= 8 * values[0]:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+    spaced = list(map(math.log, values)) if logarithmic else values
+    if all(after - before > 0.085 * (spaced[-1] - spaced[0]) for before, after in pairwise(spaced)):
+        axes.set_xticks(list(ticks.values()), list(ticks))
+    axes.set(xlabel=name + " (log scale)" * logarithmic, ylabel="Accuracy (%)")
+    axes.grid(axis="y")
 
 
 def axis_section(evidence: Evidence, axis: Axis) -> Section:

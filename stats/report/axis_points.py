@@ -8,7 +8,7 @@ from typing import Any
 from stats.report.accuracies import Evidence
 from stats.report.formats import BENCHMARK, Axis
 from stats.report.variations import grouped, planner_name, varied
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 from store.condition import MACHINE, Absent
 from store.settings import FLAGS, OFF, SETTINGS, names_in
 

@@ -15,9 +15,9 @@ from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
 from stats.report.variations import Family
-from stats.runs.arms import Arm
 from stats.runs.comparison import confound_warnings
 from stats.runs.joining import Reader
+from stats.runs.pairing import Arm
 
 _SECTIONS = (
     sweeps.main_result,

@@ -12,7 +12,7 @@ from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Figure, pages
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in, paneled, series_style
 from stats.report.variations import Family
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 from stats.runs.sweep import SweepRow
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from stats.report.accuracies import Evidence
 from stats.report.blocks import PAGE, Figure, pages
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in
 from stats.report.variations import arm_name, grouped
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

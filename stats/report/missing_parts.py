@@ -9,7 +9,7 @@ from stats.report.blocks import Missing
 from stats.report.paper import paper_benchmark, paper_model
 from stats.report.sweeps import two_budgets
 from stats.report.variations import Shapes, place
-from stats.runs.arms import Arm, arms_of
+from stats.runs.pairing import Arm, arms_of
 from store import queries
 from store.selection import without_solves
 from store.settings import SINGLE

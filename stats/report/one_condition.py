@@ -5,17 +5,15 @@ from collections import Counter
 
 from stats import wording
 from stats.cells import Cell, counted, leak_rows, number, share_cell
-from stats.leakage import LEAK_GROUPS
+from stats.content import LEAK_GROUPS
 from stats.report.accuracies import Evidence
 from stats.report.blocks import Example, Group, ReportTable, Section
 from stats.report.missing_parts import command
 from stats.report.paper import BESIDE, is_headline, paper, paper_benchmark
 from stats.report.rows import credits, name_cell, remarks
 from stats.report.variations import Family
-from stats.runs.arms import Arm
-from stats.runs.failures import errors_of
-from stats.runs.pairing import Choice
-from stats.runs.studies import leakage_of
+from stats.runs.pairing import Arm, Choice
+from stats.runs.studies import errors_of, leakage_of
 from store import InputError, queries
 from store.records import ERROR_CLASSES, UNCLASSIFIED
 from store.trace import Trace, get_traces

@@ -11,7 +11,7 @@ from stats.cells import Cell, counted, number
 from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Group, ReportTable
 from stats.report.variations import Family
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 
 Printed = Mapping[str, Any]
 _MATCHED = ("format", "budget", "corruption", "gen_length", "steps")

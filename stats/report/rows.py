@@ -9,8 +9,8 @@ from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import SIGNIFICANT, Group, ReportTable
 from stats.report.paper import beside
 from stats.report.variations import Family, grouped
-from stats.runs.arms import Arm
 from stats.runs.joining import Side
+from stats.runs.pairing import Arm
 from stats.runs.sweep import SweepRow, find_leader
 
 Extra = tuple[str, Callable[[Family, Arm], Cell]]  # a further column: its header, and its cell for an arm

@@ -6,7 +6,7 @@ from functools import partial
 
 from stats import wording
 from stats.cells import Cell, content_rows, counted, lift_cell, number
-from stats.multiple import holm
+from stats.method import holm
 from stats.report import charts
 from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Group, ReportTable, Section
@@ -24,8 +24,7 @@ from stats.report.rows import (
     tables_of,
 )
 from stats.report.variations import COMPUTE, Family, arm_name, grouped, place
-from stats.runs.arms import Arm
-from stats.runs.pairing import Choice
+from stats.runs.pairing import Arm, Choice
 from stats.runs.studies import content_of, lifts_of
 from store import InputError
 from store.commands.output import dollars

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, TypeVar
 
-from stats.runs.arms import Arm
+from stats.runs.pairing import Arm
 from store.baselines import best_baselines, differences
 from store.condition import of_the_plan
 from store.keys import digest

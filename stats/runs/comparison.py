@@ -7,11 +7,10 @@ from typing import Any
 from stats import wording
 from stats.lift import Finding, Lift, score_lift
 from stats.method import DEFAULT, Method
-from stats.missing import MissingBounds, missing_bounds
 from stats.records import lift_record, plain_record, without_estimates, without_verdicts
-from stats.runs.arms import seed_label
+from stats.runs.gaps import MissingBounds, missing_bounds
 from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
-from stats.runs.pairing import Candidates, Choice
+from stats.runs.pairing import Candidates, Choice, seed_label
 from stats.runs.sequential import under_sequential_rule
 from stats.runs.unreadable import UnreadableAnswers, unreadable_answers
 from stats.sequential import SequentialTest

@@ -11,16 +11,15 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from stats import wording
-from stats.runs.arms import Arm, seed_label
+from stats.resampling import SeedSpread, average_over_seeds, seed_spread
 from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of, with_absent_rows
-from stats.runs.pairing import Unsettled
+from stats.runs.pairing import Arm, Unsettled, seed_label
 from stats.runs.values import same_value
-from stats.seeds import SeedSpread, average_over_seeds, seed_spread
 from store import queries
 from store.database import Database
 from store.errors import InputError, unknown
 from store.grader_versions import why_mixed
-from store.outcomes import graders, same_completions
+from store.queries import graders, same_completions
 from store.records import ENDED_EARLY, GIVEN_SCORES, GRADERS, OUT_OF_CANVAS, Outcome, Run
 from store.selection import select_any
 from store.settings import SINGLE

@@ -12,13 +12,12 @@ from stats.calibration import Agreement, Calibration, agreement, calibration
 from stats.method import DEFAULT, Method
 from stats.resampling import FEW_CHANGES
 from stats.routing import FOLDS, Routing, Spent, routing
-from stats.runs.arms import Arm, seed_label
 from stats.runs.joining import Joined, Reader
-from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
+from stats.runs.pairing import Arm, Candidates, Choice, Unsettled, for_each, seed_label
 from stats.runs.studies import Result, Study, confounded, study_of
 from stats.runs.values import EqualAnswers, answer_groups
 from stats.sampling import Draw, Sampled, sampled
-from store.outcomes import Signals, graders, signals
+from store.queries import Signals, graders, signals
 from store.records import Run
 from store.settings import SINGLE
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from stats import wording
 from stats.lift import Finding
-from stats.method import DEFAULT, Method
-from stats.multiple import holm
+from stats.method import DEFAULT, Method, holm
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader
 from stats.runs.pairing import Candidates, Choice, Unsettled, for_each

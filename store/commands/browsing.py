@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from store.commands import canvas, views
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json
+from store.commands.output import Db, Json, console, notice, plain, print_json
 from store.commands.run_table import print_runs
 from store.commands.trace_table import trace_table
 from store.errors import InputError, unknown

@@ -10,8 +10,7 @@ from typing import Annotated, Literal, TextIO
 import typer
 
 from store.commands.browsing import Runs
-from store.commands.options import Db, Json
-from store.commands.output import notice, print_json, visible
+from store.commands.output import Db, Json, notice, print_json, visible
 from store.errors import InputError
 from store.selection import select_any
 

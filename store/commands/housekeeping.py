@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from store.commands.options import Db, Json
-from store.commands.output import console, notice, plain, print_json
+from store.commands.output import Db, Json, console, notice, plain, print_json
 from store.errors import InputError, StoreError
 from store.selection import select_any
 

@@ -1,11 +1,21 @@
-"""Printing. Results go to stdout and notices to stderr; text from users and models is never markup or an escape."""
+"""What every command shares: the common options, and printing."""
 
 from __future__ import annotations
 
 import json
 import re
 import sys
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+Db = Annotated[
+    Path | None,
+    typer.Option("--db", metavar="FILE", help="The database. Default: THINKFIRST_DB, else ./thinkfirst.db."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+
 
 if TYPE_CHECKING:
     from rich.console import Console

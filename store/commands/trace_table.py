@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from store.commands.output import clipped, one_line_a_row, plain, table
-from store.commands.searching import highlighted, matches
-from store.commands.views import result_of, result_text
+from store.commands.views import highlighted, matches, result_of, result_text
 from store.records import UNCLASSIFIED
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""One trace as Rich panels, alone or beside another, made for 80 columns. Colour only repeats what the words say."""
+"""One trace as Rich panels, alone or beside another, with its calls."""
 
 from __future__ import annotations
 
@@ -6,13 +6,85 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from store.commands import confidence
-from store.commands.calls import calls_view
-from store.commands.output import clipped, console, dollars, duration, plain, visible
+from store.commands import canvas
+from store.commands.canvas import colour
+from store.commands.output import clipped, console, dollars, duration, one_line_a_row, plain, table, visible
 from store.commands.run_table import ROLES, model_name
-from store.commands.searching import panel
 from store.records import UNCLASSIFIED
-from store.settings import SINGLE
+from store.settings import SINGLE, show
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
+
+MATCH = "bold reverse magenta"
+
+
+def matches(text: str, search: str) -> list[tuple[int, int]]:
+    """Where a text stands in another, in any letter case, as the filter finds it."""
+    origins = [at for at, letter in enumerate(text) for _ in letter.casefold()]  # ß folds to two letters
+    found = re.finditer(re.escape(search.casefold()), text.casefold())
+    return [(origins[match.start()], origins[match.end() - 1] + 1) for match in found]
+
+
+def highlighted(text: Text, search: str | None) -> Text:
+    for span in matches(text.plain, visible(search)) if search else ():
+        text.stylize(MATCH, *span)
+    return text
+
+
+def panel(text: Text, title: str, colour: str = "dim", search: str | None = None) -> RenderableType:
+    from rich.panel import Panel
+
+    text.overflow = "fold"
+    return Panel(highlighted(text, search), title=plain(title, "not dim"), title_align="left", border_style=colour)
+
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from store.records import Generation
+    from store.trace import Trace
+
+
+def calls_view(trace: Trace) -> list[RenderableType]:
+    """A table of every call, with a star on those of the solution that was graded. Nothing, if none was discarded."""
+    if all(map(trace.returned, trace.calls)):
+        return []
+    made = table(">call", "role", ">confidence", ">time", ">cost", "text")
+    one_line_a_row(made)
+    for number, call in enumerate(trace.calls, 1):
+        confidence, words = call.details.get("confidence"), " ".join(call.text.split())
+        text = f"…{words[-30:]}" if call.role == "completion" and len(words) > 31 else words[:200]  # answers come last
+        figures = ("" if confidence is None else f"{confidence:.3f}", duration(call.latency_s), dollars(call.cost_usd))
+        made.add_row(f"{'*' * trace.returned(call)}{number}", plain(call.role), *figures, plain(text))
+    return [made, plain("* The solution that was graded, and its plan.", "dim")]
+
+
+def call_panels(trace: Trace, search: str | None = None, *, prompts: bool = False) -> list[RenderableType]:
+    """Every call in its order, with its text, its figures and whether the graph returned it."""
+    parts: list[RenderableType] = []
+    for number, call in enumerate(trace.calls, 1):
+        title = f"Call {number} of {len(trace.calls)}"
+        if prompts:
+            parts.append(panel(plain(call.prompt or "It was not stored.", "dim"), f"{title}: prompt", search=search))
+        text, returned = plain(call.text.strip("\n")), trace.returned(call)
+        colour(text, call)
+        title += f": {call.role}, {'returned' if returned else 'not returned'}"
+        parts += [panel(text, title, "cyan" if returned else "dim", search), plain(_figures(call, trace), "dim")]
+    return parts or [plain("The trace has no calls.", "dim")]
+
+
+def _figures(call: Generation, trace: Trace) -> str:
+    """Its model, the settings that tell it from the other calls in its role, and what it took."""
+    alike = [other.settings for other in trace.calls if other.role == call.role]
+    own = [f"{key}={show(value)}" for key, value in call.settings.items() if any(value != o.get(key) for o in alike)]
+    confidence = call.details.get("confidence")
+    said = [call.model.get("model"), *own, confidence is not None and f"confidence {confidence:.3f}"]
+    said += [call.output_tokens and f"{call.output_tokens} tokens", call.stop_reason == "length" and "cut off"]
+    said += [f"time {duration(call.latency_s)}", f"cost {dollars(call.cost_usd)}"]
+    return ", ".join(map(str, filter(None, said)))
+
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -130,7 +202,7 @@ def _solution_panel(trace: Trace, search: str | None) -> RenderableType:
     folded = _REPEATED_TOKEN.sub(lambda run: f"{run[1]} ×{len(run[0]) // len(run[1])}", trace.completion)
     text = plain(folded.strip("\n"))
     if trace.generation:
-        confidence.colour(text, trace.generation)
+        canvas.colour(text, trace.generation)
     for span in _occurrences(trace.answer, text)[-1:]:
         text.stylize(f"bold reverse {_STYLES[result].replace('dim', '')}", *span)
     return panel(text, "Solution" if result == "ungraded" else f"Solution: {result}", _STYLES[result], search)
@@ -150,7 +222,7 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
         notes += [f"{partial} score {verdict.partial:.3g}"] if verdict.partial is not None else []
         facts.append(("Verdict", result_text(trace, grader) + plain(f" ({', '.join(filter(None, notes))})", "default")))
     if trace.generation and (mean := trace.generation.details.get("confidence")) is not None:
-        facts.append(("Confidence", confidence.summary(trace.generation, mean)))
+        facts.append(("Confidence", canvas.summary(trace.generation, mean)))
     if trace.error and trace.completion is not None:
         facts.append(("Error", plain(trace.error, "yellow")))
     if trace.correct is False:

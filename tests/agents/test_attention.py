@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 
-from agents.experiments.attention import positions
+from agents.checks.attention import positions
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import sql
 from tests.support.servers import AnthropicServer, message_text
@@ -89,7 +89,7 @@ def test_under_a_threshold_the_steps_are_those_that_were_taken(sonnet):
 
 
 def test_attention_for_another_text_than_the_stored_one_is_not_kept(sonnet, monkeypatch):
-    from agents.models.local import DiffusionModel
+    from agents.models.local.model import DiffusionModel
 
     real = DiffusionModel.attention
 

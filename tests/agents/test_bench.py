@@ -8,7 +8,7 @@ from tests.support.masked_lms import build
 
 
 def test_the_command_prints_a_table_or_one_json_document(monkeypatch):
-    monkeypatch.setattr("executor.benchmark._MATMUL_SIZES", (64,))
+    monkeypatch.setattr("executor.checks.benchmark._MATMUL_SIZES", (64,))
     arguments = ("bench", "--executor", TINY / "llada", "--device", "cpu", "--prompts", 2, "--steps", 4)
     table = thinkfirst(*arguments, "--quantize", "int8").out
     assert "dual cache" in table

@@ -1,6 +1,6 @@
 import pytest
 
-from agents.plans.thinking import EndlessThinking, plan_in
+from agents.models.thinking import EndlessThinking, plan_in
 from agents.thinking import after_thinking
 
 

@@ -3,7 +3,7 @@ from functools import partialmethod
 
 import pytest
 
-from executor.network import Network
+from executor.network.transformer import Network
 from tests.support.checkpoints import FAMILIES, TINY
 
 

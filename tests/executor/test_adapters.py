@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
-from executor.packing import Pass
-from executor.quantized import widened
+from executor.network.packing import Pass
+from executor.network.products import widened
 from tests.support.checkpoints import TINY, edit_json, tiny_model, trained_adapter
 
 IDS = list(range(20, 40))

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from executor import Placement, resolve_device
-from executor.benchmark import FULL, NARROW_LLADA, Workload, plain_loop, random_model, run_benchmark
-from executor.weights import held_bytes
+from executor.checks.benchmark import FULL, NARROW_LLADA, Workload, plain_loop, random_model, run_benchmark
+from executor.loading.weights import held_bytes
 from tests.support.checkpoints import expected, tiny_model
 from tools import gpu_bench
 
 
 @pytest.fixture(autouse=True)
 def _no_peak_measurement(monkeypatch):
-    monkeypatch.setattr("executor.benchmark._MATMUL_SIZES", (64,))
+    monkeypatch.setattr("executor.checks.benchmark._MATMUL_SIZES", (64,))
 
 
 def test_the_plain_loop_is_the_published_sampler(family):

@@ -10,14 +10,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.utils.flop_counter import FlopCounterMode
 
-from executor import Decoding, InputError, Job, Model, experts, inspect, load, resolve_device
-from executor.attention import plain_attention
-from executor.benchmark import Workload, run_benchmark
-from executor.layout import whole_pass
-from executor.quantized import empty_matrix
-from executor.uncached import Uncached
-from executor.verify import check_tokens
-from executor.vocabulary import Vocabulary
+from executor import Decoding, InputError, Job, Model, inspect, load, resolve_device
+from executor.checks.benchmark import Workload, run_benchmark
+from executor.checks.verify import Uncached, check_tokens
+from executor.loading.vocabulary import Vocabulary
+from executor.network import experts
+from executor.network.attention import plain_attention
+from executor.network.packing import whole_pass
+from executor.network.products import empty_matrix
 from tests.support.checkpoints import EOS, EOT, MASK, TINY, Scripted, edit_json, random_prompts, tiny_model
 
 SAMPLERS = {"llada2.0": "llada2", "llada2.1": "llada2", "llada2.2": "llada2.2", "sdar": "sdar", "nemotron": "nemotron"}
@@ -226,7 +226,7 @@ def test_attention_is_probed_on_what_each_step_saw(sampler, monkeypatch):
 
 @every_sampler
 def test_the_benchmark_and_the_checks_take_every_sampler(sampler, monkeypatch):
-    monkeypatch.setattr("executor.benchmark.matmul_peak", lambda placement: 1e9)
+    monkeypatch.setattr("executor.checks.benchmark.matmul_peak", lambda placement: 1e9)
     model = tiny_model(SAMPLERS[sampler])
     plain, exact = run_benchmark(model, Workload(2, 9, 20, 8, None, 8, sampler)).timings
     assert (exact.token_agreement, exact.forward_passes) == (1, plain.forward_passes)

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 
 from executor import Decoding, inspect, load
-from executor.architecture import Config, parse_architecture
-from executor.layout import whole_pass
-from executor.network import Network
+from executor.network.architecture import Config, parse_architecture
+from executor.network.packing import whole_pass
+from executor.network.transformer import Network
 from tests.support.checkpoints import TINY, expected, random_prompts, tiny_model
 
 BLOCK_FAMILIES = ("llada2", "llada2.2", "sdar", "nemotron")

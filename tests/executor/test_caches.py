@@ -6,8 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from executor import Decoding, InputError, attention
+from executor import Decoding, InputError
 from executor.choice import best_of
+from executor.network import attention
 from tests.support.checkpoints import TINY, expected, tiny_model
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from executor import InputError, cards, device, load, resolve_device
+from executor import InputError, device, load, resolve_device
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 TOO_OLD = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12040)."
@@ -67,7 +67,7 @@ def test_a_card_that_the_build_can_run_draws_no_notice(machine, caplog, capabili
 def test_a_card_that_the_user_hid_draws_no_notice(machine, monkeypatch):
     machine("A100", 580, (8, 0), cuda=None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert cards.card_trouble() is None
+    assert device.card_trouble() is None
 
 
 def test_compiling_without_bfloat16_is_refused_with_the_dtype_that_works(machine):

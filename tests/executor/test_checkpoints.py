@@ -9,9 +9,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from executor import Decoding, InputError, Placement, hashes, inspect, load, locate
-from executor.architecture import Config, parse_architecture
-from executor.network import Network
+from executor import Decoding, InputError, Placement, inspect, load, locate
+from executor.loading import files
+from executor.network.architecture import Config, parse_architecture
+from executor.network.transformer import Network
 from tests.support.checkpoints import TINY, edit_json, expected, tiny_model
 
 SHARD = "model-00002-of-00005.safetensors"
@@ -82,19 +83,19 @@ def test_identity_follows_the_contents_and_not_the_path(copy_of):
 
 
 def test_a_large_file_is_read_whole_once_for_each_change(tmp_path, monkeypatch):
-    read, sha256, path = [], hashes.sha256, tmp_path / "model.safetensors"
-    monkeypatch.setattr(hashes, "LARGE_BYTES", 0)
-    monkeypatch.setattr(hashes, "sha256", lambda file: read.append(file) or sha256(file))
+    read, sha256, path = [], files.sha256, tmp_path / "model.safetensors"
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
+    monkeypatch.setattr(files, "sha256", lambda file: read.append(file) or sha256(file))
     head, seen = torch.zeros(1000, 100), []
     for row in (17, 517):
         head[row] = 1
         save_file({"head": head}, path)
         os.utime(path, (0, 0))  # as a copy that keeps its times would
-        seen += [hashes.fingerprint([path]), hashes.fingerprint([path])]
+        seen += [files.fingerprint([path]), files.fingerprint([path])]
     assert seen[0] == seen[1] != seen[2] == seen[3]
     assert len(read) == 2
     monkeypatch.setenv("THINKFIRST_CACHE", str(path / "cannot-be-made"))
-    assert hashes.fingerprint([path]) == seen[3]
+    assert files.fingerprint([path]) == seen[3]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +186,7 @@ def test_weights_that_cannot_fit_are_refused_before_loading(monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_stays_near_the_reference_logits(family, dtype):
-    from executor.packing import Pass
+    from executor.network.packing import Pass
 
     model, case = load(TINY / family, "cpu", dtype), expected(family)["forward"][0]
     logits = model.network.logits(Pass.whole([case["input_ids"]], model.network.device))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from executor import Decoding, InputError, Job, Order
-from executor.packing import Pass
+from executor.network.packing import Pass
 from tests.support.checkpoints import EOS, random_prompts, scripted_model, tiny_model
 
 SMALL = Decoding(8, 4, 4, early_stop=False)

@@ -7,9 +7,10 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from executor import Decoding, Job, attention, inspect, load
+from executor import Decoding, Job, inspect, load
 from executor.batch import Batch
-from executor.network import Network
+from executor.network import attention
+from executor.network.transformer import Network
 from tests.support.checkpoints import FAMILIES, TINY, expected, random_prompts, tiny_model
 
 BASE = Decoding(8, 4, 4, early_stop=False)

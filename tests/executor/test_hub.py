@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import huggingface_hub.constants
 import pytest
 
-from executor import InputError, inspect, load, source
-from executor.integrity import check_files
+from executor import InputError, inspect, load
+from executor.checks.verify import check_files
+from executor.loading import source
 from tests.support.checkpoints import TINY
 
 FIRST, SECOND = "b" * 40, "a" * 40

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from executor import Decoding, attention, packing, resolve_device
-from executor.packing import Ragged
+from executor import Decoding, resolve_device
+from executor.network import attention, packing
+from executor.network.packing import Ragged
 from tests.support.checkpoints import random_prompts, tiny_model
 
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, inspect, load
-from executor.packing import Pass
+from executor.network.packing import Pass
 from tests.support.checkpoints import random_prompts, trained_adapter
 from tests.support.masked_lms import OWN, build
 

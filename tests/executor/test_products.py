@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from executor.products import add_product, product
+from executor.network.products import add_product, product
 
 
 @pytest.mark.parametrize("tokens", [1, 24, 130])

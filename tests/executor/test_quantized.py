@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from executor import Decoding, InputError, Placement, load, products, quantized
-from executor.benchmark import LLADA_8B
-from executor.packing import Pass
-from executor.quantized import empty_matrix, widened
-from executor.weights import held_bytes
+from executor import Decoding, InputError, Placement, load
+from executor.checks.benchmark import LLADA_8B
+from executor.loading.weights import held_bytes
+from executor.network import products
+from executor.network.packing import Pass
+from executor.network.products import empty_matrix, widened
 from tests.support.checkpoints import TINY, random_prompts, tiny_model
 
 CPU = torch.device("cpu")
@@ -20,7 +21,7 @@ def logits_of(model):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_each_row_of_a_stack_is_rounded_on_its_own_scale(dtype, monkeypatch):
-    monkeypatch.setattr(quantized, "_CPU_SLICE_ELEMENTS", 100)
+    monkeypatch.setattr(products, "_CPU_ROUNDED_AT_ONCE", 100)
     monkeypatch.setattr(products, "_CPU_SLICE_ELEMENTS", 100)
     torch.manual_seed(0)
     weights = torch.randn(3, 10, 40) * torch.tensor([0, 0.01, *[1] * 7, 100]).unsqueeze(1)

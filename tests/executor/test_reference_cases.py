@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from executor import Decoding, InputError, inspect, load
-from executor.packing import Pass
+from executor.network.packing import Pass
 from tests.support.checkpoints import FAMILIES, TINY, expected, random_prompts, tiny_model
 
 # dllm rounds a block's counts to the nearest where the steps do not divide it, and allows a short last block.

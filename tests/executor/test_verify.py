@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from executor import Decoding, attention, experts, load
-from executor.verify import check_tokens
+from executor import Decoding, load
+from executor.checks.verify import check_tokens
+from executor.network import attention, experts
 from tests.support.checkpoints import TINY, random_prompts
 
 USUAL = Decoding(16, 8, 8)

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from stats.bounded import Ratio
 from stats.breakdown import breakdown
 from stats.calibration import agreement, calibration
 from stats.content import content_shares
 from stats.contrast import contrast_lifts
-from stats.intervals import tango, wilson
+from stats.intervals import Ratio, tango, wilson
 from stats.lift import accuracy, paired_p, score_lift
 from stats.method import Method
 from stats.resampling import sign_flip_p

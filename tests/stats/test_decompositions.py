@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from stats.breakdown import breakdown
-from stats.content import content_shares
+from stats.content import FALSE_POSITIVE, NO_LEAK, TRUE_LEAK, content_shares, leakage
 from stats.contrast import contrast_lifts
-from stats.leakage import FALSE_POSITIVE, NO_LEAK, TRUE_LEAK, leakage
-from stats.missing import missing_bounds
-from stats.seeds import average_over_seeds, seed_spread
+from stats.resampling import average_over_seeds, seed_spread
+from stats.runs.gaps import missing_bounds
 from store import InputError
 
 

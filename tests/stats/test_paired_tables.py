@@ -8,8 +8,7 @@ from scipy import stats as scipy_stats
 
 from stats.intervals import tango
 from stats.lift import score_lift, table_lift
-from stats.method import Method
-from stats.multiple import holm
+from stats.method import Method, holm
 from stats.paired import PairedTable, mcnemar
 from stats.records import lift_record
 from stats.resampling import sign_flip_p

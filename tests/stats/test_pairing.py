@@ -4,8 +4,7 @@ import shlex
 
 import pytest
 
-from stats.runs.arms import arms_of
-from stats.runs.pairing import Candidates
+from stats.runs.pairing import Candidates, arms_of
 from store import InputError
 from store.baselines import confounds, differences
 from store.records import Run

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from stats.contrast import lift_shift, standing
 from stats.lift import score_lift
 from stats.method import Method
-from stats.shift import lift_shift, standing
 
 TWO_POINTS = Method(margin=0.02)
 

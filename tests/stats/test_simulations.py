@@ -10,11 +10,10 @@ from stats.breakdown import breakdown
 from stats.contrast import contrast_lifts
 from stats.intervals import fix_break_interval, tango, wilson
 from stats.lift import score_lift, table_lift
-from stats.method import Method
-from stats.multiple import holm
+from stats.method import Method, holm
 from stats.paired import PairedTable, mcnemar
 from stats.power import detectable_lift, exact_power, plan_power, problems_for_equivalence, problems_needed
-from stats.seeds import average_over_seeds
+from stats.resampling import average_over_seeds
 from stats.sequential import SequentialTest, log_evidence
 from store import InputError
 

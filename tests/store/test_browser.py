@@ -8,7 +8,7 @@ import pytest
 
 from store.commands.browser.app import Browser
 from store.commands.canvas import MASK
-from store.commands.searching import matches
+from store.commands.views import matches
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest

@@ -1,4 +1,4 @@
-from store.commands import confidence
+from store.commands import canvas
 from store.commands.output import plain
 from store.records import Generation
 from tests.support.commands import thinkfirst
@@ -8,10 +8,10 @@ def test_unsure_tokens_are_coloured_where_they_stand_whatever_lies_between():
     pieces = ["2", " +", " \ufffd", "\ufffd", " 2", "\n", "2", "<|eot_id|>"]
     details = {"pieces": pieces, "confidences": [1, 0.95, 0.1, 0.1, 0.7, 0.2, 0.3, 0.1]}
     generation = Generation("key", "completion", "2 + é 2\n2", details=details)
-    confidence.colour(text := plain(generation.text), generation)
+    canvas.colour(text := plain(generation.text), generation)
     assert [(span.start, span.end, span.style) for span in text.spans] == [(6, 7, "yellow"), (8, 9, "underline red")]
-    assert confidence.summary(generation, 0.5).plain == '0.500; least sure: "2" 0.30, "2" 0.70'
-    assert confidence.named("\n", 0.2).plain == r'"\n" 0.20'
+    assert canvas.summary(generation, 0.5).plain == '0.500; least sure: "2" 0.30, "2" 0.70'
+    assert canvas.named("\n", 0.2).plain == r'"\n" 0.20'
 
 
 def test_traces_sort_by_confidence_across_runs_and_show_gives_it():

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from executor import Model, load, resolve_device
-from executor.architecture import Architecture
-from executor.vocabulary import Vocabulary
+from executor.loading.vocabulary import Vocabulary
+from executor.network.architecture import Architecture
 
 TINY = Path(__file__).resolve().parent.parent / "data" / "tiny"
 FAMILIES = ("llada", "dream", "qwen3-mdlm")

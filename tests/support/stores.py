@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from agents.graph.condition import LiveCondition, Planning
 from agents.graph.planners import ModelPlanner
+from agents.graph.templates import load_template
 from agents.models.protocol import Sampling
-from agents.plans.templates import load_template
 from executor import Decoding
 from store.condition import record_of
 from store.database import Database

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from executor.cards import Card
+from executor.device import Card
 from tests.support.commands import ROOT
 from tools import install
 
@@ -55,7 +55,7 @@ def test_an_older_driver_gets_a_pytorch_that_fits_or_one_line(monkeypatch, capsy
 
     shutil.copy(ROOT / "requirements.lock", ".")
     monkeypatch.setattr(subprocess, "run", run)
-    monkeypatch.setattr("executor.cards.reported_card", lambda: card)
+    monkeypatch.setattr("executor.device.reported_card", lambda: card)
     assert install.install([]) == 0
     indexes = [command[-1].rpartition("/")[2] for command in commands if "--index-url" in command]
     assert indexes == ([build] if build else [])

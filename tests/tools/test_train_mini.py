@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import executor
-from agents.benchmarks import mini_math
-from agents.benchmarks.mini_math import scripts
-from agents.models.chat import ChatEncoder
+from agents.data import mini_math
+from agents.data.mini_math import benchmarks
+from agents.models.local.chat import ChatEncoder
 from tools.mini import export, training, vocabulary
 from tools.mini.lessons import Lessons
 from tools.mini.network import Network
@@ -56,15 +56,17 @@ def logits_of(network, ids, *, causal):
 
 
 @pytest.mark.parametrize("wrong", [False, True])
-@pytest.mark.parametrize("plan_format", scripts.FORMATS)
+@pytest.mark.parametrize("plan_format", benchmarks.FORMATS)
 def test_no_plan_states_the_final_answer(problems, plan_format, wrong):
     for problem in problems:
-        assert str(problem.answer) not in re.findall(r"\d+", text_of(scripts.plan(problem, plan_format, wrong=wrong)))
+        assert str(problem.answer) not in re.findall(
+            r"\d+", text_of(benchmarks.plan(problem, plan_format, wrong=wrong))
+        )
 
 
 def test_targets_encode_to_the_tokens_that_were_taught(problems, encoder):
     for problem in problems[:50]:
-        for pieces in (scripts.solution(problem), *(scripts.plan(problem, name) for name in scripts.FORMATS)):
+        for pieces in (benchmarks.solution(problem), *(benchmarks.plan(problem, name) for name in benchmarks.FORMATS)):
             tokens = [encoder.decode([index]) for index in encoder.encode_plain(text_of(pieces))]
             assert tokens == [piece.text for piece in pieces]
 

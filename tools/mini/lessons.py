@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agents.benchmarks.mini_math import Fact, WordProblem, scripts, wording
-from agents.benchmarks.mini_math.generator import LARGEST, MAX_STEPS, OPERATIONS, draw_step
-from agents.benchmarks.mini_math.scripts import QUESTION, Piece
-from agents.models.chat import ChatEncoder
-from agents.plans.templates import load_template
+from agents.data.mini_math import Fact, WordProblem, benchmarks, wording
+from agents.data.mini_math.benchmarks import QUESTION, Piece
+from agents.data.mini_math.generator import LARGEST, MAX_STEPS, OPERATIONS, draw_step
+from agents.graph.templates import load_template
+from agents.models.local.chat import ChatEncoder
 from tools.mini import vocabulary
 from tools.mini.rows import Row
 
@@ -43,7 +43,9 @@ class Lessons:
     def autoregressive(self, rng: random.Random, problem: WordProblem) -> Row:
         """A hybrid plan and one other reply, as two branches that share the problem's tokens."""
         wrong = rng.random() < 0.08
-        task = rng.choice(("hybrid", "hybrid", "outline") if wrong else ("bare", "planned") * 3 + scripts.FORMATS[:3])
+        task = rng.choice(
+            ("hybrid", "hybrid", "outline") if wrong else ("bare", "planned") * 3 + benchmarks.FORMATS[:3]
+        )
         turns = [self._turn(rng, problem, "hybrid"), self._turn(rng, problem, task, wrong=wrong)]
         shared = [one == other for one, other in zip(turns[0][0], turns[1][0], strict=False)].index(False)
         row = Row()
@@ -65,7 +67,7 @@ class Lessons:
 
     def diffusion(self, rng: random.Random, problem: WordProblem) -> Row:
         """A partly masked canvas: a solution with a plan or without one, in equal shares, or else a plan."""
-        task = rng.choices(("planned", "bare", "hybrid", rng.choice(scripts.FORMATS[:3])), (38, 38, 19, 5))[0]
+        task = rng.choices(("planned", "bare", "hybrid", rng.choice(benchmarks.FORMATS[:3])), (38, 38, 19, 5))[0]
         prompt, shown, reply = self._turn(rng, problem, task)
         length = CANVAS if rng.random() < 0.85 else BLOCK * rng.choice((1, 2, 2, 3, 5, 6, 6, 8))
         written = min(len(reply) + 1, length)
@@ -107,19 +109,19 @@ class Lessons:
         self, rng: random.Random, problem: WordProblem, task: str, *, wrong: bool = False
     ) -> tuple[list[int], list[Piece], list[Piece]]:
         """The prompt's ids, the plan shown in it, and the reply."""
-        if task in scripts.FORMATS:
+        if task in benchmarks.FORMATS:
             ask = self._template.wrong_strategy if wrong else self._template.plan
             prompt = self._encoder.encode(ask(problem.text, task, CANVAS)).ids
-            return prompt, [], scripts.plan(problem, task, wrong=wrong)
+            return prompt, [], benchmarks.plan(problem, task, wrong=wrong)
         shown = []
         if task == "planned":
-            shown = scripts.plan(problem, rng.choices(scripts.FORMATS, (8, 10, 4, 78))[0])
+            shown = benchmarks.plan(problem, rng.choices(benchmarks.FORMATS, (8, 10, 4, 78))[0])
             shown = shown[: rng.choice((CANVAS // 4, CANVAS // 2))] if rng.random() < 0.08 else shown
         text = "".join(piece.text for piece in shown) or None
         prompt = self._encoder.encode(self._template.solve("", problem.text, text)).ids
         # "Solution:", the end of the turn and the prefill are the three tokens after the plan.
         assert prompt[-3 - len(shown) : -3] == self._encode(shown), text
-        return prompt, shown, scripts.solution(problem)
+        return prompt, shown, benchmarks.solution(problem)
 
     def _read_problem(self, rng: random.Random, row: Row, problem: WordProblem, *, causal: bool) -> Anchors:
         """Add the hints on the problem's clauses, which follow the start token and the instruction."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from agents.benchmarks.mini_math import problems
+from agents.data.mini_math import problems
 from tools.mini.lessons import Lessons
 from tools.mini.network import Network
 from tools.mini.rows import Batch, collate

@@ -6,8 +6,8 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from agents.benchmarks.mini_math import scripts, wording
-from agents.benchmarks.mini_math.generator import LARGEST
+from agents.data.mini_math import benchmarks, wording
+from agents.data.mini_math.generator import LARGEST
 
 START, END_OF_TEXT, END_OF_TURN, MASK = "<|startoftext|>", "<|endoftext|>", "<|eot_id|>", "<|mdm_mask|>"
 CONTEXT = 1024
@@ -38,7 +38,7 @@ def stems() -> dict[str, tuple[str, str]]:
 def build_tokenizer() -> Any:
     """A byte-level tokenizer that splits a text into the fewest pieces."""
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    pieces = [*stems(), *_words(), *_SET_PHRASES, *_PROMPT_PIECES, *scripts.PHRASES]
+    pieces = [*stems(), *_words(), *_SET_PHRASES, *_PROMPT_PIECES, *benchmarks.PHRASES]
     spelled = [*sorted(to_bytes.alphabet()), *(to_bytes.pre_tokenize_str(piece)[0][0] for piece in pieces)]
     tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in dict.fromkeys(spelled)]))
     tokenizer.pre_tokenizer, tokenizer.decoder = to_bytes, decoders.ByteLevel()

@@ -24,7 +24,7 @@ from textual.widgets import Input
 
 from store.commands.browser.listing import Cursor
 from store.commands.output import console, plain
-from store.commands.searching import MATCH
+from store.commands.views import MATCH
 from store.errors import InputError, StoreError
 
 Choices = Mapping[str, tuple[str, Callable[[], object]]]  # by key: what it says, and what it does

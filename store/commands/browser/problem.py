@@ -10,13 +10,13 @@ from rich.text import Text
 from textual.binding import BindingType
 from textual.timer import Timer
 
-from store.commands import confidence, views
+from store.commands import canvas, views
 from store.commands.browser.frame import hints, key
 from store.commands.browser.listing import Listing
 from store.commands.browser.sifting import CLASS_KEYS, SiftingView
-from store.commands.calls import call_panels
 from store.commands.canvas import Denoising, frame_s
 from store.commands.output import plain
+from store.commands.views import call_panels
 from store.errors import InputError
 from store.records import ERROR_CLASSES, Run
 from store.trace import Trace
@@ -83,7 +83,7 @@ class ProblemView(SiftingView):
         if baseline and len(sides) == 1:
             yield plain(f"Run {baseline.id} has no trace of this problem.", "dim")
         if self._mode == "denoising":
-            yield confidence.legend() + plain("  ") + hints("Space play")
+            yield canvas.legend() + plain("  ") + hints("Space play")
         elif sides and sides[0][0].correct is False:
             named = [f"{name} {each}" for name, each in zip(CLASS_KEYS, self.listing.classes, strict=False)]
             yield hints(*named[: len(ERROR_CLASSES)], separator=" ")
@@ -164,5 +164,5 @@ class ProblemView(SiftingView):
         if not denoising.steps:
             return plain("No denoising is stored: only a diffusion model run by thinkfirst records one.", "dim")
         done = self._steps() if self._done is None else self._done
-        written = plain(", ").join(confidence.named(piece, sure) for piece, sure in denoising.written_by(done))
+        written = plain(", ").join(canvas.named(piece, sure) for piece, sure in denoising.written_by(done))
         return Group(denoising.after(done, mark_newest=True), plain("Wrote " * bool(written)) + written)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agents.diagnosis import pages, regrading
-from agents.diagnosis.judge_prompt import read_reply
+from agents.diagnosis.judge import read_reply
 from agents.grading import kinds
 from store import writing
 from store.database import Database

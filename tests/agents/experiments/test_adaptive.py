@@ -2,8 +2,8 @@
 
 import re
 
-from agents.benchmarks import load_dataset
-from agents.benchmarks.mini_math.benchmarks import reference_plans
+from agents.data import load_dataset
+from agents.data.mini_math.benchmarks import reference_plans
 from tests.support.commands import thinkfirst
 from tests.support.lab import sql, traces
 

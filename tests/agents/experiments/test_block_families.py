@@ -107,7 +107,7 @@ def test_a_presets_settings_give_way_to_the_users():
 
 
 def test_the_excess_of_attention_counts_only_the_tokens_that_a_step_saw():
-    from agents.experiments.attention import _as_map
+    from agents.checks.attention import _as_map
     from executor import AttentionShares
     from stats import Method
     from stats.attention import attention_profile

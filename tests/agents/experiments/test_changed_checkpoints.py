@@ -10,9 +10,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from agents.models import old_fingerprints
 from agents.models.catalog import Catalog, Machine
-from executor import Source, hashes
+from agents.models.local import old_fingerprints
+from executor import Source
+from executor.loading import files
 from tests.support.checkpoints import edit_json
 from tests.support.commands import ROOT, TINY, thinkfirst
 from tests.support.lab import DIFFUSION, sql, write_problems
@@ -22,7 +23,7 @@ LONG_AGO = (1e9, 1e9)
 
 @pytest.fixture(autouse=True)
 def _tiny_files_are_large(monkeypatch):
-    monkeypatch.setattr(hashes, "LARGE_BYTES", 0)
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
 
 
 def checkpoint(name):
@@ -60,7 +61,7 @@ def used_before(monkeypatch):
     folder = checkpoint("a/model")
     with monkeypatch.context() as old:
         old.setattr(Source, "identity", property(old_fingerprints._old_source_identity))
-        old.setattr("agents.experiments.resolver.keep_old_fingerprint", lambda *_: None)
+        old.setattr("agents.experiments.resolve.keep_old_fingerprint", lambda *_: None)
         assert stored_after_eval(folder) == 1
     with closing(sqlite3.connect("thinkfirst.db")) as connection, connection:
         connection.execute("UPDATE generation SET created_at = '2020-01-01T00:00:00+00:00'")
@@ -68,7 +69,7 @@ def used_before(monkeypatch):
 
 
 def test_the_old_fingerprint_is_the_one_that_was_released(monkeypatch):
-    monkeypatch.setattr(hashes, "LARGE_BYTES", 64 << 20)
+    monkeypatch.setattr(files, "LARGE_BYTES", 64 << 20)
     Path("config.json").write_text("{}")
     save_file({"large": torch.arange(17 << 20, dtype=torch.int32), "small": torch.ones(3)}, "model.safetensors")
     assert old_fingerprints._old_source_identity(Source("", Path())) == {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agents.experiments.settings import AXES
+from agents.experiments.spec import AXES
 from store.settings import FLAGS, SETTINGS
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import DIFFUSION, answer, is_plan, number_in, sql, traces, write_problems

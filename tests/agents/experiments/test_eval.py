@@ -211,7 +211,7 @@ def test_a_missing_key_stops_before_any_weights_load_and_stored_plans_need_none(
     lab.eval("--limit", 3, "--template", "mini")
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     with monkeypatch.context() as patch:
-        patch.setattr("agents.models.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
+        patch.setattr("agents.models.local.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
         refused = lab.eval(*DIFFUSION, "--limit", 4, status=2)
     assert "ANTHROPIC_API_KEY" in refused.err
     assert len(refused.err.splitlines()) == 1
@@ -226,7 +226,7 @@ def test_skip_unavailable_runs_the_rest_and_lists_what_it_left(lab, monkeypatch)
 
 
 def test_each_model_loads_once(lab, monkeypatch):
-    from agents.models.weights import Weights
+    from agents.models.local.weights import Weights
 
     loads, load = [], Weights.load
     monkeypatch.setattr(Weights, "load", lambda self, *rest: loads.append(self.label) or load(self, *rest))

@@ -70,7 +70,7 @@ def test_a_killed_run_resumes_with_another_batch_size_and_regrades_with_no_model
     assert texts("1") == texts("1", "unbroken.db")
     assert sql("SELECT * FROM generation")[: len(before)] == before
     assert count("generation") == 100
-    monkeypatch.setattr("agents.models.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("agents.models.local.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
     assert thinkfirst("regrade").status == 0
 
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from agents.benchmarks import Dataset, Problem
-from agents.experiments.design import design_of
+from agents.data import Dataset, Problem
 from agents.experiments.files import bundled_experiments
-from agents.experiments.settings import Data, flag_grid
-from agents.experiments.trials import Selection, make_trial, merged
+from agents.experiments.pending import Selection, make_trial, merged
+from agents.experiments.prepare import design_of
+from agents.experiments.spec import Data, flag_grid
 from agents.models.catalog import Catalog
 from agents.models.protocol import UnavailableError
 from store.database import Database
@@ -24,8 +24,8 @@ def offline(monkeypatch):
     def unreachable(self):
         raise UnavailableError("Out of reach.")
 
-    monkeypatch.setattr("agents.models.local.LocalModel.identity", unreachable)
-    monkeypatch.setattr("agents.models.hosted.HostedModel._served", property(unreachable))
+    monkeypatch.setattr("agents.models.local.model.LocalModel.identity", unreachable)
+    monkeypatch.setattr("agents.models.hosted.model.HostedModel._served", property(unreachable))
 
 
 def trials_of(name, **flags):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from agents.benchmarks import Problem
-from agents.plans.files import read_given_plans, read_plans
+from agents.data import Problem
+from agents.graph.plan_files import read_given_plans, read_plans
 from store import InputError
 from tests.support.commands import thinkfirst
 

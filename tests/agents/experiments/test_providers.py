@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from agents.calls.cached import Calls
-from agents.experiments.runner import calling
+from agents.experiments.run import calling
+from agents.models.calls import Calls
 from agents.models.catalog import Catalog
 from agents.models.protocol import Prompt, Request, Sampling, Segment
 from store.database import Database
@@ -41,7 +41,7 @@ def test_a_plan_is_what_follows_the_thinking(lab):
 def test_results_stored_with_thinking_in_their_plan_are_solved_again_without_buying_it(lab, monkeypatch):
     lab.server.respond = thinking
     with monkeypatch.context() as as_released:
-        as_released.setattr("agents.plans.thinking.spoken_span", lambda text: (0, len(text)))
+        as_released.setattr("agents.models.thinking.spoken_span", lambda text: (0, len(text)))
         lab.eval(*FEW)
     assert all("So it is" in trace["plan"] for trace in traces("1").values())
     assert lab.eval(*FEW, "--dry-run").json["new_calls"] == 4
@@ -187,7 +187,7 @@ def test_a_call_whose_answer_was_lost_is_stored_at_an_unknown_cost(lab, retries)
 
 
 def test_a_call_that_is_abandoned_in_flight_is_stored_at_an_unknown_cost(lab, monkeypatch, caplog):
-    monkeypatch.setattr("agents.calls.cached._LANDING_S", 0.01)
+    monkeypatch.setattr("agents.models.calls._LANDING_S", 0.01)
     lab.server.respond = lambda body: Fault.HANG
     catalog = Catalog()
 

@@ -115,7 +115,7 @@ def test_plans_of_the_last_release_hold_until_what_the_planner_reads_changes(
 ):
     write_code("--planner", source)
     with monkeypatch.context() as release:  # which knew a planner by its own text, and did not record its inputs
-        release.setattr("agents.experiments.resolver.planner_fingerprint", lambda _, code: code.file_digest)
+        release.setattr("agents.experiments.resolve.planner_fingerprint", lambda _, code: code.file_digest)
         accuracy(lab, "--planner", "mine.py:mine")
     change("UPDATE generation SET details = '{}'")
     if not edited_before_the_upgrade:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from agents.calls.batches import Order, buy_in_batches
-from agents.calls.cached import Calls
 from agents.grading import kinds
+from agents.models.batches import Order, buy_in_batches
+from agents.models.calls import Calls
 from agents.models.catalog import Catalog
 from agents.models.protocol import Prompt, Request, Sampling, Segment
 from store.database import Database

@@ -33,7 +33,7 @@ def test_an_unknown_price_is_refused_under_a_cap(lab):
 
 
 def test_a_dry_run_shows_the_work_and_does_none(lab, monkeypatch):
-    monkeypatch.setattr("agents.models.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
+    monkeypatch.setattr("agents.models.local.weights.Weights.load", lambda *_: pytest.fail("weights were loaded"))
     write_problems(1319)
     arms = ("--planner", "sonnet,none", "--format", "hybrid,strategy,outline,constraints", "--seed", "1,2,3")
     result = lab.eval(*DIFFUSION, *arms, "--dry-run")

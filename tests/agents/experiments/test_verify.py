@@ -7,7 +7,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from executor import locate
-from executor.integrity import check_files
+from executor.checks.verify import check_files
 from tests.support.commands import ROOT, thinkfirst
 
 AS_MINI = ("--template", "mini", "--gen-length", 32, "--steps", 16, "--block-length", 8)

@@ -252,7 +252,7 @@ def test_a_model_stuck_in_a_loop_is_graded_wrong(loop):
 
 def test_numeric_grading_loads_nothing_heavy():
     script = (
-        "import sys, agents.benchmarks, agents.grading as g;"
+        "import sys, agents.data, agents.grading as g;"
         "assert g.grade('numeric', '7', gold='7', problem='', fields={})[0].correct;"
         "print(sorted({'sympy', 'numpy', 'pyarrow', 'openpyxl', 'pooch', 'requests'} & set(sys.modules)))"
     )

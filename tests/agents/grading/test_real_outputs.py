@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agents.benchmarks import load_dataset
+from agents.data import load_dataset
 from agents.grading import grade, sandbox_status
 
 DATA = {

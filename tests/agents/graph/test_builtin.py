@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from agents.experiments.settings import flag_grid
 from agents.experiments.solving import solve_problem
+from agents.experiments.spec import flag_grid
 from agents.models.catalog import Machine
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import DIFFUSION, answer, number_in, sql, texts, traces

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agents.benchmarks import load_dataset
+from agents.data import load_dataset
 from agents.grading.numbers import parse_number
 from agents.importers import d1
 from agents.importers.samples import Options

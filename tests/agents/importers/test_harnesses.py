@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from agents.benchmarks import load_dataset
-from agents.importers import archives
+from agents.data import load_dataset
+from agents.importers import inspect_logs
 from tests.support.commands import thinkfirst
 
 DATE = "2026-01-02T03-04-05.678"
@@ -131,9 +131,9 @@ def test_a_log_packed_with_zstandard_is_read():
 def test_a_damaged_or_oversized_log_gets_one_line(monkeypatch):
     whole = eval_file([inspect_sample(1, "C", metadata={"padding": "x" * 5000})]).read_bytes()
     inside = whole.index(b"samples/") + 40
-    monkeypatch.setattr(archives, "_MAX_MEMBER", 2000)
+    monkeypatch.setattr(inspect_logs, "_MAX_MEMBER", 2000)
     assert "unpacks to more than" in load("inspect", "log.eval").err
-    monkeypatch.setattr(archives, "_MAX_MEMBER", 10_000)
+    monkeypatch.setattr(inspect_logs, "_MAX_MEMBER", 10_000)
     for content, message in (
         (whole[:-30], "damaged"),
         (whole[:inside] + b"\xff" * 8 + whole[inside + 8 :], "damaged"),

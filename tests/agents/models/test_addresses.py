@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agents.models.catalog import Catalog
-from agents.models.hosted import HostedModel
+from agents.models.hosted.model import HostedModel
 from tests.support.lab import answer
 from tests.support.servers import OpenAIServer
 

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 from agents.models.catalog import Catalog, Machine
+from agents.models.local.cluster import ray_session
 from agents.models.protocol import UnavailableError
-from agents.models.ray_session import ray_session
 from store import InputError
 from tests.support.tiny_causal import LLADA
 
@@ -55,7 +55,7 @@ def test_a_local_cluster_starts_with_every_outside_contact_switched_off(monkeypa
 
     stand_in = SimpleNamespace(init=init, is_initialized=lambda: False, shutdown=lambda: seen.update(shut=True))
     monkeypatch.setitem(sys.modules, "ray", stand_in)
-    monkeypatch.setattr("agents.models.ray_session.find_spec", lambda name: stand_in)
+    monkeypatch.setattr("agents.models.local.cluster.find_spec", lambda name: stand_in)
     monkeypatch.setenv("RAY_ADDRESS", "auto")
     before = dict(os.environ)
     with ray_session(None, workers=2, gpus=0):
@@ -70,7 +70,7 @@ def test_a_local_cluster_starts_with_every_outside_contact_switched_off(monkeypa
 
 
 def test_workers_without_ray_say_what_to_install(monkeypatch):
-    monkeypatch.setattr("agents.models.ray_session.find_spec", lambda name: None)
+    monkeypatch.setattr("agents.models.local.cluster.find_spec", lambda name: None)
     with pytest.raises(UnavailableError, match=r"\[ray\]"):
         Catalog(Machine(device="cpu", workers=2)).model(str(LLADA)).check()
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 import transformers
 
-from agents.benchmarks import Problem
+from agents.data import Problem
 from agents.graph.condition import LiveCondition, Planning
+from agents.graph.templates import load_template
 from agents.models.catalog import Catalog
-from agents.models.diffusion_gemma import GemmaModel, Renoising
+from agents.models.local.diffusion_gemma import GemmaModel, Renoising
 from agents.models.protocol import Conversation, Prompt, Request, Segment
-from agents.plans.templates import load_template
 from executor import Job, resolve_device
 from store import InputError
 from tests.support.commands import thinkfirst
@@ -137,7 +137,7 @@ def test_every_name_for_it_finds_it(folder):
 
 
 def test_a_transformers_without_it_is_named(folder, monkeypatch):
-    monkeypatch.setattr("agents.models.diffusion_gemma._LOADER", "ModelOfALaterVersion")
+    monkeypatch.setattr("agents.models.local.diffusion_gemma._LOADER", "ModelOfALaterVersion")
     with pytest.raises(InputError, match=f"transformers {transformers.__version__} does not have.*--upgrade"):
         Catalog().model(str(folder)).check()
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from agents.models import hosted
 from agents.models.catalog import Catalog
 from agents.models.protocol import (
     BatchGoneError,
@@ -165,7 +164,7 @@ def test_a_hang_is_retried(server, model_of):
 
 
 def test_a_long_retry_after_is_capped(server, model_of, monkeypatch):
-    monkeypatch.setattr(hosted, "MAX_WAIT_S", 0.01)
+    monkeypatch.setattr("agents.models.hosted.model.MAX_WAIT_S", 0.01)
     server.respond = in_turn(Raw(429, {}, {"retry-after": "86400"}))
     assert ask(model_of("sonnet")).text == PLAN
 

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import agents
-from agents.models.weights import Weights
+from agents.models.local.weights import Weights
 from tests.support.commands import ROOT
 
 MINI = {"gen_length": 32, "steps": 16, "block_length": 8, "template": "mini", "device": "cpu"}

@@ -21,7 +21,8 @@ from agents.models.protocol import (
     Tokenizing,
     UnavailableError,
 )
-from executor import Decoding, attention
+from executor import Decoding
+from executor.network import attention
 from store import InputError
 from tests.support.tiny_causal import LLADA, write_causal
 
@@ -134,7 +135,7 @@ def test_the_seed_decides_a_sampled_text(causal):
 
 
 def test_a_request_that_can_never_run_is_refused_without_loading(causal, monkeypatch):
-    monkeypatch.setattr("agents.models.weights.Weights.load", lambda *_: pytest.fail("loaded"))
+    monkeypatch.setattr("agents.models.local.weights.Weights.load", lambda *_: pytest.fail("loaded"))
     for name, settings, other in [(LLADA, DECODING, Sampling(8)), (f"hf:{causal}", Sampling(8), DECODING)]:
         model = model_of(name)
         model.check()

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from agents.calls.cached import generation_key
-from agents.models.chat import ChatEncoder
+from agents.models.calls import generation_key
+from agents.models.local.chat import ChatEncoder
 from agents.models.protocol import Conversation, Prompt, Request, Sampling, Segment, Turn
 from store import InputError
 from tests.support.commands import ROOT

@@ -11,10 +11,10 @@ import torch
 
 import executor
 from agents.models.catalog import Machine
-from agents.models.cluster import Host
-from agents.models.engine import InProcess
+from agents.models.local.cluster import Host
+from agents.models.local.engine import InProcess
+from agents.models.local.worker import Worker
 from agents.models.protocol import CallError, FatalCallError, LoadError
-from agents.models.worker import Worker
 from executor import Job
 from tests.support.commands import thinkfirst
 
@@ -244,7 +244,7 @@ def test_a_sticky_cuda_error_fails_every_request_at_once_and_keeps_nothing(worke
     assert worker.held_bytes == 0
 
 
-@pytest.mark.parametrize("where", ["executor.model.Model.stream", "agents.models.weights.Weights.load"])
+@pytest.mark.parametrize("where", ["executor.model.Model.stream", "agents.models.local.weights.Weights.load"])
 def test_a_sticky_cuda_error_ends_the_command_with_its_cause(sticky_error, monkeypatch, where):
     monkeypatch.setattr(where, sticky_error)
     ran = thinkfirst("eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", "none", "--limit", 8)
@@ -262,7 +262,7 @@ def test_a_ray_worker_hands_a_sticky_cuda_error_to_the_driver_and_still_lets_go(
 
 
 def test_steady_traffic_with_one_setting_does_not_starve_another(worker, monkeypatch):
-    monkeypatch.setattr("agents.models.worker.OVERTAKING_S", 0.0)
+    monkeypatch.setattr("agents.models.local.worker.OVERTAKING_S", 0.0)
     later = iter(range(2, 50))
 
     def another_arrives(seeds):

@@ -14,7 +14,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from agents.benchmarks.mini_math import test_problems as mini_problems
+from agents.data.mini_math import test_problems as mini_problems
 from agents.models.catalog import Catalog
 from tests.support.commands import thinkfirst
 from tests.support.forking import fork

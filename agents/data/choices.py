@@ -1,0 +1,140 @@
+"""Multiple-choice rows, in the layouts that people publish, set out as a question with one option to a line."""
+
+import re
+from collections.abc import Iterator
+from string import ascii_uppercase
+from typing import Any
+
+from agents.data.problems import Columns, Problem
+from agents.data.rows import gold_column, labelled, problem_column, problem_text
+from agents.data.tables import GOLD_NAMES, Row, Table, cell_text, find_column
+from agents.data.tables.table import cell_value
+from store import InputError
+
+# Not the year `A.D. 70`, the ratio `a:b` or the difference `a - 1`.
+_LABELLED = re.compile(
+    r"[(\[（]?([A-Za-z]|[1-9](?=[.)] ))"
+    r"(?: ?[)\]）．、]|\.(?![A-Z]\.)|:(?= )|(?<=[A-Z])(?::(?=\d)| [-–] (?=\w\w)))\s*(\S.*)",
+    re.DOTALL,
+)
+
+
+def has_options(table: Table) -> bool:
+    """Whether the rows hold options apart from their text."""
+    nested = any(isinstance(value, dict) and "choices" in value for value in table.rows[0].values.values())
+    return bool(nested or _option_columns(table))
+
+
+def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
+    """Problems whose text ends with their options, and whose gold is an option's label."""
+    text, gold = problem_column(table, columns), gold_column(table, columns, (*GOLD_NAMES, "label", "correct"))
+    sources = _option_columns(table)
+    options = [_unlabelled(_options(table, row, text, sources)) for row in table]
+    golds = [cell_text(row.values.get(gold) if gold else None) for row in table]
+    first = _first_position(table, options, golds)
+    rows = labelled(table, columns, text, gold)
+    for (row, label, fields), offered, answer in zip(rows, options, golds, strict=True):
+        question = row.values.get(text)
+        stem = problem_text(table, row, text, question.get("stem") if isinstance(question, dict) else None)
+        if first is not None and offered and answer:
+            answer = list(offered)[int(answer) - first]
+        lines = [stem, *(f"{name}. {' '.join(option.split())}" for name, option in offered.items())]
+        yield Problem(label, "\n".join(lines), answer or None, fields, table.where(row))
+
+
+def _option_columns(table: Table) -> list[str]:
+    """One column that holds all the options, or one column for each: A, B, ... or option_a, option_b, ..."""
+    if single := find_column(table, (("choices", "options"),)):
+        return [single] if any(row.values.get(single) for row in table) else []
+    found = []
+    for letter in ascii_uppercase:
+        if not (column := find_column(table, (f"option {letter}", f"choice {letter}", letter))):
+            break
+        found.append(column)
+    bare = all(len(column) == 1 for column in found)  # a and b alone are more often a sum's operands
+    return found if len(found) > 1 and not (bare and found[0].islower() and len(found) < 4) else []
+
+
+def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str, str]:
+    if len(sources) > 1:
+        cells = (cell_text(row.values.get(column)) for column in sources)
+        return {letter: cell for letter, cell in zip(ascii_uppercase, cells, strict=False) if cell}
+    question = row.values.get(text)
+    given: Any = row.values.get(sources[0]) if sources else None
+    if isinstance(question, dict):
+        given = question.get("choices", given)
+    given = cell_value(given)
+    match given:
+        case None if not sources:
+            return {}
+        case {"label": list(labels), "text": list(texts)} if len(labels) == len(texts):
+            pairs = list(zip(labels, texts, strict=True))
+        case [dict(), *_] if all(isinstance(item, dict) and {"label", "text"} <= item.keys() for item in given):
+            pairs = [(item["label"], item["text"]) for item in given]
+        case dict():
+            pairs = list(given.items())
+        case list() if len(given) <= len(ascii_uppercase):
+            pairs = [
+                (letter, re.sub(rf"^\(?{letter}[.)] ", "", item) if isinstance(item, str) else item)
+                for letter, item in zip(ascii_uppercase, given, strict=False)
+            ]
+        case str():
+            pairs = _split_options(given)
+        case _:
+            pairs = []
+    if len(pairs) < 2 or not all(isinstance(part, str | int | float) for pair in pairs for part in pair):
+        raise InputError(
+            f'{table.where(row)}: the options cannot be read. Give 2 to 26 as a list, such as ["red", "blue"]; '
+            "if this is not multiple choice, rename their column."
+        )
+    return {cell_text(label): cell_text(option) for label, option in pairs}
+
+
+def _split_options(text: str) -> list[tuple[str, str]]:
+    """Options in one text, as `A) 1 B) 2` or `a ) 1 , b ) 2`. Every label must be written like the first, and once."""
+    first = re.match(r"\s*([(\[]?)([Aa])( ?[)\]]|[.:])", text)
+    if first is None:
+        return []
+    letters = ascii_uppercase if first[2].isupper() else ascii_uppercase.lower()
+    pairs, rest = [], text[first.end() :]
+    for letter, following in zip(ascii_uppercase, letters[1:], strict=False):
+        label = re.escape(first[1] + following + first[3])
+        # A label at the start of a line is surer than one after a space, which may be the end of `P(A or B)`.
+        pieces = re.split(rf"\n\s*{label}", rest)
+        pieces = pieces if len(pieces) > 1 else re.split(rf"(?:[,;|] ?|\s){label}", rest)
+        if len(pieces) > 2:
+            return []
+        pairs.append((letter, pieces[0]))
+        if len(pieces) == 1:
+            break
+        rest = pieces[1]
+    return pairs
+
+
+def _unlabelled(options: dict[str, str]) -> dict[str, str]:
+    """The options without the labels that all of them start with, such as `A)20` and `B)24`."""
+    while options:
+        found = {label: match for label, text in options.items() if (match := _LABELLED.match(text))}
+        labels = [match[1].upper() for match in found.values()]
+        if labels not in ([label.upper() for label in options], [str(at + 1) for at in range(len(options))]):
+            break
+        options = {label: match[2] for label, match in found.items()}
+    return options
+
+
+def _first_position(table: Table, options: list[dict[str, str]], golds: list[str]) -> int | None:
+    """0 or 1 where the golds are positions that count from there; None where they are labels or texts."""
+    rows = [(row, offered, gold) for row, offered, gold in zip(table, options, golds, strict=True) if offered and gold]
+    if not all(re.fullmatch("[0-9]{1,2}", gold) and gold not in offered for _, offered, gold in rows):
+        return None
+    readings: list[int | None] = [
+        first for first in (0, 1) if all(0 <= int(gold) - first < len(offered) for _, offered, gold in rows)
+    ]
+    if all(gold in offered.values() for _, offered, gold in rows):
+        readings.append(None)
+    if rows and len(readings) > 1:
+        raise InputError(
+            f"{table.where(rows[0][0])}: the gold {rows[0][2]!r} could count the options from 0 or from 1, or be an "
+            "option's text, and no row settles it. Write the golds as letters."
+        )
+    return readings[0] if rows and readings else None

@@ -1,0 +1,176 @@
+"""Runs that are about to be made: each one's condition, data and problems."""
+
+import platform
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from agents.data import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
+from agents.experiments.files import read_instruction
+from agents.experiments.graphs import solver_of
+from agents.experiments.resolve import Resolver
+from agents.experiments.spec import Data, Point, distinct
+from agents.grading import check_grader
+from agents.grading.kinds import grader_version
+from agents.graph.condition import LiveCondition
+from agents.graph.planners import ModelPlanner
+from agents.graph.solver import Solver
+from store import VERSION, InputError
+from store.condition import Condition, record_of
+from store.errors import unknown
+from store.location import user_path
+from store.records import NewRun, Origin
+from store.stop_rules import ExportedRule
+from store.writing import run_key
+
+CHOSEN_BY = "solutions_chosen_by"  # in provenance: the grader's version, by which a built-in graph compared answers
+_LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A dataset, and the problems to solve from it, in order."""
+
+    dataset: Dataset
+    problems: Sequence[Problem]
+    own_instruction: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    key: str  # the identity of its run
+    run: NewRun
+    solver: Solver
+    dataset: Dataset
+    problems: Sequence[Problem]
+    solver_for: Callable[[Sequence[Problem]], Solver]  # for other problems of its data
+    stop_rule: ExportedRule | None = None  # of the run that it repeats, if that one had a sequential test
+    shard_of: Sequence[Problem] = ()  # all the run's problems, where `problems` are one shard of them
+
+    @property
+    def selected(self) -> Sequence[Problem]:
+        """The problems of its run, in every shard."""
+        return self.shard_of or self.problems
+
+    @property
+    def condition(self) -> LiveCondition:
+        return self.solver.condition
+
+
+def check_benchmark(name: str | None, data: Data) -> None:
+    if name is None and data.data is None:
+        raise InputError(
+            f"Name an experiment, a --benchmark ({', '.join(BENCHMARKS)}) or your own problems with --data."
+        )
+    if name is not None and name not in BENCHMARKS and data.data is None:
+        raise unknown("benchmark", name, BENCHMARKS)
+    if data.grader:
+        check_grader(data.grader)
+
+
+def load_selection(name: str | None, data: Data) -> Selection:
+    instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
+    columns = Columns(data.problem_column, data.gold_column, data.id_column)
+    dataset = load_dataset(
+        name if name in BENCHMARKS else None,
+        user_path(data.data) if data.data else None,
+        columns=None if columns == Columns() else columns,
+        instruction=instruction,
+        grader=data.grader,
+        encoding=data.encoding,
+        header=not data.no_header,
+    )
+    dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
+    problems = dataset.sample(data.limit)
+    check_golds(dataset, problems)
+    return Selection(dataset, problems, own_instruction=instruction is not None)
+
+
+def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> Trial:
+    dataset = sample.dataset
+    resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
+    solver, point, fields = resolve(sample.problems)
+    condition = solver.condition
+    defaults, instruction = resolver.defaults(point), point.instruction and Path(point.instruction).stem
+    record = Condition(record_of({**fields, "instruction": instruction}), defaults)
+    provenance: dict[str, Any] = {
+        "thinkfirst": VERSION,
+        **_versions(),
+        "paper_models": _paper_models(resolver, condition),
+    }
+    if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
+        provenance["aliases"] = aliases
+    if record.get("graph") and solver.graph.path != "unknown":
+        provenance[CHOSEN_BY] = grader_version(dataset.grader)
+    name = "/".join([dataset.benchmark, *record.name_parts])
+    run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
+    key = run_key(dataset.benchmark, dataset.hash, record)
+    return Trial(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
+
+
+def merged(trials: Iterable[Trial]) -> list[Trial]:
+    """One trial a run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
+    by_key: dict[str, Trial] = {}
+    for trial in trials:
+        first = by_key.setdefault(trial.key, trial)
+        by_key[trial.key] = replace(first, run=replace(first.run, seeds=distinct((*first.run.seeds, *trial.run.seeds))))
+    return list(by_key.values())
+
+
+def named(trials: Sequence[Trial], name: str) -> list[Trial]:
+    """Give the user's name to a sole run; to several, the name followed by what tells each from the others."""
+    if not name.strip() or name.isdecimal():
+        raise InputError(f"--name {name!r} cannot be told from a run's id. Put a letter in it.")
+    parts = [[trial.dataset.benchmark, *trial.run.condition.name_parts] for trial in trials]
+    common = set(parts[0]).intersection(*parts) if parts else set()
+    names = ["/".join([name, *(part for part in own if part not in common)]) for own in parts]
+    return [replace(trial, run=replace(trial.run, name=own)) for trial, own in zip(trials, names, strict=True)]
+
+
+def grouped_by_executor(trials: Sequence[Trial]) -> list[Trial]:
+    """The same order, but with each executor's runs together, so that its weights load once."""
+    executors = distinct(trial.condition.executor for trial in trials)
+    return sorted(trials, key=lambda trial: executors.index(trial.condition.executor))
+
+
+def _paper_models(resolver: Resolver, condition: LiveCondition) -> dict[str, str]:
+    """The paper's model that each role is, or stands in for."""
+    planner, executor = condition.planning.planner, resolver.catalog.defaults(condition.executor_name)
+    found = {"executor": executor.paper_executor}
+    if isinstance(planner, ModelPlanner):
+        found["planner"] = resolver.catalog.defaults(
+            condition.executor_name if planner.name == "self" else planner.name
+        ).paper_model
+    return {role: model for role, model in found.items() if model}
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{library: metadata.version(library) for library in _LIBRARIES}}
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """Every `of`-th problem of each run, from the `number`-th on. So a larger limit moves no problem to another."""
+
+    number: int
+    of: int
+
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", str(text))
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise InputError(f"--shard must be I/N with I from 1 to N, as in 1/8 to 8/8, not {text!r:.40}.")
+        return cls(int(match[1]), int(match[2]))
+
+    def share(self, trial: Trial) -> Trial:
+        """Cut a trial that was resolved whole, so that its identity and its mismatched plans are the whole run's."""
+        if trial.stop_rule:
+            raise InputError(
+                f"{trial.run.name} was part of a sequential test, which shards cannot repeat. Leave out --shard."
+            )
+        return replace(trial, problems=trial.problems[self.number - 1 :: self.of], shard_of=trial.problems)

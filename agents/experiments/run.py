@@ -1,0 +1,273 @@
+"""Keeps many problems in flight through the graph, across the runs of an experiment."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+
+from agents.data import Dataset, Problem
+from agents.diagnosis.assessing import assessed
+from agents.experiments.pending import Trial
+from agents.grading import KINDS, GraderFault
+from agents.graph.tools import Watcher
+from agents.models.batches import BatchingCalls, Postponed
+from agents.models.calls import Calls, CostCapReached
+from agents.models.catalog import Catalog
+from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
+from agents.models.thinking import reopen_tainted, tainted
+from store import InputError, RunFailed, queries, records, stop_rules, writing
+from store.export import renumbered
+from store.housekeeping import check_kept
+from store.queries import without_confidence
+from store.records import NewTrace
+
+Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
+
+
+@dataclass(slots=True)
+class Progress:
+    """A started run. The counts include what earlier commands finished."""
+
+    trial: Trial
+    run_id: int
+    problem_ids: Mapping[str, int]
+    finished: set[str]  # the problems that earlier commands left nothing to do for
+    results: dict[str, bool]  # of its graded problems, by key
+    retries: set[str]  # the problems that ended in an error last time
+    done: int = 0
+    solved: int = 0  # in this command, with a new call
+    right: int = 0
+    graded: int = 0
+    errors: int = 0
+    last_error: str | None = None
+
+
+def finished_problems(connection: sa.Connection, run_id: int, trial: Trial, need_confidence: bool) -> set[str]:
+    """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
+    kind = trial.dataset.grader
+    done = set(queries.finished(connection, run_id, kind))
+    if kind in KINDS and kind != "code" and not all(problem.gold for problem in trial.problems):
+        outcomes = queries.outcomes(connection, run_id)
+        done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
+    if need_confidence and any(not isinstance(each.settings, Sampling) for each in trial.solver.conditions):
+        done -= without_confidence(connection, run_id)
+    return done if trial.run.condition.get("graph") else done - tainted(connection, run_id)
+
+
+def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
+    problems = map(_stored, dataset.problems)
+    return writing.add_dataset(connection, dataset.benchmark, dataset.hash, dataset.source, problems)
+
+
+def _stored(problem: Problem) -> records.StoredProblem:
+    return records.StoredProblem(problem.key, problem.id, problem.text, problem.gold, problem.fields)
+
+
+@asynccontextmanager
+async def calling(calls: Calls, catalog: Catalog) -> AsyncIterator[None]:
+    """However the work ends, let the paid calls land, and then release the models."""
+    try:
+        yield
+    except InputError:  # weights that fail to load are both
+        raise
+    except CallError as error:
+        raise RunFailed(str(error)) from error
+    finally:
+        try:
+            await calls.aclose()
+        finally:
+            await catalog.aclose()
+
+
+async def keep_in_flight(work: Iterable[Work], calls: Calls) -> None:
+    """Run the work in order, with enough under way to keep a planner and an executor busy at once.
+
+    When a model can take no more calls (a fatal error, the cost cap), nothing new starts but the rest finishes, so
+    that the plans already paid for are used; under the cap, work starts until a batch's plans are all in use. Any
+    other error cancels all of it.
+    """
+    active: set[asyncio.Task[None]] = set()
+    stop: FatalCallError | RunFailed | None = None
+
+    async def settle() -> None:
+        nonlocal stop
+        finished, _ = await asyncio.wait(active, return_when=asyncio.FIRST_COMPLETED)
+        for task in finished:
+            active.remove(task)
+            try:
+                task.result()
+            except (FatalCallError, RunFailed) as error:
+                stop = stop or error
+
+    def stopped() -> bool:
+        return stop is not None and not (isinstance(stop, CostCapReached) and calls.unused)
+
+    try:
+        for models, start in work:
+            while not stopped() and len(active) >= 2 * max(model.concurrency for model in models):
+                await settle()
+            if stopped():
+                break
+            active.add(asyncio.create_task(start()))
+        while active:
+            await settle()
+    finally:
+        for task in active:
+            task.cancel()
+        await asyncio.gather(*active, return_exceptions=True)
+    if stop:  # cheaper calls may have been made since the cap was first met
+        raise calls.spending.reached() if isinstance(stop, CostCapReached) else stop
+
+
+class Runner:
+    def __init__(
+        self,
+        calls: BatchingCalls,
+        *,
+        need_confidence: bool = False,
+        rename: bool = False,
+        allow_unsandboxed: bool = False,
+        on_progress: Callable[[Progress], None] | None = None,
+        on_step: Watcher | None = None,
+    ) -> None:
+        self.calls = calls
+        self.started: dict[Trial, Progress] = {}
+        self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
+        self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
+        self._need_confidence = need_confidence
+        self._postponed: list[Work] = []
+        self._since = records.now()
+        self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
+
+    async def run(self, trials: Sequence[Trial]) -> None:
+        """Finish every trial, freeing each model's weights once no later trial uses it."""
+        left = list(trials)
+        for _, together in groupby(trials, key=lambda trial: trial.condition.executor):
+            group = list(together)
+            await self.solve([(trial, range(len(trial.problems))) for trial in group])
+            for trial in group:
+                self.set_stop_rule(trial, None)
+            self._keep_exported_rules()
+            left = left[len(group) :]
+            needed = {model for trial in left for model in trial.solver.models}
+            for model in {model for trial in group for model in trial.solver.models} - needed:
+                if left:
+                    await model.aclose()
+
+    async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
+        """Solve each trial's problems at these positions."""
+        await keep_in_flight(self._work(parts), self.calls)
+        while self._postponed:
+            again, self._postponed = self._postponed, []
+            await self.calls.buy(self.calls.postponed)
+            await keep_in_flight(again, self.calls)
+
+    def _keep_exported_rules(self) -> None:
+        """Give the runs that repeat an export its sequential tests, between the runs as they are numbered here."""
+        repeats = {trial: trial.stop_rule for trial in self.started if trial.stop_rule}
+        ids = {each.number: self.started[trial].run_id for trial, each in repeats.items()}
+        for trial, exported in repeats.items():
+            if self.traced(trial) <= len(trial.problems):
+                self.set_stop_rule(trial, renumbered(exported.rule, ids))
+
+    def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
+        """Record a sequential test, or with None only how far the run has got since one."""
+        run_id, traced = self.started[trial].run_id, self.traced(trial)
+        with self.calls.database.write() as connection:
+            check_kept(connection, run_id, trial.key)
+            old = queries.get_run(connection, run_id).stop_rule
+            rule = stop_rules.updated(old, rule, traced)
+            if rule != old:
+                writing.update_run(connection, run_id, stop_rule=rule)
+
+    def traced(self, trial: Trial) -> int:
+        """How many problems a started run has been through, in this command or an earlier one."""
+        with self.calls.database.read() as connection:
+            return sum(each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].run_id))
+
+    def _work(self, parts: Sequence[tuple[Trial, range]]) -> Iterator[Work]:
+        """Earlier errors go last: if they fail again, their streak must not stop problems that never had a turn."""
+        retries: list[Work] = []
+        for trial, positions in parts:
+            for problem in self._select(trial, positions):
+                progress = self.started[trial]
+                work = (trial.solver.models, partial(self._one, progress, problem))
+                if problem.key in progress.retries:
+                    retries.append(work)
+                else:
+                    yield work
+        yield from retries
+
+    def _select(self, trial: Trial, positions: range) -> list[Problem]:
+        """Add the problems at these positions to the run, and return those that have no result yet."""
+        progress = self.started.get(trial) or self._start(trial)
+        problems = trial.problems[positions.start : positions.stop]
+        with self.calls.database.write() as connection:
+            check_kept(connection, progress.run_id, trial.key)
+            writing.select_problems(
+                connection, progress.run_id, [progress.problem_ids[each.key] for each in problems], positions.start
+            )
+        earlier = [progress.results[each.key] for each in problems if each.key in progress.results]
+        left = [each for each in problems if each.key not in progress.results and each.key not in progress.finished]
+        progress.done += len(problems) - len(left)
+        progress.graded += len(earlier)
+        progress.right += sum(earlier)
+        self._on_progress(progress)
+        return left
+
+    def _start(self, trial: Trial) -> Progress:
+        dataset = trial.dataset
+        with self.calls.database.write() as connection:
+            if id(dataset) not in self._datasets:
+                self._datasets[id(dataset)] = add_data(connection, dataset)
+            dataset_id, problem_ids = self._datasets[id(dataset)]
+            run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
+            # A shard's run sets out to solve every problem, so that it says what it lacks until all shards are in.
+            writing.select_problems(connection, run_id, [problem_ids[each.key] for each in trial.shard_of])
+            if not trial.run.condition.get("graph"):  # a graph may show the executor whatever it likes
+                reopen_tainted(connection, run_id, trial.run.name)
+            finished = finished_problems(connection, run_id, trial, self._need_confidence)
+            graded = queries.finished(connection, run_id, dataset.grader)
+            results = {key: right for key, right in graded.items() if key in finished}
+            retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
+        self.started[trial] = Progress(trial, run_id, problem_ids, finished, results, retries)
+        return self.started[trial]
+
+    async def _one(self, progress: Progress, problem: Problem) -> None:
+        """Take a problem through its run's graph, then grade and record it."""
+        trial = progress.trial
+        try:
+            trace = await trial.solver.solve(
+                problem, self.calls, need_confidence=self._need_confidence, on_step=self._on_step
+            )
+        except Postponed:
+            self._postponed.append((trial.solver.models, partial(self._one, progress, problem)))
+            return
+        progress.solved += any(call.created_at >= self._since for call in trace.calls)
+        if not trace.error:
+            grade = partial(assessed, allow_unsandboxed=self._allow_unsandboxed)
+            try:
+                trace = await asyncio.to_thread(grade, trace, _stored(problem), trial.dataset.grader)
+            except GraderFault as fault:
+                trace = replace(trace, error=str(fault))
+        with self.calls.database.write() as connection:
+            check_kept(connection, progress.run_id, trial.key)
+            writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
+        _count(progress, problem, trace)
+        self._on_progress(progress)
+
+
+def _count(progress: Progress, problem: Problem, trace: NewTrace) -> None:
+    progress.done += 1
+    if trace.error:
+        progress.errors += 1
+        progress.last_error = trace.error
+    elif trace.verdicts:
+        progress.results[problem.key] = trace.verdicts[0].correct
+        progress.graded += 1
+        progress.right += trace.verdicts[0].correct

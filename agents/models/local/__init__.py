@@ -1,0 +1,1 @@
+"""Models on local weights, and the workers that batch their calls."""

@@ -1,0 +1,136 @@
+"""Takes each request through its condition's graph and stores the trace, whether or not its client still waits."""
+
+import asyncio
+import logging
+from typing import Any, NamedTuple
+
+from agents.data import Problem
+from agents.diagnosis.assessing import assessed
+from agents.experiments.pending import Trial
+from agents.experiments.run import add_data
+from agents.models.calls import Calls, CostCapReached, RejectedRequest
+from agents.models.protocol import FatalCallError, RefusedSetting
+from agents.serving.chat import Chat, Choice, Refusal, choice_of
+from agents.serving.conditions import REQUESTS, Offers
+from store import InputError, StoreError, writing
+from store.database import Database
+from store.records import NewTrace, StoredProblem
+
+GRACE_S = 5.0  # how long a stopping server lets the requests under way go on
+_log = logging.getLogger(__name__)
+
+
+class Answered(NamedTuple):
+    model: str
+    choice: Choice
+    stored: dict[str, Any]  # where its trace is, and what else the trace says
+
+
+class Desk:
+    def __init__(self, offers: Offers, calls: Calls, max_queue: int) -> None:
+        self.offers, self.calls = offers, calls
+        self.answered = 0
+        self._max_queue = max_queue
+        self._under_way: set[asyncio.Task[Answered | Refusal]] = set()
+        self._open = True
+        with calls.database.write() as connection:
+            self._dataset_id, _ = add_data(connection, REQUESTS)
+
+    async def answer(self, chat: Chat) -> Answered:
+        """Raises ``Refusal``. Cancelling it leaves the work going."""
+        stopping = Refusal(503, "server_stopping", "The server is stopping. Every finished call is stored.")
+        if not self._open:
+            raise stopping
+        if len(self._under_way) >= self._max_queue:
+            raise Refusal(429, "queue_full", f"The server is full, at --max-queue {self._max_queue}. Try again soon.")
+        task = asyncio.create_task(self._outcome(chat))
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        await asyncio.wait([task])
+        outcome = stopping if task.cancelled() else task.result()
+        if isinstance(outcome, Refusal):
+            raise outcome
+        self.answered += 1
+        return outcome
+
+    async def close(self) -> None:
+        """Take no more, and give up the requests that do not end soon. Their paid calls still land, in ``calls``."""
+        self._open = False
+        if self._under_way:
+            _, late = await asyncio.wait(self._under_way, timeout=GRACE_S)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+
+    async def _outcome(self, chat: Chat) -> Answered | Refusal:
+        """What would stop an ``eval`` refuses one request, since others may need no such call."""
+        try:
+            return await (self._solve(chat, self.calls) if chat.store else self._solve_unstored(chat))
+        except Refusal as refused:
+            refusal = refused
+        except CostCapReached:
+            message = f"The next call could pass --max-cost {self.calls.spending.cap_usd:g}. Restart to spend it again."
+            refusal = Refusal(429, "insufficient_quota", message)
+        except (FatalCallError, InputError, StoreError) as error:
+            refusal = Refusal(503, "service_unavailable", str(error))
+        except Exception as error:
+            refusal = Refusal(500, "internal_error", f"{type(error).__name__}: {error}")
+        if refusal.status >= 429:
+            _log.warning("A request failed: %s", refusal if chat.store else refusal.code)  # it may quote the text
+        return refusal
+
+    async def _solve_unstored(self, chat: Chat) -> Answered:
+        """The request's calls go to a store of its own, in memory. What they cost still counts against the cap."""
+        with Database.in_memory() as database:
+            calls = Calls(database, stop_on_streak=False)
+            calls.spending, calls.made = self.calls.spending, self.calls.made
+            try:
+                return await self._solve(chat, calls)
+            finally:
+                await calls.aclose()
+
+    async def _solve(self, chat: Chat, calls: Calls) -> Answered:
+        trial, text, key = self.offers.trial_for(chat), chat.problem, chat.key
+        problem, stored = Problem(key[:8], text), StoredProblem(key, key[:8], text, None)
+        first = trial.solver.conditions[0]
+        try:  # before a plan is bought for a problem that cannot fit
+            first.executor.check_request(first.request(problem, None, chat.conversation))
+        except InputError as error:
+            raise _unfit(str(error)) from None
+        errors: list[Exception] = []
+        try:
+            trace = await trial.solver.solve(problem, calls, on_error=errors.append, conversation=chat.conversation)
+        except RefusedSetting as error:
+            executors = {condition.executor.name for condition in trial.solver.conditions}
+            if error.model in executors and error.setting in chat.model_fields_set:  # the client chose it
+                message = f"{error.model} refused this {error.setting}. Send another, or leave it out."
+                raise Refusal(400, "unsupported_value", message, error.setting) from None
+            raise
+        if not trace.error:
+            trace = await asyncio.to_thread(assessed, trace, stored, REQUESTS.grader)
+        ids = self._record(trial, stored, trace) if chat.store else {"run_id": None, "trace_id": None}
+        if trace.error or trace.completion is None:
+            cause = str(trace.error)
+            raise _unfit(cause) if isinstance(errors[-1], RejectedRequest) else Refusal(502, "call_failed", cause)
+        costs = [call.cost_usd for call in trace.calls if call.cost_usd is not None]
+        facts = {
+            "plan": trace.plan_shown,
+            "confidence": trace.completion.details.get("confidence"),
+            "calls": len(trace.calls),
+            "cost_usd": sum(costs) if len(costs) == len(trace.calls) else None,
+        }
+        choice = choice_of(trace.completion, chat, trial.solver.models)
+        return Answered(self.offers.name_for(chat.model), choice, ids | facts)
+
+    def _record(self, trial: Trial, problem: StoredProblem, trace: NewTrace) -> dict[str, Any]:
+        with self.calls.database.write() as connection:
+            run_id = writing.add_run(connection, self._dataset_id, trial.run)
+            problem_id = writing.add_problem(connection, self._dataset_id, problem)
+            writing.select_problems(connection, run_id, [problem_id], start=problem_id)  # in order of first asking
+            return {"run_id": run_id, "trace_id": writing.add_trace(connection, run_id, problem_id, trace)}
+
+
+def _unfit(cause: str) -> Refusal:
+    """The refusal of messages that a model cannot take. Clients shorten them when they see OpenAI's code for that."""
+    too_long = any(word in cause for word in ("context", "too long"))
+    return Refusal(400, "context_length_exceeded" if too_long else "invalid_value", cause, "messages")

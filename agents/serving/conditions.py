@@ -1,0 +1,153 @@
+"""The conditions that a server offers as its models, and what a request's parameters make of them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import executor
+from agents.data import Dataset, instruction_for
+from agents.experiments.estimate import Demand
+from agents.experiments.evaluation import Options, announce_hosts, hosts_of, load_code, unavailable
+from agents.experiments.files import Experiment, load_experiment
+from agents.experiments.graphs import points_of
+from agents.experiments.pending import Selection, Trial, make_trial
+from agents.experiments.prepare import Design, expand, warn_of_unused
+from agents.experiments.resolve import Resolver
+from agents.experiments.spec import Grid, Point, distinct
+from agents.graph.corruptions import MISMATCHED
+from agents.models.catalog import Catalog, Defaults
+from agents.models.protocol import Sampling, TextModel
+from agents.plugins import is_code
+from agents.serving.chat import Chat, Refusal
+from store import InputError
+from store.database import Database
+from store.settings import DEFAULT_TEMPLATE, OFF
+
+# Every served run shares it, and each request adds its problem. Votes and cascades compare answers as its grader does.
+REQUESTS = Dataset("serve", "", "math", (), "serve")
+_KEPT_VARIATIONS = 256
+
+
+class ChatCatalog(Catalog):
+    """A model with no template of its own gets the chat's, in place of the one that asks for a benchmark's layout."""
+
+    def defaults(self, name: str) -> Defaults:
+        usual = super().defaults(name)
+        return replace(usual, template="chat") if usual.template == DEFAULT_TEMPLATE else usual
+
+
+class Offers:
+    """Making one checks every condition, its keys and its code. No weights are loaded, and nothing is written."""
+
+    def __init__(
+        self, source: str | None, flags: Grid, catalog: ChatCatalog, database: Database, max_cost: float | None
+    ) -> None:
+        experiment = load_experiment(source) if source else Experiment()
+        grid = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
+        points = list(distinct(point.model_copy(update={"benchmark": None}) for point in grid))
+        self.resolver = Resolver(experiment, catalog, database)
+        design = Design(self.resolver, points, source=source)
+        design.check()
+        for point in points:
+            self._refuse_needing_data(point)
+        warn_of_unused(self.resolver, points, flags)
+        self._trial = lru_cache(_KEPT_VARIATIONS)(self._make_trial)
+        self.points: dict[str, Point] = {}  # by the name that a request gives as its model
+        for point in {self._trial(point).key: point for point in points}.values():
+            name = self._trial(point).run.name.removeprefix(f"{REQUESTS.benchmark}/")
+            names = (name if number == 1 else f"{name}-{number}" for number in count(1))
+            self.points[next(each for each in names if each not in self.points)] = point
+        trials = [self._trial(point) for point in self.points.values()]
+        load_code(design, trials)
+        demands = _demands(trials)
+        unavailable(demands, (), Options(max_cost=max_cost))
+        announce_hosts(design, hosts_of(model for trial in trials for model in trial.solver.models))
+        self.models = list(demands)
+
+    def name_for(self, asked: str | None) -> str:
+        """A server with one condition answers to any name, as many programs have theirs built in."""
+        if len(self.points) == 1:
+            return next(iter(self.points))
+        if asked not in self.points:
+            message = f"There is no model {asked!r:.80}. Choose from {', '.join(self.points)}."
+            raise Refusal(404, "model_not_found", message, "model")
+        return asked
+
+    def trial_for(self, chat: Chat) -> Trial:
+        """The condition that the request names, under the request's own settings."""
+        point = self.points[self.name_for(chat.model)]
+        try:
+            trial = self._trial(point.model_copy(update=_changes(chat, self._trial(point))))
+        except (InputError, executor.InputError) as error:
+            raise Refusal(400, "unsupported_value", str(error)) from None
+        _check_honoured(chat, trial)
+        return trial
+
+    def _make_trial(self, point: Point) -> Trial:
+        """The paper's template comes with the instruction of ``eval``, so that it gives the very same prompt."""
+        instruction = instruction_for(REQUESTS.grader) if point.template == DEFAULT_TEMPLATE else ""
+        trial = make_trial(self.resolver, point, Selection(replace(REQUESTS, instruction=instruction), ()), "serve")
+        if trial.run.condition.seed is None:  # or the run would list every seed that a client has sent
+            return replace(trial, run=replace(trial.run, seeds=()))
+        return trial
+
+    def _refuse_needing_data(self, point: Point) -> None:
+        resolver = self.resolver
+        for each in points_of(resolver, point):
+            planner, corruption = resolver.planner_name(each), resolver.corruption(each)
+            if planner == OFF:
+                continue
+            if not (resolver.is_model(planner) or is_code(each.planner)):
+                raise InputError(f"The planner {planner} has no plans for new problems. Serve a model or a function.")
+            if corruption and (corruption.needs_gold or each.corrupt == MISMATCHED):
+                raise InputError(
+                    f"--corrupt {each.corrupt} needs a benchmark, and a request has none. Use it with eval."
+                )
+
+
+def _demands(trials: Iterable[Trial]) -> dict[TextModel, Demand]:
+    """The models that must be ready. As in ``eval``, a user's graph is not known to need the planner."""
+    demands: dict[TextModel, Demand] = {}
+    for solver in (trial.solver for trial in trials):
+        models = [solver.condition.executor] if solver.graph.path == "unknown" else solver.models
+        demands |= {model: Demand(model) for model in models if model not in demands}
+        for condition in solver.conditions:
+            demands[condition.executor].asked[condition.settings] = "completion"
+    return demands
+
+
+def _changes(chat: Chat, served: Trial) -> dict[str, Any]:
+    """A canvas keeps its size whatever ``max_tokens`` is: another size gives another text, and cannot share a batch."""
+    changes = {
+        "temperature": chat.temperature,
+        "top_p": OFF if chat.top_p == 1 else chat.top_p,
+        "seed": None if chat.seed is None else chat.seed % 2**63,
+    }
+    usual = served.condition.settings
+    if usual.temperature is None and chat.temperature == 0:
+        # Harnesses send 0 to ask for a repeatable reply, which the store gives whatever the model's own temperature.
+        changes |= {"temperature": None, "top_p": None}
+    with_canvas = any(condition.executor.diffusion for condition in served.solver.conditions)
+    if chat.most_tokens and isinstance(usual, Sampling) and not with_canvas and chat.most_tokens < usual.max_tokens:
+        changes["gen_length"] = chat.most_tokens
+    return {key: value for key, value in changes.items() if value is not None}
+
+
+def _check_honoured(chat: Chat, trial: Trial) -> None:
+    def refusal(param: str, message: str) -> Refusal:
+        return Refusal(400, "unsupported_value", message, param)
+
+    if chat.temperature not in (None, 0, trial.condition.settings.temperature):
+        raise refusal("temperature", f"{trial.condition.executor.name} sets its own temperature. Send 0 or none.")
+    for condition in trial.solver.conditions:
+        settings, name = condition.settings, condition.executor.name
+        if chat.conversation.prefill and condition.executor.hosted:
+            raise refusal("messages", f"{name} is behind a server, so it cannot continue a turn of the assistant's.")
+        if not isinstance(settings, Sampling):
+            continue
+        if chat.top_p not in (None, 1) and settings.draws_random and chat.temperature != 0:
+            raise refusal("top_p", f"thinkfirst cannot give {name} a top_p. Leave it out.")
+        if chat.most_tokens and settings.max_tokens > chat.most_tokens:
+            raise refusal("max_tokens", f"This graph gives {name} {settings.max_tokens} tokens. Allow that many.")

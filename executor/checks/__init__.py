@@ -1,0 +1,1 @@
+"""Checks and timings of the fast loop against a plain one."""

@@ -1,0 +1,1 @@
+"""Finding a checkpoint's files, and filling a network from them."""

@@ -1,0 +1,1 @@
+"""The transformer that every family shares, and its parts."""
