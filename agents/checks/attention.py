@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from agents.experiments.evaluation import Evaluation
 from agents.experiments.loop import run_async
-from agents.experiments.pending import Trial
+from agents.experiments.pending import PendingRun
 from agents.models.protocol import Attending, CallError
 from executor import Decoding
 from stats.attention import OTHER, REGIONS, AttentionProfile, attention_profile
@@ -31,7 +31,7 @@ _CHUNK = 16  # traces probed between two writes, so that a stop loses little
 class Probe:
     """One run's attention: where to look, what is stored, and what is left to do."""
 
-    trial: Trial
+    trial: PendingRun
     run: Run
     steps: list[int]
     layers: list[int]
@@ -103,7 +103,7 @@ class AttentionStudy:
             finally:
                 await model.aclose()
 
-    def _grid(self, trial: Trial, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
+    def _grid(self, trial: PendingRun, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
         model, decoding = _attending(trial)
         count = decoding.most_steps
         if not decoding.fixes_steps and self._steps is None:  # spread over the steps that were really taken
@@ -112,7 +112,7 @@ class AttentionStudy:
         return steps, positions(self._layers, model.layers, PAPER_LAYERS, "layer")
 
 
-def _attending(trial: Trial) -> tuple[Attending, Decoding]:
+def _attending(trial: PendingRun) -> tuple[Attending, Decoding]:
     condition = trial.condition
     if trial.run.condition.graph != SINGLE:
         raise InputError("attention probes one decode of each problem, so it takes no --graph. Leave that out.")
@@ -131,7 +131,7 @@ def _last_step(trace: Trace) -> int:
     return int(max(trace.generation.details.get("commit_steps") or [0]))
 
 
-def _covers(stored: Attention | None, trial: Trial, trace: Trace, steps: list[int], layers: list[int]) -> bool:
+def _covers(stored: Attention | None, trial: PendingRun, trace: Trace, steps: list[int], layers: list[int]) -> bool:
     if not _attending(trial)[1].fixes_steps:  # it may have finished before some of the steps
         steps = [step for step in steps if step <= _last_step(trace)]
     return stored is not None and set(steps) <= set(stored.steps) and set(layers) <= set(stored.layers)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from agents.experiments.evaluation import Evaluation
-from agents.experiments.prepare import Design, design_of
+from agents.experiments.prepare import ResolvedExperiment, design_of
 from agents.experiments.spec import Data, Grid, distinct
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
@@ -65,7 +65,9 @@ class Tradeoff:
         }
 
 
-def path_design(flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Catalog, database: Database) -> Design:
+def path_design(
+    flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Catalog, database: Database
+) -> ResolvedExperiment:
     """The one condition of the flags on every path, with its planner and without. The exact path is first.
 
     `chosen` holds the user's own threshold, commit rule, window and focus.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from store.commands.output import console, dollars, duration, plain, table
 
 if TYPE_CHECKING:
-    from agents.experiments.estimate import Demand, Forecast
+    from agents.experiments.estimate import Forecast, PlannedCalls
     from agents.experiments.evaluation import Evaluation
     from agents.models.protocol import TextModel
 
@@ -59,10 +59,10 @@ def calls_json(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _least(forecast: Forecast, model: TextModel) -> Demand:
-    from agents.experiments.estimate import Demand
+def _least(forecast: Forecast, model: TextModel) -> PlannedCalls:
+    from agents.experiments.estimate import PlannedCalls
 
-    return forecast.least.demands.get(model) or Demand(model)
+    return forecast.least.demands.get(model) or PlannedCalls(model)
 
 
 def _between(least: Any, most: Any, shown: Callable[[Any], str] = "{:,}".format) -> str:

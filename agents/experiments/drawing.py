@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import graph_of
-from agents.experiments.prepare import Design, expand
+from agents.experiments.prepare import ResolvedExperiment, expand
 from agents.experiments.resolve import Resolver
 from agents.experiments.spec import Grid
 from agents.models.catalog import Catalog
@@ -20,6 +20,6 @@ def drawings(source: str | None, flags: Grid, db: Path | None) -> list[tuple[str
     points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
     with Database.open(db, missing_ok=True) as database:
         resolver = Resolver(experiment, catalog, database)
-        Design(resolver, points, source=source).check()
+        ResolvedExperiment(resolver, points, source=source).check()
         shapes = {(str(point.graph or SINGLE), graph_of(resolver, point).mermaid()): None for point in points}
     return list(shapes)

@@ -13,11 +13,11 @@ from typing import Any
 
 from agents.data import Problem
 from agents.experiments.loop import run_async
-from agents.experiments.pending import Trial
+from agents.experiments.pending import PendingRun
 from agents.experiments.run import finished_problems
-from agents.experiments.stand_ins import LeftOut
+from agents.experiments.stand_ins import UnusedExecutor
 from agents.graph.planners import Author, ModelPlanner
-from agents.graph.tools import Tools, Walk
+from agents.graph.tools import ProblemContext, Tools
 from agents.models.batches import Order, batchable
 from agents.models.calls import Calls, rescored_key
 from agents.models.protocol import (
@@ -42,7 +42,7 @@ BATCH_DISCOUNT = 0.5
 
 
 @dataclass(slots=True)
-class Demand:
+class PlannedCalls:
     """The new calls to one model. Tokens in are estimated from characters; tokens out are the most allowed."""
 
     model: TextModel
@@ -93,7 +93,7 @@ class NewCalls(Calls):
 
     def __init__(self, database: Database, *, batch_api: bool = False) -> None:
         super().__init__(database)
-        self.demands: dict[TextModel, Demand] = {}
+        self.demands: dict[TextModel, PlannedCalls] = {}
         self.orders: dict[str, Order] = {}  # the plans that a batch API could buy
         self.unbatched_usd = 0.0  # the most that all other calls can cost, at one attempt each
         self.wanted: set[TextModel] = set()  # the models that lacked a call since this was last cleared
@@ -107,7 +107,7 @@ class NewCalls(Calls):
         return self._stored_or_counted(rescored_key(stored), model, request, stored.role)
 
     def _stored_or_counted(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
-        if isinstance(model, LeftOut):
+        if isinstance(model, UnusedExecutor):
             return Generation(key, role, key)
         if key not in self._counted and (stored := self.find(key)):
             return stored
@@ -145,7 +145,7 @@ class NewCalls(Calls):
             self.orders[key] = order
         else:
             self.unbatched_usd += model.max_cost(replace(order.request, retry_lost=False)) or 0.0
-        demand = self.demands.setdefault(model, Demand(model))
+        demand = self.demands.setdefault(model, PlannedCalls(model))
         demand.calls += 1
         demand.asked[order.request.settings] = order.role
         demand.input_tokens += input_tokens
@@ -163,13 +163,18 @@ class Forecast:
     """The calls that some trials have left. Where a path depends on answers, there are the least and the most."""
 
     def __init__(
-        self, trials: Sequence[Trial], database: Database, *, batch_api: bool = False, need_confidence: bool = False
+        self,
+        trials: Sequence[PendingRun],
+        database: Database,
+        *,
+        batch_api: bool = False,
+        need_confidence: bool = False,
     ) -> None:
         self.most = self.least = NewCalls(database, batch_api=batch_api)
-        self.stored: dict[Trial, int] = {}  # how many problems need no new call
-        self.models: dict[Trial, set[TextModel]] = {}  # that may have calls to make
-        self.unknown: list[Trial] = []  # with problems left for a user's graph, which a forecast does not run
-        self.plans: list[tuple[Trial, Author, Problem]] = []  # every plan that a planner may be asked for
+        self.stored: dict[PendingRun, int] = {}  # how many problems need no new call
+        self.models: dict[PendingRun, set[TextModel]] = {}  # that may have calls to make
+        self.unknown: list[PendingRun] = []  # with problems left for a user's graph, which a forecast does not run
+        self.plans: list[tuple[PendingRun, Author, Problem]] = []  # every plan that a planner may be asked for
         self._need_confidence = need_confidence
         left = {trial: self._left(trial, database) for trial in trials}
         run_async(self._foresee_most(left))
@@ -177,7 +182,7 @@ class Forecast:
             self.least = NewCalls(database, batch_api=batch_api)
             run_async(self._foresee_least(left))
 
-    def _left(self, trial: Trial, database: Database) -> list[Problem]:
+    def _left(self, trial: PendingRun, database: Database) -> list[Problem]:
         with database.read() as connection:
             run = queries.find_run(connection, trial.key)
             done = finished_problems(connection, run.id, trial, self._need_confidence) if run else set()
@@ -189,7 +194,7 @@ class Forecast:
             return []
         return left
 
-    async def _foresee_most(self, left: Mapping[Trial, Sequence[Problem]]) -> None:
+    async def _foresee_most(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
         for trial, problems in left.items():
             for problem in problems:
                 self.most.wanted.clear()
@@ -197,20 +202,20 @@ class Forecast:
                 self.stored[trial] += not self.most.wanted
                 self.models[trial] |= self.most.wanted
 
-    async def _foresee_least(self, left: Mapping[Trial, Sequence[Problem]]) -> None:
+    async def _foresee_least(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
         for trial, problems in left.items():
             for problem in problems:
                 await self._walk(trial, problem, self.least, guess=1.0)
 
-    async def _walk(self, trial: Trial, problem: Problem, calls: NewCalls, **how: Any) -> None:
+    async def _walk(self, trial: PendingRun, problem: Problem, calls: NewCalls, **how: Any) -> None:
         await trial.solver.solve(problem, calls, need_confidence=self._need_confidence, **how)
         await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
 
-    def _note(self, trial: Trial, planner: Author, problem: Problem) -> None:
+    def _note(self, trial: PendingRun, planner: Author, problem: Problem) -> None:
         self.plans.append((trial, planner, problem))
 
 
-def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, str | None]:
+def example_prompts(trials: Sequence[PendingRun], database: Database) -> dict[str, str | None]:
     """The prompts of the first problem, under the first condition that has a plan."""
     trial = next((each for each in trials if each.condition.planning.planner), trials[0] if trials else None)
     if trial is None:
@@ -219,7 +224,7 @@ def example_prompts(trials: Sequence[Trial], database: Database) -> dict[str, st
     at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):
-        tools = Tools(Walk(trial.solver.variants, problem, calls, guess=0.0))
+        tools = Tools(ProblemContext(trial.solver.variants, problem, calls, guess=0.0))
         plan = run_async(tools.plan(**trial.solver.graph.parts[at]))
     planner = condition.planning.asked
     return {

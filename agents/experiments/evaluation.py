@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agents.diagnosis.assessing import label_beside_bare
-from agents.experiments.estimate import Demand, Forecast
+from agents.experiments.estimate import Forecast, PlannedCalls
 from agents.experiments.fingerprints import edited_code, record_missing_inputs
 from agents.experiments.loop import run_async
-from agents.experiments.pending import Shard, Trial, grouped_by_executor, make_trial, merged, named
-from agents.experiments.prepare import Design, design_of
+from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_trial, merged, named
+from agents.experiments.prepare import ResolvedExperiment, design_of
 from agents.experiments.repeat import repeat_design
 from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.run import Progress, Runner, calling
@@ -53,7 +53,9 @@ class Options:
     shard: str | None = None  # "I/N"
 
 
-def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database) -> Design:
+def load_design(
+    source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database
+) -> ResolvedExperiment:
     forget_edited_code()
     restart_user_graders()
     is_export = str(source).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
@@ -65,10 +67,10 @@ def load_design(source: str | Path | None, flags: Grid, data: Data, catalog: Cat
 
 
 def unavailable(
-    demands: Mapping[TextModel, Demand], others: Iterable[TextModel], options: Options
+    demands: Mapping[TextModel, PlannedCalls], others: Iterable[TextModel], options: Options
 ) -> dict[TextModel, UnavailableError]:
     """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
-    faults, demands = {}, {**{model: Demand(model) for model in others}, **demands}
+    faults, demands = {}, {**{model: PlannedCalls(model) for model in others}, **demands}
     for model in sorted(demands, key=lambda model: not model.hosted):
         try:
             model.check()
@@ -82,7 +84,7 @@ def unavailable(
     return faults
 
 
-def load_code(design: Design, trials: Iterable[Trial]) -> None:
+def load_code(design: ResolvedExperiment, trials: Iterable[PendingRun]) -> None:
     """Run the user's files now, so that a fault in one is found before anything is bought."""
     for plugin in design.plugins:
         plugin.load()
@@ -99,7 +101,7 @@ def hosts_of(models: Iterable[TextModel]) -> dict[str, list[str]]:
     return hosts
 
 
-def announce_hosts(design: Design, hosts: Mapping[str, list[str]]) -> None:
+def announce_hosts(design: ResolvedExperiment, hosts: Mapping[str, list[str]]) -> None:
     """Say where a file, which may be someone else's, has the prompts sent."""
     if design.source and hosts:
         listed = "; ".join(f"{host} ({', '.join(models)})" for host, models in hosts.items())
@@ -109,7 +111,7 @@ def announce_hosts(design: Design, hosts: Mapping[str, list[str]]) -> None:
 class Evaluation:
     """Making one checks everything and works out what is left to do, with no weights loaded and nothing written."""
 
-    def __init__(self, design: Design, options: Options, trials: list[Trial] | None = None) -> None:
+    def __init__(self, design: ResolvedExperiment, options: Options, trials: list[PendingRun] | None = None) -> None:
         Spending(options.max_cost)  # refuses a cap that is no amount
         self.design, self.options = design, options
         self.catalog, self.path = design.resolver.catalog, design.resolver.database.path
@@ -176,7 +178,7 @@ class Evaluation:
             else:
                 await self.runner.run(self.trials)
 
-    def _make_trials(self) -> list[Trial]:
+    def _make_trials(self) -> list[PendingRun]:
         design, lenient = self.design, self.options.skip_unavailable or self.options.dry_run
         shard = None if self.options.shard is None else Shard.parse(self.options.shard)
         if shard and self.options.sequential:
@@ -190,7 +192,7 @@ class Evaluation:
         trials = trials if self.options.name is None else named(trials, self.options.name)
         return grouped_by_executor([self._as_renamed(shard.share(trial) if shard else trial) for trial in trials])
 
-    def _as_renamed(self, trial: Trial) -> Trial:
+    def _as_renamed(self, trial: PendingRun) -> PendingRun:
         """The command that began a run resumes it under the name that the user has given it since."""
         with self.design.resolver.database.read() as connection:
             run = queries.find_run(connection, trial.key)
@@ -198,7 +200,7 @@ class Evaluation:
             return trial
         return replace(trial, run=replace(trial.run, name=run.name))
 
-    def _as_recorded(self, point: Point, trial: Trial) -> Trial:
+    def _as_recorded(self, point: Point, trial: PendingRun) -> PendingRun:
         """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
         recorded = self.design.recorded.get(point)
         if recorded is None:

@@ -11,7 +11,7 @@ from agents.experiments.resolve import Resolver
 from agents.experiments.spec import Point, changes_of, options_of
 from agents.graph.builtin import KINDS, graph_type
 from agents.graph.condition import LiveCondition
-from agents.graph.graph import Given, Graph
+from agents.graph.graph import Graph, GraphSettings
 from agents.graph.own import OwnGraph
 from agents.graph.solver import Solver
 from agents.graph.tools import Changes
@@ -42,7 +42,7 @@ def graph_of(resolver: Resolver, point: Point, instead: str | None = None, *, lo
 
     seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
     named, corrupted = point.planner is not None, point.corrupt is not None
-    return made(options, Given(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
+    return made(options, GraphSettings(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
 
 
 def varied(resolver: Resolver, point: Point, changes: Changes) -> Point:

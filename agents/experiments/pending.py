@@ -41,7 +41,7 @@ class Selection:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Trial:
+class PendingRun:
     key: str  # the identity of its run
     run: NewRun
     solver: Solver
@@ -90,7 +90,7 @@ def load_selection(name: str | None, data: Data) -> Selection:
     return Selection(dataset, problems, own_instruction=instruction is not None)
 
 
-def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> Trial:
+def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
     dataset = sample.dataset
     resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
     solver, point, fields = resolve(sample.problems)
@@ -109,19 +109,19 @@ def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Orig
     name = "/".join([dataset.benchmark, *record.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
     key = run_key(dataset.benchmark, dataset.hash, record)
-    return Trial(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
+    return PendingRun(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
 
 
-def merged(trials: Iterable[Trial]) -> list[Trial]:
+def merged(trials: Iterable[PendingRun]) -> list[PendingRun]:
     """One trial a run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
-    by_key: dict[str, Trial] = {}
+    by_key: dict[str, PendingRun] = {}
     for trial in trials:
         first = by_key.setdefault(trial.key, trial)
         by_key[trial.key] = replace(first, run=replace(first.run, seeds=distinct((*first.run.seeds, *trial.run.seeds))))
     return list(by_key.values())
 
 
-def named(trials: Sequence[Trial], name: str) -> list[Trial]:
+def named(trials: Sequence[PendingRun], name: str) -> list[PendingRun]:
     """Give the user's name to a sole run; to several, the name followed by what tells each from the others."""
     if not name.strip() or name.isdecimal():
         raise InputError(f"--name {name!r} cannot be told from a run's id. Put a letter in it.")
@@ -131,7 +131,7 @@ def named(trials: Sequence[Trial], name: str) -> list[Trial]:
     return [replace(trial, run=replace(trial.run, name=own)) for trial, own in zip(trials, names, strict=True)]
 
 
-def grouped_by_executor(trials: Sequence[Trial]) -> list[Trial]:
+def grouped_by_executor(trials: Sequence[PendingRun]) -> list[PendingRun]:
     """The same order, but with each executor's runs together, so that its weights load once."""
     executors = distinct(trial.condition.executor for trial in trials)
     return sorted(trials, key=lambda trial: executors.index(trial.condition.executor))
@@ -167,7 +167,7 @@ class Shard:
             raise InputError(f"--shard must be I/N with I from 1 to N, as in 1/8 to 8/8, not {text!r:.40}.")
         return cls(int(match[1]), int(match[2]))
 
-    def share(self, trial: Trial) -> Trial:
+    def share(self, trial: PendingRun) -> PendingRun:
         """Cut a trial that was resolved whole, so that its identity and its mismatched plans are the whole run's."""
         if trial.stop_rule:
             raise InputError(

@@ -10,7 +10,7 @@ from agents.data import Problem
 from agents.experiments.estimate import Forecast
 from agents.experiments.evaluation import Evaluation, Options
 from agents.experiments.loop import run_async
-from agents.experiments.prepare import Design
+from agents.experiments.prepare import ResolvedExperiment
 from agents.experiments.run import Work, add_data, calling, keep_in_flight
 from agents.graph.plan_files import read_plans
 from agents.graph.planners import Author, OwnPlanner
@@ -65,7 +65,7 @@ class PlanSet:
 class PlanWriting(Evaluation):
     """Writes every plan that the forecast of an evaluation asks a planner for, with the executor left out."""
 
-    def __init__(self, design: Design, options: Options) -> None:
+    def __init__(self, design: ResolvedExperiment, options: Options) -> None:
         design.resolver.plans_only = True
         super().__init__(design, options)
         sets: dict[str, PlanSet] = {}

@@ -75,7 +75,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Design:
+class ResolvedExperiment:
     resolver: Resolver
     points: list[Point]
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
@@ -132,7 +132,9 @@ class Design:
             _log.warning("%s %s. %s", verb, listed, reason)
 
 
-def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
+def design_of(
+    source: str | Path | None, flags: Grid, given: Data, catalog: Catalog, database: Database
+) -> ResolvedExperiment:
     """From a file, a bundled experiment or flags alone. All of it is checked before any data or model is fetched."""
     experiment = Experiment() if source is None else load_experiment(source, given.encoding)
     if given.data and "benchmark" not in flags and source is not None:
@@ -153,7 +155,7 @@ def design_of(source: str | Path | None, flags: Grid, given: Data, catalog: Cata
     }
     resolver = Resolver(experiment, catalog, database)
     resolver.encoding = given.encoding
-    design = Design(resolver, points, data, source=None if source is None else str(source))
+    design = ResolvedExperiment(resolver, points, data, source=None if source is None else str(source))
     design.check()
     for name, each in data.items():
         check_benchmark(name, each)

@@ -8,7 +8,7 @@ from typing import Any
 from agents.data import Dataset, Problem
 from agents.experiments.files import Experiment
 from agents.experiments.pending import Selection
-from agents.experiments.prepare import Design
+from agents.experiments.prepare import ResolvedExperiment
 from agents.experiments.resolve import REFERENCE, Resolver
 from agents.experiments.spec import Data, Grid, Point, grid_of
 from agents.grading import KINDS, check_grader
@@ -31,7 +31,7 @@ from store.stop_rules import ExportedRule, is_short
 _log = logging.getLogger(__name__)
 
 
-def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> Design:
+def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> ResolvedExperiment:
     refused = [
         *(axis for axis in flags if axis != "executor" and not all(map(is_code, flags[axis]))),
         *given.model_dump(exclude_none=True, exclude={"limit", "grader", "encoding"}),
@@ -44,7 +44,9 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     runs, traces = read_runs(path, given.encoding), _traces(path, given.encoding)
     templates: dict[str, Any] = {}
     graphs: dict[str, Any] = {}
-    design = Design(Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path))
+    design = ResolvedExperiment(
+        Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path)
+    )
     design.resolver.exported = _plans(path, given.encoding)
     design.resolver.exported_replies = _replies(path, given.encoding)
 

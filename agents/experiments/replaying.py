@@ -10,7 +10,7 @@ from agents.diagnosis.pages import pages
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.fingerprints import VARIANT
 from agents.experiments.loop import run_async
-from agents.experiments.pending import CHOSEN_BY, Trial
+from agents.experiments.pending import CHOSEN_BY, PendingRun
 from agents.experiments.run import add_data
 from agents.grading import KINDS, d1
 from agents.grading.kinds import grader_version
@@ -72,7 +72,7 @@ class TimedCalls(StoredCalls):
         return stored
 
 
-def in_current_run(database: Database, trial: Trial) -> Trial:
+def in_current_run(database: Database, trial: PendingRun) -> PendingRun:
     """The trial, as part of the stored run whose results its code still gives, or else as a new run.
 
     What the user's code does can change while its text does not: it may read a file, a variable or a preset.
@@ -96,7 +96,7 @@ def in_current_run(database: Database, trial: Trial) -> Trial:
     return _with_field(trial, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
 
 
-def catch_up(database: Database, trial: Trial, *, allow_unsandboxed: bool) -> None:
+def catch_up(database: Database, trial: PendingRun, *, allow_unsandboxed: bool) -> None:
     """Bring all of a stored run up to the grader as it now stands: one accuracy has one grader."""
     kind = trial.dataset.grader
     versions = {"default": grader_version(kind), "d1": d1.VERSION}
@@ -123,7 +123,7 @@ def catch_up(database: Database, trial: Trial, *, allow_unsandboxed: bool) -> No
             writing.regrade_trace(connection, trace_id, (), None)
 
 
-def _choose_again(database: Database, trial: Trial, run: Run) -> bool:
+def _choose_again(database: Database, trial: PendingRun, run: Run) -> bool:
     """Hold a run's votes, or climb its cascades, again from the stored calls. True if any solution changed."""
     changed = [(old, new) for old, new in _replayed(database, trial, run) if not _same(old, new)]
     solved = {old.problem.key: new for old, new in changed if new and not new.error and all(c.id for c in new.calls)}
@@ -139,7 +139,7 @@ def _choose_again(database: Database, trial: Trial, run: Run) -> bool:
     return bool(changed)
 
 
-def _replayed(database: Database, trial: Trial, run: Run) -> Iterator[tuple[Trace, NewTrace | None]]:
+def _replayed(database: Database, trial: PendingRun, run: Run) -> Iterator[tuple[Trace, NewTrace | None]]:
     """Each solved problem of a run, with what its graph now makes of it. That is None where it needs a new call."""
     with database.read() as connection:
         solved = {each.key: each.trace_id for each in queries.outcomes(connection, run.id) if each.generation_id}
@@ -178,7 +178,7 @@ def _model_calls(calls: Sequence[Generation]) -> set[str]:
     return {call.key for call in calls if not str(call.model.get("model")).startswith(IN_PYTHON)}
 
 
-def _field_of_code(trial: Trial) -> str | None:
+def _field_of_code(trial: PendingRun) -> str | None:
     """The field of a condition whose fingerprint stands for the code that runs again, if there is such code."""
     plannings = [condition.planning for condition in trial.solver.conditions]
     corrupts = any(each.rewriting and each.rewriting.code for each in plannings)
@@ -194,7 +194,7 @@ def _variant(part: Mapping[str, Any]) -> str:
     return str(part.get("fingerprint", "")).partition(VARIANT)[2]
 
 
-def _is_variant(run: Run, trial: Trial, field: str) -> bool:
+def _is_variant(run: Run, trial: PendingRun, field: str) -> bool:
     """Whether a run is the trial's in all but the number after its code's digest."""
     part = dict(run.condition.get(field) or {})
     if _variant(part).isdecimal() and (digest := part.pop("fingerprint").partition(VARIANT)[0]):
@@ -202,7 +202,7 @@ def _is_variant(run: Run, trial: Trial, field: str) -> bool:
     return writing.run_key(run.benchmark, run.data_hash, {**run.condition, field: part}, run.source_hash) == trial.key
 
 
-def _with_field(trial: Trial, field: str, part: Mapping[str, Any]) -> Trial:
+def _with_field(trial: PendingRun, field: str, part: Mapping[str, Any]) -> PendingRun:
     condition = Condition({**trial.run.condition, field: part}, trial.run.defaults)
     key = writing.run_key(trial.dataset.benchmark, trial.dataset.hash, condition)
     return replace(trial, key=key, run=replace(trial.run, condition=condition))

@@ -13,7 +13,7 @@ from agents.experiments.decodings import outside_our_loop, planning_decoding, so
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.fingerprints import order_fingerprint, planner_fingerprint
 from agents.experiments.spec import Point, sized
-from agents.experiments.stand_ins import LeftOut, Unreachable
+from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
 from agents.graph.condition import LiveCondition, Planning, check_sees_plan
 from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
@@ -257,7 +257,7 @@ class Resolver:
     def _executor(self, point: Point) -> TextModel:
         name = self.executor_name(point)
         if self.plans_only:
-            return cast(TextModel, LeftOut(self._model(point, name), UnavailableError(f"{name} is left out.")))
+            return cast(TextModel, UnusedExecutor(self._model(point, name), UnavailableError(f"{name} is left out.")))
         return self.reach(point, name)
 
     def reach(self, point: Point, name: str) -> TextModel:

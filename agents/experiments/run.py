@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from agents.data import Dataset, Problem
 from agents.diagnosis.assessing import assessed
-from agents.experiments.pending import Trial
+from agents.experiments.pending import PendingRun
 from agents.grading import KINDS, GraderFault
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls, Postponed
@@ -33,7 +33,7 @@ Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 class Progress:
     """A started run. The counts include what earlier commands finished."""
 
-    trial: Trial
+    trial: PendingRun
     run_id: int
     problem_ids: Mapping[str, int]
     finished: set[str]  # the problems that earlier commands left nothing to do for
@@ -47,7 +47,7 @@ class Progress:
     last_error: str | None = None
 
 
-def finished_problems(connection: sa.Connection, run_id: int, trial: Trial, need_confidence: bool) -> set[str]:
+def finished_problems(connection: sa.Connection, run_id: int, trial: PendingRun, need_confidence: bool) -> set[str]:
     """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
     kind = trial.dataset.grader
     done = set(queries.finished(connection, run_id, kind))
@@ -136,7 +136,7 @@ class Runner:
         on_step: Watcher | None = None,
     ) -> None:
         self.calls = calls
-        self.started: dict[Trial, Progress] = {}
+        self.started: dict[PendingRun, Progress] = {}
         self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
         self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
         self._need_confidence = need_confidence
@@ -144,7 +144,7 @@ class Runner:
         self._since = records.now()
         self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
 
-    async def run(self, trials: Sequence[Trial]) -> None:
+    async def run(self, trials: Sequence[PendingRun]) -> None:
         """Finish every trial, freeing each model's weights once no later trial uses it."""
         left = list(trials)
         for _, together in groupby(trials, key=lambda trial: trial.condition.executor):
@@ -159,7 +159,7 @@ class Runner:
                 if left:
                     await model.aclose()
 
-    async def solve(self, parts: Sequence[tuple[Trial, range]]) -> None:
+    async def solve(self, parts: Sequence[tuple[PendingRun, range]]) -> None:
         """Solve each trial's problems at these positions."""
         await keep_in_flight(self._work(parts), self.calls)
         while self._postponed:
@@ -175,7 +175,7 @@ class Runner:
             if self.traced(trial) <= len(trial.problems):
                 self.set_stop_rule(trial, renumbered(exported.rule, ids))
 
-    def set_stop_rule(self, trial: Trial, rule: dict[str, Any] | None) -> None:
+    def set_stop_rule(self, trial: PendingRun, rule: dict[str, Any] | None) -> None:
         """Record a sequential test, or with None only how far the run has got since one."""
         run_id, traced = self.started[trial].run_id, self.traced(trial)
         with self.calls.database.write() as connection:
@@ -185,12 +185,12 @@ class Runner:
             if rule != old:
                 writing.update_run(connection, run_id, stop_rule=rule)
 
-    def traced(self, trial: Trial) -> int:
+    def traced(self, trial: PendingRun) -> int:
         """How many problems a started run has been through, in this command or an earlier one."""
         with self.calls.database.read() as connection:
             return sum(each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].run_id))
 
-    def _work(self, parts: Sequence[tuple[Trial, range]]) -> Iterator[Work]:
+    def _work(self, parts: Sequence[tuple[PendingRun, range]]) -> Iterator[Work]:
         """Earlier errors go last: if they fail again, their streak must not stop problems that never had a turn."""
         retries: list[Work] = []
         for trial, positions in parts:
@@ -203,7 +203,7 @@ class Runner:
                     yield work
         yield from retries
 
-    def _select(self, trial: Trial, positions: range) -> list[Problem]:
+    def _select(self, trial: PendingRun, positions: range) -> list[Problem]:
         """Add the problems at these positions to the run, and return those that have no result yet."""
         progress = self.started.get(trial) or self._start(trial)
         problems = trial.problems[positions.start : positions.stop]
@@ -220,7 +220,7 @@ class Runner:
         self._on_progress(progress)
         return left
 
-    def _start(self, trial: Trial) -> Progress:
+    def _start(self, trial: PendingRun) -> Progress:
         dataset = trial.dataset
         with self.calls.database.write() as connection:
             if id(dataset) not in self._datasets:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from agents.experiments.pending import Trial
+from agents.experiments.pending import PendingRun
 from agents.experiments.run import Runner
 from stats.sequential import SequentialTest
 from store import InputError
@@ -19,8 +19,8 @@ WINDOW = 16  # problems between looks; fixed, so that where a run stops does not
 class LiveComparison:
     """A comparison that is tested as its runs go."""
 
-    treatment: Trial
-    baseline: Trial
+    treatment: PendingRun
+    baseline: PendingRun
     test: SequentialTest
 
     @property
@@ -30,16 +30,16 @@ class LiveComparison:
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    trial: Trial
+    trial: PendingRun
     condition: Condition
     benchmark: str = ""  # candidates share their data
     data_hash: str = ""
 
 
-def comparisons_of(trials: Sequence[Trial], alpha: float) -> list[LiveComparison]:
+def comparisons_of(trials: Sequence[PendingRun], alpha: float) -> list[LiveComparison]:
     """Of two runs on a benchmark, the first against the second or the bare one; of more, each against its bare arm."""
     SequentialTest(alpha)  # refuses an alpha that is no probability
-    pairs: list[tuple[Trial, Trial]] = []
+    pairs: list[tuple[PendingRun, PendingRun]] = []
     for dataset in {id(trial.dataset): trial.dataset for trial in trials}.values():
         arms = [_Candidate(trial, trial.run.condition) for trial in trials if trial.dataset is dataset]
         if len(arms) == 2:
@@ -64,7 +64,7 @@ async def run_sequentially(runner: Runner, comparisons: Sequence[LiveComparison]
     ):
         group = list(together)
         problems = group[0].baseline.problems
-        reached: dict[Trial, int] = {}
+        reached: dict[PendingRun, int] = {}
         for start in range(0, len(problems), WINDOW):
             undecided = [each for each in group if not each.test.decided]
             if not undecided:
@@ -94,7 +94,7 @@ async def run_sequentially(runner: Runner, comparisons: Sequence[LiveComparison]
         )
 
 
-def _stop_rule(runner: Runner, arm: Trial, group: Sequence[LiveComparison]) -> dict[str, Any]:
+def _stop_rule(runner: Runner, arm: PendingRun, group: Sequence[LiveComparison]) -> dict[str, Any]:
     """What the run remembers of its tests, also when it reaches its last problem."""
     traced = runner.traced(arm)  # not those selected: an interrupted eval has selected them all
     own = [each for each in group if arm in (each.treatment, each.baseline)]

@@ -11,8 +11,8 @@ from agents.data import Dataset, Problem, check_golds, instruction_for
 from agents.data.instructions import task_for
 from agents.data.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.files import Experiment
-from agents.experiments.pending import Selection, Trial, make_trial
-from agents.experiments.prepare import Design, warn_of_unused
+from agents.experiments.pending import PendingRun, Selection, make_trial
+from agents.experiments.prepare import ResolvedExperiment, warn_of_unused
 from agents.experiments.resolve import GIVEN, Resolver
 from agents.experiments.spec import Grid, Point
 from agents.grading import KINDS, check_grader, needs_gold
@@ -63,7 +63,7 @@ def solve_problem(
         resolver = Resolver(Experiment(), catalog, database)
         if plan is not None:
             resolver.given[point] = GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})
-        design = Design(resolver, [point])
+        design = ResolvedExperiment(resolver, [point])
         design.check()
         warn_of_unused(resolver, [point], flags)
         trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
@@ -80,7 +80,7 @@ def solve_problem(
     return solved
 
 
-def _stored(database: Database, trial: Trial) -> Solved | None:
+def _stored(database: Database, trial: PendingRun) -> Solved | None:
     """The run's trace, if running it again would change nothing. Then the graph need not even be imported."""
     with database.read() as connection:
         run = find_run(connection, trial.key)
@@ -96,7 +96,7 @@ def _stored(database: Database, trial: Trial) -> Solved | None:
     return Solved(trace, run, called=False) if current else None
 
 
-def _run(design: Design, trial: Trial, plan: str | None, on_step: Watcher | None) -> Solved:
+def _run(design: ResolvedExperiment, trial: PendingRun, plan: str | None, on_step: Watcher | None) -> Solved:
     from agents.experiments.evaluation import Evaluation, Options
 
     problem, evaluation = trial.problems[0], Evaluation(design, Options(), [trial])

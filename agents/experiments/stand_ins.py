@@ -28,5 +28,5 @@ class Unreachable:
         """It holds nothing."""
 
 
-class LeftOut(Unreachable):
+class UnusedExecutor(Unreachable):
     """Stands in for the executor while only plans are written, so that it need not be on this machine."""

@@ -28,7 +28,7 @@ class GraphOptions(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
+class GraphSettings:
     """What a graph is built from: the run's settings, before any model or data is looked up."""
 
     planner: str
@@ -47,7 +47,7 @@ class Graph(ABC):
     parts: Sequence[Changes] = ({},)  # the conditions whose solutions it may return
     checks: Sequence[Changes] = ()  # any others that it runs
 
-    def __init__(self, options: GraphOptions, given: Given) -> None:
+    def __init__(self, options: GraphOptions, given: GraphSettings) -> None:
         self.options = options
 
     @abstractmethod

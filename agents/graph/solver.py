@@ -11,7 +11,7 @@ from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
 from agents.graph.planners import Author
-from agents.graph.tools import Tools, Unscored, Variants, Walk, Watcher
+from agents.graph.tools import ProblemContext, Tools, Unscored, Variants, Watcher
 from agents.models.calls import Calls, for_one_problem
 from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
 from store.records import NewTrace
@@ -51,7 +51,9 @@ class Solver:
         Raises what stops a whole run: a fatal call, the cost cap, a model that cannot be used. With a ``guess`` it
         is a forecast, in which every solution that is not stored has that confidence.
         """
-        walk = Walk(self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan, conversation)
+        walk = ProblemContext(
+            self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan, conversation
+        )
         run = self.graph.run if guess is None else self.graph.foresee
         while True:
             tools, solution, failure = Tools(walk), None, None

@@ -59,7 +59,7 @@ class Unscored(Exception):
 
 
 @dataclass(slots=True)
-class Walk:
+class ProblemContext:
     """One problem's way through a graph."""
 
     variants: Variants
@@ -87,7 +87,7 @@ class _Asked:
 class Solution:
     """What the executor wrote. ``Tools.execute`` makes one, and a graph returns one."""
 
-    def __init__(self, walk: Walk, trace: NewTrace, diffused: bool) -> None:
+    def __init__(self, walk: ProblemContext, trace: NewTrace, diffused: bool) -> None:
         assert trace.completion is not None
         self._walk, self._trace, self._call, self._diffused = walk, trace, trace.completion, diffused
 
@@ -136,7 +136,7 @@ class Tools:
     ``settings`` are keys of an experiment's grid, such as ``budget=150``. They change the run's for that one call.
     """
 
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: ProblemContext) -> None:
         self._walk, self._on_step = walk, walk.on_step
         self._log: list[_Asked | Tools] = []  # in the order of asking, whichever answer comes first
         self._plans: dict[str, NewTrace] = {}  # where each text that was handed out came from

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from agents.data import Problem
 from agents.diagnosis.assessing import assessed
-from agents.experiments.pending import Trial
+from agents.experiments.pending import PendingRun
 from agents.experiments.run import add_data
 from agents.models.calls import Calls, CostCapReached, RejectedRequest
 from agents.models.protocol import FatalCallError, RefusedSetting
 from agents.serving.chat import Chat, Choice, Refusal, choice_of
-from agents.serving.conditions import REQUESTS, Offers
+from agents.serving.conditions import REQUESTS, ServedConditions
 from store import InputError, StoreError, writing
 from store.database import Database
 from store.records import NewTrace, StoredProblem
@@ -26,8 +26,8 @@ class Answered(NamedTuple):
     stored: dict[str, Any]  # where its trace is, and what else the trace says
 
 
-class Desk:
-    def __init__(self, offers: Offers, calls: Calls, max_queue: int) -> None:
+class ChatHandler:
+    def __init__(self, offers: ServedConditions, calls: Calls, max_queue: int) -> None:
         self.offers, self.calls = offers, calls
         self.answered = 0
         self._max_queue = max_queue
@@ -122,7 +122,7 @@ class Desk:
         choice = choice_of(trace.completion, chat, trial.solver.models)
         return Answered(self.offers.name_for(chat.model), choice, ids | facts)
 
-    def _record(self, trial: Trial, problem: StoredProblem, trace: NewTrace) -> dict[str, Any]:
+    def _record(self, trial: PendingRun, problem: StoredProblem, trace: NewTrace) -> dict[str, Any]:
         with self.calls.database.write() as connection:
             run_id = writing.add_run(connection, self._dataset_id, trial.run)
             problem_id = writing.add_problem(connection, self._dataset_id, problem)

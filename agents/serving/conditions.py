@@ -8,12 +8,12 @@ from typing import Any
 
 import executor
 from agents.data import Dataset, instruction_for
-from agents.experiments.estimate import Demand
+from agents.experiments.estimate import PlannedCalls
 from agents.experiments.evaluation import Options, announce_hosts, hosts_of, load_code, unavailable
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import points_of
-from agents.experiments.pending import Selection, Trial, make_trial
-from agents.experiments.prepare import Design, expand, warn_of_unused
+from agents.experiments.pending import PendingRun, Selection, make_trial
+from agents.experiments.prepare import ResolvedExperiment, expand, warn_of_unused
 from agents.experiments.resolve import Resolver
 from agents.experiments.spec import Grid, Point, distinct
 from agents.graph.corruptions import MISMATCHED
@@ -38,7 +38,7 @@ class ChatCatalog(Catalog):
         return replace(usual, template="chat") if usual.template == DEFAULT_TEMPLATE else usual
 
 
-class Offers:
+class ServedConditions:
     """Making one checks every condition, its keys and its code. No weights are loaded, and nothing is written."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Offers:
         grid = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
         points = list(distinct(point.model_copy(update={"benchmark": None}) for point in grid))
         self.resolver = Resolver(experiment, catalog, database)
-        design = Design(self.resolver, points, source=source)
+        design = ResolvedExperiment(self.resolver, points, source=source)
         design.check()
         for point in points:
             self._refuse_needing_data(point)
@@ -75,7 +75,7 @@ class Offers:
             raise Refusal(404, "model_not_found", message, "model")
         return asked
 
-    def trial_for(self, chat: Chat) -> Trial:
+    def trial_for(self, chat: Chat) -> PendingRun:
         """The condition that the request names, under the request's own settings."""
         point = self.points[self.name_for(chat.model)]
         try:
@@ -85,7 +85,7 @@ class Offers:
         _check_honoured(chat, trial)
         return trial
 
-    def _make_trial(self, point: Point) -> Trial:
+    def _make_trial(self, point: Point) -> PendingRun:
         """The paper's template comes with the instruction of ``eval``, so that it gives the very same prompt."""
         instruction = instruction_for(REQUESTS.grader) if point.template == DEFAULT_TEMPLATE else ""
         trial = make_trial(self.resolver, point, Selection(replace(REQUESTS, instruction=instruction), ()), "serve")
@@ -107,18 +107,18 @@ class Offers:
                 )
 
 
-def _demands(trials: Iterable[Trial]) -> dict[TextModel, Demand]:
+def _demands(trials: Iterable[PendingRun]) -> dict[TextModel, PlannedCalls]:
     """The models that must be ready. As in ``eval``, a user's graph is not known to need the planner."""
-    demands: dict[TextModel, Demand] = {}
+    demands: dict[TextModel, PlannedCalls] = {}
     for solver in (trial.solver for trial in trials):
         models = [solver.condition.executor] if solver.graph.path == "unknown" else solver.models
-        demands |= {model: Demand(model) for model in models if model not in demands}
+        demands |= {model: PlannedCalls(model) for model in models if model not in demands}
         for condition in solver.conditions:
             demands[condition.executor].asked[condition.settings] = "completion"
     return demands
 
 
-def _changes(chat: Chat, served: Trial) -> dict[str, Any]:
+def _changes(chat: Chat, served: PendingRun) -> dict[str, Any]:
     """A canvas keeps its size whatever ``max_tokens`` is: another size gives another text, and cannot share a batch."""
     changes = {
         "temperature": chat.temperature,
@@ -135,7 +135,7 @@ def _changes(chat: Chat, served: Trial) -> dict[str, Any]:
     return {key: value for key, value in changes.items() if value is not None}
 
 
-def _check_honoured(chat: Chat, trial: Trial) -> None:
+def _check_honoured(chat: Chat, trial: PendingRun) -> None:
     def refusal(param: str, message: str) -> Refusal:
         return Refusal(400, "unsupported_value", message, param)
 

@@ -17,7 +17,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from agents.serving.answering import Desk
+from agents.serving.answering import ChatHandler
 from agents.serving.chat import Refusal, completion, events, read_chat
 from store import InputError
 
@@ -72,7 +72,7 @@ _LINGER_S = 1.0
 _PASSING = ("queue_full", "server_stopping")  # the refusals that a client does well to retry
 
 
-def application(desk: Desk, key: str | None) -> Starlette:
+def application(desk: ChatHandler, key: str | None) -> Starlette:
     started = int(time.time())
 
     def card(name: str) -> dict[str, Any]:

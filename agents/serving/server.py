@@ -16,8 +16,8 @@ from agents.models.calls import Calls
 from agents.models.catalog import Machine
 from agents.models.local.model import LocalModel
 from agents.models.spending import Spending
-from agents.serving.answering import GRACE_S, Desk
-from agents.serving.conditions import ChatCatalog, Offers
+from agents.serving.answering import GRACE_S, ChatHandler
+from agents.serving.conditions import ChatCatalog, ServedConditions
 from agents.serving.routes import application, base_url, listen
 from store.database import Database
 
@@ -40,23 +40,23 @@ def serve(
     db: Path | None,
     terms: Terms,
     on_ready: Callable[[str, list[str]], None],
-) -> Desk:
+) -> ChatHandler:
     """Serve until ``KeyboardInterrupt``. ``on_ready`` gets the base URL and the models' names."""
     Spending(terms.max_cost)  # refuses a cap that is no amount
     with listen(terms.host, terms.port, terms.key) as listener:
         with Database.open(db, missing_ok=True) as database:
-            offers = Offers(source, flags, ChatCatalog(machine), database, terms.max_cost)
+            offers = ServedConditions(source, flags, ChatCatalog(machine), database, terms.max_cost)
         with Database.open(db, write=True) as database:
             offers.resolver.database = database  # a request's own settings are resolved as it comes
             calls = Calls(database, terms.max_cost, stop_on_streak=False)  # a server must outlast a provider's outage
-            desk = Desk(offers, calls, terms.max_queue)
+            desk = ChatHandler(offers, calls, terms.max_queue)
             with suppress(KeyboardInterrupt):
                 run_async(_run(desk, listener, terms.key, on_ready))
     return desk
 
 
 async def _run(
-    desk: Desk, listener: socket.socket, key: str | None, on_ready: Callable[[str, list[str]], None]
+    desk: ChatHandler, listener: socket.socket, key: str | None, on_ready: Callable[[str, list[str]], None]
 ) -> None:
     async with calling(desk.calls, desk.offers.resolver.catalog):
         for model in desk.offers.models:

@@ -12,7 +12,7 @@ from stats.method import Method
 from stats.report.variations import Shapes, baseline_of, under_test
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, Side
-from stats.runs.pairing import Arm, Choice, Unsettled, arms_of
+from stats.runs.pairing import Arm, Choice, NoComparison, arms_of
 from stats.runs.sweep import SweepRow, adjust
 from store import InputError, queries
 from store.queries import local_flops
@@ -123,7 +123,7 @@ class Evidence:
         arms = [arm for arm in asked if self.scorer.score(arm)]
         self.left_out = [self.scorer.refusals[arm.ids] for arm in asked if not self.scorer.score(arm)]
         if not arms:
-            raise Unsettled(f"Nothing to report. {self.left_out[0]}")
+            raise NoComparison(f"Nothing to report. {self.left_out[0]}")
         if selectors:
             bare = [arm for arm in every if arm.condition.bare and chosen.keys().isdisjoint(arm.ids)]
             for arm in [arm for arm in arms if not arm.condition.bare]:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from stats import wording
 from stats.resampling import SeedSpread, average_over_seeds, seed_spread
 from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of, with_absent_rows
-from stats.runs.pairing import Arm, Unsettled, seed_label
+from stats.runs.pairing import Arm, NoComparison, seed_label
 from stats.runs.values import same_value
 from store import queries
 from store.database import Database
@@ -113,12 +113,12 @@ class Reader:
         outcomes = tuple(tuple(self._keyed(run, by_id) for run in arm.runs) for arm in arms)
         _check_same_problems(arms, outcomes)
         if cause := why_mixed({run.id: self._graders_of(run) for arm in arms for run in arm.runs}):
-            raise Unsettled(cause)
+            raise NoComparison(cause)
         by_seed = [[self._scores(solved) for solved in runs] for runs in outcomes]
         scores = tuple(seeds[0] if len(seeds) == 1 else average_over_seeds(seeds) for seeds in by_seed)
         shared = set(scores[0]).intersection(*scores[1:])
         if not shared:
-            raise Unsettled(self._why_none(arms, scores))
+            raise NoComparison(self._why_none(arms, scores))
         problems = {key for runs in outcomes for solved in runs for key in solved}
         for arm, runs in zip(arms, outcomes, strict=True):
             if any(run.stopped_early for run in arm.runs):  # what it never reached is not missing

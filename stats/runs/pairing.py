@@ -108,7 +108,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-class Unsettled(InputError):
+class NoComparison(InputError):
     """One benchmark gives no result. The others still can."""
 
 
@@ -160,7 +160,7 @@ class Candidates:
         """Each executor's own options, if the best ones are a tie of one for each of several executors; else none."""
         try:
             options = self._options(benchmark)
-        except Unsettled:
+        except NoComparison:
             return []
         groups: dict[str | None, list[Option]] = {}
         for option in options:
@@ -179,7 +179,7 @@ class Candidates:
         if others:
             options = [(a, b) for (a,) in options for b in others[0] if set(a.ids).isdisjoint(b.ids)]
         if not options:
-            raise Unsettled(f"{' and '.join(map(repr, self._selectors))} select the same run on {benchmark}.")
+            raise NoComparison(f"{' and '.join(map(repr, self._selectors))} select the same run on {benchmark}.")
         return options
 
     def _settle(self, benchmark: str, options: Sequence[Option]) -> Choice:
@@ -188,7 +188,7 @@ class Candidates:
 
         matching, usual = rank(options, self.named)
         if len(usual) != 1:
-            raise Unsettled(self._listing(benchmark, usual or matching, options))
+            raise NoComparison(self._listing(benchmark, usual or matching, options))
         (chosen,) = usual
         which = "at the defaults" if len(matching) > 1 or not unusual(chosen) else "whose sides match best"
         note = f"Of {len(options)} candidate {'pairs' if len(chosen) > 1 else 'runs'}, took the one {which}"
@@ -244,7 +244,7 @@ def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_
     for item in items:
         try:
             results.append(work(item))
-        except Unsettled as failure:
+        except NoComparison as failure:
             failures.append(failure)
     if failures and not results:
         raise failures[0]

@@ -13,7 +13,7 @@ from stats.method import DEFAULT, Method
 from stats.resampling import FEW_CHANGES
 from stats.routing import FOLDS, Routing, Spent, routing
 from stats.runs.joining import Joined, Reader
-from stats.runs.pairing import Arm, Candidates, Choice, Unsettled, for_each, seed_label
+from stats.runs.pairing import Arm, Candidates, Choice, NoComparison, for_each, seed_label
 from stats.runs.studies import Result, Study, confounded, study_of
 from stats.runs.values import EqualAnswers, answer_groups
 from stats.sampling import Draw, Sampled, sampled
@@ -94,7 +94,7 @@ def routing_of(
     bare = [each for seeds in unplanned.values() for each in seeds]
     confidences = _confidences(bare)
     if len(joined.keys) < 2:
-        raise Unsettled("The runs share one problem, and a threshold must be chosen on others. Run more problems.")
+        raise NoComparison("The runs share one problem, and a threshold must be chosen on others. Run more problems.")
     # A plan gives a problem the mean score and the mean cost of its planned seeds.
     treated, untreated = [joined.scores[0][key] for key in problems], [each.score for each in bare]
     spent = _spent([planned[key] for key in problems]), _spent([[each] for each in bare])
@@ -130,7 +130,7 @@ def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = 
     def one(choice: Choice) -> Study[Sampled]:
         (arm,) = choice.arms
         if len(arm.runs) < 2:
-            raise Unsettled(
+            raise NoComparison(
                 f"Run {arm.run.id} ({arm.run.name}) has one seed, and so one result for each problem. "
                 "Repeat its eval with several seeds and a temperature, such as --seed 1,2,3,4 --temperature 0.7."
             )
@@ -194,7 +194,7 @@ def _require_answers(solutions: _ByProblem) -> None:
     every = [each for seeds in solutions.values() for each in seeds]
     if not any(each.signals.answer for each in every):
         run = every[0].run
-        raise Unsettled(f"Run {run.id} ({run.name}) has no answer on record, so there is nothing that could agree.")
+        raise NoComparison(f"Run {run.id} ({run.name}) has no answer on record, so there is nothing that could agree.")
 
 
 def _confidences(solutions: Sequence[_Solution]) -> list[float]:
@@ -208,7 +208,7 @@ def _confidences(solutions: Sequence[_Solution]) -> list[float]:
     else:
         way_out = "Repeat its eval with --need-confidence, which decodes those again and buys no plan."
     lacking = wording.count(sum(each.id == run.id for each in without), "problem")
-    raise Unsettled(f"Run {run.id} ({run.name}) has no confidence for {lacking}. {way_out}")
+    raise NoComparison(f"Run {run.id} ({run.name}) has no confidence for {lacking}. {way_out}")
 
 
 def _spent(groups: Sequence[Sequence[_Solution]]) -> Spent:

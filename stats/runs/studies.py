@@ -16,7 +16,7 @@ from stats.records import plain_record, without_estimates, without_verdicts
 from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
 from stats.runs.gaps import Solved
 from stats.runs.joining import Joined, Reader, Side
-from stats.runs.pairing import Arm, Candidates, Choice, Unsettled, arms_of, for_each, seed_label
+from stats.runs.pairing import Arm, Candidates, Choice, NoComparison, arms_of, for_each, seed_label
 from stats.taxonomy import ErrorShift, Failure, Taxonomy, error_shift, pooled_taxonomy
 from store import InputError, queries
 from store.baselines import differences
@@ -105,7 +105,7 @@ def study_lifts(reader: Reader, a: str, b: str, c: str, d: str, method: Method =
 def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEFAULT) -> Study[LiftContrast]:
     """One pair's lift against another's, on the problems that all four arms scored."""
     if [arm.ids for arm in first.arms] == [arm.ids for arm in second.arms]:
-        raise Unsettled(
+        raise NoComparison(
             f"Both lifts are of runs {first.arms[0].run.id} and {first.arms[1].run.id}. "
             "Tell them apart with a filter, such as executor=NAME."
         )
@@ -149,7 +149,7 @@ def _corrupted(reader: Reader, real: Arm, corruption: str) -> Arm:
     for arm in arms_of(other for other in same_data if other.condition.corruption == corruption):
         if [difference.field for difference in differences(arm, real)] == ["corruption"]:
             return arm
-    raise Unsettled(
+    raise NoComparison(
         f"Run {run.id} ({run.name}) has no twin with the corruption {corruption}. "
         "Repeat its eval with --corrupt shuffled,random-tokens."
     )
@@ -167,7 +167,7 @@ def study_leakage(reader: Reader, r: str, b: str | None = None, method: Method =
         try:
             paired = Candidates(reader.runs, r, b or "planner=none").choose(benchmark, choice.arms[0])
             return leakage_of(reader, replace(paired, note=choice.note or paired.note), method)
-        except Unsettled as failure:
+        except NoComparison as failure:
             if b is not None:
                 raise
             study = leakage_of(reader, choice, method)
@@ -186,7 +186,9 @@ def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Stud
             kinds[key] = max(found, key=list(LEAK_GROUPS).index)
     if not kinds:
         run = choice.arms[0].run
-        raise Unsettled(f"Run {run.id} ({run.name}) has no plan checked for leaks: that needs plans and numeric golds.")
+        raise NoComparison(
+            f"Run {run.id} ({run.name}) has no plan checked for leaks: that needs plans and numeric golds."
+        )
     treatment, *baseline = ([scores[key] for key in kinds] for scores in joined.scores)
     result = leakage(list(kinds.values()), treatment, baseline[0] if baseline else None, method)
     warnings = confounded(joined.sides[0], joined.sides[1], choice) if baseline else []
@@ -223,7 +225,7 @@ def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DE
     name = next((each for each in (DIFFICULTY_FIELDS if field == "difficulty" else (field,)) if each in known), None)
     if name is None:
         papers = " The paper's own split by difficulty is rescue and retention, which --compare shows."
-        raise Unsettled(
+        raise NoComparison(
             f"The problems of {choice.arms[0].run.benchmark} have no field {field!r}. "
             f"They have: {', '.join(known) or 'no fields'}.{papers if field == 'difficulty' else ''}"
         )

@@ -10,7 +10,7 @@ from stats.lift import Finding
 from stats.method import DEFAULT, Method, holm
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader
-from stats.runs.pairing import Candidates, Choice, Unsettled, for_each
+from stats.runs.pairing import Candidates, Choice, NoComparison, for_each
 from store import InputError
 
 
@@ -120,7 +120,7 @@ def find_leader(reader: Reader, group: Sequence[Comparison], method: Method) -> 
     def beaten(rival: Comparison) -> bool:
         try:
             return compare_arms(reader, Choice((best.treatment.arm, rival.treatment.arm)), method).verdict == "better"
-        except Unsettled:  # they share no problem
+        except NoComparison:  # they share no problem
             return False
 
     return Leader(best, len(rivals), tuple(rival.names[0] for rival in rivals if not beaten(rival)))

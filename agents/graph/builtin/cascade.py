@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 import executor
-from agents.graph.graph import Given, Graph, GraphOptions
+from agents.graph.graph import Graph, GraphOptions, GraphSettings
 from agents.graph.nodes import State
 from agents.graph.tools import Changes
 from store import InputError
@@ -34,7 +34,7 @@ class Cascade(Graph):
     options_type = CascadeOptions
     path = "depends"
 
-    def __init__(self, options: CascadeOptions, given: Given) -> None:
+    def __init__(self, options: CascadeOptions, given: GraphSettings) -> None:
         self.parts = options.rungs or [{"planner": "none"}, {}]
         judged = self.parts[:-1]  # the last rung always stands
         confident = all(isinstance(given.decoding(rung), executor.Decoding) for rung in judged)
@@ -86,7 +86,7 @@ class Cascade(Graph):
         return {"accepted": await tools.agree(solution, second)}
 
 
-def _second_decode(rung: Changes, given: Given) -> Changes:
+def _second_decode(rung: Changes, given: GraphSettings) -> Changes:
     """The rung at half its block length, or else at double. Without blocks, another draw."""
     first = given.decoding(rung)
     block = first.resolved().get("block_length")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from agents.graph import nodes
-from agents.graph.graph import Given, Graph, GraphOptions
+from agents.graph.graph import Graph, GraphOptions, GraphSettings
 from agents.graph.nodes import State
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Single(Graph):
-    def __init__(self, options: GraphOptions, given: Given) -> None:
+    def __init__(self, options: GraphOptions, given: GraphSettings) -> None:
         super().__init__(options, given)
         planning = [nodes.plan, nodes.corrupt] if given.corrupted else [nodes.plan]
         self._chain = [nodes.execute] if given.planner == "none" else [*planning, nodes.execute]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from pydantic import Field
 
-from agents.graph.graph import Given, Graph, GraphOptions
+from agents.graph.graph import Graph, GraphOptions, GraphSettings
 from agents.graph.nodes import State
 from agents.graph.tools import Changes, Solution, Tools
 from store.keys import derive_seed
@@ -33,7 +33,7 @@ class Member(TypedDict):
 class Vote(Graph):
     options_type = VoteOptions
 
-    def __init__(self, options: VoteOptions, given: Given) -> None:
+    def __init__(self, options: VoteOptions, given: GraphSettings) -> None:
         samples = None if options.members else options.samples or SAMPLES
         super().__init__(options.model_copy(update={"samples": samples}), given)
         unplanned = {"planner": "none"} if options.members and not given.planner_named else {}
@@ -72,7 +72,7 @@ async def tally(state: Poll) -> Poll:
     return {"solution": max(leading, key=lambda each: each.confidence or 0.0)}
 
 
-def _seeds(given: Given, member: int) -> Changes:
+def _seeds(given: GraphSettings, member: int) -> Changes:
     """The first member is the single graph's solution. No other shares a draw with a vote under another seed."""
     seeds = {"seed": given.seed, "plan_seed": given.plan_seed}
     return {name: derive_seed(seed, "vote", str(member)) for name, seed in seeds.items()} if member else {}

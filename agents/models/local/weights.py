@@ -136,18 +136,18 @@ LARGE_BYTES = 1e9
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class CachedModel:
     name: Hashable  # the folder or the hub id
     version: Hashable  # its files as they were, and all else that went into loading them
     model: Any
     held_bytes: int
 
 
-class Shelf:
+class ModelCache:
     """Holds one version of each model, and at most two large ones: enough for a planner and an executor."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, Kept] = {}  # the longest unused first
+        self._kept: dict[Hashable, CachedModel] = {}  # the longest unused first
         self._lock = threading.Lock()
 
     @property
@@ -155,7 +155,7 @@ class Shelf:
         with self._lock:
             return sum(kept.held_bytes for kept in self._kept.values())
 
-    def put(self, kept: Kept) -> None:
+    def put(self, kept: CachedModel) -> None:
         with self._lock:
             self._kept.pop(kept.name, None)
             self._kept[kept.name] = kept

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import executor
-from agents.models.local.weights import Kept, Shelf
+from agents.models.local.weights import CachedModel, ModelCache
 from agents.models.protocol import CallError, FatalCallError, LoadError
 from executor.errors import first_line
 from store import InputError
@@ -76,7 +76,7 @@ class Worker:
         self._queues: dict[_Group, deque[_Item]] = {}  # in order of arrival
         self._thread: threading.Thread | None = None
         self._loading = False
-        self.shelf = Shelf()
+        self.shelf = ModelCache()
 
     def submit(self, weights: Weights, placement: Placement, settings: Hashable, job: Job) -> Future[Any]:
         """Queue a job for its completion. Cancelling the future withdraws it."""
@@ -140,7 +140,9 @@ class Worker:
                     return
             for tenant in leavers:
                 if tenant.keep and tenant.model is not None and tenant.failure is None:
-                    self.shelf.put(Kept(tenant.weights.target.model, tenant.version, tenant.model, tenant.held_bytes))
+                    self.shelf.put(
+                        CachedModel(tenant.weights.target.model, tenant.version, tenant.model, tenant.held_bytes)
+                    )
                     tenant.model, tenant.held_bytes = None, 0
                 _unload(tenant)
                 _settle(tenant.gone, None)
