@@ -1,4 +1,4 @@
-"""How results look in a notebook. Whatever a user or a model wrote is text there, never markup or mathematics."""
+"""Showing users' and models' text in a message or a notebook. It stays text, never markup or mathematics."""
 
 from collections.abc import Iterable
 from html import escape
@@ -22,6 +22,16 @@ class Results(list[V]):
         return "".join(each._repr_html_() for each in self) or None
 
 
+def truncate(text: str, width: int) -> str:
+    """The text if it fits in `width` characters, or else its start and an ellipsis."""
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def shorten(text: str | None, width: int = 60) -> str:
+    """A truncated text in quotes, with line breaks escaped, for use in a one-line message."""
+    return "None" if text is None else repr(truncate(text, width))
+
+
 def card(title: str, facts: Iterable[tuple[str, object]]) -> str:
     """A titled table of facts, without those that are None."""
     rows = "".join(
@@ -32,11 +42,6 @@ def card(title: str, facts: Iterable[tuple[str, object]]) -> str:
     )
     # The classes keep MathJax 2 and 3 from typesetting what stands between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore"><b>{_inert(title)}</b><table>{rows}</table></div>'
-
-
-def brief(text: str | None, width: int = 60) -> str:
-    """The start of a text, quoted on one line."""
-    return repr(text if text is None or len(text) <= width else f"{text[: width - 1]}…")
 
 
 def _inert(value: object) -> str:

@@ -11,7 +11,7 @@ DEFAULT_EXECUTOR, DEFAULT_TEMPLATE, SINGLE = "llada", "paper", "single"
 OFF = "none"  # how a flag, a file and a filter spell a setting that is off
 
 Group = Literal["plan", "executor", "decoding", "graph"]
-Kind = Literal["name", "code", "count", "size", "amount", "chance", "share", "seed", "switch"]
+Kind = Literal["name", "code", "count", "size", "amount", "chance", "share", "whole", "switch"]
 """What a setting takes. ``code`` is a name, FILE.py:NAME or a function; a ``size`` may be a multiple, such as 1.5x."""
 
 Record = Mapping[str, Any]
@@ -111,7 +111,7 @@ _ROWS = (
             always_stored=True, brings=_PLAN_DECODING),
     Setting("planner_temperature", "plan", "amount", 0.3, "T", "Default: 0.3.",
             always_stored=True, brings=_PLAN_DECODING),
-    Setting("plan_seed", "plan", "seed", 0, "N", "Another draw of the plans. Default: 0.", always_stored=True),
+    Setting("plan_seed", "plan", "whole", 0, "N", "Another draw of the plans. Default: 0.", always_stored=True),
     Setting("corruption", "plan", "code", None, "NAME",
             "shuffled, random-tokens, mismatched, perturbed-numbers, wrong-strategy, redact-answer, empty, "
             "FILE.py:NAME or none.",
@@ -156,7 +156,7 @@ _ROWS = (
     Setting("commit", "decoding", "name", None, "RULE",
             "frechet writes as many tokens as are likely to be right together. Approximate.",
             can_be_off=True, phrase="{}"),
-    Setting("window", "decoding", "seed", None, "N", "Keep only N masks beyond the block, and the last. Approximate.",
+    Setting("window", "decoding", "whole", None, "N", "Keep only N masks beyond the block, and the last. Approximate.",
             can_be_off=True),
     Setting("focus", "decoding", "count", None, "N",
             "With --cache dual, run only the newest tokens and N open positions. Approximate.", can_be_off=True),
@@ -167,12 +167,12 @@ _ROWS = (
             phrase="{} steps a block"),
     Setting("editing_threshold", "decoding", "share", None, "P",
             "LLaDA2.1 and 2.2 replace a token by one more probable than this."),
-    Setting("max_post_steps", "decoding", "seed", None, "N", "The most passes that edit a full block. Default: 16."),
+    Setting("max_post_steps", "decoding", "whole", None, "N", "The most passes that edit a full block. Default: 16."),
     Setting("num_to_transfer", "decoding", "count", None, "N", "The fewest tokens that a pass of LLaDA2.1 writes."),
     Setting("early_stop", "decoding", "switch", True, always_stored=True),
     # The paper gives no limit for its AR control; this one leaves room for a worked MATH500 solution.
     Setting("max_tokens", "executor", "count", 1024, always_stored=True, phrase="length {}"),
-    Setting("seed", "executor", "seed", 42, "N", "Of the corruption and of the executor's draws. Default: 42.",
+    Setting("seed", "executor", "whole", 42, "N", "Of the corruption and of the executor's draws. Default: 42.",
             always_stored=True),
 )
 # fmt: on

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from store import tables
-from store.display import brief, card
+from store.display import card, shorten
 from store.errors import InputError
 from store.findings import finer_reason
 from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Status, StoredProblem, Verdict
@@ -73,7 +73,7 @@ class Trace:
         return finer_reason(self.verdict.kind, self.verdict.rule, self.labels[0] if self.labels else None)
 
     def __repr__(self) -> str:
-        said = f"{self._outcome}, answer {brief(self.answer, 30)}, problem {brief(self.problem.text)}"
+        said = f"{self._outcome}, answer {shorten(self.answer, 30)}, problem {shorten(self.problem.text)}"
         return f"<Trace {self.id} of run {self.run_id}: {said}>"
 
     def _repr_html_(self) -> str:

@@ -18,11 +18,12 @@ from agents.data.problems import Columns, Dataset, Problem, distinct, first_few
 from agents.data.rows import TEST_NAMES, check_shown, gold_column, read_questions, read_tasks
 from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, cell_text, find_column, read_table
 from agents.data.tables.grids import without_summaries
-from agents.data.tables.table import plain_name, shorten, with_joined
+from agents.data.tables.table import plain_name, with_joined
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
 from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
 from store import InputError
+from store.display import shorten
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from agents.data.tables import cell_text
-from agents.data.tables.table import shorten
 from agents.grading import KINDS
 from store import InputError
+from store.display import shorten
 from store.keys import derive_seed, digest, problem_key
 
 MAX_PROBLEM_LENGTH = 100_000  # characters

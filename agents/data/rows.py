@@ -10,9 +10,10 @@ from typing import Any
 from agents.data.golds import final_answer
 from agents.data.problems import Columns, Problem
 from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
-from agents.data.tables.table import Names, cell_list, chat_turns, its_columns, listed, plain_name, shorten
+from agents.data.tables.table import Names, cell_list, chat_turns, its_columns, listed, plain_name
 from agents.grading.words import options_of
 from store import InputError
+from store.display import shorten
 
 TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)
 _REFERENCE_NAMES: Names = ("canonical_solution", "reference_solution", "code", *GOLD_NAMES)

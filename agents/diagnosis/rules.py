@@ -6,6 +6,7 @@ from agents.diagnosis.blame import blame, label
 from agents.grading.answers import reply_of
 from agents.grading.numbers import NUMBER_WORDS, find_numbers, parse_number
 from agents.grading.verdict import Submission
+from store.display import truncate
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, StoredProblem, Verdict
 
 _UNANSWERED = {
@@ -115,5 +116,4 @@ def _bare(text: str) -> str:
 
 
 def _quote(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _MAX_QUOTED else line[:_MAX_QUOTED] + "…"
+    return truncate(" ".join(text.split()), _MAX_QUOTED + 1)  # one more for the ellipsis

@@ -25,7 +25,7 @@ _KINDS: Mapping[Kind, tuple[Any, str]] = {
     "amount": (Annotated[float, Field(ge=0, allow_inf_nan=False)], "a number, 0 or more"),
     "chance": (Annotated[float, Field(gt=0, le=1)], "above 0 and at most 1"),
     "share": (Annotated[float, Field(ge=0, le=1)], "from 0 to 1"),
-    "seed": (Annotated[int, Field(ge=0, lt=2**63)], "a whole number, 0 or more"),
+    "whole": (Annotated[int, Field(ge=0, lt=2**63)], "a whole number, 0 or more"),
     "switch": (bool, "true or false"),
 }
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from agents.data.problems import check_length, first_few
-from agents.data.tables.table import shorten
 from agents.importers.samples import ForeignRun, ForeignTrace, Options, built_in
 from store import InputError
+from store.display import shorten
 from store.keys import digest, problem_key
 from store.records import StoredProblem
 

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from agents.data.rows import holds_a_part
 from agents.data.tables import Row, Table, cell_text, find_column
-from agents.data.tables.table import cell_list, chat_turns, listed, plain_name, shorten
+from agents.data.tables.table import cell_list, chat_turns, listed, plain_name
 from store import InputError
+from store.display import shorten
 
 # With Inspect's letters, and the words that a spreadsheet in another language writes for TRUE and FALSE.
 _RIGHT = "true t yes y correct right pass passed c ✓ ✔ wahr vrai verdadero verdadeiro vero waar"

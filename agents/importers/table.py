@@ -13,7 +13,7 @@ from agents.data.choices import has_options
 from agents.data.golds import rival_gold
 from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
 from agents.data.tables.grids import without_summaries
-from agents.data.tables.table import Names, its_columns, plain_name, plain_names, shorten, with_joined
+from agents.data.tables.table import Names, its_columns, plain_name, plain_names, with_joined
 from agents.grading import KINDS, needs_gold
 from agents.importers.result_rows import (
     FAILURE,
@@ -29,6 +29,7 @@ from agents.importers.result_rows import (
 )
 from agents.importers.samples import DEFAULT_BENCHMARK, GIVEN, ForeignRun, ForeignTrace, Options, lay_out, named_grader
 from store import InputError, spreadsheet
+from store.display import shorten
 from store.records import OUT_OF_CANVAS
 
 _RESULT_NAMES: dict[str, Names] = {

@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.data.tables.table import Row, Table, cell_text, check_shape, plain_name, shorten
+from agents.data.tables.table import Row, Table, cell_text, check_shape, plain_name
 from store import InputError
+from store.display import shorten
 
 HEADER_WITHIN = 50  # rows that are not blank
 

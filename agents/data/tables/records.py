@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents.data.tables.table import ID_NAMES, MAX_DEPTH, Row, Table, listed, plain_name, plain_names, shorten
+from agents.data.tables.table import ID_NAMES, MAX_DEPTH, Row, Table, listed, plain_name, plain_names
 from store import InputError
+from store.display import shorten
 
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")  # blank lines, stray commas and comment lines
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from store import InputError
+from store.display import shorten
 
 MAX_BYTES = 2**30  # of a file, and of its content once decompressed
 MAX_DEPTH = 64  # lists and objects inside one another
@@ -89,11 +90,6 @@ def cell_value(value: object) -> Any:
 def cell_list(value: object) -> list[Any] | None:
     """The list in a cell, if it holds or spells out one."""
     return parsed if isinstance(parsed := cell_value(value), list) else None
-
-
-def shorten(text: str, width: int = 60) -> str:
-    """`text` quoted for a one-line message."""
-    return repr(text if len(text) <= width else text[: width - 1] + "…")
 
 
 # In order of preference. The names in one inner tuple are equally likely, so a file with two of them is ambiguous.
