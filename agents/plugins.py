@@ -1,4 +1,7 @@
-"""The user's own code: ``FILE.py:NAME``, or an object given in Python. Naming it runs none of it."""
+"""Loads the user's own code, which is named as ``FILE.py:NAME`` or given as a Python object.
+
+`plugin_of` reads and identifies the code without running it. `Plugin.load` runs its file, once for each version.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ IN_PYTHON = "python:"  # starts the recorded name of what was given as an object
 _DORMANT = ContextVar("dormant", default=False)
 _LOADED: dict[tuple[str, str], tuple[ModuleType, Inputs]] = {}  # by file and digest
 _LOADING = threading.RLock()
-_ADDED_FOLDERS: list[str] = []  # what loading has put on sys.path
+_ADDED_FOLDERS: list[str] = []  # the folders of loaded files, which we have put on sys.path
 
 
 @contextmanager
@@ -67,7 +70,7 @@ class Plugin:
     object_id: int = 0
     # An object may depend on anything in its process, so what it gives holds for one command only.
     command: str = field(default_factory=lambda: uuid.uuid4().hex[:12], compare=False, repr=False)
-    replies: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # a planner's, by problem
+    replies: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # a planner's replies, by problem
 
     def __str__(self) -> str:
         return self.name
@@ -95,7 +98,7 @@ class Plugin:
 
     @property
     def inputs(self) -> Inputs:
-        """What it has read so far in this process. Its file is loaded."""
+        """What it has read so far in this process. Asking loads its file."""
         self.load()
         return Inputs(Path(self.file)) if self.is_object else _LOADED[self.file, self.digest][1]
 
@@ -105,7 +108,7 @@ class Plugin:
         return self.name if self.source is None else f"{self.file}:{self.name.rpartition(':')[2]}"
 
     def load(self) -> Any:
-        """The object. Its file is run once, as it stood when its digest was taken."""
+        """Return the function or graph. Its file is run once, as it stood when its digest was taken."""
         if self.source is None:
             return self.given
         assert not is_dormant()
@@ -127,19 +130,28 @@ class Plugin:
 
 
 def plugin_of(value: Any) -> Plugin:
-    """From ``FILE.py:NAME``, a function or a LangGraph graph. A file is read and compiled, but not run."""
+    """Make a plugin of ``FILE.py:NAME``, a function or a LangGraph graph. A file is read and compiled, but not run."""
     if isinstance(value, Plugin):
         return value
-    if not isinstance(value, str):
-        own = next((each for each in _functions(value) if not _is_ours(each)), None)
-        name = getattr(getattr(value, "func", value), "__name__", "graph" if _builder(value) else type(value).__name__)
-        file = own.__code__.co_filename if own else ""
-        text = ""
+    return _plugin_of_file(value) if isinstance(value, str) else _plugin_of_object(value)
+
+
+def _plugin_of_object(value: Any) -> Plugin:
+    unnamed = "graph" if _builder(value) else type(value).__name__
+    name = getattr(getattr(value, "func", value), "__name__", unnamed)  # a partial has its function's name
+    file = source = ""
+    users_function = next((function for function in _functions(value) if not _is_ours(function)), None)
+    if users_function:
+        file = users_function.__code__.co_filename
         with suppress(OSError, TypeError, SyntaxError):  # typed at a prompt, or not written in Python
-            text = inspect.getsource(own) if own else ""
-        return Plugin(IN_PYTHON + name.strip("<>"), digest(text)[:12], file, given=value, object_id=id(value))
-    if (named := split_spec(value)) is None:
-        raise InputError(f"{value} names no function. Write it as FILE.py:NAME.")
+            source = inspect.getsource(users_function)
+    return Plugin(IN_PYTHON + name.strip("<>"), digest(source)[:12], file, given=value, object_id=id(value))
+
+
+def _plugin_of_file(spec: str) -> Plugin:
+    named = split_spec(spec)
+    if named is None:
+        raise InputError(f"{spec} names no function. Write it as FILE.py:NAME.")
     path, name = named
     try:
         source = decode_source(path.read_bytes())
@@ -150,7 +162,8 @@ def plugin_of(value: Any) -> Plugin:
         line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise InputError(f"{path}{line} is not valid Python in UTF-8: {getattr(error, 'msg', error)}.") from None
     imports = hashes_of(imports_of(path, source))
-    return Plugin(f"{path.name}:{name}", digest([source, imports] if imports else source)[:12], str(path), source)
+    version = digest([source, imports] if imports else source)[:12]
+    return Plugin(f"{path.name}:{name}", version, str(path), source)
 
 
 def imports_of(file: Path, source: str | bytes) -> dict[str, Path]:
@@ -167,11 +180,12 @@ def add_folder(folder: Path) -> None:
         usual = [each for each in sys.path if each not in _ADDED_FOLDERS]
         sys.path[:] = [*usual, *_ADDED_FOLDERS]  # last, so that a stats.py beside it does not hide ours
     neighbours = [path.name for path in folder.glob("*.py")]
-    _forget_modules({Path(other, name) for other in _ADDED_FOLDERS if other != str(folder) for name in neighbours})
+    other_folders = [other for other in _ADDED_FOLDERS if other != str(folder)]
+    _forget_modules({Path(other, name) for other in other_folders for name in neighbours})
 
 
 def drop_bytecode(modules: dict[str, Path]) -> None:
-    """Python's cache misses an edit that is made within a second and keeps the file's size."""
+    """Delete these modules' bytecode. Python reuses it after an edit in the same second that keeps the size."""
     for path in modules.values():
         with suppress(OSError):
             Path(cache_from_source(str(path))).unlink()
@@ -182,13 +196,19 @@ def forget_edited_code() -> None:
     with _LOADING:
         for key, (_, inputs) in list(_LOADED.items()):
             if inputs.changed():
-                del _LOADED[key]
-                _forget_modules({inputs.path(name).resolve() for name in inputs.read})
+                _forget_loaded(key)
+
+
+def _forget_loaded(key: tuple[str, str]) -> None:
+    """Forget one version of a file, and the modules that it imported."""
+    _, inputs = _LOADED.pop(key)
+    _forget_modules({inputs.path(name).resolve() for name in inputs.read})
 
 
 def _forget_modules(files: set[Path]) -> None:
     for name, module in list(sys.modules.items()):
-        if name != "__main__" and (file := _file_of(module)) and file in files:
+        file = _file_of(module)
+        if name != "__main__" and file is not None and file in files:
             del sys.modules[name]
             drop_bytecode({name: file})
 
@@ -199,24 +219,27 @@ def _file_of(module: object) -> Path | None:
 
 
 def _run(file: str, source: str, version: str) -> ModuleType:
+    """Run a file as a module, unless this version of it has been run already."""
     with _LOADING:
-        if (file, version) not in _LOADED:
-            module, inputs = ModuleType(f"thinkfirst_plugin_{digest([file, source])}"), Inputs(Path(file))
-            module.__file__ = file
-            sys.modules[module.__name__] = module  # dataclasses and LangGraph look a class's module up
-            for key in [key for key in _LOADED if key[0] == file]:  # an earlier version, with what it imported
-                earlier = _LOADED.pop(key)[1]
-                _forget_modules({earlier.path(name).resolve() for name in earlier.read})
-            _prepare_imports(source, inputs)
-            with watching(inputs):
-                exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-            inputs.written |= {name for name in inputs.changed() if name.startswith(VARIABLE)}  # as load_dotenv does
-            _LOADED[file, version] = module, inputs
-        return _LOADED[file, version][0]
+        if (file, version) in _LOADED:
+            return _LOADED[file, version][0]
+        module = ModuleType(f"thinkfirst_plugin_{digest([file, source])}")
+        module.__file__ = file
+        sys.modules[module.__name__] = module  # dataclasses and LangGraph look a class's module up
+        for earlier_version in [key for key in _LOADED if key[0] == file]:
+            _forget_loaded(earlier_version)
+        inputs = Inputs(Path(file))
+        _prepare_imports(source, inputs)
+        with watching(inputs):
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        # A variable that the file set itself, as load_dotenv does, is no input.
+        inputs.written |= {name for name in inputs.changed() if name.startswith(VARIABLE)}
+        _LOADED[file, version] = module, inputs
+        return module
 
 
 def _prepare_imports(source: str, inputs: Inputs) -> None:
-    """See to it that a file imports its own neighbours, as they now stand."""
+    """Have a file import the current text of its neighbours, and note the inputs that watching would miss."""
     imports = imports_of(inputs.file, source)
     for variable in named_variables([source, *(path.read_bytes() for path in imports.values())]):
         inputs.read[variable] = inputs.state(variable)
@@ -225,8 +248,8 @@ def _prepare_imports(source: str, inputs: Inputs) -> None:
         for name in imports:
             sys.modules.pop(name, None)
     drop_bytecode({name: path for name, path in imports.items() if _edited_lately(path)})
-    unwatched = [path for name, path in imports.items() if name in sys.modules]
-    for path in (*imports.values(), *named_files(unwatched)):
+    imported_earlier = [path for name, path in imports.items() if name in sys.modules]
+    for path in (*imports.values(), *named_files(imported_earlier)):
         inputs.note(path)
 
 
@@ -251,17 +274,19 @@ def _builder(value: Any) -> Any:
     return builder if hasattr(builder, "add_conditional_edges") else None
 
 
-def _parts(graph: Any) -> Iterator[Any]:
+def _graph_functions(graph: Any) -> Iterator[Any]:
     """The functions of a graph's nodes and branches."""
     runnables = [node.runnable for node in graph.nodes.values()]
-    runnables += [each.path for own in graph.branches.values() for each in own.values()]
+    for branches in graph.branches.values():
+        runnables += [branch.path for branch in branches.values()]
     for runnable in runnables:
         yield getattr(runnable, "func", None) or getattr(runnable, "afunc", None) or runnable
 
 
 def _functions(value: Any) -> Iterator[Any]:
+    """The plain functions inside a graph, a partial, a method or a callable object."""
     if graph := _builder(value):
-        for part in _parts(graph):
+        for part in _graph_functions(graph):
             yield from _functions(part)
     elif inspect.isfunction(value):
         yield value
