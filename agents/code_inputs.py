@@ -1,7 +1,8 @@
 """Finds what a file of the user's code depends on, so that a stored result is not reused after that has changed.
 
 Files are found by watching the code as it runs (`watching`). Imports and environment variables are found by reading
-its source. Installed packages, the system's files and hidden files such as ``.env`` do not count.
+its source. Installed packages, the system's files, hidden files such as ``.env``, and the settings and caches that
+libraries keep in hidden folders do not count.
 """
 
 import ast
@@ -11,11 +12,13 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 from importlib.machinery import PathFinder
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -28,13 +31,14 @@ from store.keys import digest
 # An input's name is a file's path, a path with a star for a list of files, or one of these prefixes and the rest.
 BESIDE = "{folder}/"  # a file, by its path from the code's folder, so that the two can be moved together
 VARIABLE = "$"  # an environment variable
+EXISTS = "?"  # whether a file or folder exists, whatever it holds
 MISSING = "missing"  # the state of an input that does not exist
-# Secrets, and facts of the machine or the job. A change in these must not buy plans again.
-_IGNORED_VARIABLES = re.compile(
-    r"(^|_)((API)?KEYS?|TOKEN|SECRET|PASS(WORD|WD)?|AUTH|CREDENTIALS?|PROXY|HOME|RANK)($|_(ID|FILE)$)"
-    r"|^(SLURM|PBS|CUDA|OMP|XDG)_|^(PATH|PWD|USER|HOSTNAME|TMPDIR)$",
-    re.IGNORECASE,
+# A change in a secret, or in a fact of the machine or the job, must not buy plans again.
+_SECRET = re.compile(r"(^|_)((API)?KEYS?|TOKEN|SECRET|PASS(WORD|WD)?|AUTH|CREDENTIALS?)($|_(ID|FILE)$)", re.IGNORECASE)
+_MACHINE_FACT = re.compile(
+    r"(^|_)(PROXY|HOME|RANK)($|_(ID|FILE)$)|^(SLURM|PBS|CUDA|OMP|XDG)_|^(PATH|PWD|USER|HOSTNAME|TMPDIR)$", re.IGNORECASE
 )
+_TOOL_FOLDERS = {".cache", ".git", ".venv"}  # wherever they are; so is every hidden folder in the home folder
 _LARGE_BYTES = 2**24  # the hash of a larger file, such as a model's weights, is remembered
 _NOT_THE_USERS = (
     *(Path(__file__).resolve().parents[1] / package for package in ("agents", "executor", "stats", "store")),
@@ -43,7 +47,7 @@ _NOT_THE_USERS = (
 )
 _LISTINGS = ("os.listdir", "os.scandir")
 _EVENTS = {"open", "os.rename", "glob.glob", "pathlib.Path.glob", *_LISTINGS}
-_WATCHING: ContextVar[Sequence["Inputs"]] = ContextVar("watching", default=())
+_WATCHING: ContextVar[Sequence["_Watch"]] = ContextVar("watching", default=())
 
 
 @dataclass(slots=True)
@@ -54,11 +58,11 @@ class Inputs:
     read: dict[str, str] = field(default_factory=dict)  # each input's name, and its state when it was read
     written: set[str] = field(default_factory=set)  # its own logs and caches, which are no input even if it reads them
 
-    def note(self, path: Path, *, writes: bool = False) -> None:
-        """Record that the code read or wrote a file, unless the file does not count."""
+    def note(self, path: Path, *, writes: bool = False, by_user: bool = False) -> None:
+        """Record a read or a write, unless the file does not count. `by_user` means that no library opened it."""
         if path.suffix == ".pyc" and not writes:
             path = Path(source_from_cache(str(path)))
-        if not self._counts(path):
+        if not self._counts(path, by_user):
             return
         name = self._name(path)
         if writes:
@@ -66,6 +70,14 @@ class Inputs:
             self.written |= {name, folder_listing}
         else:
             self.read[name] = self.state(name)
+
+    def note_existence(self, path: Path) -> str | None:
+        """Record that the code asked whether a path exists. Return the input's name, or None if it does not count."""
+        if path == self.file or not is_users(path):
+            return None
+        name = EXISTS + self._name(path)
+        self.read[name] = self.state(name)
+        return name
 
     def path(self, name: str) -> Path:
         """Where the file of this name is."""
@@ -76,6 +88,8 @@ class Inputs:
         if name.startswith(VARIABLE):
             value = os.environ.get(name.removeprefix(VARIABLE))
             return MISSING if value is None else hashlib.sha256(os.fsencode(value)).hexdigest()[:16]
+        if name.startswith(EXISTS):
+            return "present" if os.access(self.path(name.removeprefix(EXISTS)), os.F_OK) else MISSING
         path = self.path(name)
         if "*" in name:
             matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 - pathlib takes no absolute pattern
@@ -99,10 +113,23 @@ class Inputs:
             return str(path)
         return BESIDE + Path(os.path.relpath(path, self.file.parent)).as_posix()
 
-    def _counts(self, path: Path) -> bool:
+    def _counts(self, path: Path, by_user: bool) -> bool:
         if path == self.file or "__pycache__" in path.parts or not is_users(path):
             return False
-        return not any(map(_is_hidden, Path(self._name(path)).parts))
+        parts = Path(self._name(path)).parts
+        if not any(map(_is_hidden, parts)):
+            return True
+        if _is_hidden(path.name) or _SECRET.search(path.stem.replace("-", "_")):
+            return False
+        return by_user or not (_TOOL_FOLDERS.intersection(parts) or self._is_in_home_settings(path))
+
+    def _is_in_home_settings(self, path: Path) -> bool:
+        """Whether a file is under a hidden folder of the home folder, such as ``~/.aws``, and the code is not."""
+        home = Path(os.path.expanduser("~"))  # noqa: PTH111 - pathlib raises for a user with no home
+        for folder in path.absolute().parents:
+            if folder.parent == home and _is_hidden(folder.name):
+                return not self.file.is_relative_to(folder)
+        return False
 
 
 def _is_hidden(name: str) -> bool:
@@ -116,21 +143,35 @@ def is_users(path: Path) -> bool:
     return not installed and not any(path.is_relative_to(folder) for folder in _NOT_THE_USERS)
 
 
+@dataclass(frozen=True, slots=True)
+class _Watch:
+    """One `watching` block."""
+
+    inputs: Inputs
+    tested: dict[str, str] = field(default_factory=dict)  # the first answer to each test of existence in the block
+
+
 @contextmanager
 def watching(inputs: Inputs) -> Iterator[None]:
-    """Note the files that this task opens, and the tasks and `asyncio.to_thread` calls that it starts."""
+    """Note the files that this block reads, also in the tasks, threads and thread pools that it gives work to."""
     _start_listening()
-    token = _WATCHING.set((*_WATCHING.get(), inputs))
+    watch = _Watch(inputs)
     try:
-        yield
+        with _watched_by((*_WATCHING.get(), watch)):
+            yield
     finally:
-        _WATCHING.reset(token)
+        # What appeared or vanished while the code ran is its own work, such as a folder for its logs.
+        inputs.written |= {name for name, then in dict(watch.tested).items() if inputs.state(name) != then}
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """Note nothing that this block, or a thread that it starts, reads."""
+    return _watched_by(())
 
 
 @contextmanager
-def unwatched() -> Iterator[None]:
-    """Note nothing that this block reads."""
-    token = _WATCHING.set(())
+def _watched_by(watches: Sequence[_Watch]) -> Iterator[None]:
+    token = _WATCHING.set(watches)
     try:
         yield
     finally:
@@ -139,15 +180,70 @@ def unwatched() -> Iterator[None]:
 
 @cache
 def _start_listening() -> None:
+    """Python reports opened files as audit events. It has none for the other things, so their functions are wrapped."""
     sys.addaudithook(_on_event)
+    _wrap(threading.Thread, "start", _watch_started_thread)
+    _wrap(ThreadPoolExecutor, "submit", _watch_submitted_work)
+    for name in ("exists", "isfile", "isdir"):
+        _wrap(os.path, name, _watch_existence_test)
+    for name in ("exists", "is_file", "is_dir"):
+        _wrap(Path, name, _watch_existence_test)
+
+
+def _wrap(owner: Any, name: str, while_watching: Callable[..., Any]) -> None:
+    """Inside a `watching` block, send calls of a function to `while_watching`, which gets the function first."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        if arguments and _WATCHING.get():
+            return while_watching(original, *arguments, **options)
+        return original(*arguments, **options)
+
+    if owner is os.path:
+        wrapper.__module__ = os.path.__name__  # where pickle will look for it
+    setattr(owner, name, wrapper)
+
+
+def _still_watched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, to be run in another thread under this thread's watches."""
+    watches = _WATCHING.get()
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        with _watched_by(watches):
+            return function(*arguments, **options)
+
+    return run
+
+
+def _watch_started_thread(start: Callable[..., Any], thread: Any, /) -> Any:
+    thread.run = _still_watched(thread.run)
+    return start(thread)
+
+
+def _watch_submitted_work(submit: Callable[..., Any], pool: Any, work: Any, /, *arguments: Any, **options: Any) -> Any:
+    work = _still_watched(work)
+    with unwatched():  # the pool's threads will also do work for others
+        return submit(pool, work, *arguments, **options)
+
+
+def _watch_existence_test(test: Callable[..., Any], path: Any, /, *arguments: Any, **options: Any) -> Any:
+    caller, watches = sys._getframe(2), _WATCHING.get()  # the frame between is the wrapper's
+    with unwatched():
+        if _runs_users_code(caller):  # libraries look for many files
+            with suppress(OSError, TypeError, ValueError):
+                for watch in watches:
+                    if name := watch.inputs.note_existence(Path(os.fsdecode(path))):
+                        watch.tested.setdefault(name, watch.inputs.read[name])
+        return test(path, *arguments, **options)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     """Python calls this for every audit event. An exception here would be raised in the user's code."""
     if event not in _EVENTS:
         return
-    watchers = _WATCHING.get()
-    if not watchers:
+    watches = _WATCHING.get()
+    if not watches:
         return
     caller = sys._getframe(1)
     with suppress(OSError, TypeError, ValueError), unwatched():  # a file descriptor, for one, is no path
@@ -156,13 +252,20 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             path /= arguments[1]
         if event in _LISTINGS:
             # Imports list folders too, and the working folder gains files with every command.
-            by_user = caller.f_code.co_name == "iterdir" or _runs_users_code(caller)
-            if not by_user or path.resolve() == Path.cwd():
+            listed_by_user = caller.f_code.co_name == "iterdir" or _runs_users_code(caller)
+            if not listed_by_user or path.resolve() == Path.cwd():
                 return
             path /= "*"
         opens_to_write = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
-        for inputs in watchers:
-            inputs.note(path, writes=opens_to_write or event == "os.rename")
+        by_user = _runs_users_code(_outside_pathlib(caller))
+        for watch in watches:
+            watch.inputs.note(path, writes=opens_to_write or event == "os.rename", by_user=by_user)
+
+
+def _outside_pathlib(frame: FrameType) -> FrameType:
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("pathlib", "glob"):
+        frame = frame.f_back
+    return frame
 
 
 def _runs_users_code(frame: FrameType) -> bool:
@@ -224,7 +327,7 @@ def named_variables(sources: Iterable[str | bytes]) -> list[str]:
                 | ast.Compare(left=ast.Constant(str(name)), comparators=[reader])
             ) if ast.unparse(reader).endswith(("environ", "environ.get", "environ.setdefault", "getenv")):
                 names.add(name)
-    return [VARIABLE + name for name in sorted(names) if not _IGNORED_VARIABLES.search(name)]
+    return [VARIABLE + name for name in sorted(names) if not (_SECRET.search(name) or _MACHINE_FACT.search(name))]
 
 
 def _texts(tree: ast.AST) -> set[str]:

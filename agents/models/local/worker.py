@@ -17,6 +17,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import executor
+from agents.code_inputs import unwatched
 from agents.models.local.weights import CachedModel, ModelCache
 from agents.models.protocol import CallError, FatalCallError, LoadError
 from executor.errors import first_line
@@ -125,7 +126,8 @@ class Worker:
             self._queues.setdefault((self._tenants[weights], settings), deque()).append(item)
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name=f"thinkfirst-{placement.device}", daemon=True)
-                self._thread.start()
+                with unwatched():  # weights are no input of the user's graph that happens to ask first
+                    self._thread.start()
             self._changed.notify()
         return item.future
 
