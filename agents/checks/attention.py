@@ -12,7 +12,7 @@ from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun
 from agents.models.protocol import Attending, CallError
 from executor import Decoding
-from stats.attention import OTHER, REGIONS, AttentionProfile, attention_profile
+from stats.analyses.attention import OTHER, REGIONS, AttentionProfile, attention_profile
 from stats.method import Method
 from store import InputError, RunFailed, queries, writing
 from store.database import Database

@@ -11,11 +11,11 @@ from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
 from executor import Decoding
 from executor.decoding import CACHES, PROBABILITY_ORDERS
-from stats.contrast import LiftShift, Standing, lift_shift, standing
+from stats.analyses.contrast import LiftShift, Standing, lift_shift, standing
 from stats.method import Method
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, reading
-from stats.runs.pairing import Choice, arms_of
+from stats.runs.pairing import ChosenArms, arms_of
 from store import InputError
 from store.database import Database
 from store.queries import decoding_seconds, find_run, selected_count
@@ -177,7 +177,7 @@ def advice(rows: Sequence[Tradeoff], margin: float) -> str:
 
 
 def _path_run(reader: Reader, summary: RunSummary, exact: RunSummary, method: Method) -> PathRun:
-    pair = Choice((*arms_of([summary.run]), *arms_of([exact.run])))
+    pair = ChosenArms((*arms_of([summary.run]), *arms_of([exact.run])))
     comparison = None if summary is exact else compare_arms(reader, pair, method)
     return PathRun(summary, decoding_seconds(reader.connection, summary.run.id), comparison)
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from agents.checks.attention import Probe
-    from stats.attention import AttentionProfile, Mean
+    from stats.analyses.attention import AttentionProfile, Mean
 
 PAPER_PROBLEMS = 10
 
@@ -86,8 +86,8 @@ def attention(
                 study.run(show)
     results = [(probe, profile) for probe in study.probes if (profile := probe.profile(method))]
     if target:
-        from stats.report.attention import attention_figures
         from stats.report.files import write_figures
+        from stats.report.sections.attention import attention_figures
 
         figures = attention_figures([(probe.run, profile) for probe, profile in results])
         written = write_figures(figures, target, evaluation.path) if figures else []
@@ -105,11 +105,11 @@ def attention(
 
 
 def _print(results: "list[tuple[Probe, AttentionProfile]]", as_json: bool) -> None:
-    from stats.commands import views
+    from stats.commands.printing import show_sections
     from stats.records import plain_record
 
     if not as_json:
-        views.show(_section(probe, profile) for probe, profile in results)
+        show_sections(_section(probe, profile) for probe, profile in results)
         return
     print_json(
         [
@@ -134,8 +134,9 @@ def _print(results: "list[tuple[Probe, AttentionProfile]]", as_json: bool) -> No
 def _section(probe: "Probe", profile: "AttentionProfile") -> "list[RenderableType]":
     from rich.console import Group
 
-    from stats.attention import REGIONS
-    from stats.commands import views
+    from stats.analyses.attention import REGIONS
+    from stats.commands.printing import closing
+    from stats.tables import Table, terminal
 
     run, regions = probe.run, [region for region in REGIONS if region in profile.tokens]
     planner = "no plan" if run.planner == "none" else f"planner {run.model_id('planner') or run.planner}"
@@ -161,7 +162,7 @@ def _section(probe: "Probe", profile: "AttentionProfile") -> "list[RenderableTyp
     notes = [f"± gives the {wording.level(profile.confidence)} interval over problems. The rest goes to other tokens."]
     if any(step.n < profile.n for step in profile.steps):
         notes.append("* Only the problems that took this many steps.")
-    return [heading, views.filled(headers, rows), views.closing(profile.sentence, notes=notes)]
+    return [heading, terminal(Table.of(headers, rows)), closing(profile.sentence, notes=notes)]
 
 
 def _spread(mean: "Mean | None", scale: int, digits: int) -> str:

@@ -17,7 +17,7 @@ from store.commands.output import Db, Json, console, notice, percent, plain, pri
 if TYPE_CHECKING:
     from agents.checks.tradeoffs import Tradeoff
     from agents.models.catalog import Machine
-    from stats.contrast import LiftShift
+    from stats.analyses.contrast import LiftShift
     from stats.lift import Lift
 
 

@@ -15,7 +15,7 @@ from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S, concluded_formula
 from agents.grading.verdict import GraderFault, Submission
 from agents.grading.words import concluded_words, options_of
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
-from stats.programs import syntax_tree
+from stats.answers import syntax_tree
 
 _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take any answer as their gold
 _PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2

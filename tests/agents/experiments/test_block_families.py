@@ -110,7 +110,7 @@ def test_the_excess_of_attention_counts_only_the_tokens_that_a_step_saw():
     from agents.checks.attention import _as_map
     from executor import AttentionShares
     from stats import Method
-    from stats.attention import attention_profile
+    from stats.analyses.attention import attention_profile
 
     def uniform(step, completion):
         tokens = {"problem": 10, "plan": 10, "completion": completion}
