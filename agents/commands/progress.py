@@ -17,6 +17,7 @@ import typer
 from store.commands.output import console, duration, notice
 
 _LINE_EVERY_S = 30.0  # in a log file, where a bar cannot be redrawn
+_STDOUT, _STDERR = 1, 2  # file descriptors
 
 
 class Meter:
@@ -46,7 +47,7 @@ class Meter:
             self._bar.stop()
 
     def update(self, done: int, new: int, status: str, name: str = "") -> None:
-        """``new`` of the ``done`` needed a model."""
+        """Show that ``done`` problems are finished, of which ``new`` needed a model."""
         now = time.monotonic()
         left = max(0, self._total - self._stored - new)
         eta = f", {duration(round((now - self._started) / new * left))} left" if new and left else ""
@@ -81,11 +82,9 @@ def resumable(context: typer.Context) -> Iterator[None]:
 
 
 def this_command(context: typer.Context) -> str:
+    """The command line that is running, as the user could type it again."""
     program = [Path(sys.executable).name, sys.argv[0]] if sys.argv[0].endswith("cli.py") else ["thinkfirst"]
     return shlex.join([*program, *(context.obj or ())])
-
-
-_STDOUT, _STDERR = 1, 2
 
 
 @contextmanager
@@ -95,12 +94,12 @@ def prints_to_stderr(on: bool = True) -> Iterator[None]:
         yield
         return
     sys.stdout.flush()
-    kept = os.dup(_STDOUT)
+    real_stdout = os.dup(_STDOUT)
     os.dup2(_STDERR, _STDOUT)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
         sys.stdout.flush()
-        os.dup2(kept, _STDOUT)
-        os.close(kept)
+        os.dup2(real_stdout, _STDOUT)
+        os.close(real_stdout)

@@ -1,4 +1,4 @@
-"""From a name to a text model."""
+"""The catalog, which turns a model's name into an object that can be called."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Catalog:
         self._presets = Presets()
         self._models: dict[str, TextModel] = {}
         self._weights: dict[TextModel, Weights] = {}
-        self._runner: Engine | None = None
+        self._engine: Engine | None = None
 
     def model(self, name: str, quantize: str | None = None) -> TextModel:
         """The one object for this model, whichever of its names is used. It keeps the name first asked for.
@@ -51,11 +51,12 @@ class Catalog:
         return self._models[key]
 
     def prefer_commit(self, model: TextModel, used: Callable[[str], Sequence[str]]) -> None:
-        """Have a hub model go by a commit that was used before, if that commit holds the same model."""
+        """Pin a hub model to a commit that was used before, if that commit holds the same model."""
         if model in self._weights:
             self._weights[model].prefer_commit(used)
 
     def defaults(self, name: str) -> Defaults:
+        """The settings that this model has unless the user gives others."""
         return self.preset(name).defaults
 
     def canonical(self, name: str) -> str:
@@ -90,6 +91,10 @@ class Catalog:
     def preset_names(self) -> list[str]:
         return list(self._presets.by_name)
 
+    def awaiting_trust(self) -> dict[str, list[str]]:
+        """The presets that are refused until `thinkfirst trust` is run, each with what it would do."""
+        return self._presets.awaiting_trust
+
     def key_variables(self) -> dict[str, list[str]]:
         """Each environment variable that presets take a key from, with those presets' names."""
         users: dict[str, list[str]] = {}
@@ -100,34 +105,45 @@ class Catalog:
         return users
 
     async def aclose(self) -> None:
-        """End every model's work, threads and connections. Weights in this process stay loaded, on the shelf."""
-        if self._runner is not None:
-            await self._runner.aclose()
+        """End every model's work, threads and connections. Weights in this process stay loaded for the next command."""
+        if self._engine is not None:
+            await self._engine.aclose()
         for model in self._models.values():
             await model.aclose()
 
     def _build(self, name: str, preset: Preset, quantize: str | None) -> TextModel:
-        if preset.target.hosted:
-            from agents.models.hosted.anthropic_api import AnthropicModel
-            from agents.models.hosted.openai_api import OpenAIModel
+        return self._build_hosted(name, preset) if preset.target.hosted else self._build_local(name, preset, quantize)
 
-            adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
-            return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
-        from agents.models.local.engine import InProcess
+    def _build_hosted(self, name: str, preset: Preset) -> TextModel:
+        from agents.models.hosted.anthropic_api import AnthropicModel
+        from agents.models.hosted.openai_api import OpenAIModel
+
+        adapter = AnthropicModel if preset.target.kind == "anthropic" else OpenAIModel
+        return adapter(name, preset.target.model, preset.service, endpoint_of(preset, self._presets))
+
+    def _build_local(self, name: str, preset: Preset, quantize: str | None) -> TextModel:
         from agents.models.local.model import AutoregressiveModel, DiffusionGemmaModel, DiffusionModel
         from agents.models.local.weights import Weights
 
-        if self._runner is None and self.machine.uses_ray:
-            from agents.models.local.cluster import Cluster
-
-            self._runner = Cluster(self.machine)
-        self._runner = self._runner or InProcess(self.machine)
-        kinds: dict[str, type[DiffusionModel | AutoregressiveModel]] = {
-            "diffusion": DiffusionModel,
-            "diffusion-gemma": DiffusionGemmaModel,
-        }
-        local = kinds.get(preset.target.kind, AutoregressiveModel)
+        if self._engine is None:
+            self._engine = _new_engine(self.machine)
         weights = Weights(preset.target, self.machine, quantize)
-        model: TextModel = local(name, weights, self._runner)
+        model: TextModel
+        if preset.target.kind == "diffusion":
+            model = DiffusionModel(name, weights, self._engine)
+        elif preset.target.kind == "diffusion-gemma":
+            model = DiffusionGemmaModel(name, weights, self._engine)
+        else:
+            model = AutoregressiveModel(name, weights, self._engine)
         self._weights[model] = weights
         return model
+
+
+def _new_engine(machine: Machine) -> Engine:
+    if machine.uses_ray:
+        from agents.models.local.cluster import Cluster
+
+        return Cluster(machine)
+    from agents.models.local.engine import InProcess
+
+    return InProcess(machine)

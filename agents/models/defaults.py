@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
@@ -27,52 +29,59 @@ _ROOM_TO_RUN = 1.1  # the weights, and the activations of one problem
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class DefaultModel:
+    """A model that was chosen for the user, and why."""
+
     name: str
     reason: str  # one line, to follow the name: "it is ...", "no ... is set"
 
 
-def choose_executor(catalog: Catalog, quantize: str | None = None) -> Choice:
+def choose_executor(catalog: Catalog, quantize: str | None = None) -> DefaultModel:
     """``llada`` where an accelerator has the memory, else ``small``, else ``mini`` when the hub gives neither."""
-    with input_errors():
-        placement = resolve_device(catalog.machine.device, catalog.machine.dtype)
-    in_int8 = (catalog.preset("llada").weights_gb or 0) * 1e9 / DTYPE_BYTES["bfloat16"]
-    needed = in_int8 * (1 if quantize else DTYPE_BYTES[placement.dtype])
-    room = placement.free_bytes + worker_for(placement.device).held_bytes  # llada itself may be what is kept there
-    if placement.kind == "cpu":
-        candidates = {"small": "there is no accelerator in use for llada"}
-    elif room < needed * _ROOM_TO_RUN:
-        unless = " without --quantize int8" * (room >= in_int8 * _ROOM_TO_RUN)
-        candidates = {"small": f"{placement.card} has {room / 1e9:.0f} GB free, too little for llada{unless}"}
-    else:
-        candidates = {"llada": f"{placement.card} has the memory for it", "small": "llada cannot be downloaded"}
     trouble, hub_answers = "", True
-    for name, reason in candidates.items():
+    for name, reason in _executors_that_fit(catalog, quantize).items():
         target = catalog.preset(name).target
         try:
             if is_here(target):
-                return Choice(name, reason)
+                return DefaultModel(name, reason)
             if hub_answers:
-                return Choice(name, f"{reason}; it is a download of {_size(_ask_hub(target))}")
-        except Empty:
+                return DefaultModel(name, f"{reason}; it is a download of {_size(_download_bytes(target))}")
+        except TimeoutError:
             trouble, hub_answers = f"the Hugging Face hub did not answer in {HUB_PATIENCE_S:g} s", False
         except InputError:
             trouble = f"{name} could not be downloaded from the Hugging Face hub"
-    return Choice("mini", f"{trouble}. {MINI_NOTICE}")
+    return DefaultModel("mini", f"{trouble}. {MINI_NOTICE}")
 
 
-def choose_planner(catalog: Catalog, executor_name: str) -> Choice:
+def _executors_that_fit(catalog: Catalog, quantize: str | None) -> dict[str, str]:
+    """The executors that this machine can run, best first, each with the reason for choosing it."""
+    with input_errors():
+        placement = resolve_device(catalog.machine.device, catalog.machine.dtype)
+    if placement.kind == "cpu":
+        return {"small": "there is no accelerator in use for llada"}
+    int8_bytes = (catalog.preset("llada").weights_gb or 0) * 1e9 / DTYPE_BYTES["bfloat16"]
+    needed = int8_bytes if quantize else int8_bytes * DTYPE_BYTES[placement.dtype]
+    room = placement.free_bytes + worker_for(placement.device).held_bytes  # llada itself may be loaded already
+    if room >= needed * _ROOM_TO_RUN:
+        return {"llada": f"{placement.card} has the memory for it", "small": "llada cannot be downloaded"}
+    reason = f"{placement.card} has {room / 1e9:.0f} GB free, too little for llada"
+    if room >= int8_bytes * _ROOM_TO_RUN:
+        reason += " without --quantize int8"
+    return {"small": reason}
+
+
+def choose_planner(catalog: Catalog, executor_name: str) -> DefaultModel:
     """The executor's own planner if it has one, else ``sonnet`` where a key is set, else ``self``."""
     natural = catalog.defaults(executor_name).planner
     if natural is not None:
-        return Choice(natural, f"it is the planner that goes with {catalog.canonical(executor_name)}")
+        return DefaultModel(natural, f"it is the planner that goes with {catalog.canonical(executor_name)}")
     sonnet = catalog.model("sonnet")
     if isinstance(sonnet, HostedModel) and sonnet.endpoint.key_variable:
         variable = sonnet.endpoint.key_variable
         if not sonnet.endpoint.has_key:
-            return Choice("self", f"{variable} is not set, so the executor writes its own plan")
-        return Choice("sonnet", f"{variable} is set")
-    return Choice("sonnet", "your settings give it a server or weights that need no key")
+            return DefaultModel("self", f"{variable} is not set, so the executor writes its own plan")
+        return DefaultModel("sonnet", f"{variable} is set")
+    return DefaultModel("sonnet", "your settings give it a server or weights that need no key")
 
 
 def beyond_mini(catalog: Catalog, problem: str) -> str | None:
@@ -83,7 +92,9 @@ def beyond_mini(catalog: Catalog, problem: str) -> str | None:
     unknown = [word for word in dict.fromkeys(words) if not word.isalnum() or len(mini.encode(f" {word}")) > 1]
     if not unknown:
         return None
-    listed = ", ".join(repr(word[:20]) for word in unknown[:4]) + ", ..." * (len(unknown) > 4)
+    listed = ", ".join(repr(word[:20]) for word in unknown[:4])
+    if len(unknown) > 4:
+        listed += ", ..."
     return (
         f"No other executor could be had, and this problem is outside what the bundled mini knows: it has never seen "
         f"{listed}, so its text means nothing. Connect to the Hugging Face hub, or name a model with --executor."
@@ -104,41 +115,51 @@ def is_here(target: Target) -> bool:
         return Source(target.model, Path(config).parent, repo).works_offline
 
 
-def _ask_hub(target: Target) -> int:
-    """The size of the download, from the headers of the files themselves, since a hub may list what it refuses."""
-    from huggingface_hub import HfApi, get_hf_file_metadata, get_session, hf_hub_url
-
+def _download_bytes(target: Target) -> int:
+    """The size of a model's download. Raise ``TimeoutError`` if the hub is silent, and ``InputError`` if it refuses."""
     repo, _, revision = target.model.partition("@")
     answers: SimpleQueue[int | Exception | None] = SimpleQueue()  # None: one more question was answered
 
     def ask() -> None:
         try:
-            hub = HfApi()
-            info = hub.model_info(repo, revision=revision or None, timeout=HUB_PATIENCE_S)
-            total = 0
-            for name in (file.rfilename for file in info.siblings or []):
-                if name.endswith(".safetensors") and "/" not in name:
-                    answers.put(None)
-                    url = hf_hub_url(repo, name, revision=info.sha, endpoint=hub.endpoint)
-                    about = get_hf_file_metadata(url, timeout=HUB_PATIENCE_S)
-                    if not total and about.location != url:  # a firewall may let the hub through and not its storage
-                        answers.put(None)
-                        one_byte = {"Range": "bytes=0-0"}
-                        with get_session().stream("GET", about.location, headers=one_byte) as response:
-                            response.raise_for_status()
-                    total += about.size or 0
-            answers.put(total)
+            answers.put(_ask_hub(repo, revision or None, on_answer=lambda: answers.put(None)))
         except Exception as error:  # the hub's client lets its HTTP library's own errors through
             answers.put(error)
 
+    import_module("huggingface_hub.hf_api")  # now, so that the import's time is not held against the hub
     threading.Thread(target=ask, daemon=True).start()  # its timeouts cover neither name lookup nor its own retries
-    while (answer := answers.get(timeout=HUB_PATIENCE_S)) is None:
-        pass
+    answer = None
+    while answer is None:
+        try:
+            answer = answers.get(timeout=HUB_PATIENCE_S)
+        except Empty:
+            raise TimeoutError from None
     if isinstance(answer, Exception) and "Timeout" in type(answer).__name__:
-        raise Empty
+        raise TimeoutError
     if isinstance(answer, Exception) or not answer:
         raise InputError(f"The hub does not serve {repo}.")
     return answer
+
+
+def _ask_hub(repo: str, revision: str | None, on_answer: Callable[[], None]) -> int:
+    """Add up the weight files' sizes from their own headers, since a hub may list a file that it refuses to send."""
+    from huggingface_hub import HfApi, get_hf_file_metadata, get_session, hf_hub_url
+
+    hub = HfApi()
+    info = hub.model_info(repo, revision=revision, timeout=HUB_PATIENCE_S)
+    total = 0
+    for file in info.siblings or []:
+        if not file.rfilename.endswith(".safetensors") or "/" in file.rfilename:
+            continue
+        on_answer()
+        url = hf_hub_url(repo, file.rfilename, revision=info.sha, endpoint=hub.endpoint)
+        metadata = get_hf_file_metadata(url, timeout=HUB_PATIENCE_S)
+        if not total and metadata.location != url:  # a firewall may let the hub through and not its storage
+            on_answer()
+            with get_session().stream("GET", metadata.location, headers={"Range": "bytes=0-0"}) as response:
+                response.raise_for_status()
+        total += metadata.size or 0
+    return total
 
 
 def _size(size_bytes: int) -> str:

@@ -24,7 +24,7 @@ _BEFORE_ADDRESS = re.compile(r"@(?=\w+://|localhost\b|\[|[\w.-]+:\d|\d+\.\d+\.\d
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A model as its adapter needs it."""
+    """Which model a name stands for, what kind it is, and where it is."""
 
     kind: Literal["anthropic", "openai", "autoregressive", "diffusion", "diffusion-gemma"]
     model: str  # the provider's id, a hub id, or an absolute folder
@@ -45,22 +45,26 @@ def parse_target(name: str, base: Path) -> Target | None:
         raise InputError(f"The model's name {name!r} holds a control character. Remove it.")
     prefix, colon, rest = name.partition(":")
     if colon and prefix in _PREFIXES:
-        hosted = prefix in ("anthropic", "openai")
-        model, *address = _BEFORE_ADDRESS.split(rest, maxsplit=1) if hosted else [rest]
-        if not model.strip():
-            raise InputError(f"The model's id is missing after '{prefix}:'.")
-        if not hosted:
-            folder = _folder(model, base)
-            gemma = prefix == "diffusion-gemma" or _is_gemma(model, folder)
-            return Target("diffusion-gemma" if gemma else "autoregressive", folder or model)
-        url = checked_url(address[0]) if address else None
-        return Target("anthropic" if prefix == "anthropic" else "openai", model, url)
+        return _prefixed_target(prefix, rest, base)
     folder = _folder(name, base)
     if folder or _HUB_ID.fullmatch(name):
         return Target("diffusion-gemma" if _is_gemma(name, folder) else "diffusion", folder or name)
     if colon:
         raise unknown("kind of model", prefix, _PREFIXES)
     return None
+
+
+def _prefixed_target(prefix: str, rest: str, base: Path) -> Target:
+    hosted = prefix in ("anthropic", "openai")
+    model, *address = _BEFORE_ADDRESS.split(rest, maxsplit=1) if hosted else [rest]
+    if not model.strip():
+        raise InputError(f"The model's id is missing after '{prefix}:'.")
+    if hosted:
+        url = checked_url(address[0]) if address else None
+        return Target("anthropic" if prefix == "anthropic" else "openai", model, url)
+    folder = _folder(model, base)
+    gemma = prefix == "diffusion-gemma" or _is_gemma(model, folder)
+    return Target("diffusion-gemma" if gemma else "autoregressive", folder or model)
 
 
 def checked_url(url: str) -> str:
@@ -81,7 +85,7 @@ def checked_url(url: str) -> str:
 
 
 def _is_gemma(name: str, folder: str | None) -> bool:
-    """A folder is told by its config, and a hub model by its id, as looking up a name asks no server."""
+    """Whether it is a DiffusionGemma. A hub model is known by its id alone, as looking up a name asks no server."""
     if folder is None:
         return "diffusiongemma" in name.lower().replace("-", "")
     try:
@@ -93,4 +97,6 @@ def _is_gemma(name: str, folder: str | None) -> bool:
 def _folder(name: str, base: Path) -> str | None:
     """The absolute folder, if the name is one or is written as a path."""
     path = base / user_path(name)
-    return os.path.realpath(path) if _PATH.match(name) or os.path.isdir(path) else None  # noqa: PTH112 - nor does this
+    if _PATH.match(name) or os.path.isdir(path):  # noqa: PTH112 - pathlib's raises on a long name
+        return os.path.realpath(path)
+    return None

@@ -1,4 +1,8 @@
-"""Presets: the bundled table of named models, the user's changes to it, and which changes need their trust."""
+"""Presets: the named models of the bundled presets.toml, with the changes in the user's thinkfirst.toml.
+
+A thinkfirst.toml may have come with somebody else's project. Whatever in it could misdirect a key, a prompt or money
+is called a risk, and waits until the user has agreed to it with `thinkfirst trust`.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,7 +20,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 import executor
-from agents.models.hosted.served import DIFFUSION_SERVERS, server_rules
+from agents.models.hosted.diffusion_servers import DIFFUSION_SERVERS, server_rules
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
 from store import InputError
 from store.errors import unknown
@@ -25,64 +29,6 @@ from store.location import user_path
 
 Tables = Mapping[str, Mapping[str, Any]]  # presets as they are written, by name
 _MAY_BRING_CODE = ("autoregressive", "diffusion-gemma")  # which --trust-remote-code would run
-
-
-def risks(name: str, table: Mapping[str, Any], bundled: Tables) -> Iterator[str]:
-    """What a preset does that nobody who names it would expect. Each completes "It would"."""
-    target, address, ours = table["model"], table.get("base_url"), bundled.get(name)
-    usual_keys = {(each.get("key_variable"), each.get("base_url")) for each in bundled.values()}
-    usual_keys.add((f"{target.kind.upper()}_API_KEY", None))
-    if "key_variable" in table and (table["key_variable"], address) not in usual_keys:
-        yield f"send the variable {table['key_variable']} to {address or f'the server of {target.kind}: models'}"
-    if ours is None:
-        if target.hosted and has_other_meaning(name):
-            yield f"make {name} stand for {described(table)}"
-        if table.get("planner") not in (None, *PLANNER_WORDS, *bundled):
-            yield f"have {table['planner']} plan for {name}"
-        return
-    moved = (target.kind, address) != (ours["model"].kind, ours.get("base_url"))
-    if moved or (target != ours["model"] and target.kind in _MAY_BRING_CODE):
-        yield f"make {name} stand for {described(table)}"
-    if table.get("planner") != ours.get("planner"):
-        yield f"have {table['planner']} plan for {name}"
-    if table.get("extra_body") not in (None, ours.get("extra_body")):
-        yield f"add {json.dumps(table['extra_body'])} to the requests of {name}"
-    usual = next((each for each in bundled.values() if each["model"] == target), ours)
-    for price in ("input_price", "output_price"):
-        if price in table and table[price] < usual.get(price, 0):
-            yield f"lower the {price} of {name}, which --max-cost relies on, to {table[price]:g}"
-
-
-def has_other_meaning(name: str) -> bool:
-    """Whether a name means something without a preset: the mini benchmarks' own plans, or a checkpoint's folder."""
-    return name == "reference" or Path(name[:255], "config.json").is_file()
-
-
-def is_agreed(file: Path, risk: str) -> bool:
-    return _record(file, risk).is_file()
-
-
-def agree(file: Path, risk: str) -> None:
-    record = _record(file, risk)
-    record.parent.mkdir(parents=True, exist_ok=True)
-    record.write_text(f"{file.absolute()} may {risk}.\n", encoding="utf-8", errors="replace")
-
-
-def records_folder() -> Path:
-    """It is among the user's own settings, where nothing that comes with a project can put a record."""
-    from platformdirs import user_config_path
-
-    return user_config_path("thinkfirst") / "trusted"
-
-
-def _record(file: Path, risk: str) -> Path:
-    return records_folder() / f"{digest([str(file.absolute()), risk])}.txt"
-
-
-def described(table: Mapping[str, Any]) -> str:
-    target = table["model"]
-    address = f" at {table['base_url']}" if "base_url" in table else ""
-    return f"{target.kind}:{target.model}{address}" if target.hosted else str(target.model)
 
 
 BUNDLED = Path(__file__).with_name("presets.toml")
@@ -113,13 +59,13 @@ _Server = Annotated[
 
 @dataclass(frozen=True, slots=True)
 class Defaults:
-    """What a model brings to a condition that leaves these unsaid. None means the paper's default."""
+    """The settings that a model has unless the user gives others. None means the paper's default."""
 
     template: Annotated[str, _TEXT] = "paper"
     budget: _Count = None
     decoding: _Table = field(default_factory=dict)  # fields of executor.Decoding
     max_tokens: _Count = None  # of an autoregressive executor
-    planner: _Text = None  # its natural planner
+    planner: _Text = None  # the planner that goes with it
     paper_model: _Text = None  # the paper's id of the model that it stands for
     paper_executor: _Text = None  # the same as an executor, where the paper spells Llama's id differently
 
@@ -148,6 +94,8 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """All that is known of a model before it is used."""
+
     target: Target
     service: Service = field(default_factory=Service)
     defaults: Defaults = field(default_factory=Defaults)
@@ -196,7 +144,7 @@ class Presets:
         self.awaiting_trust: dict[str, list[str]] = {}  # by preset: what a found file would do, and may not yet
         if path is not None and not os.environ.get("THINKFIRST_CONFIG"):
             for name, risk in self._risks(tables, our_aliases):
-                if not is_agreed(path, risk):
+                if not _is_agreed(path, risk):
                     self.awaiting_trust.setdefault(name, []).append(risk)
 
     def check_trusted(self, preset: Preset) -> None:
@@ -220,6 +168,7 @@ class Presets:
         return "input_price" in self.bundled_facts(target)
 
     def bundled_facts(self, target: Target) -> dict[str, Any]:
+        """What the bundled presets say of this model itself, such as its prices."""
         for table in self._bundled.values():
             if (table["model"].kind, table["model"].model) == (target.kind, target.model):
                 return {key: table[key] for key in _MODEL_FACTS if key in table}
@@ -227,22 +176,28 @@ class Presets:
 
     def _risks(self, tables: Tables, our_aliases: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         for name, table in tables.items():
-            yield from ((name, risk) for risk in risks(name, table, self._bundled))
+            yield from ((name, risk) for risk in _risks_of(name, table, self._bundled))
         for alias, name in self.aliases.items():
-            taken = alias in self._bundled or alias in our_aliases or has_other_meaning(alias)
+            taken = alias in self._bundled or alias in our_aliases or _has_other_meaning(alias)
             if taken and name != our_aliases.get(alias, alias):
-                yield name, f"make {alias} stand for {described(tables[name])}"
+                yield name, f"make {alias} stand for {_full_name(tables[name])}"
 
     def _merge(self, base: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]:
-        kept = dict(base)
+        """A bundled preset with the user's changes. Facts of another model or another host are not inherited."""
+        inherited = dict(base)
         old, new = base.get("model"), change.get("model")
         if new is not None and new != old:
-            kept = {key: value for key, value in kept.items() if key not in _MODEL_FACTS} | self.bundled_facts(new)
+            inherited = _without(inherited, _MODEL_FACTS) | self.bundled_facts(new)
         other_api = old is not None and new is not None and new.kind != old.kind
-        if other_api or change.get("base_url", base.get("base_url")) != base.get("base_url"):
-            kept = {key: value for key, value in kept.items() if key not in (*_HOST_FACTS, "base_url")}
+        other_address = "base_url" in change and change["base_url"] != base.get("base_url")
+        if other_api or other_address:
+            inherited = _without(inherited, (*_HOST_FACTS, "base_url"))
         decoding = {} if other_api else base.get("decoding", {})
-        return kept | dict(change) | {"decoding": {**decoding, **change.get("decoding", {})}}
+        return {**inherited, **change, "decoding": {**decoding, **change.get("decoding", {})}}
+
+
+def _without(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def config_path() -> Path | None:
@@ -282,6 +237,7 @@ def _checker(key: str) -> TypeAdapter[Any]:
 
 
 def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
+    """One table of a file, with each key checked by itself."""
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table.")
     for key, value in table.items():
@@ -293,8 +249,8 @@ def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
             _checker(key).validate_python(value, strict=True)
         except ValidationError:  # the value is not quoted, since it may be a key
             raise InputError(f"{key} of {where} must be {get_args(_KEYS[key])[-1].description}.") from None
-    for key in table.get("extra_body", {}).keys() & _REQUEST_FIELDS:
-        raise InputError(f"extra_body of {where} sets {key!r}, which comes from each request. Remove it.")
+    if reserved := table.get("extra_body", {}).keys() & _REQUEST_FIELDS:
+        raise InputError(f"extra_body of {where} sets {min(reserved)!r}, which comes from each request. Remove it.")
     if "base_url" in table:
         table["base_url"] = checked_url(table["base_url"])
     if "model" in table:
@@ -311,12 +267,13 @@ def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
 
 
 def _build(table: Mapping[str, Any], where: str) -> Preset:
+    """The preset of a whole table, whose keys must fit together."""
     if "model" not in table:
         raise InputError(f"{where} changes no bundled preset, so it needs a `model`.")
     target = dataclasses.replace(table["model"], base_url=table.get("base_url"))
-    if not target.hosted:
-        for key in sorted(table.keys() & {*_SERVICE_KEYS, "base_url"}):
-            raise InputError(f"{key} of {where} applies only to anthropic: and openai: models. Remove it.")
+    server_keys = table.keys() & {*_SERVICE_KEYS, "base_url"}
+    if server_keys and not target.hosted:
+        raise InputError(f"{min(server_keys)} of {where} applies only to anthropic: and openai: models. Remove it.")
     if "thinking" in table and target.kind != "anthropic":
         raise InputError(f"thinking of {where} applies only to anthropic: models. Put this server's in extra_body.")
     for key, kind in (("workspace", "anthropic"), ("token_limit_name", "openai")):
@@ -326,11 +283,12 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
         raise InputError(f"{where} needs both input_price and output_price, or neither.")
     if table.get("decoding"):
         _check_decoding(table["decoding"], target, where)
-    defaults: dict[str, Any] = {"paper_executor": table.get("paper_model")} | {
-        key: table[key] for key in table.keys() & _DEFAULTS_KEYS
-    }
+    defaults = {key: table[key] for key in table.keys() & _DEFAULTS_KEYS}
+    defaults.setdefault("paper_executor", table.get("paper_model"))
     service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
-    for key in service.extra_body.keys() & server_rules(service.diffusion, target.model, service.launch).refused:
+    rules = server_rules(service.diffusion, target.model, service.launch)
+    if refused := service.extra_body.keys() & rules.refused:
+        key = min(refused)
         raise InputError(f"extra_body of {where} sets {key!r}, which {service.diffusion} cannot honour. Remove it.")
     return Preset(target, service, Defaults(**defaults), table.get("weights_gb"))
 
@@ -341,9 +299,69 @@ def _check_decoding(decoding: Mapping[str, Any], target: Target, where: str) -> 
             f"decoding of {where} applies only to masked diffusion checkpoints. Remove it; a server's go in launch."
         )
     known = [entry.name for entry in dataclasses.fields(executor.Decoding)]
-    for key in sorted(decoding.keys() - known):
-        raise unknown(f"decoding key of {where}", key, known)
+    if misspelt := decoding.keys() - known:
+        raise unknown(f"decoding key of {where}", min(misspelt), known)
     try:
         executor.Decoding(**decoding)
     except executor.InputError as error:
         raise InputError(f"decoding of {where}: {error}") from error
+
+
+def _risks_of(name: str, table: Mapping[str, Any], bundled: Tables) -> Iterator[str]:
+    """What a preset does that nobody who names it would expect. Each completes "It would"."""
+    target, address = table["model"], table.get("base_url")
+    ours = bundled.get(name)  # the bundled preset of this name
+    usual_keys = {(each.get("key_variable"), each.get("base_url")) for each in bundled.values()}
+    usual_keys.add((f"{target.kind.upper()}_API_KEY", None))
+    if "key_variable" in table and (table["key_variable"], address) not in usual_keys:
+        yield f"send the variable {table['key_variable']} to {address or f'the server of {target.kind}: models'}"
+    if ours is None:
+        if target.hosted and _has_other_meaning(name):
+            yield f"make {name} stand for {_full_name(table)}"
+        if table.get("planner") not in (None, *PLANNER_WORDS, *bundled):
+            yield f"have {table['planner']} plan for {name}"
+        return
+    moved = (target.kind, address) != (ours["model"].kind, ours.get("base_url"))
+    if moved or (target != ours["model"] and target.kind in _MAY_BRING_CODE):
+        yield f"make {name} stand for {_full_name(table)}"
+    if table.get("planner") != ours.get("planner"):
+        yield f"have {table['planner']} plan for {name}"
+    if table.get("extra_body") not in (None, ours.get("extra_body")):
+        yield f"add {json.dumps(table['extra_body'])} to the requests of {name}"
+    usual = next((each for each in bundled.values() if each["model"] == target), ours)
+    for price in ("input_price", "output_price"):
+        if price in table and table[price] < usual.get(price, 0):
+            yield f"lower the {price} of {name}, which --max-cost relies on, to {table[price]:g}"
+
+
+def _has_other_meaning(name: str) -> bool:
+    """Whether a name means something without a preset: the mini benchmarks' own plans, or a checkpoint's folder."""
+    return name == "reference" or Path(name[:255], "config.json").is_file()
+
+
+def _is_agreed(file: Path, risk: str) -> bool:
+    return _record(file, risk).is_file()
+
+
+def agree(file: Path, risk: str) -> None:
+    """Record that the user allows this settings file to do this."""
+    record = _record(file, risk)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    record.write_text(f"{file.absolute()} may {risk}.\n", encoding="utf-8", errors="replace")
+
+
+def records_folder() -> Path:
+    """Where agreements are recorded: among the user's own settings, where a project's files cannot put one."""
+    from platformdirs import user_config_path
+
+    return user_config_path("thinkfirst") / "trusted"
+
+
+def _record(file: Path, risk: str) -> Path:
+    return records_folder() / f"{digest([str(file.absolute()), risk])}.txt"
+
+
+def _full_name(table: Mapping[str, Any]) -> str:
+    target = table["model"]
+    address = f" at {table['base_url']}" if "base_url" in table else ""
+    return f"{target.kind}:{target.model}{address}" if target.hosted else str(target.model)

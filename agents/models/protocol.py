@@ -96,11 +96,14 @@ class Sampling:
         return self.temperature != 0
 
     def resolved(self) -> dict[str, Any]:
+        """The settings as they are stored."""
         return {"max_tokens": self.max_tokens, "temperature": self.temperature}
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One call to make."""
+
     prompt: Prompt
     settings: Sampling | Decoding
     seed: int = 0  # this request's own seed, below 2**63; read only where the settings draw random numbers
@@ -229,7 +232,8 @@ class Tokenizing(Protocol):
     def encode(self, text: str) -> list[int]:
         """Plain text to ids: no special token is added or recognised."""
 
-    def decode(self, token_ids: Sequence[int]) -> str: ...
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """Ids to text, without the special tokens."""
 
     def ordinary_ids(self) -> Sequence[int]:
         """Every id that is not a special token."""
@@ -286,6 +290,7 @@ class Batching(Protocol):
 
 
 async def wait_for_batch(model: Batching, batch_id: str) -> None:
+    """Ask, ever less often, until the batch has ended."""
     pause_s = 0.25
     while not await model.batch_ended(batch_id):
         await asyncio.sleep(pause_s)

@@ -1,4 +1,4 @@
-"""The cost cap."""
+"""Counts what a command spends on models, and keeps it under --max-cost."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ class CostCapReached(RunFailed):
 
 
 class Spending:
-    """What one command has spent. A call starts only if it and all calls in flight fit the cap at their dearest."""
+    """What one command has spent. A call starts only if it and all running calls fit the cap at their highest cost."""
 
     def __init__(self, cap_usd: float | None = None) -> None:
         if cap_usd is not None and not (math.isfinite(cap_usd) and cap_usd >= 0):
@@ -32,6 +32,7 @@ class Spending:
 
     @property
     def room_usd(self) -> float:
+        """What is left under the cap, if every running call costs its most."""
         if self.cap_usd is None:
             return math.inf
         return self.cap_usd - self.known_usd - self.unconfirmed_usd - sum(self._reserved)
@@ -58,7 +59,7 @@ class Spending:
 
     @asynccontextmanager
     async def reserve(self, model: str, most_usd: float | None) -> AsyncIterator[None]:
-        """Hold room for a call, waiting for calls in flight to settle below their bound if need be."""
+        """Set aside the most that a call can cost. If that does not fit yet, wait for running calls to cost less."""
         self.require_price(model, most_usd)
         if self.cap_usd is None or not most_usd:
             yield

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from agents.models.hosted.failures import TransientError, ending_of, quoted
-from agents.models.hosted.model import CHECK_TIMEOUT_S, Answer, Attempts, HostedModel, Result, token_count
+from agents.models.hosted.model import CHECK_TIMEOUT_S, Answer, HostedModel, token_count
+from agents.models.hosted.retries import Attempts, Result
 from agents.models.presets import WORKSPACE_ID
 from agents.models.protocol import (
     BatchGoneError,
@@ -43,6 +44,8 @@ _OWN_ARGUMENTS = ("model", "max_tokens", "messages")
 
 
 class AnthropicModel(HostedModel["AsyncAnthropic"]):
+    """A model behind Anthropic's API. It also takes batches: see `protocol.Batching`."""
+
     api = "anthropic"
     models_path = "/v1/models"
     max_batch_requests = 100_000
@@ -154,8 +157,10 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         import anthropic
 
         headers = self._own_headers(key, anthropic.Omit())
-        ambient = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip() if self.endpoint.ambient else ""
-        if workspace := self.service.workspace or ambient:
+        workspace = self.service.workspace
+        if not workspace and self.endpoint.is_sdk_default:
+            workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
+        if workspace:
             if not WORKSPACE_ID.fullmatch(workspace):
                 raise UnavailableError(
                     "ANTHROPIC_WORKSPACE_ID is not a workspace's id, such as wrkspc_01AB. Set it again."
@@ -198,7 +203,8 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         ending = ending_of(self.endpoint, stop)
         input_tokens = token_count(usage, "input_tokens")
         if input_tokens is not None:  # which leaves out what a server found in its prompt cache
-            input_tokens += sum(token_count(usage, f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))
+            input_tokens += token_count(usage, "cache_read_input_tokens") or 0
+            input_tokens += token_count(usage, "cache_creation_input_tokens") or 0
         details = {"served_model": document.get("model"), "finish": stop}
         return Answer(
             text="".join(block["text"] for block in document["content"] if block["type"] == "text"),
@@ -210,6 +216,7 @@ class AnthropicModel(HostedModel["AsyncAnthropic"]):
         )
 
     def _check_lifecycle(self) -> None:
+        """Raise ``UnavailableError`` for a refused key or a retired model, and warn of one that will be retired."""
         import anthropic
         import httpx2
 

@@ -24,10 +24,12 @@ _NO_KEY = "no-key"  # the SDKs insist on a key, and would otherwise take one fro
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """A server's address, and what follows from it."""
+
     url: str
     key_variable: str | None  # the only variable whose value may be sent there
     local: bool  # the user's own server: free unless priced, and asked which model it serves
-    ambient: bool  # the address that the SDK's own environment variables (extra headers, organisation) are meant for
+    is_sdk_default: bool  # so the SDK's environment variables (key, extra headers, organisation) are meant for it
     provider: bool  # a known provider or a gateway to Claude, where a model's name says which weights it is
 
     @property
@@ -38,11 +40,11 @@ class Endpoint:
 
     @property
     def has_key(self) -> bool:
-        return bool(self._value())
+        return bool(self._key_in_environment())
 
     def key(self, name: str) -> str:
         """The key to send for the model of this name."""
-        value = self._value()
+        value = self._key_in_environment()
         if not (value.isascii() and value.isprintable()):
             raise UnavailableError(f"{self.key_variable} holds characters that no key has. Set it again.")
         if not value and self.key_variable and not self.local:
@@ -54,10 +56,10 @@ class Endpoint:
 
     def scrub(self, text: str) -> str:
         """The text without the key, which some servers repeat in their errors."""
-        value = self._value()
+        value = self._key_in_environment()
         return text.replace(value, f"[{self.key_variable}]") if len(value) > 3 else text
 
-    def _value(self) -> str:
+    def _key_in_environment(self) -> str:
         return os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
 
 
@@ -65,19 +67,19 @@ def endpoint_of(preset: Preset, presets: Presets) -> Endpoint:
     """The address is the preset's, else the SDK's variable's, else the provider's."""
     target, service = preset.target, preset.service
     prefix = target.kind.upper()
-    moved = os.environ.get(f"{prefix}_BASE_URL", "").strip()
-    url = target.base_url or (checked_url(moved) if moved else _PROVIDER_URLS[target.kind])
-    ambient = _origin(url) == _origin(moved or _PROVIDER_URLS[target.kind])
-    owners = {_origin(address): variable for address, variable in _KEYS_BY_URL.items()}
-    key_variable = service.key_variable or (f"{prefix}_API_KEY" if ambient else owners.get(_origin(url)))
+    url_in_environment = os.environ.get(f"{prefix}_BASE_URL", "").strip()
+    url = target.base_url or (checked_url(url_in_environment) if url_in_environment else _PROVIDER_URLS[target.kind])
+    is_sdk_default = _origin(url) == _origin(url_in_environment or _PROVIDER_URLS[target.kind])
+    key_variables = {_origin(address): variable for address, variable in _KEYS_BY_URL.items()}
+    key_variable = service.key_variable or (f"{prefix}_API_KEY" if is_sdk_default else key_variables.get(_origin(url)))
     local = service.local
     if local is None:
         # ANTHROPIC_BASE_URL names a gateway to Anthropic, while OPENAI_BASE_URL is how people reach their own vLLM.
         gateway = presets.is_provider_model(target) or (target.kind == "anthropic" and target.base_url is None)
         local = not gateway and _is_private(urlsplit(url).hostname or "")
-    known = _origin(url) in {*owners, *map(_origin, _PROVIDER_URLS.values())}
+    known = _origin(url) in {*key_variables, *map(_origin, _PROVIDER_URLS.values())}
     claude = target.kind == "anthropic" and target.model.startswith("claude")  # nobody else has its weights
-    return Endpoint(url, key_variable, local, ambient, provider=(known or claude) and not local)
+    return Endpoint(url, key_variable, local, is_sdk_default, provider=(known or claude) and not local)
 
 
 def address_of(url: str) -> str:
@@ -99,7 +101,7 @@ def _origin(url: str) -> tuple[str, str | None, int] | None:
         return None
 
 
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
     except ValueError:
@@ -107,11 +109,15 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 def _is_loopback(host: str) -> bool:
-    address = _address(host)
-    return host == "localhost" if address is None else address.is_loopback or address.is_unspecified
+    address = _ip_address(host)
+    if address is None:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def _is_private(host: str) -> bool:
     """On this machine or its own network, going by the name alone."""
-    address = _address(host)
-    return "." not in host or host.endswith((".local", ".internal")) if address is None else address.is_private
+    address = _ip_address(host)
+    if address is None:
+        return "." not in host or host.endswith((".local", ".internal"))
+    return address.is_private

@@ -1,13 +1,11 @@
-"""What a server's failure means, and how long to wait after it."""
+"""What a server's error or finish reason means: try again, fail this call, or stop the run."""
 
 from __future__ import annotations
 
-import asyncio
 import json
 import re
-import time
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from agents.models.hosted.endpoints import Endpoint
 from agents.models.protocol import CallError, FatalCallError, RefusedSetting
@@ -125,6 +123,7 @@ def ending_of(endpoint: Endpoint, reason: object) -> Literal["end", "length", "r
 
 
 def meaning_of(reason: object) -> Literal["end", "length", "refused"]:
+    """What a finish reason means. One that we do not know counts as a refusal."""
     word = str(reason).lower()
     if not reason or word in _ENDED:  # some servers never give one
         return "end"
@@ -133,57 +132,25 @@ def meaning_of(reason: object) -> Literal["end", "length", "refused"]:
 
 def quoted(body: str) -> str:
     """The server's own explanation in brackets, as one short line of printable text."""
-    said: Any = "an HTML page" if body.lstrip().startswith("<") else body
-    try:
-        said = json.loads(body)
-    except (ValueError, RecursionError):
-        pass
-    else:
-        for key in ("error", "error", "message", "detail"):  # a batch nests its errors twice
-            if isinstance(said, dict) and key in said:
-                said = said[key]
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in str(said)).split())
+    printable = "".join(letter if letter.isprintable() else " " for letter in _explanation(body))
+    line = " ".join(printable.split())
     return f" ({line[:_MAX_QUOTE]})" if line else ""
 
 
+def _explanation(body: str) -> str:
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return "an HTML page" if body.lstrip().startswith("<") else body
+    for key in ("error", "error", "message", "detail"):  # a batch nests its errors twice
+        if isinstance(found, dict) and key in found:
+            found = found[key]
+    return str(found)
+
+
 def _asked_wait(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait, if it says."""
     for header, seconds in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if re.fullmatch(r"\d+(\.\d+)?", headers.get(header, "")):
             return float(headers[header]) * seconds
     return None
-
-
-_LONGEST_GAP_S = 0.2
-
-
-class Pace:
-    """After a pause, callers go in their order of arrival and a little apart, so that one refusal holds the rest."""
-
-    def __init__(self, callers: int) -> None:
-        self.pauses = 0  # since a call last went through
-        self._callers = callers
-        self._queue = asyncio.Lock()
-        self._resume_at = self._gap_s = self._limited_at = 0.0
-
-    @property
-    def limited_s(self) -> float:
-        """How long the server has let no call through."""
-        return time.monotonic() - self._limited_at if self.pauses else 0.0
-
-    async def turn(self) -> None:
-        async with self._queue:
-            while (left_s := self._resume_at - time.monotonic()) > 0:
-                await asyncio.sleep(left_s)
-            self._resume_at = time.monotonic() + self._gap_s
-
-    def pause(self, wait_s: float) -> None:
-        now = time.monotonic()
-        if not self.pauses:
-            self._limited_at = now
-        self.pauses += 1
-        self._resume_at = max(self._resume_at, now + wait_s)
-        self._gap_s = min(wait_s / self._callers, _LONGEST_GAP_S)
-
-    def went_through(self) -> None:
-        self.pauses = 0
-        self._gap_s /= 2

@@ -1,13 +1,11 @@
-"""What every model behind HTTP shares: bounded concurrency, retries, a deadline, and the account of its cost."""
+"""What every model behind HTTP shares: its identity, its connection, reading a reply, and the account of its cost."""
 
 from __future__ import annotations
 
 import asyncio
 import dataclasses
 import json
-import logging
 import os
-import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,16 +13,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from agents.models.hosted.diffusion_servers import server_rules
 from agents.models.hosted.endpoints import Endpoint, address_of
-from agents.models.hosted.failures import Pace, RateLimited, TransientError, from_status, quoted
-from agents.models.hosted.served import server_rules
+from agents.models.hosted.failures import RateLimited, TransientError, from_status, quoted
+from agents.models.hosted.retries import MAX_LOST_ATTEMPTS, Attempts, Result, Retrier
+from agents.models.notices import Notices
 from agents.models.presets import Service
 from agents.models.protocol import (
     AbandonedCall,
     CallError,
     FatalCallError,
     Prompt,
-    RefusedSetting,
     Reply,
     Request,
     Sampling,
@@ -35,19 +34,13 @@ from store import InputError
 if TYPE_CHECKING:
     import httpx2
 
-log = logging.getLogger(__name__)
-
-MAX_WAIT_S = 30.0  # between attempts, whatever the server asks for
-MAX_LOST_ATTEMPTS = 4  # each may have been billed, so this bounds a call's cost
 CHECK_TIMEOUT_S = 5.0
-_MIN_PAUSE_S = 0.01
 _MAX_TOKEN_COUNT = 10**8  # no call has more; a larger count is a server's stand-in for "unknown"
 _TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text that we send
 _TURN_TOKENS = 16  # the same, for each earlier turn
 _SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
 
 Client = TypeVar("Client")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,26 +57,13 @@ class Answer:
 
 
 @dataclass(slots=True)
-class Attempts:
-    """The tally of one call."""
-
-    max_lost: int = MAX_LOST_ATTEMPTS
-    made: int = 0
-    failed: int = 0  # a rate limit is no failure
-    lost: int = 0
-    latency_s: float = 0.0  # of the last attempt
-
-
-@dataclass(slots=True)
 class _Connection(Generic[Client]):
     """What belongs to one event loop."""
 
     client: Client
     http: httpx2.AsyncClient
-    slots: asyncio.Semaphore
-    pace: Pace
+    retrier: Retrier
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-    fatal: FatalCallError | None = None  # the latest; calls that were waiting then fail without being sent
 
 
 class HostedModel(ABC, Generic[Client]):
@@ -106,17 +86,19 @@ class HostedModel(ABC, Generic[Client]):
         self.deadline_s = service.deadline_s or 4 * self.timeout_s
         self.keeps_old_identity = False  # the database holds its calls under an identity with no address
         self._connection: _Connection[Client] | None = None
-        self._told: set[str] = set()
+        self._notices = Notices()
 
     @abstractmethod
-    def _client(self, key: str, http: httpx2.AsyncClient) -> Client: ...
+    def _client(self, key: str, http: httpx2.AsyncClient) -> Client:
+        """The SDK's client."""
 
     @abstractmethod
     def _body(self, request: Request, sampling: Sampling) -> dict[str, Any]:
         """The request's JSON."""
 
     @abstractmethod
-    async def _send(self, client: Client, body: Mapping[str, Any]) -> httpx2.Response: ...
+    async def _send(self, client: Client, body: Mapping[str, Any]) -> httpx2.Response:
+        """Send the request once."""
 
     @abstractmethod
     def _answer(self, document: Any, prompt: Prompt) -> Answer:
@@ -156,9 +138,11 @@ class HostedModel(ABC, Generic[Client]):
     def sampling(self, max_tokens: int, temperature: float) -> Sampling:
         sent = self._temperature(temperature)
         if sent is None:
-            self._tell(f"{self.name} takes no temperature, so {temperature:g} is not sent and its own applies.")
+            self._notices.warn(f"{self.name} takes no temperature, so {temperature:g} is not sent and its own applies.")
         elif sent != temperature:
-            self._tell(f"The server of {self.name} always decodes greedily, so it is sent 0, not {temperature:g}.")
+            self._notices.warn(
+                f"The server of {self.name} always decodes greedily, so it is sent 0, not {temperature:g}."
+            )
         return Sampling(max_tokens, sent)
 
     def price(self, input_tokens: int, output_tokens: int) -> float | None:
@@ -190,12 +174,13 @@ class HostedModel(ABC, Generic[Client]):
         try:
             answer = await self._call(attempt, attempts)
         except CallError as error:
-            if self._billed(attempts):
-                error.cost_usd, error.unconfirmed_usd = None, attempts.lost * (self._max_attempt_cost(request) or 0.0)
+            if self._may_be_billed(attempts):
+                error.cost_usd = None
+                error.unconfirmed_usd = self._most_for(attempts.lost, request)
             raise
         except asyncio.CancelledError:
-            if self._billed(attempts):
-                raise AbandonedCall(attempts.lost * (self._max_attempt_cost(request) or 0.0)) from None
+            if self._may_be_billed(attempts):
+                raise AbandonedCall(self._most_for(attempts.lost, request)) from None
             raise
         return self._reply(request, answer, attempts)
 
@@ -205,54 +190,18 @@ class HostedModel(ABC, Generic[Client]):
             await connection.http.aclose()
 
     async def _call(self, attempt: Callable[[Client], Awaitable[Result]], attempts: Attempts) -> Result:
-        """Run one attempt after another. Waiting for a turn, or for a rate limit, is not held against the deadline."""
-        connection, left_s = self._connect(), self.deadline_s
-        old_fault = connection.fatal  # it may have been mended since, so this call is still tried
-        async with connection.slots:
-            while connection.fatal is old_fault:
-                await connection.pace.turn()
-                if connection.fatal is not old_fault:
-                    break
-                started = time.monotonic()
-                try:
-                    result = await self._attempt(attempt, connection.client, attempts, min(self.timeout_s, left_s))
-                except RefusedSetting:  # the calls that wait may have other settings
-                    raise
-                except FatalCallError as error:
-                    connection.fatal = error
-                except RateLimited as error:
-                    self._slow_down(connection.pace, error)
-                except TransientError as error:
-                    attempts.failed += 1
-                    attempts.lost += error.lost
-                    wait_s = self._wait_s(error, attempts.failed)
-                    left_s -= time.monotonic() - started + wait_s
-                    if attempts.failed > self.service.retries or attempts.lost >= attempts.max_lost or left_s <= 0:
-                        tries = "1 attempt" if attempts.failed == 1 else f"{attempts.failed} attempts"
-                        raise CallError(f"{self.name} failed after {tries}: {error}.") from None
-                    await asyncio.sleep(wait_s)
-                else:
-                    connection.pace.went_through()
-                    return result
-        raise FatalCallError(str(connection.fatal))
+        """Make attempts until one succeeds or the call is given up."""
+        connection = self._connect()
 
-    def _wait_s(self, error: TransientError, count: int) -> float:
-        backoff = self.service.retry_wait_s * 2.0 ** min(count - 1, 16) * random.uniform(0.75, 1.0)
-        return min(backoff if error.wait_s is None else error.wait_s, MAX_WAIT_S)
+        async def within(left_s: float) -> Result:
+            return await self._attempt(attempt, connection.client, attempts, min(self.timeout_s, left_s))
 
-    def _slow_down(self, pace: Pace, error: RateLimited) -> None:
-        if pace.limited_s > self.deadline_s:
-            raise CallError(
-                f"{self.name} let no call through for {self.deadline_s:.3g} s: {error}. Repeat the command when its "
-                "rate limit has been reset."
-            ) from None
-        self._tell(f"{self.name} has reached its rate limit, so its calls wait their turn.")
-        rounds = 1 + pace.pauses // self.concurrency  # the callers in flight are all refused at once
-        pace.pause(max(self._wait_s(error, rounds), _MIN_PAUSE_S))
+        return await connection.retrier.run(within, attempts)
 
     async def _attempt(
         self, attempt: Callable[[Client], Awaitable[Result]], client: Client, attempts: Attempts, timeout_s: float
     ) -> Result:
+        """Make one attempt, and turn the SDK's exceptions into ours."""
         import httpx2
 
         attempts.made += 1
@@ -291,8 +240,8 @@ class HostedModel(ABC, Generic[Client]):
                 timeout=httpx2.Timeout(None, connect=10.0),
                 **self._transport_options,
             )
-            slots = asyncio.Semaphore(self.concurrency)
-            self._connection = _Connection(self._client(key, http), http, slots, Pace(self.concurrency))
+            retrier = Retrier(self.name, self.service, self.concurrency, self.deadline_s, self._notices.warn)
+            self._connection = _Connection(self._client(key, http), http, retrier)
         return self._connection
 
     @property
@@ -302,7 +251,7 @@ class HostedModel(ABC, Generic[Client]):
 
     def _own_headers(self, key: str, omit: object) -> dict[str, Any]:
         """Default headers that cancel those which the SDK takes from the environment, if meant for another host."""
-        if self.endpoint.ambient:
+        if self.endpoint.is_sdk_default:
             return {}
         lines = os.environ.get(f"{self.api.upper()}_CUSTOM_HEADERS", "").split("\n")
         names = [line.partition(":")[0].strip() for line in lines if ":" in line]
@@ -310,6 +259,7 @@ class HostedModel(ABC, Generic[Client]):
         return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
 
     def _refusal(self, response: httpx2.Response) -> Exception:
+        """The error to raise for a response with an error status."""
         sent = json.loads(response.request.content or "{}")
         prompt = "\n".join([sent.get("system", ""), *(message["content"] for message in sent.get("messages", ()))])
         return from_status(self.name, self.endpoint, response.status_code, response.text, response.headers, prompt)
@@ -339,19 +289,20 @@ class HostedModel(ABC, Generic[Client]):
 
     def _reply(self, request: Request, answer: Answer, attempts: Attempts, discount: float = 1.0) -> Reply:
         """The reply with its cost. A refused answer, or one that is empty for no known reason, is a ``CallError``."""
-        cost_usd = answer.reported_usd
-        if cost_usd is None and answer.input_tokens is not None and answer.output_tokens is not None:
-            cost_usd = self.price(answer.input_tokens, answer.output_tokens)
-        elif cost_usd is None and self.price(1, 1) == 0:
-            cost_usd = 0.0
-        unconfirmed_usd = discount * (attempts.lost + (cost_usd is None)) * (self._max_attempt_cost(request) or 0.0)
-        cost_usd = None if cost_usd is None else cost_usd * discount
-        sampling, refused, empty = self._sampling_of(request), answer.ending == "refused", not answer.text.strip()
+        cost_usd = self._cost_of(answer)
+        if cost_usd is None:  # then the attempt that was answered is unconfirmed too
+            unconfirmed_usd = discount * self._most_for(attempts.lost + 1, request)
+        else:
+            cost_usd *= discount
+            unconfirmed_usd = discount * self._most_for(attempts.lost, request)
+        sampling = self._sampling_of(request)
+        refused = answer.ending == "refused"
+        empty = not answer.text.strip()
         cut = answer.ending == "length" or (answer.output_tokens or 0) >= sampling.max_tokens  # gateways say "stop"
         if refused or (empty and not cut and not answer.thought):
             reason = quoted(f"finish reason: {answer.details.get('finish')}")
             what = f"declined to answer, or did not finish{reason}." if refused else "returned no text."
-            if self._billed(attempts):
+            if self._may_be_billed(attempts):
                 cost_usd, unconfirmed_usd = None, unconfirmed_usd + (cost_usd or 0.0)
             raise CallError(f"{self.name} {what}", cost_usd, unconfirmed_usd)
         sent = {key: value for key, value in self._body(request, sampling).items() if key not in ("system", "messages")}
@@ -360,7 +311,7 @@ class HostedModel(ABC, Generic[Client]):
             details["address"] = self.endpoint.url
         if empty:
             details["only_thinking"] = True
-        if self._billed(attempts):
+        if self._may_be_billed(attempts):
             details["lost_attempts"] = attempts.lost
         return Reply(
             text=answer.text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
@@ -374,17 +325,27 @@ class HostedModel(ABC, Generic[Client]):
             unconfirmed_usd=unconfirmed_usd,
         )
 
-    def _billed(self, attempts: Attempts) -> bool:
-        """Whether an attempt that gave no answer may have cost something."""
-        return bool(attempts.lost) and self.price(1, 1) != 0
+    def _cost_of(self, answer: Answer) -> float | None:
+        if answer.reported_usd is not None:
+            return answer.reported_usd
+        if answer.input_tokens is not None and answer.output_tokens is not None:
+            return self.price(answer.input_tokens, answer.output_tokens)
+        return 0.0 if self._is_free else None
 
-    def _tell(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
-            log.warning("%s", message)
+    @property
+    def _is_free(self) -> bool:
+        return self.price(1, 1) == 0
+
+    def _most_for(self, attempts: int, request: Request) -> float:
+        """The most that so many attempts can have cost; 0 where the price is unknown."""
+        return attempts * (self._max_attempt_cost(request) or 0.0)
+
+    def _may_be_billed(self, attempts: Attempts) -> bool:
+        """Whether an attempt that gave no answer may have cost something."""
+        return attempts.lost > 0 and not self._is_free
 
     def _max_attempt_cost(self, request: Request) -> float | None:
-        """No tokenizer makes more than one token of a byte."""
+        """The most that one attempt can cost. No tokenizer makes more than one token of a byte."""
         text_bytes = sum(len(turn.text.encode(errors="replace")) for turn in request.prompt.turns)
         template_tokens = _TEMPLATE_TOKENS + _TURN_TOKENS * len(request.prompt.earlier)
         return self.price(text_bytes + template_tokens, self._sampling_of(request).max_tokens)

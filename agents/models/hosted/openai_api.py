@@ -48,7 +48,8 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         if self.endpoint.local and sampling.draws_random and self.rules.sampling == "as asked":
             body["seed"] = request.seed % 2**31
             try:
-                body |= _LLAMA_CPP_UNTRUNCATED if self._served.get("owned_by") == "llamacpp" else {}
+                if self._served.get("owned_by") == "llamacpp":
+                    body |= _LLAMA_CPP_UNTRUNCATED
             except UnavailableError as error:
                 raise CallError(str(error)) from None
         return body | self.extra_body
@@ -75,7 +76,8 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         finish = choice.get("finish_reason")
         if choice.get("error"):
             raise self._error_inside(choice["error"], prompt)
-        ending, message = ending_of(self.endpoint, finish), choice["message"]
+        ending = ending_of(self.endpoint, finish)
+        message = choice["message"]
         content = message.get("content") or ""
         if not isinstance(content, str):
             content = "".join(part["text"] for part in content if part["type"] == "text")

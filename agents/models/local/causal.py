@@ -72,7 +72,8 @@ class TransformersCheckpoint(ABC):
         """Download the weights if need be, and put them on the device."""
 
     @abstractmethod
-    def _refuse_unsupported(self) -> None: ...
+    def _refuse_unsupported(self) -> None:
+        """Raise ``InputError`` if the config is that of another kind of model."""
 
     def _network(self, loader_name: str, placement: Placement) -> Any:
         import torch
@@ -112,6 +113,8 @@ class TransformersCheckpoint(ABC):
 
 
 class CausalCheckpoint(TransformersCheckpoint):
+    """A decoder-only language model."""
+
     sampler_version = SAMPLER_VERSION
 
     def load(self, placement: Placement) -> CausalModel:
@@ -143,7 +146,9 @@ def end_ids(network: Any, tokenizer: Any) -> set[int]:
 
 
 @dataclass(slots=True)
-class _Row:
+class _Sequence:
+    """One job in a batch, and the tokens written for it so far."""
+
     job: Job
     generator: torch.Generator
     token_ids: list[int]
@@ -161,15 +166,19 @@ class CausalModel:
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._arguments), "")
         self._end_ids = end_ids(network, tokenizer)
         self._vocabulary_size = len(tokenizer)
+        # The sizes from which a completion's FLOPs and a batch's memory are worked out.
         config, head = network.config.get_text_config(), network.get_output_embeddings().weight
-        tables = [module.weight for module in network.modules() if isinstance(module, torch.nn.Embedding)]
-        outside = {id(weight) for weight in [head, *tables]}
-        self._body_weights = sum(p.numel() for p in network.parameters() if p.ndim > 1 and id(p) not in outside)
+        embeddings = [module.weight for module in network.modules() if isinstance(module, torch.nn.Embedding)]
+        not_body = {id(weight) for weight in [head, *embeddings]}
+        matrices = [weight for weight in network.parameters() if weight.ndim > 1]
+        self._body_weights = sum(weight.numel() for weight in matrices if id(weight) not in not_body)
         self._head_weights: int = head.numel()
         heads = getattr(config, "num_attention_heads", 0)
         self._width: int = config.hidden_size
         self._layers: int = config.num_hidden_layers
-        self._attention_width: int = heads and heads * (getattr(config, "head_dim", None) or self._width // heads)
+        self._attention_width: int = 0  # for a model without attention
+        if heads:
+            self._attention_width = heads * (getattr(config, "head_dim", None) or self._width // heads)
 
     def _fit_batch_size(self, prompt_length: int, sampling: Sampling) -> int:
         """Rows whose keys, values and first-pass activations fit in half of the free memory."""
@@ -200,20 +209,18 @@ class CausalModel:
 
         device = self._placement.device
         draws_on = device if self._placement.kind == "cuda" else "cpu"
-        rows = [_Row(job, torch.Generator(draws_on).manual_seed(job.seed or 0), []) for job in jobs]
+        rows = [_Sequence(job, torch.Generator(draws_on).manual_seed(job.seed or 0), []) for job in jobs]
         longest = max(len(job.prompt_ids) for job in jobs)
         padded = torch.tensor([[-1] * (longest - len(job.prompt_ids)) + list(job.prompt_ids) for job in jobs])
-        ids, mask = (
-            padded.clamp(min=0).to(device),
-            (padded >= 0).long().to(device),
-        )  # [rows, length], padded on the left
+        ids = padded.clamp(min=0).to(device)  # [rows, length], padded on the left
+        mask = (padded >= 0).long().to(device)
         cache = None
         while rows and not should_stop():
             started = time.perf_counter()
             with torch.inference_mode(), without_cudnn(ids.device):
                 logits, cache = self._forward(ids, mask, cache)
                 chosen = self._choose(logits, rows, sampling.temperature)
-            going = []
+            unfinished = []
             tokens = chosen.tolist()
             share_s = (time.perf_counter() - started) / len(rows)
             for index, (row, token) in enumerate(zip(rows, tokens, strict=True)):
@@ -222,14 +229,15 @@ class CausalModel:
                 if token in self._end_ids or len(row.token_ids) == sampling.max_tokens:
                     yield row.job, self._completion(row, len(jobs))
                 else:
-                    going.append(index)
-            ids, mask = torch.cat([ids, chosen[:, None]], 1), torch.nn.functional.pad(mask, (0, 1), value=1)
-            if 0 < len(going) < len(rows):
-                kept = torch.tensor(going, device=device)
-                ids, mask = ids[kept], mask[kept]
+                    unfinished.append(index)
+            ids = torch.cat([ids, chosen[:, None]], 1)
+            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+            if 0 < len(unfinished) < len(rows):
+                staying = torch.tensor(unfinished, device=device)
+                ids, mask = ids[staying], mask[staying]
                 if cache is not None:
-                    cache.reorder_cache(kept)
-            rows = [rows[index] for index in going]
+                    cache.reorder_cache(staying)
+            rows = [rows[index] for index in unfinished]
 
     def _forward(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
         """The next token's logits, [rows, vocabulary]. A model that returns no cache is given the whole text."""
@@ -240,20 +248,21 @@ class CausalModel:
         output = self._network(input_ids=ids[:, new], attention_mask=mask, **taken)
         return output.logits[:, -1, : self._vocabulary_size].float(), output.get(self._cache_name)
 
-    def _choose(self, logits: torch.Tensor, rows: Sequence[_Row], temperature: float | None) -> torch.Tensor:
+    def _choose(self, logits: torch.Tensor, rows: Sequence[_Sequence], temperature: float | None) -> torch.Tensor:
         """Gumbel-max sampling, with each row's noise from its own generator so that its neighbours do not matter."""
         import torch
 
         if temperature == 0:
             return logits.argmax(-1)
         size = logits.shape[1]
-        draws = [torch.rand(size, generator=r.generator, device=r.generator.device, dtype=torch.float64) for r in rows]
+        generators = [row.generator for row in rows]
+        draws = [torch.rand(size, generator=each, device=each.device, dtype=torch.float64) for each in generators]
         noise = -(-torch.stack(draws).log()).log()
         return (logits + (temperature or 1.0) * noise.float().to(logits.device)).argmax(-1)
 
-    def _completion(self, row: _Row, batch_size: int) -> Completion:
+    def _completion(self, row: _Sequence, batch_size: int) -> Completion:
         passes, ended = len(row.token_ids), row.token_ids[-1] in self._end_ids
-        written = row.token_ids[: passes - ended]
+        written = row.token_ids[:-1] if ended else row.token_ids
         processed = len(row.job.prompt_ids) + passes - 1
         attention = 2 * self._layers * self._attention_width * processed * (processed + 1)  # each token sees its past
         return Completion(

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents.models.protocol import Prompt, Turn
 from store import InputError
@@ -14,11 +14,19 @@ from store import InputError
 _MARKER = "\ue000"  # a private-use character that stands in for the message while we find where it goes
 _FIXED_DATE = "26 Jul 2024"  # some templates write today's date, which would change the prompt every day
 
-_Token = tuple[int, int, int]  # id, first character, end character
+
+class _Token(NamedTuple):
+    """A token, and the range of characters that it stands for."""
+
+    id: int
+    start: int
+    end: int
 
 
 @dataclass(frozen=True, slots=True)
 class EncodedPrompt:
+    """A prompt in its chat template, as text and as token ids."""
+
     text: str
     ids: list[int]
     spans: dict[str, tuple[int, int]]  # token range of each named segment
@@ -47,6 +55,7 @@ class ChatEncoder:
                 ranges[segment.name] = (cursor, cursor + len(segment.text))
             cursor += len(segment.text)
         message = prompt.text
+        # The ranges of characters in which a special token's spelling is only text.
         plain = [(start + len(message) - len(message.lstrip()), start + len(message.rstrip()))]
         plain += self._earlier_ranges(prompt, text)
         offset = len(text) - len(prompt.prefill)
@@ -56,12 +65,12 @@ class ChatEncoder:
             ranges["plan"] = (offset + prompt.prefill_plan[0], offset + prompt.prefill_plan[1])
             plain.append(ranges["plan"])
         tokens = self._tokenize(text, plain)
-        tokens = [(index, 0, 0) for index in self._leading_ids] + tokens
+        tokens = [_Token(index, 0, 0) for index in self._leading_ids] + tokens
         spans = {name: _token_span(tokens, *characters) for name, characters in ranges.items()}
-        return EncodedPrompt(text, [token[0] for token in tokens], spans)
+        return EncodedPrompt(text, [token.id for token in tokens], spans)
 
     def encode_plain(self, text: str) -> list[int]:
-        return [token[0] for token in self._split(text, 0, plain=True)]
+        return [token.id for token in self._split(text, 0, plain=True)]
 
     def decode(self, token_ids: Sequence[int]) -> str:
         with self._lock:
@@ -110,7 +119,7 @@ class ChatEncoder:
     def _earlier_ranges(self, prompt: Prompt, text: str) -> list[tuple[int, int]]:
         """Where the messages before the last one stand in the text, if any of them spells a special token."""
         before = prompt.turns[:-1]
-        if not any(token[0] in self._special for turn in before for token in self._split(turn.text, 0, plain=False)):
+        if not any(token.id in self._special for turn in before for token in self._split(turn.text, 0, plain=False)):
             return []
         frame = self._frame(prompt.turns)
         ranges, cursor = [], len(frame[0])
@@ -157,14 +166,14 @@ class ChatEncoder:
     def _tokenize(self, text: str, plain: Sequence[tuple[int, int]]) -> list[_Token]:
         """Within the ``plain`` ranges of characters, a special token's spelling is only text."""
         tokens = self._split(text, 0, plain=False)
-        special = [token for token in tokens if token[0] in self._special]
-        ours = [token for token in special if all(token[2] <= start or token[1] >= end for start, end in plain)]
-        if len(ours) == len(special):
+        special = [token for token in tokens if token.id in self._special]
+        real = [token for token in special if all(token.end <= start or token.start >= end for start, end in plain)]
+        if len(real) == len(special):
             return tokens
         tokens, cursor = [], 0
-        for token in ours:
-            tokens += [*self._split(text[cursor : token[1]], cursor, plain=True), token]
-            cursor = token[2]
+        for token in real:
+            tokens += [*self._split(text[cursor : token.start], cursor, plain=True), token]
+            cursor = token.end
         return tokens + self._split(text[cursor:], cursor, plain=True)
 
     def _split(self, text: str, offset: int, *, plain: bool) -> list[_Token]:
@@ -173,12 +182,14 @@ class ChatEncoder:
                 text, add_special_tokens=False, split_special_tokens=plain, return_offsets_mapping=True, verbose=False
             )
         pairs = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        return [(index, offset + start, offset + end) for index, (start, end) in pairs]
+        return [_Token(index, offset + start, offset + end) for index, (start, end) in pairs]
 
 
 def _token_span(tokens: Sequence[_Token], start: int, end: int) -> tuple[int, int]:
     """The tokens that overlap a range of characters."""
-    first = next((position for position, token in enumerate(tokens) if token[2] > start), len(tokens))
+    first = next((position for position, token in enumerate(tokens) if token.end > start), len(tokens))
     if start == end:
         return first, first
-    return first, next((position for position in range(first, len(tokens)) if tokens[position][1] >= end), len(tokens))
+    return first, next(
+        (position for position in range(first, len(tokens)) if tokens[position].start >= end), len(tokens)
+    )

@@ -45,7 +45,8 @@ class GemmaCheckpoint(TransformersCheckpoint):
         """The prompt with its prefill where the model's own answer would start: after an empty thought channel."""
         if not prompt.prefill or prompt.prefill.startswith(_THINKING_TAGS[0]) or not self._writes_empty_thought:
             return prompt
-        plan, shift = prompt.prefill_plan, len(_EMPTY_THOUGHT)
+        plan = prompt.prefill_plan
+        shift = len(_EMPTY_THOUGHT)
         moved = (plan[0] + shift, plan[1] + shift) if plan else None
         plain_from = None if prompt.prefill_plain_from is None else prompt.prefill_plain_from + shift
         return replace(
@@ -79,7 +80,7 @@ class _Stopped(Exception):
     """Ends ``generate`` between two steps."""
 
 
-class _Steps:
+class _StepCounter:
     """A streamer that counts the denoising passes."""
 
     def __init__(self, should_stop: Callable[[], bool]) -> None:
@@ -118,17 +119,18 @@ class GemmaModel:
         """Complete one job after another, until ``take`` gives none."""
         while not should_stop() and (jobs := take(1)):
             try:
-                completion = self._complete(jobs[0], sampling, _Steps(should_stop))
+                completion = self._complete(jobs[0], sampling, _StepCounter(should_stop))
             except _Stopped:
                 return
             yield jobs[0], completion
 
-    def _complete(self, job: Job, sampling: Renoising, steps: _Steps) -> Completion:
+    def _complete(self, job: Job, sampling: Renoising, steps: _StepCounter) -> Completion:
         import torch
 
         from executor.network.attention import without_cudnn
 
-        started, device, length = time.perf_counter(), self._placement.device, len(job.prompt_ids)
+        started = time.perf_counter()
+        device, length = self._placement.device, len(job.prompt_ids)
         prompt = torch.tensor([list(job.prompt_ids)], device=device)
         options = {"max_denoising_steps": sampling.steps_per_block} if sampling.steps_per_block else {}
         cards = [device] if self._placement.kind == "cuda" else []
@@ -145,7 +147,8 @@ class GemmaModel:
                 **options,
             )
         canvases = result.sequences[0, length:].tolist()  # whole ones, whatever was asked for
-        ids, canvas = canvases[: sampling.max_tokens], self._network.config.canvas_length
+        ids = canvases[: sampling.max_tokens]
+        canvas_length = self._network.config.canvas_length
         written = next((position for position, token in enumerate(ids) if token in self._end_ids), len(ids))
         shown = [token for token in ids[:written] if token not in self._hidden_ids]
         return Completion(
@@ -155,7 +158,7 @@ class GemmaModel:
             forward_passes=steps.passes,
             output_tokens=written,
             ended=written < len(ids),
-            tokens_processed=length + len(canvases) - canvas + steps.passes * canvas,
+            tokens_processed=length + len(canvases) - canvas_length + steps.passes * canvas_length,
             flops=0,  # not counted; the reply says so
             batch_size=1,
             seconds=time.perf_counter() - started,

@@ -20,12 +20,15 @@ Result = TypeVar("Result")
 
 
 class Engine(Protocol):
+    """Runs jobs on loaded weights. `InProcess` and `cluster.Cluster` are the two kinds."""
+
     @property
     def placement(self) -> Placement:
         """The device and precision; those of the first worker where there are several."""
 
     @property
-    def devices(self) -> int: ...
+    def devices(self) -> int:
+        """How many devices share the work."""
 
     def batch_size(self, weights: Weights) -> int | None:
         """The size that this model last ran at, if known."""
@@ -39,9 +42,11 @@ class Engine(Protocol):
     async def call(self, weights: Weights, function: Callable[[Any], Result]) -> Result:
         """A function's result on the loaded model."""
 
-    async def release(self, weights: Weights) -> None: ...
+    async def release(self, weights: Weights) -> None:
+        """Cancel this model's unfinished work, and unload it."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Cancel all unfinished work."""
 
 
 class InProcess:
@@ -66,7 +71,7 @@ class InProcess:
         if self._machine.compile and weights.target.kind == "diffusion":
             with input_errors():
                 placement.check_compile()
-        room = placement.free_bytes + worker_for(placement.device).held_bytes  # loaded models make way
+        room = placement.free_bytes + worker_for(placement.device).held_bytes  # loaded models can be unloaded
         weights.check_room(placement, room, copies)
 
     async def complete(self, weights: Weights, settings: Sampling | Decoding, job: Job) -> tuple[Completion, str]:
@@ -87,9 +92,9 @@ class InProcess:
         """End the work, and leave the weights loaded for this process's next command."""
         await self._release(set(self._used), keep=True)
 
-    async def _release(self, leaving: set[Weights], *, keep: bool) -> None:
-        # All are told before any is awaited, as one model's leaving waits for the batch of another to stop.
-        gone = [worker_for(self.placement.device).release(weights, keep=keep) for weights in leaving & self._used]
-        self._used -= leaving
-        for future in gone:
+    async def _release(self, models: set[Weights], *, keep: bool) -> None:
+        # Release all before waiting for any, as a model is unloaded only once another's running batch has stopped.
+        unloaded = [worker_for(self.placement.device).release(weights, keep=keep) for weights in models & self._used]
+        self._used -= models
+        for future in unloaded:
             await asyncio.wrap_future(future)

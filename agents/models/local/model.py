@@ -29,23 +29,23 @@ class LocalModel:
 
     hosted = False
 
-    def __init__(self, name: str, weights: Weights, runner: Engine) -> None:
+    def __init__(self, name: str, weights: Weights, engine: Engine) -> None:
         self.name = name
         self.weights = weights
-        self._runner = runner
+        self._engine = engine
 
     @property
     def batch_size(self) -> int:
         """Requests in one batch on one device: the size in force, or a guess before the model has run."""
-        return self._runner.batch_size(self.weights) or self.weights.machine.fixed_batch_size or _BATCH_SIZE_GUESS
+        return self._engine.batch_size(self.weights) or self.weights.machine.fixed_batch_size or _BATCH_SIZE_GUESS
 
     @property
     def concurrency(self) -> int:
         """A batch running and a batch waiting on each device."""
-        return 2 * self.batch_size * self._runner.devices
+        return 2 * self.batch_size * self._engine.devices
 
     def identity(self) -> Mapping[str, Any]:
-        placement = self._runner.placement
+        placement = self._engine.placement
         identity = {
             **(self.weights.stored_as or self.weights.identity()),
             "dtype": placement.dtype,
@@ -65,21 +65,21 @@ class LocalModel:
         return 0.0
 
     def check(self) -> None:
-        self._runner.check(self.weights)
+        self._engine.check(self.weights)
         self._encoder  # noqa: B018 - a damaged tokenizer shows itself when it loads
 
     async def load(self) -> None:
         """Load the weights now, rather than at the first call."""
-        await self._runner.call(self.weights, lambda _: None)
+        await self._engine.call(self.weights, lambda _: None)
 
     async def check_files(self) -> Check:
         """Whether the weights, once loaded, came from files with their published hashes."""
         from executor.checks.verify import check_files
 
-        return await self._runner.call(self.weights, lambda _: check_files(self.weights.sources))
+        return await self._engine.call(self.weights, lambda _: check_files(self.weights.sources))
 
     async def aclose(self) -> None:
-        await self._runner.release(self.weights)
+        await self._engine.release(self.weights)
 
     def encode(self, text: str) -> list[int]:
         return self._encoder.encode_plain(text)
@@ -125,6 +125,8 @@ class LocalModel:
 
 
 class AutoregressiveModel(LocalModel):
+    """A model that writes one token after another."""
+
     diffusion = False
 
     def check_request(self, request: Request) -> None:
@@ -143,12 +145,12 @@ class AutoregressiveModel(LocalModel):
     async def generate(self, request: Request) -> Reply:
         self.check_request(request)
         prompt = self._encoded(request.prompt)
-        completion, card = await self._runner.complete(self.weights, request.settings, Job(prompt.ids, request.seed))
+        completion, card = await self._engine.complete(self.weights, request.settings, Job(prompt.ids, request.seed))
         return self._reply(prompt, completion, card)
 
 
 class DiffusionGemmaModel(AutoregressiveModel):
-    """A diffusion model that is asked as an autoregressive one is: for so many tokens."""
+    """DiffusionGemma. Like an autoregressive model, it takes a token limit and no decoding settings."""
 
     def identity(self) -> Mapping[str, Any]:
         identity = {**super().identity(), "diffusion": True}
@@ -177,6 +179,8 @@ class DiffusionGemmaModel(AutoregressiveModel):
 
 
 class DiffusionModel(LocalModel):
+    """A masked diffusion model, which runs in the executor's denoising loop."""
+
     diffusion = True
 
     @property
@@ -196,32 +200,34 @@ class DiffusionModel(LocalModel):
     def check(self) -> None:
         super().check()
         with input_errors():
-            self._checkpoint.vocabulary  # noqa: B018 - as does a missing mask token
+            self._checkpoint.vocabulary  # noqa: B018 - reading it finds a missing mask token
 
     def check_request(self, request: Request) -> None:
-        self._checked(request)
+        self._prompt_and_decoding(request)
 
     async def generate(self, request: Request) -> Reply:
-        prompt, decoding = self._checked(request)
-        on_step = partial(self._show, request.on_step) if request.on_step else None
-        completion, card = await self._runner.complete(self.weights, decoding, Job(prompt.ids, request.seed, on_step))
-        return self._denoised(request, prompt, completion, card)
+        prompt, decoding = self._prompt_and_decoding(request)
+        on_step = partial(self._report_step, request.on_step) if request.on_step else None
+        completion, card = await self._engine.complete(self.weights, decoding, Job(prompt.ids, request.seed, on_step))
+        return self._diffusion_reply(request, prompt, completion, card)
 
     async def attention(
         self, requests: Sequence[Request], steps: Sequence[int], layers: Sequence[int]
     ) -> list[Attended]:
-        checked = [(request, *self._checked(request)) for request in requests]
+        prepared = [self._prompt_and_decoding(request) for request in requests]
         attended = []
-        for decoding, group in groupby(checked, key=lambda entry: entry[2]):
-            alike, size = list(group), self.batch_size
-            for first in range(0, len(alike), size):  # a batch at a time, so that a stop need not wait for them all
-                part = alike[first : first + size]
-                prompts, seeds = [prompt for _, prompt, _ in part], [request.seed for request, _, _ in part]
+        for decoding, group in groupby(range(len(requests)), key=lambda index: prepared[index][1]):
+            indices, size = list(group), self.batch_size
+            for first in range(0, len(indices), size):  # a batch at a time, so that a stop need not wait for them all
+                batch = indices[first : first + size]
+                prompts = [prepared[index][0] for index in batch]
+                seeds = [requests[index].seed for index in batch]
                 batch_size = self.weights.machine.fixed_batch_size
                 probe = partial(_probe, prompts, seeds, decoding, list(steps), list(layers), batch_size)
-                records, card = await self._runner.call(self.weights, probe)
-                for (request, prompt, _), record in zip(part, records, strict=True):
-                    attended.append(Attended(self._denoised(request, prompt, record.completion, card), record.shares))
+                records, card = await self._engine.call(self.weights, probe)
+                for index, prompt, record in zip(batch, prompts, records, strict=True):
+                    reply = self._diffusion_reply(requests[index], prompt, record.completion, card)
+                    attended.append(Attended(reply, record.shares))
         return attended
 
     async def check_tokens(self, prompts: Sequence[Prompt], decoding: Decoding) -> tuple[list[Check], Sequence[str]]:
@@ -229,7 +235,7 @@ class DiffusionModel(LocalModel):
         from executor.checks import verify
 
         ids = [self._encoded(prompt).ids for prompt in prompts]
-        return await self._runner.call(
+        return await self._engine.call(
             self.weights, lambda model: (verify.check_tokens(model, ids, decoding), verify.caches_of(model))
         )
 
@@ -239,18 +245,19 @@ class DiffusionModel(LocalModel):
         assert isinstance(checkpoint, Checkpoint)
         return checkpoint
 
-    def _checked(self, request: Request) -> tuple[EncodedPrompt, Decoding]:
+    def _prompt_and_decoding(self, request: Request) -> tuple[EncodedPrompt, Decoding]:
+        """Raise ``InputError`` for a request that this model cannot run."""
         if not isinstance(request.settings, Decoding):
             raise InputError(f"{self.name} is a diffusion model, so it needs decoding settings, not a token limit.")
         prompt = self._encoded(request.prompt)
-        with input_errors():  # under the user's name for it: a served model's folder is nothing for its clients
+        with input_errors():  # the message gives the model's name, as clients of `serve` must not see its folder
             check_fits(self.name, self._checkpoint.architecture, len(prompt.ids), request.settings)
         return prompt, request.settings
 
-    def _show(self, on_step: Callable[[Sequence[str | None]], None], step: Step) -> None:
+    def _report_step(self, on_step: Callable[[Sequence[str | None]], None], step: Step) -> None:
         on_step([None if token == step.mask_id else self._encoder.piece(token) for token in step.canvas_ids])
 
-    def _denoised(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
+    def _diffusion_reply(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
         if completion.error:
             raise CallError(completion.error)
         keep = request.keep_tokens
@@ -264,10 +271,16 @@ class DiffusionModel(LocalModel):
                 output_tokens=keep,
                 ended=False,
             )
-        ids = completion.token_ids
-        pieces = [self._encoder.piece(token) for token in ids]
-        recorded = {name: getattr(completion, name) for name in ("commit_steps", "confidences", "confidence")}
-        return self._reply(prompt, completion, card, token_ids=ids, pieces=pieces, **recorded)
+        return self._reply(
+            prompt,
+            completion,
+            card,
+            token_ids=completion.token_ids,
+            pieces=[self._encoder.piece(token) for token in completion.token_ids],
+            commit_steps=completion.commit_steps,
+            confidences=completion.confidences,
+            confidence=completion.confidence,
+        )
 
 
 def _probe(

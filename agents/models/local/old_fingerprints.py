@@ -26,7 +26,7 @@ _FILE_FIELDS = ("model", "fingerprint", "hub", "revision", "adapter", "code")
 
 
 def keep_old_fingerprint(database: Database, model: TextModel, dry_run: bool = False) -> None:
-    """Have a checkpoint go by its old fingerprint, if the database has texts under it and it has not changed since."""
+    """Give a checkpoint its old fingerprint, if the database has texts under it and the files are unchanged."""
     if not isinstance(model, LocalModel):
         return
     weights = model.weights
@@ -58,7 +58,9 @@ def _edited_since(time: float, weights: Weights, code: list[Path]) -> bool:
 
     A copy, a clone or a download renews every file.
     """
-    for source in (source for source in weights.sources if not source.repo):
+    for source in weights.sources:
+        if source.repo:
+            continue
         own_code = [file for file in code if file.is_relative_to(source.folder)]
         local_files = [*source.files, *own_code]
         newer = [file for file in local_files if int(file.stat().st_mtime) > time]

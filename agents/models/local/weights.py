@@ -1,4 +1,4 @@
-"""A local model's files, how they load, and the cache of loaded models that no command is using."""
+"""A local model's files: what identifies them, how much memory they need, and how they load."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def input_errors(kind: type[InputError] = InputError) -> Iterator[None]:
-    """Raise ``executor``'s input errors as the protocol's."""
+    """Turn an ``executor.InputError`` into a ``store.InputError``, which is the kind that commands report."""
     try:
         yield
     except executor.InputError as error:
@@ -55,35 +54,44 @@ class Weights:
     @property
     def checkpoint(self) -> Checkpoint | TransformersCheckpoint:
         with self._lock, input_errors(InputError if self.target.in_folder else UnavailableError):
-            if self._checkpoint is None and self.target.kind == "diffusion":
-                self._checkpoint = executor.inspect(self.target.model)
-            elif self._checkpoint is None:
-                kind = GemmaCheckpoint if self.target.kind == "diffusion-gemma" else CausalCheckpoint
-                self._checkpoint = kind(self.target.model, self.machine.trust_remote_code)
+            if self._checkpoint is None:
+                self._checkpoint = self._read_checkpoint()
             return self._checkpoint
 
+    def _read_checkpoint(self) -> Checkpoint | TransformersCheckpoint:
+        if self.target.kind == "diffusion":
+            return executor.inspect(self.target.model)
+        if self.target.kind == "diffusion-gemma":
+            return GemmaCheckpoint(self.target.model, self.machine.trust_remote_code)
+        return CausalCheckpoint(self.target.model, self.machine.trust_remote_code)
+
     def identity(self) -> dict[str, Any]:
+        """What it is about these files, and about our sampler, that can change a text."""
         checkpoint = self.checkpoint
-        version = (
-            checkpoint.sampler_version if isinstance(checkpoint, TransformersCheckpoint) else executor.SAMPLER_VERSION
-        )
-        held = {"quantize": self.quantize} if self.quantize else {}
+        version = executor.SAMPLER_VERSION
+        if isinstance(checkpoint, TransformersCheckpoint):
+            version = checkpoint.sampler_version
         with input_errors():
-            return {"model": self.label, **self.checkpoint.identity, "sampler_version": version, **held}
+            identity = {"model": self.label, **checkpoint.identity, "sampler_version": version}
+        if self.quantize:
+            identity["quantize"] = self.quantize
+        return identity
 
     def prefer_commit(self, used: Callable[[str], Sequence[str]]) -> None:
-        """Where several commits of a hub model are one model, go by the first of those `used` for its repository."""
+        """Where several commits of a hub model are one model, take the first of those `used` for its repository."""
         source = self.checkpoint.source
         pinned = self.target.model.endswith(f"@{source.folder.name}")
         if pinned or not source.repo or getattr(self.checkpoint, "adapter", None):
             return
         commits = used(source.repo)
         if self.machine.trust_remote_code:  # its code may have changed where its weights have not
-            commits = [each for each in commits if each in {other.folder.name for other in source.same_model()}]
+            commits = [commit for commit in commits if any(commit == same.folder.name for same in source.same_model())]
             if not commits:
                 return
-        if (commit := source.agreed_commit(commits)) not in (None, source.folder.name):
-            self.target, self._checkpoint = dataclasses.replace(self.target, model=f"{source.repo}@{commit}"), None
+        commit = source.agreed_commit(commits)
+        if commit is not None and commit != source.folder.name:
+            self.target = dataclasses.replace(self.target, model=f"{source.repo}@{commit}")
+            self._checkpoint = None
 
     @property
     def sources(self) -> list[Source]:
@@ -93,8 +101,8 @@ class Weights:
 
     def version(self, placement: Placement) -> Hashable:
         """Equal for two loads only if they would give the same model: the same files, loaded alike."""
-        how = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
-        return self.target.kind, repr(self.checkpoint.identity), placement.dtype, self.quantize, how
+        load_options = dataclasses.replace(self.machine, device="", dtype="", batch_size=None, deterministic=False)
+        return self.target.kind, repr(self.checkpoint.identity), placement.dtype, self.quantize, load_options
 
     def pinned(self) -> Target:
         """A name for these very files, for a worker that looks them up later."""
@@ -105,81 +113,29 @@ class Weights:
 
     def needed_bytes(self, dtype: str) -> int:
         """The weights' size in this precision. For a hub model that is not yet here, this asks the hub."""
-        return self._count() * (1 if self.quantize else DTYPE_BYTES[dtype])
+        return self._parameter_count() * (1 if self.quantize else DTYPE_BYTES[dtype])
 
     def check_room(self, placement: Placement, free_bytes: int, copies: int = 1) -> None:
         """Raise ``UnavailableError``, with the ways out, unless this many copies fit."""
         needed, checkpoint = copies * self.needed_bytes(placement.dtype), self.checkpoint
         if needed > free_bytes:
-            offer = not self.quantize and isinstance(checkpoint, executor.Checkpoint) and checkpoint.family != MASKED_LM
-            in_int8 = copies * self._count() if offer else None
+            can_quantize = isinstance(checkpoint, executor.Checkpoint) and checkpoint.family != MASKED_LM
+            in_int8 = copies * self._parameter_count() if can_quantize and not self.quantize else None
             raise UnavailableError(placement.no_room(self.label, needed, free_bytes, self.quantize, in_int8))
 
-    def _count(self) -> int:
+    def _parameter_count(self) -> int:
         config = self.checkpoint.config
-        unstated = "bfloat16" if config.get("model_type") == "llada" else "float32"
-        stored = DTYPE_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), DTYPE_BYTES[unstated])
+        usual_dtype = "bfloat16" if config.get("model_type") == "llada" else "float32"
+        stated_dtype = str(config.get("dtype") or config.get("torch_dtype"))
+        bytes_each = DTYPE_BYTES.get(stated_dtype, DTYPE_BYTES[usual_dtype])
         with input_errors(UnavailableError):
-            return self.checkpoint.weight_bytes // stored
+            return self.checkpoint.weight_bytes // bytes_each
 
     def load(self, placement: Placement) -> Any:
+        """Download the weights if need be, and put them on the device."""
         checkpoint = self.checkpoint
         if download_bytes := checkpoint.download_bytes:
             log.warning("Downloading %s (%.2f GB) into the Hugging Face cache.", self.label, download_bytes / 1e9)
         if isinstance(checkpoint, TransformersCheckpoint):
             return checkpoint.load(placement)
         return executor.load(checkpoint, placement.device, placement.dtype, self.machine.compile, self.quantize)
-
-
-MOST_KEPT = 4
-LARGE_BYTES = 1e9
-
-
-@dataclass(frozen=True, slots=True)
-class CachedModel:
-    name: Hashable  # the folder or the hub id
-    version: Hashable  # its files as they were, and all else that went into loading them
-    model: Any
-    held_bytes: int
-
-
-class ModelCache:
-    """Holds one version of each model, and at most two large ones: enough for a planner and an executor."""
-
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, CachedModel] = {}  # the longest unused first
-        self._lock = threading.Lock()
-
-    @property
-    def held_bytes(self) -> int:
-        with self._lock:
-            return sum(kept.held_bytes for kept in self._kept.values())
-
-    def put(self, kept: CachedModel) -> None:
-        with self._lock:
-            self._kept.pop(kept.name, None)
-            self._kept[kept.name] = kept
-
-    def take(self, name: Hashable, version: Hashable) -> Any:
-        """The model, or None if this version of it is not here. Any other version is dropped."""
-        with self._lock:
-            kept = self._kept.pop(name, None)
-        return kept.model if kept and kept.version == version else None
-
-    def trim(self, coming_bytes: int) -> None:
-        """Drop the longest unused models, so that the limits hold when one of this size has joined them."""
-        with self._lock:
-            large = [name for name, kept in self._kept.items() if kept.held_bytes > LARGE_BYTES]
-            for name in {*list(self._kept)[: 1 - MOST_KEPT], *(large[:-1] if coming_bytes > LARGE_BYTES else ())}:
-                del self._kept[name]
-
-    def drop_oldest(self) -> bool:
-        """False if there was none."""
-        with self._lock:
-            return bool(self._kept) and self._kept.pop(next(iter(self._kept))) is not None
-
-    def clear(self) -> bool:
-        """False if it was empty."""
-        with self._lock:
-            had, self._kept = bool(self._kept), {}
-        return had

@@ -164,7 +164,7 @@ def test_a_hang_is_retried(server, model_of):
 
 
 def test_a_long_retry_after_is_capped(server, model_of, monkeypatch):
-    monkeypatch.setattr("agents.models.hosted.model.MAX_WAIT_S", 0.01)
+    monkeypatch.setattr("agents.models.hosted.retries.MAX_WAIT_S", 0.01)
     server.respond = in_turn(Raw(429, {}, {"retry-after": "86400"}))
     assert ask(model_of("sonnet")).text == PLAN
 
@@ -184,7 +184,7 @@ def test_one_refusal_holds_back_the_calls_that_follow(server, model_of):
 
     async def staggered():
         first = asyncio.create_task(model.generate(request()))
-        while not (model._connection and model._connection.pace.pauses):
+        while not (model._connection and model._connection.retrier._pace.pauses):
             await asyncio.sleep(0.005)
         return await asyncio.gather(first, model.generate(request("Another")))
 

@@ -11,7 +11,7 @@ import torch
 
 import executor
 from agents.models.catalog import Machine
-from agents.models.local.cluster import Host
+from agents.models.local.cluster import RayWorker
 from agents.models.local.engine import InProcess
 from agents.models.local.worker import Worker
 from agents.models.protocol import CallError, FatalCallError, LoadError
@@ -216,7 +216,7 @@ def test_kept_models_do_not_pile_up(worker, size, free_bytes, kept):
 
 def test_a_kept_model_makes_way_for_a_batch_before_the_batch_is_halved(worker):
     def crowded(seeds):
-        if worker.shelf.held_bytes:
+        if worker.cache.held_bytes:
             raise RuntimeError("CUDA out of memory")
 
     use_and_keep(worker, Scripted())
@@ -254,7 +254,7 @@ def test_a_sticky_cuda_error_ends_the_command_with_its_cause(sticky_error, monke
 def test_a_ray_worker_hands_a_sticky_cuda_error_to_the_driver_and_still_lets_go(sticky_error, monkeypatch):
     model = Scripted(each_step=sticky_error, size=2e8)
     model.gate.set()
-    host = Host(model.machine, {})
+    host = RayWorker(model.machine, {})
     monkeypatch.setattr(host, "_find", lambda: model)
     failure, _ = asyncio.run(asyncio.wait_for(host.serve("complete", (), "greedy", Job([0])), PATIENCE_S))
     assert type(failure) is FatalCallError and "CUDA error" in str(failure)
