@@ -16,7 +16,7 @@ TRAIN = "A train covers 150 km in 2.5 hours. What is its speed?"
 
 @pytest.fixture
 def only_mini(monkeypatch):
-    choice = defaults.Choice("mini", "small could not be downloaded")
+    choice = defaults.DefaultModel("mini", "small could not be downloaded")
     monkeypatch.setattr("agents.experiments.solving.choose_executor", lambda *_: choice)
 
 

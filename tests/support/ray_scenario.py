@@ -52,7 +52,7 @@ async def scenario():
     try:
         workers = set()
         while len(workers) < 2:
-            workers |= set(await asyncio.gather(*[model._runner.call(model.weights, whereabouts) for _ in range(2)]))
+            workers |= set(await asyncio.gather(*[model._engine.call(model.weights, whereabouts) for _ in range(2)]))
             await asyncio.sleep(0.1)
         found["homes"] = [home for _, home in workers]
         found["left_as_found"] = signal.signal(signal.SIGTERM, handler) == signal.SIG_IGN and all(
