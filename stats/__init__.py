@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stats.lift import Lift, score_lift, table_lift
+    from stats.lift import Lift, PairedTable, score_lift, table_lift
     from stats.method import Method
-    from stats.paired import PairedTable
     from stats.runs.comparison import Comparison, compare
     from stats.sequential import SequentialTest
 

@@ -1,5 +1,6 @@
 """The ``stats`` command: its options, and which of them go together."""
 
+import functools
 from typing import Annotated
 
 import typer
@@ -109,7 +110,7 @@ def stats(
         given = f"{' and '.join(asked)} do not go together" if asked else "Nothing to analyse"
         raise InputError(f"{given}. Give one of {', '.join(analyses)}, as in: stats --compare sonnet none")
     power = power or problems is not None
-    for flag, used, allowed, needs in (
+    modifiers = (  # the flag, whether it was given, whether it applies, and what it goes with
         ("--by", by is not None, compare, "--compare"),
         ("--baseline", baseline is not None, leakage is not None, "--leakage"),
         ("--against", against is not None, errors is not None, "--errors"),
@@ -122,53 +123,52 @@ def stats(
         ("--margin", margin is not None, asked[0] in _WITH_A_MARGIN, ", ".join(_WITH_A_MARGIN)),
         ("--grader", grader != "default", asked[0] not in ("--table", "--problems"), "an analysis of stored runs"),
         ("--partial", partial, asked[0] not in _WITHOUT_PARTIAL_CREDIT, "a comparison of stored runs"),
-    ):
+    )
+    for flag, used, allowed, needs in modifiers:
         if used and not allowed:
             raise InputError(f"{flag} does nothing here: it goes with {needs}.")
     method = Method(confidence, mcnemar, _fraction(margin))
 
-    from stats.commands import counts  # loads scipy
-
-    planning = counts.Planning(_fraction(target_lift)) if power else None
-    if problems is not None:
-        share = (_GSM8K_DISAGREEMENT if disagreement is None else disagreement) / 100
-        return counts.show_power(problems, share, _fraction(target_lift), method, as_json)
-    if table is not None:
-        return counts.show_table(table, method, planning, as_json)
-
-    from stats.commands import stored  # loads the database layer
-    from stats.runs import signals, studies
+    from stats.commands import printing  # these load scipy and the database layer, which --help does not need
+    from stats.runs import failures, signals, studies
     from stats.runs.joining import reading
 
-    equal = context.obj  # the graders' equality, which cli.py supplies
+    power_request = printing.PowerRequest(_fraction(target_lift)) if power else None
+    if problems is not None:
+        changed = (_GSM8K_DISAGREEMENT if disagreement is None else disagreement) / 100
+        printing.show_power(problems, changed, _fraction(target_lift), method, as_json)
+        return
+    if table is not None:
+        printing.show_table(table, method, power_request, as_json)
+        return
+
+    show = functools.partial(printing.show_studies, method=method, as_json=as_json)
+    equal = context.obj  # the graders' test of equal answers, which cli.py supplies
     with reading(db, grader, partial=partial, wanted=compare or sweep or content or ()) as reader:
         if compare and by is not None:
-            stored.show_studies(studies.study_breakdown(reader, *compare, by, method), method, as_json)
+            show(studies.study_breakdown(reader, *compare, by, method))
         elif compare:
-            stored.show_comparisons(reader, *compare, method, planning, as_json)
+            printing.show_comparisons(reader, *compare, method, power_request, as_json)
         elif sweep:
-            stored.show_sweep(reader, *sweep, method, as_json)
+            printing.show_sweep(reader, *sweep, method, as_json)
         elif lifts:
-            stored.show_studies(studies.study_lifts(reader, *lifts, method), method, as_json)
+            show(studies.study_lifts(reader, *lifts, method))
         elif content:
-            stored.show_studies(studies.study_content(reader, *content, method), method, as_json)
+            show(studies.study_content(reader, *content, method))
         elif leakage is not None:
-            stored.show_studies(studies.study_leakage(reader, leakage, baseline, method), method, as_json)
+            show(studies.study_leakage(reader, leakage, baseline, method))
         elif errors is not None and against is not None:
-            stored.show_studies(studies.study_shift(reader, errors, against, method), method, as_json)
+            show(failures.study_shift(reader, errors, against, method))
         elif errors is not None:
-            stored.show_studies(studies.study_errors(reader, errors, method), method, as_json)
+            show(failures.study_errors(reader, errors, method))
         elif calibration is not None and agree_with is not None:
-            stored.show_studies(
-                signals.study_agreement(reader, calibration, agree_with, equal, method), method, as_json
-            )
+            show(signals.study_agreement(reader, calibration, agree_with, equal, method))
         elif calibration is not None:
-            stored.show_studies(signals.study_calibration(reader, calibration, method), method, as_json)
+            show(signals.study_calibration(reader, calibration, method))
         elif routing:
-            stored.show_studies(signals.study_routing(reader, *routing, method, share, accept), method, as_json)
+            show(signals.study_routing(reader, *routing, method, share, accept))
         elif samples is not None:
-            stored.show_samples(signals.study_samples(reader, samples, equal, method), method, as_json)
-    return None
+            printing.show_samples(signals.study_samples(reader, samples, equal, method), method, as_json)
 
 
 def _fraction(points: float | None) -> float | None:

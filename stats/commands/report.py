@@ -12,8 +12,7 @@ from stats.report.formats import REPORT_FORMATS, axis_of, destination
 from store.commands.output import Db, Json, console, notice, plain, print_json
 
 if TYPE_CHECKING:
-    from stats.cells import Cell
-    from stats.report.blocks import ReportTable
+    from stats.tables import Table
 
 
 def report(
@@ -70,11 +69,14 @@ def report(
         if target:
             from stats.report.files import write_report
 
-            alone = axis and not target.folder and target.formats != ("html",)
-            written = write_report(
-                replace(built, sections=built.sections[:1]) if alone else built, target, database.path
-            )
-    for warning in dict.fromkeys([*built.warnings, *(built.tables[0].warnings if axis else ())]):
+            to_write = built
+            if axis and not target.folder and target.formats != ("html",):  # one file takes the axis alone
+                to_write = replace(built, sections=built.sections[:1])
+            written = write_report(to_write, target, database.path)
+    warnings = list(built.warnings)
+    if axis:
+        warnings += built.tables[0].warnings
+    for warning in dict.fromkeys(warnings):
         notice(warning, "yellow")
     if as_json:
         print_json({**built.to_json(), "files": list(map(str, written))})
@@ -83,30 +85,27 @@ def report(
     out = console()
     if axis:
         _print_axis(built.tables[0], built.level)
-    for headline in () if axis else built.headlines:
-        verdict = f" {headline.verdict.inline.capitalize()}." if headline.verdict.text else ""
-        out.print(plain(f"{headline.subject}: ", "bold") + plain(f"{headline.sentence}{verdict}"))
+    else:
+        for headline in built.headlines:
+            verdict = f" {headline.verdict.inline.capitalize()}." if headline.verdict.text else ""
+            out.print(plain(f"{headline.subject}: ", "bold") + plain(f"{headline.sentence}{verdict}"))
     what = f"{wording.count(len(written), 'file')} in {target.path}" if target.folder else str(target.path)
     out.print(plain(f"Wrote {what}."), soft_wrap=True)
-    if built.missing and not axis:
-        parts = "; ".join(part.title for part in built.missing)
-        out.print(plain(f"Not yet run: {parts}. The HTML report gives the command for each.", "dim"))
 
 
-def _accuracy_cells(accuracy: "Cell") -> tuple[str, str]:
-    """The figure and its interval. Bounds stand in place of a withheld one, as they are no interval."""
-    return (accuracy.note, "") if accuracy.value is None else (accuracy.text, accuracy.note)
+def _print_axis(table: "Table", level: str) -> None:
+    """Print the table of ``--x``, without the columns that 80 characters have no room for."""
+    from stats.tables import Cell, RowGroup, terminal
 
-
-def _print_axis(table: "ReportTable", level: str) -> None:
-    """The table's own rows, less the columns that 80 characters have no room for, and what a lift is over."""
-    from stats.commands.views import filled
-
-    headers = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
+    groups = []
     for group in table.groups:
-        rows = [
-            [*(cell.text for cell in names), *_accuracy_cells(accuracy), lift.text, verdict.inline * bool(lift.text)]
-            for *names, accuracy, _, lift, _, verdict in group.rows
-        ]
-        console().print(plain(group.title, "bold"), filled(headers, rows), "")
-    console().print(plain(table.notes[0], "dim"))
+        rows = []
+        for *names, accuracy, _against, lift, _p, verdict in group.rows:
+            if accuracy.value is None:  # withheld: its bounds take its place, as they are no confidence interval
+                figure, interval = accuracy.note, ""
+            else:
+                figure, interval = accuracy.text, accuracy.note
+            rows.append([*names, Cell(figure), Cell(interval), lift, Cell(verdict.inline if lift.text else "")])
+        groups.append(RowGroup(group.title, rows))
+    columns = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
+    console().print(terminal(replace(table, columns=columns, groups=groups, notes=table.notes[:1])))

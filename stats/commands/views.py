@@ -1,52 +1,59 @@
-"""Results as Rich tables that fit 80 columns."""
+"""The table for each kind of result, laid out to fit a terminal of 80 columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-
-from stats.breakdown import Breakdown
-from stats.calibration import Agreement, Calibration
-from stats.cells import content_rows, leak_rows
-from stats.content import ContentShares, Leakage
-from stats.contrast import LiftContrast
+from stats.analyses.breakdown import Breakdown
+from stats.analyses.calibration import Agreement, Calibration
+from stats.analyses.content import ContentShares, Leakage
+from stats.analyses.contrast import LiftContrast
+from stats.analyses.routing import RoutingCurve
+from stats.analyses.sampling import Sampled
+from stats.analyses.taxonomy import ErrorShift, Taxonomy
 from stats.lift import Lift
-from stats.routing import Routing
 from stats.runs.comparison import Comparison
 from stats.runs.joining import Side
-from stats.sampling import Sampled
-from stats.taxonomy import ErrorShift, Taxonomy
+from stats.tables import Cell, Table, content_rows, leak_rows
 from stats.wording import Interval, level, p_number, percent, points, ratio, span
-from store.commands.output import console, dollars, plain, table
+from store.commands.output import dollars
+
+Result = (
+    Agreement
+    | Breakdown
+    | Calibration
+    | ContentShares
+    | ErrorShift
+    | Leakage
+    | LiftContrast
+    | RoutingCurve
+    | Sampled
+    | Taxonomy
+)
 
 
-def show(sections: Iterable[Sequence[RenderableType]]) -> None:
-    """Print each section's blocks a line apart, with a rule between sections."""
-    out = console()
-    for number, blocks in enumerate(sections):
-        if number:
-            out.print()
-            out.rule(style="dim")
-        for position, block in enumerate(blocks):
-            if position:
-                out.print()
-            out.print(block)
-
-
-def filled(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A table in the house style."""
-    made = table(*headers)
-    for row in rows:
-        made.add_row(*map(plain, row))
-    return made
-
-
-def closing(sentence: str, warnings: Iterable[str] = (), notes: Iterable[str] = ()) -> Group:
-    """Notes, then warnings, then the verdict."""
-    lines: list[Text] = [plain(note, "dim") for note in notes]
-    lines += [plain(f"Warning: {warning}", "yellow") for warning in warnings]
-    return Group(*lines, *([Text()] if lines else []), plain(sentence, "bold"))
+def result_tables(result: Result, confidence: float) -> list[Table]:
+    """Return the tables that show the result of any study."""
+    match result:
+        case Agreement():
+            return [agreement_table(result)]
+        case Calibration():
+            return [calibration_table(result)]
+        case RoutingCurve():
+            return [routing_table(result)]
+        case Sampled():
+            return [samples_table(result)]
+        case Breakdown():
+            return [breakdown_table(result, confidence)]
+        case ContentShares():
+            return [content_table(result)]
+        case Leakage():
+            return [leakage_table(result, confidence)]
+        case LiftContrast():
+            return [contrast_table(result)]
+        case ErrorShift():
+            return shift_tables(result)
+        case Taxonomy():
+            return [taxonomy_table(result, confidence)]
 
 
 def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
@@ -79,11 +86,11 @@ def lift_table(lift: Lift, *, fixed_n: bool = True) -> Table:
         )
     test = lift.test if flips else f"{lift.test}, {lift.changed:,} changed"
     rows.append(("p", p_number(lift.p), "", test if fixed_n else "not valid after a stop"))
-    return filled(("", ">Estimate", f">{level(lift.method.confidence)} CI", ""), rows)
+    return Table.of(("", ">Estimate", f">{level(lift.method.confidence)} CI", ""), rows)
 
 
 def bounds_table(sides: Mapping[str, Side], lift: Interval | None = None) -> Table:
-    """What stands in place of a result's table where too many scores are missing."""
+    """Each side's bounds. It replaces a result's table when too many scores are missing."""
     rows = []
     for role, side in sides.items():
         tally = side.tally
@@ -93,7 +100,7 @@ def bounds_table(sides: Mapping[str, Side], lift: Interval | None = None) -> Tab
         rows.append((f"{role.capitalize()} accuracy", estimate, bounds, counts))
     if lift:
         rows.append(("Lift, points", "withheld", span(lift, points), ""))
-    return filled(("", ">Estimate", ">Bounds", ""), rows)
+    return Table.of(("", ">Estimate", ">Bounds", ""), rows)
 
 
 def comparison_cells(comparison: Comparison) -> tuple[str, str]:
@@ -107,7 +114,7 @@ def lift_cells(lift: Lift | None) -> tuple[str, str]:
 
 
 def contrast_table(result: LiftContrast) -> Table:
-    """``--lifts``."""
+    """``--lifts``: two lifts, their gap and their ratio."""
     rows = [
         (name, percent(lift.treatment.value), percent(lift.baseline.value), *lift_cells(lift), p_number(lift.p))
         for name, lift in (("A over B", result.first), ("C over D", result.second))
@@ -122,59 +129,56 @@ def contrast_table(result: LiftContrast) -> Table:
     gap, interval = result.error_reduction_difference, result.error_reduction_difference_ci
     rows.append(("Its gap, points", "", "", points(gap), span(interval, points), ""))
     ci = f">{level(result.first.method.confidence)} CI"
-    return filled((f"{result.first.n:,} problems", ">Treated", ">Baseline", ">Estimate", ci, ">p"), rows)
+    return Table.of((f"{result.first.n:,} problems", ">Treated", ">Baseline", ">Estimate", ci, ">p"), rows)
 
 
 def content_table(result: ContentShares) -> Table:
-    """``--content``."""
+    """``--content``: the lift of each step from no plan to the real plan."""
     total, ci = result.total, f">{level(result.total.method.confidence)} CI"
     rows = [
         (name.text.capitalize(), _rise(part.lift), lift.text, lift.note, share.text, share.note)
         for part, (name, _, lift, share) in zip(result.parts, content_rows(result), strict=True)
     ]
     rows.append(("Whole", _rise(total), *lift_cells(total), "", ""))
-    return filled((f"n = {total.n:,}", ">Accuracy", ">Lift", ci, ">Share", ci), rows)
+    return Table.of((f"n = {total.n:,}", ">Accuracy", ">Lift", ci, ">Share", ci), rows)
 
 
 def _rise(lift: Lift) -> str:
     return f"{percent(lift.baseline.value)} → {percent(lift.treatment.value)}"
 
 
-def leakage_table(result: Leakage, confidence: float) -> Group:
-    """``--leakage``."""
+def leakage_table(result: Leakage, confidence: float) -> Table:
+    """``--leakage``: accuracy and lift by what the plan gives away."""
     ci, total = f">{level(confidence)} CI", result.total
-    rows = [
-        [name.text.capitalize(), n.text, accuracy.text]
-        + ([baseline.text, lift.text, lift.note, part.text] if total else [accuracy.note])
-        for name, n, accuracy, baseline, lift, part in leak_rows(result)
-    ]
+    rows = []
+    for name, n, accuracy, baseline, lift, part in leak_rows(result):
+        row = [name.text.capitalize(), n.text, accuracy.text]
+        row += [baseline.text, lift.text, lift.note, part.text] if total else [accuracy.note]
+        rows.append(row)
     if total is None:
-        return Group(filled(("Plan", ">n", ">Accuracy", ci), rows))
+        return Table.of(("Plan", ">n", ">Accuracy", ci), rows)
     accuracies = percent(total.treatment.value), percent(total.baseline.value)
     rows.append(["All", f"{result.n:,}", *accuracies, *lift_cells(total), points(total.difference)])
-    return Group(
-        filled(("Plan", ">n", ">Accuracy", ">Baseline", ">Lift", ci, ">Of the lift"), rows),
-        plain(f"True leaks by the paper's unpaired formula: {points(result.paper_contribution)} points", "dim"),
-    )
+    note = f"True leaks by the paper's unpaired formula: {points(result.paper_contribution)} points"
+    return Table.of(("Plan", ">n", ">Accuracy", ">Baseline", ">Lift", ci, ">Of the lift"), rows, [note])
 
 
 def taxonomy_table(result: Taxonomy, confidence: float) -> Table:
     """``--errors``: each class, and under it the reasons."""
-    made = filled(("Class and reason", ">Failures", ">Share", f">{level(confidence)} CI", "Labels"), ())
-    made.columns[0].min_width = 20
+    rows: list[Sequence[object]] = []
     for each in result.classes:
         shares = (percent(each.share.value), span(each.share.ci, percent)) if result.failures else ("", "")
         sources = "\n".join(f"{source} {number:,}" for source, number in sorted(each.sources.items()))
-        made.add_row(*map(plain, (each.name, f"{each.count:,}", *shares, sources)))
+        rows.append((each.name, f"{each.count:,}", *shares, sources))
         for why in each.reasons:
             name = ": ".join(filter(None, (why.reason, why.detail)))
-            made.add_row(
-                *map(plain, (f"  {name}", f"{why.count:,}", percent(why.count / result.failures))), style="dim"
-            )
-    return made
+            texts = (f"  {name}", f"{why.count:,}", percent(why.count / result.failures), "", "")
+            rows.append([Cell(text, tone="quiet") for text in texts])
+    columns = ("Class and reason", ">Failures", ">Share", f">{level(confidence)} CI", "Labels")
+    return replace(Table.of(columns, rows), first_width=20)
 
 
-def shift_tables(result: ErrorShift) -> Group:
+def shift_tables(result: ErrorShift) -> list[Table]:
     """``--errors`` with ``--against``: each class in both runs, then the problems that changed class."""
     after, before = ({each.name: each.count for each in side.classes} for side in (result, result.against))
     names = sorted(after | before, key=lambda name: name == result.classes[-1].name)
@@ -183,15 +187,15 @@ def shift_tables(result: ErrorShift) -> Group:
     moves = [
         (each.baseline, each.treatment, f"{each.count:,}") for each in result.moves if each.baseline != each.treatment
     ]
-    tables: list[RenderableType] = [filled(("Class", ">Baseline", ">Treatment", ">Change"), classes)]
+    tables = [Table.of(("Class", ">Baseline", ">Treatment", ">Change"), classes)]
     if moves:
         unit = "Problems" if result.against.solutions == result.n else "Solutions"
-        tables += ["", filled(("In the baseline", "In the treatment", f">{unit}"), moves)]
-    return Group(*tables)
+        tables.append(Table.of(("In the baseline", "In the treatment", f">{unit}"), moves))
+    return tables
 
 
 def breakdown_table(result: Breakdown, confidence: float) -> Table:
-    """``--by``."""
+    """``--by``: the lift in each group of problems."""
     rows = [
         (
             group.name,
@@ -203,29 +207,30 @@ def breakdown_table(result: Breakdown, confidence: float) -> Table:
         )
         for group in result.groups
     ]
-    made = filled(("", ">n", ">Treated", ">Baseline", ">Lift", f">{level(confidence)} CI", ">Holm p"), rows)
-    made.columns[0].header = plain(result.field)
-    return made
+    field = f" {result.field}" if result.field.startswith(">") else result.field  # the user's ">" is only text
+    return Table.of((field, ">n", ">Treated", ">Baseline", ">Lift", f">{level(confidence)} CI", ">Holm p"), rows)
 
 
-def calibration_table(result: Calibration) -> RenderableType:
-    rows = [
-        (f"{band.lowest:.4f} to {band.highest:.4f}", f"{share.n:,}", percent(share.value), span(share.ci, percent))
-        for band in result.bands
-        for share in [band.accuracy]
-    ]
-    return filled(("Confidence", ">n", ">Accuracy", f">{level(result.confidence)} CI"), rows)
+def calibration_table(result: Calibration) -> Table:
+    """``--calibration``: accuracy in each band of confidence."""
+    rows = []
+    for band in result.bands:
+        share, limits = band.accuracy, f"{band.lowest:.4f} to {band.highest:.4f}"
+        rows.append((limits, f"{share.n:,}", percent(share.value), span(share.ci, percent)))
+    return Table.of(("Confidence", ">n", ">Accuracy", f">{level(result.confidence)} CI"), rows)
 
 
-def agreement_table(result: Agreement) -> RenderableType:
+def agreement_table(result: Agreement) -> Table:
+    """``--agree-with``: accuracy where two runs agree, and where they differ."""
     rows = [
         (name, f"{share.n:,}", f"{share.total:,}", percent(share.value), span(share.ci, percent))
         for name, share in (("Agree", result.agreed_accuracy), ("Differ", result.differed_accuracy))
     ]
-    return filled(("Answers", ">n", ">Right", ">Accuracy", f">{level(result.confidence)} CI"), rows)
+    return Table.of(("Answers", ">n", ">Right", ">Accuracy", f">{level(result.confidence)} CI"), rows)
 
 
-def routing_table(result: Routing) -> RenderableType:
+def routing_table(result: RoutingCurve) -> Table:
+    """``--routing``: accuracy and cost at each share of problems planned."""
     rows = [
         (
             percent(point.share),
@@ -239,10 +244,11 @@ def routing_table(result: Routing) -> RenderableType:
         for point in result.curve
     ]
     ci = f">{level(result.lift.method.confidence)} CI"
-    return filled((">Planned", ">Accuracy", ci, ">Random", ">Perfect", ">Lift kept", ">Cost"), rows)
+    return Table.of((">Planned", ">Accuracy", ci, ">Random", ">Perfect", ">Lift kept", ">Cost"), rows)
 
 
-def samples_table(result: Sampled) -> RenderableType:
+def samples_table(result: Sampled) -> Table:
+    """``--samples``: pass@k and majority@k for each k."""
     rows = [
         (
             row.k,
@@ -252,4 +258,4 @@ def samples_table(result: Sampled) -> RenderableType:
         for row in result.by_k
     ]
     ci = f">{level(result.vote.method.confidence)} CI"
-    return filled((">k", ">pass@k", ci, ">majority@k", ci), rows)
+    return Table.of((">k", ">pass@k", ci, ">majority@k", ci), rows)

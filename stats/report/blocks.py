@@ -2,89 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from stats.cells import Cell
-from stats.records import plain_record
+from stats.tables import Cell, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
 T = TypeVar("T")
 
-SIGNIFICANT = "The difference is significant after Holm's adjustment."  # the flag that is written as a star
 PAGE, COLUMN = 7.0, 3.4  # the widths of a two-column page, in inches
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    """Rows under a heading, such as one benchmark's."""
-
-    title: str
-    rows: Sequence[Sequence[Cell]]
-    flags: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class ReportTable:
-    """A column whose header starts with ``>`` holds figures, and is set right."""
-
-    id: str
-    title: str
-    columns: Sequence[str]
-    groups: Sequence[Group]
-    findings: Sequence[str] = ()
-    warnings: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    tested: frozenset[tuple[int, ...]] = frozenset()  # the arms whose verdicts it gives, by their runs' ids
-    matrix: ReportTable | None = None  # the same figures, laid out as a paper would print them
-
-    @property
-    def headers(self) -> list[str]:
-        """The columns' names."""
-        return [column.removeprefix(">") for column in self.columns]
-
-    @property
-    def numeric(self) -> list[bool]:
-        """Which columns hold figures."""
-        return [column.startswith(">") for column in self.columns]
-
-    @cached_property
-    def marks(self) -> dict[str, str]:
-        """The footnote mark of each flag in the table."""
-        flags = dict.fromkeys(
-            flag
-            for group in self.groups
-            for flag in (*group.flags, *(flag for row in group.rows for cell in row for flag in cell.flags))
-        )
-        lettered = enumerate(flag for flag in flags if flag != SIGNIFICANT)
-        star = {SIGNIFICANT: "*"} if SIGNIFICANT in flags else {}
-        return star | {flag: ascii_lowercase[at % 26] * (1 + at // 26) for at, flag in lettered}
-
-    def marked(self, holder: Cell | Group) -> str:
-        """The marks of a cell or a heading, as "*a,b"."""
-        return ",".join(mark for flag, mark in self.marks.items() if flag in holder.flags).replace("*,", "*")
-
-    def to_json(self) -> dict[str, Any]:
-        """A record for each row, keyed by column."""
-        rows = [
-            {"group": group.title, **dict(zip(self.headers, map(_cell_record, row), strict=True))}
-            for group in self.groups
-            for row in group.rows
-        ]
-        remarks = {name: list(getattr(self, name)) for name in ("findings", "warnings", "notes")}
-        return {"id": self.id, "title": self.title, "columns": self.headers, "rows": rows, **remarks}
-
-
-def _cell_record(cell: Cell) -> dict[str, Any]:
-    value = None if cell.value is None or math.isnan(cell.value) else cell.value
-    return {"text": cell.text, "note": cell.note, "value": plain_record(value), "ci": plain_record(cell.interval)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,18 +63,8 @@ class Section:
 
     id: str
     title: str
-    blocks: Sequence[ReportTable | Figure | Example]
+    blocks: Sequence[Table | Figure | Example]
     intro: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Missing:
-    """A part of the paper that the runs do not support."""
-
-    id: str
-    title: str
-    needs: str
-    command: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,13 +88,12 @@ class Report:
     headlines: Sequence[Headline]
     warnings: Sequence[str]
     sections: Sequence[Section]
-    missing: Sequence[Missing]
     records: dict[str, Any] = field(default_factory=dict)  # for JSON alone
 
     @property
-    def tables(self) -> list[ReportTable]:
+    def tables(self) -> list[Table]:
         """In the page's order."""
-        return [block for block in self._blocks() if isinstance(block, ReportTable)]
+        return [block for block in self._blocks() if isinstance(block, Table)]
 
     @property
     def figures(self) -> list[Figure]:
@@ -189,8 +108,8 @@ class Report:
             "warnings": list(self.warnings),
             "tables": [table.to_json() for table in self.tables],
             "figures": [{"id": each.id, "title": each.title, "caption": each.caption} for each in self.figures],
-            "missing": plain_record(self.missing),
+            "missing": [],  # a documented key, which no report fills
         }
 
-    def _blocks(self) -> Iterator[ReportTable | Figure | Example]:
+    def _blocks(self) -> Iterator[Table | Figure | Example]:
         return (block for section in self.sections for block in section.blocks)

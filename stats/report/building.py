@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 
 from stats import wording
-from stats.cells import Cell
 from stats.method import Method
-from stats.report import adaptive, appendix, one_condition, sweeps
-from stats.report.accuracies import Evidence, comparison_cell
-from stats.report.attention import attention_section
-from stats.report.axis import axis_section
-from stats.report.blocks import Headline, Report, ReportTable, Section
+from stats.report.blocks import Headline, Report, Section
+from stats.report.evidence import Evidence, comparison_cell
 from stats.report.formats import Axis
-from stats.report.missing_parts import missing_parts
 from stats.report.paper import printed
 from stats.report.rows import remarks, tables_of, verdict_cell
-from stats.report.variations import Family
-from stats.runs.comparison import confound_warnings
+from stats.report.sections import adaptive, appendix, one_condition, sweeps
+from stats.report.sections.attention import attention_section
+from stats.report.sections.axis import axis_section
+from stats.report.variations import ArmFamily
+from stats.runs.caveats import confound_warnings
 from stats.runs.joining import Reader
 from stats.runs.pairing import Arm
+from stats.tables import Cell, Table
 
 _SECTIONS = (
     sweeps.main_result,
@@ -47,10 +46,10 @@ def build_report(
     sections += [section for make in _SECTIONS if (section := make(evidence))]
     closing = (_others(evidence, sections), appendix.costs(evidence), one_condition.examples(evidence, db))
     sections += [*filter(None, closing), appendix.provenance(evidence)]
-    arms, tests = evidence.shapes.arms, list(evidence.family.values())
+    arms, tests = evidence.variations.arms, list(evidence.family.values())
     runs = sorted(run_id for arm in arms for run_id in arm.ids)
     benchmarks = list(dict.fromkeys(arm.run.benchmark for arm in arms))
-    headed = {family.members[-1].ids for family in evidence.shapes.focus()}
+    headed = {family.members[-1].ids for family in evidence.variations.highlights()}
     confounded = [  # two runs without plans are no headline, and their own table has the warning
         (arm, text)
         for each in tests
@@ -63,12 +62,9 @@ def build_report(
         method=_method(evidence),
         level=wording.level(method.confidence),
         tests=len(tests),
-        headlines=[_headline(evidence, family) for family in evidence.shapes.focus()],
+        headlines=[_headline(evidence, family) for family in evidence.variations.highlights()],
         warnings=[*remarks(confounded + stopped), *(f"Left out: {reason}" for reason in evidence.left_out)],
         sections=sections,
-        missing=missing_parts(
-            evidence, {block.id for each in sections for block in each.blocks if hasattr(block, "id")}, db
-        ),
         records={
             "grader": reader.grader,
             "confidence": method.confidence,
@@ -82,16 +78,16 @@ def build_report(
 
 def _others(evidence: Evidence, sections: Sequence[Section]) -> Section | None:
     """The comparisons that none of the paper's tables has a place for, so that the whole family is on the page."""
-    tables = (block for section in sections for block in section.blocks if isinstance(block, ReportTable))
+    tables = (block for section in sections for block in section.blocks if isinstance(block, Table))
     shown = {ids for table in tables for ids in table.tested}
-    rest = [arm for arm in evidence.shapes.arms if evidence.test(arm) and arm.ids not in shown]
+    rest = [arm for arm in evidence.variations.arms if evidence.test(arm) and arm.ids not in shown]
     if not rest:
         return None
-    families = evidence.shapes.by_baseline(rest)
+    families = evidence.variations.by_baseline(rest)
     return Section("others", "Other comparisons", tables_of(evidence, "others", "Against their baselines", families))
 
 
-def _headline(evidence: Evidence, family: Family) -> Headline:
+def _headline(evidence: Evidence, family: ArmFamily) -> Headline:
     arm, base = family.members[-1], family.members[0]
     test = evidence.test(arm) if family.baseline and family.arms else None
     if test is None:
@@ -116,7 +112,7 @@ def _headline(evidence: Evidence, family: Family) -> Headline:
     return Headline(family.title, comparison_cell(test.comparison), verdict_cell(test), sentence)
 
 
-def _in_the_paper(evidence: Evidence, family: Family, arm: Arm) -> str:
+def _in_the_paper(evidence: Evidence, family: ArmFamily, arm: Arm) -> str:
     theirs = printed(arm)
     if not theirs:
         return ""

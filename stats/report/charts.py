@@ -8,12 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stats import wording
-from stats.report.accuracies import Evidence, comparison_cell
 from stats.report.blocks import Figure, pages
+from stats.report.evidence import Evidence, comparison_cell
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in, paneled, series_style
-from stats.report.variations import Family
+from stats.report.variations import ArmFamily
 from stats.runs.pairing import Arm
-from stats.runs.sweep import SweepRow
+from stats.runs.sweep import AdjustedComparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,12 +24,12 @@ _BASELINE: dict[str, Any] = {"color": QUIET, "linestyle": "--", "linewidth": 0.8
 _ROW = 0.22  # inches, for one bar
 
 
-def _tone(evidence: Evidence, family: Family, arm: Arm) -> str:
+def _tone(evidence: Evidence, family: ArmFamily, arm: Arm) -> str:
     test = None if arm is family.baseline else evidence.test(arm)
     return "baseline" if test is None else test.verdict if test.verdict in TONES else "inconclusive"
 
 
-def _key(evidence: Evidence, families: Sequence[Family], marker: str) -> dict[str, dict[str, Any]]:
+def _key(evidence: Evidence, families: Sequence[ArmFamily], marker: str) -> dict[str, dict[str, Any]]:
     """What the colours in use mean."""
     used = {_tone(evidence, family, arm) for family in families for arm in family.arms}
     swatch = {"marker": marker, "linestyle": "", "markeredgecolor": INK, "markeredgewidth": 0.5}
@@ -37,20 +37,22 @@ def _key(evidence: Evidence, families: Sequence[Family], marker: str) -> dict[st
     return key | {tone: {**swatch, "color": TONES[tone]} for tone in TONES if tone in used - {"baseline"}}
 
 
-def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *, seeds: bool = False) -> list[Figure]:
+def bars(
+    evidence: Evidence, id_: str, title: str, families: Sequence[ArmFamily], *, seeds: bool = False
+) -> list[Figure]:
     """A bar for each condition, under its family's heading. With `seeds`, a mark for each seed."""
     alone = len(families) == 1  # then the caption names it
 
-    def name(family: Family, arm: Arm) -> str:
+    def name(family: ArmFamily, arm: Arm) -> str:
         return evidence.qualified(family.name(arm), arm)
 
     def pitch(text: str, width: int = 36) -> float:
         return max(1, 0.2 + 0.6 * lines_in(text, width))
 
-    def heading(family: Family) -> float:
+    def heading(family: ArmFamily) -> float:
         return 0 if alone else 0.3 + pitch(family.title, 52)
 
-    def rows(family: Family) -> float:
+    def rows(family: ArmFamily) -> float:
         return heading(family) + sum(pitch(name(family, arm)) for arm in family.members)
 
     def by_seed(arm: Arm) -> dict[str, float]:
@@ -61,7 +63,7 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
     hollow = {"markerfacecolor": "white", "markeredgewidth": 0.8, "linestyle": ""}
     marks: dict[str, dict[str, Any]] = {seed: series_style(at) | hollow for at, seed in enumerate(drawn)}
 
-    def draw(page: Sequence[Family], canvas: FigureBase) -> None:
+    def draw(page: Sequence[ArmFamily], canvas: FigureBase) -> None:
         axes, edge, ticks, most = canvas.add_subplot(), 0.0, {}, 1.0
         margin = axes.get_yaxis_transform()  # x as a share of the axes, y as data
         for family in page:
@@ -102,12 +104,12 @@ def bars(evidence: Evidence, id_: str, title: str, families: Sequence[Family], *
     ]
 
 
-def _shade(test: SweepRow | None) -> float:
+def _shade(test: AdjustedComparison | None) -> float:
     """The lift that colours a square. NaN leaves it blank."""
     return math.nan if test is None or test.comparison.withheld else test.comparison.lift.difference
 
 
-def heatmap(evidence: Evidence, families: Sequence[Family], formats: Sequence[str]) -> list[Figure]:
+def heatmap(evidence: Evidence, families: Sequence[ArmFamily], formats: Sequence[str]) -> list[Figure]:
     """Figure 2: the lift of each format in each family that has a baseline."""
     rows = [
         (" · ".join([family.members[0].run.benchmark, *family.besides("format")]), tests)
@@ -154,10 +156,10 @@ def heatmap(evidence: Evidence, families: Sequence[Family], formats: Sequence[st
     ]
 
 
-def curves(evidence: Evidence, families: Sequence[Family]) -> list[Figure]:
+def curves(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Figure]:
     """Figure 3: accuracy by budget."""
 
-    def draw(family: Family, axes: Axes) -> None:
+    def draw(family: ArmFamily, axes: Axes) -> None:
         budgets = [arm.settings["budget"] for arm in family.arms]
         values, lows, highs = zip(*map(evidence.percent, family.arms), strict=True)
         if family.baseline:
@@ -171,7 +173,7 @@ def curves(evidence: Evidence, families: Sequence[Family]) -> list[Figure]:
         axes.set(xticks=budgets, xlabel="Plan budget (tokens)", ylabel="Accuracy (%)")
         axes.grid(axis="y")
 
-    def name(family: Family) -> str:
+    def name(family: ArmFamily) -> str:
         return evidence.qualified(
             " · ".join([family.arms[0].run.benchmark, *family.besides("budget")]), *family.members
         )

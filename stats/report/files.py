@@ -8,10 +8,12 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from stats.report import latex, text
-from stats.report.blocks import Example, Figure, Report, ReportTable
+from stats import tables
+from stats.report import latex
+from stats.report.blocks import Example, Figure, Report
 from stats.report.formats import FIGURE_FORMATS, SUFFIXES, Destination
 from stats.report.plots import render
+from stats.tables import Table
 from store import InputError
 from store.commands.output import visible
 from store.files import replacing
@@ -27,7 +29,7 @@ def page(report: Report) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters["image"] = _image
-    for name, kind in {"table": ReportTable, "figure": Figure, "example": Example}.items():
+    for name, kind in {"table": Table, "figure": Figure, "example": Example}.items():
         environment.tests[name] = lambda block, kind=kind: isinstance(block, kind)
     source = files("stats.report").joinpath("templates/report.html").read_text("utf-8")
     return environment.from_string(source).render(report=report)
@@ -39,10 +41,10 @@ def _image(figure: Figure) -> str:
 
 def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
     """Write each format, and return the files. A single Markdown or LaTeX file takes all the tables."""
-    writers: dict[str, Callable[[ReportTable], str]] = {
-        "markdown": text.markdown,
+    writers: dict[str, Callable[[Table], str]] = {
+        "markdown": tables.markdown,
         "latex": partial(latex.table, report),
-        "csv": text.spreadsheet,
+        "csv": tables.spreadsheet,
     }
     image = next((name for name in ("pdf", "png") if name in to.formats), None)
     written = []
@@ -55,7 +57,7 @@ def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
                 parts |= {figure.id: latex.figure(figure, image).encode() for figure in report.figures}
             written += _write(parts if to.folder else {"": b"\n".join(parts.values())}, name, to, database)
     if not report.figures and set(to.formats) <= set(FIGURE_FORMATS):
-        raise InputError("These runs support no figure. The HTML report gives the commands that would fill them.")
+        raise InputError("These runs support no figure. Ask for their tables, as with --to html.")
     return written + write_figures(report.figures, to, database)
 
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stats import wording
-from stats.cells import Cell
-from stats.report.blocks import COLUMN, Figure, Group, Report, ReportTable, pages, unnumbered
+from stats.report.blocks import COLUMN, Figure, Report, pages, unnumbered
 from stats.report.rows import P_COLUMN, RUNS_COLUMN, VERDICT_COLUMN
-from stats.report.text import one_line
+from stats.tables import Cell, RowGroup, Table, one_line
 
 # Sizes in ems of \footnotesize, on the tightest of the usual pages: ACL's, whose column is 7.7 cm at 11 pt.
 _COLUMN, _PAGE, _GAP, _CHARACTER, _NARROWEST = 24.5, 50.0, 0.7, 0.5, 7.0
@@ -72,7 +71,7 @@ def figure(block: Figure, suffix: str) -> str:
     return "% Needs \\usepackage{graphicx}\n" + _float("figure" if block.width <= COLUMN else "figure*", body)
 
 
-def table(report: Report, block: ReportTable) -> str:
+def table(report: Report, block: Table) -> str:
     """A ``booktabs`` float, a column wide if it fits one. A table that is taller than a page becomes several."""
     tested, block = bool(block.tested), block.matrix or block
     kept = [at for at, name in enumerate(block.columns) if name not in (VERDICT_COLUMN, RUNS_COLUMN)]
@@ -127,7 +126,7 @@ def _float(kind: str, body: Sequence[str]) -> str:
     return "\n".join([rf"\begin{{{kind}}}[tp]", r"\centering", *body, rf"\end{{{kind}}}", ""])
 
 
-def _column(block: ReportTable, at: int, cells: Sequence[Cell]) -> tuple[str, list[_Entry]]:
+def _column(block: Table, at: int, cells: Sequence[Cell]) -> tuple[str, list[_Entry]]:
     """A column's header and entries. A percent sign that all its figures have moves to the header."""
     figures = [cell.text for cell in cells if cell.value is not None]
     percent = block.numeric[at] and bool(figures) and all(text.endswith("%") for text in figures)
@@ -179,7 +178,7 @@ def _header(text: str, numeric: bool) -> str:
     return r"\begin{tabular}[b]{@{}r@{}}" + r"\\".join(lines) + r"\end{tabular}" if lines[1:] else lines[0]
 
 
-def _heading(block: ReportTable, group: Group, layout: _Layout) -> str:
+def _heading(block: Table, group: RowGroup, layout: _Layout) -> str:
     whole = sum(layout.widths) + layout.gap * (len(layout.widths) - 1)
     fits = _CHARACTER * len(group.title) <= whole
     spec = "l" if fits else rf">{{\raggedright\arraybackslash}}p{{{whole:.1f}em}}"
@@ -209,7 +208,7 @@ def _raised(marks: str) -> str:
     return rf"\textsuperscript{{{marks}}}" if marks else ""
 
 
-def _notes(report: Report, block: ReportTable, tested: bool) -> str:
+def _notes(report: Report, block: Table, tested: bool) -> str:
     """The footnotes, then how to read the table."""
     cells = [cell for group in block.groups for row in group.rows for cell in row]
     intervals = [f"Brackets hold {report.level} intervals over problems, not adjusted."]

@@ -7,13 +7,12 @@ from importlib.resources import files
 from typing import Any
 
 from stats import wording
-from stats.cells import Cell, counted, number
-from stats.report.accuracies import Evidence, comparison_cell
-from stats.report.blocks import Group, ReportTable
-from stats.report.variations import Family
+from stats.report.evidence import Evidence, comparison_cell
+from stats.report.variations import ArmFamily
 from stats.runs.pairing import Arm
+from stats.tables import Cell, RowGroup, Table, counted, number
 
-Printed = Mapping[str, Any]
+PaperResult = Mapping[str, Any]
 _MATCHED = ("format", "budget", "corruption", "gen_length", "steps")
 BESIDE = "beside St Sauver (2026)"
 _MEANS = 11  # the table of five-seed means
@@ -38,7 +37,7 @@ def paper_model(arm: Arm, role: str) -> str | None:
     return model
 
 
-def printed(arm: Arm, table: int | None = None) -> Printed | None:
+def printed(arm: Arm, table: int | None = None) -> PaperResult | None:
     """The paper's result for this very condition: that of `table`, or else of the first table that has it."""
     if arm.run.planner is None or (arm.condition.planned and not paper_model(arm, "planner")):
         return None
@@ -50,7 +49,7 @@ def printed(arm: Arm, table: int | None = None) -> Printed | None:
     return min(rows, key=lambda row: (row["table"] != table, row["table"] or 99), default=None)
 
 
-def _same_settings(row: Printed, arm: Arm) -> bool:
+def _same_settings(row: PaperResult, arm: Arm) -> bool:
     for key in _MATCHED:
         theirs, ours = row[key], arm.settings.get(key)
         if key == "corruption":
@@ -64,7 +63,7 @@ def _same_settings(row: Printed, arm: Arm) -> bool:
     return True
 
 
-def is_headline(family: Family) -> bool:
+def is_headline(family: ArmFamily) -> bool:
     """Whether it is a condition behind Tables 5, 7 and 8: the paper's best planner at the defaults."""
     arm = family.members[-1]
     row = printed(arm, 2)
@@ -72,8 +71,8 @@ def is_headline(family: Family) -> bool:
 
 
 def beside(
-    evidence: Evidence, of: ReportTable, families: Sequence[Family], table: int | None, axes: Collection[str] = ()
-) -> list[ReportTable]:
+    evidence: Evidence, of: Table, families: Sequence[ArmFamily], table: int | None, axes: Collection[str] = ()
+) -> list[Table]:
     """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
     groups, matched = [], []
     for family in families:
@@ -87,7 +86,7 @@ def beside(
                 rows.append([name, *_cells(evidence, arm, baseline, row, table)])
                 matched.append((name.text, arm, row))
         if rows:
-            groups.append(Group(family.title, rows))
+            groups.append(RowGroup(family.title, rows))
     if not groups:
         return []
     columns = [
@@ -101,12 +100,12 @@ def beside(
         ">Lift, default",
     ]
     if not any(cell.text for group in groups for row in group.rows for cell in row[5:]):
-        columns, groups = columns[:5], [Group(group.title, [row[:5] for row in group.rows]) for group in groups]
+        columns, groups = columns[:5], [RowGroup(group.title, [row[:5] for row in group.rows]) for group in groups]
     title = f"{of.title}, {BESIDE}"
-    return [ReportTable(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
+    return [Table(f"{of.id}-paper", title, columns, groups, notes=_notes(evidence, matched))]
 
 
-def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, table: int | None) -> list[Cell]:
+def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: PaperResult, table: int | None) -> list[Cell]:
     n, scorers = evidence.score(arm).n, (evidence.under("d1"), evidence.under("default"))
     scores = [scorer.score(arm) for scorer in scorers]
     base = printed(baseline, table) if baseline else None
@@ -123,7 +122,7 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: Printed, tab
     ]
 
 
-def _notes(evidence: Evidence, matched: Sequence[tuple[str, Arm, Printed]]) -> list[str]:
+def _notes(evidence: Evidence, matched: Sequence[tuple[str, Arm, PaperResult]]) -> list[str]:
     notes, unscored, models = [], {}, {}
     for name, arm, row in matched:
         benchmark = arm.run.benchmark

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stats.report.blocks import COLUMN, PAGE, Figure, pages, unnumbered
-from stats.report.text import one_line
+from stats.tables import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ SERIES = ("#2673b0", "#d1591f", "#1b9470", "#b5649a", "#d99a00", "#56b4e9", "#1f
 _MARKERS = "os^Dv<>Xp"  # one more than the colours, so that 72 series all look different
 _LINE = 0.17  # inches
 
-Key = Mapping[str, Mapping[str, Any]]
+Legend = Mapping[str, Mapping[str, Any]]
 Panel = tuple[str, Callable[["Axes"], None]]  # its heading, and what draws it
 
 _STYLE: dict[str, Any] = {
@@ -75,7 +75,9 @@ def continued(id_: str, title: str, page: int) -> tuple[str, str]:
     return (f"{id_}-{page + 1}", f"{title} (continued)") if page else (id_, title)
 
 
-def paneled(id_: str, title: str, caption: str, panels: Sequence[Panel], key: Key, height: float = 2.1) -> list[Figure]:
+def paneled(
+    id_: str, title: str, caption: str, panels: Sequence[Panel], key: Legend, height: float = 2.1
+) -> list[Figure]:
     """Panels two to a row, on as many pages as they need. A lone one is a column wide.
 
     A heading that they all share would be a title, and goes to the caption.

@@ -4,16 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from stats import wording
-from stats.cells import Cell, counted
-from stats.report.accuracies import Evidence, comparison_cell
-from stats.report.blocks import SIGNIFICANT, Group, ReportTable
+from stats.report.evidence import Evidence, comparison_cell
 from stats.report.paper import beside
-from stats.report.variations import Family, grouped
+from stats.report.variations import ArmFamily, grouped
 from stats.runs.joining import Side
 from stats.runs.pairing import Arm
-from stats.runs.sweep import SweepRow, find_leader
+from stats.runs.sweep import AdjustedComparison, find_leader
+from stats.tables import SIGNIFICANT, Cell, RowGroup, Table, counted
 
-Extra = tuple[str, Callable[[Family, Arm], Cell]]  # a further column: its header, and its cell for an arm
+ExtraColumn = tuple[str, Callable[[ArmFamily, Arm], Cell]]  # a further column: its header, and its cell for an arm
 P_COLUMN, VERDICT_COLUMN, RUNS_COLUMN = ">Holm p", "Verdict", "Runs"  # LaTeX rounds the first, and omits the others
 SELECTED = "The largest lift of its sweep, selected for that and so biased upwards."
 
@@ -22,13 +21,13 @@ def tables_of(
     evidence: Evidence,
     id_: str,
     title: str,
-    families: Sequence[Family],
+    families: Sequence[ArmFamily],
     axes: Collection[str] = (),
     *,
-    extra: Sequence[Extra] = (),
+    extra: Sequence[ExtraColumn] = (),
     select: bool = False,
     notes: Sequence[str] = (),
-) -> list[ReportTable]:
+) -> list[Table]:
     """The table, and after it the paper's figures beside ours where it has any. `select` marks each family's best."""
     compared = frozenset(arm.ids for family in families for arm in family.arms if evidence.test(arm))
     groups, findings, warnings = [], [], []
@@ -45,11 +44,11 @@ def tables_of(
                 row += lift_cells(test, untested, selected=arm is best)
             warnings += cautions(evidence, arm, test)
             rows.append(row)
-        groups.append(Group(family.title, rows))
+        groups.append(RowGroup(family.title, rows))
     columns = ["Condition", ">n", ">Accuracy", *(header for header, _ in extra)]
     columns += [">Lift", P_COLUMN, VERDICT_COLUMN] if compared else []
-    credit = credits(evidence.score(arm).side for family in families for arm in family.members)
-    table = ReportTable(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
+    credit = sources_note(evidence.score(arm).side for family in families for arm in family.members)
+    table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
     number_ = id_.removeprefix("table-")
     return [table, *beside(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
 
@@ -60,24 +59,24 @@ def name_cell(evidence: Evidence, name: str, arm: Arm, ids: Sequence[int] = ()) 
     return Cell(name, run_ids(ids or arm.ids) + stopped, flags=evidence.flags(arm), printed="")
 
 
-def score_cells(evidence: Evidence, arm: Arm, test: SweepRow | None) -> list[Cell]:
+def score_cells(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> list[Cell]:
     """The number of problems, and the accuracy."""
     score = evidence.score(arm)
     paired = f"{test.comparison.lift.n:,} paired" if test and test.comparison.lift.n != score.n else ""
     return [counted(score.n, paired), score.cell]
 
 
-def lift_cells(test: SweepRow | None, untested: str, *, selected: bool = False) -> list[Cell]:
+def lift_cells(test: AdjustedComparison | None, untested: str, *, selected: bool = False) -> list[Cell]:
     """The lift, its p and its verdict."""
     if test is None:
         return [Cell(), Cell(), Cell(untested, tone="quiet")]
-    lift = replace(comparison_cell(test.comparison), flags=star(test.verdict) + (SELECTED,) * selected)
+    lift = replace(comparison_cell(test.comparison), flags=significance_flag(test.verdict) + (SELECTED,) * selected)
     adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
     p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, printed="")
     return [lift, p, verdict_cell(test, selected=selected)]
 
 
-def star(verdict: str) -> tuple[str, ...]:
+def significance_flag(verdict: str) -> tuple[str, ...]:
     """The flag of a difference that its test bears out."""
     return (SIGNIFICANT,) * (verdict not in ("inconclusive", "equivalent"))
 
@@ -87,7 +86,7 @@ def matrix_cell(evidence: Evidence, arm: Arm | None, *, baseline: bool = False) 
     if arm is None:
         return Cell()
     test = None if baseline else evidence.test(arm)
-    flags = (star(test.verdict) if test else ()) + evidence.flags(arm)
+    flags = (significance_flag(test.verdict) if test else ()) + evidence.flags(arm)
     return replace(evidence.score(arm).cell, flags=flags)
 
 
@@ -97,7 +96,7 @@ def sizes(evidence: Evidence, arms: Iterable[Arm]) -> Cell:
     return counted(counts[0]) if len(set(counts)) == 1 else Cell(f"{min(counts):,}–{max(counts):,}")
 
 
-def cautions(evidence: Evidence, arm: Arm, test: SweepRow | None) -> list[tuple[Arm, str]]:
+def cautions(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> list[tuple[Arm, str]]:
     """The warnings about one row."""
     if test:
         return [(arm, warning) for warning in test.comparison.cautions]
@@ -116,7 +115,7 @@ def ranges(ids: Sequence[int]) -> str:
     return ", ".join(f"{each[0][1]}–{each[-1][1]}" if each[1:] else str(each[0][1]) for each in stretches)
 
 
-def verdict_cell(test: SweepRow, *, selected: bool = False) -> Cell:
+def verdict_cell(test: AdjustedComparison, *, selected: bool = False) -> Cell:
     """The verdict after Holm's adjustment, over whatever qualifies it."""
     comparison = test.comparison
     tags = {
@@ -136,7 +135,7 @@ def remarks(about: Iterable[tuple[Arm, str]]) -> list[str]:
     ]
 
 
-def credits(sides: Iterable[Side]) -> str:
+def sources_note(sides: Iterable[Side]) -> str:
     """The graders and the exact models behind a table's figures."""
     graders: dict[str, None] = {}
     models: dict[str, None] = {}
@@ -149,7 +148,7 @@ def credits(sides: Iterable[Side]) -> str:
     return f"Grader: {'; '.join(graders)}. Models: {'; '.join(models) or 'not recorded'}."
 
 
-def _best(evidence: Evidence, family: Family, axes: Collection[str]) -> tuple[Arm | None, str | None]:
+def _best(evidence: Evidence, family: ArmFamily, axes: Collection[str]) -> tuple[Arm | None, str | None]:
     comparisons = [test.comparison for arm in family.arms if (test := evidence.test(arm))]
     leader = find_leader(evidence.reader, comparisons, evidence.method)
     if leader is None:

@@ -19,7 +19,7 @@ COMPUTE = ("gen_length", "steps", "max_tokens")
 
 
 @dataclass(frozen=True, slots=True)
-class Family:
+class ArmFamily:
     """Arms that are read together, and the baseline that they share, if the store has one."""
 
     baseline: Arm | None
@@ -96,7 +96,7 @@ def _phrases(fields: dict[str, Any]) -> list[str]:
     return [SETTINGS[key].in_words(value) for key, value in fields.items()]
 
 
-def plainness(arm: Arm) -> tuple[object, ...]:
+def defaults_first(arm: Arm) -> tuple[object, ...]:
     """Sorts the arm at the defaults first, and then the earliest. Its result has no say."""
     corrupted = bool(arm.condition.corruption)
     return corrupted, arm.run.planner == "self", len(arm.departures), arm.autoregressive, arm.run.id
@@ -127,16 +127,16 @@ def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
     ]
     if not arm.condition.bare:
         tied = best_baselines(arm, own or [other for other in bare if other.run.executor is None])
-        return min(tied, key=lambda other: (len(differences(arm, other)), plainness(other)), default=None)
+        return min(tied, key=lambda other: (len(differences(arm, other)), defaults_first(other)), default=None)
     for candidates in (own, bare):
         same_data = [other for other in candidates if other.run.dataset_id == arm.run.dataset_id]
         for rivals in (same_data, candidates):
-            if rivals and (plainest := min(rivals, key=plainness)).ids != arm.ids:
+            if rivals and (plainest := min(rivals, key=defaults_first)).ids != arm.ids:
                 return plainest
     return None
 
 
-class Shapes:
+class Variations:
     """The families that a set of arms holds."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:
@@ -144,7 +144,7 @@ class Shapes:
         executors = list(dict.fromkeys(arm.run.executor for arm in sorted(arms, key=lambda arm: arm.autoregressive)))
 
         def order(arm: Arm) -> tuple[object, ...]:
-            return benchmarks.index(arm.run.benchmark), executors.index(arm.run.executor), plainness(arm)
+            return benchmarks.index(arm.run.benchmark), executors.index(arm.run.executor), defaults_first(arm)
 
         self.arms = sorted(_told_apart(arms), key=order)
         self._baselines = {arm.ids: baseline_of(arm, self.arms) for arm in self.arms}
@@ -154,35 +154,35 @@ class Shapes:
         """What the arm is compared with."""
         return self._baselines[arm.ids]
 
-    def leads(self) -> list[Family]:
+    def main_pairs(self) -> list[ArmFamily]:
         """For each benchmark and executor, its plainest plan against no plan; without plans, its plainest arm alone."""
         families = []
         for arms in grouped(self.arms, lambda arm: (arm.run.benchmark, arm.run.executor)):
             lead = next((arm for arm in arms if arm.condition.planned), None)
-            families.append(Family(self.baseline(lead), (lead,)) if lead else Family(arms[0], ()))
+            families.append(ArmFamily(self.baseline(lead), (lead,)) if lead else ArmFamily(arms[0], ()))
         return families
 
-    def focus(self) -> list[Family]:
+    def highlights(self) -> list[ArmFamily]:
         """What to study closely: the leads with plans, diffusion's first; on a benchmark with none, another pair."""
         families = []
-        for leads in grouped(self.leads(), lambda family: family.members[0].run.benchmark):
-            with_plans = [family for family in leads if family.arms]
-            benchmark = leads[0].members[0].run.benchmark
+        for main_pairs in grouped(self.main_pairs(), lambda family: family.members[0].run.benchmark):
+            with_plans = [family for family in main_pairs if family.arms]
+            benchmark = main_pairs[0].members[0].run.benchmark
             pairs = [family for family in self.by_baseline(self.arms) if family.arms[0].run.benchmark == benchmark]
             families += (
                 [family for family in with_plans if not family.arms[0].autoregressive]
                 or with_plans
-                or [Family(family.baseline, family.arms[:1]) for family in pairs if family.baseline][:1]
-                or leads[:1]
+                or [ArmFamily(family.baseline, family.arms[:1]) for family in pairs if family.baseline][:1]
+                or main_pairs[:1]
             )
         return families
 
-    def by_baseline(self, arms: Iterable[Arm]) -> list[Family]:
+    def by_baseline(self, arms: Iterable[Arm]) -> list[ArmFamily]:
         """These arms, a family for each baseline."""
         groups = grouped(arms, lambda arm: base.ids if (base := self.baseline(arm)) else place(arm))
-        return [Family(self.baseline(group[0]), tuple(group)) for group in groups]
+        return [ArmFamily(self.baseline(group[0]), tuple(group)) for group in groups]
 
-    def along(self, axis: str) -> list[Family]:
+    def along(self, axis: str) -> list[ArmFamily]:
         """The sweeps of one field of the plan: arms with one baseline that differ in that field alone."""
         candidates = [arm for arm in self._planned if axis in arm.settings]
         candidates = [arm for arm in candidates if axis == "corruption" or not arm.settings["corruption"]]
@@ -201,7 +201,7 @@ class Shapes:
             for cluster in clusters:
                 values = {arm.settings[axis] for arm in cluster}
                 if len(values) > 1 or (axis == "corruption" and values != {None}):
-                    families.append(Family(whole.baseline, tuple(cluster)))
+                    families.append(ArmFamily(whole.baseline, tuple(cluster)))
         return families
 
     def same_plans(self) -> list[list[Arm]]:
@@ -215,7 +215,7 @@ class Shapes:
                 found.append(plainest)
         return found
 
-    def compute(self) -> list[Family]:
+    def compute(self) -> list[ArmFamily]:
         """Arms without plans that differ from their baseline in length or steps alone, then its plainest plan."""
         controls = [
             arm
@@ -226,15 +226,15 @@ class Shapes:
         for family in self.by_baseline(controls):
             plans = [arm for arm in self._planned if self.baseline(arm) is family.baseline]
             arms = sorted(family.arms, key=lambda arm: [arm.settings.get(key) or 0 for key in reversed(COMPUTE)])
-            families.append(Family(family.baseline, (*arms, *plans[:1])))
+            families.append(ArmFamily(family.baseline, (*arms, *plans[:1])))
         return families
 
-    def seeded(self) -> list[Family]:
+    def seeded(self) -> list[ArmFamily]:
         """Arms that stand for several seeds, with their baselines."""
         arms = [arm for arm in self.arms if len(arm.runs) > 1 or len(arm.run.seeds) > 1]
         families = self.by_baseline(arm for arm in arms if arm.condition.planned)
         shown = {arm.ids for family in families for arm in family.members}
-        return families + [Family(arm, ()) for arm in arms if arm.ids not in shown]
+        return families + [ArmFamily(arm, ()) for arm in arms if arm.ids not in shown]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:

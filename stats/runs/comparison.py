@@ -1,33 +1,29 @@
 """A treatment against its baseline, from the store, with all that a reader must know to trust the number."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 from stats import wording
-from stats.lift import Finding, Lift, score_lift
+from stats.lift import Lift, LiftVerdict
 from stats.method import DEFAULT, Method
 from stats.records import lift_record, plain_record, without_estimates, without_verdicts
+from stats.runs.caveats import (
+    UnreadableAnswers,
+    confound_warnings,
+    side_differences,
+    side_notes,
+    side_record,
+    side_warnings,
+    unreadable_answers,
+)
 from stats.runs.gaps import MissingBounds, missing_bounds
-from stats.runs.joining import DatabasePath, Joined, Reader, Side, reading
-from stats.runs.pairing import Candidates, Choice, seed_label
-from stats.runs.sequential import under_sequential_rule
-from stats.runs.unreadable import UnreadableAnswers, unreadable_answers
-from stats.sequential import SequentialTest
+from stats.runs.joining import DatabasePath, Reader, Side, reading
+from stats.runs.pairing import Candidates, ChosenArms, seed_label
+from stats.runs.sequential import EarlyStop, tested_lift
 from stats.wording import Interval
-from store.baselines import confounds, differences
 from store.condition import Difference
 from store.display import Results, card
 from store.settings import SEEDS
-
-
-@dataclass(frozen=True, slots=True)
-class EarlyStop:
-    """The test that stays valid when a run was stopped for its result."""
-
-    alpha: float  # this comparison's share, fixed before the run
-    anytime_p: float | None  # None for fractional scores, which the test does not cover
-    direction: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +89,13 @@ class Comparison:
         return [warning for warning in self.warnings if "bootstrap interval" not in warning]
 
     @property
-    def verdict(self) -> Finding:
+    def verdict(self) -> LiftVerdict:
         """Better, worse or equivalent if that holds whatever the missing scores are, and else inconclusive."""
         stands = all(each.scored_verdict == self.scored_verdict for each in self.extremes)
         return self.scored_verdict if stands else "inconclusive"
 
     @property
-    def scored_verdict(self) -> Finding:
+    def scored_verdict(self) -> LiftVerdict:
         """The verdict on the problems that both sides scored."""
         if self.early_stop is None:
             return self.lift.verdict
@@ -231,11 +227,11 @@ def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -
     return Candidates(reader.runs, a, b).each(lambda choice: compare_arms(reader, choice, method))
 
 
-def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Comparison:
-    """Compare a treatment arm with a baseline arm: ``Choice((treatment, baseline))``."""
+def compare_arms(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Comparison:
+    """Compare a treatment arm with a baseline arm: ``ChosenArms((treatment, baseline))``."""
     joined = reader.join(*choice.arms)
     treatment, baseline = joined.sides
-    lift, stop = _tested(joined, method, reader.partial)
+    lift, stop = tested_lift(joined, method, reader.partial)
     found, confounding = side_differences(treatment, baseline, choice.named)
     reached = ({key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores)
     missing = missing_bounds(next(reached), next(reached), joined.problems)
@@ -265,116 +261,6 @@ def compare_arms(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Co
         notes=tuple(notes),
         unreadable=unreadable,
     )
-    retested = (_tested(filled, method, reader.partial) for filled in joined.extremes((1, -1)))
+    retested = (tested_lift(filled, method, reader.partial) for filled in joined.extremes((1, -1)))
     extremes = tuple(replace(comparison, lift=each, early_stop=its_stop) for each, its_stop in retested)
     return replace(comparison, extremes=extremes)
-
-
-def _tested(joined: Joined, method: Method, partial: bool) -> tuple[Lift, EarlyStop | None]:
-    """The lift of the first side over the second, and the test that replaces its own after an early stop."""
-    lift = score_lift(joined.column(0), joined.column(1), method)
-    if any(side.stopped_early for side in joined.sides):
-        return lift, _early_stop(joined, lift)
-    return under_sequential_rule(joined, lift, partial=partial), None
-
-
-def side_differences(
-    treatment: Side, baseline: Side, named: Collection[str] = ()
-) -> tuple[list[Difference], list[Difference]]:
-    """All that differs between two sides, and the part of it that is a confound. Cards and graders always are."""
-    found = differences(treatment.arm, baseline.arm)
-    measured = []
-    if treatment.cards and baseline.cards and treatment.cards != baseline.cards:
-        measured.append(Difference("card", ", ".join(treatment.cards), ", ".join(baseline.cards)))
-    if treatment.grader != baseline.grader:
-        measured.append(Difference("grader", treatment.grader, baseline.grader))
-    return found + measured, confounds(found, named) + measured
-
-
-def confound_warnings(confounding: Collection[Difference], what: str = "The lift") -> list[str]:
-    """One warning that names every confound, or none."""
-    if not confounding:
-        return []
-    return [f"{what} is confounded: the sides differ in {'; '.join(map(str, confounding))}."]
-
-
-def side_warnings(joined: Joined, names: Collection[str]) -> list[str]:
-    """What is missing from each side, and whether one was stopped early."""
-    warnings = []
-    for side, name in zip(joined.sides, names, strict=True):
-        if side.missing:
-            causes = ", ".join(f"{number:,} {cause}" for cause, number in side.missing.items())
-            problems = wording.count(sum(side.missing.values()), "problem")
-            effect = "left out, not scored as wrong"
-            if side.tally.withheld:
-                effect = "too many for a single accuracy"
-                if side.arm.run.origin == "eval" and side.missing.keys() & {"errored", "not run"}:
-                    effect += ". Repeat its eval to score them"
-            warnings.append(f"{problems} missing from {name} ({causes}): {effect}.")
-        if side.unscored_seeds:
-            effect = "each problem is averaged over the seeds that have one"
-            if side.tally.withheld:
-                effect = "its accuracy is withheld"
-            warnings.append(f"The seeds of {name} lack {wording.count(side.unscored_seeds, 'score')}; {effect}.")
-    if any(side.stopped_early for side in joined.sides):
-        warnings.append(
-            "Stopped early by a sequential test: the figures lean towards the result that stopped it, "
-            "and fixed-n p-values and intervals do not hold."
-        )
-    return warnings
-
-
-def side_notes(joined: Joined, names: Collection[str]) -> list[str]:
-    """How the sides were joined and their seeds treated."""
-    notes = []
-    if any(side.arm.condition.upper_bound for side in joined.sides):
-        notes.append("Reference plans are an upper bound: they are written from each problem's true structure.")
-    if joined.by_id and len(joined.sides) > 1:
-        notes.append("Problems are paired by id, because a run has no problem text.")
-    sharing: dict[str, list[str]] = {}
-    for side, name in zip(joined.sides, names, strict=True):
-        if side.seeds and (side.seeds.identical or not side.tally.withheld):
-            sharing.setdefault(side.seeds.sentence, []).append(name.removeprefix("the "))
-    for sentence, sides in sharing.items():
-        who = " and ".join(sides)
-        notes.append(f"{who[0].upper()}{who[1:]}: {sentence}" if len(joined.sides) > 1 else sentence)
-    if len(joined.sides) > 1 and any(side.arm.run.origin == "import" for side in joined.sides):
-        notes.append("An imported run records only some of its settings; those it lacks may differ too.")
-    return notes
-
-
-def side_record(side: Side) -> dict[str, Any]:
-    """A side as JSON."""
-    run, seeds = side.arm.run, plain_record(side.seeds)
-    if seeds and side.tally.withheld:
-        seeds = without_estimates(seeds) | {"sentence": "Too many scores are missing for each seed's accuracy."}
-    return {
-        "runs": list(side.arm.ids),
-        "name": run.name,
-        "label": side.arm.label(),
-        "planner": run.planner,
-        "planner_model": run.model_id("planner"),
-        "executor": run.executor,
-        "executor_model": run.model_id("executor"),
-        "grader": side.grader,
-        "cards": list(side.cards),
-        "ended_early_rate": side.ended_early,
-        "out_of_canvas_rate": side.out_of_canvas,
-        "missing": side.missing,
-        "accuracy_bounds": plain_record(side.tally.bounds),
-        "seeds": seeds,
-        "stopped_early": side.stopped_early,
-    }
-
-
-def _early_stop(joined: Joined, lift: Lift) -> EarlyStop:
-    """Replay the test on the stored scores, so that it follows a regrade and covers any pair of stopped runs."""
-    rules = [run.stop_rule for side in joined.sides for run in side.arm.runs if run.stop_rule and run.stopped_early]
-    alpha = min(rule.get("alpha", lift.method.alpha) for rule in rules)
-    if lift.flips is None:
-        return EarlyStop(alpha, None, 0)
-    order = joined.scores[0 if joined.sides[0].stopped_early else 1]  # the shuffled order that the stop followed
-    treatment, baseline = joined.scores
-    test = SequentialTest(alpha)
-    test.extend((treatment[key] == 1, baseline[key] == 1) for key in order if key in treatment and key in baseline)
-    return EarlyStop(alpha, test.anytime_p, test.direction)

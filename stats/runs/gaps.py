@@ -50,11 +50,11 @@ def missing_bounds(
     return MissingBounds(n, len(treatment.keys() & baseline.keys()), no_treatment, no_baseline, bounds)
 
 
-Solved = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
-Scores = Mapping[str, float]  # one run's, by the same keys
+OutcomesByProblem = Mapping[str, Outcome]  # one run's outcomes, by what they join on, in the run's order
+ScoresByProblem = Mapping[str, float]  # one run's, by the same keys
 
 
-class Span(NamedTuple):
+class ScoreRange(NamedTuple):
     """One arm's score on one problem, averaged over its seeds, with each missing score as 0 and then as 1."""
 
     low: float
@@ -62,8 +62,8 @@ class Span(NamedTuple):
 
 
 def score_spans(
-    arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]], scores: Sequence[Sequence[Scores]]
-) -> list[dict[str, Span]]:
+    arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]], scores: Sequence[Sequence[ScoresByProblem]]
+) -> list[dict[str, ScoreRange]]:
     """For each arm, in its own order, the span of each problem that all the arms should have scored.
 
     Three kinds of problem are not among them, because no result decided their absence: one that an arm did not select,
@@ -82,7 +82,9 @@ def score_spans(
     return [{key: span for key, span in own.items() if key in owed} for own in spans]
 
 
-def with_absent_rows(solved: Solved, others: Sequence[Solved], orders: Sequence[Sequence[str]]) -> Solved:
+def with_absent_rows(
+    solved: OutcomesByProblem, others: Sequence[OutcomesByProblem], orders: Sequence[Sequence[str]]
+) -> OutcomesByProblem:
     """An imported run's outcomes, and one with no score for each problem that only other runs have.
 
     Another tool may have dropped the rows that failed. A file that ends early in the data's order only had a limit.
@@ -95,7 +97,7 @@ def with_absent_rows(solved: Solved, others: Sequence[Solved], orders: Sequence[
     return padded
 
 
-def tally_of(spans: Iterable[Span]) -> Tally:
+def tally_of(spans: Iterable[ScoreRange]) -> Tally:
     """One arm's tally over some problems."""
     spans = list(spans)
     missing = math.fsum(span.high - span.low for span in spans)
@@ -103,7 +105,7 @@ def tally_of(spans: Iterable[Span]) -> Tally:
     return Tally(math.fsum(span.low for span in spans) / scored if scored else None, scored, missing)
 
 
-def filled_in(solved: Solved, owed: Container[str], score: float) -> Solved:
+def filled_in(solved: OutcomesByProblem, owed: Container[str], score: float) -> OutcomesByProblem:
     """A run's outcomes on the problems that are `owed`, with this score for each that has none."""
     return {
         key: outcome._replace(score=score, partial=score) if outcome.score is None else outcome
@@ -119,7 +121,7 @@ def _cannot_be_graded(run: Run, outcome: Outcome) -> bool:
     return outcome.status == "ok"
 
 
-def _spans(arm: Arm, outcomes: Sequence[Solved], scores: Sequence[Scores]) -> dict[str, Span]:
+def _spans(arm: Arm, outcomes: Sequence[OutcomesByProblem], scores: Sequence[ScoresByProblem]) -> dict[str, ScoreRange]:
     by_seed: defaultdict[str, list[float | None]] = defaultdict(list)
     for run, solved, scored in zip(arm.runs, outcomes, scores, strict=True):
         for key, outcome in solved.items():
@@ -128,5 +130,5 @@ def _spans(arm: Arm, outcomes: Sequence[Solved], scores: Sequence[Scores]) -> di
     spans = {}
     for key, seeds in by_seed.items():
         known = math.fsum(score for score in seeds if score is not None)
-        spans[key] = Span(known / len(seeds), (known + seeds.count(None)) / len(seeds))
+        spans[key] = ScoreRange(known / len(seeds), (known + seeds.count(None)) / len(seeds))
     return spans

@@ -11,10 +11,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from stats import wording
+from stats.answers import same_value
 from stats.resampling import SeedSpread, average_over_seeds, seed_spread
-from stats.runs.gaps import Solved, Span, filled_in, score_spans, tally_of, with_absent_rows
+from stats.runs.gaps import OutcomesByProblem, ScoreRange, filled_in, score_spans, tally_of, with_absent_rows
 from stats.runs.pairing import Arm, NoComparison, seed_label
-from stats.runs.values import same_value
 from store import queries
 from store.database import Database
 from store.errors import InputError, unknown
@@ -40,7 +40,7 @@ class Side:
     missing: dict[str, int]  # problems with no score here, by cause
     unscored_seeds: int  # seed x problem cells with no score, where another seed has one
     seeds: SeedSpread | None
-    spans: dict[str, Span]  # what is known of its score on each problem that all the sides should have scored
+    spans: dict[str, ScoreRange]  # what is known of its score on each problem that all the sides should have scored
     tally: Tally  # of those, less any that an imported file lacks
     scores_given: bool  # whether its scores were imported, and not graded here
 
@@ -51,14 +51,14 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
-class Joined:
+class JoinedArms:
     """Several arms on the problems that all of them scored."""
 
     sides: tuple[Side, ...]
     keys: list[str]  # in the first run's order
     problems: set[str]  # all that any arm set out to solve; after an early stop, only those that it reached
     scores: tuple[dict[str, float], ...]  # of each arm, averaged over its seeds; also for problems not in `keys`
-    outcomes: tuple[tuple[Solved, ...], ...]  # of each run of each arm
+    outcomes: tuple[tuple[OutcomesByProblem, ...], ...]  # of each run of each arm
     by_id: bool
 
     def column(self, side: int) -> list[float]:
@@ -66,7 +66,7 @@ class Joined:
         scores = self.scores[side]
         return [scores[key] for key in self.keys]
 
-    def extremes(self, signs: Sequence[int]) -> "tuple[Joined, ...]":
+    def extremes(self, signs: Sequence[int]) -> "tuple[JoinedArms, ...]":
         """The sides with their missing scores filled in to make a contrast smallest, and then to make it largest.
 
         `signs` says how each side counts in it: (1, -1) for a lift. There are none where no score is missing.
@@ -107,7 +107,7 @@ class Reader:
             self._outcomes[run.id] = queries.outcomes(self.connection, run.id, self.grader)
         return self._outcomes[run.id]
 
-    def join(self, *arms: Arm) -> Joined:
+    def join(self, *arms: Arm) -> JoinedArms:
         """Join on the problems' text, or on their ids where a run has no text."""
         by_id = not all(outcome.has_text for arm in arms for run in arm.runs for outcome in self.outcomes(run))
         outcomes = tuple(tuple(self._keyed(run, by_id) for run in arm.runs) for arm in arms)
@@ -133,11 +133,16 @@ class Reader:
             ]
             owed = score_spans(arms, with_absent, by_seed)
             sides = tuple(replace(side, spans=own) for side, own in zip(sides, owed, strict=True))
-        return Joined(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
+        return JoinedArms(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
 
     def _with_absent_rows(
-        self, run: Run, solved: Solved, arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]], by_id: bool
-    ) -> Solved:
+        self,
+        run: Run,
+        solved: OutcomesByProblem,
+        arms: Sequence[Arm],
+        outcomes: Sequence[Sequence[OutcomesByProblem]],
+        by_id: bool,
+    ) -> OutcomesByProblem:
         if run.origin != "import" or run.condition.get("prompt"):  # our own exports say what they selected
             return solved
         others, orders = [], []
@@ -154,7 +159,7 @@ class Reader:
             self._graders[run.id] = graders(self.connection, run.id, self.grader)
         return self._graders[run.id]
 
-    def _keyed(self, run: Run, by_id: bool) -> Solved:
+    def _keyed(self, run: Run, by_id: bool) -> OutcomesByProblem:
         outcomes = self.outcomes(run)
         keyed = {outcome.source_id if by_id else outcome.key: outcome for outcome in outcomes}
         if len(keyed) < len(outcomes):
@@ -165,7 +170,7 @@ class Reader:
             )
         return keyed
 
-    def _scores(self, solved: Solved) -> dict[str, float]:
+    def _scores(self, solved: OutcomesByProblem) -> dict[str, float]:
         return {
             key: score
             for key, outcome in solved.items()
@@ -175,9 +180,9 @@ class Reader:
     def _side(
         self,
         arm: Arm,
-        runs: Sequence[Solved],
+        runs: Sequence[OutcomesByProblem],
         by_seed: list[dict[str, float]],
-        spans: dict[str, Span],
+        spans: dict[str, ScoreRange],
         shared: set[str],
         problems: set[str],
     ) -> Side:
@@ -258,14 +263,14 @@ def _how_to_fill(path: Path, wanted: Sequence[str], *, named: bool) -> str:
     return f"{found}. To fill it, run: {shlex.join([*command, *(('--db', str(path)) if named else ())])}"
 
 
-def _cause(key: str, runs: Sequence[Solved]) -> str:
+def _cause(key: str, runs: Sequence[OutcomesByProblem]) -> str:
     statuses = {solved[key].status for solved in runs if key in solved}
     if not statuses:
         return "not selected"
     return "errored" if "error" in statuses else "not run" if statuses == {None} else "ungraded"
 
 
-def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[Solved]]) -> None:
+def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]]) -> None:
     """Refuse problems that join but differ in their text or in the value of their gold."""
     runs = [pair for arm, solved in zip(arms, outcomes, strict=True) for pair in zip(arm.runs, solved, strict=True)]
     for position, (run, solved) in enumerate(runs):

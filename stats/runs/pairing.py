@@ -103,7 +103,7 @@ def seed_label(run: Run) -> str:
 _LISTED = 8  # candidates named in one message
 
 _log = logging.getLogger(__name__)
-Option = tuple[Arm, ...]  # an arm for each selector
+ArmTuple = tuple[Arm, ...]  # an arm for each selector
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -113,7 +113,7 @@ class NoComparison(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class ChosenArms:
     """The arm that each selector stands for in one benchmark."""
 
     arms: tuple[Arm, ...]
@@ -142,11 +142,11 @@ class Candidates:
             raise InputError(f"The runs share no benchmark: {held}. Run both on one benchmark.")
         return shared
 
-    def choose(self, benchmark: str, treatment: Arm | None = None) -> Choice:
+    def choose(self, benchmark: str, treatment: Arm | None = None) -> ChosenArms:
         """The sole candidate; else the one that matches; else the one at the defaults. `treatment` fixes that side."""
         return self._settle(benchmark, self._options(benchmark, treatment))
 
-    def each(self, work: Callable[[Choice], _Result]) -> list[_Result]:
+    def each(self, work: Callable[[ChosenArms], _Result]) -> list[_Result]:
         """The result for each benchmark; then, for each benchmark on which executors tie, one for each executor."""
         whole, split = [], []
         for benchmark in self.benchmarks():
@@ -156,13 +156,13 @@ class Candidates:
                 whole.append(partial(self.choose, benchmark))
         return for_each([*whole, *split], lambda choose: work(choose()))
 
-    def _by_executor(self, benchmark: str) -> list[list[Option]]:
+    def _by_executor(self, benchmark: str) -> list[list[ArmTuple]]:
         """Each executor's own options, if the best ones are a tie of one for each of several executors; else none."""
         try:
             options = self._options(benchmark)
         except NoComparison:
             return []
-        groups: dict[str | None, list[Option]] = {}
+        groups: dict[str | None, list[ArmTuple]] = {}
         for option in options:
             if option[0].run.executor == option[-1].run.executor:
                 groups.setdefault(option[0].run.executor, []).append(option)
@@ -172,19 +172,19 @@ class Candidates:
         tied = [{arm.run.executor for arm in option} for option in usual or matching]
         return list(groups.values()) if 1 < len(tied) == sum(map(len, tied)) == len(set().union(*tied)) else []
 
-    def _options(self, benchmark: str, treatment: Arm | None = None) -> list[Option]:
+    def _options(self, benchmark: str, treatment: Arm | None = None) -> list[ArmTuple]:
         sole = all(len(arms) == 1 for arms in self.arms)
         first, *others = ([arm for arm in arms if sole or arm.run.benchmark == benchmark] for arms in self.arms)
-        options: list[Option] = [(arm,) for arm in ([treatment] if treatment else first)]
+        options: list[ArmTuple] = [(arm,) for arm in ([treatment] if treatment else first)]
         if others:
             options = [(a, b) for (a,) in options for b in others[0] if set(a.ids).isdisjoint(b.ids)]
         if not options:
             raise NoComparison(f"{' and '.join(map(repr, self._selectors))} select the same run on {benchmark}.")
         return options
 
-    def _settle(self, benchmark: str, options: Sequence[Option]) -> Choice:
+    def _settle(self, benchmark: str, options: Sequence[ArmTuple]) -> ChosenArms:
         if len(options) == 1:
-            return Choice(options[0], self.named)
+            return ChosenArms(options[0], self.named)
 
         matching, usual = rank(options, self.named)
         if len(usual) != 1:
@@ -192,9 +192,9 @@ class Candidates:
         (chosen,) = usual
         which = "at the defaults" if len(matching) > 1 or not unusual(chosen) else "whose sides match best"
         note = f"Of {len(options)} candidate {'pairs' if len(chosen) > 1 else 'runs'}, took the one {which}"
-        return Choice(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
+        return ChosenArms(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
 
-    def _listing(self, benchmark: str, options: Sequence[Option], every: Sequence[Option]) -> str:
+    def _listing(self, benchmark: str, options: Sequence[ArmTuple], every: Sequence[ArmTuple]) -> str:
         settled = []
         for arms in options[:_LISTED]:
             selectors = [self._selector_for(side, arm) for side, arm in enumerate(arms)]
@@ -226,7 +226,7 @@ class Candidates:
         return selector if exact else str(arm.run.id)
 
 
-def _way_out(options: Sequence[Option]) -> str:
+def _way_out(options: Sequence[ArmTuple]) -> str:
     """Name the runs that were made again with the same settings, after the data, a model, a prompt or code changed."""
     ours = {arm.ids: arm for option in options for arm in option if arm.run.origin != "import"}
     arms = [ours[ids] for ids in sorted(ours)]
@@ -253,7 +253,7 @@ def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_
     return results
 
 
-def _settings(chosen: Option, options: Sequence[Option]) -> str:
+def _settings(chosen: ArmTuple, options: Sequence[ArmTuple]) -> str:
     """The chosen arms' values of the fields in which the candidates differ."""
     terms: dict[str, None] = {}
     for side, arm in enumerate(chosen):

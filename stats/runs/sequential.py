@@ -1,18 +1,50 @@
-"""Runs that ``eval --sequential`` compared and that have all their problems. Their pair keeps that test.
+"""Which test decides a comparison of stored runs, given that ``eval --sequential`` may have compared them already.
 
-The ordinary test on top of it would be a second chance at significance, and the two together would exceed alpha.
+A pair that was stopped early has only the sequential test. A pair that ran to its end keeps that test too: the ordinary
+test on top of it would be a second chance at significance, and the two together would exceed alpha.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from stats.lift import Lift
-from stats.runs.gaps import Solved
-from stats.runs.joining import Joined
+from stats.lift import Lift, score_lift
+from stats.method import Method
+from stats.runs.gaps import OutcomesByProblem
+from stats.runs.joining import JoinedArms
 from stats.sequential import SequentialTest
 from store.stop_rules import tested_pairs
 
 
-def under_sequential_rule(joined: Joined, lift: Lift, *, partial: bool) -> Lift:
+@dataclass(frozen=True, slots=True)
+class EarlyStop:
+    """The test that stays valid when a run was stopped for its result."""
+
+    alpha: float  # this comparison's share, fixed before the run
+    anytime_p: float | None  # None for fractional scores, which the test does not cover
+    direction: int
+
+
+def tested_lift(joined: JoinedArms, method: Method, partial: bool) -> tuple[Lift, EarlyStop | None]:
+    """The lift of the first side over the second, and the test that replaces its own after an early stop."""
+    lift = score_lift(joined.column(0), joined.column(1), method)
+    if any(side.stopped_early for side in joined.sides):
+        return lift, _early_stop(joined, lift)
+    return under_sequential_rule(joined, lift, partial=partial), None
+
+
+def _early_stop(joined: JoinedArms, lift: Lift) -> EarlyStop:
+    """Replay the test on the stored scores, so that it follows a regrade and covers any pair of stopped runs."""
+    rules = [run.stop_rule for side in joined.sides for run in side.arm.runs if run.stop_rule and run.stopped_early]
+    alpha = min(rule.get("alpha", lift.method.alpha) for rule in rules)
+    if lift.flips is None:
+        return EarlyStop(alpha, None, 0)
+    order = joined.scores[0 if joined.sides[0].stopped_early else 1]  # the shuffled order that the stop followed
+    treatment, baseline = joined.scores
+    test = SequentialTest(alpha)
+    test.extend((treatment[key] == 1, baseline[key] == 1) for key in order if key in treatment and key in baseline)
+    return EarlyStop(alpha, test.anytime_p, test.direction)
+
+
+def under_sequential_rule(joined: JoinedArms, lift: Lift, *, partial: bool) -> Lift:
     """The lift with the sequential test's p and alpha, if that test compared these two sides.
 
     The test is replayed on the stored scores, so that it follows a regrade. Each pair of seeds had a test and a share
@@ -37,7 +69,9 @@ def under_sequential_rule(joined: Joined, lift: Lift, *, partial: bool) -> Lift:
     return replace(lift, p=max(anytime_p, lift.p), test="anytime-valid", sequential_alpha=min(alphas.values()))
 
 
-def _paired_scores(treatment: Solved, baseline: Solved, partial: bool) -> list[tuple[float, float]]:
+def _paired_scores(
+    treatment: OutcomesByProblem, baseline: OutcomesByProblem, partial: bool
+) -> list[tuple[float, float]]:
     """In the treatment's shuffled order, which the test followed."""
     both = [(outcome, baseline[key]) for key, outcome in treatment.items() if key in baseline]
     scores = [(ours.partial, theirs.partial) if partial else (ours.score, theirs.score) for ours, theirs in both]

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from stats import wording
-from stats.calibration import Agreement, Calibration, agreement, calibration
+from stats.analyses.calibration import Agreement, Calibration, agreement, calibration
+from stats.analyses.routing import FOLDS, RoutingCurve, Spent, routing
+from stats.analyses.sampling import Draw, Sampled, sampled
+from stats.answers import EqualAnswers, answer_groups
 from stats.method import DEFAULT, Method
 from stats.resampling import FEW_CHANGES
-from stats.routing import FOLDS, Routing, Spent, routing
-from stats.runs.joining import Joined, Reader
-from stats.runs.pairing import Arm, Candidates, Choice, NoComparison, for_each, seed_label
+from stats.runs.joining import JoinedArms, Reader
+from stats.runs.pairing import Arm, Candidates, ChosenArms, NoComparison, for_each, seed_label
 from stats.runs.studies import Result, Study, confounded, study_of
-from stats.runs.values import EqualAnswers, answer_groups
-from stats.sampling import Draw, Sampled, sampled
 from store.queries import Signals, graders, signals
 from store.records import Run
 from store.settings import SINGLE
@@ -37,7 +37,7 @@ _ByProblem = dict[str, list[_Solution]]
 def study_calibration(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Calibration]]:
     """Whether the confidence of `r` tells its right answers from its wrong ones."""
 
-    def one(choice: Choice) -> Study[Calibration]:
+    def one(choice: ChosenArms) -> Study[Calibration]:
         joined = reader.join(*choice.arms)
         solutions = _solutions(reader, joined, 0)
         problems = [key for key, seeds in solutions.items() for _ in seeds]
@@ -55,7 +55,7 @@ def study_agreement(
 ) -> list[Study[Agreement]]:
     """Whether `r` is right more often where `other` gives the same answer."""
 
-    def one(choice: Choice) -> Study[Agreement]:
+    def one(choice: ChosenArms) -> Study[Agreement]:
         joined = reader.join(*choice.arms)
         ours, theirs = (_solutions(reader, joined, side) for side in (0, 1))
         for solutions in (ours, theirs):
@@ -76,7 +76,7 @@ def study_agreement(
 
 def study_routing(
     reader: Reader, a: str, b: str, method: Method = DEFAULT, share: float | None = None, accept: float | None = None
-) -> list[Study[Routing]]:
+) -> list[Study[RoutingCurve]]:
     """What if only the problems on which `b` is least confident were given the solutions of `a`?"""
     candidates = Candidates(reader.runs, a, b)
     return for_each(
@@ -85,8 +85,12 @@ def study_routing(
 
 
 def routing_of(
-    reader: Reader, choice: Choice, method: Method = DEFAULT, share: float | None = None, accept: float | None = None
-) -> Study[Routing]:
+    reader: Reader,
+    choice: ChosenArms,
+    method: Method = DEFAULT,
+    share: float | None = None,
+    accept: float | None = None,
+) -> Study[RoutingCurve]:
     """The cascade from one pair's baseline to its treatment."""
     joined, notes = reader.join(*choice.arms), _seed_notes(choice)
     planned, unplanned = (_solutions(reader, joined, side) for side in (0, 1))
@@ -127,7 +131,7 @@ def routing_of(
 def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = DEFAULT) -> list[Study[Sampled]]:
     """pass@k and majority@k over the seeds of `r`."""
 
-    def one(choice: Choice) -> Study[Sampled]:
+    def one(choice: ChosenArms) -> Study[Sampled]:
         (arm,) = choice.arms
         if len(arm.runs) < 2:
             raise NoComparison(
@@ -150,7 +154,7 @@ def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = 
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
 
 
-def _seed_notes(choice: Choice) -> list[str]:
+def _seed_notes(choice: ChosenArms) -> list[str]:
     if all(len(arm.runs) == 1 for arm in choice.arms):
         return []
     return ["Every seed's solution counts, and the intervals and tests take the problem as the unit."]
@@ -160,7 +164,7 @@ def _noted(study: Study[Result], notes: Sequence[str]) -> Study[Result]:
     return replace(study, notes=(*study.notes, *notes))
 
 
-def _solutions(reader: Reader, joined: Joined, side: int) -> _ByProblem:
+def _solutions(reader: Reader, joined: JoinedArms, side: int) -> _ByProblem:
     """One side's scored solutions to the problems that all sides scored, in the order of their seeds."""
     solutions: _ByProblem = {key: [] for key in joined.keys}
     runs = zip(joined.sides[side].arm.runs, joined.outcomes[side], strict=True)
@@ -173,7 +177,7 @@ def _solutions(reader: Reader, joined: Joined, side: int) -> _ByProblem:
     return solutions
 
 
-def _grader_kind(reader: Reader, joined: Joined) -> str:
+def _grader_kind(reader: Reader, joined: JoinedArms) -> str:
     """The kind of grader that judged every run, or "" if there were several."""
     runs = [run for side in joined.sides for run in side.arm.runs]
     kinds = {kind for run in runs for kind, _ in graders(reader.connection, run.id, reader.grader)}

@@ -1,31 +1,31 @@
-"""The analyses of stored runs beyond one comparison, failures by class among them."""
+"""`Study`, the result of any analysis of stored runs, and the studies of a lift's parts.
+
+Each analysis has two functions. ``study_NAME`` takes the user's selectors and gives a study for each benchmark.
+``NAME_of`` takes arms that are already chosen, which is how the report calls it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 from stats import wording
-from stats.breakdown import Breakdown, breakdown, group_rows
-from stats.content import LEAK_GROUPS, ContentShares, Leakage, content_shares, leakage
-from stats.contrast import LiftContrast, contrast_lifts
+from stats.analyses.breakdown import Breakdown, breakdown, group_rows
+from stats.analyses.content import LEAK_GROUPS, ContentShares, Leakage, content_shares, leakage
+from stats.analyses.contrast import LiftContrast, contrast_lifts
+from stats.analyses.taxonomy import ErrorShift, Taxonomy
 from stats.lift import score_lift
 from stats.method import DEFAULT, Method
 from stats.records import plain_record, without_estimates, without_verdicts
-from stats.runs.comparison import confound_warnings, side_differences, side_notes, side_record, side_warnings
-from stats.runs.gaps import Solved
-from stats.runs.joining import Joined, Reader, Side
-from stats.runs.pairing import Arm, Candidates, Choice, NoComparison, arms_of, for_each, seed_label
-from stats.taxonomy import ErrorShift, Failure, Taxonomy, error_shift, pooled_taxonomy
+from stats.runs.caveats import confound_warnings, side_differences, side_notes, side_record, side_warnings
+from stats.runs.joining import JoinedArms, Reader, Side
+from stats.runs.pairing import Arm, Candidates, ChosenArms, NoComparison, arms_of, for_each
 from store import InputError, queries
 from store.baselines import differences
-from store.findings import finer_reason
-from store.records import Run
 
 DIFFICULTY_FIELDS = ("difficulty", "level", "steps")  # `difficulty` means the first of these that the data has
 Result = TypeVar("Result", covariant=True)
-_Given = TypeVar("_Given")
+_AnyResult = TypeVar("_Given")
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,12 @@ class Study(Generic[Result]):
 
 
 def study_of(
-    joined: Joined, roles: Sequence[str], result: _Given, choices: Sequence[Choice], warnings: Sequence[str] = ()
-) -> Study[_Given]:
+    joined: JoinedArms,
+    roles: Sequence[str],
+    result: _AnyResult,
+    choices: Sequence[ChosenArms],
+    warnings: Sequence[str] = (),
+) -> Study[_AnyResult]:
     names = [role if len(role) == 1 else f"the {role}" for role in roles]
     return Study(
         benchmark=joined.sides[0].arm.run.benchmark,
@@ -89,7 +93,7 @@ def study_of(
     )
 
 
-def confounded(treatment: Side, baseline: Side, choice: Choice, what: str = "The lift") -> list[str]:
+def confounded(treatment: Side, baseline: Side, choice: ChosenArms, what: str = "The lift") -> list[str]:
     return confound_warnings(side_differences(treatment, baseline, choice.named)[1], what)
 
 
@@ -102,7 +106,7 @@ def study_lifts(reader: Reader, a: str, b: str, c: str, d: str, method: Method =
     return for_each(shared, lambda name: lifts_of(reader, first.choose(name), second.choose(name), method))
 
 
-def lifts_of(reader: Reader, first: Choice, second: Choice, method: Method = DEFAULT) -> Study[LiftContrast]:
+def lifts_of(reader: Reader, first: ChosenArms, second: ChosenArms, method: Method = DEFAULT) -> Study[LiftContrast]:
     """One pair's lift against another's, on the problems that all four arms scored."""
     if [arm.ids for arm in first.arms] == [arm.ids for arm in second.arms]:
         raise NoComparison(
@@ -131,7 +135,7 @@ def study_content(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> l
     return for_each(benchmarks, lambda name: content_of(reader, candidates.choose(name), method))
 
 
-def content_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[ContentShares]:
+def content_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Study[ContentShares]:
     """The content decomposition of one pair's lift."""
     real, baseline = choice.arms
     joined = reader.join(
@@ -176,7 +180,7 @@ def study_leakage(reader: Reader, r: str, b: str | None = None, method: Method =
     return for_each(alone.benchmarks() if b is None else Candidates(reader.runs, r, b).benchmarks(), one)
 
 
-def leakage_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Leakage]:
+def leakage_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Study[Leakage]:
     """Leakage in one arm's plans; against a baseline if the choice has a second arm."""
     joined = reader.join(*choice.arms)
     kinds: dict[str, str] = {}
@@ -213,7 +217,7 @@ def study_breakdown(reader: Reader, a: str, b: str, field: str, method: Method =
     return for_each(candidates.benchmarks(), lambda name: breakdown_of(reader, candidates.choose(name), field, method))
 
 
-def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DEFAULT) -> Study[Breakdown]:
+def breakdown_of(reader: Reader, choice: ChosenArms, field: str, method: Method = DEFAULT) -> Study[Breakdown]:
     """One pair's lift by a field, which either side's data may hold."""
     joined = reader.join(*choice.arms)
     fields: dict[str, dict[str, Any]] = {key: {} for key in joined.sides[0].spans}
@@ -236,7 +240,7 @@ def breakdown_of(reader: Reader, choice: Choice, field: str, method: Method = DE
     return replace(study, overturned=_could_be_level(joined, values, result, method))
 
 
-def _could_be_level(joined: Joined, values: Mapping[str, Any], result: Breakdown, method: Method) -> bool:
+def _could_be_level(joined: JoinedArms, values: Mapping[str, Any], result: Breakdown, method: Method) -> bool:
     """Whether groups whose lifts are shown to differ no longer are, once the missing scores pull them together."""
     extremes = joined.extremes((1, -1))
     if not extremes or result.p_differ is None or result.p_differ > method.alpha:
@@ -256,84 +260,3 @@ def _could_be_level(joined: Joined, values: Mapping[str, Any], result: Breakdown
             column += [scores[key] for key in members]
     p = breakdown(*columns, [values[key] for key in ordered], result.field, method).p_differ
     return p is None or p > method.alpha
-
-
-_Result = TypeVar("_Result", Taxonomy, ErrorShift)
-
-
-def study_errors(reader: Reader, r: str, method: Method = DEFAULT) -> list[Study[Taxonomy]]:
-    """The failures of `r` by error class."""
-    candidates = Candidates(reader.runs, r)
-    return for_each(candidates.benchmarks(), lambda name: errors_of(reader, candidates.choose(name), method))
-
-
-def study_shift(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Study[ErrorShift]]:
-    """How failures moved between classes from the baseline `b` to `a`."""
-    candidates = Candidates(reader.runs, a, b)
-    return for_each(candidates.benchmarks(), lambda name: shift_of(reader, candidates.choose(name), method))
-
-
-def errors_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[Taxonomy]:
-    """The failures of all an arm's seeds."""
-    joined = reader.join(*choice.arms)
-    by_seed = _by_seed(reader, joined, 0).values()
-    problems = [key for seed in by_seed for key in seed]
-    result = pooled_taxonomy([failure for seed in by_seed for failure in seed.values()], problems, method)
-    return _with_notes(reader, study_of(joined, ("run",), result, [choice]), choice, joined)
-
-
-def shift_of(reader: Reader, choice: Choice, method: Method = DEFAULT) -> Study[ErrorShift]:
-    """Seed against seed where the sides have the same seeds, and else each seed against each of the other side."""
-    treatment, baseline = choice.arms
-    joined = reader.join(treatment, baseline)
-    ours, theirs = (_by_seed(reader, joined, side) for side in (0, 1))
-    same_seeds = [*map(seed_label, treatment.runs)] == [*map(seed_label, baseline.runs)]
-    pairs = zip(ours.values(), theirs.values(), strict=True) if same_seeds else product(ours.values(), theirs.values())
-    rows = [(first[key], second[key], key) for first, second in pairs for key in first if key in second]
-    result = error_shift([row[0] for row in rows], [row[1] for row in rows], method, [row[2] for row in rows])
-    warnings = confounded(joined.sides[0], joined.sides[1], choice, "The change")
-    return _with_notes(reader, study_of(joined, ("treatment", "baseline"), result, [choice], warnings), choice, joined)
-
-
-def _by_seed(reader: Reader, joined: Joined, side: int) -> dict[int, dict[str, Failure | None]]:
-    runs = zip(joined.sides[side].arm.runs, joined.outcomes[side], strict=True)
-    return {run.id: _failures(reader, run, solved, joined.keys) for run, solved in runs}
-
-
-def _failures(reader: Reader, run: Run, solved: Solved, keys: Sequence[str]) -> dict[str, Failure | None]:
-    """For each of these problems that the run scored, why it failed; None where it is right."""
-    labels, rules = queries.labels(reader.connection, run.id), queries.failed_rules(reader.connection, run.id)
-    found: dict[str, Failure | None] = {}
-    for key in keys:
-        if (outcome := solved.get(key)) and outcome.score is not None:
-            label, rule = labels.get(outcome.trace_id or 0), rules.get(outcome.trace_id or 0)
-            found[key] = (
-                None if outcome.correct else Failure(label, outcome.reason, rule and finer_reason(*rule, label))
-            )
-    return found
-
-
-def _with_notes(reader: Reader, study: Study[_Result], choice: Choice, joined: Joined) -> Study[_Result]:
-    notes = list(study.notes)
-    if any(len(arm.runs) > 1 for arm in choice.arms):
-        notes.append("Every seed's solution counts, and the intervals take the problem as the unit.")
-    result = study.result
-    if result.classes[-1].count or (isinstance(result, ErrorShift) and result.against.classes[-1].count):
-        notes.append(
-            "While failures are unclassified, each class may be larger than its share and interval say. "
-            "To classify them, use regrade --judge MODEL, or label ID CLASS."
-        )
-    if reader.grader != "default":
-        right = 0
-        for run, solved in zip(joined.sides[0].arm.runs, joined.outcomes[0], strict=True):
-            wrong = {
-                solved[key].trace_id for key, failure in _failures(reader, run, solved, joined.keys).items() if failure
-            }
-            unlabelled = wrong - queries.labels(reader.connection, run.id).keys()
-            usual = queries.outcomes(reader.connection, run.id)
-            right += sum(1 for outcome in usual if outcome.correct and outcome.trace_id in unlabelled)
-        if right:
-            notes.append(f"Unclassified but right under the default grader, which rules and judges follow: {right:,}.")
-    if result.failures:
-        notes.append("The paper's labels are manual, so shares from rules or a judge are not comparable with them.")
-    return replace(study, notes=tuple(notes))

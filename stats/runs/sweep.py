@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from stats import wording
-from stats.lift import Finding
+from stats.lift import LiftVerdict
 from stats.method import DEFAULT, Method, holm
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader
-from stats.runs.pairing import Candidates, Choice, NoComparison, for_each
+from stats.runs.pairing import Candidates, ChosenArms, NoComparison, for_each
 from store import InputError
 
 
 @dataclass(frozen=True, slots=True)
-class SweepRow:
+class AdjustedComparison:
     """One member of the family. Its intervals are not adjusted."""
 
     comparison: Comparison
     p_holm: float
 
     @property
-    def verdict(self) -> Finding:
+    def verdict(self) -> LiftVerdict:
         """After Holm's adjustment."""
         if self.p_holm > self.comparison.lift.method.alpha:
             return "equivalent" if self.comparison.verdict == "equivalent" else "inconclusive"
@@ -55,7 +55,7 @@ class Sweep:
     """A named family of comparisons, with Holm's adjustment over all of it."""
 
     family: str
-    rows: tuple[SweepRow, ...]
+    rows: tuple[AdjustedComparison, ...]
     leaders: tuple[Leader, ...]
 
     @property
@@ -89,9 +89,9 @@ class Sweep:
         }
 
 
-def adjust(comparisons: Sequence[Comparison]) -> tuple[SweepRow, ...]:
+def adjust(comparisons: Sequence[Comparison]) -> tuple[AdjustedComparison, ...]:
     """Holm's adjustment over any comparisons that are read together."""
-    return tuple(map(SweepRow, comparisons, holm([comparison.p for comparison in comparisons])))
+    return tuple(map(AdjustedComparison, comparisons, holm([comparison.p for comparison in comparisons])))
 
 
 def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
@@ -119,7 +119,9 @@ def find_leader(reader: Reader, group: Sequence[Comparison], method: Method) -> 
 
     def beaten(rival: Comparison) -> bool:
         try:
-            return compare_arms(reader, Choice((best.treatment.arm, rival.treatment.arm)), method).verdict == "better"
+            return (
+                compare_arms(reader, ChosenArms((best.treatment.arm, rival.treatment.arm)), method).verdict == "better"
+            )
         except NoComparison:  # they share no problem
             return False
 

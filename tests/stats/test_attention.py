@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats as scipy_stats
 
-from stats.attention import attention_profile
+from stats.analyses.attention import attention_profile
 from stats.method import Method
 from store import InputError
 from store.records import Attention

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from stats.breakdown import breakdown
-from stats.calibration import agreement, calibration
-from stats.content import content_shares
-from stats.contrast import contrast_lifts
+from stats.analyses.breakdown import breakdown
+from stats.analyses.calibration import agreement, calibration
+from stats.analyses.content import content_shares
+from stats.analyses.contrast import contrast_lifts
+from stats.analyses.routing import routing
 from stats.intervals import Ratio, tango, wilson
 from stats.lift import accuracy, paired_p, score_lift
 from stats.method import Method
 from stats.resampling import sign_flip_p
-from stats.routing import routing
 
 
 @pytest.mark.parametrize(("fixed", "broken", "n"), [(230, 77, 1319), (6, 0, 30), (0, 0, 50), (0, 4, 4), (1, 2, 3)])
@@ -72,7 +72,7 @@ def test_agreement_that_predicts_nothing_is_seldom_said_to():
 
 
 def test_identical_seeds_narrow_no_interval(monkeypatch):
-    monkeypatch.setattr("stats.routing.CURVE_SHARES", ())
+    monkeypatch.setattr("stats.analyses.routing.CURVE_SHARES", ())
     rng = np.random.default_rng(0)
     confidence = rng.random(100)
     bare, planned, names = rng.random(100) < confidence, rng.random(100) < 0.95, [f"{at:03}" for at in range(100)]
@@ -99,7 +99,7 @@ def test_the_share_of_the_lift_kept_needs_25_changed_problems_and_is_then_not_ce
 
 
 def test_the_interval_of_the_lift_kept_covers_where_nearly_all_is_kept(monkeypatch):
-    monkeypatch.setattr("stats.routing.CURVE_SHARES", ())
+    monkeypatch.setattr("stats.analyses.routing.CURVE_SHARES", ())
     rng, confidence = np.random.default_rng(0), np.arange(100) / 100
     fails = np.where(confidence < 0.5, 0.776, 0.024)  # 97% of the lift lies with the less confident half
     found = [routing([1] * 100, rng.random(100) > fails, confidence, accept=0.5).point for _ in range(60)]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stats.breakdown import breakdown
-from stats.content import FALSE_POSITIVE, NO_LEAK, TRUE_LEAK, content_shares, leakage
-from stats.contrast import contrast_lifts
+from stats.analyses.breakdown import breakdown
+from stats.analyses.content import FALSE_POSITIVE, NO_LEAK, TRUE_LEAK, content_shares, leakage
+from stats.analyses.contrast import contrast_lifts
 from stats.resampling import average_over_seeds, seed_spread
 from stats.runs.gaps import missing_bounds
 from store import InputError

@@ -7,9 +7,8 @@ import pytest
 from scipy import stats as scipy_stats
 
 from stats.intervals import tango
-from stats.lift import score_lift, table_lift
+from stats.lift import PairedTable, mcnemar, score_lift, table_lift
 from stats.method import Method, holm
-from stats.paired import PairedTable, mcnemar
 from stats.records import lift_record
 from stats.resampling import sign_flip_p
 from store import InputError

@@ -1,7 +1,6 @@
 """What the report finds in a store, read from its JSON."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,6 @@ from store.generations import add_generation
 from store.records import Generation, NewTrace
 from store.writing import update_run
 from tests.support.commands import thinkfirst
-from tests.support.lab import write_problems
 from tests.support.stores import store_run, verdict
 
 DB = "thinkfirst.db"
@@ -62,7 +60,6 @@ def test_every_table_is_found_from_the_shape_of_a_users_own_runs():
     found = tables(document)
     assert {f"table-{number}" for number in range(2, 13)} <= found.keys()
     assert {figure["id"] for figure in document["figures"]} == {f"figure-{number}" for number in (1, 2, 3, 4, 5, 8)}
-    assert [part["id"] for part in document["missing"]] == ["figure-6", "figure-7"]
     assert not [name for name in found if name.endswith("paper")]
 
     assert column(found["table-2"], "Lift") == {"no plan": "", "tutor, hybrid": "+46.7", "tutor, outline": "+53.3"}
@@ -198,44 +195,6 @@ def test_sampled_seeds_are_averaged_by_problem_and_never_pooled():
     assert column(found["table-7"], "Fixed") == {"tutor against no plan": "10"}
 
 
-def test_the_command_for_a_missing_table_fills_it():
-    write_problems(3, "my sums.jsonl")
-    flags = ("--executor", "mini", "--planner", "mini-ar,none", "--data", "my sums.jsonl", "--limit", 1)
-    assert thinkfirst("eval", *flags).status == 0
-    command = next(part["command"] for part in report()["missing"] if part["id"] == "table-10")
-    assert command == "thinkfirst eval table10 --executor mini --planner mini-ar --data 'my sums.jsonl' --limit 1"
-    result = thinkfirst(*shlex.split(command)[1:])
-    assert result.status == 0, result.err
-    assert "table-10" in tables(report())
-
-
-def suggested(*flags):
-    return {part["id"]: part["command"] for part in report(*flags)["missing"]}
-
-
-def test_no_command_is_suggested_for_what_is_run_already_or_cannot_be_had():
-    bare = own([1, 1, 1])
-    planned = own([NewTrace(plan="Add.", verdicts=(verdict(1),))] * 3, planner="tutor")  # no failure, no leak checked
-    assert not {"table-5", "table-7", "table-8"} & suggested().keys()
-    own([1, 1, 0], planner="tutor", format="outline")
-    assert "table-2" not in suggested("--run", planned)
-    assert "table-7" not in suggested("--run", bare)
-
-
-def test_plans_that_no_model_writes_are_not_suggested_for_a_budget_or_as_an_executor():
-    own([1, 0], executor="plain", **AR)
-    own([1, 1], planner="file:plans.jsonl", plan_prompt=None, executor="plain", **AR)
-    commands = suggested()
-    assert all("--planner PLANNER" in commands[f"table-{number}"] for number in (2, 3, 4, 9, 12))
-    assert "--planner file:plans.jsonl,self" in commands["table-6"]
-    assert "--executor DIFFUSION_MODEL" in commands["figure-6"]
-
-
-def test_the_problem_and_the_plan_of_a_solve_are_not_suggested_as_data_or_as_a_planner():
-    assert thinkfirst("solve", "Mia has 3 pens.", "--executor", "mini", "--plan", "Count.", "--answer", 3).status == 0
-    assert suggested()["table-7"] == "thinkfirst eval --executor mini --planner PLANNER,none --data PROBLEMS"
-
-
 def latex(name):
     assert thinkfirst("report", "--to", "latex").status == 0
     return Path("report", f"{name}.tex").read_text(encoding="utf-8")
@@ -290,7 +249,6 @@ def test_imported_llada_outputs_stand_beside_the_papers_baselines(shared):
     beside = tables(document)["table-10-paper"]
     assert list(column(beside, "Paper").values()) == ["19.1%", "21.1%"]
     assert list(column(beside, "Ours, d1", "value").values()) == [50 / 256, 53 / 256]
-    assert "thinkfirst eval table2" in [part["command"] for part in document["missing"]]
 
 
 @pytest.mark.parametrize(

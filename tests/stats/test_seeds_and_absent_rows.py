@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stats.taxonomy import Failure, pooled_taxonomy
+from stats.analyses.taxonomy import Failure, pooled_taxonomy
 from tests.support.commands import thinkfirst
 from tests.support.stores import store_run
 

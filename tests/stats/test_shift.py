@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stats.contrast import lift_shift, standing
+from stats.analyses.contrast import lift_shift, standing
 from stats.lift import score_lift
 from stats.method import Method
 

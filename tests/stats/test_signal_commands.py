@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from stats.runs.values import same_value
+from stats.answers import same_value
 from tests.support.commands import thinkfirst
 from tests.support.stores import store_run
 

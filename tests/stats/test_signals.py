@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, norm
 
-from stats.calibration import agreement, auroc, calibration
-from stats.routing import Spent, routing, threshold_for
-from stats.sampling import Draw, sampled
+from stats.analyses.calibration import agreement, auroc, calibration
+from stats.analyses.routing import Spent, routing, threshold_for
+from stats.analyses.sampling import Draw, sampled
 from store import InputError
 
 
@@ -84,7 +84,7 @@ def test_a_threshold_is_short_and_plans_no_more_than_the_share(confidences, shar
 
 
 def test_a_useless_signal_does_not_come_out_ahead_of_random(monkeypatch):
-    monkeypatch.setattr("stats.routing.CURVE_SHARES", ())
+    monkeypatch.setattr("stats.analyses.routing.CURVE_SHARES", ())
     rng, results = np.random.default_rng(3), []
     for _ in range(200):
         results.append(routing(rng.random(120) < 0.9, rng.random(120) < 0.7, rng.random(120), share=0.4))

@@ -6,13 +6,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from stats.breakdown import breakdown
-from stats.contrast import contrast_lifts
+from stats.analyses.breakdown import breakdown
+from stats.analyses.contrast import contrast_lifts
+from stats.analyses.power import detectable_lift, exact_power, plan_power, problems_for_equivalence, problems_needed
 from stats.intervals import fix_break_interval, tango, wilson
-from stats.lift import score_lift, table_lift
+from stats.lift import PairedTable, mcnemar, score_lift, table_lift
 from stats.method import Method, holm
-from stats.paired import PairedTable, mcnemar
-from stats.power import detectable_lift, exact_power, plan_power, problems_for_equivalence, problems_needed
 from stats.resampling import average_over_seeds
 from stats.sequential import SequentialTest, log_evidence
 from store import InputError

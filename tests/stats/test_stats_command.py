@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 import stats
-from stats.breakdown import breakdown
-from stats.content import content_shares
+from stats.analyses.breakdown import breakdown
+from stats.analyses.content import content_shares
 from store import InputError, queries, tables, writing
 from store.database import Database
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, NewTrace

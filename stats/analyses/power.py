@@ -9,8 +9,8 @@ from scipy.stats import binom
 
 from stats import wording
 from stats.intervals import critical_z
+from stats.lift import MAX_PROBLEMS
 from stats.method import DEFAULT, Method
-from stats.paired import MAX_PROBLEMS
 from store import InputError
 
 _EXACT_UP_TO = 20_000  # problems; past this the normal formula is within about 1% and is used as it stands

@@ -5,27 +5,27 @@ from dataclasses import replace
 from functools import partial
 
 from stats import wording
-from stats.cells import Cell, content_rows, counted, lift_cell, number
 from stats.method import holm
 from stats.report import charts
-from stats.report.accuracies import Evidence, comparison_cell
-from stats.report.blocks import Group, ReportTable, Section
+from stats.report.blocks import Section
+from stats.report.evidence import Evidence, comparison_cell
 from stats.report.paper import paper, paper_model, printed
 from stats.report.rows import (
     P_COLUMN,
     SELECTED,
     VERDICT_COLUMN,
-    Extra,
-    credits,
+    ExtraColumn,
     matrix_cell,
     remarks,
+    significance_flag,
     sizes,
-    star,
+    sources_note,
     tables_of,
 )
-from stats.report.variations import COMPUTE, Family, arm_name, grouped, place
-from stats.runs.pairing import Arm, Choice
+from stats.report.variations import COMPUTE, ArmFamily, arm_name, grouped, place
+from stats.runs.pairing import Arm, ChosenArms
 from stats.runs.studies import content_of, lifts_of
+from stats.tables import Cell, RowGroup, Table, content_rows, counted, lift_cell, number
 from store import InputError
 from store.commands.output import dollars
 
@@ -35,20 +35,20 @@ _SPLIT = {"shuffled", "random-tokens"}  # the corruptions that split a lift into
 
 def main_result(evidence: Evidence) -> Section:
     """Each benchmark and executor at its plainest."""
-    leads = evidence.shapes.leads()
-    if not any(family.arms for family in leads):
-        pairs = [family for family in evidence.shapes.by_baseline(evidence.shapes.arms) if family.baseline]
+    main_pairs = evidence.variations.main_pairs()
+    if not any(family.arms for family in main_pairs):
+        pairs = [family for family in evidence.variations.by_baseline(evidence.variations.arms) if family.baseline]
         drawn = {arm.ids for family in pairs for arm in family.members}
-        every = pairs + [family for family in leads if family.members[0].ids not in drawn]
+        every = pairs + [family for family in main_pairs if family.members[0].ids not in drawn]
         figures = charts.bars(evidence, "accuracy", "Accuracy of each run", every)
-        return Section("main", "Accuracy", [*figures, *tables_of(evidence, "main", "Baselines", leads)])
+        return Section("main", "Accuracy", [*figures, *tables_of(evidence, "main", "Baselines", main_pairs)])
     intro = "For each benchmark and executor, the plan nearest the defaults. Its result had no say in the choice."
-    return Section("main", "Does a plan help?", tables_of(evidence, "main", "A plan against none", leads), intro)
+    return Section("main", "Does a plan help?", tables_of(evidence, "main", "A plan against none", main_pairs), intro)
 
 
 def formats(evidence: Evidence) -> Section | None:
     """Table 2 and Figure 2."""
-    if not (families := evidence.shapes.along("format")):
+    if not (families := evidence.variations.along("format")):
         return None
     rows, *rest = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
     held = dict.fromkeys(arm.settings["format"] for family in families for arm in family.arms)
@@ -57,12 +57,10 @@ def formats(evidence: Evidence) -> Section | None:
     return Section("formats", "Plan format", [*charts.heatmap(evidence, families, names), table, *rest])
 
 
-def _format_matrix(
-    evidence: Evidence, of: ReportTable, families: Sequence[Family], names: Sequence[str]
-) -> ReportTable:
+def _format_matrix(evidence: Evidence, of: Table, families: Sequence[ArmFamily], names: Sequence[str]) -> Table:
     """Benchmarks by formats, under a heading for each executor, length and planner."""
 
-    def row(family: Family) -> list[Cell]:
+    def row(family: ArmFamily) -> list[Cell]:
         arms = {arm.settings["format"]: arm for arm in family.arms}
         compared = [test.comparison for arm in family.arms if (test := evidence.test(arm))]
         if any(each.withheld for each in compared):  # that one could be the best
@@ -79,33 +77,33 @@ def _format_matrix(
         ]
 
     groups = [
-        Group(" · ".join(same[0].besides("format")), list(map(row, same)))
+        RowGroup(" · ".join(same[0].besides("format")), list(map(row, same)))
         for same in grouped(families, lambda family: tuple(family.besides("format")))
     ]
     columns = ("Benchmark", ">n", ">No plan", *(f">{name.capitalize()}" for name in names), ">Best lift")
     notes = [
         "Each format is tested against no plan.",
-        credits(evidence.score(arm).side for family in families for arm in family.members),
+        sources_note(evidence.score(arm).side for family in families for arm in family.members),
     ]
-    return ReportTable(of.id, of.title, columns, groups, notes=notes)
+    return Table(of.id, of.title, columns, groups, notes=notes)
 
 
 def executors(evidence: Evidence) -> Section | None:
     """Table 3 and Figure 1, with the test that the paper lacks: whether the two lifts differ."""
-    if not (alike := evidence.shapes.same_plans()):
+    if not (alike := evidence.variations.same_plans()):
         return None
     chosen = {arm.ids for arms in alike for arm in arms}
-    families = evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if arm.ids in chosen)
+    families = evidence.variations.by_baseline(arm for arm in evidence.variations.arms if arm.ids in chosen)
     figures = charts.bars(evidence, "figure-1", "Figure 1. The same plans for each executor", families)
     tables = tables_of(evidence, "table-3", "Table 3. The same plans for each executor", families)
     return Section("executors", "Diffusion against other executors", [*figures, *tables, *_contrasts(evidence, alike)])
 
 
-def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[ReportTable]:
-    def choice(arm: Arm) -> Choice:
-        baseline = evidence.shapes.baseline(arm)
+def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table]:
+    def choice(arm: Arm) -> ChosenArms:
+        baseline = evidence.variations.baseline(arm)
         assert baseline is not None
-        return Choice((arm, baseline))
+        return ChosenArms((arm, baseline))
 
     studies, warnings = [], []
     for first, *others in alike:
@@ -134,7 +132,7 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
             counted(result.first.n),
             lift_cell(result.first),
             lift_cell(result.second),
-            replace(number(result.difference, wording.points, result.ci), flags=star(verdict)),
+            replace(number(result.difference, wording.points, result.ci), flags=significance_flag(verdict)),
             ratio if result.ratio_ci else replace(ratio, text=wording.ratio(result.ratio), note="unbounded"),
             number(result.error_reduction_difference, wording.points, result.error_reduction_difference_ci),
             number(p, wording.p_number),
@@ -149,21 +147,19 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Repor
         f"with Holm's adjustment over this table's {wording.count(len(rows), 'row')}. The ratio's interval is "
         "Fieller's. The gap in relative error reduction allows for unequal baselines."
     )
-    groups = [Group(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
+    groups = [RowGroup(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
     title = "The gap between two executors' lifts"
-    return [
-        ReportTable("table-3-gaps", title, (*columns, VERDICT_COLUMN), groups, warnings=remarks(warnings), notes=[note])
-    ]
+    return [Table("table-3-gaps", title, (*columns, VERDICT_COLUMN), groups, warnings=remarks(warnings), notes=[note])]
 
 
-def _by_budget(evidence: Evidence) -> list[Family]:
+def _by_budget(evidence: Evidence) -> list[ArmFamily]:
     return [
         replace(family, arms=tuple(sorted(family.arms, key=lambda arm: arm.settings["budget"])))
-        for family in evidence.shapes.along("budget")
+        for family in evidence.variations.along("budget")
     ]
 
 
-def two_budgets(family: Family) -> Family:
+def two_budgets(family: ArmFamily) -> ArmFamily:
     """The arms at the default budget and at one and a half times that, which are the ones that Table 12 tries."""
     arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / arm.condition.default("budget") in (2, 3)]
     return replace(family, arms=tuple(arms))
@@ -175,7 +171,7 @@ def budgets(evidence: Evidence) -> Section | None:
     if not (families := [family for family in every if two_budgets(family) != family] or every):
         return None
 
-    def cut(_: Family, arm: Arm) -> Cell:
+    def cut(_: ArmFamily, arm: Arm) -> Cell:
         totals = evidence.totals(arm)
         length = "" if totals.plan_tokens is None else f"mean {totals.plan_tokens:.0f} tokens"
         return replace(number(totals.plan_truncated_rate, wording.percent), note=length)
@@ -203,16 +199,16 @@ def better_budget(evidence: Evidence) -> Section | None:
     return Section("further", "The better of two budgets", tables)
 
 
-def _by_accuracy(evidence: Evidence, family: Family) -> Family:
+def _by_accuracy(evidence: Evidence, family: ArmFamily) -> ArmFamily:
     return replace(family, arms=tuple(sorted(family.arms, key=lambda arm: evidence.score(arm).accuracy.value or 0)))
 
 
 def planners(evidence: Evidence) -> Section | None:
     """Table 6 and Figure 4."""
-    if not (families := [_by_accuracy(evidence, family) for family in evidence.shapes.along("planner")]):
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.along("planner")]):
         return None
 
-    def cost(_: Family, arm: Arm) -> Cell:
+    def cost(_: ArmFamily, arm: Arm) -> Cell:
         theirs = paper()["planner_cost_usd_per_plan"]["costs"].get(paper_model(arm, "planner"))
         ours = evidence.per_problem(arm, "cost_usd")
         return Cell(dollars(ours), f"paper {dollars(theirs)}" if theirs and printed(arm) else "", ours, printed="")
@@ -223,22 +219,22 @@ def planners(evidence: Evidence) -> Section | None:
     return Section("planners", "Planner", [*figures, *tables])
 
 
-def _real(family: Family) -> Arm | None:
+def _real(family: ArmFamily) -> Arm | None:
     return next((arm for arm in family.arms if not arm.settings["corruption"]), None)
 
 
 def corruptions(evidence: Evidence) -> Section | None:
     """Table 9 and Figure 5, with the split of the lift into tokens, vocabulary and meaning."""
-    if not (families := [_by_accuracy(evidence, family) for family in evidence.shapes.along("corruption")]):
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.along("corruption")]):
         return None
 
-    def against_real(family: Family, arm: Arm) -> Cell:
+    def against_real(family: ArmFamily, arm: Arm) -> Cell:
         cell = comparison_cell(evidence.scorer.compare(arm, _real(family)) if arm.settings.get("corruption") else None)
         weak = ("The corruption left some plans as they were.",) * bool(evidence.totals(arm).unchanged_plans)
         return replace(cell, flags=weak)
 
     note = "A corruption that is level with no plan has lost the plan's whole gain: read it against the real plan too."
-    extra: list[Extra] = [(">Against the real plan", against_real)]
+    extra: list[ExtraColumn] = [(">Against the real plan", against_real)]
     unchanged = remarks(
         (arm, f"{arm.settings['corruption']} left {totals.unchanged_plans:,} of {totals.plans:,} plans as they were.")
         for family in families
@@ -251,35 +247,35 @@ def corruptions(evidence: Evidence) -> Section | None:
     return Section("corruptions", "What in a plan helps", [*figures, *tables, *_content(evidence, families)])
 
 
-def _content(evidence: Evidence, families: Sequence[Family]) -> list[ReportTable]:
+def _content(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Table]:
     groups, findings, warnings = [], [], []
     for family in families:
         real, held = _real(family), {arm.settings["corruption"] for arm in family.arms}
         if not (real and family.baseline and held >= _SPLIT):
             continue
         try:
-            study = content_of(evidence.reader, Choice((real, family.baseline)), evidence.method)
+            study = content_of(evidence.reader, ChosenArms((real, family.baseline)), evidence.method)
         except InputError as error:
             warnings.append((real, str(error)))
             continue
         flags = evidence.flags(*(arm for arm in family.arms if arm.settings["corruption"] in (None, *_SPLIT)))
         if not study.incomplete:
-            groups.append(Group(f"{family.title} · {family.name(real)}", content_rows(study.result), flags))
+            groups.append(RowGroup(f"{family.title} · {family.name(real)}", content_rows(study.result), flags))
         findings.append(f"{place(real)}: {study.withheld or study.result.sentence}")
         warnings += [(real, warning) for warning in study.warnings]
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
     notes = ["The four runs are resampled together. Shares are not clipped, so one can lie outside 0 to 100%."]
     title = "The lift, split by what carries it"
-    return [ReportTable("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
+    return [Table("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
 
 
 def compute(evidence: Evidence) -> Section | None:
     """Table 10."""
-    if not (every := evidence.shapes.compute()):
+    if not (every := evidence.variations.compute()):
         return None
     families = [family for family in every if any(map(partial(_spends_more, family), family.arms))] or every
 
-    def flops(family: Family, arm: Arm) -> Cell:
+    def flops(family: ArmFamily, arm: Arm) -> Cell:
         ours, base = (evidence.per_problem(each, "flops") for each in (arm, family.members[0]))
         theirs = (printed(arm, 10) or {}).get("relative_flops_printed")
         if not ours or not base:
@@ -298,16 +294,16 @@ def compute(evidence: Evidence) -> Section | None:
     return Section("compute", "A plan against more compute" if with_plans else "Length and steps", tables)
 
 
-def _spends_more(family: Family, arm: Arm) -> bool:
+def _spends_more(family: ArmFamily, arm: Arm) -> bool:
     return any(arm.settings.get(key, 0) > family.members[0].settings.get(key, 0) for key in COMPUTE)
 
 
 def seeds(evidence: Evidence) -> Section | None:
     """Table 11 and Figure 8."""
-    if not (families := evidence.shapes.seeded()):
+    if not (families := evidence.variations.seeded()):
         return None
 
-    def spread(_: Family, arm: Arm) -> Cell:
+    def spread(_: ArmFamily, arm: Arm) -> Cell:
         if not (found := evidence.score(arm).side.seeds):
             return Cell("", "1 seed")
         if evidence.score(arm).withheld and not found.identical:

@@ -1,19 +1,20 @@
 """One condition looked at closely: the paper's Tables 5, 7 and 8, and examples of its problems."""
 
 import re
+import shlex
 from collections import Counter
 
 from stats import wording
-from stats.cells import Cell, counted, leak_rows, number, share_cell
-from stats.content import LEAK_GROUPS
-from stats.report.accuracies import Evidence
-from stats.report.blocks import Example, Group, ReportTable, Section
-from stats.report.missing_parts import command
+from stats.analyses.content import LEAK_GROUPS
+from stats.report.blocks import Example, Section
+from stats.report.evidence import Evidence
 from stats.report.paper import BESIDE, is_headline, paper, paper_benchmark
-from stats.report.rows import credits, name_cell, remarks
-from stats.report.variations import Family
-from stats.runs.pairing import Arm, Choice
-from stats.runs.studies import errors_of, leakage_of
+from stats.report.rows import name_cell, remarks, sources_note
+from stats.report.variations import ArmFamily
+from stats.runs.failures import errors_of
+from stats.runs.pairing import Arm, ChosenArms
+from stats.runs.studies import leakage_of
+from stats.tables import Cell, RowGroup, Table, counted, leak_rows, number, share_cell
 from store import InputError, queries
 from store.records import ERROR_CLASSES, UNCLASSIFIED
 from store.trace import Trace, get_traces
@@ -23,11 +24,11 @@ _REPEATED_TOKEN = re.compile(r"(<\|\w{1,30}\|>)\1{2,}")
 _LONGEST = 4000  # characters of one text in an example
 
 
-def _credits(evidence: Evidence, families: list[Family]) -> str:
-    return credits(evidence.score(arm).side for family in families for arm in family.members)
+def _credits(evidence: Evidence, families: list[ArmFamily]) -> str:
+    return sources_note(evidence.score(arm).side for family in families for arm in family.members)
 
 
-def _first_seeds(family: Family) -> list[Arm]:
+def _first_seeds(family: ArmFamily) -> list[Arm]:
     """The treatment, then its baseline, each at one seed: a problem is then simply right or wrong."""
     return [Arm(arm.runs[:1]) for arm in reversed(family.members)]
 
@@ -35,8 +36,8 @@ def _first_seeds(family: Family) -> list[Arm]:
 def leaks(evidence: Evidence) -> Section | None:
     """Table 5."""
     groups, findings, warnings, shown, besides = [], [], [], [], []
-    for family in evidence.shapes.focus():
-        choice, arm = Choice(family.members[::-1]), family.members[-1]
+    for family in evidence.variations.highlights():
+        choice, arm = ChosenArms(family.members[::-1]), family.members[-1]
         try:
             study = leakage_of(evidence.reader, choice, evidence.method)
         except InputError:  # no plans, or no numeric golds
@@ -45,7 +46,7 @@ def leaks(evidence: Evidence) -> Section | None:
             findings.append(f"{family.title}: {study.withheld}")
             continue
         groups.append(
-            Group(f"{family.title} · {family.name(arm)}", leak_rows(study.result), evidence.flags(*family.members))
+            RowGroup(f"{family.title} · {family.name(arm)}", leak_rows(study.result), evidence.flags(*family.members))
         )
         findings.append(f"{family.title}: {study.withheld or study.result.sentence}")
         warnings += [(arm, warning) for warning in study.warnings]
@@ -61,19 +62,17 @@ def leaks(evidence: Evidence) -> Section | None:
         "causal: the causal test is to redact the answer from the plans."
     )
     title = "Table 5. Accuracy by what the plan gives away"
-    table = ReportTable(
-        "table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)]
-    )
+    table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
     return Section(
         "leakage", "Answer leakage", [table, *besides[:1]], "A run with --corrupt redact-answer tests the cause."
     )
 
 
-def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[ReportTable]:
+def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
     scorers = evidence.under("d1"), evidence.under("default")
     if not all(scorer.score(arm) for scorer in scorers):
         return []
-    d1, usual = (leakage_of(scorer.reader, Choice((arm,)), evidence.method).result.groups for scorer in scorers)
+    d1, usual = (leakage_of(scorer.reader, ChosenArms((arm,)), evidence.method).result.groups for scorer in scorers)
     rows = []
     for first, second in zip(d1, usual, strict=True):
         theirs = paper()["leakage"][_PAPER_LEAKS[first.kind]]
@@ -81,13 +80,13 @@ def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[ReportTable]
         rows.append([Cell(LEAK_GROUPS[first.kind]), *cells, share_cell(first.accuracy), share_cell(second.accuracy)])
     columns = ("The plan", ">n", ">Paper", ">Ours, d1", ">Ours, default")
     notes = ["The paper's groups come from its run at length 128, and ours from length 256."]
-    groups = [Group(title, rows, evidence.flags(arm))]
-    return [ReportTable("table-5-paper", f"Table 5. Answer leakage, {BESIDE}", columns, groups, notes=notes)]
+    groups = [RowGroup(title, rows, evidence.flags(arm))]
+    return [Table("table-5-paper", f"Table 5. Answer leakage, {BESIDE}", columns, groups, notes=notes)]
 
 
 def flips(evidence: Evidence) -> Section | None:
     """Table 7."""
-    families = [family for family in evidence.shapes.focus() if len(family.members) == 2]
+    families = [family for family in evidence.variations.highlights() if len(family.members) == 2]
     groups, besides, warnings, notes = [], [], [], []
     for family in families:
         arm, (treatment, baseline) = family.arms[0], _first_seeds(family)
@@ -102,7 +101,7 @@ def flips(evidence: Evidence) -> Section | None:
         counts = [counted(lift.n), counted(found.table.fixed), counted(found.table.broken)]
         reduction = number(lift.error_reduction, wording.percent, lift.error_reduction_ci)
         row = [name_cell(evidence, names, arm, treatment.ids), *counts, *_rates(evidence, None, family), reduction]
-        groups.append(Group(family.title, [row]))
+        groups.append(RowGroup(family.title, [row]))
         warnings += [(arm, warning) for warning in comparison.cautions]
         if any(len(member.runs) > 1 for member in family.members):
             notes.append(f"{family.title}: the lowest seed of each side.")
@@ -111,7 +110,7 @@ def flips(evidence: Evidence) -> Section | None:
                 rates = (number(theirs[key] / 100, wording.percent) for key in ("rescue_rate", "retention_rate"))
                 rows = [[Cell("Paper"), *rates, number(theirs["fix_break_ratio"], "{:.1f}".format)]]
                 rows += [[Cell(f"Ours, {grader}"), *_rates(evidence, grader, family)] for grader in ("d1", "default")]
-                besides.append(Group(family.title, rows, evidence.flags(arm)))
+                besides.append(RowGroup(family.title, rows, evidence.flags(arm)))
     if not groups:
         return None
     rates_ = (">Rescue", ">Retention", ">Fix:break")
@@ -121,17 +120,13 @@ def flips(evidence: Evidence) -> Section | None:
     )
     columns = ("Comparison", ">n", ">Fixed", ">Broken", *rates_, ">Error reduction")
     notes = [note, *notes, _credits(evidence, families)]
-    tables = [
-        ReportTable("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)
-    ]
+    tables = [Table("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
     if besides:
-        tables.append(
-            ReportTable("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rates_), besides)
-        )
+        tables.append(Table("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rates_), besides))
     return Section("flips", "Fixed and broken", tables)
 
 
-def _rates(evidence: Evidence, grader: str | None, family: Family) -> list[Cell]:
+def _rates(evidence: Evidence, grader: str | None, family: ArmFamily) -> list[Cell]:
     treatment, baseline = _first_seeds(family)
     comparison = (evidence.under(grader) if grader else evidence.scorer).compare(treatment, baseline)
     if comparison and comparison.withheld:
@@ -148,11 +143,11 @@ def failures(evidence: Evidence) -> Section | None:
     groups, findings, shown = [], [], []
     sources: Counter[str] = Counter()
     names = (*queries.error_classes(evidence.reader.connection), UNCLASSIFIED)
-    for family in evidence.shapes.focus():
+    for family in evidence.variations.highlights():
         arm = family.members[-1] if family.members[-1].condition.planned else family.members[0]
         if not evidence.scorer.score(arm):
             continue
-        result = errors_of(evidence.reader, Choice((arm,)), evidence.method).result
+        result = errors_of(evidence.reader, ChosenArms((arm,)), evidence.method).result
         if not result.failures:
             continue
         name = name_cell(evidence, family.name(arm), arm, arm.ids)
@@ -175,9 +170,9 @@ def failures(evidence: Evidence) -> Section | None:
                     *blanks,
                 ]
             )
-        groups.append(Group(family.title, rows))
+        groups.append(RowGroup(family.title, rows))
         findings.append(f"{family.title}: {result.sentence}")
-        shown.append(Family(None, (arm,)))
+        shown.append(ArmFamily(None, (arm,)))
         for each in result.classes:
             sources.update(each.sources)
     if not groups:
@@ -188,7 +183,7 @@ def failures(evidence: Evidence) -> Section | None:
     if any(group.rows[1:] for group in groups):
         notes.append("The paper is St Sauver (2026). Its labels are manual, so its shares are not comparable.")
     notes.append(_credits(evidence, shown))
-    table = ReportTable(
+    table = Table(
         "table-8", "Table 8. Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
     )
     return Section(
@@ -198,7 +193,7 @@ def failures(evidence: Evidence) -> Section | None:
 
 def examples(evidence: Evidence, db: str | None) -> Section | None:
     """The first problems that each close-up fixed and broke; for a run with no baseline, its first failures."""
-    families = evidence.shapes.focus()
+    families = evidence.variations.highlights()
     each = 2 if len(families) < 3 else 1
     found = []
     for family in families:
@@ -217,7 +212,7 @@ def examples(evidence: Evidence, db: str | None) -> Section | None:
     return Section("examples", "Examples", found, intro) if found else None
 
 
-def _example(kind: str, family: Family, traces: list[Trace], grader: str, db: str | None) -> Example:
+def _example(kind: str, family: ArmFamily, traces: list[Trace], grader: str, db: str | None) -> Example:
     attempts = []
     for arm, trace in zip(family.members, reversed(traces), strict=True):
         verdict = trace.verdicts[grader]
@@ -226,13 +221,14 @@ def _example(kind: str, family: Family, traces: list[Trace], grader: str, db: st
         head = Cell(f"{family.name(arm)}: {outcome}", answer, tone="better" if verdict.correct else "worse")
         attempts.append((head, _shortened(trace.completion or "(no text is stored)")))
     first = traces[0]
+    db_flag = ["--db", db] if db else []
     return Example(
         title=f"{kind}: {family.title}, problem {first.problem.source_id}",
         problem=_shortened(first.problem.text or "(no text is stored)"),
         gold=_shortened(first.problem.gold or "not stored", 200),
         plan=first.plan_shown and _shortened(first.plan_shown),
         attempts=attempts,
-        command=command(["show", str(first.id)], db),
+        command=shlex.join(["thinkfirst", "show", str(first.id), *db_flag]),
     )
 
 

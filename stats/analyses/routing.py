@@ -46,7 +46,7 @@ class RoutingPoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Routing:
+class RoutingCurve:
     """The whole curve, and the one point on it that was asked about."""
 
     n: int
@@ -115,7 +115,7 @@ def routing(
     accept: float | None = None,
     spent: tuple[Spent, Spent] | None = None,
     problems: Sequence[str] | None = None,
-) -> Routing:
+) -> RoutingCurve:
     """Replay a cascade that keeps the bare solution wherever its confidence reaches a threshold.
 
     The threshold for each problem is chosen on the problems of the other folds, unless `accept` gives it. `spent` is
@@ -141,7 +141,7 @@ def routing(
         point, accept = at_share(share), threshold_for(signal, share)
     else:
         point = _point(solutions, signal < accept, None, lift)
-    return Routing(lift.n, lift, tuple(map(at_share, CURVE_SHARES)), point, accept, point.p)
+    return RoutingCurve(lift.n, lift, tuple(map(at_share, CURVE_SHARES)), point, accept, point.p)
 
 
 def threshold_for(confidences: Floats, share: float) -> float:

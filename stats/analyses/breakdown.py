@@ -9,7 +9,7 @@ import numpy as np
 
 from stats import wording
 from stats.intervals import critical_z
-from stats.lift import Finding, Lift, score_lift
+from stats.lift import Lift, LiftVerdict, score_lift
 from stats.method import DEFAULT, Method, holm
 from stats.resampling import Scores, aligned
 from store import InputError
@@ -21,7 +21,7 @@ _MIN_TESTED = 20  # problems that a group needs to enter the test of whether lif
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class GroupLift:
     """The problems that share a value."""
 
     name: str
@@ -29,7 +29,7 @@ class Group:
     p_holm: float
 
     @property
-    def verdict(self) -> Finding:
+    def verdict(self) -> LiftVerdict:
         """After Holm's adjustment over the groups."""
         return self.lift.verdict_at(self.p_holm)
 
@@ -39,7 +39,7 @@ class Breakdown:
     """Each group's lift, and whether the lifts differ at all."""
 
     field: str
-    groups: tuple[Group, ...]
+    groups: tuple[GroupLift, ...]
     groups_tested: int
     p_differ: float | None  # Welch's ANOVA on per-problem differences; None without two groups large enough
 
@@ -72,7 +72,7 @@ def breakdown(
         raise InputError(f"{field!r} has {len(members):,} different values. Choose a field with at most {MAX_GROUPS}.")
     lifts = [score_lift(scores[rows, 0], scores[rows, 1], method) for rows in members.values()]
     tested = [lift for lift in lifts if lift.n >= _MIN_TESTED]
-    groups = tuple(map(Group, members, lifts, holm([lift.p for lift in lifts])))
+    groups = tuple(map(GroupLift, members, lifts, holm([lift.p for lift in lifts])))
     return Breakdown(field, groups, len(tested), _welch_p(tested) if len(tested) > 1 else None)
 
 

@@ -1,10 +1,11 @@
-"""Whether stored golds or answers are one value."""
+"""When two answers are the same: numbers that are spelled differently, and programs that are laid out differently."""
 
+import ast
 import re
+import threading
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
-
-from stats.programs import syntax_tree
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,200}(\.[0-9]{0,200})?|\.[0-9]{1,200})(e[-+]?[0-9]{1,3})?|-?[0-9]+/0*[1-9][0-9]*")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}([, ][0-9]{3})+(\.[0-9]+)?")
@@ -64,3 +65,24 @@ def _comparable(answer: str, kind: str) -> Hashable:
     if kind == "code":
         return syntax_tree(answer)
     return value_of(answer.casefold() if kind == "exact" else answer)
+
+
+_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
+_PARSING = threading.Lock()  # the filters of warnings are the whole process's
+
+
+def syntax_tree(program: str) -> str:
+    """A program or a function's body, without its comments, docstrings and layout. One that does not parse stays."""
+    try:
+        with _PARSING, warnings.catch_warnings(action="ignore"):  # about the model's code, such as its escapes
+            tree = ast.parse(f"if True:\n{program}" if _INDENTED.match(program) else program)
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [each for each in body if not _is_remark(each)]
+        return ast.dump(tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return program
+
+
+def _is_remark(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

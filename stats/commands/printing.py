@@ -1,52 +1,99 @@
-"""What ``stats`` shows of stored runs: each result under the runs, models and grader that produced it."""
+"""What the ``stats`` command prints for each analysis, as text or as JSON."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
+import rich.table
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.text import Text
 
-from stats.breakdown import Breakdown
-from stats.calibration import Agreement, Calibration
+from stats.analyses.sampling import Sampled
 from stats.commands import views
-from stats.commands.counts import Planning, power_notes, power_record
-from stats.content import ContentShares, Leakage
-from stats.contrast import LiftContrast
+from stats.lift import Lift, PairedTable, table_lift
 from stats.method import Method
-from stats.routing import Routing
+from stats.records import lift_record, plain_record
 from stats.runs.comparison import Comparison, compare_selected
 from stats.runs.joining import Reader, Side
 from stats.runs.studies import Study
-from stats.runs.sweep import SweepRow, sweep
-from stats.sampling import Sampled
-from stats.taxonomy import ErrorShift, Taxonomy
+from stats.runs.sweep import AdjustedComparison, sweep
+from stats.tables import Table, terminal
 from stats.wording import count, level, p_number, percent
-from store.commands.output import plain, print_json
+from store import InputError
+from store.commands.output import console, plain, print_json
 from store.settings import show
 
-Result = (
-    Agreement
-    | Breakdown
-    | Calibration
-    | ContentShares
-    | ErrorShift
-    | Leakage
-    | LiftContrast
-    | Routing
-    | Sampled
-    | Taxonomy
-)
+if TYPE_CHECKING:
+    from stats.analyses.power import PowerPlan
 
 
-def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: Planning | None, as_json: bool) -> None:
+@dataclass(frozen=True, slots=True)
+class PowerRequest:
+    """A request for power beside a lift, at that lift's size and disagreement."""
+
+    target_lift: float | None
+
+    def plan(self, lift: Lift) -> PowerPlan | None:
+        """Return the power at the lift's size. Fractional scores get None, as McNemar's test does not cover them."""
+        from stats.analyses.power import plan_power
+
+        if lift.flips is None:
+            return None
+        return plan_power(lift.n, lift.changed / lift.n, lift=self.target_lift, method=lift.method)
+
+
+def power_record(lift: Lift, power_request: PowerRequest | None) -> dict[str, Any]:
+    """The `power` key of a comparison, if it was asked for."""
+    return {"power": plain_record(power_request.plan(lift))} if power_request else {}
+
+
+def power_notes(lift: Lift, power_request: PowerRequest | None) -> list[str]:
+    """The sentence on power, if it was asked for."""
+    if power_request is None:
+        return []
+    plan = power_request.plan(lift)
+    return [plan.sentence if plan else "Power is worked out for right-or-wrong scores only."]
+
+
+def show_table(cells: str, method: Method, power_request: PowerRequest | None, as_json: bool) -> None:
+    """``--table``: the lift from four counts. It needs no database."""
+    if not re.fullmatch(r"\s*[0-9]{1,18}\s*(,\s*[0-9]{1,18}\s*){3}", cells):
+        raise InputError(
+            f"--table {cells!r} must be four counts: both right, fixed, broken, both wrong, as in 920,230,77,92."
+        )
+    lift = table_lift(PairedTable(*map(int, cells.split(","))), method)
+    if as_json:
+        print_json([lift_record(lift) | power_record(lift, power_request)])
+        return
+    verdict = closing(lift.sentence, lift.warnings, power_notes(lift, power_request))
+    show_sections([[terminal(views.lift_table(lift)), verdict]])
+
+
+def show_power(n: int, disagreement: float, lift: float | None, method: Method, as_json: bool) -> None:
+    """``--problems``: what a run of this size can detect. It needs no database."""
+    from stats.analyses.power import plan_power
+
+    plan = plan_power(n, disagreement, lift=lift, method=method)
+    if as_json:
+        print_json(plain_record(plan))
+    else:
+        console().print(plan.sentence)
+
+
+def show_comparisons(
+    reader: Reader, a: str, b: str, method: Method, power_request: PowerRequest | None, as_json: bool
+) -> None:
     """``--compare``: each benchmark in full, then a row for each if there are several."""
     comparisons = compare_selected(reader, a, b, method)
     if as_json:
-        print_json([each.to_json() | power_record(each.lift, planning) for each in comparisons])
+        print_json([each.to_json() | power_record(each.lift, power_request) for each in comparisons])
         return
-    sections = [_comparison(each, planning) for each in comparisons]
+    sections = [_comparison(each, power_request) for each in comparisons]
     if len(comparisons) > 1:
         split = len({each.benchmark for each in comparisons}) < len(comparisons)
         names = [f"{each.benchmark} on {_executor(each)}" if split else each.benchmark for each in comparisons]
@@ -55,11 +102,11 @@ def show_comparisons(reader: Reader, a: str, b: str, method: Method, planning: P
             for name, each in zip(names, comparisons, strict=True)
         ]
         headers = ("Benchmark", ">n", ">Treated", ">Base", ">Lift", f">{level(method.confidence)} CI", ">p", "")
-        footnote = f"p is not adjusted for the number of {'comparisons' if split else 'benchmarks'}." + (
-            " * See its warnings above." if any(each.cautions for each in comparisons) else ""
-        )
-        sections.append([Group(views.filled(headers, rows), plain(footnote, "dim"))])
-    views.show(sections)
+        footnote = f"p is not adjusted for the number of {'comparisons' if split else 'benchmarks'}."
+        if any(each.cautions for each in comparisons):
+            footnote += " * See its warnings above."
+        sections.append([terminal(Table.of(headers, rows, [footnote]))])
+    show_sections(sections)
 
 
 def show_sweep(reader: Reader, a: str, b: str, method: Method, as_json: bool) -> None:
@@ -72,22 +119,23 @@ def show_sweep(reader: Reader, a: str, b: str, method: Method, as_json: bool) ->
     sections: list[list[RenderableType]] = []
     for ids, grouped in groupby(result.rows, key=lambda row: row.comparison.baseline.arm.ids):
         sections.append(_sweep_section(list(grouped), leaders.get(ids), method))
-    views.show([*sections, [views.closing(result.sentence)]])
+    show_sections([*sections, [closing(result.sentence)]])
 
 
-def show_studies(studies: Sequence[Study[Result]], method: Method, as_json: bool) -> None:
-    """Every analysis that gives one table for each benchmark."""
+def show_studies(studies: Sequence[Study[views.Result]], method: Method, as_json: bool) -> None:
+    """Print any analysis that gives one study for each benchmark."""
     if as_json:
         print_json([study.to_json() for study in studies])
         return
-    views.show(
-        [
-            _heading(study.benchmark, study.sides),
-            views.bounds_table(study.sides) if study.incomplete else _result_table(study.result, method.confidence),
-            views.closing(study.withheld or study.result.sentence, study.warnings, study.notes),
-        ]
-        for study in studies
-    )
+    sections = []
+    for study in studies:
+        if study.incomplete:
+            tables = [views.bounds_table(study.sides)]
+        else:
+            tables = views.result_tables(study.result, method.confidence)
+        verdict = closing(study.withheld or study.result.sentence, study.warnings, study.notes)
+        sections.append([_heading(study.benchmark, study.sides), *map(terminal, tables), verdict])
+    show_sections(sections)
 
 
 def show_samples(studies: Sequence[Study[Sampled]], method: Method, as_json: bool) -> None:
@@ -99,31 +147,29 @@ def show_samples(studies: Sequence[Study[Sampled]], method: Method, as_json: boo
     return print_json([row | record for record, rows in zip(records, tables, strict=True) for row in rows])
 
 
-def _result_table(result: Result, confidence: float) -> RenderableType:
-    match result:
-        case Agreement():
-            return views.agreement_table(result)
-        case Calibration():
-            return views.calibration_table(result)
-        case Routing():
-            return views.routing_table(result)
-        case Sampled():
-            return views.samples_table(result)
-        case Breakdown():
-            return views.breakdown_table(result, confidence)
-        case ContentShares():
-            return views.content_table(result)
-        case Leakage():
-            return views.leakage_table(result, confidence)
-        case LiftContrast():
-            return views.contrast_table(result)
-        case ErrorShift():
-            return views.shift_tables(result)
-        case Taxonomy():
-            return views.taxonomy_table(result, confidence)
+def show_sections(sections: Iterable[Sequence[RenderableType]]) -> None:
+    """Print each section's blocks a line apart, with a rule between sections."""
+    out = console()
+    for number, blocks in enumerate(sections):
+        if number:
+            out.print()
+            out.rule(style="dim")
+        for position, block in enumerate(blocks):
+            if position:
+                out.print()
+            out.print(block)
 
 
-def _comparison(comparison: Comparison, planning: Planning | None) -> list[RenderableType]:
+def closing(sentence: str, warnings: Iterable[str] = (), notes: Iterable[str] = ()) -> Group:
+    """The lines under a table: its notes, its warnings, and last its verdict."""
+    lines: list[Text] = [plain(note, "dim") for note in notes]
+    lines += [plain(f"Warning: {warning}", "yellow") for warning in warnings]
+    if lines:
+        lines.append(Text())
+    return Group(*lines, plain(sentence, "bold"))
+
+
+def _comparison(comparison: Comparison, power_request: PowerRequest | None) -> list[RenderableType]:
     sides = {"treatment": comparison.treatment, "baseline": comparison.baseline}
     stopped = comparison.early_stop is not None
     title = f"{comparison.benchmark}: {' against '.join(comparison.names)}{' (stopped early)' if stopped else ''}"
@@ -137,12 +183,12 @@ def _comparison(comparison: Comparison, planning: Planning | None) -> list[Rende
         figures = views.lift_table(comparison.lift, fixed_n=not stopped)
     return [
         _heading(title, sides),
-        figures,
-        views.closing(comparison.sentence, comparison.warnings, [*notes, *power_notes(comparison.lift, planning)]),
+        terminal(figures),
+        closing(comparison.sentence, comparison.warnings, [*notes, *power_notes(comparison.lift, power_request)]),
     ]
 
 
-def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method) -> list[RenderableType]:
+def _sweep_section(rows: Sequence[AdjustedComparison], leader: str | None, method: Method) -> list[RenderableType]:
     comparisons = [row.comparison for row in rows]
     first = comparisons[0]
     cells = [
@@ -158,8 +204,7 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
         for row, each in zip(rows, comparisons, strict=True)
     ]
     headers = (">Run", "Condition", ">n", ">Acc.", ">Lift", f">{level(method.confidence)} CI", ">Holm p", "")
-    made = views.filled(headers, cells)
-    made.columns[-1].no_wrap = True
+    table = replace(Table.of(headers, cells), wrap_last=False)
     arms = [(each.treatment.arm.run, _models(each.treatment)) for each in comparisons]
     notes = [*dict.fromkeys(f"{run.planner or run.name}: {models}" for run, models in arms), *filter(None, [leader])]
     bases: list[float] = []  # rows may cover different problems
@@ -169,7 +214,7 @@ def _sweep_section(rows: Sequence[SweepRow], leader: str | None, method: Method)
     notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (min(bases), max(bases)))))}.")
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in each.cautions]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
-    return [_heading(first.benchmark, {"baseline": first.baseline}), made, remarks]
+    return [_heading(first.benchmark, {"baseline": first.baseline}), terminal(table), remarks]
 
 
 def _figures(comparison: Comparison) -> tuple[str, ...]:
@@ -193,7 +238,7 @@ def _executor(comparison: Comparison) -> str:
 
 def _heading(title: str, sides: Mapping[str, Side]) -> Group:
     """The title, then for each side its runs, exact models, grader and the ways it failed to answer."""
-    grid = Table.grid(padding=(0, 2))
+    grid = rich.table.Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True, style="dim")
     grid.add_column(overflow="fold")
     graders = list(dict.fromkeys(side.grader for side in sides.values()))

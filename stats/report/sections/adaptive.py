@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stats import wording
-from stats.cells import Cell, counted, lift_cell, number, share_cell
+from stats.analyses.routing import FOLDS, RoutingCurve
 from stats.lift import Lift, accuracy, score_lift
 from stats.method import holm
-from stats.report.accuracies import Evidence
-from stats.report.blocks import Figure, Group, ReportTable, Section
+from stats.report.blocks import Figure, Section
+from stats.report.evidence import Evidence
 from stats.report.plots import INK, QUIET, TONES, paneled
-from stats.report.rows import P_COLUMN, VERDICT_COLUMN, credits, name_cell, remarks, star, tables_of
-from stats.report.variations import Family
-from stats.routing import FOLDS, Routing
-from stats.runs.pairing import Arm, Choice
+from stats.report.rows import P_COLUMN, VERDICT_COLUMN, name_cell, remarks, significance_flag, sources_note, tables_of
+from stats.report.variations import ArmFamily
+from stats.runs.pairing import Arm, ChosenArms
 from stats.runs.signals import routing_of
+from stats.tables import Cell, RowGroup, Table, counted, lift_cell, number, share_cell
 from store import InputError
 from store.queries import local_flops
 from store.settings import SINGLE
@@ -39,10 +39,10 @@ _ROUTES: dict[str, dict[str, Any]] = {
 def routing_section(evidence: Evidence) -> Section | None:
     """For each benchmark and executor, the cascade from no plan to its plainest plan, replayed from the two runs."""
     curves, findings = [], []
-    for family in evidence.shapes.leads():
+    for family in evidence.variations.main_pairs():
         if family.baseline and family.arms and _is_plain_plan(family.arms[0]):
             with suppress(InputError):  # the executor records no confidence
-                study = routing_of(evidence.reader, Choice((family.arms[0], family.baseline)), evidence.method)
+                study = routing_of(evidence.reader, ChosenArms((family.arms[0], family.baseline)), evidence.method)
                 if not study.withheld:
                     name = f"{family.title} · {family.name(family.arms[0])}"
                     curves.append((evidence.qualified(name, *family.members), study.result))
@@ -52,7 +52,7 @@ def routing_section(evidence: Evidence) -> Section | None:
     return Section("routing", "Planning only when unsure", _curves(evidence, curves), " ".join(findings))
 
 
-def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> list[Figure]:
+def _curves(evidence: Evidence, curves: Sequence[tuple[str, RoutingCurve]]) -> list[Figure]:
     """A panel against the share planned, and one against dollars where plans have a price."""
     drawn = [
         (title, partial(_curve, result, priced))
@@ -70,7 +70,7 @@ def _curves(evidence: Evidence, curves: Sequence[tuple[str, Routing]]) -> list[F
     return paneled("routing", "Accuracy by the share planned", caption, drawn, _ROUTES)
 
 
-def _curve(result: Routing, priced: bool, axes: Axes) -> None:
+def _curve(result: RoutingCurve, priced: bool, axes: Axes) -> None:
     curve = result.curve
     xs = [1000 * (point.cost_usd or 0) / result.n if priced else 100 * point.share for point in curve]
     lows, highs = 100 * np.array([point.accuracy_ci for point in curve]).T
@@ -91,15 +91,15 @@ def _curve(result: Routing, priced: bool, axes: Axes) -> None:
 
 def graphs_section(evidence: Evidence) -> Section | None:
     """Every graph but the single one against no plan, then plans against votes that compute as much."""
-    families = evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if arm.condition.graph != SINGLE)
+    families = evidence.variations.by_baseline(arm for arm in evidence.variations.arms if arm.condition.graph != SINGLE)
     if not families:
         return None
 
-    def planned(_: Family, arm: Arm) -> Cell:
+    def planned(_: ArmFamily, arm: Arm) -> Cell:
         totals = evidence.totals(arm)
         return number(totals.plans / max(1, totals.n + totals.ungraded), wording.percent)
 
-    def flops(_: Family, arm: Arm) -> Cell:
+    def flops(_: ArmFamily, arm: Arm) -> Cell:
         return number(local_flops(evidence.connection, arm.run.id), "{:.2e}".format)
 
     notes = ["FLOPs are for one problem, over every call to a local model, discarded ones too."]
@@ -108,10 +108,10 @@ def graphs_section(evidence: Evidence) -> Section | None:
     return Section("graphs", "Cascades, votes and other graphs", [*tables, *_plans_against_votes(evidence)])
 
 
-def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
-    rows: list[tuple[Family, Arm, Arm, float, Lift]] = []
+def _plans_against_votes(evidence: Evidence) -> list[Table]:
+    rows: list[tuple[ArmFamily, Arm, Arm, float, Lift]] = []
     warnings = []
-    for family in evidence.shapes.by_baseline(arm for arm in evidence.shapes.arms if not arm.condition.bare):
+    for family in evidence.variations.by_baseline(arm for arm in evidence.variations.arms if not arm.condition.bare):
         flops = {arm.ids: local_flops(evidence.connection, arm.run.id) or 0.0 for arm in family.members}
         if family.baseline is None or not (least := flops[family.baseline.ids]):
             continue
@@ -147,7 +147,7 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
                 name_cell(evidence, family.name(arm), arm),
                 Cell(family.name(vote), f"{on} of problems", flags=evidence.flags(vote), printed=on),
                 *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline)),
-                replace(lift_cell(lift), flags=star(lift.verdict_at(p))),
+                replace(lift_cell(lift), flags=significance_flag(lift.verdict_at(p))),
                 number(p, wording.p_number),
                 Cell(lift.verdict_at(p), tone=lift.verdict_at(p)),
             ]
@@ -157,12 +157,12 @@ def _plans_against_votes(evidence: Evidence) -> list[ReportTable]:
         "the problems, and the rest get one decode, so that its expected FLOPs equal those of the plans. A local "
         "planner's FLOPs are counted, and a hosted one's come on top. Differences are percentage points. Holm's "
         "adjustment is over this table.",
-        credits(evidence.score(arm).side for row in rows for arm in row[1:3]),
+        sources_note(evidence.score(arm).side for row in rows for arm in row[1:3]),
     ]
     columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", P_COLUMN, VERDICT_COLUMN)
-    listed = [Group(title, cells) for title, cells in groups.items()]
+    listed = [RowGroup(title, cells) for title, cells in groups.items()]
     title = "Plans against a vote at equal FLOPs"
-    return [ReportTable("equal-flops", title, columns, listed, (), remarks(warnings), notes)] if rows else []
+    return [Table("equal-flops", title, columns, listed, (), remarks(warnings), notes)] if rows else []
 
 
 def _is_plain_plan(arm: Arm) -> bool:

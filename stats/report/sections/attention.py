@@ -8,14 +8,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from stats import wording
-from stats.attention import PLAN, AttentionProfile, Mean, attention_profile
-from stats.cells import Cell, counted, number
-from stats.report.accuracies import Evidence
-from stats.report.blocks import Figure, Group, ReportTable, Section
+from stats.analyses.attention import PLAN, AttentionProfile, Mean, attention_profile
+from stats.report.blocks import Figure, Section
+from stats.report.evidence import Evidence
 from stats.report.paper import paper, paper_model, printed
 from stats.report.plots import QUIET, SERIES, TONES, label, series_style
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.pairing import Arm
+from stats.tables import Cell, RowGroup, Table, counted, number
 from store import queries
 from store.records import Run
 
@@ -35,7 +35,7 @@ _PAPER_CONDITIONS = {
 def attention_section(evidence: Evidence) -> Section | None:
     """Every run of the report that has attention stored."""
     probed: list[Probed] = []
-    for run in (run for arm in evidence.shapes.arms for run in arm.runs):
+    for run in (run for arm in evidence.variations.arms for run in arm.runs):
         if maps := list(queries.attention_maps(evidence.connection, run.id).values()):
             shared = set.intersection(*(set(each.layers) for each in maps))
             ((usual, _),) = Counter(tuple(each.layers) for each in maps).most_common(1)
@@ -43,7 +43,7 @@ def attention_section(evidence: Evidence) -> Section | None:
     if not probed:
         return None
     places = _by_place(probed)
-    groups = [Group(place(Arm((same[0][0],))), [_row(*each) for each in same]) for same in places]
+    groups = [RowGroup(place(Arm((same[0][0],))), [_row(*each) for each in same]) for same in places]
     columns = ("Condition", ">n", ">Plan, first step", ">Plan / uniform", ">Problem / uniform", ">Plan / uniform, last")
     findings = [
         f"{group.title}, {_name(same[0][0])}: {same[0][1].sentence}" for group, same in zip(groups, places, strict=True)
@@ -54,7 +54,7 @@ def attention_section(evidence: Evidence) -> Section | None:
         "that it helps: compare the problem's own ratio, and a corrupted plan's.",
         *(note for run, _ in probed for note in _in_the_paper(run)),
     ]
-    table = ReportTable("attention", "Attention to the plan", columns, groups, findings, notes=notes)
+    table = Table("attention", "Attention to the plan", columns, groups, findings, notes=notes)
     return Section("attention", "Attention", [*attention_figures(probed), table])
 
 

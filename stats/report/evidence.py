@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stats import wording
-from stats.cells import Cell, lift_cell, share_cell, withheld_cell
 from stats.intervals import Share
 from stats.lift import accuracy
 from stats.method import Method
-from stats.report.variations import Shapes, baseline_of, under_test
+from stats.report.variations import Variations, baseline_of, under_test
 from stats.runs.comparison import Comparison, compare_arms
 from stats.runs.joining import Reader, Side
-from stats.runs.pairing import Arm, Choice, NoComparison, arms_of
-from stats.runs.sweep import SweepRow, adjust
+from stats.runs.pairing import Arm, ChosenArms, NoComparison, arms_of
+from stats.runs.sweep import AdjustedComparison, adjust
+from stats.tables import Cell, lift_cell, share_cell, withheld_cell
 from store import InputError, queries
 from store.queries import local_flops
 from store.records import RunSummary
@@ -100,7 +100,7 @@ class Scorer:
             return None
         pair = (arm.ids, baseline.ids)
         if pair not in self._comparisons:
-            choice = Choice((arm, baseline), under_test(arm))
+            choice = ChosenArms((arm, baseline), under_test(arm))
             try:
                 self._comparisons[pair] = compare_arms(self.reader, choice, self.method)
             except InputError as error:
@@ -130,8 +130,8 @@ class Evidence:
                 baseline = baseline_of(arm, [*arms, *bare])
                 if baseline and all(baseline is not other for other in arms) and self.scorer.score(baseline):
                     arms.append(baseline)
-        self.shapes = Shapes(arms)
-        compared = [self.scorer.compare(arm, self.shapes.baseline(arm)) for arm in self.shapes.arms]
+        self.variations = Variations(arms)
+        compared = [self.scorer.compare(arm, self.variations.baseline(arm)) for arm in self.variations.arms]
         self.family = {row.comparison.treatment.arm.ids: row for row in adjust([each for each in compared if each])}
         self.left_out += [
             f"Run {arm.run.id} is not compared with its baseline. {self.scorer.refusals[arm.ids]}"
@@ -152,7 +152,7 @@ class Evidence:
         assert score is not None
         return score
 
-    def test(self, arm: Arm) -> SweepRow | None:
+    def test(self, arm: Arm) -> AdjustedComparison | None:
         """The arm against its baseline, with Holm's adjustment over the whole report."""
         return self.family.get(arm.ids)
 

@@ -1,0 +1,212 @@
+"""The last sections of a report: accuracy against cost, and where the runs came from."""
+
+from __future__ import annotations
+
+import cmath
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from stats import wording
+from stats.report.blocks import PAGE, Figure, Section, pages
+from stats.report.evidence import Evidence
+from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in
+from stats.report.rows import RUNS_COLUMN, name_cell, ranges, sources_note
+from stats.report.variations import arm_name, grouped, place
+from stats.runs.pairing import Arm
+from stats.tables import Cell, RowGroup, Table, counted, number
+from store import VERSION
+from store.commands.output import dollars, duration
+from store.condition import Role
+
+_ROLES: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
+_COSTS = (
+    ("cost_usd", ">Dollars", dollars),
+    ("latency_s", ">Time", duration),
+    ("local_flops", ">FLOPs", "{:.2e}".format),
+)
+
+
+def costs(evidence: Evidence) -> Section:
+    """Every condition: its accuracy, the ways that it failed to answer, and what a problem cost."""
+    arms = evidence.variations.arms
+    known = [cost for cost in _COSTS if any(evidence.per_problem(arm, cost[0]) is not None for arm in arms)]
+
+    def row(arm: Arm) -> list[Cell]:
+        score, spent = evidence.score(arm), [(evidence.per_problem(arm, total), write) for total, _, write in known]
+        return [
+            name_cell(evidence, arm_name(arm), arm),
+            counted(score.n),
+            score.cell,
+            *(number(rate, wording.percent) for rate in (score.side.ended_early, score.side.out_of_canvas)),
+            *(Cell("unknown") if value is None else number(value, write) for value, write in spent),
+        ]
+
+    groups = [RowGroup(place(same[0]), list(map(row, same))) for same in grouped(arms, place)]
+    columns = ("Condition", ">n", ">Accuracy", ">Ended early", ">Out of canvas", *(header for _, header, _ in known))
+    notes = [
+        "Ended early and out of canvas are failures with no answer: the model stopped, or had no room left.",
+        "Costs are for one problem, and count every call that a trace uses, even one that several runs share. Time "
+        "adds the planner's to the executor's share of its batch, and varies with the machine's load; FLOPs are "
+        "those of every call to a local model, planner or executor."
+        if known
+        else "These runs record no cost, time or FLOPs.",
+        sources_note(evidence.score(arm).side for arm in arms),
+    ]
+    figures = [
+        *cost_figures(evidence, "cost-dollars", "cost_usd", "Dollars per 1,000 problems", 1000),
+        *(
+            cost_figures(evidence, "cost-time", "latency_s", "Seconds a problem", 1)
+            or cost_figures(evidence, "cost-flops", "local_flops", "TFLOPs a problem", 1e-12)
+        ),
+    ]
+    table = Table("conditions", "Every condition", columns, groups, notes=notes)
+    return Section("cost", "Accuracy against cost" if figures else "All runs", [*figures, table])
+
+
+def provenance(evidence: Evidence) -> Section:
+    """Models, data, graders and versions, each with the runs that used it."""
+    facts: list[tuple[str, str, str, int]] = []  # group, name, details, run
+    for arm in evidence.variations.arms:
+        side = evidence.score(arm).side
+        for run in arm.runs:
+            for key, role in _ROLES.items():
+                identity = dict(run.condition.model(key))
+                name = identity.pop("model", None) or run.condition.get(
+                    "corruption_writer" if key == "corruption" else key
+                )
+                if name not in (None, "none"):
+                    details = [role, *(f"{part} {value}" for part, value in identity.items() if value is not None)]
+                    facts.append(("Models", str(name), ", ".join(details), run.id))
+            facts.append(("Data", run.benchmark, f"hash {run.data_hash}, from {run.data_source}", run.id))
+            facts.append(("Graders", run.benchmark, side.grader, run.id))
+            if template := run.condition.get("template"):
+                facts.append(("Prompt templates", str(template), "", run.id))
+            facts += [("Hardware", card, "", run.id) for card in side.cards]
+            versions = [f"{name} {value}" for name, value in run.provenance.items() if isinstance(value, str)]
+            if run.source_hash:
+                facts.append(("Software", "imported", ", ".join([f"source hash {run.source_hash}", *versions]), run.id))
+            elif versions:
+                facts.append(("Software", "at run time", ", ".join(versions), run.id))
+    groups = [
+        RowGroup(
+            kind[0][0],
+            [
+                [Cell(same[0][1]), Cell(same[0][2]), Cell(ranges([fact[3] for fact in same]))]
+                for same in grouped(kind, lambda fact: fact[1:3])
+            ],
+        )
+        for kind in grouped(facts, lambda fact: fact[0])
+    ]
+    note = f"Written by thinkfirst {VERSION}, with {_libraries()}."
+    table = Table(
+        "provenance", "Models, data, graders and versions", ("What", "Details", RUNS_COLUMN), groups, notes=[note]
+    )
+    return Section("provenance", "Provenance", [table], "The export command gives each run's whole condition.")
+
+
+def _libraries() -> str:
+    from importlib.metadata import version
+
+    return ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "statsmodels", "matplotlib"))
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+Point = tuple[float, Arm, str]  # its cost, its condition, its name
+_LEFT, _WIDE, _ABOVE, _BELOW, _LINE = 0.55, 3.7, 0.25, 0.45, 0.118  # inches
+_KEY = 46  # characters in a line of the key
+
+
+def cost_figures(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> list[Figure]:
+    """Accuracy against one kind of cost, for each benchmark on which that cost is known and varies."""
+    panels = []
+    for arms in grouped(evidence.variations.arms, lambda arm: arm.run.benchmark):
+        several = len({arm.run.executor for arm in arms}) > 1
+        points = [
+            (
+                scale * cost,
+                arm,
+                evidence.qualified(arm_name(arm) + f" on {arm.run.executor}" * several, arm, lift=False),
+            )
+            for arm in arms
+            if not arm.settings.get("corruption") and not evidence.score(arm).withheld
+            if (cost := evidence.per_problem(arm, total)) is not None
+        ]
+        if len({round(cost, 9) for cost, _, _ in points}) > 1:
+            panels.append(sorted(points, key=lambda point: (point[0], -evidence.percent(point[1])[0])))
+
+    def draw(page: Sequence[Sequence[Point]], canvas: FigureBase) -> None:
+        whole = top = sum(map(_height, page))
+        for points in page:
+            top -= (height := _height(points))
+            tall = height - _ABOVE - _BELOW
+            axes = canvas.add_axes((_LEFT / PAGE, (top + _BELOW) / whole, _WIDE / PAGE, tall / whole))
+            _scatter(evidence, axes, points, tall)
+            axes.set(
+                title=label(points[0][1].run.benchmark, 90) * (len(panels) > 1), xlabel=unit, ylabel="Accuracy (%)"
+            )
+
+    caption = (f"{panels[0][0][1].run.benchmark}. " if len(panels) == 1 else "") + (
+        "Every uncorrupted condition that has an accuracy, with plans (filled) or without (hollow); "
+        f"{evidence.intervals}. The line joins those that nothing cheaper beats, whose names are bold. They are "
+        "selected for that, so their accuracy is biased upwards."
+    )
+    title = f"Accuracy against {unit[0].lower()}{unit[1:]}" if unit[1].islower() else f"Accuracy against {unit}"
+    return [
+        Figure(*continued(id_, title, at), caption, sum(map(_height, page)), partial(draw, page))
+        for at, page in enumerate(pages(panels, _height, TALLEST))
+    ]
+
+
+def _height(points: Sequence[Point]) -> float:
+    return max(2.4, _ABOVE + 0.1 + _LINE * sum(lines_in(name, _KEY) for _, _, name in points))
+
+
+def _scatter(evidence: Evidence, axes: Axes, points: Sequence[Point], tall: float) -> None:
+    xs, arms, names = zip(*points, strict=True)
+    values, lows, highs = zip(*map(evidence.percent, arms), strict=True)
+    colours = [TONES["better"] if arm.condition.planned else QUIET for arm in arms]
+    faces = [TONES["better"] if arm.condition.planned else "white" for arm in arms]
+    axes.vlines(xs, lows, highs, colors=colours, linewidth=0.8, alpha=0.25)
+    axes.scatter(xs, values, c=faces, edgecolors=colours, s=12, zorder=3)
+    best = [at for at, value in enumerate(values) if all(value > earlier for earlier in values[:at])]
+    axes.step([xs[at] for at in best], [values[at] for at in best], where="post", color=INK, linewidth=0.7)
+    axes.margins(0.09)
+    axes.locator_params(nbins=6)
+    (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+    axes.set_yticks([tick for tick in axes.get_yticks() if max(0, low) <= tick <= min(100, high)])
+    axes.grid()
+    spots = [
+        72 * complex(_WIDE * (x - left) / (right - left), tall * (y - low) / (high - low))
+        for x, y in zip(xs, values, strict=True)
+    ]
+    line = 0
+    for at, offset in enumerate(_offsets(spots)):
+        leader = {"arrowstyle": "-", "linewidth": 0.4, "color": INK, "shrinkA": 4, "shrinkB": 1, "patchA": None}
+        axes.annotate(
+            str(at + 1),
+            (xs[at], values[at]),
+            (offset.real, offset.imag),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=6.5,
+            arrowprops=leader,
+        )
+        y, weight = 1 - line * _LINE / tall, "bold" if at in best else "normal"
+        for x, text, side in ((1.06, str(at + 1), "right"), (1.08, label(names[at], _KEY), "left")):
+            axes.text(x, y, text, transform=axes.transAxes, ha=side, va="top", fontsize=6.5, fontweight=weight)
+        line += lines_in(names[at], _KEY)
+
+
+def _offsets(spots: Sequence[complex]) -> list[complex]:
+    """For each point, the nearest place for its number that is clear of all points and numbers. In printer's points."""
+    around = [cmath.rect(reach, turn * cmath.pi / 4) for reach in (9, 16, 23, 30) for turn in (3, 1, 7, 5, 4, 0, 2, 6)]
+    taken, found = list(spots), []
+    for spot in spots:
+        found.append(max(around, key=lambda offset: min(8.9, *(abs(spot + offset - other) for other in taken))))
+        taken.append(spot + found[-1])
+    return found
