@@ -1,4 +1,8 @@
-"""Masked diffusion on token ids: checkpoints, one network, one denoising loop.
+"""Masked diffusion on token ids: checkpoints, one network and one denoising loop.
+
+To follow a prompt, start at `Model.stream` in model.py. It keeps a `Batch` (batch.py) full and steps it. A step
+(filling.py) runs the network (forward.py), picks a token for each open position (choice.py), and writes the best of
+them to the canvas (slots.py). The settings are in decoding.py.
 
 Names load on first use, so `Decoding`, `locate` and `inspect` import neither torch nor transformers.
 """

@@ -20,7 +20,7 @@ _FRECHET_MARGIN = 0.25  # that of Fast-dLLM++
 
 
 class Chooser:
-    """The rules of one `Decoding`, for one vocabulary. Nothing here waits for the device."""
+    """Picks a candidate token at each position, and scores the positions. Nothing here waits for the device."""
 
     def __init__(self, decoding: Decoding, vocabulary: Vocabulary, vocab_rows: int, device: torch.device) -> None:
         self._decoding, self._device, self.mask_id = decoding, device, vocabulary.mask_id
@@ -29,8 +29,12 @@ class Chooser:
         self._unwritable = torch.tensor([vocabulary.mask_id, *spare]).to(device)
         self._eos_id = vocabulary.eos_id
         self.end_ids = torch.tensor(vocabulary.end_ids).to(device)
-        self._side = math.isqrt(vocab_rows - 1) + 1
-        self._draws = (decoding.order in RANDOM_ORDERS) + (2 * self._side if decoding.temperature > 0 else 0)
+        self._group_size = math.isqrt(vocab_rows - 1) + 1  # `_draw` picks a group of tokens, then one of them
+        self._draws_per_position = 0
+        if decoding.temperature > 0:
+            self._draws_per_position += 2 * self._group_size
+        if decoding.order in RANDOM_ORDERS:
+            self._draws_per_position += 1
         #: The score from which a position is written whatever its rank.
         self.sure_score = _log_odds_of(decoding.threshold, decoding.rules.strict)
         #: The score above which a written token is replaced.
@@ -41,10 +45,11 @@ class Chooser:
         return scores > self.sure_score if self._decoding.rules.strict else scores >= self.sure_score
 
     def noise(self, rngs: Sequence[np.random.Generator], counts: Indices) -> Tensor | None:
-        """What `choose` needs. Each row draws from its own generator, so neighbours and the device change nothing."""
-        if not self._draws:
+        """The random numbers for `choose`. Each row has its own generator, so neighbours and the device change none."""
+        if not self._draws_per_position:
             return None
-        draws = [rng.standard_exponential((count, self._draws)) for rng, count in zip(rngs, counts, strict=True)]
+        width = self._draws_per_position
+        draws = [rng.standard_exponential((count, width)) for rng, count in zip(rngs, counts, strict=True)]
         return upload(np.concatenate(draws, dtype=np.float32), self._device)
 
     def likeliest(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -64,36 +69,41 @@ class Chooser:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Candidates, their scores and their probabilities, each [R].
 
-        The float32 logits [R, V] are overwritten. The noise is [R, draws]. Given `scores` stand in for the order's.
+        The float32 logits [R, V] are overwritten. The noise is [R, draws]. `scores` are those of a user's order.
         """
         decoding = self._decoding
         if decoding.ban_eos:
             logits.select(1, self._eos_id).fill_(_NEVER)
         # The default score is the probability's log-odds, so there it costs no second pass over the vocabulary.
         tempered = decoding.ranks_tempered
-        from_scores = decoding.order == "low-confidence" and not (decoding.defer_end_tokens or tempered)
-        totals = None if from_scores else logits.logsumexp(1)
+        score_gives_confidence = decoding.order == "low-confidence" and not (decoding.defer_end_tokens or tempered)
+        log_totals = None if score_gives_confidence else logits.logsumexp(1)
         # Unwritable tokens are never candidates. They still count in the raw softmax, as in the published sampler.
-        set_aside = logits.index_select(1, self._unwritable)
+        unwritable_logits = logits.index_select(1, self._unwritable)
         logits.index_fill_(1, self._unwritable, _NEVER)
         drawn_from = self._temper(logits) if tempered or decoding.temperature > 0 else logits
         if noise is not None and decoding.temperature > 0:
             candidates = self._draw(drawn_from, noise)
         else:
             candidates = drawn_from.max(dim=1).indices
-        confidences = None if totals is None else (logits.gather(1, candidates.unsqueeze(1)).squeeze(1) - totals).exp_()
+        confidences = None
+        if log_totals is not None:
+            confidences = (logits.gather(1, candidates.unsqueeze(1)).squeeze(1) - log_totals).exp_()
+
         if scores is None and decoding.order == "sequential":
             scores = logits.new_zeros(len(logits))  # ties go to the leftmost
         elif scores is None and noise is not None and decoding.order in RANDOM_ORDERS:
             scores = noise.select(1, -1)
         elif scores is None:
-            scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, set_aside)
+            scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, unwritable_logits)
             if decoding.defer_end_tokens and not tempered:
                 scored.index_fill_(1, self.end_ids, _NEVER)
             scores = self._score(scored, candidates)
         if decoding.defer_end_tokens:
             scores = scores.masked_fill(self.is_end(candidates), _LAST)
-        return candidates, scores, scores.sigmoid() if confidences is None else confidences
+        if confidences is None:
+            confidences = scores.sigmoid()
+        return candidates, scores, confidences
 
     def _temper(self, logits: Tensor) -> Tensor:
         """Temperature, then top-p and top-k, in the sampler's order."""
@@ -105,7 +115,8 @@ class Chooser:
             return logits
         best, ids = logits.topk(min(decoding.top_k or logits.shape[1], logits.shape[1]), dim=1)
         if top_p is not None:
-            mass = (best - (best if decoding.rules.tempered else logits).logsumexp(1, keepdim=True)).exp_()
+            share_of = best if decoding.rules.tempered else logits  # top-p after top-k, or of all the tokens
+            mass = (best - share_of.logsumexp(1, keepdim=True)).exp_()
             best.masked_fill_(mass.cumsum(1).sub_(mass) > top_p, _NEVER)
         return torch.full_like(logits, _NEVER).scatter_(1, ids, best)
 
@@ -114,12 +125,14 @@ class Chooser:
 
         That takes 2 * sqrt(V) random numbers, not V: few enough to come from each prompt's own generator on the host.
         """
-        side = self._side
-        groups = pad(logits, (0, side * side - logits.shape[1]), value=_NEVER).view(-1, side, side)
-        for_group, for_token = noise.narrow(1, 0, 2 * side).clamp_min(1e-30).log().chunk(2, dim=1)
+        group_size = self._group_size
+        groups = pad(logits, (0, group_size * group_size - logits.shape[1]), value=_NEVER).view(
+            -1, group_size, group_size
+        )
+        for_group, for_token = noise.narrow(1, 0, 2 * group_size).clamp_min(1e-30).log().chunk(2, dim=1)
         group = (groups.logsumexp(2) - for_group).argmax(1)
-        within = groups.gather(1, group.view(-1, 1, 1).expand(-1, 1, side)).squeeze(1)
-        return (group * side + (within - for_token).argmax(1)).clamp_max(logits.shape[1] - 1)
+        within = groups.gather(1, group.view(-1, 1, 1).expand(-1, 1, group_size)).squeeze(1)
+        return (group * group_size + (within - for_token).argmax(1)).clamp_max(logits.shape[1] - 1)
 
     def _score(self, logits: Tensor, candidates: Tensor) -> Tensor:
         if self._decoding.order == "entropy":
@@ -134,7 +147,7 @@ class Chooser:
         return own - logits.scatter_(1, at, _NEVER).logsumexp(1)
 
 
-def own_scores(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
+def scores_by_user(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
     """A user's scores for one prompt's open positions; or zeros, and what went wrong."""
     try:
         scores = torch.as_tensor(order.score(logits.clone()), dtype=torch.float32, device=logits.device)
@@ -153,9 +166,9 @@ def own_scores(order: Order, logits: Tensor) -> tuple[Tensor, str | None]:
 
 
 def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: int, commit: str | None) -> Tensor:
-    """Whether each score [R] is among its row's best `quotas[row]`, or the more that `commit` allows.
+    """Which of the scores [R] are among their row's best `quotas[row]`. A `commit` rule may raise a quota.
 
-    Ties go to the leftmost position.
+    `rows` and `ranks` give each score's row and its index there, which is under `width`. Ties go to the leftmost.
     """
     cells = rows * width + ranks
     grid = scores.new_full((len(quotas) * width,), _NEVER)
@@ -170,6 +183,7 @@ def best_of(scores: Tensor, rows: Tensor, ranks: Tensor, quotas: Tensor, width: 
 
 
 def _log_odds_of(probability: float | None, strict: bool) -> float:
+    """A threshold as a score. It is infinite where nothing can meet it."""
     if probability is None or (strict and probability == 1):
         return math.inf
     if probability == 0:

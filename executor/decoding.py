@@ -1,4 +1,8 @@
-"""The settings of the denoising loop, and the block families' samplers as data."""
+"""The settings of the denoising loop, and the rules of each published sampler.
+
+A bidirectional family, such as LLaDA or Dream, sees the whole canvas at every step. A block family, such as LLaDA2 or
+SDAR, was trained to see nothing after the current block, and comes with a sampler of its own.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,6 +10,21 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from executor.errors import InputError
+
+SAMPLER_VERSION = 1
+"""Raised whenever the same checkpoint, prompt, settings and seed could give other tokens."""
+
+ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", "origin", "sequential")
+SCHEDULES = ("llada", "dream")
+CACHES = ("none", "prefix", "dual")
+COMMITS = ("frechet",)
+PAPER_STEPS = 128
+SHORTCUTS = ("commit", "window", "focus")  # approximate, off by default, and then left out of keys
+
+# Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
+TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
+RANDOM_ORDERS = ("random", "origin")
+PROBABILITY_ORDERS = ("low-confidence", "maskgit-plus")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +78,6 @@ OWN_SETTINGS = ("steps_per_block", "editing_threshold", "max_post_steps", "num_t
 MOST_PASSES = 1000  # of a block that can be resized, and so might never fill
 
 
-SAMPLER_VERSION = 1
-"""Raised whenever the same checkpoint, prompt, settings and seed could give other tokens."""
-
-ORDERS = ("low-confidence", "random", "maskgit-plus", "topk-margin", "entropy", "origin", "sequential")
-SCHEDULES = ("llada", "dream")
-CACHES = ("none", "prefix", "dual")
-COMMITS = ("frechet",)
-PAPER_STEPS = 128
-SHORTCUTS = ("commit", "window", "focus")  # approximate, off by default, and then left out of keys
-
-# Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
-TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
-RANDOM_ORDERS = ("random", "origin")
-PROBABILITY_ORDERS = ("low-confidence", "maskgit-plus")
-
-
 class Order(str):
     """A user's own order: a name, which stands for it in keys and comparisons, and the function that it names.
 
@@ -97,10 +100,19 @@ class Order(str):
 
 
 class _NotStated(int):
-    """A default, which gives way to a checkpoint's own value as a stated one would not."""
+    """Marks the default block length. A block family replaces it with its own, but keeps a 32 that was asked for."""
 
 
 _PAPER_BLOCK = _NotStated(32)
+_LEAST_IF_SET = {
+    "steps": 1,
+    "top_k": 1,
+    "steps_per_block": 1,
+    "max_post_steps": 0,
+    "num_to_transfer": 1,
+    "window": 0,
+    "focus": 1,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +168,7 @@ class Decoding:
     commit: str | None = None
     window: int | None = None
     focus: int | None = None
-    states_block: bool = field(init=False, repr=False)  # so that equal settings decode alike
+    states_block: bool = field(init=False, repr=False)  # a field, so that a stated 32 and the default are not equal
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "states_block", not isinstance(self.block_length, _NotStated))
@@ -168,35 +180,45 @@ class Decoding:
             self._check_sampler()
 
     def _check_each(self) -> None:
-        optional = ("steps", "top_k", "steps_per_block", "max_post_steps", "num_to_transfer", "window", "focus")
-        for name in ("gen_length", "block_length", *optional):
-            value, least = getattr(self, name), int(name not in ("max_post_steps", "window"))
-            if not (name in optional and value is None) and (type(value) not in (int, _NotStated) or value < least):
-                raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
+        for name in ("gen_length", "block_length"):
+            self._check_whole_number(name, least=1)
+        for name, least in _LEAST_IF_SET.items():
+            if getattr(self, name) is not None:
+                self._check_whole_number(name, least)
         for name in ("temperature", "cfg_scale"):
-            value = getattr(self, name)
-            if not _is_number(value) or value < 0:
-                raise InputError(f"{name}={value!r} must be a number of at least 0.")
-            object.__setattr__(self, name, float(value) + 0.0)  # 0, 0.0 and -0.0 must share a cache key
+            self._check_number(name, lambda value: value >= 0, "a number of at least 0")
         for name in ("top_p", "threshold"):
-            value = getattr(self, name)
-            if value is not None:
-                if not _is_number(value) or not 0 < value <= 1:
-                    raise InputError(f"{name}={value!r} must be a probability above 0 and at most 1.")
-                object.__setattr__(self, name, float(value))
-        if (value := self.editing_threshold) is not None:
-            if not _is_number(value) or not 0 <= value <= 1:
-                raise InputError(f"editing_threshold={value!r} must be a probability from 0 to 1.")
-            object.__setattr__(self, "editing_threshold", float(value) + 0.0)
-        for name, known in (("sampler", tuple(SAMPLERS)), ("commit", COMMITS)):
-            if getattr(self, name) not in (None, *known):
-                raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(known)}.")
-        for name, choices in (("order", ORDERS), ("schedule", SCHEDULES), ("cache", CACHES)):
-            if getattr(self, name) not in choices and not (name == "order" and isinstance(self.order, Order)):
-                raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(choices)}.")
+            if getattr(self, name) is not None:
+                self._check_number(name, lambda value: 0 < value <= 1, "a probability above 0 and at most 1")
+        if self.editing_threshold is not None:
+            self._check_number("editing_threshold", lambda value: 0 <= value <= 1, "a probability from 0 to 1")
+        if self.sampler is not None:
+            self._check_choice("sampler", tuple(SAMPLERS))
+        if self.commit is not None:
+            self._check_choice("commit", COMMITS)
+        if not isinstance(self.order, Order):
+            self._check_choice("order", ORDERS)
+        self._check_choice("schedule", SCHEDULES)
+        self._check_choice("cache", CACHES)
         for name in ("ban_eos", "defer_end_tokens", "early_stop"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name}={getattr(self, name)!r} must be true or false.")
+
+    def _check_whole_number(self, name: str, least: int) -> None:
+        value = getattr(self, name)
+        if type(value) not in (int, _NotStated) or value < least:
+            raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
+
+    def _check_number(self, name: str, is_allowed: Callable[[float], bool], allowed: str) -> None:
+        """Refuse a value that is not allowed, and hold any other as a float."""
+        value = getattr(self, name)
+        if not _is_number(value) or not is_allowed(value):
+            raise InputError(f"{name}={value!r} must be {allowed}.")
+        object.__setattr__(self, name, float(value) + 0.0)  # 0, 0.0 and -0.0 must share a cache key
+
+    def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
+        if getattr(self, name) not in choices:
+            raise InputError(f"{name}={getattr(self, name)!r} is unknown: choose from {', '.join(choices)}.")
 
     def _check_together(self) -> None:
         if self.sampler is None and self.own_settings:
@@ -258,14 +280,15 @@ class Decoding:
         ):
             if applies:
                 refused[name] = cause
-        for name, cause in refused.items():
+        if refused:
+            name, cause = next(iter(refused.items()))
             raise InputError(
                 f"The {self.sampler} sampler cannot honour {name}={getattr(self, name)!r} ({cause}): leave it out."
             )
 
     @property
     def rules(self) -> Sampler:
-        """What sets the sampler apart."""
+        """The rules of the sampler in use."""
         return BIDIRECTIONAL if self.sampler is None else SAMPLERS[self.sampler]
 
     @property
@@ -280,11 +303,11 @@ class Decoding:
 
     @property
     def own_settings(self) -> list[str]:
-        """The settings given that only a block family's sampler takes."""
+        """The names of the settings that are set here, and that only a block family's sampler takes."""
         return [name for name in OWN_SETTINGS if getattr(self, name) is not None]
 
     def own(self, name: str) -> Any:
-        """One of the sampler's own settings, or its default. None if it takes no such setting."""
+        """The value of one of `OWN_SETTINGS`, or else the sampler's default. None if it takes no such setting."""
         if name == "steps_per_block" and name in self.rules.takes and self.steps_per_block is None:
             return self.block_length if self.steps is None else self.steps * self.block_length // self.gen_length
         return self.rules.takes.get(name) if getattr(self, name) is None else getattr(self, name)
@@ -305,7 +328,7 @@ class Decoding:
     def grid(self, prompt_length: int) -> tuple[int, int]:
         """Where the first block starts for a prompt of this length, and how many blocks there are."""
         lead = prompt_length % self.block_length if self.rules.aligned else 0
-        return prompt_length - lead, -(-(lead + self.gen_length) // self.block_length)
+        return prompt_length - lead, math.ceil((lead + self.gen_length) / self.block_length)
 
     @property
     def most_blocks(self) -> int:

@@ -1,4 +1,4 @@
-"""A loaded checkpoint, and the denoising loop that keeps its batch full."""
+"""A loaded checkpoint, and what can be asked of it."""
 
 import os
 import time
@@ -12,46 +12,16 @@ import torch
 
 from executor.batch import Batch
 from executor.decoding import Decoding
-from executor.device import DTYPE_BYTES, Placement, resolve_device
+from executor.device import Placement, resolve_device
 from executor.errors import InputError
 from executor.loading.checkpoint import Checkpoint, inspect
 from executor.loading.vocabulary import Vocabulary
 from executor.loading.weights import load_backbone
-from executor.network.architecture import MASKED_LM, Architecture, check_fits, settle
+from executor.network.architecture import check_fits, settle
 from executor.network.transformer import Backbone
-from executor.probe import Spans, attention_shares, check_spans
+from executor.probe import Spans, attention_shares, check_probed, check_spans
 from executor.records import AttentionRecord, Completion, Job, Step
-from executor.slots import Canvas, Row, capacity_for
-
-_USABLE = 0.8  # of free memory; the rest is for the allocator's gaps and the kernels' workspace
-_MOST_ROWS = {"cuda": 64, "mps": 16, "cpu": 16}  # a larger batch only puts more work at risk when a run is killed
-
-
-def row_bytes(a: Architecture, dtype: str, prompt_length: int, decoding: Decoding) -> int:
-    """An upper estimate of the memory that one row adds: its cache, its activations and its logits."""
-    size, length = DTYPE_BYTES[dtype], capacity_for(prompt_length + decoding.most_blocks * decoding.block_length)
-    keys_and_values = 2 * a.kv_heads * a.head_width
-    cache = a.layers * length * keys_and_values * size if decoding.keeps_cache else 0
-    projected = a.heads * a.head_width + keys_and_values
-    # Two layers' projections overlap, and the rotation works in float32.
-    activations = length * (size * (4 * a.width + 3 * projected + 3 * a.mlp_width) + 4 * projected)
-    if a.routing:  # a copy of each token for each of its experts, and their outputs, also in float32
-        activations += length * a.routing.per_token * (3 * size * (a.width + a.routing.width) + 4 * a.width)
-    scores = a.heads * length * length * 4 if a.family == MASKED_LM else 0
-    copies = 8 if decoding.top_p is not None else 5 if decoding.temperature > 0 else 3
-    logits = decoding.block_length * a.vocab_rows * 4 * copies
-    return (2 if decoding.cfg_scale > 0 else 1) * (cache + activations + scores + logits)
-
-
-def rows_that_fit(
-    a: Architecture, placement: Placement, free_bytes: int, prompt_length: int, decoding: Decoding
-) -> int:
-    """The batch size for prompts of up to this length. Never below 1."""
-    if (r := a.routing) and placement.kind != "cpu":  # a layer's experts may be copied, or widened, for their product
-        free_bytes -= r.experts * 2 * r.width * a.width * DTYPE_BYTES[placement.dtype]
-    fitting = int(free_bytes * _USABLE) // row_bytes(a, placement.dtype, prompt_length, decoding)
-    return max(1, min(fitting, _MOST_ROWS[placement.kind]))
-
+from executor.slots import BatchRow, CanvasState, rows_that_fit
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -77,12 +47,12 @@ class Model:
         return self.network.architecture.layers
 
     def settle(self, decoding: Decoding | None = None) -> Decoding:
-        """These settings with a block family's sampler named; or the model's own defaults."""
-        a = self.network.architecture
-        return settle(self.name, a, decoding or Decoding(**a.own_decoding))
+        """These settings with a block family's sampler filled in. Without settings, the model's own defaults."""
+        architecture = self.network.architecture
+        return settle(self.name, architecture, decoding or Decoding(**architecture.own_decoding))
 
     def check(self, prompt_ids: Sequence[int], decoding: Decoding) -> None:
-        """Raise `InputError` unless this prompt can be completed: past the context, for one."""
+        """Raise `InputError` unless the prompt holds known ids, and fits the context with these settings."""
         rows = self.network.architecture.vocab_rows
         if isinstance(prompt_ids, str | Integral) or not len(prompt_ids):
             raise InputError(f"A prompt must be a list of at least one token id, not {prompt_ids!r:.60}.")
@@ -112,7 +82,8 @@ class Model:
             raise InputError(f"There are {len(seeds)} seeds for {len(prompts)} prompts: give one for each.")
         for prompt_ids in prompts:
             self.check(prompt_ids, decoding)
-        jobs = [Job(ids, 0 if seeds is None else seeds[index], on_step, index) for index, ids in enumerate(prompts)]
+        seeds = [0] * len(prompts) if seeds is None else seeds
+        jobs = [Job(ids, seeds[index], on_step, tag=index) for index, ids in enumerate(prompts)]
         jobs.sort(key=lambda job: len(job.prompt_ids))  # the longest is taken first, so buffers are sized once
 
         def take(free_rows: int) -> list[Job]:
@@ -145,35 +116,22 @@ class Model:
         decoding = self.settle(decoding)
         batch = Batch(self.network, self.vocabulary, decoding)
         waiting: deque[Job] = deque()  # taken, but too long to join the batch as it stands
-        free_bytes, longest = 0 if batch_size else self.placement.free_bytes, 0
+        free_bytes = 0 if batch_size else self.placement.free_bytes
+        longest = 0
         size = batch_size or self._fit(free_bytes, longest, decoding)
         while not (should_stop and should_stop()):
-            if (free := size - len(batch.rows) - len(waiting)) > 0:
-                for job in take(free):
+            free_rows = size - len(batch.rows) - len(waiting)
+            if free_rows > 0:
+                for job in take(free_rows):
                     self.check(job.prompt_ids, decoding)
                     longest = max(longest, len(job.prompt_ids))
                     waiting.append(job)
                 size = batch_size or self._fit(free_bytes, longest, decoding)
             if not batch.rows and not waiting:
                 return
-            started = time.perf_counter()
-            with torch.inference_mode():
-                if waiting and len(batch.rows) < size and all(row.slot < size for row in batch.rows):
-                    batch.admit([waiting.popleft() for _ in range(min(len(waiting), size - len(batch.rows)))], size)
-                rows = batch.rows
-                batch.step()
-                batch.advance()
-                wanted = [row for row in rows if row.done or row.job.on_step]
-                states = batch.read(wanted) if wanted else []
-            per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
-            for row in rows:
-                row.seconds += per_token * row.last_pass_tokens
-            for row, canvas in zip(wanted, states, strict=True):
+            for row, canvas in self._step(batch, waiting, size):
                 if canvas.broken:
-                    raise InputError(
-                        f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
-                        "damaged, or they overflow float16. Download it again, or use bfloat16 or float32."
-                    )
+                    raise self._not_finite()
                 if row.job.on_step:
                     ids, surplus = canvas.ids[: decoding.gen_length], canvas.ids[decoding.gen_length :]
                     row.job.on_step(Step(row.step, ids, self.vocabulary.mask_id, row.job.tag, surplus, row.seen))
@@ -199,21 +157,48 @@ class Model:
         if len(spans_list) != len(prompt_ids_list):
             raise InputError(f"There are {len(spans_list)} sets of spans for {len(prompt_ids_list)} prompts.")
         decoding = self.settle(decoding)
-        for what, values, limit in (("step", steps, decoding.most_steps), ("layer", layers, self.layers)):
-            if wrong := [value for value in values if not 0 <= value < limit]:
-                raise InputError(f"There is no {what} {wrong[0]} to probe: choose from 0 to {limit - 1}.")
+        check_probed("step", steps, decoding.most_steps)
+        check_probed("layer", layers, self.layers)
         for prompt_ids, spans in zip(prompt_ids_list, spans_list, strict=True):
             check_spans(spans, len(prompt_ids))
-        whole = replace(decoding, early_stop=False)
         histories: list[list[Step]] = [[] for _ in prompt_ids_list]
         completions = self.generate(
-            prompt_ids_list, whole, seeds=seeds, batch_size=batch_size, on_step=lambda s: histories[s.tag].append(s)
+            prompt_ids_list,
+            replace(decoding, early_stop=False),
+            seeds=seeds,
+            batch_size=batch_size,
+            on_step=lambda step: histories[step.tag].append(step),
         )
         stride = self.network.architecture.stride(decoding.block_length)
-        return [
-            AttentionRecord(done, list(attention_shares(self.network, ids, spans, history, stride, steps, layers)))
-            for ids, spans, history, done in zip(prompt_ids_list, spans_list, histories, completions, strict=True)
-        ]
+        records = []
+        for ids, spans, history, completion in zip(prompt_ids_list, spans_list, histories, completions, strict=True):
+            shares = attention_shares(self.network, ids, spans, history, stride, steps, layers)
+            records.append(AttentionRecord(completion, list(shares)))
+        return records
+
+    @torch.inference_mode()
+    def _step(self, batch: Batch, waiting: deque[Job], size: int) -> list[tuple[BatchRow, CanvasState]]:
+        """Admit what fits, and run one step. Returns the rows that finished or are watched, each with its canvas."""
+        started = time.perf_counter()
+        # When a long prompt has lowered the size, the rows in the slots past it must finish first.
+        if waiting and len(batch.rows) < size and all(row.slot < size for row in batch.rows):
+            count = min(len(waiting), size - len(batch.rows))
+            batch.admit([waiting.popleft() for _ in range(count)], size)
+        rows = batch.rows
+        batch.step()
+        batch.advance()
+        reported = [row for row in rows if row.done or row.job.on_step]
+        canvases = batch.read(reported)
+        seconds_per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
+        for row in rows:
+            row.seconds += seconds_per_token * row.last_pass_tokens
+        return list(zip(reported, canvases, strict=True))
+
+    def _not_finite(self) -> InputError:
+        return InputError(
+            f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
+            "damaged, or they overflow float16. Download it again, or use bfloat16 or float32."
+        )
 
     def _decode(self, ids: list[int]) -> str:
         if self.tokenizer is None:
@@ -223,7 +208,7 @@ class Model:
     def _fit(self, free_bytes: int, prompt_length: int, decoding: Decoding) -> int:
         return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
 
-    def _completion(self, row: Row, canvas: Canvas, decoding: Decoding) -> Completion:
+    def _completion(self, row: BatchRow, canvas: CanvasState, decoding: Decoding) -> Completion:
         ids = canvas.ids[: decoding.gen_length]
         end = next((at for at, token in enumerate(ids) if token in self.vocabulary.end_ids), len(ids))
         kept = min(end + 1, len(ids)) if decoding.early_stop else len(ids)

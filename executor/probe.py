@@ -18,6 +18,13 @@ COMPLETION = "completion"
 Spans = Mapping[str, tuple[int, int]]
 
 
+def check_probed(what: str, numbers: Sequence[int], count: int) -> None:
+    """Raise `InputError` for a step or a layer that is not among the `count` that there are."""
+    wrong = [number for number in numbers if not 0 <= number < count]
+    if wrong:
+        raise InputError(f"There is no {what} {wrong[0]} to probe: choose from 0 to {count - 1}.")
+
+
 def check_spans(spans: Spans, prompt_length: int) -> None:
     """Raise `InputError` for a span that is not a stretch of the prompt."""
     for name, (start, stop) in spans.items():
@@ -40,13 +47,17 @@ def attention_shares(
 ) -> Iterator[AttentionShares]:
     """The shares at each of `steps` that the completion reached, from its state after every step that was run."""
     for step in steps:
-        if (index := bisect_left(history, step, key=lambda each: each.step)) == len(history):
+        index = bisect_left(history, step, key=lambda each: each.step)
+        if index == len(history):
             continue
         settled, total = history[index].seen
-        written = [*history[index - 1].canvas_ids, *history[index - 1].surplus_ids] if index else []
-        ids = [*prompt_ids, *written, *[history[0].mask_id] * total][:total]
-        # The positions that the step could write. One that predicts left to right has only its last.
-        received = _received(network, ids, settled, stride, min(max(settled, len(prompt_ids)), total - 1), layers)
+        ids = list(prompt_ids)
+        if index > 0:  # the step saw what the one before it left
+            ids += [*history[index - 1].canvas_ids, *history[index - 1].surplus_ids]
+        ids = ids[:total] + [history[0].mask_id] * (total - len(ids))
+        # The queries are the positions that the step could write. One that predicts left to right has only its last.
+        first_query = min(max(settled, len(prompt_ids)), total - 1)
+        received = _received(network, ids, settled, stride, first_query, layers)
         regions = {**spans, COMPLETION: (len(prompt_ids), total)}
         tokens = {name: stop - start for name, (start, stop) in regions.items()}
         for layer in layers:

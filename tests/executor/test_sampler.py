@@ -9,7 +9,7 @@ import pytest
 
 from executor import Decoding, InputError, Job, Placement
 from executor.decoding import CACHES, ORDERS, PROBABILITY_ORDERS, SCHEDULES
-from executor.model import row_bytes
+from executor.slots import row_bytes
 from tests.support.checkpoints import EOS, EOT, FAMILIES, MASK, SPARE, random_prompts, scripted_model, tiny_model
 
 SMALL = Decoding(gen_length=16, steps=8, block_length=8, early_stop=False)
