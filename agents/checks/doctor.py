@@ -36,7 +36,7 @@ def check_everything(db: Path | None) -> list[Finding]:
     except InputError as error:
         findings.append(Finding("Settings", False, str(error), "Correct the file; until then no model can be named."))
     else:
-        findings += [*_keys(catalog), *_models(catalog)]
+        findings += [*_untrusted_settings(catalog), *_keys(catalog), *_models(catalog)]
     works, detail = sandbox_status()
     findings.append(
         Finding("Code sandbox", works, detail if works else "Code is stored ungraded.", None if works else detail)
@@ -84,6 +84,12 @@ def _devices() -> Iterator[Finding]:
     if not names and not any(troubles):
         fix = "An 8B model needs a GPU with about 18 GB, or 12 GB with --quantize int8. small and mini run on a CPU."
         yield Finding("Accelerator", False, f"torch {torch.__version__} sees none", fix)
+
+
+def _untrusted_settings(catalog: Catalog) -> Iterator[Finding]:
+    for preset, risks in catalog.awaiting_trust().items():
+        detail = f"{preset} is refused, as the thinkfirst.toml in this folder would {', and '.join(risks)}"
+        yield Finding("Settings", False, detail, "Read the file. If that is what you want, run: thinkfirst trust")
 
 
 def _keys(catalog: Catalog) -> Iterator[Finding]:
