@@ -12,6 +12,7 @@ from typing import Any
 from agents.models.catalog import Catalog
 from agents.models.hosted.endpoints import address_of
 from agents.models.hosted.model import HostedModel
+from agents.models.notices import Notices
 from agents.models.old_replies import check_not_refused
 from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
 from agents.models.spending import CostCapReached, Spending
@@ -130,7 +131,7 @@ class Calls:
         self.over_cap: set[str] = set()  # left out of a batch for want of room, so not to be bought at the full price
         self.unheard_usd: dict[str, float] = {}  # the most that each batch whose answer was lost can cost
         self._abandoned_usd: list[float] = []
-        self._told: set[str] = set()
+        self._notices = Notices()
         self._in_flight: dict[str, asyncio.Task[Generation]] = {}
         self._paying: set[str] = set()
         self._awaited_batches: set[str] = set()
@@ -210,9 +211,7 @@ class Calls:
 
     def notice(self, message: str) -> None:
         """Warn once, however many problems give cause."""
-        if message not in self._told:
-            self._told.add(message)
-            _log.warning("%s", message)
+        self._notices.warn(message)
 
     def keep(self, key: str, model: TextModel, request: Request, role: str, reply: Reply) -> Generation:
         """Store a reply."""
