@@ -21,7 +21,21 @@ def runs_of(*conditions, origin="eval", defaults=None):
     """Runs from (benchmark, condition) pairs, with no database behind them."""
     return [
         Run(
-            i, f"r{i}", origin, name, hash(name), name, "", "numeric", fields, defaults or {}, (42,), None, {}, None, ""
+            id=i,
+            name=f"r{i}",
+            origin=origin,
+            benchmark=name,
+            dataset_id=hash(name),
+            data_hash=name,
+            data_source="",
+            grader="numeric",
+            condition=fields,
+            defaults=defaults or {},
+            seeds=(42,),
+            stop_rule=None,
+            created_at="",
+            provenance={},
+            source_hash=None,
         )
         for i, (name, fields) in enumerate(conditions, 1)
     ]
