@@ -97,3 +97,16 @@ def test_a_file_does_not_take_the_place_of_a_bundled_experiment():
     Path("paper").write_text('[grid]\nbenchmark = "mini-math"\nexecutor = "mini"\nplanner = "none"\n')
     assert "./paper" in thinkfirst("eval", "paper", "--dry-run", "--data", "absent.jsonl").err
     assert thinkfirst("eval", "./paper", "--dry-run", "--limit", 1).status == 0
+
+
+def test_doctor_lists_a_file_until_it_is_trusted(lab):
+    def about_settings():
+        return [finding for finding in thinkfirst("doctor", "--json").json if finding["subject"] == "Settings"]
+
+    sending(lab, "mine")
+    (finding,) = about_settings()
+    assert not finding["ready"]
+    assert "PRIVATE" in finding["detail"]
+    assert "thinkfirst trust" in finding["fix"]
+    thinkfirst("trust")
+    assert about_settings() == []
