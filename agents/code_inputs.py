@@ -34,10 +34,13 @@ VARIABLE = "$"  # an environment variable
 EXISTS = "?"  # whether a file or folder exists, whatever it holds
 MISSING = "missing"  # the state of an input that does not exist
 # A change in a secret, or in a fact of the machine or the job, must not buy plans again.
-_SECRET = re.compile(r"(^|_)((API)?KEYS?|TOKEN|SECRET|PASS(WORD|WD)?|AUTH|CREDENTIALS?)($|_(ID|FILE)$)", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(
+    r"(^|_)((API)?KEYS?|TOKEN|SECRET|PASS(WORD|WD)?|AUTH|CREDENTIALS?)($|_(ID|FILE)$)", re.IGNORECASE
+)
 _MACHINE_FACT = re.compile(
     r"(^|_)(PROXY|HOME|RANK)($|_(ID|FILE)$)|^(SLURM|PBS|CUDA|OMP|XDG)_|^(PATH|PWD|USER|HOSTNAME|TMPDIR)$", re.IGNORECASE
 )
+_SECRET_FILE = re.compile(r"\.env|\.?((api[_-]?)?keys?|tokens?|secrets?|passwords?|credentials?)", re.IGNORECASE)
 _TOOL_FOLDERS = {".cache", ".git", ".venv"}  # wherever they are; so is every hidden folder in the home folder
 _LARGE_BYTES = 2**24  # the hash of a larger file, such as a model's weights, is remembered
 _NOT_THE_USERS = (
@@ -73,7 +76,7 @@ class Inputs:
 
     def note_existence(self, path: Path) -> str | None:
         """Record that the code asked whether a path exists. Return the input's name, or None if it does not count."""
-        if path == self.file or not is_users(path):
+        if path == self.file or _holds_secrets(path) or not is_users(path):
             return None
         name = EXISTS + self._name(path)
         self.read[name] = self.state(name)
@@ -119,7 +122,7 @@ class Inputs:
         parts = Path(self._name(path)).parts
         if not any(map(_is_hidden, parts)):
             return True
-        if _is_hidden(path.name) or _SECRET.search(path.stem.replace("-", "_")):
+        if _is_hidden(path.name) or _holds_secrets(path):
             return False
         return by_user or not (_TOOL_FOLDERS.intersection(parts) or self._is_in_home_settings(path))
 
@@ -134,6 +137,12 @@ class Inputs:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") and name != ".."
+
+
+def _holds_secrets(path: Path) -> bool:
+    """Whether a file, or the hidden folder that it is in, has a name such as ``api-key.txt`` or ``.secrets``."""
+    folder = path.parent.name
+    return bool(_SECRET_FILE.fullmatch(path.stem) or (_is_hidden(folder) and _SECRET_FILE.fullmatch(folder)))
 
 
 def is_users(path: Path) -> bool:
@@ -327,7 +336,8 @@ def named_variables(sources: Iterable[str | bytes]) -> list[str]:
                 | ast.Compare(left=ast.Constant(str(name)), comparators=[reader])
             ) if ast.unparse(reader).endswith(("environ", "environ.get", "environ.setdefault", "getenv")):
                 names.add(name)
-    return [VARIABLE + name for name in sorted(names) if not (_SECRET.search(name) or _MACHINE_FACT.search(name))]
+    ignored = {name for name in names if _SECRET_VARIABLE.search(name) or _MACHINE_FACT.search(name)}
+    return [VARIABLE + name for name in sorted(names - ignored)]
 
 
 def _texts(tree: ast.AST) -> set[str]:

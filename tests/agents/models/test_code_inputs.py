@@ -52,7 +52,7 @@ def accuracy_and_calls(lab):
     [
         ("prompt.txt", "POOL.submit(Path('prompt.txt').read_text).result()"),
         ("prompt.txt", "in_thread(Path('prompt.txt').read_text)"),
-        (".prompts/plan.txt", "open('.prompts/plan.txt').read()"),
+        (".prompts/answer_key.txt", "open('.prompts/answer_key.txt').read()"),
         ("~/.config/mine/plan.txt", "Path('~/.config/mine/plan.txt').expanduser().read_text()"),
     ],
 )
@@ -85,10 +85,23 @@ def test_a_folder_that_the_planner_looks_for_and_makes_is_no_input(lab):
 
 @pytest.mark.parametrize(
     ("file", "by_user"),
-    [(".env", True), (".secrets/api-key.txt", True), ("~/.aws/config", False), (".git/HEAD", False)],
+    [
+        (".env", True),
+        (".secrets/openai", True),
+        (".mine/api-key.txt", True),
+        ("~/.aws/config", False),
+        (".git/HEAD", False),
+    ],
 )
 def test_secrets_and_the_hidden_files_of_libraries_are_no_inputs(file, by_user):
     write(file, "text")
     inputs = Inputs(Path("mine.py").absolute())
     inputs.note(Path(file).expanduser(), by_user=by_user)
     assert inputs.read == {}
+
+
+def test_a_new_env_file_buys_no_plan_again():
+    inputs = Inputs(Path("mine.py").absolute())
+    inputs.note_existence(Path(".env"))
+    write(".env", "KEY=1")
+    assert inputs.changed() == []
