@@ -39,7 +39,7 @@ app = typer.Typer(
 
 
 def _equal_answers(kind: str, answers: Sequence[str]) -> list[list[int]]:
-    """The graders' equality, for the statistics, which import no grader."""
+    """Group equal answers as the graders do. It is passed to `stats`, which may not import `agents`."""
     from agents.grading.agreement import equal_answers  # loads the graders
 
     return equal_answers(kind, answers)
@@ -85,7 +85,7 @@ def _options(
     """`main` reads --debug itself, so that it can follow a command; it is declared here for the help."""
 
 
-class _Notices(logging.Handler):
+class _WarningPrinter(logging.Handler):
     """Prints the libraries' warnings as plain lines on stderr, each once."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ class _Notices(logging.Handler):
             notice(message, "yellow")
 
 
-def _status(error: BaseException) -> int:
+def _report(error: BaseException) -> int:
     """Print the one line for an error, and give the exit status."""
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return 130
@@ -108,37 +108,42 @@ def _status(error: BaseException) -> int:
         return 0
     if hasattr(error, "format_message"):  # a usage error
         if message := error.format_message():
-            several_lines = message.startswith("Usage:")
-            typer.echo(message) if several_lines else notice(f"Error: {message}", "red")
+            if message.startswith("Usage:"):  # a whole page of help
+                typer.echo(message)
+            else:
+                notice(f"Error: {message}", "red")
         return 2
     if isinstance(error, store.InputError | executor.InputError):
         notice(f"Error: {error}", "red")
         return 2
-    expected = isinstance(error, store.StoreError | store.RunFailed | OSError)
-    notice(f"Error: {error}" if expected else f"Error: {type(error).__name__}: {error} (--debug shows where)", "red")
+    if isinstance(error, store.StoreError | store.RunFailed | OSError):
+        notice(f"Error: {error}", "red")
+    else:
+        notice(f"Error: {type(error).__name__}: {error} (--debug shows where)", "red")
     return 1
 
 
 @cache
 def _command() -> Callable[..., object]:
-    """Typer would read every command's signature again for each call of `main`."""
+    """The application as a callable. It is cached, since Typer reads every command's signature to build it."""
     return typer.main.get_command(app)
 
 
-def _spare_the_collector() -> None:
-    """Imports make a million objects that live to the end. Walking them again and again is a fifth of a short run."""
+def _collect_garbage_less_often() -> None:
+    """Imports make a million objects that live to the end. Scanning them repeatedly takes a fifth of a short run."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0 done, 1 failed, 2 bad input, 130 interrupted."""
-    if argv is None:  # the process is ours
-        _spare_the_collector()
+    if argv is None:  # run as a program, not called from other code
+        _collect_garbage_less_often()
     given = list(sys.argv[1:] if argv is None else argv)
     end = given.index("--") if "--" in given else len(given)
     arguments = [argument for argument in given[:end] if argument != "--debug"] + given[end:]
-    handler = _Notices()
+    debug = arguments != given
+    handler = _WarningPrinter()
     loggers = [logging.getLogger(package) for package in ("agents", "executor", "stats", "store")]
     for logger in loggers:
         logger.addHandler(handler)
@@ -147,9 +152,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status if isinstance(status, int) else 0
     except (Exception, KeyboardInterrupt) as error:
-        if arguments != given:
+        if debug:
             raise
-        return _status(error)
+        return _report(error)
     finally:
         for logger in loggers:
             logger.removeHandler(handler)

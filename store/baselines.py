@@ -1,4 +1,4 @@
-"""Which run another is set against. Every command ranks its candidates here, and adds only its policy for ties."""
+"""Choosing the baseline that a run is compared with. Every command ranks candidates here, then breaks ties itself."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Protocol, TypeVar
@@ -8,7 +8,7 @@ from store.settings import DEFAULT_EXECUTOR, OFF, SEEDS, SINGLE, names_in
 
 
 class Comparable(Protocol):
-    """A run, stored or about to start, or an arm of them."""
+    """What ranking needs of a stored run, a pending run or a group of runs."""
 
     @property
     def condition(self) -> Condition: ...
@@ -23,53 +23,74 @@ C = TypeVar("C", bound=Comparable)
 
 def differences(treatment: Comparable, baseline: Comparable) -> list[Difference]:
     """How two runs differ in their benchmark and their condition, seeds aside."""
-    elsewhere = treatment.benchmark != baseline.benchmark
-    benchmark = [Difference("benchmark", treatment.benchmark, baseline.benchmark)] * elsewhere
-    return benchmark + treatment.condition.differences(baseline.condition)
+    found = treatment.condition.differences(baseline.condition)
+    if treatment.benchmark != baseline.benchmark:
+        found.insert(0, Difference("benchmark", treatment.benchmark, baseline.benchmark))
+    return found
 
 
 def confounds(found: Collection[Difference], named: Collection[str] = ()) -> list[Difference]:
-    """The differences other than the one under test.
-
-    Under test is the planner; failing that the corruption; failing that the fields that the user's filters name; or
-    else the only field of the condition that differs. The machine and the template are under test only when named.
-    Against the single graph, another graph is under test where nothing else is, and with a planner against none.
-    """
-    fields = {difference.field: difference.baseline for difference in found}
-    named = {*named, "executor"} if "executor_model" in named else named
-    chosen = [field for field in fields if "." not in field and field not in (*MACHINE, "benchmark", "template")]
-    chosen += [field for field in fields if field == "planner_model.fingerprint"]  # two versions of a file of plans
-    if "executor" in named:
-        named = {*named, *(field for field in fields if field.startswith("executor_model."))}
-    foremost: list[str] = [field for field in ("planner", "corruption") if field in fields]
-    tested = foremost[:1] or [field for field in fields if field in named] or (chosen if len(chosen) == 1 else [])
-    if fields.get("graph") == SINGLE and (not tested or fields.get("planner") == OFF):
+    """The differences other than those under test. `named` holds the fields that the user's filters name."""
+    baseline_values = {difference.field: difference.baseline for difference in found}
+    tested = _fields_under_test(baseline_values, named)
+    # Against the single graph, another graph is under test where nothing else is, or along with a planner against none.
+    if baseline_values.get("graph") == SINGLE and (not tested or baseline_values.get("planner") == OFF):
         tested.append("graph")
     return [difference for difference in found if difference.field not in tested]
+
+
+def _fields_under_test(differing: Collection[str], named: Collection[str]) -> list[str]:
+    """The planner if it differs, else the corruption, else the named fields, else the only choice that differs."""
+    for field in ("planner", "corruption"):
+        if field in differing:
+            return [field]
+    named = set(named)
+    if "executor" in named or "executor_model" in named:
+        named.add("executor")
+        named.update(field for field in differing if field.startswith("executor_model."))
+    if tested := [field for field in differing if field in named]:
+        return tested
+    choices = [field for field in differing if _is_a_choice(field)]
+    return choices if len(choices) == 1 else []
+
+
+def _is_a_choice(field: str) -> bool:
+    """Whether a field can be under test without being named. The machine and the template cannot."""
+    if field == "planner_model.fingerprint":  # two versions of a file of plans
+        return True
+    return "." not in field and field not in (*MACHINE, "benchmark", "template")
 
 
 def rank(
     options: Sequence[tuple[C, ...]], named: Collection[str] = ()
 ) -> tuple[list[tuple[C, ...]], list[tuple[C, ...]]]:
-    """Of (treatment, baseline) pairs or of lone runs, those whose sides match, and of them those at the defaults.
+    """Narrow down some options, which are (treatment, baseline) pairs or single runs.
 
-    ``named`` are the fields that the user's filters name. The second list is empty where no option is plainest.
+    Returns two lists. The first has the options whose sides match best. The second has those among them that are
+    closest to the defaults, and is empty if none is closest. `named` holds the fields that the user's filters name.
     """
 
     def mismatches(option: tuple[C, ...]) -> set[Hashable]:
-        return {found.field for found in confounds(differences(*option), named)} if len(option) > 1 else set()
+        if len(option) == 1:
+            return set()
+        return {found.field for found in confounds(differences(*option), named)}
 
     def executors(option: tuple[C, ...]) -> set[str | None]:
         return {side.condition.executor for side in option}
 
+    def on_the_same_data(option: tuple[C, ...]) -> bool:
+        return len({(side.benchmark, side.data_hash) for side in option}) == 1
+
     options = _prefer(options, lambda option: len(option) == 1 or option[1].condition.graph == SINGLE)
     exact = [option for option in _alike(options) if not mismatches(option)]
     matching = exact or _least(options, mismatches) or options
-    matching = _prefer(matching, lambda option: len({(side.benchmark, side.data_hash) for side in option}) == 1)
-    if "executor" not in named or all(each[0].condition.planner != each[-1].condition.planner for each in matching):
-        # The executor is not under test, so of two names for one model a side takes the other side's.
+    matching = _prefer(matching, on_the_same_data)
+    planners_differ = all(option[0].condition.planner != option[-1].condition.planner for option in matching)
+    if "executor" not in named or planners_differ:
+        # The executor is not under test, so prefer sides that call it by the same name.
         matching = _prefer(matching, lambda option: len(executors(option)) == 1)
-    return matching, _prefer(_least(matching, unusual), lambda option: executors(option) == {DEFAULT_EXECUTOR})
+    plainest = _prefer(_least(matching, unusual), lambda option: executors(option) == {DEFAULT_EXECUTOR})
+    return matching, plainest
 
 
 def best_baselines(treatment: Comparable, candidates: Sequence[C], named: Collection[str] = ()) -> list[C]:
@@ -83,29 +104,38 @@ def best_baselines(treatment: Comparable, candidates: Sequence[C], named: Collec
 
 
 def by_seed(treatment: Comparable, tied: Sequence[C]) -> C | None:
-    """Of one condition's seeds, the treatment's own, or else the first. None if they are not that."""
+    """Break a tie between seeds of one condition: take the treatment's own seed, or else the first.
+
+    Returns None if the tied runs differ in more than their seeds, or if two have the same seeds.
+    """
 
     def seeds(run: Comparable) -> tuple[int | None, ...]:
-        return tuple(map(run.condition.get, SEEDS))
+        return tuple(run.condition.get(name) for name in SEEDS)
 
-    def apart(run: C) -> int:
-        return sum(None not in pair and pair[0] != pair[1] for pair in zip(seeds(run), seeds(treatment), strict=True))
+    def differing_seeds(run: C) -> int:
+        pairs = zip(seeds(run), seeds(treatment), strict=True)
+        return sum(ours is not None and theirs is not None and ours != theirs for ours, theirs in pairs)
 
     conditions = [(run.data_hash, identity_of(run.condition, seeds=False)) for run in tied]
-    if any(each != conditions[0] for each in conditions) or len(set(map(seeds, tied))) < len(tied):
+    if any(each != conditions[0] for each in conditions):
         return None
-    return min(tied, key=apart, default=None)
+    if len({seeds(run) for run in tied}) < len(tied):
+        return None
+    return min(tied, key=differing_seeds, default=None)
 
 
 def unusual(sides: Sequence[Comparable]) -> set[Hashable]:
-    """All that any side has off its defaults, seeds aside."""
-    found: set[Hashable] = {
-        (key, str(value)) for side in sides for key, value in side.condition.departures.items() if key not in SEEDS
-    }
-    return found | {"autoregressive" for side in sides if side.condition.autoregressive}
+    """The settings that any of the runs has off their defaults, seeds aside, and whether any is an AR control."""
+    found: set[Hashable] = set()
+    for side in sides:
+        found.update((key, str(value)) for key, value in side.condition.departures.items() if key not in SEEDS)
+        if side.condition.autoregressive:
+            found.add("autoregressive")
+    return found
 
 
 def _prefer(options: Sequence[tuple[C, ...]], wanted: Callable[[tuple[C, ...]], bool]) -> list[tuple[C, ...]]:
+    """The options that are wanted, or all of them if none is."""
     return [option for option in options if wanted(option)] or list(options)
 
 
@@ -117,15 +147,19 @@ def _least(options: Sequence[tuple[C, ...]], faults: Callable[[tuple[C, ...]], s
 
 
 def _alike(options: Sequence[tuple[C, ...]]) -> list[tuple[C, ...]]:
-    """Of pairs that all compare two planners, those that agree on the other fields that every side uses; else none.
+    """A shortcut for large grids: the only pairs that could match exactly, found without comparing every pair in full.
 
-    No other pair can match, so this spares a large grid the comparison of every arm with every other.
+    It applies where every pair compares two planners, and returns nothing otherwise. A pair is kept if its sides agree
+    on the fields that all runs use, aside from the plan, the graph and the executor's name.
     """
-    first, last = ({id(option[side]): option[side].condition for option in options} for side in (0, -1))
-    if {each.planner for each in first.values()} & {each.planner for each in last.values()}:
+    treatments = {id(option[0]): option[0].condition for option in options}
+    baselines = {id(option[-1]): option[-1].condition for option in options}
+    if {each.planner for each in treatments.values()} & {each.planner for each in baselines.values()}:
         return []
-    sides = first | last
-    common = set.intersection(*(set(each.in_use) for each in sides.values()))
+    conditions = treatments | baselines
+    common = set.intersection(*(set(each.in_use) for each in conditions.values()))
+    if "planner" not in common:
+        return []
     fields = sorted(key for key in common - {"executor", *names_in("graph")} if not key.startswith("plan"))
-    values = {key: repr([each.in_use[field] for field in fields]) for key, each in sides.items()}
-    return [pair for pair in options if values[id(pair[0])] == values[id(pair[1])]] if "planner" in common else []
+    values = {side: repr([condition.in_use[field] for field in fields]) for side, condition in conditions.items()}
+    return [pair for pair in options if values[id(pair[0])] == values[id(pair[1])]]

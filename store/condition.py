@@ -1,4 +1,8 @@
-"""A condition as it is stored, and all that can be read from it."""
+"""A condition: the settings, models and prompts that decide a run's text.
+
+It is stored as one flat JSON record. `Condition` reads that record through the table in `store.settings`, so a new
+setting needs no code here. A record without the new field is read as having the setting's default.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -6,12 +10,12 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
-from store.settings import DEFAULTS, OFF, SEEDS, SETTINGS, SINGLE, names_in, short, show
+from store.settings import DEFAULTS, OFF, SEEDS, SETTINGS, SINGLE, base_name, names_in, show
 
 Role = Literal["planner", "executor", "corruption"]
 
-# A record is flat. Fields that end in `_model` hold a model's identity, whose `model` is its exact id. Those that end
-# in `prompt` hold template texts. `planner` is "none" without a plan; `seed` is None where nothing draws on it.
+# A field that ends in `_model` holds a model's identity, whose `model` is the exact id. A field that ends in `prompt`
+# holds template texts. `planner` is "none" without a plan, and `seed` is None where nothing is random.
 PLAN_FIELDS = (
     *("planner", "planner_model", "format", "budget", "planner_temperature", "plan_seed", "plan_prompt"),
     *("corruption", "corruption_writer", "corruption_model", "corruption_prompt"),
@@ -25,8 +29,8 @@ _LABELS = ("instruction",)  # they name a text that the record also holds, so th
 class Absent(Enum):
     """Why a setting has no value."""
 
-    OFF = "off"  # it has a say, and is turned off: no threshold, no corruption
-    UNUSED = "unused"  # it has no say: a budget without a planner, steps under a threshold
+    OFF = "off"  # it matters, and is turned off: no threshold, no corruption
+    UNUSED = "unused"  # it does not matter: a budget without a planner, steps under a threshold
     UNKNOWN = "unknown"  # another tool made the run, and did not record it
 
 
@@ -88,12 +92,12 @@ class Condition(dict[str, Any]):
 
     @property
     def seed(self) -> int | None:
-        """None where nothing draws on it."""
+        """The seed, or None if nothing in the run is random."""
         return self.get("seed")
 
     @property
     def planned(self) -> bool:
-        """Whether it is known to have a planner."""
+        """Whether the run is known to have a planner."""
         return self.planner not in (None, OFF)
 
     @property
@@ -103,7 +107,7 @@ class Condition(dict[str, Any]):
 
     @property
     def bare(self) -> bool:
-        """Whether it is one decode with no plan: what a planner or a graph is measured against."""
+        """Whether the run decodes once, with no plan. Planners and graphs are measured against such a run."""
         return not self.planned and self.graph == SINGLE
 
     @property
@@ -113,28 +117,31 @@ class Condition(dict[str, Any]):
         return self.get("max_tokens") is not None and self.get("block_length") is None and not served_diffusion
 
     def model(self, role: Role) -> Mapping[str, Any]:
-        """The identity of the model in a role, or nothing."""
+        """The identity of the model in a role. It is empty if the role has no model."""
         return self.get(f"{role}_model") or {}
 
     def default(self, name: str) -> Any:
-        """What a setting would be, had the run named only its models."""
+        """A setting's default for this run, which its models' presets may have changed."""
         return self._defaults.get(name)
 
     def state(self, name: str) -> Any:
         """A setting's value, or the `Absent` that says why it has none."""
         row = SETTINGS[name]
-        if (value := self.get(name)) is not None:
-            return value
+        if self.get(name) is not None:
+            return self[name]
         if self._imported and name not in self:
-            return Absent.UNUSED if row.group == "plan" and self.planner == OFF else Absent.UNKNOWN
+            if row.group == "plan" and self.planner == OFF:
+                return Absent.UNUSED
+            return Absent.UNKNOWN
         if not row.used_by(self):
             return Absent.UNUSED
-        if not row.always_stored and name not in self and row.default is not None:
+        left_out_as_default = not row.always_stored and name not in self
+        if left_out_as_default and row.default is not None:
             return row.default
         return Absent.OFF if row.can_be_off else Absent.UNUSED
 
     def value(self, name: str) -> Any:
-        """A setting's value, or None whatever the reason."""
+        """A setting's value, or None if it is off, unused or unknown."""
         return None if isinstance(found := self.state(name), Absent) else found
 
     @cached_property
@@ -144,29 +151,38 @@ class Condition(dict[str, Any]):
 
     @cached_property
     def in_use(self) -> Mapping[str, Any]:
-        """The fields that have a say, flat (``executor_model.revision``) and seeds aside. None is off."""
+        """Every field that matters to the run, except seeds. A setting that is off has the value None.
+
+        Nested fields are flattened, as in ``executor_model.revision``.
+        """
         flat: dict[str, Any] = {}
         for key in dict.fromkeys([*self, *SETTINGS]):
             value = self.state(key) if key in SETTINGS else self[key]
-            if value is Absent.OFF or (key == "corruption" and self.planned and value is Absent.UNKNOWN):
-                flat[key] = None  # whoever imports corrupted plans says so
+            if key == "corruption" and self.planned and value is Absent.UNKNOWN:
+                value = Absent.OFF  # whoever imports corrupted plans says so
+            if key == "planner_model" and self.planner == "self" and isinstance(value, dict):
+                continue  # it repeats the executor's identity
+            if value is Absent.OFF:
+                flat[key] = None
             elif isinstance(value, dict):
-                if key != "planner_model" or self.planner != "self":  # that one is the executor
-                    flat |= {_part_name(key, part): item for part, item in value.items() if item is not None}
+                for part, item in value.items():
+                    if item is not None:
+                        flat[_part_name(key, part)] = item
             elif value is not None and not isinstance(value, Absent) and key not in SEEDS:
                 flat[key] = value
         return flat
 
     @cached_property
     def off_default(self) -> Mapping[str, Any]:
-        """The settings in use that are not at their defaults. An import's template is never one."""
+        """The settings in use that are not at their defaults. An imported run's template is not counted."""
         ignored = (*_MODELS, "template") if self._imported else _MODELS
-        states = {name: self.state(name) for name in SETTINGS if name not in ignored}
-        return {
-            name: self.value(name)
-            for name, state in states.items()
-            if state not in (Absent.UNUSED, Absent.UNKNOWN) and self.value(name) != self.default(name)
-        }
+        found = {}
+        for name in SETTINGS:
+            if name in ignored or self.state(name) in (Absent.UNUSED, Absent.UNKNOWN):
+                continue
+            if self.value(name) != self.default(name):
+                found[name] = self.value(name)
+        return found
 
     @cached_property
     def departures(self) -> Mapping[str, Any]:
@@ -179,20 +195,20 @@ class Condition(dict[str, Any]):
 
     @property
     def name_parts(self) -> list[str]:
-        """What a run is called after its benchmark: its models, then its departures."""
+        """The parts of a run's default name, after its benchmark: its models, then its `departures`."""
         late = ("template", "instruction", "seed")
         names = sorted(self.departures, key=lambda name: name in late)
         parts = [SETTINGS[name].in_name(self.departures[name]) for name in names]
         if (writer := self.get("corruption_writer")) not in (None, self.planner):
             parts.append(SETTINGS["corruption_writer"].in_name(writer))
-        return [short(self.executor), short(self.planner), *parts]
+        return [base_name(self.executor), base_name(self.planner), *parts]
 
     def differences(self, baseline: "Condition") -> list[Difference]:
-        """How it differs from another in the fields that both use, less what merely follows from a difference."""
+        """The fields that both conditions use and set differently, except those that follow from another difference."""
         ours, theirs = self.in_use, baseline.in_use
         if not (self._imported or baseline._imported):
             ours, theirs = _with_absent_parts(ours, theirs), _with_absent_parts(theirs, ours)
-        differing = [key for key, value in ours.items() if theirs.get(key, value) != value]
+        differing = [key for key, value in ours.items() if key in theirs and theirs[key] != value]
         if "executor_model" in ours and ours["executor_model"] == theirs.get("executor_model"):
             differing = [key for key in differing if key != "executor"]  # two names for one model
         if _in_proportion(ours, theirs, "steps_per_block", "block_length"):  # as many steps in all
@@ -201,7 +217,7 @@ class Condition(dict[str, Any]):
 
 
 def record_of(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Resolved fields as they are stored: without the settings that are stored only away from their default."""
+    """The record to store. A setting at its default is left out, unless it is `always_stored`."""
     return {
         key: value
         for key, value in fields.items()
@@ -210,26 +226,33 @@ def record_of(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity_of(record: Mapping[str, Any], *, seeds: bool = True) -> dict[str, Any]:
-    """What makes two records one condition. Unused fields are left out, so that a new field orphans no stored run."""
+    """The fields that are hashed into a run's key. Those that are None are left out, so old keys stay valid."""
     ignored = _LABELS if seeds else (*_LABELS, *SEEDS)
     return {key: value for key, value in record.items() if value is not None and key not in ignored}
 
 
 def of_the_plan(field: str) -> bool:
-    """Whether a field, or the part of one, says how the plans are made."""
+    """Whether a field, such as ``budget`` or ``planner_model.revision``, says how the plans are made."""
     return field.partition(".")[0] in (*PLAN_FIELDS, *names_in("plan"))
 
 
 def _part_name(key: str, part: str) -> str:
+    """The flat name of one part of a nested field, such as ``planner_model.revision``."""
     if part == "model":
         return key
     return part if key == "executor_model" and part in MACHINE else f"{key}.{part}"
 
 
 def _with_absent_parts(own: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
-    """A model's identity leaves out what is off (an adapter, thinking), so a part that one side lacks differs."""
-    parts = (key for key in other if "_model." in key and key.partition(".")[0] in own)
-    return {**own, **{key: None for key in parts if key not in own}}
+    """`own`, with None for each part of a model that only `other` has.
+
+    A model's identity leaves out what is off, such as an adapter, so a missing part is a difference.
+    """
+    filled = dict(own)
+    for key in other:
+        if "_model." in key and key.partition(".")[0] in own:
+            filled.setdefault(key, None)
+    return filled
 
 
 def _in_proportion(one: Mapping[str, Any], other: Mapping[str, Any], steps: str, length: str) -> bool:
@@ -240,6 +263,9 @@ def _in_proportion(one: Mapping[str, Any], other: Mapping[str, Any], steps: str,
 
 
 def _follows(key: str, differing: Collection[str]) -> bool:
-    root = key.partition(".")[0]
-    causes = (SETTINGS[other].brings for other in differing if other in SETTINGS)
-    return (root != key and root in differing) or any(root in brought or key in brought for brought in causes)
+    """Whether a field differs only because another does: the field that it is part of, or a setting that brings it."""
+    whole = key.partition(".")[0]
+    if whole != key and whole in differing:
+        return True
+    brought = {field for name in differing if name in SETTINGS for field in SETTINGS[name].brings}
+    return whole in brought or key in brought

@@ -41,7 +41,7 @@ class Database:
         )
         self._synchronous = "FULL"
         self._writer = False
-        self._watching: sqlite3.Connection | None = None
+        self._watching: sqlite3.Connection | None = None  # used only by `version`
 
     @classmethod
     def open(
@@ -98,6 +98,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
+        """A transaction that sees one snapshot of the database."""
         with self._explained(), self._engine.connect() as connection:
             connection.exec_driver_sql("BEGIN")
             yield connection
@@ -134,6 +135,7 @@ class Database:
             _log.warning("Waiting for another command that is writing to %s.", self.path)
 
     def _try_for_turn(self, connection: sa.Connection, patience_s: float) -> None:
+        """Take the write lock, or fail after `patience_s`."""
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience_s * 1000:.0f}")
         try:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -163,7 +165,7 @@ class Database:
             self._engine.dispose()
 
     def _keep_totals(self) -> None:
-        """Readers can count for themselves, so this neither fails nor waits. The last writer to leave does it."""
+        """Store the runs' missing totals on closing. Readers can count for themselves, so this never fails or waits."""
         with suppress(StoreError, InputError):
             with self.read() as connection:
                 missing = uncounted(connection)
@@ -193,18 +195,23 @@ class Database:
             return False
         if write:
             self._choose_journal()
-        if revision != migrations.HEAD and not changeable:
+        if revision == migrations.HEAD:
+            return True
+        if changeable:
+            self._create_or_upgrade()
+        else:
             self._upgrade_a_copy()
-        elif revision != migrations.HEAD:
-            with self.write() as connection:
-                revision = migrations.revision_of(connection, self.path)  # another process may have been first
-                if revision is None:
-                    migrations.create(connection)
-                elif revision != migrations.HEAD:
-                    self._back_up(revision)
-                    migrations.upgrade(connection)
-                    keep_totals(connection)
         return True
+
+    def _create_or_upgrade(self) -> None:
+        with self.write() as connection:
+            revision = migrations.revision_of(connection, self.path)  # another process may have been first
+            if revision is None:
+                migrations.create(connection)
+            elif revision != migrations.HEAD:
+                self._back_up(revision)
+                migrations.upgrade(connection)
+                keep_totals(connection)
 
     def _upgrade_a_copy(self) -> None:
         """Read an older file that cannot be changed through a temporary copy, which lasts as long as this object."""
@@ -219,6 +226,7 @@ class Database:
         self._uri += "?immutable=1"
 
     def _choose_journal(self) -> None:
+        """Use write-ahead logging (WAL), except on a network file system, where it is unsafe."""
         network = network_file_system(self.path)
         if network:
             _log.warning(
@@ -234,7 +242,7 @@ class Database:
                     mode = connection.execute(f"PRAGMA journal_mode = {'DELETE' if network else 'WAL'}").fetchone()[0]
                     break
                 except sqlite3.OperationalError as error:  # changing the mode does not wait for a lock by itself
-                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    if not _busy(error) or time.monotonic() > deadline:
                         raise
                     time.sleep(0.05)
         if mode == "wal":
@@ -257,18 +265,25 @@ class Database:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn SQLite's errors into messages that name the cause and the way out."""
         try:
             yield
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
             cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-            explained = _explain(self.path, getattr(cause, "sqlite_errorcode", 0) & 0xFF, str(cause))
+            explained = _explain(self.path, _result_code(error), str(cause))
             if explained is None:
                 raise
             raise explained from error
 
 
-def _busy(error: sa.exc.OperationalError) -> bool:
-    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+def _result_code(error: Exception) -> int:
+    """SQLite's primary result code, which is the low byte of the extended one."""
+    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+    return getattr(cause, "sqlite_errorcode", 0) & 0xFF
+
+
+def _busy(error: Exception) -> bool:
+    return _result_code(error) == sqlite3.SQLITE_BUSY
 
 
 def _check_writable(file: Path) -> None:
@@ -292,6 +307,7 @@ def _read_only(file: Path) -> InputError:
 
 
 def _explain(file: Path, code: int, message: str) -> Exception | None:
+    """Our error for one of SQLite's result codes, or None if the code points to a bug."""
     match code:
         case sqlite3.SQLITE_NOTADB:
             return InputError(f"{file} is not an SQLite database, and was left as it is. Give --db another path.")

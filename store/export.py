@@ -1,4 +1,4 @@
-"""Runs as JSON Lines that import back whole. docs/import-export.md describes the format."""
+"""Runs as JSON Lines that import back whole. The manual describes the format."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,8 @@ def write_jsonl(connection: sa.Connection, runs: Sequence[Run], out: TextIO, *, 
     traces = 0
     for line in lines_of(connection, runs, unused_plans=unused_plans):
         out.write(json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n")
-        traces += line["type"] == "trace"
+        if line["type"] == "trace":
+            traces += 1
     return traces
 
 
@@ -37,13 +38,15 @@ def lines_of(connection: sa.Connection, runs: Sequence[Run], *, unused_plans: bo
     """
     yield {"type": "header", "format": FORMAT, "format_version": FORMAT_VERSION, "thinkfirst_version": VERSION}
     numbers = {run.id: number for number, run in enumerate(runs, 1)}
-    for run in {run.dataset_id: run for run in runs}.values():
+    one_run_of_each_dataset = {run.dataset_id: run for run in runs}
+    for run in one_run_of_each_dataset.values():
         yield from _dataset_lines(connection, run)
     traces = 0
     for run in runs:
         for line in _run_lines(connection, run, numbers):
             yield line
-            traces += line["type"] == "trace"
+            if line["type"] == "trace":
+                traces += 1
     yield from _plan_lines(connection, None if unused_plans else runs)
     yield {"type": "end", "runs": len(runs), "traces": traces}
 
@@ -52,10 +55,11 @@ def renumbered(stop_rule: Mapping[str, Any] | None, numbers: Mapping[int, int]) 
     """A stop rule whose comparisons name runs by other numbers, and by None a run that has no number."""
     if stop_rule is None:
         return None
-    comparisons = [
-        {**each, **{side: numbers.get(each[side]) for side in ("run", "baseline") if isinstance(each.get(side), int)}}
-        for each in stop_rule.get("comparisons", ())
-    ]
+    comparisons = [dict(each) for each in stop_rule.get("comparisons", ())]
+    for comparison in comparisons:
+        for side in ("run", "baseline"):
+            if isinstance(comparison.get(side), int):
+                comparison[side] = numbers.get(comparison[side])
     return {**stop_rule, "comparisons": comparisons} if comparisons else dict(stop_rule)
 
 
@@ -113,7 +117,7 @@ def _trace_lines(connection: sa.Connection, traces: Sequence[Trace], number: int
 
 
 def _failed_attempts(trace: Trace) -> Line:
-    """What a trace cost beyond its calls, if anything."""
+    """The key ``failed_usd``, if a trace cost more than its calls did."""
     costs = [call.cost_usd for call in trace.calls if call.cost_usd is not None]
     if len(costs) < len(trace.calls) or not (costs or trace.error):
         return {}
@@ -122,6 +126,7 @@ def _failed_attempts(trace: Trace) -> Line:
 
 
 def _plan_lines(connection: sa.Connection, runs: Sequence[Run] | None) -> Iterator[Line]:
+    """A line for each plan that these runs used. With None, for every stored plan."""
     plan, trace, generation = tables.plan, tables.trace, tables.generation
     own = [column for column in plan.c if column.name not in ("id", "generation_id")]
     query = sa.select(*own, *generation.c).join_from(plan, generation).order_by(plan.c.id)

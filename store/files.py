@@ -48,8 +48,10 @@ def replacing(path: Path, database: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
     """Treat `kill` and a closed terminal as Ctrl-C. Left alone, they end the process with no clean-up."""
-    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
-    fatal = [each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL]
+    fatal = []
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        ending = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+        fatal = [each for each in ending if signal.getsignal(each) == signal.SIG_DFL]
     for each in fatal:
         signal.signal(each, signal.default_int_handler)
     try:
@@ -62,7 +64,8 @@ def _unwinding_on_signals() -> Iterator[None]:
 def _refuse_database(target: Path, database: Path) -> None:
     own = [Path(f"{database.resolve()}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
     # The open database is told by its name: closing a second handle on it would drop SQLite's locks.
-    if target in own or (target.exists() and (any(each.exists() and target.samefile(each) for each in own))):
+    linked = target.exists() and any(each.exists() and target.samefile(each) for each in own)
+    if target in own or linked:
         raise InputError(f"{target} is the database, or part of it. Give --output another path.")
     if target.exists():
         with target.open("rb") as file:

@@ -40,6 +40,8 @@ class TraceFilter:
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """Some of the matching traces, and how many match in all."""
+
     traces: list[Trace]
     total: int
     exact: bool  # False where the counting stopped, and `total` is a lower bound
@@ -77,14 +79,14 @@ def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | Non
 
 
 def baseline_among(stored: Sequence[Run], run: Run, selector: str, named: Collection[str] = ()) -> Run:
-    """Of all the stored runs, the one that a selector means as a run's baseline."""
+    """The baseline for a run, chosen among the stored runs that a selector means."""
     # A run of `solve` is set against its like, which a selector passes over where there are others.
     alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
-    return baseline_for(run, alike if run.ad_hoc and alike else select_runs(stored, selector), selector, named)
+    return _choose_baseline(run, alike if run.ad_hoc and alike else select_runs(stored, selector), selector, named)
 
 
-def baseline_for(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
-    """Of the runs that a selector means, the one to set a run against. A tie is refused, unless it is among seeds."""
+def _choose_baseline(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
+    """The best baseline among the candidates. A tie is refused, unless it is only between seeds."""
     others = [other for other in candidates if other.id != run.id]
     if len(candidates) > 1:  # a run that was named alone is taken whatever its benchmark is called
         others = [other for other in others if other.benchmark == run.benchmark]
@@ -106,38 +108,56 @@ def other_differences(run: Run, other: Run) -> list[str]:
     found = [each.field for each in differing if not of_the_plan(each.field)]
     if other.condition.bare or run.condition.bare or not any(of_the_plan(each.field) for each in differing):
         found = [field for field in found if field != "graph"]
-    return found + ["data"] * (run.data_hash != other.data_hash and "import" not in (run.origin, other.origin))
+    if run.data_hash != other.data_hash and "import" not in (run.origin, other.origin):
+        found.append("data")
+    return found
 
 
 def matching_ids(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFilter) -> Iterator[int]:
-    """The id of every matching trace, in order."""
+    """The id of every matching trace, in the filter's order."""
     query = _query(connection, wanted)
+
+    def query_for(run: Run) -> sa.Select[Any]:
+        return query.where(_changed(connection, run, wanted)) if wanted.changes else query
+
+    if not wanted.sort:
+        for run in runs:
+            with connection.execute(query_for(run), {"run_id": run.id}) as rows:
+                for ids in rows.scalars().partitions(_CHUNK):
+                    yield from ids
+        return
+
     sign = -1 if wanted.sort == "-confidence" else 1
     ranked: list[tuple[bool, float, int]] = []
     for run in runs:
-        of_run = query.where(_changed(connection, run, wanted)) if wanted.changes else query
-        if wanted.sort:
-            found = connection.execute(of_run.add_columns(trace.c.confidence), {"run_id": run.id})
-            ranked += [(value is None, sign * (value or 0), trace_id) for trace_id, value in found]
-            continue
-        with connection.execute(of_run, {"run_id": run.id}) as rows:
-            for ids in rows.scalars().partitions(_CHUNK):
-                yield from ids
-    yield from (trace_id for *_, trace_id in sorted(ranked))
+        with_confidence = query_for(run).add_columns(trace.c.confidence)
+        for trace_id, confidence in connection.execute(with_confidence, {"run_id": run.id}):
+            ranked.append((confidence is None, sign * (confidence or 0), trace_id))
+    for _, _, trace_id in sorted(ranked):
+        yield trace_id
+
+
+def stored_reasons(connection: sa.Connection, runs: Sequence[Run]) -> list[str]:
+    """The reasons that the default grader gave for these runs' failures."""
+    query = sa.select(verdict.c.reason).distinct().join_from(trace, verdict)
+    query = query.where(trace.c.run_id.in_([run.id for run in runs]), verdict.c.grader == "default")
+    return sorted(reason for reason in connection.execute(query).scalars() if reason)
 
 
 def _of_verdict(column: str, grader: str) -> sa.ScalarSelect[Any]:
+    """A column of a trace's verdict, as a subquery."""
     own = (verdict.c.trace_id == trace.c.id) & (verdict.c.grader == grader)
     return sa.select(verdict.c[column]).where(own).scalar_subquery()
 
 
 def _of_label(column: str) -> sa.ScalarSelect[Any]:
+    """A column of the label that counts for a trace, as a subquery."""
     rank = sa.case({source: at for at, source in enumerate(LABEL_SOURCES)}, value=label.c.source)
     return sa.select(label.c[column]).where(label.c.trace_id == trace.c.id).order_by(rank).limit(1).scalar_subquery()
 
 
 def _has_reason(name: str) -> sa.ColumnElement[bool]:
-    """The default grader's reason, the fault that its rule ends in, or the finding of a rule whose label counts."""
+    """Whether a failure has this reason: in its verdict, at the end of its verdict's rule, or in a rule's label."""
     reason = _of_verdict("reason", "default")
     if name in FINDINGS:
         return (_of_label("source") == "rule") & _of_label("evidence").startswith(FINDINGS[name], autoescape=True)
@@ -148,6 +168,7 @@ def _has_reason(name: str) -> sa.ColumnElement[bool]:
 
 def _query(connection: sa.Connection, wanted: TraceFilter) -> sa.Select[Any]:
     # This order is that of the trace table's unique index, so nothing is sorted.
+    """The ids of one run's traces that pass the filter, aside from `changes`. It takes the parameter ``run_id``."""
     query = sa.select(trace.c.id).where(trace.c.run_id == sa.bindparam("run_id")).order_by(trace.c.problem_id)
     correct = _of_verdict("correct", wanted.grader)
     if wanted.results:
@@ -171,6 +192,7 @@ def _query(connection: sa.Connection, wanted: TraceFilter) -> sa.Select[Any]:
 
 
 def _mentions(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    """Whether a trace's problem, plan or completion contains the text, in any letter case."""
     texts = [
         sa.select(problem.c.text).where(problem.c.id == trace.c.problem_id).scalar_subquery(),
         trace.c.plan,
@@ -187,6 +209,7 @@ def _mentions(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
 
 
 def _changed(connection: sa.Connection, run: Run, wanted: TraceFilter) -> sa.ColumnElement[bool]:
+    """Whether a trace is fixed or broken against its run's baseline, as the filter asks."""
     baseline = wanted.baselines[run.id]
     pair_on = "key" if _has_text(connection, run) and _has_text(connection, baseline) else "source_id"
     their_trace, their_problem, their_verdict = trace.alias(), problem.alias(), verdict.alias()
@@ -194,21 +217,14 @@ def _changed(connection: sa.Connection, run: Run, wanted: TraceFilter) -> sa.Col
     theirs = theirs.where(their_trace.c.run_id == baseline.id, their_verdict.c.grader == wanted.grader)
     own = sa.select(problem.c[pair_on]).where(problem.c.id == trace.c.problem_id).scalar_subquery()
     correct = _of_verdict("correct", wanted.grader)
-    return sa.or_(
-        *(
-            correct.is_(change == "fixed") & own.in_(theirs.where(their_verdict.c.correct.is_(change == "broken")))
-            for change in wanted.changes
-        )
-    )
+    tests = {
+        "fixed": correct.is_(True) & own.in_(theirs.where(their_verdict.c.correct.is_(False))),
+        "broken": correct.is_(False) & own.in_(theirs.where(their_verdict.c.correct.is_(True))),
+    }
+    return sa.or_(*(tests[change] for change in wanted.changes))
 
 
 def _has_text(connection: sa.Connection, run: Run) -> bool:
+    """Whether a run's problems have their text. Some imports give only ids."""
     query = sa.select(problem.c.text.is_not(None)).where(problem.c.dataset_id == run.dataset_id).limit(1)
     return bool(connection.execute(query).scalar())
-
-
-def stored_reasons(connection: sa.Connection, runs: Sequence[Run]) -> list[str]:
-    """The reasons that the default grader gave for these runs' failures."""
-    query = sa.select(verdict.c.reason).distinct().join_from(trace, verdict)
-    query = query.where(trace.c.run_id.in_([run.id for run in runs]), verdict.c.grader == "default")
-    return sorted(reason for reason in connection.execute(query).scalars() if reason)

@@ -1,6 +1,8 @@
-"""The words for a failure: the name of a user's class, and the finer reason that a grader or a rule found."""
+"""Names for failures: the error classes that users type, and the finer reasons that graders and rules find."""
 
+import difflib
 import re
+from collections.abc import Sequence
 
 from store.records import Label
 
@@ -23,13 +25,27 @@ FINDINGS = {
 _NAMING_KINDS = ("countdown", "sudoku", "code")  # their rule ends in the fault, as in "box+wrong-total"
 
 
+def class_name(typed: str) -> str:
+    """What a user typed, as the name of a class: "Misread units" becomes "misread-units"."""
+    return "-".join(typed.lower().replace("_", " ").split())
+
+
+def meant_class(typed: str, known: Sequence[str]) -> str | None:
+    """The known class of which a new name looks like a misspelling, if any."""
+    name = class_name(typed)
+    if name in known:
+        return None
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    return close[0] if close else None
+
+
 def is_class_name(name: str) -> bool:
     """Whether a class may be called this: a few words joined by hyphens. "right" stands for no failure."""
     return len(name) <= 40 and name != "right" and bool(re.fullmatch(r"[^\W_]+(?:-[^\W_]+)*", name))
 
 
 def finer_reason(kind: str, rule: str, label: Label | None) -> str | None:
-    """From a wrong verdict's kind and rule, and the label that counts."""
+    """A finer reason for a wrong answer, read from its verdict's rule or from the label that counts."""
     fault = rule.partition("+")[2]
     if fault == "not-a-number" or (kind in _NAMING_KINDS and fault not in ("", "rules", "timeout")):
         return fault

@@ -67,8 +67,15 @@ def _chosen(stored: Sequence[Run], run: Selector | Iterable[Selector] | None) ->
     if run is None:
         return without_solves(stored)
     given = run if isinstance(run, Iterable) and not isinstance(run, str) else [run]
-    meant = (each.run if isinstance(each, RunSummary) else each for each in given)
-    return select_any(stored, (str(each.id if isinstance(each, Run) else each) for each in meant))
+    selectors = []
+    for each in given:
+        if isinstance(each, RunSummary):
+            selectors.append(str(each.run.id))
+        elif isinstance(each, Run):
+            selectors.append(str(each.id))
+        else:
+            selectors.append(str(each))
+    return select_any(stored, selectors)
 
 
 def _frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> pd.DataFrame:

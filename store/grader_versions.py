@@ -1,4 +1,4 @@
-"""Verdicts make one figure only if one version of one grader gave them all."""
+"""Verdicts can be combined into one figure only if one version of one grader gave them all."""
 
 from collections.abc import Mapping, Set
 
@@ -10,9 +10,10 @@ from store.records import GIVEN_SCORES
 
 
 def why_mixed(graders_by_run: Mapping[int, Set[tuple[str, str]]]) -> str | None:
-    """Given the kinds and versions that graded each run, why they make no one figure. None if they do.
+    """A message if these runs were graded by different versions, or else None.
 
-    Scores that were imported as given cannot be graded again, so they are passed over here and named as a confound.
+    Each run's id maps to the kinds and versions that graded it. Scores that were imported as given cannot be graded
+    again, so they are ignored here.
     """
     runs_by_version: dict[str, list[str]] = {}
     kinds = set()

@@ -1,4 +1,4 @@
-"""Which generations are plans, and of what."""
+"""Stored plans: which generation is the plan of which problem, by which planner."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _INSERT = insert(plan).on_conflict_do_nothing()
 
 @dataclass(frozen=True, slots=True)
 class PlanSlot:
-    """With the problem, this is what an imported plan is matched on."""
+    """A planner, a format and a budget. An imported plan is matched on these and on its problem."""
 
     planner: str
     format: str
@@ -29,6 +29,8 @@ class PlanSlot:
 
 @dataclass(frozen=True, slots=True)
 class StoredPlan:
+    """One plan, with the problem that it is for."""
+
     slot: PlanSlot
     problem: str
     generation: Generation
@@ -37,11 +39,12 @@ class StoredPlan:
     imported: bool = False
 
 
-def _in(slot: PlanSlot) -> sa.ColumnElement[bool]:
+def _matches(slot: PlanSlot) -> sa.ColumnElement[bool]:
     return sa.and_(*(plan.c[name] == getattr(slot, name) for name in slot.__slots__))
 
 
 def add_plan(connection: sa.Connection, new: StoredPlan) -> None:
+    """Record that a stored generation is a problem's plan. Recording it twice does nothing."""
     values = {name: getattr(new.slot, name) for name in new.slot.__slots__}
     values |= {name: getattr(new, name) for name in ("problem", "benchmark", "source_id", "imported")}
     connection.execute(_INSERT, {**values, "problem_key": problem_key(new.problem), "generation_id": new.generation.id})
@@ -67,7 +70,7 @@ def imported_plans(
         (plan.c.budget == slot.budget) & (plan.c.kind == slot.kind) & plan.c.imported,
     )
     found: dict[str, list[Generation]] = {}
-    for row in connection.execute(query.order_by(sa.not_(_in(slot)), plan.c.id)).mappings():
+    for row in connection.execute(query.order_by(sa.not_(_matches(slot)), plan.c.id)).mappings():
         found.setdefault(row["problem_key"], []).append(_generation(row))
     return found
 
@@ -75,13 +78,13 @@ def imported_plans(
 def plans_of(connection: sa.Connection, slot: PlanSlot, problem: str) -> list[Generation]:
     """Every stored plan of one problem."""
     query = sa.select(generation).join_from(plan, generation)
-    rows = connection.execute(query.where(_in(slot), plan.c.problem_key == problem_key(problem)))
+    rows = connection.execute(query.where(_matches(slot), plan.c.problem_key == problem_key(problem)))
     return [_generation(row) for row in rows.mappings()]
 
 
 def plans_in(connection: sa.Connection, slot: PlanSlot) -> list[Generation]:
     """Every stored plan of one planner, format and budget, the oldest first."""
-    query = sa.select(generation).join_from(plan, generation).where(_in(slot)).order_by(generation.c.id)
+    query = sa.select(generation).join_from(plan, generation).where(_matches(slot)).order_by(generation.c.id)
     return [_generation(row) for row in connection.execute(query).mappings()]
 
 
@@ -92,10 +95,10 @@ def set_inputs(connection: sa.Connection, plans: Iterable[Generation], inputs: M
 
 
 def all_plans(connection: sa.Connection) -> Iterator[StoredPlan]:
+    """Every stored plan, in the order in which they were added."""
     columns = [column for column in plan.c if column.name != "id"]
-    for row in connection.execute(
-        sa.select(*columns, generation).join_from(plan, generation).order_by(plan.c.id)
-    ).mappings():
+    query = sa.select(*columns, generation).join_from(plan, generation).order_by(plan.c.id)
+    for row in connection.execute(query).mappings():
         slot = PlanSlot(row["planner"], row["format"], row["budget"], row["kind"])
         yield StoredPlan(slot, row["problem"], _generation(row), row["benchmark"], row["source_id"], row["imported"])
 

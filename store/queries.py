@@ -1,7 +1,7 @@
 """Reading runs, their totals and their outcomes on each problem.
 
-The triggers of ``store.tables`` remove a run's totals whenever anything that they count changes, whoever changes it.
-So those that are stored are right, and readers count the others for themselves until a writer has stored them.
+Totals are cached in the ``totals`` table. Triggers (see `store.tables`) delete a run's totals whenever its rows change,
+so stored totals are never stale. A reader counts missing totals itself, and a writer stores them when it closes.
 """
 
 from collections.abc import Mapping
@@ -52,6 +52,7 @@ def get_run(connection: sa.Connection, run_id: int) -> Run:
 
 
 def find_run(connection: sa.Connection, key: str) -> Run | None:
+    """The run with this key (see `store.writing.run_key`), if it is stored."""
     row = connection.execute(_RUNS.where(run.c.key == key)).mappings().first()
     return _run(row) if row else None
 
@@ -64,7 +65,10 @@ def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[StoredP
 
 
 def _with_verdicts(rows: sa.FromClause, grader: str) -> tuple[sa.FromClause, sa.FromClause, sa.FromClause]:
-    """Join a grader's verdict and the default one, whose reason says how a failure came about."""
+    """Join a grader's verdicts and the default grader's, which give the reason for a failure.
+
+    Returns the join, then the table of each of the two.
+    """
     asked = verdict.alias("asked")
     rows = rows.outerjoin(asked, (asked.c.trace_id == trace.c.id) & (asked.c.grader == grader))
     if grader == "default":
@@ -78,7 +82,7 @@ def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
 
 
 def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> RunSummary:
-    """A run's totals: those that ``store.queries`` has kept, or else counted now."""
+    """A run's totals under a grader: the stored ones, or else counted now."""
     kept = connection.scalar(_KEPT_TOTALS, {"run_id": of.id, "grader": grader})
     figures = dict(kept or count_totals(connection, of.id, grader))
     mean_score = figures.pop("accuracy")  # the summary decides whether this may stand as the run's accuracy
@@ -86,7 +90,7 @@ def summarize(connection: sa.Connection, of: Run, grader: str = "default") -> Ru
 
 
 def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[str, Any]:
-    """The figures of a ``RunSummary``. Kept ones go stale if these change: see ``CURRENT_TOTALS``."""
+    """Count the figures of a `RunSummary`. When you add a figure, make `CURRENT_TOTALS` ask for it."""
     rows, asked, usual = _with_verdicts(trace, grader)
     has_gold = sa.exists().where(problem.c.id == trace.c.problem_id, problem.c.gold != "")
     sums = {
@@ -113,6 +117,20 @@ def count_totals(connection: sa.Connection, run_id: int, grader: str) -> dict[st
     return {"selected": selected_count(connection, run_id), **found}
 
 
+def uncounted(connection: sa.Connection) -> list[int]:
+    """The runs whose totals are not stored, or lack a figure."""
+    counted = sa.select(totals.c.run_id).where(CURRENT_TOTALS)
+    return list(connection.scalars(sa.select(run.c.id).where(run.c.id.not_in(counted))))
+
+
+def keep_totals(connection: sa.Connection) -> None:
+    """Count and store the totals that are missing, inside the caller's transaction."""
+    for run_id in uncounted(connection):
+        rows = [{"grader": grader, "figures": count_totals(connection, run_id, grader)} for grader in GRADERS]
+        connection.execute(sa.delete(totals).where(totals.c.run_id == run_id))
+        connection.execute(sa.insert(totals).values(run_id=run_id), rows)
+
+
 def decoding_seconds(connection: sa.Connection, run_id: int) -> float:
     """The executor's time on a run, without the planner's."""
     query = sa.select(sa.func.total(trace.c.latency_s)).where(trace.c.run_id == run_id)
@@ -120,6 +138,7 @@ def decoding_seconds(connection: sa.Connection, run_id: int) -> float:
 
 
 def selected_count(connection: sa.Connection, run_id: int) -> int:
+    """How many problems a run set out to solve."""
     return connection.execute(sa.select(sa.func.count()).where(selection.c.run_id == run_id)).scalar_one()
 
 
@@ -182,7 +201,7 @@ class Signals(NamedTuple):
 
 
 def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Signals]:
-    """Those of each trace of a run that the grader judged, by trace id."""
+    """The `Signals` of each trace of a run that the grader judged, by trace id."""
     query = sa.select(trace.c.id, verdict.c.answer, trace.c.confidence, trace.c.cost_usd, _FLOPS)
     rows = connection.execute(
         query.join_from(trace, verdict).where(trace.c.run_id == run_id, verdict.c.grader == grader)
@@ -200,9 +219,8 @@ def local_flops(connection: sa.Connection, run_id: int) -> float | None:
 def golds_of(connection: sa.Connection) -> dict[str, list[str]]:
     """The golds that any stored version of the data gives each problem, by its key."""
     golds: dict[str, list[str]] = {}
-    for key, gold in connection.execute(
-        sa.select(problem.c.key, problem.c.gold).distinct().where(problem.c.gold != "")
-    ):
+    query = sa.select(problem.c.key, problem.c.gold).distinct().where(problem.c.gold != "")
+    for key, gold in connection.execute(query):
         golds.setdefault(key, []).append(gold)
     return golds
 
@@ -246,17 +264,3 @@ def without_confidence(connection: sa.Connection, run_id: int) -> set[str]:
     """The problems, by key, whose trace in a run has no confidence."""
     query = sa.select(problem.c.key).join_from(trace, problem)
     return set(connection.scalars(query.where(trace.c.run_id == run_id, trace.c.confidence.is_(None))))
-
-
-def uncounted(connection: sa.Connection) -> list[int]:
-    """The runs whose totals are not stored, or lack a figure."""
-    counted = sa.select(totals.c.run_id).where(CURRENT_TOTALS)
-    return list(connection.scalars(sa.select(run.c.id).where(run.c.id.not_in(counted))))
-
-
-def keep_totals(connection: sa.Connection) -> None:
-    """Count and store the totals that are missing, inside the caller's transaction."""
-    for run_id in uncounted(connection):
-        rows = [{"grader": grader, "figures": count_totals(connection, run_id, grader)} for grader in GRADERS]
-        connection.execute(sa.delete(totals).where(totals.c.run_id == run_id))
-        connection.execute(sa.insert(totals).values(run_id=run_id), rows)

@@ -1,6 +1,6 @@
 """The values that go into the store and come out of it. None of them needs a database to be imported."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -77,6 +77,8 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """The error class of a wrong answer, according to one source."""
+
     source: LabelSource
     error_class: str
     evidence: str = ""
@@ -103,12 +105,21 @@ class NewTrace:
 
     @property
     def status(self) -> Status:
-        return "error" if self.error else "ok" if self.verdicts else "ungraded"
+        return status_of(self.error, self.verdicts)
+
+
+def status_of(error: str | None, verdicts: Collection[object]) -> Status:
+    if error:
+        return "error"
+    return "ok" if verdicts else "ungraded"
 
 
 @dataclass(frozen=True, slots=True)
 class NewRun:
-    """A run is unique by its condition, its data and, if imported, its source. Its name and grader can change."""
+    """One condition on one dataset, before it is stored.
+
+    Its condition, its data and, if imported, its source make it unique. Its name and grader can change.
+    """
 
     name: str
     origin: Origin
@@ -116,33 +127,27 @@ class NewRun:
     grader: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # its presets' defaults, where they are not the paper's
     seeds: tuple[int, ...] = ()  # the seeds it stands for: several where nothing draws on the seed
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    source_hash: str | None = None
+    provenance: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # versions, and which of the paper's models it stands for
+    source_hash: str | None = None  # of the files that it was imported from
 
     def __post_init__(self) -> None:
-        _read_condition(self)
+        # A condition is read against its own run's defaults and origin.
+        object.__setattr__(self, "condition", Condition(self.condition, self.defaults, self.origin == "import"))
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run(NewRun):
+    """A stored run: a `NewRun` with its id, its dataset and its date."""
+
     id: int
-    name: str
-    origin: str
     benchmark: str
     dataset_id: int
     data_hash: str
     data_source: str
-    grader: str | None
-    condition: Condition
-    defaults: Mapping[str, Any]
-    seeds: tuple[int, ...]
     stop_rule: StopRule | None  # set on a run that was part of a sequential test
-    provenance: Mapping[str, Any]  # versions, and `paper_models`: the paper's model that each role stands for
-    source_hash: str | None
     created_at: str
-
-    def __post_init__(self) -> None:
-        _read_condition(self)
 
     @property
     def stopped_early(self) -> bool:
@@ -180,11 +185,6 @@ class Run:
         return dict(self.condition.off_default)
 
 
-def _read_condition(run: NewRun | Run) -> None:
-    """A run's record is read against that run's defaults and origin."""
-    object.__setattr__(run, "condition", Condition(run.condition, run.defaults, run.origin == "import"))
-
-
 @dataclass(frozen=True, slots=True)
 class RunSummary:
     """A run's totals under one grader. A rate is None where nothing was measured."""
@@ -211,13 +211,14 @@ class RunSummary:
     grader_versions: int = 1  # how many gave its verdicts. With more than one, its scores have no common meaning.
 
     def __repr__(self) -> str:
-        return f"<RunSummary of run {self.run.id} {self.run.name!r}: {', '.join([self._score, *self._unscored])}>"
+        figures = ", ".join([self._accuracy_in_words, *self._gaps])
+        return f"<RunSummary of run {self.run.id} {self.run.name!r}: {figures}>"
 
     def _repr_html_(self) -> str:
         run = self.run
         facts = {
-            "Accuracy": self._score,
-            "Not scored": ", ".join(self._unscored) or None,
+            "Accuracy": self._accuracy_in_words,
+            "Not scored": ", ".join(self._gaps) or None,
             "Benchmark": run.benchmark,
             "Planner": run.model_id("planner") or run.planner,
             "Executor": run.model_id("executor") or run.executor,
@@ -229,11 +230,13 @@ class RunSummary:
     @property
     def waiting(self) -> int:
         """The problems that it has yet to run. Those beyond an early stop do not count."""
-        return 0 if self.run.stopped_early else max(self.selected - self.n - self.errors - self.ungraded, 0)
+        if self.run.stopped_early:
+            return 0
+        return max(self.selected - self.n - self.errors - self.ungraded, 0)
 
     @property
     def tally(self) -> Tally:
-        """Its scores, and those that are missing. Mixed verdicts count as none."""
+        """The scores that the run has and lacks. It has none if several versions of a grader gave them."""
         if self.grader_versions > 1:
             return Tally(None, 0, 0)
         gradable = self.ungraded if self.run.scores_given else self.ungraded_with_gold
@@ -250,7 +253,7 @@ class RunSummary:
         return self.tally.bounds
 
     @property
-    def _score(self) -> str:
+    def _accuracy_in_words(self) -> str:
         if not self.n:
             return "nothing graded"
         if self.grader_versions > 1:
@@ -260,7 +263,7 @@ class RunSummary:
         return f"{self.tally.text} of {self.n:,}"
 
     @property
-    def _unscored(self) -> list[str]:
+    def _gaps(self) -> list[str]:
         counts = {"in error": self.errors, "ungraded": self.ungraded, "not run yet": self.waiting}
         found = [f"{count:,} {what}" for what, count in counts.items() if count]
         return [*found, "stopped early"] if self.run.stopped_early else found

@@ -1,4 +1,4 @@
-"""From what the user typed to the runs that it means."""
+"""Selectors: the ids, names and ``key=value`` filters with which a user picks runs."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -38,7 +38,7 @@ def select_any(runs: Sequence[Run], selectors: Iterable[str]) -> list[Run]:
 
 
 def without_solves(runs: Sequence[Run]) -> list[Run]:
-    """The runs of ``solve`` and ``serve`` count only where there is no other."""
+    """Leave out the runs of ``solve`` and ``serve``, unless there are no others."""
     return [run for run in runs if not run.ad_hoc] or list(runs)
 
 
@@ -74,7 +74,7 @@ def _is_hash(value: Any) -> bool:
 
 
 def _completed(runs: Sequence[Run], key: str, wanted: str) -> str:
-    """The hash that starts with what was typed, if that is no value itself."""
+    """Expand the typed start of a hash to the whole hash. Any other value is returned as it is."""
     values = [filter_values(run).get(key) for run in runs]
     hashes = sorted({str(value) for value in values if _is_hash(value) and str(value).startswith(wanted.lower())})
     if not wanted or wanted in values or not hashes:
@@ -85,6 +85,7 @@ def _completed(runs: Sequence[Run], key: str, wanted: str) -> str:
 
 
 def _filter_key(typed: str) -> str:
+    """The field that a filter's key means, in any of its spellings."""
     if row := row_for(typed):
         return row.name
     key = typed.strip().replace("-", "_")
@@ -99,11 +100,12 @@ def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
     if by_id := [run for run in runs if str(run.id) == name]:
         return by_id
     called = runs_called(runs, name)
-    planned = [
-        run for run in runs if run.planner == _preset(run, name) and not (uncorrupted and run.condition.corruption)
-    ]
+    planned = [run for run in runs if run.planner == _preset(run, name)]
+    if uncorrupted:
+        planned = [run for run in planned if not run.condition.corruption]
     using = planned or [run for run in runs if run.condition.graph == name]
-    called_ids, benchmarks = {run.id for run in called}, {run.benchmark for run in called}
+    called_ids = {run.id for run in called}
+    benchmarks = {run.benchmark for run in called}
     others = [run for run in using if run.id not in called_ids]
     if not called or not others:
         return called or others
@@ -117,7 +119,7 @@ def _named(runs: Sequence[Run], name: str, *, uncorrupted: bool) -> list[Run]:
 
 
 def runs_called(runs: Sequence[Run], name: str) -> list[Run]:
-    """The runs with a name. On a benchmark that has none, the seeds that share it, such as ``NAME/seed-2``."""
+    """The runs with this name. On a benchmark that has none, the runs named like ``NAME/seed-2``."""
     benchmarks = {run.benchmark for run in runs if run.name == name}
     return [
         run
@@ -133,6 +135,7 @@ def _preset(run: Run, name: str) -> str:
 
 
 def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
+    """The runs that pass a selector of the form ``[NAME,]key=value,key=value``."""
     terms = [term.strip() for term in selector.split(",")]
     name = None if "=" in terms[0] else terms.pop(0)
     known = {key for run in runs for key in filter_values(run)}
@@ -154,10 +157,13 @@ def _filtered(runs: Sequence[Run], selector: str) -> list[Run]:
 def _matches(run: Run, key: str, wanted: str) -> bool:
     if key == "seed" and any(_equal(seed, wanted) for seed in run.seeds):
         return True
-    return _equal(filter_values(run).get(key), _preset(run, wanted) if key in ("planner", "executor") else wanted)
+    if key in ("planner", "executor"):
+        wanted = _preset(run, wanted)
+    return _equal(filter_values(run).get(key), wanted)
 
 
 def _equal(value: Any, wanted: str) -> bool:
+    """Whether a stored value is the one that the user typed."""
     if value is None:
         return wanted.lower() in _ABSENT
     if isinstance(value, bool):

@@ -1,38 +1,60 @@
-"""The table of settings: every choice that can change a run's text, a row each.
+"""The table of settings, with one row for each choice that can change a run's text.
 
 Flags, experiment-file keys, the Python API's arguments, filters, run names, labels and CSV columns all come from it.
+
+To add a setting:
+
+1. Add a `Setting` to `_ROWS`. Its default must be what thinkfirst did before the setting existed. Leave
+   `always_stored` off: the default then stays out of keys, and stored runs are still found.
+2. Use its value. For a decoding setting, add a field with the same name and default to `executor.Decoding`.
+   A setting of another group is read where a condition is resolved, in ``agents/experiments/resolve.py``.
+
+Neither the schema nor `store.condition` has to change.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-DEFAULT_EXECUTOR, DEFAULT_TEMPLATE, SINGLE = "llada", "paper", "single"
+DEFAULT_EXECUTOR = "llada"
+DEFAULT_TEMPLATE = "paper"
+SINGLE = "single"  # the default graph: at most one plan, then one solution
 OFF = "none"  # how a flag, a file and a filter spell a setting that is off
 
 Group = Literal["plan", "executor", "decoding", "graph"]
-Kind = Literal["name", "code", "count", "size", "amount", "chance", "share", "whole", "switch"]
-"""What a setting takes. ``code`` is a name, FILE.py:NAME or a function; a ``size`` may be a multiple, such as 1.5x."""
+Kind = Literal[
+    "name",  # any text
+    "code",  # a name, FILE.py:NAME or a function
+    "whole",  # a whole number from 0
+    "count",  # a whole number from 1
+    "size",  # a count, or a multiple of the default, such as 1.5x
+    "amount",  # a number from 0
+    "chance",  # above 0 and at most 1
+    "share",  # from 0 to 1
+    "switch",  # true or false
+]
 
 Record = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """One row.
+    """One row of the table.
 
     Attributes:
-        name: Its field in a stored condition, a filter and a CSV file.
-        group: A "plan" setting is used only with a planner. A "decoding" one is a field of `executor.Decoding`.
+        name: The setting's field in a stored condition, a filter and a CSV file.
+        group: What it controls. A "plan" setting is used only with a planner, and a "decoding" one only with a
+            diffusion executor.
+        kind: The values that it accepts.
         default: Its value where neither the user nor a preset gives one.
-        metavar: What its flag calls the value.
-        help: Its flag's help. A row without any is recorded, but has no flag.
+        metavar: What ``--help`` calls the value.
+        help: The flag's help text. A row without one is recorded, but has no flag.
         key: Its spelling as a flag, a file's key and an argument, where that is not `name`.
-        can_be_off: "none" turns it off, even where a preset turns it on. It is then stored as None.
-        applies: Whether a record that uses its group uses it too.
+        can_be_off: Whether "none" turns it off, even where a preset turns it on. It is then stored as None.
+        applies: A further test of whether a stored condition uses it, beyond the test for its group.
         always_stored: Stored even at its default. Never set this on a new row, or no stored run would match its key.
-        phrase: How a report words it. With "{}", the value speaks for itself, in a run's name as well.
-        brings: The record's fields that change because it does, and so are no further difference.
+        phrase: How a report words it, with "{}" for the value. If it is just "{}", run names show the value alone too.
+        brings: Stored fields that change whenever this setting does. They are not reported as further differences.
     """
 
     name: str
@@ -57,24 +79,30 @@ class Setting:
         return f"--{self.key.replace('_', '-')}"
 
     def used_by(self, record: Record) -> bool:
-        """Whether it has a say in a run, even if only by being off."""
+        """Whether the setting matters to a stored condition. One that is turned off still matters."""
         if self.group == "plan" and record.get("planner") in (None, OFF):
             return False
-        return (self.group != "decoding" or record.get("block_length") is not None) and bool(self.applies(record))
+        if self.group == "decoding" and not _has_diffusion_executor(record):
+            return False
+        return bool(self.applies(record))
 
     def in_name(self, value: Any) -> str:
-        """Its part of a run's name."""
+        """The setting as part of a run's name, such as "budget-50"."""
         label = self.key.replace("_", "-")
         if value is True:
             return label
-        return short(value) if value and self.phrase == "{}" else f"{label}-{short(value)}"
+        if value and self.phrase == "{}":
+            return base_name(value)
+        return f"{label}-{base_name(value)}"
 
     def in_words(self, value: Any) -> str:
-        """Its part of a label in a report."""
+        """The setting as part of a label in a report, such as "64 steps"."""
         words = self.name.replace("_", " ")
         if value is True:
             return words
-        return (self.phrase if value is not None and self.phrase else f"{words} {{}}").format(show(value))
+        if value is not None and self.phrase:
+            return self.phrase.format(show(value))
+        return f"{words} {show(value)}"
 
 
 def show(value: object) -> str:
@@ -82,9 +110,15 @@ def show(value: object) -> str:
     return OFF if value is None else str(value)
 
 
-def short(value: object) -> str:
-    """A value without the folder, the organisation or the address that a name has no room for."""
-    return show(value).partition("@")[0].rstrip("/").rpartition("/")[2].removeprefix("hf:") or show(value)
+def base_name(value: object) -> str:
+    """A value without its folder, organisation or address: "hf:org/model@url" becomes "model"."""
+    path = show(value).partition("@")[0]
+    last_part = path.rstrip("/").rpartition("/")[2]
+    return last_part.removeprefix("hf:") or show(value)
+
+
+def _has_diffusion_executor(record: Record) -> bool:
+    return record.get("block_length") is not None
 
 
 _PROMPTS = ("plan_prompt", "corruption_prompt")
@@ -128,7 +162,7 @@ _ROWS = (
             can_be_off=True, brings=("prompt.instruction",)),
     Setting("quantize", "executor", "name", None, "KIND",
             "int8 halves a diffusion executor's memory. Approximate. Default: none.",
-            can_be_off=True, applies=lambda record: record.get("block_length") is not None, phrase="{}",
+            can_be_off=True, applies=_has_diffusion_executor, phrase="{}",
             brings=("executor_model.quantize", "planner_model.quantize", "corruption_model.quantize")),
     Setting("gen_length", "decoding", "size", 256, "TOKENS",
             "The canvas (256), or an AR executor's token limit (1024).", always_stored=True, phrase="length {}"),
@@ -185,6 +219,7 @@ SEEDS = ("seed", "plan_seed")
 
 
 def names_in(group: Group) -> tuple[str, ...]:
+    """The names of a group's settings, in the table's order."""
     return tuple(row.name for row in _ROWS if row.group == group)
 
 

@@ -34,8 +34,11 @@ _CONVERTED = re.compile(rf"(?=.*\d)(?:[\d\s.,:/%$€£()e+-]|[ap]m|(?<=\d)[tz]|{
 
 def guard(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run, or turn into a number or a date."""
-    changes = _FORMULA.match(text) or (len(text) < 400 and _CONVERTED.fullmatch(text.strip()))
-    return f"'{text}" if changes and not _SURVIVES.fullmatch(text) else text
+    if _SURVIVES.fullmatch(text):
+        return text
+    would_run = _FORMULA.match(text)
+    would_convert = len(text) < 400 and _CONVERTED.fullmatch(text.strip())
+    return f"'{text}" if would_run or would_convert else text
 
 
 def unguard(cell: str) -> str:

@@ -19,7 +19,7 @@ class ExportedRule(NamedTuple):
 
 
 def is_short(rule: StopRule) -> bool:
-    """Whether the run lacks problems that it set out to solve. A rule that does not say how many is taken to."""
+    """Whether the run stopped before its last problem. A rule without the counts is taken to mean that it did."""
     done, whole = rule.get("n"), rule.get("of")
     if isinstance(done, int) and isinstance(whole, int):
         return done < whole
@@ -39,7 +39,10 @@ def updated(old: StopRule | None, new: StopRule | None, traced: int) -> dict[str
     merged = {**rules[-1], "n": traced}
     if sizes := [rule["of"] for rule in rules if isinstance(rule.get("of"), int)]:
         merged["of"] = max(sizes)
-    by_pair = {(each.get("run"), each.get("baseline")): each for rule in rules for each in rule.get("comparisons", ())}
+    by_pair = {}  # the newer comparison of a pair replaces the older
+    for rule in rules:
+        for comparison in rule.get("comparisons", ()):
+            by_pair[comparison.get("run"), comparison.get("baseline")] = comparison
     if by_pair:
         merged["comparisons"] = list(by_pair.values())
     return merged if by_pair or is_short(merged) else None

@@ -1,4 +1,4 @@
-"""Reading whole traces."""
+"""A trace is all that happened to one problem in one run. This module reads whole ones from the database."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -63,7 +63,9 @@ class Trace:
     @property
     def error_class(self) -> str | None:
         """The class that counts for a wrong answer, which may be "unclassified"."""
-        return None if self.correct is not False else self.labels[0].error_class if self.labels else UNCLASSIFIED
+        if self.correct is not False:
+            return None
+        return self.labels[0].error_class if self.labels else UNCLASSIFIED
 
     @property
     def detail(self) -> str | None:
@@ -92,7 +94,9 @@ class Trace:
 
     @property
     def _outcome(self) -> str:
-        return self.status if self.correct is None else "right" if self.correct else "wrong"
+        if self.correct is None:
+            return self.status
+        return "right" if self.correct else "wrong"
 
     def to_json(self) -> dict[str, Any]:
         call, plan, verdict = self.generation, self.plan_generation, self.verdict
@@ -153,7 +157,7 @@ class Trace:
 
 
 def get_trace(connection: sa.Connection, trace_id: int) -> Trace:
-    found = get_traces(connection, [trace_id]) if abs(trace_id) < 2**63 else []
+    found = get_traces(connection, [trace_id]) if abs(trace_id) < 2**63 else []  # SQLite's largest integer
     if not found:
         raise InputError(f"There is no trace {trace_id}. The traces command lists their ids.")
     return found[0]
@@ -195,9 +199,3 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
         )
         for row in (traces[id_] for id_ in trace_ids if id_ in traces)
     ]
-
-
-def remove_user_label(connection: sa.Connection, trace_id: int) -> bool:
-    """Take back the user's label, so that a rule's or a judge's counts again. False if there was none."""
-    own = (tables.label.c.trace_id == trace_id) & (tables.label.c.source == "user")
-    return connection.execute(sa.delete(tables.label).where(own)).rowcount > 0

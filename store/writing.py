@@ -10,10 +10,11 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from store import tables
 from store.condition import identity_of
 from store.keys import digest
-from store.records import Attention, Generation, Label, NewRun, NewTrace, StoredProblem, Verdict, now
+from store.records import Attention, Generation, Label, NewRun, NewTrace, StoredProblem, Verdict, now, status_of
 
 
 def _upsert(table: sa.Table, *unique: str) -> Insert:
+    """An INSERT that updates the row with the same `unique` columns, if there is one."""
     statement = insert(table)
     changed = {column.name: column for column in statement.excluded if column.name not in (*unique, "id")}
     return statement.on_conflict_do_update(index_elements=unique, set_=changed)
@@ -56,7 +57,7 @@ def _problem_row(dataset_id: int, problem: StoredProblem) -> dict[str, Any]:
 
 
 def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source_hash: str | None = None) -> str:
-    """A run's identity. Unused fields are left out, so that adding a field to conditions does not orphan old runs."""
+    """The hash that identifies a run: its data, its condition and, if it was imported, its source."""
     return digest([benchmark, data_hash, identity_of(condition), source_hash])
 
 
@@ -93,14 +94,24 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
         done = (trace.c.run_id == run_id) & (trace.c.problem_id == problem_id) & (trace.c.status != "error")
         if kept := connection.execute(sa.select(trace.c.id).where(done)).scalar():
             return int(kept)
+    calls = new.calls or [call for call in (new.plan_generation, new.corruption_generation, new.completion) if call]
+    values = {"run_id": run_id, "problem_id": problem_id, **_trace_columns(new, calls)}
+    trace_id: int = connection.execute(_PUT_TRACE, values).scalar_one()
+    connection.execute(_CLEAR_CALLS, {"trace_id": trace_id})
+    if calls:
+        rows = [{"trace_id": trace_id, "position": at, "generation_id": call.id} for at, call in enumerate(calls)]
+        connection.execute(sa.insert(tables.call), rows)
+    _put_grades(connection, trace_id, new.verdicts, new.label)
+    return trace_id
+
+
+def _trace_columns(new: NewTrace, calls: Sequence[Generation]) -> dict[str, Any]:
+    """A trace's row, with the time, FLOPs and cost of its calls added up."""
     completion, plan, corruption = new.completion, new.plan_generation, new.corruption_generation
-    calls = new.calls or [call for call in (plan, corruption, completion) if call]
     solving = [call for call in calls if call.role == "completion"]
     planning = [call for call in calls if call.role != "completion"]
     details = completion.details if completion else {}
-    values = {
-        "run_id": run_id,
-        "problem_id": problem_id,
+    return {
         "status": new.status,
         "generation_id": completion and completion.id,
         "plan_generation_id": plan and plan.id,
@@ -124,25 +135,19 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
         "error": new.error,
         "ungraded_answer": new.ungraded_answer,
     }
-    trace_id: int = connection.execute(_PUT_TRACE, values).scalar_one()
-    connection.execute(_CLEAR_CALLS, {"trace_id": trace_id})
-    if calls:
-        rows = [{"trace_id": trace_id, "position": at, "generation_id": call.id} for at, call in enumerate(calls)]
-        connection.execute(sa.insert(tables.call), rows)
-    _put_grades(connection, trace_id, new.verdicts, new.label)
-    return trace_id
 
 
 def regrade_trace(
     connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None, error: str | None = None
 ) -> None:
     """Replace a trace's verdicts and its rule label, or record its grader's error. Other labels stay."""
-    status = {"status": "error" if error else "ok" if verdicts else "ungraded", "error": error}
+    status = {"status": status_of(error, verdicts), "error": error}
     connection.execute(sa.update(tables.trace).where(tables.trace.c.id == trace_id).values(status))
     _put_grades(connection, trace_id, verdicts, label)
 
 
 def add_label(connection: sa.Connection, trace_id: int, label: Label) -> None:
+    """Store a label, in place of any from the same source."""
     connection.execute(_PUT_LABEL, {"trace_id": trace_id, **asdict(label)})
 
 
@@ -151,6 +156,7 @@ def add_attention(connection: sa.Connection, trace_id: int, attention: Attention
 
 
 def _put_grades(connection: sa.Connection, trace_id: int, verdicts: Sequence[Verdict], label: Label | None) -> None:
+    """Replace a trace's verdicts and its rule label."""
     connection.execute(_CLEAR_VERDICTS, {"trace_id": trace_id})
     connection.execute(_CLEAR_RULE_LABEL, {"trace_id": trace_id})
     if verdicts:

@@ -88,8 +88,8 @@ def traces(
     """List traces, with filters."""
     from store import filters
     from store.database import Database
+    from store.findings import class_name
     from store.grader_versions import check_graded_alike
-    from store.labels import class_name
     from store.queries import error_classes, list_runs
 
     flags: dict[Result, bool] = {"right": right, "wrong": wrong, "error": error, "ungraded": ungraded}
@@ -198,7 +198,8 @@ def label(
 ) -> None:
     """Record your own error class for a failure. It overrules a rule's and a judge's."""
     from store.database import Database
-    from store.labels import class_name, give_label, meant_class, standing, take_label_back
+    from store.findings import class_name, meant_class
+    from store.housekeeping import give_label, label_sentence, take_label_back
     from store.queries import error_classes
 
     if remove and (error_class or note):
@@ -221,7 +222,7 @@ def label(
     if as_json:
         print_json(trace.to_json())
     else:
-        console().print(plain(standing(trace)))
+        console().print(plain(label_sentence(trace)))
 
 
 def browse(

@@ -15,7 +15,7 @@ from store.selection import select_any
 
 if TYPE_CHECKING:
     from store.database import Database
-    from store.housekeeping import Holdings
+    from store.housekeeping import RunContents
 
 _SELECTOR = "A run's id or name, a planner's name, or key=value filters."
 
@@ -50,24 +50,25 @@ def delete(
 
     with _existing(db) as database:
         with database.read() as connection:
-            doomed = [housekeeping.holdings(connection, run) for run in select_any(list_runs(connection), runs)]
-        _describe(doomed)
-        count = _counted(len(doomed), "run")
+            contents = [housekeeping.contents_of(connection, run) for run in select_any(list_runs(connection), runs)]
+        _describe(contents)
+        count = _counted(len(contents), "run")
         if not yes:
             _confirm(f"Delete {count}?")
         with database.write() as connection:
             stored = list_runs(connection)
-            if any(
-                each.run not in stored or housekeeping.holdings(connection, each.run).own_labels != each.own_labels
-                for each in doomed
-            ):
-                raise StoreError("Another command has changed these runs since, so nothing was deleted. Try again.")
-            housekeeping.delete(connection, [each.run for each in doomed])
+            for each in contents:
+                if (
+                    each.run not in stored
+                    or housekeeping.contents_of(connection, each.run).own_labels != each.own_labels
+                ):
+                    raise StoreError("Another command has changed these runs since, so nothing was deleted. Try again.")
+            housekeeping.delete(connection, [each.run for each in contents])
     if as_json:
         print_json(
             [
                 {"id": each.run.id, "name": each.run.name, "traces": each.traces, "own_labels": each.own_labels}
-                for each in doomed
+                for each in contents
             ]
         )
     else:
@@ -75,23 +76,27 @@ def delete(
 
 
 def _existing(db: Path | None) -> Database:
+    """Open a database to write, but refuse a missing one."""
     from store.database import Database
 
     Database.open(db).close()  # opening to write would create a missing one
     return Database.open(db, write=True)
 
 
-def _describe(doomed: Sequence[Holdings]) -> None:
-    for each in doomed:
-        held = [(each.traces, "trace"), *([(each.attention_maps, "attention map")] if each.attention_maps else [])]
-        notice(f"Run {each.run.id}, {each.run.name}: {', '.join(_counted(*part) for part in held)}", "")
+def _describe(contents: Sequence[RunContents]) -> None:
+    """Say what would be deleted, and what cannot be made again."""
+    for each in contents:
+        held = _counted(each.traces, "trace")
+        if each.attention_maps:
+            held += ", " + _counted(each.attention_maps, "attention map")
+        notice(f"Run {each.run.id}, {each.run.name}: {held}", "")
         if each.own_labels:
             notice(f"  Cannot be made again: {_counted(each.own_labels, 'label')} of yours.", "yellow")
         if each.run.origin == "import":
             notice("  Cannot be made again: it was imported, and only its files can bring it back.", "yellow")
         elif each.run.origin != "eval":
             notice(f"  Cannot be made again, unless {each.run.origin} is asked the same problems.", "yellow")
-    if any(each.run.origin == "eval" for each in doomed):
+    if any(each.run.origin == "eval" for each in contents):
         notice("Model calls are kept, so the same eval on the same data and models is free.")
 
 
@@ -104,4 +109,4 @@ def _confirm(question: str) -> None:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

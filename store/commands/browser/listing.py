@@ -8,7 +8,7 @@ from store.database import Database
 from store.errors import InputError
 from store.filters import TraceFilter, baseline_among, counterpart, matching_ids, stored_reasons
 from store.grader_versions import check_graded_alike
-from store.labels import give_label, standing, take_label_back
+from store.housekeeping import give_label, label_sentence, take_label_back
 from store.queries import error_classes, list_runs
 from store.records import Run
 from store.settings import OFF
@@ -112,7 +112,7 @@ class Listing(Cursor):
                 trace = give_label(connection, trace.id, error_class, note)
         self._labelled.add(trace.id)
         self.reload()
-        return standing(trace)
+        return label_sentence(trace)
 
     @property
     def description(self) -> str:

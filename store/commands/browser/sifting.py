@@ -13,7 +13,7 @@ from store.commands.browser.listing import Listing
 from store.commands.output import plain, visible
 from store.errors import InputError
 from store.filters import Change, Result
-from store.labels import class_name, meant_class
+from store.findings import class_name, meant_class
 from store.records import UNCLASSIFIED
 from store.trace import Trace
 
