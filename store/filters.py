@@ -82,10 +82,10 @@ def baseline_among(stored: Sequence[Run], run: Run, selector: str, named: Collec
     """The baseline for a run, chosen among the stored runs that a selector means."""
     # A run of `solve` is set against its like, which a selector passes over where there are others.
     alike = [each for each in stored if each.data_hash == run.data_hash and each.planner == selector]
-    return _choose_baseline(run, alike if run.ad_hoc and alike else select_runs(stored, selector), selector, named)
+    return baseline_for(run, alike if run.ad_hoc and alike else select_runs(stored, selector), selector, named)
 
 
-def _choose_baseline(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
+def baseline_for(run: Run, candidates: Sequence[Run], selector: str, named: Collection[str] = ()) -> Run:
     """The best baseline among the candidates. A tie is refused, unless it is only between seeds."""
     others = [other for other in candidates if other.id != run.id]
     if len(candidates) > 1:  # a run that was named alone is taken whatever its benchmark is called
