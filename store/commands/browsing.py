@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -14,7 +15,6 @@ import typer
 from store.commands import canvas, views
 from store.commands.output import Db, Json, console, notice, plain, print_json
 from store.commands.run_table import print_runs
-from store.commands.trace_table import trace_table
 from store.errors import InputError, unknown
 from store.records import ERROR_CLASSES, UNCLASSIFIED, Run
 from store.selection import filter_keys, select_any, select_runs, without_solves
@@ -101,10 +101,14 @@ def traces(
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
         chosen = _chosen(stored, run)
-        if error_class and class_name(error_class) not in (known := (*error_classes(connection), UNCLASSIFIED)):
-            raise unknown("error class", error_class, known)
+        if error_class:
+            known = (*error_classes(connection), UNCLASSIFIED)
+            if class_name(error_class) not in known:
+                raise unknown("error class", error_class, known)
         named = [key for selector in run or () for key in filter_keys(selector)]
-        baselines = {each.id: filters.baseline_among(stored, each, against, named) for each in chosen if against}
+        baselines = {}
+        if against:
+            baselines = {each.id: filters.baseline_among(stored, each, against, named) for each in chosen}
         if fixed or broken:
             for run_id, baseline in baselines.items():
                 check_graded_alike(connection, run_id, baseline.id, grader)
@@ -131,25 +135,36 @@ def traces(
             hint = f" The reasons stored: {', '.join(reasons)}." if reasons and reason not in reasons else ""
             console().print(plain(f"No trace matches.{hint}"))
             return
-        pages = -(-found.total // page_size)
+        pages = math.ceil(found.total / page_size)
         if not found.traces:
             raise InputError(f"There is no page {page}: the last is {pages}.")
-        beside = {t.id: filters.counterpart(connection, t, baselines[t.run_id]) for t in found.traces if baselines}
-    console().print(trace_table(found.traces, grader, beside, without=() if sort else ("conf.",)))
-    shown = {trace.run_id for trace in found.traces}
-    names = {each.id: f"{each.id} ({each.name}{', stopped early' if each.stopped_early else ''})" for each in stored}
+        beside = {}
+        if baselines:
+            beside = {each.id: filters.counterpart(connection, each, baselines[each.run_id]) for each in found.traces}
+    console().print(views.trace_table(found.traces, grader, beside, without=() if sort else ("conf.",)))
     console().print()
-    for each in (each for each in chosen if each.id in shown):
-        other = baselines.get(each.id)
-        console().print(plain(f"Run {names[each.id]}" + (f" against {names[other.id]}" if other else ""), "dim"))
-        for line in views.differences_line(each, other) if other else ():
-            console().print(line)
+    shown = {trace.run_id for trace in found.traces}
+    for each in chosen:
+        if each.id in shown:
+            _print_run_and_baseline(each, baselines.get(each.id))
     end = start + len(found.traces)
     more = f" Next: --page {(page or 1) + 1}." if end < found.total else ""
     total = f"{found.total:,}" if found.exact else f"at least {found.total:,}"
     console().print(
         plain(f"Traces {start + 1:,} to {end:,} of {total}; {grader} grader.{more} Read one: show ID", "dim")
     )
+
+
+def _print_run_and_baseline(run: Run, baseline: Run | None) -> None:
+    def name(each: Run) -> str:
+        return f"{each.id} ({each.name}, stopped early)" if each.stopped_early else f"{each.id} ({each.name})"
+
+    if baseline is None:
+        console().print(plain(f"Run {name(run)}", "dim"))
+        return
+    console().print(plain(f"Run {name(run)} against {name(baseline)}", "dim"))
+    for line in views.differences_line(run, baseline):
+        console().print(line)
 
 
 def show(
@@ -175,8 +190,12 @@ def show(
     if other_run and not other:
         raise InputError(f"Run {other_run.id} has no trace of this problem. Give --against another run.")
     if as_json:
-        document = trace.to_json() | ({"against": other.to_json()} if other else {})
-        print_json(document | ({"pieces": canvas.denoising_of(trace).pieces} if replay else {}))
+        document = trace.to_json()
+        if other:
+            document["against"] = other.to_json()
+        if replay:
+            document["pieces"] = canvas.denoising_of(trace).pieces
+        print_json(document)
         return
     if replay:
         canvas.replay(trace)
@@ -248,7 +267,7 @@ def browse(
             raise InputError(_NO_RUNS.format(database.path))
         chosen = choose(stored)
         if against:
-            select_runs(stored, against)
+            select_runs(stored, against)  # a selector that matches nothing is refused before the screen opens
 
         from store.commands.browser.app import Browser
 

@@ -1,4 +1,4 @@
-"""The canvas of a diffusion model as it fills in, and how probable each token was."""
+"""Showing a diffusion model's tokens: coloured by confidence, and step by step as the canvas fills in."""
 
 from __future__ import annotations
 
@@ -7,43 +7,54 @@ import re
 import time
 from collections.abc import Sequence
 from itertools import chain, repeat, zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from store.commands.output import console, plain, visible
 from store.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.text import Text
 
     from store.records import Generation
+    from store.trace import Trace
 
 _STYLES = ((0.5, "underline red"), (0.9, "yellow"))  # for a token less probable than this
 _SKIPPED = 8  # characters between two tokens: white space, or a character whose bytes took several tokens
-_NAMED = 3
+_NAMED = 3  # how many of the least confident tokens a summary quotes
+MASK = "░"
+_SPECIAL = re.compile(r"<\|[^|<>]+\|>|</s>|<eos>|<pad>")
+_STILL_FRAMES = 6  # how many steps a replay prints where it cannot animate
+_REPLAY_S = 6.0
+_SLOWEST_FRAME_S = 0.25
 
 
 def style_of(confidence: float | None) -> str:
-    """A token's colour; none for one that the model was sure of."""
-    return next((style for limit, style in _STYLES if confidence is not None and confidence < limit), "")
+    """A token's colour. A token that the model was sure of has none."""
+    for limit, style in _STYLES:
+        if confidence is not None and confidence < limit:
+            return style
+    return ""
 
 
 def colour(text: Text, generation: Generation) -> None:
     """Colour the unsure tokens in a generation's text."""
-    for start, end, confidence in _placed(text.plain, generation):
+    for start, end, confidence in _token_spans(text.plain, generation):
         text.stylize(style_of(confidence), start, end)
 
 
 def summary(generation: Generation, confidence: float) -> Text:
-    """The mean, then the least sure tokens in their colours, which is both a key and what a pipe shows."""
-    shown = visible(generation.text)
-    unsure = sorted((each for each in _placed(shown, generation) if style_of(each[2])), key=lambda each: each[2])
-    line = plain(f"{confidence:.3f}" + "; least sure:" * bool(unsure))
-    for at, (start, end, sureness) in enumerate(unsure[:_NAMED]):
-        line += plain(", " if at else " ") + named(shown[start:end], sureness)
-    return line
+    """The mean confidence, then the least sure tokens. They are quoted, since a pipe shows no colours."""
+    text = visible(generation.text)
+    unsure = [(text[start:end], sure) for start, end, sure in _token_spans(text, generation) if style_of(sure)]
+    unsure.sort(key=lambda token: token[1])
+    if not unsure:
+        return plain(f"{confidence:.3f}")
+    quoted = plain(", ").join(quoted_token(token, sure) for token, sure in unsure[:_NAMED])
+    return plain(f"{confidence:.3f}; least sure: ") + quoted
 
 
-def named(token: str, confidence: float | None) -> Text:
+def quoted_token(token: str, confidence: float | None) -> Text:
     """A token in quotes, on one line, with its confidence. One that is only white space is spelled out."""
     figure = "" if confidence is None else f" {confidence:.2f}"
     return plain(f'"{" ".join(token.split()) or ascii(token)[1:-1]}"{figure}', style_of(confidence))
@@ -53,7 +64,7 @@ def legend() -> Text:
     return plain("Confidence: ") + plain(", ").join(plain(f"under {limit}", style) for limit, style in _STYLES)
 
 
-def _placed(text: str, generation: Generation) -> list[tuple[int, int, float]]:
+def _token_spans(text: str, generation: Generation) -> list[tuple[int, int, float]]:
     """Where each token stands in the text, with its confidence. Those that the text does not spell are left out."""
     placed, cursor = [], 0
     details = generation.details
@@ -65,18 +76,6 @@ def _placed(text: str, generation: Generation) -> list[tuple[int, int, float]]:
             cursor = start + len(word)
             placed.append((start, cursor, confidence))
     return placed
-
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from store.trace import Trace
-
-MASK = "░"
-_SPECIAL = re.compile(r"<\|[^|<>]+\|>|</s>|<eos>|<pad>")
-_STILL_FRAMES = 6  # through a pipe
-_REPLAY_S = 6.0
-_SLOWEST_FRAME_S = 0.25
 
 
 def canvas_view(pieces: Sequence[str | None], title: str, styles: Sequence[str] = ()) -> RenderableType:
@@ -97,32 +96,43 @@ def canvas_view(pieces: Sequence[str | None], title: str, styles: Sequence[str] 
     return Panel(text, title=plain(title), title_align="left", subtitle=count, subtitle_align="right")
 
 
+class _Token(NamedTuple):
+    piece: str
+    step: float  # the step that wrote it, counted from 1; infinity if none did
+    confidence: float | None
+
+
 class Denoising:
     """A stored solution's canvas after any number of its steps. Only the steps that wrote a token count."""
 
     def __init__(self, trace: Trace) -> None:
         details = trace.generation.details if trace.generation else {}
-        stored = zip(details.get("pieces") or (), details.get("commit_steps") or (), strict=False)
-        tokens = [(piece, None if step is None or step < 0 else step) for piece, step in stored]
-        numbers = {step: at for at, step in enumerate(sorted({step for _, step in tokens if step is not None}), 1)}
         confidences = chain(details.get("confidences") or (), repeat(None))
-        self.steps = len(numbers)
-        self.pieces: list[str] = [piece for piece, _ in tokens]
-        self._tokens = [(piece, numbers.get(step, math.inf), next(confidences)) for piece, step in tokens]
+        stored = list(zip(details.get("pieces") or (), details.get("commit_steps") or (), confidences, strict=False))
+        writing_steps = sorted({step for _, step, _ in stored if step is not None and step >= 0})
+        numbers = {step: number for number, step in enumerate(writing_steps, 1)}
+        self._tokens = [_Token(piece, numbers.get(step, math.inf), confidence) for piece, step, confidence in stored]
+        self.steps = len(writing_steps)
+        self.pieces = [token.piece for token in self._tokens]
 
     def after(self, done: int, *, mark_newest: bool = False) -> RenderableType:
-        """The canvas, with unsure tokens in their colours."""
-        pieces = [piece if step <= done else None for piece, step, _ in self._tokens]
-        styles = [style_of(sure) + " reverse" * (mark_newest and step == done) for _, step, sure in self._tokens]
+        """The canvas after `done` steps, with unsure tokens in their colours."""
+        pieces, styles = [], []
+        for token in self._tokens:
+            pieces.append(token.piece if token.step <= done else None)
+            style = style_of(token.confidence)
+            styles.append(f"{style} reverse" if mark_newest and token.step == done else style)
         return canvas_view(pieces, f"Step {min(done, self.steps)} of {self.steps}", styles)
 
-    def written_by(self, number: int) -> list[tuple[str, float | None]]:
-        """The tokens of one step, each with its confidence."""
-        return [(piece, sure) for piece, step, sure in self._tokens if step == number]
+    def written_by(self, step: int) -> list[tuple[str, float | None]]:
+        """The tokens that one step wrote, each with its confidence."""
+        return [(token.piece, token.confidence) for token in self._tokens if token.step == step]
 
 
 def denoising_of(trace: Trace) -> Denoising:
-    if not (denoising := Denoising(trace)).pieces:
+    """A trace's denoising, or an error if none was recorded."""
+    denoising = Denoising(trace)
+    if not denoising.pieces:
         raise InputError(
             f"Trace {trace.id} has no denoising to replay: only a diffusion model run by thinkfirst records one. "
             "Leave out --replay to read it."
@@ -136,7 +146,8 @@ def replay(trace: Trace) -> None:
 
     denoising, out = denoising_of(trace), console()
     if not out.is_terminal or out.is_dumb_terminal:
-        for done in sorted({-(-denoising.steps * part // _STILL_FRAMES) for part in range(1, _STILL_FRAMES + 1)}):
+        stills = {math.ceil(denoising.steps * part / _STILL_FRAMES) for part in range(1, _STILL_FRAMES + 1)}
+        for done in sorted(stills):
             out.print(denoising.after(done))
         return
     with Live(denoising.after(0), console=out, auto_refresh=False) as live:

@@ -38,7 +38,7 @@ def export(
     output = None if output == Path("-") else output
     if as_json and output is None:
         raise InputError("--json prints a summary on stdout, so the export needs a file. Give --output.")
-    form = to or _form_of(output)
+    form = to or _format_from_name(output)
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
         runs = stored if run is None else select_any(stored, run)
@@ -58,7 +58,7 @@ def export(
         notice(f"Wrote {output} (runs: {len(runs):,}, traces: {traces:,}).")
 
 
-def _form_of(output: Path | None) -> str:
+def _format_from_name(output: Path | None) -> str:
     suffix = Path(output.name.lower().removesuffix(".gz")).suffix if output else ""
     if suffix in (".tsv", ".xlsx", ".xls", ".parquet"):
         raise InputError(f"export writes JSONL or CSV, not {suffix}. End the file's name in .jsonl or .csv.")
@@ -67,24 +67,27 @@ def _form_of(output: Path | None) -> str:
 
 @contextmanager
 def opened(output: Path | None, database: Path, encoding: str) -> Iterator[TextIO]:
+    """A text stream to stdout, or to a file that is written whole or not at all."""
     import gzip
 
     from store.files import replacing
 
     if output is None:
-        yield _Inert(sys.stdout) if sys.stdout.isatty() else sys.stdout
+        yield _TerminalWriter(sys.stdout) if sys.stdout.isatty() else sys.stdout
         return
     with ExitStack() as stack:
         file = stack.enter_context(replacing(output, database))
-        packed = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0)) if output.suffix.lower() == ".gz" else None
+        packed = None
+        if output.suffix.lower() == ".gz":  # with no name or time inside, equal exports are equal files
+            packed = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
         text = io.TextIOWrapper(packed or file, encoding, errors="backslashreplace", newline="")
         try:
-            yield _Inert(text) if file.isatty() else text
+            yield _TerminalWriter(text) if file.isatty() else text
         finally:
             text.detach()  # flushes, and leaves the closing to the file's owner
 
 
-class _Inert(io.StringIO):
+class _TerminalWriter(io.StringIO):
     """Passes text on to a terminal with its escapes spelled out."""
 
     def __init__(self, terminal: TextIO) -> None:

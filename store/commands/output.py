@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
 Db = Annotated[
     Path | None,
     typer.Option("--db", metavar="FILE", help="The database. Default: THINKFIRST_DB, else ./thinkfirst.db."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
 # Control characters but tab and newline, lone surrogates, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -39,14 +39,14 @@ def visible(text: str) -> str:
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Any value as inert Rich text."""
+    """Any value as Rich text in which neither markup nor terminal escapes have an effect."""
     from rich.text import Text
 
     return Text(visible(str(text)), style=style)
 
 
 def clipped(text: str | None, width: int) -> Text:
-    """A text on one line, cut to a width."""
+    """A text on one line, which Rich cuts to a number of terminal cells."""
     line = plain(" ".join((text or "").split()))
     line.truncate(width, overflow="ellipsis")
     return line
@@ -93,7 +93,9 @@ def dollars(cost_usd: float | None) -> str:
         return "unknown"
     if cost_usd == 0:
         return "$0"
-    return f"${cost_usd:,.2f}" if cost_usd >= 1 else f"${cost_usd:.4f}" if cost_usd >= 0.001 else f"${cost_usd:.6f}"
+    if cost_usd >= 1:
+        return f"${cost_usd:,.2f}"
+    return f"${cost_usd:.4f}" if cost_usd >= 0.001 else f"${cost_usd:.6f}"
 
 
 def duration(seconds: float | None) -> str:

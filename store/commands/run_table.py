@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from store.commands.output import console, dollars, percent, plain
 from store.selection import filter_values
@@ -22,10 +22,17 @@ _BOUNDS = "A range replaces an accuracy that missing scores leave open."
 _NARROWEST = 8  # columns for a run's name
 
 
+class _Row(NamedTuple):
+    id: str
+    lines: list[Text]
+    figures: tuple[str, ...]
+
+
 class RunTable:
     """Describes each of some runs so that it can be told from the others."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
+        # A name that stands for one model among these runs is explained once, under the table.
         self.legend = {name: next(iter(models)) for name, models in _model_ids(runs).items() if len(models) == 1}
         self._namesakes = defaultdict(list)
         for run in runs:
@@ -34,14 +41,17 @@ class RunTable:
     def lines(self, summary: RunSummary) -> list[Text]:
         """A run's name, what the name leaves out, and the notes on its figures."""
         run = summary.run
-        origin = "" if not run.source_hash else " (imported)" if run.grader else " (imported, scores as given)"
-        lines = [plain("") + plain(run.name.replace("\n", " "), "bold") + plain(origin, "dim")]
-        if unsaid := [*_beyond_name(run, self.legend), *_beside_namesakes(run, self._namesakes[run.name])]:
-            lines.append(plain(", ".join(unsaid)))
+        title = plain("") + plain(run.name.replace("\n", " "), "bold")  # only the name is bold
+        if run.source_hash:
+            title += plain(" (imported)" if run.grader else " (imported, scores as given)", "dim")
+        lines = [title]
+        if details := [*_beyond_name(run, self.legend), *_beside_namesakes(run, self._namesakes[run.name])]:
+            lines.append(plain(", ".join(details)))
         lines += [plain(line, "dim") for line in _notes(summary)]
-        return lines + [plain(line, "yellow") for line in _cautions(summary)]
+        lines += [plain(line, "yellow") for line in _cautions(summary)]
+        return lines
 
-    def of(self, summaries: Sequence[RunSummary], width: int, *, brief: bool = False) -> Segments:
+    def render(self, summaries: Sequence[RunSummary], width: int, *, brief: bool = False) -> Segments:
         """The table. A brief one has a line for each run: its name and its cautions, cut where the width ends.
 
         It is laid out here, since a Rich table of a thousand runs takes longer to draw than the rest of the command.
@@ -49,38 +59,46 @@ class RunTable:
         from rich.segment import Segment, Segments
         from rich.style import Style
 
-        rows = [("id", [plain("run", "bold")], _FIGURES)]
-        for summary in summaries:
-            said = self.lines(summary)
-            if brief:
-                said = [plain("  ").join([said[0], *(plain(line, "yellow") for line in _cautions(summary))])]
-            figures = (f"{summary.n:,}", summary.tally.text, dollars(summary.cost_usd))
-            rows.append((str(summary.run.id), said, figures))
-        left = max(len(row[0]) for row in rows)
-        right = [2 + max(map(len, cells)) for cells in zip(*(row[2] for row in rows), strict=True)]
-        room = max(width - left - 2 - sum(right), _NARROWEST)
-        named = room if brief else min(room, max(line.cell_len for row in rows for line in row[1]))
-        out, drawn = console(), []
-        for at, (run_id, said, figures) in enumerate(rows):
-            before, after = run_id.rjust(left), "".join(map(str.rjust, figures, right))
-            style = None if at else Style(bold=True)
-            for text in said:
-                for line in [text] if brief or text.cell_len <= named else text.wrap(out, named, overflow="fold"):
-                    line.truncate(named, overflow="ellipsis", pad=True)
+        header = _Row("id", [plain("run", "bold")], _FIGURES)
+        rows = [header, *(self._row(summary, brief) for summary in summaries)]
+        id_width = max(len(row.id) for row in rows)
+        figure_widths = [2 + max(len(row.figures[at]) for row in rows) for at in range(len(_FIGURES))]
+        name_width = max(width - id_width - 2 - sum(figure_widths), _NARROWEST)
+        if not brief:
+            name_width = min(name_width, max(line.cell_len for row in rows for line in row.lines))
+
+        out = console()
+        drawn = []
+        for row in rows:
+            left = row.id.rjust(id_width)
+            right = "".join(figure.rjust(size) for figure, size in zip(row.figures, figure_widths, strict=True))
+            style = Style(bold=True) if row is header else None
+            for text in row.lines:
+                one_line = brief or text.cell_len <= name_width
+                lines = [text] if one_line else list(text.wrap(out, name_width, overflow="fold"))
+                for line in lines:
+                    line.truncate(name_width, overflow="ellipsis", pad=True)
                     cells = Segment.apply_style(line.render(out), out.get_style(line.style, default=""))
-                    drawn += [Segment(f"{before}  ", style), *cells, Segment(after, style), Segment.line()]
-                    before, after = " " * left, ""
-            if not at:
+                    drawn += [Segment(f"{left}  ", style), *cells, Segment(right, style), Segment.line()]
+                    left, right = " " * id_width, ""  # the id and the figures stand only on a run's first line
+            if row is header:
                 rule = "-" if out.options.ascii_only else "─"
-                drawn += [Segment(rule * (left + 2 + named + sum(right))), Segment.line()]
+                drawn += [Segment(rule * (id_width + 2 + name_width + sum(figure_widths))), Segment.line()]
         return Segments(drawn)
+
+    def _row(self, summary: RunSummary, brief: bool) -> _Row:
+        lines = self.lines(summary)
+        if brief:
+            cautions = [plain(line, "yellow") for line in _cautions(summary)]
+            lines = [plain("  ").join([lines[0], *cautions])]
+        return _Row(str(summary.run.id), lines, (f"{summary.n:,}", summary.tally.text, dollars(summary.cost_usd)))
 
 
 def print_runs(summaries: Sequence[RunSummary]) -> None:
     """A table of runs, then the grader and the exact model ids."""
     runs = RunTable([summary.run for summary in summaries])
     out = console()
-    out.print(runs.of(summaries, out.width), crop=False)
+    out.print(runs.render(summaries, out.width), crop=False)
     out.print()
     graders = ", ".join(dict.fromkeys(summary.grader for summary in summaries))
     kinds = ", ".join(dict.fromkeys(filter(None, (_grader_kind(summary.run) for summary in summaries))))
@@ -105,6 +123,7 @@ def _model_ids(runs: Sequence[Run]) -> dict[str, set[str | None]]:
 
 
 def model_name(run: Run, role: Literal["planner", "executor"], legend: Mapping[str, str | None]) -> str:
+    """A model's name in a run, with its exact id unless the legend gives that."""
     name, model = run.condition.get(role), run.model_id(role)
     if name is None:
         return model or "unknown"
@@ -115,9 +134,11 @@ def _beyond_name(run: Run, legend: Mapping[str, str | None]) -> list[str]:
     """The benchmark, models and unusual settings that a run's name does not spell out."""
     parts = run.name.split("/")
     models = {role: model_name(run, role, legend) for role in ROLES}
-    in_place = parts[:3] == [run.benchmark, models["executor"], models["planner"]]  # as `eval` names a run
-    unsaid = [] if in_place else [run.benchmark] * (run.benchmark not in parts)
-    unsaid += [] if in_place else [f"{role} {model}" for role, model in models.items()]
+    unsaid = []
+    if parts[:3] != [run.benchmark, models["executor"], models["planner"]]:  # as `eval` names a run
+        if run.benchmark not in parts:
+            unsaid.append(run.benchmark)
+        unsaid += [f"{role} {model}" for role, model in models.items()]
     for key, value in run.departures.items():
         if SETTINGS[key].in_name(value) not in parts:
             unsaid.append(f"{key}={show(value)}")
@@ -134,21 +155,26 @@ def _beside_namesakes(run: Run, namesakes: Sequence[Run]) -> list[str]:
     found = [f"{key}={own.get(key)}" for key in keys]
     if any(other.data_hash != run.data_hash for other in alike):
         found.append(f"data {run.data_hash[:8]}")
+    if found:
+        return found
     differing = [key for key, value in run.condition.items() if alike[0].condition.get(key) != value]
-    return found or ([f"differs from run {alike[0].id} in {', '.join(differing)}"] if differing else [])
+    return [f"differs from run {alike[0].id} in {', '.join(differing)}"] if differing else []
 
 
 def _unused_seeds(runs: Sequence[Run]) -> list[str]:
-    """A line for each set of seeds that one computation stands for."""
-    standing = defaultdict(list)
+    """A note on the runs that were asked for with several seeds, though nothing in them is random."""
+    ids_by_seeds = defaultdict(list)
     for run in runs:
         if len(run.seeds) > 1 and run.condition.seed is None:
-            standing[run.seeds].append(str(run.id))
-    return [
-        f"Seed variance is zero by construction in run{'s' * (len(ids) > 1)} {', '.join(ids)}: "
-        f"nothing draws on seeds {', '.join(map(str, seeds))}."
-        for seeds, ids in standing.items()
-    ]
+            ids_by_seeds[run.seeds].append(str(run.id))
+    lines = []
+    for seeds, ids in ids_by_seeds.items():
+        noun = "runs" if len(ids) > 1 else "run"
+        lines.append(
+            f"Seed variance is zero by construction in {noun} {', '.join(ids)}: "
+            f"nothing draws on seeds {', '.join(map(str, seeds))}."
+        )
+    return lines
 
 
 def _grader_kind(run: Run) -> str | None:
@@ -163,19 +189,29 @@ def _notes(summary: RunSummary) -> list[str]:
     notes = []
     if summary.grader == "d1" and summary.run.grader == "sudoku":
         notes.append("d1's cell score, not puzzles solved")
-    if summary.plans:
-        solved, tokens, rate = summary.n + summary.ungraded, summary.plan_tokens, summary.plan_truncated_rate
-        said = [f"on {summary.plans:,} of {solved:,} problems"] * (summary.plans < solved)
-        said += ["an upper bound"] * summary.run.condition.upper_bound
-        if tokens is not None or rate is not None:
-            said.append("length unknown" if tokens is None else f"mean {tokens:.0f} tokens")
-            said.append("truncation unknown" if rate is None else f"{percent(rate)} truncated")
-        said.append(_counted((summary.empty_plans, "empty"), (summary.unchanged_plans, "unchanged by the corruption")))
-        notes += [f"plans: {', '.join(filter(None, said))}"] * any(said)
+    if summary.plans and (facts := _plan_facts(summary)):
+        notes.append(f"plans: {', '.join(facts)}")
     return notes
 
 
+def _plan_facts(summary: RunSummary) -> list[str]:
+    facts = []
+    solved = summary.n + summary.ungraded
+    if summary.plans < solved:
+        facts.append(f"on {summary.plans:,} of {solved:,} problems")
+    if summary.run.condition.upper_bound:
+        facts.append("an upper bound")
+    tokens, rate = summary.plan_tokens, summary.plan_truncated_rate
+    if tokens is not None or rate is not None:
+        facts.append("length unknown" if tokens is None else f"mean {tokens:.0f} tokens")
+        facts.append("truncation unknown" if rate is None else f"{percent(rate)} truncated")
+    if counts := _counted((summary.empty_plans, "empty"), (summary.unchanged_plans, "unchanged by the corruption")):
+        facts.append(counts)
+    return facts
+
+
 def _cautions(summary: RunSummary) -> list[str]:
+    """What a reader must know before trusting a run's accuracy."""
     stop = summary.run.stop_rule
     counts = _counted(
         (summary.errors, "error (not scored)" if summary.errors == 1 else "errors (not scored)"),

@@ -11,7 +11,7 @@ def test_unsure_tokens_are_coloured_where_they_stand_whatever_lies_between():
     canvas.colour(text := plain(generation.text), generation)
     assert [(span.start, span.end, span.style) for span in text.spans] == [(6, 7, "yellow"), (8, 9, "underline red")]
     assert canvas.summary(generation, 0.5).plain == '0.500; least sure: "2" 0.30, "2" 0.70'
-    assert canvas.named("\n", 0.2).plain == r'"\n" 0.20'
+    assert canvas.quoted_token("\n", 0.2).plain == r'"\n" 0.20'
 
 
 def test_traces_sort_by_confidence_across_runs_and_show_gives_it():

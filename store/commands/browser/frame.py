@@ -1,4 +1,4 @@
-"""What the browser's screens share: a title, a body, a foot with the keys, and the two ways of asking."""
+"""What the browser's screens share: a title, a body, a foot with the keys, a text prompt and a menu."""
 
 from __future__ import annotations
 
@@ -33,14 +33,17 @@ _RICH = console()
 
 
 def key(keys: str, action: str, shown: str = "", does: str = "") -> Binding:
-    """A key, listed in the help if it has words. With priority, keys that arrive together act in their order."""
+    """A key binding, which the help lists if `does` is given. Priority makes keys typed together act in order."""
     return Binding(keys, action, does, key_display=shown, priority=True)
 
 
-def hints(*keys: str, separator: str = "  ") -> Text:
-    """One line from phrases that each begin with their key."""
-    parts = (phrase.partition(" ") for phrase in keys)
-    return plain(separator).join(plain("") + plain(name, "bold cyan") + plain(f" {does}") for name, _, does in parts)
+def hints(*phrases: str, separator: str = "  ") -> Text:
+    """One line from phrases such as "q quit", with the first word of each shown as a key."""
+    parts = []
+    for phrase in phrases:
+        name, _, meaning = phrase.partition(" ")
+        parts.append(plain("") + plain(name, "bold cyan") + plain(f" {meaning}"))
+    return plain(separator).join(parts)
 
 
 class Sheet(ScrollView, can_focus=False):
@@ -132,7 +135,7 @@ class View(Screen[None]):
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """Do something, show its refusal if there is one, and draw."""
+        """Run a block and then draw. If either raises one of our errors, show it as a message instead."""
         try:
             yield
             self.draw()
@@ -140,9 +143,13 @@ class View(Screen[None]):
             self.message = plain(error, "yellow")
             self._draw_foot()
 
-    def on_resize(self) -> None:
+    def redraw(self) -> None:
+        """Draw, and show an error as a message."""
         with self.acting():
             pass
+
+    def on_resize(self) -> None:
+        self.redraw()
 
     @property
     def rows(self) -> int:
@@ -161,7 +168,8 @@ class View(Screen[None]):
 
     async def action_help(self) -> None:
         grid = Table.grid(padding=(0, 2))
-        for kind in type(self).__mro__[: type(self).__mro__.index(View) + 1]:
+        classes = type(self).__mro__
+        for kind in classes[: classes.index(View) + 1]:  # ours, without Textual's own
             for binding in vars(kind).get("BINDINGS", ()):
                 if binding.description:
                     grid.add_row(plain(binding.key_display, "bold cyan"), plain(binding.description))
@@ -207,7 +215,7 @@ class ListView(View):
         self.cursor.move(by)
 
 
-class Ask(ModalScreen[None]):
+class TextPrompt(ModalScreen[None]):
     """A question at the foot of a view, answered with a line of text."""
 
     BINDINGS: ClassVar[list[BindingType]] = [key("escape,ctrl+c", "app.pop_screen")]

@@ -27,14 +27,16 @@ class Cursor:
         self.at = 0
 
     def move(self, by: int) -> bool:
-        """False where the list ends."""
-        before, self.at = self.at, max(min(self.at + by, len(self.ids) - 1), 0)
+        """Move within the list. Returns False if the cursor was already at that end."""
+        before = self.at
+        self.at = max(min(self.at + by, len(self.ids) - 1), 0)
         return self.at != before
 
     def refill(self, ids: list[int], fallback: int = 0) -> None:
         """Stay on the same id if the new list has it."""
         current = self.ids[self.at] if self.ids else None
-        self.ids, self.at = ids, ids.index(current) if current is not None and current in ids else fallback
+        self.ids = ids
+        self.at = ids.index(current) if current is not None and current in ids else fallback
         self.move(0)
 
     @property
@@ -43,7 +45,10 @@ class Cursor:
 
 
 class Listing(Cursor):
-    """``against`` is a selector. None stands for the run with no plan, if there is one, and "" for no baseline."""
+    """One run's traces that pass a filter, with a cursor.
+
+    `against` is the selector of the baseline. None means the run with no plan, if there is one, and "" no baseline.
+    """
 
     def __init__(self, database: Database, run: Run, against: str | None, grader: str) -> None:
         super().__init__()
@@ -54,15 +59,16 @@ class Listing(Cursor):
         self.classes: list[str] = []  # a new one is added last, so that no class changes its key
         self._database = database
         self._labelled: set[int] = set()
-        self._read: dict[int, Pair] = {}
+        self._loaded: dict[int, Pair] = {}
         self.reload()
 
     def reload(self) -> None:
         """Read it all again. What was labelled here stays in the list until the filter is changed."""
         ids = self._find()
-        for at, trace_id in enumerate(self.ids) if (left := self._labelled.difference(ids)) else ():
-            if trace_id in left:
-                ids.insert(at, trace_id)
+        if filtered_out := self._labelled.difference(ids):
+            for at, trace_id in enumerate(self.ids):
+                if trace_id in filtered_out:
+                    ids.insert(at, trace_id)
         self.refill(ids, self.at)
 
     def change(self, **fields: Any) -> None:
@@ -86,14 +92,15 @@ class Listing(Cursor):
         self.change()
 
     def pairs(self, start: int, count: int) -> list[Pair]:
+        """Some of the listed traces, each with the baseline's trace of the same problem."""
         ids = self.ids[start : start + count]
-        if any(each not in self._read for each in ids):
+        if any(each not in self._loaded for each in ids):
             with self._database.read() as connection:
-                self._read = {
+                self._loaded = {
                     trace.id: (trace, counterpart(connection, trace, self.baseline) if self.baseline else None)
                     for trace in get_traces(connection, ids)
                 }
-        return [self._read[each] for each in ids if each in self._read]
+        return [self._loaded[each] for each in ids if each in self._loaded]
 
     @property
     def current(self) -> Pair | None:
@@ -104,7 +111,7 @@ class Listing(Cursor):
             return stored_reasons(connection, [self.run])
 
     def label(self, trace: Trace, error_class: str | None, note: str | None = None) -> str:
-        """Give the user's label, or with None take it back, and say what counts now. This is all that is written."""
+        """Store the user's label, or with None remove it. Returns a sentence on which label counts now."""
         with self._database.write(_PATIENCE_S) as connection:
             if error_class is None:
                 trace = take_label_back(connection, trace.id)
@@ -124,7 +131,8 @@ class Listing(Cursor):
         return ", ".join(filter(None, parts))
 
     def _find(self) -> list[int]:
-        self._read = {}
+        """Read the run, its baseline and the classes again, and return the ids that pass the filter."""
+        self._loaded = {}
         with self._database.read() as connection:
             stored = list_runs(connection)
             self.classes = list(dict.fromkeys([*self.classes, *error_classes(connection)]))
