@@ -14,7 +14,7 @@ from agents.grading.closing import (
     reconsideration,
 )
 from agents.grading.languages import AND, ANSWER, ANSWER_IS, OR, RESULT, RESULT_IS
-from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers
+from agents.grading.numbers import FULL_WIDTH, ascii_digits, find_numbers, parse_number
 from agents.grading.verdict import Finding, Submission
 from agents.thinking import after_thinking, first_thinking_end
 
@@ -101,6 +101,12 @@ _SUPPOSING = re.compile(r"\b(?:if|unless|whether|suppose)\b[^.\n]*\Z", re.IGNORE
 _CHECKING = re.compile(r"\b(?:when|check|verify|confirm)\b[^.\n]*\Z", re.IGNORECASE)
 _ROUGHLY = re.compile(r"≈|\\approx|\b(?:approximately|about|roughly|around)\b")
 _COMPARING = re.compile(r"\b(?:more|less|fewer|\w+er) than\b")
+_ASKS_WHAT_IS_WRONG = re.compile(
+    r"\b(?:which|what|identify|select|choose|find)\b[^.?\n]{0,200}"
+    r"\b(?:incorrect|wrong|false|untrue|mistake|error|misconception|not (?:correct|right|true))|\bEXCEPT\b",
+    re.IGNORECASE,
+)
+_NUMBER_AND_UNIT = re.compile(r"\S+ [a-z]{2,}")  # "7 plums"
 _PROSE = re.compile(r"(?<![\\\w])[^\W\d]{2,} [^\W\d]{2}")
 
 
@@ -186,7 +192,8 @@ def find_answer(
     corrected = correction(following if ended else following.rpartition("\n")[0])
     if corrected and usable(Marked(corrected, "correction")):
         return Marked(corrected, "correction")
-    if (rest := after_withdrawal(following)) is not None:
+    rest = after_withdrawal(following, lambda subject: is_same_answer(subject, found.mark.text, submission.problem))
+    if rest is not None:
         return closing(rest)
     if (again := reconsideration(following)) and (concluded := closing(again)):
         sentence = closing_sentence(again) or ""
@@ -197,6 +204,21 @@ def find_answer(
         return found.mark
     places = chain(_boxes(text, ended, several, symbols), _unboxed(text, ended, thought))
     return _with_alternatives(found, text, filter(counts, places))
+
+
+def is_same_answer(subject: str, answer: str, problem: str) -> bool:
+    """Whether a sentence that calls `subject` wrong speaks against `answer`.
+
+    It does not where the problem asks what is wrong: there, "B is incorrect" is the reason for answering B.
+    """
+    if _ASKS_WHAT_IS_WRONG.search(problem):
+        return False
+    named = undress(subject)
+    stated = undress(re.split(r"[.!;,]\s", answer)[0])  # a statement may run on into the next sentence
+    if named.strip("()") == stated.strip("()"):
+        return True
+    value = parse_number(named.partition(" ")[0] if _NUMBER_AND_UNIT.fullmatch(named) else named)
+    return value is not None and [number.value for number in find_numbers(stated, fractions=True)] == [value]
 
 
 def _following(place: _Place, text: str) -> str:

@@ -67,17 +67,25 @@ _SECOND_THOUGHT = rf"""
       | let[ ]me[ ](?:correct|fix)[ ](?:that|this|myself) | my[ ](?:mistake|bad|apologies)
       | i[ ]apologi[sz]e(?:[ ]for[ ](?:the|my)[ ](?:mistake|error))?
       | (?:no|wait) (?![ ]\d|\.[ ]?\d|\w) ) {_PAUSE}"""
-_THAT_IS_WRONG = r"""
-    (?: this | that | which | (?:this|that|my)[ ](?:answer|result) ) [ ]?
+_IS_WRONG = r"""
     (?: (?:is|was|['’]s)[ ](?:wrong|incorrect|a[ ]mistake)
       | (?:(?:is|was|['’]s)[ ]not|isn['’]t|can(?:not|['’]t)[ ]be|does(?:[ ]not|n['’]t)[ ](?:seem|look))
         [ ](?:the[ ])?(?:right|correct|answer) )"""
+_THAT_IS_WRONG = rf"(?: this | that | which | (?:this|that|my)[ ](?:answer|result) ) [ ]? {_IS_WRONG}"
 _WITHDRAWAL = re.compile(
     rf"""(?: \A (?:[^.\n]|\.\d){{0,80}}? [.,;!\n] [\s$*\\\])]{{0,9}} (?:(?:however|but),?[ ])? {_THAT_IS_WRONG}
            | {_CLAUSE} (?:{_SECOND_THOUGHT}){{1,3}} {_THAT_IS_WRONG}  # further on, "that" may be something else
            | {_CLAUSE} (?:{_SECOND_THOUGHT}){{0,3}}
              (?: i[ ](?:made[ ]an?[ ](?:mistake|error)|was[ ]wrong|miscounted|miscalculated|take[ ](?:that|it)[ ]back)
                | scratch[ ]that | no{_PAUSE}wait | wait{_PAUSE}no(?=[,.!]) ) )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# A sentence that calls its subject wrong: "7 is not correct.", "But $7 is wrong, because...".
+_SUBJECT_IS_WRONG = re.compile(
+    rf"""(?: [.!;>}}$][ ] | \n | ,[ ](?=but|however) ) [ ]{{0,3}}
+    (?:(?:however|but|so|no|wait|actually|sorry|hmm),?[ ]){{0,3}} (?:(?:the[ ]answer|option|choice)[ ])?
+    (?P<subject> (?:(?![.!;,>][ ])[^\n]){{1,40}}? ) [ ] {_IS_WRONG} (?:[ ]answer)?
+    (?= [ ]?(?:[.,;:!\n]|\Z) | [ ](?:because|since)\b )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _CORRECTION = re.compile(
@@ -114,9 +122,15 @@ def closing_sentence(reply: str) -> str | None:
     return last
 
 
-def after_withdrawal(following: str) -> str | None:
-    """If the text that follows an answer takes it back ("That is wrong"), what the text goes on to say."""
+def after_withdrawal(following: str, is_the_answer: Callable[[str], bool] | None = None) -> str | None:
+    """If the text that follows an answer takes it back ("That is wrong"), return what the text goes on to say.
+
+    With `is_the_answer`, a sentence that names the answer ("7 is not correct") takes it back too.
+    """
     found = _WITHDRAWAL.search(following)
+    if found is None and is_the_answer is not None:
+        denials = _SUBJECT_IS_WRONG.finditer(following)
+        found = next((denial for denial in denials if is_the_answer(denial["subject"])), None)
     if found is None or _REAFFIRMED.search(following, found.end()):
         return None
     return following[found.end() :]

@@ -3,7 +3,15 @@
 import re
 import unicodedata
 
-from agents.grading.answers import Marked, find_answer, reply_of, unanswered, undress, without_exclamation
+from agents.grading.answers import (
+    Marked,
+    find_answer,
+    is_same_answer,
+    reply_of,
+    unanswered,
+    undress,
+    without_exclamation,
+)
 from agents.grading.closing import CONCLUDES, after_withdrawal, correction
 from agents.grading.languages import AND, OR
 from agents.grading.verdict import Finding, Submission
@@ -170,7 +178,9 @@ def _label_line(submission: Submission, options: dict[str, str]) -> Marked | Non
     following = "\n".join(["", *lines[at + 1 :]])[:2000]
     if corrected := correction(following):
         return Marked(corrected, "correction")
-    return Marked(label, "label-line") if after_withdrawal(following) is None else None
+    if after_withdrawal(following, lambda subject: is_same_answer(subject, label, submission.problem)) is not None:
+        return None
+    return Marked(label, "label-line")
 
 
 def _is_labels(mark: Marked) -> bool:
