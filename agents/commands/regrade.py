@@ -65,19 +65,17 @@ def regrade(
             check_override(database, runs, grader)
         reread_old_replies(database)
         task = progress.add_task("Grading", total=total)
-        results = [
-            regrade_run(
+        results = []
+        for each in runs:
+            result = regrade_run(
                 database,
                 each,
                 grader,
                 allow_unsandboxed=allow_unsandboxed,
                 on_page=lambda count: progress.advance(task, count),
             )
-            for each in runs
-        ]
-        for each, result in zip(runs, results, strict=True):
-            if result.grader and result.graded:
-                recount(database, each, result.grader, allow_unsandboxed=allow_unsandboxed)
+            recount(database, each, result, allow_unsandboxed=allow_unsandboxed)
+            results.append(result)
         label_beside_bare(database, [each.id for each in runs])
         judged = _judge(database, runs, model, max_cost, progress) if model else None
     totals = {name: sum(getattr(result, name) for result in results) for name in _TOTALS}

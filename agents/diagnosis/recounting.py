@@ -7,49 +7,81 @@ import sqlalchemy as sa
 
 from agents.diagnosis.assessing import assessed
 from agents.diagnosis.pages import pages
+from agents.diagnosis.regrading import Regraded
 from agents.grading import GraderFault
 from agents.grading.agreement import Said, agreeing, read_answer
+from agents.grading.kinds import grader_version
 from agents.thinking import after_thinking
 from store import queries, tables, writing
 from store.database import Database
 from store.records import Generation, NewTrace, Run
 from store.trace import Trace
 
+CHOSEN_BY = "solutions_chosen_by"  # in a run's provenance: the version of the grader by which its graph chose
+_CHOSEN_BY_OLD_GRADER = (
+    "Its solutions were chosen under another grader. Repeat its eval, which chooses again from the stored calls."
+)
 _log = logging.getLogger(__name__)
 
 
-def recount(database: Database, run: Run, kind: str, *, allow_unsandboxed: bool) -> None:
-    """Give each problem of a vote the solution that now wins, and its verdict.
+def recount(database: Database, run: Run, result: Regraded, *, allow_unsandboxed: bool) -> None:
+    """Choose the solutions of a vote or a cascade again, after the run has been graded again.
 
-    A trace lists a call once, however many members made it, and keeps only the winner's corrupted plan. Such votes,
-    and cascades, need their graph.
+    A plain vote is counted from its stored solutions. A cascade needs its graph, and so does a vote whose traces do
+    not list every member's solution and plan. If the grader has changed, such a run has no results until `eval` is
+    repeated, since its old choices under the new grader are not what any method would give.
     """
-    graph = run.condition.get("graph")
-    if graph not in ("vote", "cascade"):
+    if run.condition.get("graph") not in ("vote", "cascade") or result.grader is None or not result.graded:
         return
-    samples = run.condition.get("samples")
-    countable = graph == "vote" and not run.condition.get("corruption")
+    grader_changed = run.provenance.get(CHOSEN_BY) != grader_version(result.grader)
     with database.read() as connection:
-        trace_ids = [each.trace_id for each in queries.outcomes(connection, run.id) if each.trace_id]
-    uncounted = 0
-    for trace in (trace for page in pages(database, trace_ids) for trace in page if trace.verdict):
-        solutions = [call for call in trace.calls if call.role == "completion"]
-        if not countable or len(solutions) != samples:
-            uncounted += len(solutions) > 1
-            continue
-        try:
-            winner = _winner(solutions, trace.problem.text or "", kind)
-            if trace.generation and winner.key != trace.generation.key:
-                new = assessed(_won_by(winner, trace), trace.problem, kind, allow_unsandboxed=allow_unsandboxed)
-                with database.write() as connection:
-                    writing.add_trace(connection, run.id, _problem_id(connection, trace), new)
-        except GraderFault:
-            uncounted += 1
-    if uncounted:
-        _log.warning(
-            "Run %d (%s): %d problems keep the solution that was chosen before. To choose again, repeat its eval.",
-            *(run.id, run.name, uncounted),
-        )
+        trace_ids = [
+            each.trace_id for each in queries.outcomes(connection, run.id) if each.trace_id and each.generation_id
+        ]
+    needs_graph = False
+    for page in pages(database, trace_ids):
+        for trace in page:
+            if trace.verdict and not _count_again(database, run, trace, result.grader, allow_unsandboxed):
+                needs_graph = True
+    # A user's grader can change while its version does not, through a file or a variable that it reads.
+    if needs_graph and (grader_changed or result.changed):
+        _withhold_results(database, run, trace_ids, result, forget_chooser=not grader_changed)
+
+
+def _count_again(database: Database, run: Run, trace: Trace, kind: str, allow_unsandboxed: bool) -> bool:
+    """Store the solution that now wins one problem. Return False if the trace alone cannot tell which that is."""
+    if run.condition.get("graph") == "cascade":
+        return False
+    solutions = [call for call in trace.calls if call.role == "completion"]
+    if len(solutions) < 2:
+        return True
+    # A trace lists a call once, however many members made it, and keeps only the winner's corrupted plan.
+    if len(solutions) != run.condition.get("samples") or run.condition.get("corruption"):
+        return False
+    try:
+        winner = _winner(solutions, trace.problem.text or "", kind)
+        if trace.generation and winner.key != trace.generation.key:
+            new = assessed(_won_by(winner, trace), trace.problem, kind, allow_unsandboxed=allow_unsandboxed)
+            with database.write() as connection:
+                writing.add_trace(connection, run.id, _problem_id(connection, trace), new)
+    except GraderFault:
+        return False
+    return True
+
+
+def _withhold_results(
+    database: Database, run: Run, trace_ids: list[int], result: Regraded, *, forget_chooser: bool
+) -> None:
+    """Make every result of a run an error, which `eval` tries again. The completions and model calls stay stored."""
+    with database.write() as connection:
+        for trace_id in trace_ids:
+            writing.regrade_trace(connection, trace_id, (), None, _CHOSEN_BY_OLD_GRADER)
+        if forget_chooser:  # or the next regrade would take the old choices for current ones
+            writing.update_run(connection, run.id, provenance={**run.provenance, CHOSEN_BY: None})
+    result.not_graded += result.graded
+    result.graded = result.newly_graded = result.changed = result.now_right = result.now_wrong = 0
+    result.notes.append(_CHOSEN_BY_OLD_GRADER)
+    _log.warning("Run %d (%s) is not scored. %s", run.id, run.name, _CHOSEN_BY_OLD_GRADER)
 
 
 def _winner(solutions: list[Generation], problem: str, kind: str) -> Generation:
