@@ -95,6 +95,17 @@ def test_stepping_keeps_the_filter_and_sets_the_baseline_beside_each_problem(bro
     assert Path(DB).read_bytes() == before
 
 
+def test_the_filter_key_works_from_the_list_of_runs(browse):
+    store_run(DB, [1, 0, 1, 0])
+    store_run(DB, [1, 1, 0, 1], planner="sonnet")
+
+    async def script(reader):
+        assert "broken · 1 of 1" in await reader.press("end", "f", "b")
+        assert "what is 2 + 1?" in await reader.press("enter")
+
+    browse(script)
+
+
 def test_a_search_marks_its_matches_and_scrolls_to_them(browse):
     store_run(DB, [1, NewTrace(call("filler\n" * 40 + "Two STRASSE éclairs"), verdicts=(verdict(1),))])
 

@@ -97,9 +97,10 @@ class RunsView(ListView):
     """The list of runs."""
 
     FOOT = 6
-    HINTS = ("Enter open", "/ find", "q quit")
+    HINTS = ("Enter open", "f filter traces", "/ find", "q quit")
     BINDINGS: ClassVar[list[BindingType]] = [
         key("enter", "open", "Enter", "List the run's traces"),
+        key("f", "filter", "f", "List the run's traces, and filter them"),
         key("slash", "find", "/", "Keep the runs with some text in their name, or with key=value filters"),
     ]
 
@@ -144,6 +145,11 @@ class RunsView(ListView):
         if self.cursor.ids:
             run = self._runs[self.cursor.ids[self.cursor.at]]
             await self.app.push_screen(TracesView(Listing(self._database, run, self._against, self._grader)))
+
+    async def action_filter(self) -> None:
+        await self.action_open()
+        if isinstance(opened := self.app.screen, TracesView):
+            await opened.action_filter()
 
     async def action_find(self) -> None:
         def find(typed: str) -> None:
