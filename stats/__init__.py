@@ -1,4 +1,16 @@
-"""Paired statistics: pure functions on scores, and the same on stored runs. See docs/statistics.md."""
+"""Paired statistics, on plain scores and on stored runs. See docs/statistics.md.
+
+- The top level has what every analysis shares. ``lift.py`` compares two arms, using ``intervals.py`` and
+  ``resampling.py``. Results are written out by ``wording.py`` (numbers), ``records.py`` (JSON) and ``tables.py``.
+- ``analyses/`` has one file for each further statistic, as a function of plain scores.
+- ``runs/`` chooses stored runs, joins them problem by problem, and hands their scores to an analysis.
+- ``report/`` builds the report, with a function for each section in ``report/sections/``.
+- ``commands/`` has the ``stats`` and ``report`` commands.
+
+A new statistic is a file in ``analyses/``, whose function returns a dataclass with a ``sentence``. To offer it on the
+command line, add a ``study_`` function in ``runs/studies.py``, its table in ``commands/views.py``, and its flag in
+``commands/command.py``. Its JSON is made from the dataclass's fields.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -14,7 +14,9 @@ _MIXED = re.compile(r"(-?)([0-9]+) ([0-9]+)/(0*[1-9][0-9]*)")
 _LAYOUT = re.compile(r"\\?\$|\\!|\\left|\\right|\^\{?\\circ\}?|°")
 _LONGEST_NUMBER = 1000  # characters
 _ONE_RIGHT_VALUE = ("numeric", "math", "exact", "choice")  # the graders for which an answer is right by being the gold
-_RIGHT = object()
+_RIGHT = object()  # the label that all right answers share
+_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
+_PARSING = threading.Lock()  # the filters of warnings are the whole process's
 
 # From a grader's kind and one problem's answers, the positions of those that it finds equal, in groups.
 # The statistics import no grader, so the command line hands them this.
@@ -22,6 +24,7 @@ EqualAnswers = Callable[[str, Sequence[str]], list[list[int]]]
 
 
 def same_value(text: str, other: str) -> bool:
+    """Whether two golds or answers have the same value, however they are spelled."""
     return text == other or value_of(text) == value_of(other)
 
 
@@ -53,9 +56,12 @@ def answer_groups(
     values = [_comparable(answer, kind) if answer else None for answer in answers]
     if kind not in _ONE_RIGHT_VALUE:
         return values
-    spelled = {value: answer for value, answer in zip(values, answers, strict=True) if answer}
-    different = list(spelled)
-    first_equal = {different[at]: different[group[0]] for group in equal(kind, [*spelled.values()]) for at in group}
+    spellings = {value: answer for value, answer in zip(values, answers, strict=True) if answer}
+    distinct = list(spellings)
+    first_equal = {}  # for each value, the first one that the grader finds equal to it
+    for group in equal(kind, list(spellings.values())):
+        for position in group:
+            first_equal[distinct[position]] = distinct[group[0]]
     values = [first_equal.get(value, value) for value in values]
     right = {value for value, is_right in zip(values, correct, strict=True) if is_right and value is not None}
     return [_RIGHT if value in right else value for value in values]
@@ -67,22 +73,21 @@ def _comparable(answer: str, kind: str) -> Hashable:
     return value_of(answer.casefold() if kind == "exact" else answer)
 
 
-_INDENTED = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]")  # a function's body, after any blank lines and comments
-_PARSING = threading.Lock()  # the filters of warnings are the whole process's
-
-
 def syntax_tree(program: str) -> str:
-    """A program or a function's body, without its comments, docstrings and layout. One that does not parse stays."""
+    """Return a program, or a function's body, without its comments, docstrings and layout.
+
+    A program that does not parse is returned unchanged.
+    """
     try:
         with _PARSING, warnings.catch_warnings(action="ignore"):  # about the model's code, such as its escapes
             tree = ast.parse(f"if True:\n{program}" if _INDENTED.match(program) else program)
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [each for each in body if not _is_remark(each)]
+                body[:] = [each for each in body if not _is_docstring(each)]
         return ast.dump(tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return program
 
 
-def _is_remark(statement: ast.AST) -> bool:
+def _is_docstring(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

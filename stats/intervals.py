@@ -48,7 +48,9 @@ def wilson(count: int, n: int, confidence: float = 0.95, design_effect: float = 
     z = critical_z(confidence) * math.sqrt(design_effect)
     centre = (count + z**2 / 2) / (n + z**2)
     half = z * math.sqrt(count * (n - count) / n + z**2 / 4) / (n + z**2)
-    return Share(count, n, (centre - half if count else 0.0, centre + half if count < n else 1.0))
+    low = centre - half if count > 0 else 0.0
+    high = centre + half if count < n else 1.0
+    return Share(count, n, (low, high))
 
 
 def tango(fixed: int, broken: int, n: int, confidence: float = 0.95) -> Interval:
@@ -75,7 +77,9 @@ def fix_break_interval(fixed: int, broken: int, confidence: float = 0.95) -> Int
     tail = (1 - confidence) / 2
     fewest_fixes = float(special.betaincinv(fixed, broken + 1, tail)) if fixed else 0.0
     fewest_breaks = float(special.betaincinv(broken, fixed + 1, tail)) if broken else 0.0
-    return fewest_fixes / (1 - fewest_fixes), (1 - fewest_breaks) / fewest_breaks if broken else math.inf
+    low = fewest_fixes / (1 - fewest_fixes)
+    high = (1 - fewest_breaks) / fewest_breaks if broken else math.inf
+    return low, high
 
 
 _IMPOSSIBLE = 1e12  # the statistic of a value that the bounds rule out
@@ -95,7 +99,7 @@ class Ratio:
 
     @classmethod
     def of(cls, numerators: Floats, denominators: Floats, extremes: Sequence[tuple[float, float]]) -> Self:
-        """From one numerator and one denominator for each problem."""
+        """Make a ratio from one numerator and one denominator for each problem."""
         return cls(CountedRows.of(np.column_stack([numerators, denominators])), np.array(extremes, dtype=np.float64))
 
     @classmethod
@@ -127,7 +131,8 @@ class Ratio:
                 step *= 2
                 if abs(step) > _UNBOUNDED:
                     return math.copysign(math.inf, step)
-            return round(float(optimize.brentq(excess, estimate, estimate + step, xtol=1e-12, maxiter=500)), 10) + 0.0
+            root = float(optimize.brentq(excess, estimate, estimate + step, xtol=1e-12, maxiter=500))
+            return round(root, 10) + 0.0  # adding zero turns -0.0 into 0.0
 
         return limit(-0.05), limit(0.05)
 
@@ -155,7 +160,10 @@ class Ratio:
 
 
 def clustered_share(totals: Floats, sizes: Floats, confidence: float) -> Share:
-    """A share of solutions, from how many each problem has and how many of those count. Problems are the unit."""
+    """Return the share of solutions that count, with an interval that takes the problem as the unit.
+
+    `sizes` is each problem's number of solutions, and `totals` is how many of those count.
+    """
     present = sizes > 0
     if not present.any():
         return Share(0, 0, None)

@@ -28,7 +28,7 @@ MAX_PROBLEMS = 10**9
 
 @dataclass(frozen=True, slots=True)
 class PairedTable:
-    """A treatment against a baseline on the same problems."""
+    """The four counts of right and wrong, for a treatment and a baseline on the same problems."""
 
     both_right: int
     fixed: int  # wrong in the baseline, right in the treatment
@@ -51,7 +51,8 @@ class PairedTable:
             raise InputError(
                 f"McNemar's test needs right or wrong, not a score of {fractions[0]:g}. Use score_lift for fractions."
             )
-        both_wrong, broken, fixed, both_right = np.bincount((scores @ [2, 1]).astype(int), minlength=4).tolist()
+        cell = (2 * scores[:, 0] + scores[:, 1]).astype(int)  # 0 to 3, in the order of the next line
+        both_wrong, broken, fixed, both_right = np.bincount(cell, minlength=4).tolist()
         return cls(both_right, fixed, broken, both_wrong)
 
     @property
@@ -78,8 +79,10 @@ def mcnemar(fixed: int, broken: int, variant: str = "exact") -> float:
     changed, fewer, gap = fixed + broken, min(fixed, broken), abs(fixed - broken)
     if changed == 0:
         return 1.0
-    if variant in ("asymptotic", "corrected"):
-        return float(special.chdtrc(1, max(gap - (variant == "corrected"), 0) ** 2 / changed))
+    if variant == "asymptotic":
+        return float(special.chdtrc(1, gap**2 / changed))
+    if variant == "corrected":
+        return float(special.chdtrc(1, max(gap - 1, 0) ** 2 / changed))
 
     def at_most(k: int) -> float:  # of Binomial(changed, 1/2)
         return float(special.betainc(changed - k, k + 1, 0.5)) if k >= 0 else 0.0
@@ -95,7 +98,7 @@ LiftVerdict = Literal["better", "worse", "equivalent", "inconclusive"]
 
 @dataclass(frozen=True, slots=True)
 class Flips:
-    """What only right-or-wrong scores have."""
+    """The problems that were fixed and broken. Only right-or-wrong scores have these figures."""
 
     table: PairedTable
     rescue: Share  # fixed, of those the baseline got wrong
@@ -141,7 +144,7 @@ class Lift:
 
     @property
     def verdict(self) -> LiftVerdict:
-        """From the p-value alone: near the boundary an interval can exclude zero while the exact test does not."""
+        """The verdict, which follows the p-value alone. An interval can exclude zero when the exact test does not."""
         return self.verdict_at(self.p)
 
     def verdict_at(self, p: float) -> LiftVerdict:
@@ -196,7 +199,7 @@ class Lift:
 
 
 def table_lift(table: PairedTable, method: Method = DEFAULT) -> Lift:
-    """Everything that a paired table supports.
+    """Compute the lift, its intervals and its test from a paired table.
 
     >>> lift = table_lift(PairedTable(both_right=920, fixed=230, broken=77, both_wrong=92))
     >>> round(lift.difference, 3), round(lift.error_reduction, 3), lift.verdict
@@ -243,7 +246,8 @@ def score_lift(treatment: Scores, baseline: Scores, method: Method = DEFAULT, we
     sizes = np.ones(len(scores)) if weights is None else np.asarray(weights, dtype=np.float64)
     if sizes.shape != (len(scores),) or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise InputError(f"Weights must be {len(scores):,} positive numbers, one for each problem.")
-    if not (scores % 1).any() and (sizes == sizes[0]).all():
+    right_or_wrong = not (scores % 1).any()
+    if right_or_wrong and (sizes == sizes[0]).all():
         return table_lift(PairedTable.of(treatment, baseline), method)
 
     earned = scores * sizes[:, None]

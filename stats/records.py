@@ -11,7 +11,7 @@ _P_KEYS = {"exact": "p_exact", "mid-p": "p_mid", "asymptotic": "p_asymptotic", "
 
 
 def lift_record(lift: Lift) -> dict[str, Any]:
-    """One lift. The keys that need right-or-wrong scores are null for fractional ones."""
+    """Return a lift as JSON. The keys that need right-or-wrong scores are null for fractional ones."""
     flips = lift.flips
     record = {
         "n": lift.n,
@@ -47,14 +47,15 @@ def lift_record(lift: Lift) -> dict[str, Any]:
 
 
 def plain_record(value: object) -> Any:
-    """Any result: its fields, then its verdict, sentence and warnings where it has them."""
+    """Return any result as JSON: its fields, then its verdict, sentence and warnings where it has them."""
     if isinstance(value, Lift):
         return lift_record(value)
     if isinstance(value, Share):
         return {"value": value.value, "total": value.total, "n": value.n, "ci": plain_record(value.ci)}
     if is_dataclass(value):
         derived = [name for name in ("verdict", "sentence", "warnings") if hasattr(value, name)]
-        return {name: plain_record(getattr(value, name)) for name in [*(f.name for f in fields(value)), *derived]}
+        names = [field.name for field in fields(value)] + derived
+        return {name: plain_record(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return {key: plain_record(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

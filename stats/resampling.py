@@ -30,7 +30,7 @@ _DIGITS = 9  # sums of fractions that agree to here are ties
 
 
 def aligned(*runs: Scores) -> Floats:
-    """Runs' scores on the same problems as one array [problem, run], or an error that says what is wrong."""
+    """Check several runs' scores on the same problems, and return them as one array [problem, run]."""
     lengths = [len(run) for run in runs]
     if len(set(lengths)) > 1:
         raise InputError(f"Paired scores need one entry for each problem in every run, but the lengths are {lengths}.")
@@ -52,9 +52,10 @@ class CountedRows:
 
     @classmethod
     def of(cls, values: Floats) -> Self:
-        """From one row for each problem."""
-        ordered = values[np.lexsort(values.T)]
-        starts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]).any(axis=1)])
+        """Count the distinct rows, given one row for each problem."""
+        ordered = values[np.lexsort(values.T)]  # np.unique would order the rows otherwise, and so change the draws
+        differs_from_previous = (ordered[1:] != ordered[:-1]).any(axis=1)
+        starts = np.flatnonzero(np.r_[True, differs_from_previous])
         return cls(ordered[starts], np.diff(np.r_[starts, len(ordered)]))
 
     @property
@@ -70,6 +71,7 @@ class CountedRows:
 
 
 def _batches(width: int) -> list[int]:
+    """Split RESAMPLES into batches small enough to hold in memory."""
     size = max(1, _CELLS // width)
     return [min(size, RESAMPLES - start) for start in range(0, RESAMPLES, size)]
 
@@ -161,7 +163,7 @@ def problem_numbers(problems: Sequence[str] | None, solutions: int) -> NDArray[n
 
 
 def seed_spread(runs: Mapping[str, Mapping[str, float]], *, identical: bool = False) -> SeedSpread | None:
-    """The spread of each seed's scores by problem; None without two seeds that share a problem."""
+    """Measure how accuracy varies between seeds. Returns None unless two or more seeds share a problem."""
     shared = set.intersection(*map(set, runs.values())) if len(runs) > 1 else set()
     if not shared:
         return None

@@ -27,6 +27,7 @@ from store.commands.output import visible
 from store.spreadsheet import guard
 
 SIGNIFICANT = "The difference is significant after Holm's adjustment."  # the flag that is written as a star
+_MARKDOWN = re.compile(r"[\\`*_{}\[\]<>|#!~$&@^]|:(?=//|\w+:)|(?<=www)\.")
 _CONTENT_STEPS = ("random tokens over no plan", "shuffled plan over random tokens", "real plan over shuffled plan")
 
 
@@ -40,7 +41,7 @@ class Cell:
     interval: Interval | None = None
     tone: str = ""  # a verdict, which the page colours, or "quiet" for dim text
     flags: tuple[str, ...] = ()  # footnotes, a sentence each, for formats that show no warning or verdict
-    printed: str | None = None  # replaces `note` in LaTeX, where run ids and the like mean nothing
+    latex_note: str | None = None  # replaces `note` in LaTeX, where run ids and the like mean nothing
 
     @property
     def inline(self) -> str:
@@ -181,9 +182,6 @@ def content_rows(result: ContentShares) -> list[list[Cell]]:
         ]
         for part, step in zip(result.parts, _CONTENT_STEPS, strict=True)
     ]
-
-
-_MARKDOWN = re.compile(r"[\\`*_{}\[\]<>|#!~$&@^]|:(?=//|\w+:)|(?<=www)\.")
 
 
 def one_line(text: str) -> str:

@@ -83,10 +83,15 @@ def attention_profile(
     steps: Sequence[int] | None = None,
     layers: Sequence[int] | None = None,
 ) -> AttentionProfile:
-    """From one map for each problem: by default at every step that any holds, in the layers that all of them hold."""
+    """Average attention over problems, given one map for each.
+
+    By default it covers every step that any map holds, in the layers that all of them hold.
+    """
     if layers is None:
         layers = sorted(set.intersection(*(set(each.layers) for each in maps))) if maps else []
-    maps = [each for each in maps if set(layers) <= set(each.layers) and (steps is None or {*steps} & {*each.steps})]
+    maps = [each for each in maps if set(layers) <= set(each.layers)]
+    if steps is not None:
+        maps = [each for each in maps if set(steps) & set(each.steps)]
     if not maps or not layers:
         raise InputError("No problem has attention recorded at these steps and layers. Choose earlier steps.")
     chosen = sorted({step for each in maps for step in each.steps if steps is None or step in steps})
@@ -146,5 +151,10 @@ def _mean(values: Sequence[float], method: Method) -> Mean:
 
 
 def _side(interval: Interval, reference: float, above: str, below: str, neither: str) -> str:
+    """Choose the words for where an interval lies: above the reference, below it, or across it."""
     low, high = (round(limit, 5) for limit in interval)  # float32 weights are not exact, even when uniform
-    return above if low > reference else below if high < reference else neither
+    if low > reference:
+        return above
+    if high < reference:
+        return below
+    return neither

@@ -22,7 +22,7 @@ _MIN_TESTED = 20  # problems that a group needs to enter the test of whether lif
 
 @dataclass(frozen=True, slots=True)
 class GroupLift:
-    """The problems that share a value."""
+    """The lift on the problems that share one value of the field."""
 
     name: str
     lift: Lift  # its interval is not adjusted
@@ -30,7 +30,7 @@ class GroupLift:
 
     @property
     def verdict(self) -> LiftVerdict:
-        """After Holm's adjustment over the groups."""
+        """The verdict after Holm's adjustment over the groups."""
         return self.lift.verdict_at(self.p_holm)
 
 
@@ -88,26 +88,34 @@ def _welch_p(lifts: list[Lift]) -> float:
 
 
 def group_rows(values: Sequence[object]) -> dict[str, list[int]]:
-    """Positions by group name: numbers in order, then text in order, then the problems with no value."""
-    numbers = [number for number in map(_number, values) if number is not None]
-    binned = len(set(numbers)) > _BIN_ABOVE and len(numbers) == sum(value is not None for value in values)
-    cuts = np.quantile(numbers, [0.25, 0.5, 0.75], method="lower") if binned else None
-    members: defaultdict[tuple[int, float, str], list[int]] = defaultdict(list)
+    """Return the positions in each group, by its name: numbers in order, then text in order, then no value."""
+    numbers: dict[int, float] = {}  # by position
+    by_text: defaultdict[str, list[int]] = defaultdict(list)
+    without_value = []
     for position, value in enumerate(values):
-        number = _number(value)
         if value is None:
-            members[2, 0, NO_VALUE].append(position)
-        elif number is None:
-            members[1, 0, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)].append(position)
+            without_value.append(position)
+        elif (number := _number(value)) is not None:
+            numbers[position] = number
         else:
-            members[0, number if cuts is None else float(np.searchsorted(cuts, number)), ""].append(position)
-    named: dict[str, list[int]] = {}
-    for (kind, _, text), rows in sorted(members.items()):
-        if kind == 0:
-            held = [number for row in rows if (number := _number(values[row])) is not None]
-            text = f"{min(held):.12g}" + (f" to {max(held):.12g}" if max(held) > min(held) else "")
-        named.setdefault(text, []).extend(rows)
-    return named
+            by_text[value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)].append(position)
+
+    quartiles = None
+    if len(set(numbers.values())) > _BIN_ABOVE and not by_text:
+        quartiles = np.quantile(list(numbers.values()), [0.25, 0.5, 0.75], method="lower")
+    by_number: defaultdict[float, list[int]] = defaultdict(list)
+    for position, number in numbers.items():
+        by_number[number if quartiles is None else float(np.searchsorted(quartiles, number))].append(position)
+
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for _, rows in sorted(by_number.items()):
+        lowest, highest = min(numbers[row] for row in rows), max(numbers[row] for row in rows)
+        groups[f"{lowest:.12g} to {highest:.12g}" if highest > lowest else f"{lowest:.12g}"] += rows
+    for text, rows in sorted(by_text.items()):
+        groups[text] += rows
+    if without_value:
+        groups[NO_VALUE] += without_value
+    return dict(groups)
 
 
 def _number(value: object) -> float | None:

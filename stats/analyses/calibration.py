@@ -30,7 +30,10 @@ class Band:
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    """`auroc` is the chance that a right answer is more confident than a wrong one, with ties counted as half."""
+    """How well confidence tells right answers from wrong.
+
+    `auroc` is the chance that a right answer is more confident than a wrong one, with ties counted as half.
+    """
 
     n: int  # problems
     solutions: int
@@ -82,10 +85,11 @@ def calibration(
     problem = problem_numbers(problems, len(signal))
     # Equal confidences stay in one band, so there may be fewer than BANDS.
     band_of = np.searchsorted(np.sort(signal), signal) * BANDS // len(signal)
-    bands = (
-        Band(float(signal[inside].min()), float(signal[inside].max()), _accuracy(right, problem, inside, method))
-        for inside in (band_of == band for band in np.unique(band_of))
-    )
+    bands = []
+    for band in np.unique(band_of):
+        inside = band_of == band
+        lowest, highest = float(signal[inside].min()), float(signal[inside].max())
+        bands.append(Band(lowest, highest, _accuracy(right, problem, inside, method)))
     area, interval = auroc(signal, right, method.confidence, problem)
     n = int(problem.max()) + 1
     return Calibration(n, len(signal), int(right.sum()), area, interval, tuple(bands), method.confidence)
@@ -103,16 +107,18 @@ def agreement(
     signal, right = aligned(same, correct).T
     problem = problem_numbers(problems, len(signal))
     agreed, agreed_right = int(signal.sum()), int(signal @ right)
+    area, interval = auroc(signal, right, method.confidence, problem)
     return Agreement(
-        int(problem.max()) + 1,
-        agreed,
-        agreed_right,
-        len(signal) - agreed,
-        int(right.sum()) - agreed_right,
-        _accuracy(right, problem, signal == 1, method),
-        _accuracy(right, problem, signal == 0, method),
-        *auroc(signal, right, method.confidence, problem),
-        method.confidence,
+        n=int(problem.max()) + 1,
+        agreed=agreed,
+        agreed_right=agreed_right,
+        differed=len(signal) - agreed,
+        differed_right=int(right.sum()) - agreed_right,
+        agreed_accuracy=_accuracy(right, problem, signal == 1, method),
+        differed_accuracy=_accuracy(right, problem, signal == 0, method),
+        auroc=area,
+        auroc_ci=interval,
+        confidence=method.confidence,
     )
 
 
@@ -133,7 +139,7 @@ def auroc(
     means, residuals = [], []
     for own, oriented, (lowest, highest) in ((right == 1, signal, ends), (right == 0, -signal, -ends[::-1])):
         others = np.sort(oriented[~own])
-        totals = np.bincount(problem, own * _share_below(others, oriented)).astype(np.float64)
+        totals = np.bincount(problem, np.where(own, _share_below(others, oriented), 0)).astype(np.float64)
         sizes = np.bincount(problem, own).astype(np.float64)
         least, most = _share_below(others, np.array([lowest, highest]))
         means.append(Ratio.mean(totals[sizes > 0], least, most, sizes[sizes > 0]))
@@ -150,7 +156,8 @@ def auroc(
 
 
 def _accuracy(right: Floats, problem: NDArray[np.intp], chosen: NDArray[np.bool_], method: Method) -> Share:
-    totals, sizes = (np.bincount(problem, each).astype(np.float64) for each in (right * chosen, chosen))
+    totals = np.bincount(problem, np.where(chosen, right, 0)).astype(np.float64)
+    sizes = np.bincount(problem, chosen).astype(np.float64)
     return replace(clustered_share(totals, sizes, method.confidence), total=int(totals.sum()), n=int(sizes.sum()))
 
 

@@ -60,7 +60,7 @@ class ContentShares:
 def content_shares(
     baseline: Scores, random_tokens: Scores, shuffled: Scores, real: Scores, method: Method = DEFAULT
 ) -> ContentShares:
-    """From four runs' scores on the same problems in the same order."""
+    """Split a plan's lift into its parts, given four runs' scores on the same problems in the same order."""
     runs = (baseline, random_tokens, shuffled, real)
     scores = aligned(*runs).T
     total = score_lift(real, baseline, method)
@@ -71,6 +71,7 @@ def content_shares(
         if withheld:
             parts.append(ContentPart(name, lift, None, None))
             continue
+        # The step's gain and the whole gain, for every way that one problem can be right or wrong in the four runs.
         extremes = [(each[step + 1] - each[step], each[-1] - each[0]) for each in product((0, 1), repeat=len(runs))]
         share = Ratio.of(scores[step + 1] - scores[step], scores[-1] - scores[0], extremes)
         parts.append(ContentPart(name, lift, lift.difference / total.difference, share.interval(method.confidence)))
@@ -123,7 +124,7 @@ class Leakage:
 def leakage(
     kinds: Sequence[str], treatment: Scores, baseline: Scores | None = None, method: Method = DEFAULT
 ) -> Leakage:
-    """From each problem's kind of leak (a key of LEAK_GROUPS) and its scores, in the same order."""
+    """Compute accuracy and lift by kind of leak. `kinds` has a key of LEAK_GROUPS for each problem."""
     scores = aligned(treatment) if baseline is None else aligned(treatment, baseline)
     if len(kinds) != len(scores):
         raise InputError(f"There are {len(scores):,} problems but {len(kinds):,} kinds of leak.")

@@ -2,7 +2,8 @@
 
 That one lift is significant and the other is not shows nothing; their difference has to be tested.
 
-A change that hurts only the bare arm passes for a larger lift, so all three must hold still.
+A setting that hurts only the bare arm looks like a larger lift. So it counts as harmless only if the bare arm, the
+planned arm and the lift all stay within the margin.
 """
 
 import math
@@ -36,7 +37,7 @@ class LiftContrast:
 
     @property
     def verdict(self) -> Literal["larger", "smaller", "inconclusive"]:
-        """Of the first lift against the second."""
+        """Whether the first lift is larger or smaller than the second."""
         if self.p > self.first.method.alpha:
             return "inconclusive"
         return "larger" if self.difference > 0 else "smaller"
@@ -71,10 +72,10 @@ def contrast_lifts(a: Scores, b: Scores, c: Scores, d: Scores, method: Method = 
     """(a - b) against (c - d), from four runs' scores on the same problems in the same order."""
     scores = aligned(a, b, c, d)
     first, second = score_lift(a, b, method), score_lift(c, d, method)
-    x, y = scores[:, 0] - scores[:, 1], scores[:, 2] - scores[:, 3]
-    gap, ratio_ci = Ratio.mean(x - y, -2, 2), None
+    first_gains, second_gains = scores[:, 0] - scores[:, 1], scores[:, 2] - scores[:, 3]
+    gap, ratio_ci = Ratio.mean(first_gains - second_gains, -2, 2), None
     if not second.ci[0] <= 0 <= second.ci[1]:
-        limits = Ratio.of(x, y, [(-1, -1), (-1, 1), (1, -1), (1, 1)]).interval(method.confidence)
+        limits = Ratio.of(first_gains, second_gains, [(-1, -1), (-1, 1), (1, -1), (1, 1)]).interval(method.confidence)
         ratio_ci = limits if all(map(math.isfinite, limits)) else None
     reduction, reduction_ci = None, None
     if first.error_reduction is not None and second.error_reduction is not None:
@@ -87,10 +88,10 @@ def contrast_lifts(a: Scores, b: Scores, c: Scores, d: Scores, method: Method = 
     return LiftContrast(
         first=first,
         second=second,
-        changed=int(np.count_nonzero((x - y).round(12))),
+        changed=int(np.count_nonzero((first_gains - second_gains).round(12))),
         difference=first.difference - second.difference,
         ci=gap.interval(method.confidence),
-        p=paired_p(gap, x - y, method),
+        p=paired_p(gap, first_gains - second_gains, method),
         ratio=first.difference / second.difference if second.difference else None,
         ratio_ci=ratio_ci,
         error_reduction_difference=reduction,
@@ -115,7 +116,7 @@ class LiftShift:
 def lift_shift(
     planned: Scores, bare: Scores, was_planned: Scores, was_bare: Scores, method: Method = DEFAULT
 ) -> LiftShift:
-    """From the two arms' scores under the new setting and under the old.
+    """Measure how a new setting moves the lift, given both arms' scores under it and under the old one.
 
     The interval is recovered from those of the arms' changes (Zou and Donner 2008). Unlike a bootstrap's, it keeps its
     width when few problems change, which is the usual case for a good approximation.
@@ -126,30 +127,33 @@ def lift_shift(
     first, second = score_lift(planned, was_planned, method), score_lift(bare, was_bare, method)
     difference = first.difference - second.difference
 
-    def reach(a: float, b: float) -> float:
+    def combined_distance(a: float, b: float) -> float:
         return math.sqrt(max(0.0, a * a + b * b - 2 * correlation * a * b))
 
     def recovered(one: Interval, other: Interval) -> Interval:
         return (
-            difference - reach(first.difference - one[0], other[1] - second.difference),
-            difference + reach(one[1] - first.difference, second.difference - other[0]),
+            difference - combined_distance(first.difference - one[0], other[1] - second.difference),
+            difference + combined_distance(one[1] - first.difference, second.difference - other[0]),
         )
 
+    equivalence_ci = None
+    if first.equivalence and second.equivalence:
+        equivalence_ci = recovered(first.equivalence.ci, second.equivalence.ci)
     return LiftShift(
         n=len(scores),
         lift=float((scores[:, 0] - scores[:, 1]).mean()),
         difference=difference,
         ci=recovered(first.ci, second.ci),
-        equivalence_ci=recovered(first.equivalence.ci, second.equivalence.ci)
-        if first.equivalence and second.equivalence
-        else None,
+        equivalence_ci=equivalence_ci,
     )
 
 
 def standing(arms: list[Lift], shift: LiftShift | None, margin: float) -> Standing:
     """Equivalent if every change is shown to lie within the margin, and outside if any is shown to lie beyond it."""
     tests = [arm.equivalence for arm in arms if arm.equivalence]
-    intervals = [test.ci for test in tests] + ([shift.equivalence_ci] if shift and shift.equivalence_ci else [])
+    intervals = [test.ci for test in tests]
+    if shift and shift.equivalence_ci:
+        intervals.append(shift.equivalence_ci)
     if any(low >= margin or high <= -margin for low, high in intervals):
         return "outside"
     inside = all(-margin < low and high < margin for low, high in intervals)

@@ -33,10 +33,10 @@ class PowerPlan:
     @property
     def sentence(self) -> str:
         """The result in plain words."""
-        reach = "no lift" if self.detectable_lift is None else f"a lift of {100 * self.detectable_lift:.1f} points"
+        smallest = "no lift" if self.detectable_lift is None else f"a lift of {100 * self.detectable_lift:.1f} points"
         parts = [
             f"Where runs disagree on {wording.percent(self.disagreement)} of problems, "
-            f"{wording.count(self.n, 'problem')} can detect {reach} with {wording.level(self.power)} power"
+            f"{wording.count(self.n, 'problem')} can detect {smallest} with {wording.level(self.power)} power"
         ]
         if self.lift is not None:
             parts.append(f"a lift of {100 * abs(self.lift):g} points needs {self.problems_needed:,}")
@@ -51,7 +51,7 @@ def exact_power(n: int, disagreement: float, lift: float, alpha: float = 0.05) -
     spread = 9 * math.sqrt(n * disagreement * (1 - disagreement)) + 9
     changed = np.arange(max(1, int(n * disagreement - spread)), min(n, int(n * disagreement + spread)) + 1)
     most = binom.ppf(alpha / 2, changed, 0.5)  # the largest minority that is still significant
-    most -= binom.cdf(most, changed, 0.5) > alpha / 2
+    most = np.where(binom.cdf(most, changed, 0.5) > alpha / 2, most - 1, most)
     fix_share = min(1.0, (disagreement + abs(lift)) / (2 * disagreement))
     rejects = binom.cdf(most, changed, fix_share) + binom.sf(changed - most - 1, changed, fix_share)
     return float(binom.pmf(changed, n, disagreement) @ rejects)
@@ -82,7 +82,10 @@ def problems_needed(lift: float, disagreement: float, power: float = 0.8, alpha:
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if exact_power(middle, disagreement, lift, alpha) < power else (low, middle)
+        if exact_power(middle, disagreement, lift, alpha) < power:
+            low = middle
+        else:
+            high = middle
     return high
 
 

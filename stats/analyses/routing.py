@@ -58,7 +58,7 @@ class RoutingCurve:
 
     @property
     def verdict(self) -> Literal["better", "worse", "inconclusive"]:
-        """Against planning as many problems at random."""
+        """Whether routing by confidence beats planning as many problems at random."""
         if self.p > self.lift.method.alpha:
             return "inconclusive"
         return "better" if self.point.accuracy > self.point.random else "worse"
@@ -128,7 +128,7 @@ def routing(
             raise InputError(f"{name}={value:g} must lie between 0 and 1, such as 0.5.")
     treated, untreated, signal = aligned(planned, bare, confidences).T
     problem = problem_numbers(problems, len(signal))
-    if not problem.any():
+    if problem.max() == 0:
         raise InputError("Routing needs at least two problems, so that a threshold can be chosen on other ones.")
     solutions = _Solutions(problem, treated, untreated, spent)
     lift = score_lift(solutions.by_problem(treated), solutions.by_problem(untreated), method)
@@ -173,6 +173,7 @@ def _cross_validated(signal: Floats, problem: NDArray[np.intp], share: float, se
 
 
 def _point(solutions: _Solutions, routed: NDArray[np.bool_], target: float | None, lift: Lift) -> RoutingPoint:
+    """Measure one way to route. `routed` says which solutions give way to a plan."""
     method, by_problem, gains = lift.method, solutions.by_problem, solutions.planned - solutions.bare
     planned = float(by_problem(routed).sum())
     share, bare = planned / lift.n, float(by_problem(solutions.bare).mean())
@@ -182,7 +183,7 @@ def _point(solutions: _Solutions, routed: NDArray[np.bool_], target: float | Non
     over_random = Ratio.mean(by_problem((routed - share) * (gains - lift.difference)), min(extremes), max(extremes))
     kept = None
     if lift.verdict == "better" and lift.changed >= FEW_CHANGES:
-        kept = Ratio.of(by_problem(routed * gains), by_problem(gains), [(-1, -1), (0, -1), (0, 1), (1, 1)])
+        kept = Ratio.of(by_problem(np.where(routed, gains, 0)), by_problem(gains), [(-1, -1), (0, -1), (0, 1), (1, 1)])
 
     def interval(ratio: Ratio) -> Interval:
         certain = routed.all() or not routed.any()

@@ -57,15 +57,15 @@ class Sampled:
 
 
 def sampled(problems: Sequence[Sequence[Draw]], method: Method = DEFAULT) -> Sampled:
-    """From the same number of draws for each problem.
+    """Compute pass@k and majority@k, given the same number of draws for each problem.
 
     pass@k is the unbiased estimate of Chen et al. (2021). A vote is won as the ``vote`` graph's is: by the commonest
     answer, and then by the most confident solution. Solutions that still tie share the problem's score.
     """
     samples = len(problems[0])
     correct = np.array([[draw.correct for draw in draws] for draws in problems], dtype=np.float64)
-    sureness = np.array([[draw.confidence or 0.0 for draw in draws] for draws in problems])
-    same = np.array(
+    confidences = np.array([[draw.confidence or 0.0 for draw in draws] for draws in problems])
+    same = np.array(  # [problem, draw, draw]: whether two draws have the same answer
         [[[a.answer is not None and a.answer == b.answer for b in draws] for a in draws] for draws in problems]
     )
     rng = np.random.default_rng(method.seed)
@@ -77,9 +77,10 @@ def sampled(problems: Sequence[Sequence[Draw]], method: Method = DEFAULT) -> Sam
             subsets = [rng.choice(samples, k, replace=False).tolist() for _ in range(SUBSETS)]
         total = np.zeros(len(problems))
         for subset in subsets:
-            standing = 2 * same[:, subset][:, :, subset].sum(axis=2) + sureness[:, subset]  # a vote outweighs any
+            votes = same[:, subset][:, :, subset].sum(axis=2)  # [problem, draw]
+            standing = 2 * votes + confidences[:, subset]  # a confidence is at most 1, so it only breaks ties
             winners = standing == standing.max(axis=1, keepdims=True)
-            total += (winners * correct[:, subset]).sum(axis=1) / winners.sum(axis=1)
+            total += np.where(winners, correct[:, subset], 0).sum(axis=1) / winners.sum(axis=1)
         return (total / len(subsets)).round(12)
 
     wrong = (samples - correct.sum(axis=1)).astype(int).tolist()

@@ -109,7 +109,7 @@ class ErrorShift:
 
 
 def taxonomy(labels: Iterable[Failure | Label | None], n: int, method: Method = DEFAULT) -> Taxonomy:
-    """From each failure, or only its label (None where it has none), among `n` graded problems."""
+    """Count failures by class among `n` graded problems. Each is a `Failure`, its label, or None if it has none."""
     failures = [each if isinstance(each, Failure) else Failure(each) for each in labels]
     return Taxonomy(n, len(failures), _error_classes(failures, 1, method), n)
 
@@ -117,7 +117,7 @@ def taxonomy(labels: Iterable[Failure | Label | None], n: int, method: Method = 
 def pooled_taxonomy(
     failures: Sequence[Failure | None], problems: Sequence[Hashable], method: Method = DEFAULT
 ) -> Taxonomy:
-    """From each solution's failure (None where it is right) and its problem, which several seeds may share.
+    """Count failures by class over several seeds, given each solution's problem and failure (None if it is right).
 
     The intervals are as wide as if a problem's failures always had one class (Kish's design effect at its largest).
     """
@@ -133,7 +133,10 @@ def error_shift(
     method: Method = DEFAULT,
     problems: Sequence[Hashable] = (),
 ) -> ErrorShift:
-    """From each pair of solutions' failures, or None where one is right. `problems` says which pairs share one."""
+    """Count how pairs of solutions moved between classes.
+
+    A solution that is right has None for its failure. `problems` says which pairs belong to the same problem.
+    """
     ours, theirs = (pooled_taxonomy(side, problems or range(len(side)), method) for side in (treatment, baseline))
     before, after = ([each.error_class if each else RIGHT for each in side] for side in (baseline, treatment))
     pairs = Counter(sorted(zip(before, after, strict=True)))

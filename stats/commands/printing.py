@@ -176,7 +176,8 @@ def _comparison(comparison: Comparison, power_request: PowerRequest | None) -> l
     tested = [
         str(each) for each in comparison.differences if each not in comparison.confounds and each.field != "planner"
     ]
-    notes = [*([f"Under test: {'; '.join(tested)}."] if tested else []), *comparison.notes]
+    notes = [f"Under test: {'; '.join(tested)}."] if tested else []
+    notes += comparison.notes
     if comparison.withheld:
         figures = views.bounds_table(sides, comparison.bounds)
     else:
@@ -210,7 +211,10 @@ def _sweep_section(rows: Sequence[AdjustedComparison], leader: str | None, metho
     bases: list[float] = []  # rows may cover different problems
     for each in comparisons:
         accuracy = each.accuracies[1]
-        bases += (each.baseline.tally.bounds or ()) if accuracy is None else [accuracy]
+        if accuracy is not None:
+            bases.append(accuracy)
+        elif each.baseline.tally.bounds:
+            bases += each.baseline.tally.bounds
     notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (min(bases), max(bases)))))}.")
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in each.cautions]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
@@ -232,7 +236,7 @@ def _models(side: Side) -> str:
 
 
 def _executor(comparison: Comparison) -> str:
-    """A folder goes by its own name, as its path would not fit a table."""
+    """The treatment's executor. For a folder this is its name alone, as its path would not fit a table."""
     return PurePath(comparison.treatment.arm.run.executor or "").name
 
 

@@ -1,5 +1,8 @@
-"""The report: the paper's tables and figures from whatever runs a store holds. See docs/report.md.
+"""The report: tables and figures from whatever runs a database holds.
 
-`variations` finds what the runs vary, `accuracies` scores and compares them, and `building` gathers the sections, as
-the plain `blocks` that `page`, `text`, `latex` and `plots` write out.
+1. ``variations`` finds what the runs vary, and the baseline of each.
+2. ``evidence`` scores every arm and compares it with its baseline, once.
+3. Each function in ``sections/`` turns that into tables and figures, with help from ``rows``, ``charts`` and ``paper``.
+4. ``building`` gathers the sections into a `Report`, a plain value that ``blocks`` defines.
+5. ``files`` writes it in the formats that were asked for, using ``latex`` and ``plots``.
 """

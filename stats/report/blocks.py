@@ -1,4 +1,4 @@
-"""What a report is made of, whatever it is written as. All text here is plain: each writer escapes it its own way."""
+"""The parts of a report, before it is written in any format. All text here is plain: each writer escapes it."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ def unnumbered(title: str) -> str:
     return re.sub(r"^(Table|Figure) \d+\. ", "", title)
 
 
-def pages(items: Sequence[T], size: Callable[[T], float], most: float) -> list[list[T]]:
-    """The items in order, cut wherever their sizes would add up to more than `most`."""
+def split_into_pages(items: Sequence[T], size: Callable[[T], float], most: float) -> list[list[T]]:
+    """Split the items, in order, into pages whose sizes add up to at most `most`."""
     found: list[list[T]] = []
     for item in items:
         if not found or sum(map(size, found[-1])) + size(item) > most:
@@ -79,7 +79,7 @@ class Headline:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """Everything that is written."""
+    """A whole report, ready to be written in any format."""
 
     subtitle: str
     method: str
@@ -92,12 +92,12 @@ class Report:
 
     @property
     def tables(self) -> list[Table]:
-        """In the page's order."""
+        """Every table, in the page's order."""
         return [block for block in self._blocks() if isinstance(block, Table)]
 
     @property
     def figures(self) -> list[Figure]:
-        """In the page's order."""
+        """Every figure, in the page's order."""
         return [block for block in self._blocks() if isinstance(block, Figure)]
 
     def to_json(self) -> dict[str, Any]:

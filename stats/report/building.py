@@ -1,4 +1,4 @@
-"""From a store to a whole report."""
+"""Build a whole report from the runs in a database. A new section is added to `_SECTIONS`."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,9 @@ from stats.method import Method
 from stats.report.blocks import Headline, Report, Section
 from stats.report.evidence import Evidence, comparison_cell
 from stats.report.formats import Axis
-from stats.report.paper import printed
+from stats.report.paper import paper_result
 from stats.report.rows import remarks, tables_of, verdict_cell
-from stats.report.sections import adaptive, appendix, one_condition, sweeps
+from stats.report.sections import adaptive, costs, one_condition, provenance, sweeps
 from stats.report.sections.attention import attention_section
 from stats.report.sections.axis import axis_section
 from stats.report.variations import ArmFamily
@@ -40,22 +40,21 @@ _SECTIONS = (
 def build_report(
     reader: Reader, method: Method, selectors: Sequence[str] = (), db: str | None = None, axis: Axis | None = None
 ) -> Report:
-    """Everything that the runs support, after the user's own `axis`. Suggested commands carry `db` as ``--db``."""
+    """Build every section that the runs support, with that of `axis` first. Suggested commands get ``--db db``."""
     evidence = Evidence(reader, method, selectors)
     sections = [axis_section(evidence, axis)] if axis else []
     sections += [section for make in _SECTIONS if (section := make(evidence))]
-    closing = (_others(evidence, sections), appendix.costs(evidence), one_condition.examples(evidence, db))
-    sections += [*filter(None, closing), appendix.provenance(evidence)]
-    arms, tests = evidence.variations.arms, list(evidence.family.values())
+    closing = (_others(evidence, sections), costs.costs(evidence), one_condition.examples(evidence, db))
+    sections += [*filter(None, closing), provenance.provenance(evidence)]
+    arms, tests = evidence.variations.arms, list(evidence.tests.values())
     runs = sorted(run_id for arm in arms for run_id in arm.ids)
     benchmarks = list(dict.fromkeys(arm.run.benchmark for arm in arms))
     headed = {family.members[-1].ids for family in evidence.variations.highlights()}
-    confounded = [  # two runs without plans are no headline, and their own table has the warning
-        (arm, text)
-        for each in tests
-        if not (arm := each.comparison.treatment.arm).condition.bare or arm.ids in headed
-        for text in confound_warnings(each.comparison.confounds)
-    ]
+    confounded = []
+    for test in tests:
+        arm = test.comparison.treatment.arm
+        if not arm.condition.bare or arm.ids in headed:  # for other bare arms, their own table has the warning
+            confounded += [(arm, text) for text in confound_warnings(test.comparison.confounds)]
     stopped = [(arm, "Stopped early by a sequential test.") for arm in arms if evidence.score(arm).side.stopped_early]
     return Report(
         subtitle=f"{wording.count(len(runs), 'run')} on {', '.join(benchmarks)}, under the {reader.grader} grader",
@@ -99,8 +98,11 @@ def _headline(evidence: Evidence, family: ArmFamily) -> Headline:
         return Headline(family.title, score.cell, Cell(), sentence)
     lift = test.comparison.lift
     flips = f": {lift.flips.table.fixed:,} fixed, {lift.flips.table.broken:,} broken" if lift.flips else ""
-    p = f"{'anytime ' * bool(test.comparison.early_stop)}{wording.p_value(test.comparison.p)}"
-    p += f"; {wording.p_number(test.p_holm)} after Holm's adjustment" * (len(evidence.family) > 1)
+    p = wording.p_value(test.comparison.p)
+    if test.comparison.early_stop:
+        p = f"anytime {p}"
+    if len(evidence.tests) > 1:
+        p += f"; {wording.p_number(test.p_holm)} after Holm's adjustment"
     problems = f"{wording.count(lift.n, 'problem')}{flips}"
     if test.comparison.withheld:
         problems = f"{wording.count(len(test.comparison.treatment.spans), 'problem')}, with scores missing"
@@ -113,7 +115,7 @@ def _headline(evidence: Evidence, family: ArmFamily) -> Headline:
 
 
 def _in_the_paper(evidence: Evidence, family: ArmFamily, arm: Arm) -> str:
-    theirs = printed(arm)
+    theirs = paper_result(arm)
     if not theirs:
         return ""
     if not (d1 := evidence.under("d1").score(arm)):
@@ -124,7 +126,8 @@ def _in_the_paper(evidence: Evidence, family: ArmFamily, arm: Arm) -> str:
 
 
 def _method(evidence: Evidence) -> str:
-    level, size = wording.level(evidence.method.confidence), len(evidence.family)
+    """The paragraph that says how intervals and verdicts were computed."""
+    level, size = wording.level(evidence.method.confidence), len(evidence.tests)
     intervals = f"Under each figure is its {level} interval over problems"
     if not size:
         return f"{intervals}: Wilson's, or a score interval for fractional scores."

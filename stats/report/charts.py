@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stats import wording
-from stats.report.blocks import Figure, pages
+from stats.report.blocks import Figure, split_into_pages
 from stats.report.evidence import Evidence, comparison_cell
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in, paneled, series_style
 from stats.report.variations import ArmFamily
@@ -26,7 +26,9 @@ _ROW = 0.22  # inches, for one bar
 
 def _tone(evidence: Evidence, family: ArmFamily, arm: Arm) -> str:
     test = None if arm is family.baseline else evidence.test(arm)
-    return "baseline" if test is None else test.verdict if test.verdict in TONES else "inconclusive"
+    if test is None:
+        return "baseline"
+    return test.verdict if test.verdict in TONES else "inconclusive"
 
 
 def _key(evidence: Evidence, families: Sequence[ArmFamily], marker: str) -> dict[str, dict[str, Any]]:
@@ -64,16 +66,23 @@ def bars(
     marks: dict[str, dict[str, Any]] = {seed: series_style(at) | hollow for at, seed in enumerate(drawn)}
 
     def draw(page: Sequence[ArmFamily], canvas: FigureBase) -> None:
-        axes, edge, ticks, most = canvas.add_subplot(), 0.0, {}, 1.0
+        axes = canvas.add_subplot()
+        edge = 0.0  # how far down the bars have come, in rows
+        most = 1.0  # the highest accuracy drawn
+        ticks = {}
         margin = axes.get_yaxis_transform()  # x as a share of the axes, y as data
         for family in page:
-            top = edge = edge + heading(family)
+            edge += heading(family)
+            top = edge
             if not alone:
                 axes.text(0.008, top, label(family.title, 52), transform=margin, va="bottom", fontweight="bold")
             for arm in family.members:
                 room = pitch(name(family, arm))
-                y, edge, (value, low, high) = edge + room / 2, edge + room, evidence.percent(arm)
-                most, ticks[y] = max(most, high), label(name(family, arm))
+                y = edge + room / 2
+                edge += room
+                value, low, high = evidence.percent(arm)
+                most = max(most, high)
+                ticks[y] = label(name(family, arm))
                 axes.barh(y, value, 0.68, color=TONES[_tone(evidence, family, arm)])
                 axes.plot([low, high], [y, y], color=INK, linewidth=1)
                 each = by_seed(arm)
@@ -91,7 +100,9 @@ def bars(
         axes.set(xlim=(0, min(100, 1.05 * most)), ylim=(edge + 0.1, -0.1), xlabel="Accuracy (%)")
         axes.grid(axis="x")
 
-    caption = f"{families[0].title}. " * alone + f"Accuracy, and lift in points; {evidence.intervals}. {_TESTED}"
+    caption = f"Accuracy, and lift in points; {evidence.intervals}. {_TESTED}"
+    if alone:
+        caption = f"{families[0].title}. {caption}"
     return [
         Figure(
             *continued(id_, title, at),
@@ -100,7 +111,7 @@ def bars(
             partial(draw, page),
             _key(evidence, page, "s") | {f"seed {seed}": style for seed, style in marks.items()},
         )
-        for at, page in enumerate(pages(families, rows, (TALLEST - 0.8) / _ROW))
+        for at, page in enumerate(split_into_pages(families, rows, (TALLEST - 0.8) / _ROW))
     ]
 
 
@@ -111,14 +122,14 @@ def _shade(test: AdjustedComparison | None) -> float:
 
 def heatmap(evidence: Evidence, families: Sequence[ArmFamily], formats: Sequence[str]) -> list[Figure]:
     """Figure 2: the lift of each format in each family that has a baseline."""
-    rows = [
-        (" · ".join([family.members[0].run.benchmark, *family.besides("format")]), tests)
-        for family in families
-        if (tests := {arm.settings["format"]: test for arm in family.arms if (test := evidence.test(arm))})
-    ]
-    reach = max(
-        [0.05, *(abs(comparison_cell(test.comparison).value or 0) for _, tests in rows for test in tests.values())]
-    )
+    rows = []
+    largest_lift = 0.05  # sets the ends of the colour scale
+    for family in families:
+        tests = {arm.settings["format"]: test for arm in family.arms if (test := evidence.test(arm))}
+        if tests:
+            rows.append((" · ".join([family.members[0].run.benchmark, *family.fixed_settings("format")]), tests))
+        for test in tests.values():
+            largest_lift = max(largest_lift, abs(comparison_cell(test.comparison).value or 0))
 
     def draw(page: Sequence[tuple[str, dict[str, Any]]], canvas: FigureBase) -> None:
         from matplotlib.colors import LinearSegmentedColormap
@@ -126,15 +137,15 @@ def heatmap(evidence: Evidence, families: Sequence[ArmFamily], formats: Sequence
         axes = canvas.add_subplot()
         lifts = [[_shade(tests.get(name)) for name in formats] for _, tests in page]
         colours = LinearSegmentedColormap.from_list("lift", ["#eb9a6b", "#fafafa", "#74add8"])
-        axes.pcolormesh(lifts, cmap=colours, vmin=-reach, vmax=reach, edgecolors="white", linewidth=2)
+        axes.pcolormesh(lifts, cmap=colours, vmin=-largest_lift, vmax=largest_lift, edgecolors="white", linewidth=2)
         for y, (_, tests) in enumerate(page):
             for name, test in tests.items():
                 x, lift = formats.index(name) + 0.5, comparison_cell(test.comparison)
-                shown = test.verdict in ("better", "worse")
-                text = lift.text + "*" * shown
+                significant = test.verdict in ("better", "worse")
+                text = f"{lift.text}*" if significant else lift.text
                 caveats = ", ".join(evidence.caveats(test.comparison.treatment.arm))
                 under = caveats if caveats and not test.comparison.withheld else lift.note
-                axes.text(x, y + 0.45, text, ha="center", va="bottom", fontweight="bold" if shown else "normal")
+                axes.text(x, y + 0.45, text, ha="center", va="bottom", fontweight="bold" if significant else "normal")
                 axes.text(x, y + 0.52, label(under, 22), ha="center", va="top", fontsize=7)
         axes.set_xticks([at + 0.5 for at in range(len(formats))], [label(name, 14) for name in formats])
         axes.set_yticks([at + 0.5 for at in range(len(page))], [label(name, 44) for name, _ in page])
@@ -152,7 +163,7 @@ def heatmap(evidence: Evidence, families: Sequence[ArmFamily], formats: Sequence
             0.3 + pitch * len(page),
             partial(draw, page),
         )
-        for at, page in enumerate(pages(rows, lambda _: pitch, TALLEST))
+        for at, page in enumerate(split_into_pages(rows, lambda _: pitch, TALLEST))
     ]
 
 
@@ -175,7 +186,7 @@ def curves(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Figure]:
 
     def name(family: ArmFamily) -> str:
         return evidence.qualified(
-            " · ".join([family.arms[0].run.benchmark, *family.besides("budget")]), *family.members
+            " · ".join([family.arms[0].run.benchmark, *family.fixed_settings("budget")]), *family.members
         )
 
     panels = [(name(family), partial(draw, family)) for family in families]

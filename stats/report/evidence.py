@@ -28,7 +28,7 @@ _WITHHELD = (
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One arm on all the problems that it scored."""
+    """One arm's accuracy on all the problems that it scored."""
 
     side: Side
     accuracy: Share  # of those problems, even where it is withheld
@@ -83,7 +83,7 @@ class Scorer:
         self._comparisons: dict[tuple[tuple[int, ...], ...], Comparison | None] = {}
 
     def score(self, arm: Arm) -> Score | None:
-        """None where this grader scored none of its problems."""
+        """Return an arm's score, or None if this grader scored none of its problems."""
         if arm.ids not in self._scores:
             try:
                 joined = self.reader.join(arm)
@@ -95,7 +95,7 @@ class Scorer:
         return self._scores[arm.ids]
 
     def compare(self, arm: Arm, baseline: Arm | None) -> Comparison | None:
-        """None where the two cannot be paired."""
+        """Compare an arm with a baseline. Returns None if the two cannot be paired."""
         if baseline is None:
             return None
         pair = (arm.ids, baseline.ids)
@@ -109,7 +109,10 @@ class Scorer:
 
 
 class Evidence:
-    """The runs of one report. With `selectors`, only those that they name, and their baselines."""
+    """The arms of one report, with their scores and their tests. Every section is built from this.
+
+    With `selectors`, it holds only the runs that they name, and their baselines.
+    """
 
     def __init__(self, reader: Reader, method: Method, selectors: Sequence[str] = ()) -> None:
         if not reader.runs:
@@ -132,7 +135,7 @@ class Evidence:
                     arms.append(baseline)
         self.variations = Variations(arms)
         compared = [self.scorer.compare(arm, self.variations.baseline(arm)) for arm in self.variations.arms]
-        self.family = {row.comparison.treatment.arm.ids: row for row in adjust([each for each in compared if each])}
+        self.tests = {row.comparison.treatment.arm.ids: row for row in adjust([each for each in compared if each])}
         self.left_out += [
             f"Run {arm.run.id} is not compared with its baseline. {self.scorer.refusals[arm.ids]}"
             for arm in arms
@@ -141,20 +144,20 @@ class Evidence:
         self._totals: dict[int, RunSummary] = {}
 
     def under(self, grader: str) -> Scorer:
-        """The same runs as another grader sees them."""
+        """Return a scorer of the same runs under another grader."""
         if grader not in self._scorers:
             self._scorers[grader] = Scorer(Reader(self.connection, grader), self.method)
         return self._scorers[grader]
 
     def score(self, arm: Arm) -> Score:
-        """Every arm of the report has one."""
+        """Return the score of an arm of this report, which always has one."""
         score = self.scorer.score(arm)
         assert score is not None
         return score
 
     def test(self, arm: Arm) -> AdjustedComparison | None:
         """The arm against its baseline, with Holm's adjustment over the whole report."""
-        return self.family.get(arm.ids)
+        return self.tests.get(arm.ids)
 
     def caveats(self, arm: Arm, *, lift: bool = True) -> dict[str, str]:
         """Why an arm's figures cannot be taken at face value: a word or two for a figure, a sentence for a table.
@@ -182,7 +185,7 @@ class Evidence:
         return tuple(dict.fromkeys(text for arm in arms for text in self.caveats(arm).values()))
 
     def qualified(self, name: str, *arms: Arm, lift: bool = True) -> str:
-        """A name in a figure, with the arms' caveats."""
+        """Return a name for a figure, followed by the arms' caveats in brackets."""
         words = dict.fromkeys(word for arm in arms for word in self.caveats(arm, lift=lift) if word not in name)
         return f"{name} ({', '.join(words)})" if words else name
 
@@ -204,7 +207,7 @@ class Evidence:
         return f"{wording.level(self.method.confidence)} intervals over problems, {self.reader.grader} grader"
 
     def totals(self, arm: Arm) -> RunSummary:
-        """Those of the arm's lowest seed."""
+        """Return the totals, such as cost and time, of the arm's lowest seed."""
         if arm.run.id not in self._totals:
             self._totals[arm.run.id] = queries.summarize(self.connection, arm.run, self.reader.grader)
         return self._totals[arm.run.id]

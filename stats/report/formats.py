@@ -33,7 +33,7 @@ class Axis:
 
 
 def axis_of(x: str | None, series: str | None) -> Axis | None:
-    """None where the user asked for no axis."""
+    """Check ``--x`` and ``--series``. Returns None if the user asked for no axis."""
     if x is None:
         if series is not None:
             raise InputError("--series does nothing without --x. Name the setting to draw along, as in --x steps.")
@@ -56,9 +56,10 @@ def _setting(spelling: str) -> str:
 def destination(
     output: Path, to: str | None, allowed: Sequence[str], *, bare_is_folder: bool = False, one_part: bool = False
 ) -> Destination:
-    """A known suffix makes `output` a file of that format. The first of `allowed` is the default.
+    """Work out where to write, and in which formats, from ``--output`` and ``--to``.
 
-    With `one_part`, such a file has only one table or figure to hold.
+    A known suffix makes `output` one file of that format. The first of `allowed` is the default format. `one_part` says
+    that there is only one table or figure to write, so that a single CSV or image file can hold it.
     """
     path = user_path(output)
     formats = tuple(dict.fromkeys(_format(name, allowed) for name in to.split(","))) if to is not None else ()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stats import wording
-from stats.report.blocks import COLUMN, Figure, Report, pages, unnumbered
+from stats.report.blocks import COLUMN, Figure, Report, split_into_pages, unnumbered
 from stats.report.rows import P_COLUMN, RUNS_COLUMN, VERDICT_COLUMN
 from stats.tables import Cell, RowGroup, Table, one_line
 
@@ -58,6 +58,7 @@ class _Layout:
 def escaped(text: str) -> str:
     """Any text as LaTeX that prints it. A long word, such as a model's id, may break."""
     text = re.sub(r"\S{16,}", lambda word: re.sub(r"[-/_:@.,](?=.)|\w{12}", "\\g<0>\0", word[0]), one_line(text))
+    # \0 marks where a word may break, and \1 keeps two hyphens from becoming a dash.
     return re.sub(r"-(?=-)", "-\1", text).translate(_ESCAPES).replace("\1", "{}")
 
 
@@ -73,7 +74,8 @@ def figure(block: Figure, suffix: str) -> str:
 
 def table(report: Report, block: Table) -> str:
     """A ``booktabs`` float, a column wide if it fits one. A table that is taller than a page becomes several."""
-    tested, block = bool(block.tested), block.matrix or block
+    tested = bool(block.tested)
+    block = block.matrix or block
     kept = [at for at, name in enumerate(block.columns) if name not in (VERDICT_COLUMN, RUNS_COLUMN)]
     rows = [(group, row) for group in block.groups for row in group.rows]
     kept = [at for at in kept if any(row[at].text or row[at].note for _, row in rows)]
@@ -83,43 +85,59 @@ def table(report: Report, block: Table) -> str:
     notes = _notes(report, block, tested)
     across = layout.room / _CHARACTER  # characters in a line
 
-    def lines(at: int) -> float:
-        cells = zip((column[at] for column in columns), layout.widths, numeric, strict=True)
-        tall = max(
-            1 + bool(each.note and layout.stacked) if right else math.ceil(each.width(False) / width)
-            for each, width, right in cells
-        )
-        return tall + (0.5 + math.ceil(len(rows[at][0].title) / across)) * (
-            at == 0 or rows[at - 1][0] is not rows[at][0]
-        )
+    def starts_group(at: int) -> bool:
+        return at == 0 or rows[at - 1][0] is not rows[at][0]
 
-    spec = "".join(
-        rf">{{\raggedright\arraybackslash}}p{{{width:.1f}em}}" if wraps else "r" if right else "l"
-        for width, wraps, right in zip(layout.widths, layout.wrapped, numeric, strict=True)
-    )
+    def lines(at: int) -> float:
+        """The height of a row, with that of its group's heading if it is the group's first."""
+        height = _row_height([column[at] for column in columns], layout, numeric)
+        if starts_group(at):
+            return height + 0.5 + math.ceil(len(rows[at][0].title) / across)
+        return height
+
+    spec = "".join(map(_column_spec, layout.widths, layout.wrapped, numeric))
     top = " & ".join(_header(text, right) for text, right in zip(headers, numeric, strict=True))
     floats = []
-    for number, page in enumerate(pages(range(len(rows)), lines, max(20, _LINES - len(notes) / across))):
-        caption = escaped(unnumbered(block.title)) + " (continued)" * bool(number)
-        body = [
-            r"\addtocounter{table}{-1}" * bool(number)
-            + rf"\caption{{{caption}.}}"
-            + rf"\label{{tab:{block.id}}}" * (not number),
-            rf"\footnotesize\setlength{{\tabcolsep}}{{{layout.gap / 2:.2f}em}}\smallskip",
-            *[_STACK] * layout.stacked,
+    for number, page in enumerate(split_into_pages(range(len(rows)), lines, max(20, _LINES - len(notes) / across))):
+        title = escaped(unnumbered(block.title))
+        if number == 0:
+            caption = rf"\caption{{{title}.}}\label{{tab:{block.id}}}"
+        else:
+            caption = rf"\addtocounter{{table}}{{-1}}\caption{{{title} (continued).}}"
+        body = [caption, rf"\footnotesize\setlength{{\tabcolsep}}{{{layout.gap / 2:.2f}em}}\smallskip"]
+        if layout.stacked:
+            body.append(_STACK)
+        body += [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{@{{}}{spec}@{{}}}}",
             r"\toprule",
             rf"{top} \\",
         ]
         for at in page:
-            if at == page[0] or rows[at - 1][0] is not rows[at][0]:
+            if at == page[0] or starts_group(at):
                 body += [r"\midrule", _heading(block, rows[at][0], layout)]
             cells = (_cell(column[at], right, layout.stacked) for column, right in zip(columns, numeric, strict=True))
             body.append(" & ".join(cells) + r" \\")
         body += [r"\bottomrule", r"\end{tabular}}", rf"\par\smallskip{{\scriptsize\raggedright {notes}\par}}"]
         floats.append(_float("table" if layout.room == _COLUMN else "table*", body))
     return "% Needs \\usepackage{array,booktabs,graphicx}\n" + "\n".join(floats)
+
+
+def _row_height(entries: Sequence[_Entry], layout: _Layout, numeric: Sequence[bool]) -> int:
+    """The number of lines in a row's tallest entry."""
+    heights = []
+    for entry, width, is_figure in zip(entries, layout.widths, numeric, strict=True):
+        if is_figure:
+            heights.append(2 if entry.note and layout.stacked else 1)
+        else:
+            heights.append(math.ceil(entry.width(stacked=False) / width))
+    return max(heights)
+
+
+def _column_spec(width: float, wraps: bool, numeric: bool) -> str:
+    if wraps:
+        return rf">{{\raggedright\arraybackslash}}p{{{width:.1f}em}}"
+    return "r" if numeric else "l"
 
 
 def _float(kind: str, body: Sequence[str]) -> str:
@@ -132,19 +150,23 @@ def _column(block: Table, at: int, cells: Sequence[Cell]) -> tuple[str, list[_En
     percent = block.numeric[at] and bool(figures) and all(text.endswith("%") for text in figures)
     entries = []
     for cell in cells:
-        text, note = cell.text, cell.note if cell.printed is None else cell.printed
+        text, note = cell.text, cell.note if cell.latex_note is None else cell.latex_note
         if block.columns[at] == P_COLUMN and cell.value is not None:
             text = "<0.001" if cell.value < 0.001 else f"{cell.value:.3f}"
         if cell.interval:
             note = re.sub(r"^(\S+) to (\S+)$", r"[\1, \2]", note.replace("%", "").replace("+", ""))
         elif note:
             note = f"({note})"
-        entries.append(_Entry(text.removesuffix("%" * percent), block.marked(cell), note))
-    return block.headers[at] + " (%)" * percent, entries
+        entries.append(_Entry(text.removesuffix("%") if percent else text, block.marked(cell), note))
+    return f"{block.headers[at]} (%)" if percent else block.headers[at], entries
 
 
 def _layout(headers: Sequence[str], columns: Sequence[Sequence[_Entry]], numeric: Sequence[bool]) -> _Layout:
-    """The first that fits of: a column, then the page; intervals beside their figures, then under them."""
+    """Choose the first layout that fits.
+
+    One column of the page is tried before its whole width, and intervals beside their figures before intervals under
+    them. `squeeze` is the share of their natural width that columns of words must keep.
+    """
     for room, stacked, squeeze in ((_COLUMN, False, 1), (_COLUMN, True, 0.7), (_PAGE, False, 0.7), (_PAGE, True, 0)):
         natural = [
             max(_CHARACTER * max(map(len, _header_lines(header))), *(each.width(stacked and right) for each in column))
@@ -198,7 +220,7 @@ def _cell(entry: _Entry, numeric: bool, stacked: bool) -> str:
 
 
 def _number(text: str) -> str:
-    """With real minus signs, powers of ten and infinity."""
+    """Escape a figure, with real minus signs, powers of ten and infinity."""
     text = re.sub(r"(\d\.?\d*)e\+?(-?)0*(\d+)", r"$\1\\times10^{\2\3}$", escaped(text))
     text = re.sub(r"(?<![\w{-])-(?=\d|inf)", "$-$", text)
     return re.sub(r"\binf\b", r"$\\infty$", text).replace(r"\textless{}", "$<$")
@@ -211,8 +233,12 @@ def _raised(marks: str) -> str:
 def _notes(report: Report, block: Table, tested: bool) -> str:
     """The footnotes, then how to read the table."""
     cells = [cell for group in block.groups for row in group.rows for cell in row]
-    intervals = [f"Brackets hold {report.level} intervals over problems, not adjusted."]
-    intervals += ["Lifts are percentage points."] * any("lift" in name.lower() for name in block.headers)
-    tests = [f"Tests are paired, with Holm's adjustment over {wording.count(report.tests, 'comparison')}."] * tested
-    notes = [*(intervals if any(cell.interval for cell in cells) else ()), *tests, *block.notes]
+    notes = []
+    if any(cell.interval for cell in cells):
+        notes.append(f"Brackets hold {report.level} intervals over problems, not adjusted.")
+        if any("lift" in name.lower() for name in block.headers):
+            notes.append("Lifts are percentage points.")
+    if tested:
+        notes.append(f"Tests are paired, with Holm's adjustment over {wording.count(report.tests, 'comparison')}.")
+    notes += block.notes
     return " ".join([*(_raised(mark) + escaped(flag) for flag, mark in block.marks.items()), *map(escaped, notes)])

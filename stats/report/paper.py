@@ -37,7 +37,7 @@ def paper_model(arm: Arm, role: str) -> str | None:
     return model
 
 
-def printed(arm: Arm, table: int | None = None) -> PaperResult | None:
+def paper_result(arm: Arm, table: int | None = None) -> PaperResult | None:
     """The paper's result for this very condition: that of `table`, or else of the first table that has it."""
     if arm.run.planner is None or (arm.condition.planned and not paper_model(arm, "planner")):
         return None
@@ -46,6 +46,7 @@ def printed(arm: Arm, table: int | None = None) -> PaperResult | None:
     identity = (paper_benchmark(arm), paper_model(arm, "executor"), paper_model(arm, "planner"))
     rows = [row for row in paper()["results"] if (row["benchmark"], row["executor"], row["planner"]) == identity]
     rows = [row for row in rows if _same_settings(row, arm) and (row["table"] != _MEANS or table == _MEANS)]
+    # The table that was asked for comes first, and a result from the paper's text comes last.
     return min(rows, key=lambda row: (row["table"] != table, row["table"] or 99), default=None)
 
 
@@ -66,21 +67,21 @@ def _same_settings(row: PaperResult, arm: Arm) -> bool:
 def is_headline(family: ArmFamily) -> bool:
     """Whether it is a condition behind Tables 5, 7 and 8: the paper's best planner at the defaults."""
     arm = family.members[-1]
-    row = printed(arm, 2)
+    row = paper_result(arm, 2)
     return row is not None and row["table"] == 2 and arm.condition.planned and not arm.departures
 
 
-def beside(
+def paper_tables(
     evidence: Evidence, of: Table, families: Sequence[ArmFamily], table: int | None, axes: Collection[str] = ()
 ) -> list[Table]:
-    """The companion of a table: the rows that the paper also has, under its grader and ours. Empty if there is none."""
+    """Build the table that sets the rows of `of` beside the paper's, under both graders, if the paper has any."""
     groups, matched = [], []
     for family in families:
-        if of.id != "main" and family.arms and not any(printed(arm, table) for arm in family.arms):
+        if of.id != "main" and family.arms and not any(paper_result(arm, table) for arm in family.arms):
             continue  # its baseline alone has been shown already
         rows = []
         for arm in family.members:
-            if row := printed(arm, table):
+            if row := paper_result(arm, table):
                 baseline = None if arm is family.baseline else family.baseline
                 name = Cell(family.name(arm, axes), flags=evidence.flags(arm))
                 rows.append([name, *_cells(evidence, arm, baseline, row, table)])
@@ -108,13 +109,16 @@ def beside(
 def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: PaperResult, table: int | None) -> list[Cell]:
     n, scorers = evidence.score(arm).n, (evidence.under("d1"), evidence.under("default"))
     scores = [scorer.score(arm) for scorer in scorers]
-    base = printed(baseline, table) if baseline else None
+    base = paper_result(baseline, table) if baseline else None
     source = f"Table {row['table']}" if row["table"] else f"section {row['section']}"
     spread = f", SD {row['sd']:.2f}" if "sd" in row else ""
     return [
         counted(n, f"paper {row['n']:,}" if row["n"] not in (None, n) and arm.run.benchmark != "sudoku" else ""),
         Cell(
-            f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6), printed=f"its {source}{spread}"
+            f"{row['accuracy']}%",
+            f"{source}{spread}",
+            round(row["accuracy"] / 100, 6),
+            latex_note=f"its {source}{spread}",
         ),
         *(score.cell if score else Cell("no scorer") for score in scores),
         number(round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import logging
+import math
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stats.report.blocks import COLUMN, PAGE, Figure, pages, unnumbered
+from stats.report.blocks import COLUMN, PAGE, Figure, split_into_pages, unnumbered
 from stats.tables import one_line
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ _log = logging.getLogger(__name__)
 
 
 def label(text: str, width: int = 36) -> str:
-    """A name as a figure can hold it: on four lines at most, its middle marked as left out if need be."""
+    """Wrap a name to fit in a figure. A name of more than about four lines loses its middle."""
     text = one_line(text)
     if len(text) > 4 * width:
         text = f"{text[: 2 * width]}…{text[1 - 2 * width :]}"
@@ -89,7 +90,7 @@ def paneled(
     draw = partial(_draw_panels, across)
     return [
         Figure(*continued(id_, title, at), caption, height * ((len(page) + 1) // 2), partial(draw, page), key, width)
-        for at, page in enumerate(pages(panels, lambda _: 1, 2 * max(1, TALLEST // height)))
+        for at, page in enumerate(split_into_pages(panels, lambda _: 1, 2 * max(1, TALLEST // height)))
     ]
 
 
@@ -105,8 +106,9 @@ def _key_layout(figure: Figure) -> tuple[list[str], int, float]:
     names = [label(name, int(13 * figure.width)) for name in figure.key]
     longest = max((len(line) for name in names for line in name.splitlines()), default=0)
     columns = max(1, min(len(names), int(figure.width / (0.5 + 0.062 * longest))))
-    lines = -(-sum(1 + name.count("\n") for name in names) // columns)
-    return names, columns, _LINE * lines + 0.1 * bool(names)
+    lines = math.ceil(sum(1 + name.count("\n") for name in names) / columns)
+    margin = 0.1 if names else 0
+    return names, columns, _LINE * lines + margin
 
 
 def render(figures: Sequence[Figure], format_: str) -> bytes:
@@ -116,7 +118,8 @@ def render(figures: Sequence[Figure], format_: str) -> bytes:
     from matplotlib.lines import Line2D
 
     several, keys = len(figures) > 1, list(map(_key_layout, figures))
-    heights = [figure.height + key[2] + 0.3 * several for figure, key in zip(figures, keys, strict=True)]
+    heading = 0.3 if several else 0
+    heights = [figure.height + key_height + heading for figure, (_, _, key_height) in zip(figures, keys, strict=True)]
     out = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from stats import wording
 from stats.report.evidence import Evidence, comparison_cell
-from stats.report.paper import beside
-from stats.report.variations import ArmFamily, grouped
+from stats.report.paper import paper_tables
+from stats.report.variations import ArmFamily
 from stats.runs.joining import Side
 from stats.runs.pairing import Arm
 from stats.runs.sweep import AdjustedComparison, find_leader
@@ -28,12 +28,16 @@ def tables_of(
     select: bool = False,
     notes: Sequence[str] = (),
 ) -> list[Table]:
-    """The table, and after it the paper's figures beside ours where it has any. `select` marks each family's best."""
+    """Build the table of these families, followed by its comparison with the paper if there is one.
+
+    `axes` are the settings to spell out in every name. `select` marks the largest lift of each family.
+    """
     compared = frozenset(arm.ids for family in families for arm in family.arms if evidence.test(arm))
     groups, findings, warnings = [], [], []
     for family in families:
         best, finding = _best(evidence, family, axes) if select else (None, None)
-        findings += [finding] if finding else []
+        if finding:
+            findings.append(finding)
         rows = []
         for arm in family.members:
             test = None if arm is family.baseline else evidence.test(arm)
@@ -46,17 +50,18 @@ def tables_of(
             rows.append(row)
         groups.append(RowGroup(family.title, rows))
     columns = ["Condition", ">n", ">Accuracy", *(header for header, _ in extra)]
-    columns += [">Lift", P_COLUMN, VERDICT_COLUMN] if compared else []
+    if compared:
+        columns += [">Lift", P_COLUMN, VERDICT_COLUMN]
     credit = sources_note(evidence.score(arm).side for family in families for arm in family.members)
     table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
     number_ = id_.removeprefix("table-")
-    return [table, *beside(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
+    return [table, *paper_tables(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
 
 
 def name_cell(evidence: Evidence, name: str, arm: Arm, ids: Sequence[int] = ()) -> Cell:
-    """A condition's name over the runs behind it, or over those of them that are `ids`."""
-    stopped = ", stopped early" * evidence.score(arm).side.stopped_early
-    return Cell(name, run_ids(ids or arm.ids) + stopped, flags=evidence.flags(arm), printed="")
+    """A cell with a condition's name, and as its note the arm's runs, or just `ids`."""
+    stopped = ", stopped early" if evidence.score(arm).side.stopped_early else ""
+    return Cell(name, run_ids(ids or arm.ids) + stopped, flags=evidence.flags(arm), latex_note="")
 
 
 def score_cells(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> list[Cell]:
@@ -70,15 +75,18 @@ def lift_cells(test: AdjustedComparison | None, untested: str, *, selected: bool
     """The lift, its p and its verdict."""
     if test is None:
         return [Cell(), Cell(), Cell(untested, tone="quiet")]
-    lift = replace(comparison_cell(test.comparison), flags=significance_flag(test.verdict) + (SELECTED,) * selected)
+    flags = significance_flag(test.verdict)
+    if selected:
+        flags += (SELECTED,)
+    lift = replace(comparison_cell(test.comparison), flags=flags)
     adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
-    p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, printed="")
+    p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, latex_note="")
     return [lift, p, verdict_cell(test, selected=selected)]
 
 
 def significance_flag(verdict: str) -> tuple[str, ...]:
-    """The flag of a difference that its test bears out."""
-    return (SIGNIFICANT,) * (verdict not in ("inconclusive", "equivalent"))
+    """The flag that stars a significant difference, or no flag."""
+    return () if verdict in ("inconclusive", "equivalent") else (SIGNIFICANT,)
 
 
 def matrix_cell(evidence: Evidence, arm: Arm | None, *, baseline: bool = False) -> Cell:
@@ -105,18 +113,23 @@ def cautions(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> l
 
 
 def run_ids(ids: Sequence[int]) -> str:
-    """As "run 3" or "runs 3, 4". Many are given as ranges."""
-    return f"{'run' if len(ids) == 1 else 'runs'} {ranges(ids) if ids[6:] else ', '.join(map(str, ids))}"
+    """Write ids as "run 3" or "runs 3, 4". Many are written as ranges."""
+    return f"{'run' if len(ids) == 1 else 'runs'} {ranges(ids) if len(ids) > 6 else ', '.join(map(str, ids))}"
 
 
 def ranges(ids: Sequence[int]) -> str:
-    """As "1–4, 7"."""
-    stretches = grouped(enumerate(sorted(set(ids))), lambda each: each[1] - each[0])
-    return ", ".join(f"{each[0][1]}–{each[-1][1]}" if each[1:] else str(each[0][1]) for each in stretches)
+    """Write ids with consecutive ones as a range: "1–4, 7"."""
+    stretches: list[list[int]] = []
+    for run_id in sorted(set(ids)):
+        if stretches and stretches[-1][-1] == run_id - 1:
+            stretches[-1].append(run_id)
+        else:
+            stretches.append([run_id])
+    return ", ".join(f"{each[0]}–{each[-1]}" if len(each) > 1 else str(each[0]) for each in stretches)
 
 
 def verdict_cell(test: AdjustedComparison, *, selected: bool = False) -> Cell:
-    """The verdict after Holm's adjustment, over whatever qualifies it."""
+    """A cell with the verdict after Holm's adjustment, and as its note whatever qualifies it."""
     comparison = test.comparison
     tags = {
         "selected": selected,
@@ -128,11 +141,11 @@ def verdict_cell(test: AdjustedComparison, *, selected: bool = False) -> Cell:
 
 
 def remarks(about: Iterable[tuple[Arm, str]]) -> list[str]:
-    """Each remark once, after the runs that it is about."""
-    return [
-        f"{run_ids(sorted({arm.run.id for arm, _ in same})).capitalize()}: {same[0][1]}"
-        for same in grouped(about, lambda remark: remark[1])
-    ]
+    """Write each remark once, after the ids of the runs that it is about."""
+    runs_by_remark: dict[str, set[int]] = {}
+    for arm, remark in about:
+        runs_by_remark.setdefault(remark, set()).add(arm.run.id)
+    return [f"{run_ids(sorted(ids)).capitalize()}: {remark}" for remark, ids in runs_by_remark.items()]
 
 
 def sources_note(sides: Iterable[Side]) -> str:

@@ -42,10 +42,15 @@ class ArmFamily:
         elsewhere = arm.run.executor != self.members[0].run.executor and arm.run.origin != "import"
         return f"{name} on {arm.run.executor}" if elsewhere else name
 
-    def besides(self, axis: str) -> list[str]:
-        """All but the benchmark that a sweep holds fixed: its executor, its settings and its plans."""
-        plans = arm_name(replace(self.arms[0], apart=()), shared={axis, *self._shared})
-        return [*filter(None, [self.members[0].run.executor]), *_phrases(self._shared), *self.members[0].apart, plans]
+    def fixed_settings(self, axis: str) -> list[str]:
+        """In words, what a sweep along `axis` holds fixed besides the benchmark: its executor, settings and plans."""
+        plans = arm_name(replace(self.arms[0], distinctions=()), shared={axis, *self._shared})
+        return [
+            *filter(None, [self.members[0].run.executor]),
+            *_phrases(self._shared),
+            *self.members[0].distinctions,
+            plans,
+        ]
 
     @property
     def _shared(self) -> dict[str, Any]:
@@ -63,25 +68,28 @@ def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ())
     """The planner and what is off its defaults, in words. An import goes by its name."""
     shown = {key: arm.settings[key] for key in axes if arm.settings.get(key) is not None}
     shown |= {key: value for key, value in arm.departures.items() if key not in shared}
-    phrases = [*_phrases(shown), *arm.apart]
+    phrases = [*_phrases(shown), *arm.distinctions]
     if arm.run.origin == "import" or arm.run.planner is None:
         return f"{arm.run.name} ({', '.join(phrases)})" if phrases else arm.run.name
     return ", ".join([planner_name(arm), *phrases])
 
 
 def planner_name(arm: Arm) -> str:
-    """Wherever a planner is named, an upper bound is said to be one."""
-    return f"{arm.run.planner}{' (upper bound)' * arm.condition.upper_bound}" if arm.condition.planned else "no plan"
+    """Return the planner's name, marked if its plans are an upper bound."""
+    if not arm.condition.planned:
+        return "no plan"
+    return f"{arm.run.planner} (upper bound)" if arm.condition.upper_bound else str(arm.run.planner)
 
 
 def _told_apart(arms: Sequence[Arm]) -> list[Arm]:
-    """A paper shows no run ids, so arms that have one name are given the first field in which each two differ."""
+    """Give arms that share a name the first field in which each two differ. A paper has no run ids to do that."""
     told = []
     for twins in grouped(arms, lambda arm: (place(arm), arm_name(arm))):
-        fields = dict.fromkeys(
-            next((each.field for each in differences(one, other)), "data") for one, other in combinations(twins, 2)
-        )
-        told += [replace(arm, apart=tuple(_field_in_words(arm, field) for field in fields)) for arm in twins]
+        fields: dict[str, None] = {}
+        for one, other in combinations(twins, 2):
+            found = differences(one, other)
+            fields[found[0].field if found else "data"] = None
+        told += [replace(arm, distinctions=tuple(_field_in_words(arm, field) for field in fields)) for arm in twins]
     return told
 
 
@@ -89,7 +97,9 @@ def _field_in_words(arm: Arm, field: str) -> str:
     value = arm.data_hash if field == "data" else show(arm.settings.get(field))
     if "prompt" in field:  # too long to quote
         value = digest(value)
-    return f"{field.rpartition('.')[2].replace('_', ' ')} {re.sub(r'(?<=[0-9a-f]{7})[0-9a-f]{9,}', '', value)}"
+    name = field.rpartition(".")[2].replace("_", " ")
+    short_value = re.sub(r"(?<=[0-9a-f]{7})[0-9a-f]{9,}", "", value)  # a hash keeps seven characters
+    return f"{name} {short_value}"
 
 
 def _phrases(fields: dict[str, Any]) -> list[str]:
@@ -97,7 +107,7 @@ def _phrases(fields: dict[str, Any]) -> list[str]:
 
 
 def defaults_first(arm: Arm) -> tuple[object, ...]:
-    """Sorts the arm at the defaults first, and then the earliest. Its result has no say."""
+    """A sort key: the arm nearest the defaults comes first, and then the earliest. Its result plays no part."""
     corrupted = bool(arm.condition.corruption)
     return corrupted, arm.run.planner == "self", len(arm.departures), arm.autoregressive, arm.run.id
 
@@ -107,24 +117,24 @@ def varied(arm: Arm, other: Arm) -> set[str]:
     found = {difference.field for difference in differences(arm, other)}
     if found & {"format", "budget"} and not arm.condition.get("plan_prompt"):  # given plans, which differ by format
         found.discard("planner_model.fingerprint")
-    return found - {key for key in ("budget",) if key not in arm.departures and key not in other.departures}
+    if "budget" not in arm.departures and "budget" not in other.departures:
+        found.discard("budget")
+    return found
 
 
 def under_test(arm: Arm) -> frozenset[str]:
-    """What the report sets an arm against its baseline for, where that is neither a plan nor a graph."""
+    """The settings in which an arm is meant to differ from its baseline, apart from its plan and its graph."""
     return frozenset(("executor", *COMPUTE) if arm.condition.bare else ())
 
 
 def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
-    """For a plan or a graph, the best of its executor's bare arms, and of equals the plainest.
+    """Choose an arm's baseline from `arms`.
 
-    A bare arm is set against the plainest other one.
+    An arm with a plan or a graph gets the bare arm of its executor that matches it best. A bare arm gets the other
+    bare arm that is nearest the defaults.
     """
     bare = [other for other in arms if other.condition.bare and other.benchmark == arm.benchmark]
-    executors = (arm.run.executor, arm.run.model_id("executor") or "")
-    own = [
-        other for other in bare if other.run.executor in executors or other.run.model_id("executor") in executors[1:]
-    ]
+    own = [other for other in bare if _same_executor(arm, other)]
     if not arm.condition.bare:
         tied = best_baselines(arm, own or [other for other in bare if other.run.executor is None])
         return min(tied, key=lambda other: (len(differences(arm, other)), defaults_first(other)), default=None)
@@ -136,8 +146,14 @@ def baseline_of(arm: Arm, arms: Iterable[Arm]) -> Arm | None:
     return None
 
 
+def _same_executor(arm: Arm, other: Arm) -> bool:
+    """Whether two arms have the same executor, by its name or by its exact model."""
+    model = arm.run.model_id("executor") or ""
+    return other.run.executor in (arm.run.executor, model) or other.run.model_id("executor") == model
+
+
 class Variations:
-    """The families that a set of arms holds."""
+    """A report's arms, and the families that they form: by baseline, by planner, by budget and so on."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:
         benchmarks = list(dict.fromkeys(arm.run.benchmark for arm in arms))
@@ -155,7 +171,7 @@ class Variations:
         return self._baselines[arm.ids]
 
     def main_pairs(self) -> list[ArmFamily]:
-        """For each benchmark and executor, its plainest plan against no plan; without plans, its plainest arm alone."""
+        """For each benchmark and executor, the plan nearest the defaults against no plan, or else one arm alone."""
         families = []
         for arms in grouped(self.arms, lambda arm: (arm.run.benchmark, arm.run.executor)):
             lead = next((arm for arm in arms if arm.condition.planned), None)
@@ -163,26 +179,32 @@ class Variations:
         return families
 
     def highlights(self) -> list[ArmFamily]:
-        """What to study closely: the leads with plans, diffusion's first; on a benchmark with none, another pair."""
+        """The pairs that get a headline and a close look.
+
+        For each benchmark, these are its main pairs with plans, on diffusion executors if it has any. A benchmark
+        with no plans gives its first other pair, or else its first arm.
+        """
         families = []
         for main_pairs in grouped(self.main_pairs(), lambda family: family.members[0].run.benchmark):
             with_plans = [family for family in main_pairs if family.arms]
             benchmark = main_pairs[0].members[0].run.benchmark
             pairs = [family for family in self.by_baseline(self.arms) if family.arms[0].run.benchmark == benchmark]
-            families += (
-                [family for family in with_plans if not family.arms[0].autoregressive]
-                or with_plans
-                or [ArmFamily(family.baseline, family.arms[:1]) for family in pairs if family.baseline][:1]
-                or main_pairs[:1]
-            )
+            diffusion = [family for family in with_plans if not family.arms[0].autoregressive]
+            compared = [family for family in pairs if family.baseline]
+            if with_plans:
+                families += diffusion or with_plans
+            elif compared:
+                families.append(ArmFamily(compared[0].baseline, compared[0].arms[:1]))
+            else:
+                families.append(main_pairs[0])
         return families
 
     def by_baseline(self, arms: Iterable[Arm]) -> list[ArmFamily]:
-        """These arms, a family for each baseline."""
+        """Group these arms into a family for each baseline."""
         groups = grouped(arms, lambda arm: base.ids if (base := self.baseline(arm)) else place(arm))
         return [ArmFamily(self.baseline(group[0]), tuple(group)) for group in groups]
 
-    def along(self, axis: str) -> list[ArmFamily]:
+    def sweeps_of(self, axis: str) -> list[ArmFamily]:
         """The sweeps of one field of the plan: arms with one baseline that differ in that field alone."""
         candidates = [arm for arm in self._planned if axis in arm.settings]
         candidates = [arm for arm in candidates if axis == "corruption" or not arm.settings["corruption"]]
@@ -197,7 +219,10 @@ class Variations:
             clusters: list[list[Arm]] = []
             for arm in whole.arms:
                 home = next((each for each in clusters if all(beside(arm, one) for one in each)), None)
-                clusters.append([arm]) if home is None else home.append(arm)
+                if home is None:
+                    clusters.append([arm])
+                else:
+                    home.append(arm)
             for cluster in clusters:
                 values = {arm.settings[axis] for arm in cluster}
                 if len(values) > 1 or (axis == "corruption" and values != {None}):
@@ -217,11 +242,12 @@ class Variations:
 
     def compute(self) -> list[ArmFamily]:
         """Arms without plans that differ from their baseline in length or steps alone, then its plainest plan."""
-        controls = [
-            arm
-            for arm in self.arms
-            if arm.condition.bare and (base := self.baseline(arm)) and set() < varied(arm, base) <= set(COMPUTE)
-        ]
+        controls = []
+        for arm in self.arms:
+            if arm.condition.bare and (base := self.baseline(arm)):
+                changed = varied(arm, base)
+                if changed and changed <= set(COMPUTE):
+                    controls.append(arm)
         families = []
         for family in self.by_baseline(controls):
             plans = [arm for arm in self._planned if self.baseline(arm) is family.baseline]

@@ -1,1 +1,5 @@
-"""The statistics on stored runs: which runs to pair, how their problems join, and what may confound them."""
+"""The statistics on stored runs.
+
+``pairing`` chooses the runs that a user means, and ``joining`` lines up their scores problem by problem. Then
+``comparison``, ``sweep``, ``studies``, ``failures`` and ``signals`` each answer one kind of question about them.
+"""

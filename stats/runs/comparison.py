@@ -50,14 +50,14 @@ class Comparison:
 
     @property
     def accuracies(self) -> tuple[float | None, float | None]:
-        """The treatment's and the baseline's. One that is withheld is None."""
+        """The treatment's accuracy and the baseline's. One that is withheld is None."""
         if self.withheld:  # the problems that both scored are then no fair sample, even for a side that has them all
             return self.treatment.tally.accuracy, self.baseline.tally.accuracy
         return self.lift.treatment.value, self.lift.baseline.value
 
     @property
     def accuracy_texts(self) -> tuple[str, str]:
-        """The same for people, with bounds in place of one that is withheld."""
+        """The two accuracies as text, with bounds in place of one that is withheld."""
         if self.withheld:
             return self.treatment.tally.text, self.baseline.tally.text
         return wording.percent(self.lift.treatment.value), wording.percent(self.lift.baseline.value)
@@ -85,7 +85,7 @@ class Comparison:
 
     @property
     def cautions(self) -> list[str]:
-        """The warnings that touch a table's row. That about the bootstrap does not: a row shows another interval."""
+        """The warnings to show with a table's row. A row has no bootstrap interval, so that warning is left out."""
         return [warning for warning in self.warnings if "bootstrap interval" not in warning]
 
     @property
@@ -100,7 +100,9 @@ class Comparison:
         if self.early_stop is None:
             return self.lift.verdict
         direction = self.early_stop.direction
-        return "better" if direction > 0 else "worse" if direction < 0 else "inconclusive"
+        if direction == 0:
+            return "inconclusive"
+        return "better" if direction > 0 else "worse"
 
     @property
     def names(self) -> tuple[str, str]:
@@ -155,7 +157,7 @@ class Comparison:
         figures = f"{wording.points(self.lift.difference)} points on {wording.count(self.lift.n, 'problem')}"
         if self.withheld:
             figures = f"{wording.span(self.bounds, wording.points)} points with scores missing"
-        warned = f", {wording.count(len(self.warnings), 'warning')}" * bool(self.warnings)
+        warned = f", {wording.count(len(self.warnings), 'warning')}" if self.warnings else ""
         found = f"{self.verdict}, {figures}, {wording.p_value(self.p)}{warned}"
         return f"<Comparison of {treatment!r} with {baseline!r} on {self.benchmark!r}: {found}>"
 
@@ -223,7 +225,7 @@ def compare(
 
 
 def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Comparison]:
-    """`compare`, on a store that is already open."""
+    """Do what `compare` does, on a database that is already open."""
     return Candidates(reader.runs, a, b).each(lambda choice: compare_arms(reader, choice, method))
 
 
@@ -233,13 +235,16 @@ def compare_arms(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -
     treatment, baseline = joined.sides
     lift, stop = tested_lift(joined, method, reader.partial)
     found, confounding = side_differences(treatment, baseline, choice.named)
-    reached = ({key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores)
-    missing = missing_bounds(next(reached), next(reached), joined.problems)
+    reached = [{key: score for key, score in scores.items() if key in joined.problems} for scores in joined.scores]
+    missing = missing_bounds(reached[0], reached[1], joined.problems)
     warnings = [*confound_warnings(confounding), *side_warnings(joined, ("the treatment", "the baseline"))]
     withheld = treatment.tally.withheld or baseline.tally.withheld
     if missing.paired < missing.problems and not withheld:
         warnings.append(missing.sentence)
-    notes = [*([choice.note] if choice.note else []), *side_notes(joined, ("the treatment", "the baseline"))]
+    if not stop and not withheld:
+        warnings += lift.warnings
+    notes = [choice.note] if choice.note else []
+    notes += side_notes(joined, ("the treatment", "the baseline"))
     if not found:
         seeds = [", ".join(map(seed_label, side.arm.runs)) for side in joined.sides]
         drawn = any(side.arm.condition.value(key) for side in joined.sides for key in SEEDS)
@@ -257,10 +262,12 @@ def compare_arms(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -
         confounds=tuple(confounding),
         missing=missing,
         early_stop=stop,
-        warnings=(*warnings, *(() if stop or withheld else lift.warnings)),
+        warnings=tuple(warnings),
         notes=tuple(notes),
         unreadable=unreadable,
     )
-    retested = (tested_lift(filled, method, reader.partial) for filled in joined.extremes((1, -1)))
-    extremes = tuple(replace(comparison, lift=each, early_stop=its_stop) for each, its_stop in retested)
-    return replace(comparison, extremes=extremes)
+    extremes = []
+    for filled in joined.extremes((1, -1)):
+        extreme_lift, extreme_stop = tested_lift(filled, method, reader.partial)
+        extremes.append(replace(comparison, lift=extreme_lift, early_stop=extreme_stop))
+    return replace(comparison, extremes=tuple(extremes))

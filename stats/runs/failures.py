@@ -31,7 +31,7 @@ def study_shift(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> lis
 
 
 def errors_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Study[Taxonomy]:
-    """The failures of all an arm's seeds."""
+    """Count the failures of all an arm's seeds by class."""
     joined = reader.join(*choice.arms)
     by_seed = _by_seed(reader, joined, 0).values()
     problems = [key for seed in by_seed for key in seed]
@@ -40,7 +40,10 @@ def errors_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> S
 
 
 def shift_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Study[ErrorShift]:
-    """Seed against seed where the sides have the same seeds, and else each seed against each of the other side."""
+    """Count how failures moved between classes, from one pair's baseline to its treatment.
+
+    If the sides have the same seeds, each seed faces its twin. Otherwise it faces every seed of the other side.
+    """
     treatment, baseline = choice.arms
     joined = reader.join(treatment, baseline)
     ours, theirs = (_by_seed(reader, joined, side) for side in (0, 1))
@@ -62,11 +65,14 @@ def _failures(reader: Reader, run: Run, solved: OutcomesByProblem, keys: Sequenc
     labels, rules = queries.labels(reader.connection, run.id), queries.failed_rules(reader.connection, run.id)
     found: dict[str, Failure | None] = {}
     for key in keys:
-        if (outcome := solved.get(key)) and outcome.score is not None:
-            label, rule = labels.get(outcome.trace_id or 0), rules.get(outcome.trace_id or 0)
-            found[key] = (
-                None if outcome.correct else Failure(label, outcome.reason, rule and finer_reason(*rule, label))
-            )
+        outcome = solved.get(key)
+        if outcome is None or outcome.score is None:
+            continue
+        if outcome.correct:
+            found[key] = None
+            continue
+        label, rule = labels.get(outcome.trace_id or 0), rules.get(outcome.trace_id or 0)
+        found[key] = Failure(label, outcome.reason, finer_reason(*rule, label) if rule else None)
     return found
 
 

@@ -15,7 +15,7 @@ from store.tally import Tally
 
 @dataclass(frozen=True, slots=True)
 class MissingBounds:
-    """The lift over all problems, were every missing score the worst case, then the best."""
+    """The lowest and highest lift over all problems, whatever the missing scores are."""
 
     problems: int
     paired: int
@@ -42,7 +42,7 @@ class MissingBounds:
 def missing_bounds(
     treatment: Mapping[str, float], baseline: Mapping[str, float], problems: Iterable[str] = ()
 ) -> MissingBounds:
-    """Bounds from scores by problem. `problems` adds any that neither side scored."""
+    """Bound the lift, given each side's scores by problem. `problems` adds any that neither side scored."""
     n = len({*treatment, *baseline, *problems})
     known = math.fsum(treatment.values()) - math.fsum(baseline.values())
     no_treatment, no_baseline = n - len(treatment), n - len(baseline)
@@ -55,7 +55,7 @@ ScoresByProblem = Mapping[str, float]  # one run's, by the same keys
 
 
 class ScoreRange(NamedTuple):
-    """One arm's score on one problem, averaged over its seeds, with each missing score as 0 and then as 1."""
+    """The lowest and highest that one arm's score on one problem can be, averaged over its seeds."""
 
     low: float
     high: float
@@ -71,15 +71,14 @@ def score_spans(
     """
     spans = [_spans(*each) for each in zip(arms, outcomes, scores, strict=True)]
     graded = {key for runs in scores for run in runs for key in run}
-    ungradable = {
-        key
-        for arm, runs in zip(arms, outcomes, strict=True)
-        for run, solved in zip(arm.runs, runs, strict=True)
-        for key, outcome in solved.items()
-        if key not in graded and _cannot_be_graded(run, outcome)
-    }
-    owed = set(spans[0]).intersection(*spans[1:]) - ungradable
-    return [{key: span for key, span in own.items() if key in owed} for own in spans]
+    ungradable = set()
+    for arm, runs in zip(arms, outcomes, strict=True):
+        for run, solved in zip(arm.runs, runs, strict=True):
+            for key, outcome in solved.items():
+                if key not in graded and _cannot_be_graded(run, outcome):
+                    ungradable.add(key)
+    expected = set(spans[0]).intersection(*spans[1:]) - ungradable
+    return [{key: span for key, span in own.items() if key in expected} for own in spans]
 
 
 def with_absent_rows(
@@ -91,9 +90,11 @@ def with_absent_rows(
     """
     padded = dict(solved)
     for other, order in zip(others, orders, strict=True):
-        if solved.keys() != set(order[: len(solved)]):
-            for key in (key for key in other if key not in solved):
-                padded[key] = other[key]._replace(status=None, score=None, partial=None)
+        if solved.keys() == set(order[: len(solved)]):
+            continue
+        for key, outcome in other.items():
+            if key not in solved:
+                padded[key] = outcome._replace(status=None, score=None, partial=None)
     return padded
 
 
@@ -105,17 +106,17 @@ def tally_of(spans: Iterable[ScoreRange]) -> Tally:
     return Tally(math.fsum(span.low for span in spans) / scored if scored else None, scored, missing)
 
 
-def filled_in(solved: OutcomesByProblem, owed: Container[str], score: float) -> OutcomesByProblem:
-    """A run's outcomes on the problems that are `owed`, with this score for each that has none."""
+def filled_in(solved: OutcomesByProblem, expected: Container[str], score: float) -> OutcomesByProblem:
+    """Return a run's outcomes on the `expected` problems, with `score` given to each that has none."""
     return {
         key: outcome._replace(score=score, partial=score) if outcome.score is None else outcome
         for key, outcome in solved.items()
-        if key in owed
+        if key in expected
     }
 
 
 def _cannot_be_graded(run: Run, outcome: Outcome) -> bool:
-    """Of a problem with no score: it has no gold, or it has a verdict that lacks the kind of score asked for."""
+    """Whether a problem lacks a score because it has no gold, or its verdict has no score of the kind asked for."""
     if outcome.status == "ungraded":
         return not outcome.gold and not run.scores_given
     return outcome.status == "ok"

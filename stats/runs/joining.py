@@ -80,7 +80,7 @@ class JoinedArms:
                 for side, sign in zip(self.sides, signs, strict=True)
             )
             outcomes = tuple(
-                tuple(filled_in(solved, side.spans, float(sign == direction)) for solved in runs)
+                tuple(filled_in(solved, side.spans, 1.0 if sign == direction else 0.0) for solved in runs)
                 for side, runs, sign in zip(self.sides, self.outcomes, signs, strict=True)
             )
             filled.append(replace(self, keys=list(scores[0]), scores=scores, outcomes=outcomes))
@@ -88,7 +88,7 @@ class JoinedArms:
 
 
 class Reader:
-    """One snapshot of a store under one grader. It reads only the runs asked for, and each of them once.
+    """Reads scores from one snapshot of the database, under one grader. It reads a run only once, when asked.
 
     With `partial`, a problem's score is its partial credit (Sudoku's cells) instead of solved or unsolved.
     """
@@ -102,13 +102,13 @@ class Reader:
         self._graders: dict[int, set[tuple[str, str]]] = {}
 
     def outcomes(self, run: Run) -> list[Outcome]:
-        """One for each problem that the run selected."""
+        """Return an outcome for each problem that the run selected."""
         if run.id not in self._outcomes:
             self._outcomes[run.id] = queries.outcomes(self.connection, run.id, self.grader)
         return self._outcomes[run.id]
 
     def join(self, *arms: Arm) -> JoinedArms:
-        """Join on the problems' text, or on their ids where a run has no text."""
+        """Line up the arms' scores by the problems' text, or by their ids where a run has no text."""
         by_id = not all(outcome.has_text for arm in arms for run in arm.runs for outcome in self.outcomes(run))
         outcomes = tuple(tuple(self._keyed(run, by_id) for run in arm.runs) for arm in arms)
         _check_same_problems(arms, outcomes)
@@ -118,7 +118,7 @@ class Reader:
         scores = tuple(seeds[0] if len(seeds) == 1 else average_over_seeds(seeds) for seeds in by_seed)
         shared = set(scores[0]).intersection(*scores[1:])
         if not shared:
-            raise NoComparison(self._why_none(arms, scores))
+            raise NoComparison(self._why_nothing_shared(arms, scores))
         problems = {key for runs in outcomes for solved in runs for key in solved}
         for arm, runs in zip(arms, outcomes, strict=True):
             if any(run.stopped_early for run in arm.runs):  # what it never reached is not missing
@@ -131,8 +131,8 @@ class Reader:
                 [self._with_absent_rows(*each, arms, outcomes, by_id) for each in zip(arm.runs, runs, strict=True)]
                 for arm, runs in zip(arms, outcomes, strict=True)
             ]
-            owed = score_spans(arms, with_absent, by_seed)
-            sides = tuple(replace(side, spans=own) for side, own in zip(sides, owed, strict=True))
+            expected = score_spans(arms, with_absent, by_seed)
+            sides = tuple(replace(side, spans=own) for side, own in zip(sides, expected, strict=True))
         return JoinedArms(sides, [key for key in scores[0] if key in shared], problems, scores, outcomes, by_id)
 
     def _with_absent_rows(
@@ -193,13 +193,14 @@ class Reader:
         versions = sorted(set().union(*(self._graders_of(run) for run in arm.runs)))
         rules = (version if version.startswith(kind) else f"{kind} {version}".strip() for kind, version in versions)
         name = f"{self.grader}, partial credit" if self.partial else self.grader
+        causes = Counter(_why_missing(key, runs) for key in problems.difference(*by_seed))
         return Side(
             arm=arm,
             grader=f"{name} ({', '.join(rules)})",
             cards=tuple(sorted({outcome.card for outcome in compared if outcome.card})),
             ended_early=reasons[ENDED_EARLY] / len(compared),
             out_of_canvas=reasons[OUT_OF_CANVAS] / len(compared),
-            missing=dict(sorted(Counter(_cause(key, runs) for key in problems.difference(*by_seed)).items())),
+            missing=dict(sorted(causes.items())),
             unscored_seeds=len(runs) * len(shared) - len(compared),
             seeds=self._spread(arm, by_seed),
             spans=spans,
@@ -214,7 +215,7 @@ class Reader:
         identical = all(same_completions(self.connection, first.id, run.id) for run in arm.runs[1:])
         return seed_spread(dict(zip(map(seed_label, arm.runs), by_seed, strict=True)), identical=identical)
 
-    def _why_none(self, arms: Sequence[Arm], scores: Sequence[Mapping[str, float]]) -> str:
+    def _why_nothing_shared(self, arms: Sequence[Arm], scores: Sequence[Mapping[str, float]]) -> str:
         for arm, scored in zip(arms, scores, strict=True):
             if scored:
                 continue
@@ -244,11 +245,11 @@ def reading(
             try:
                 select_any(reader.runs, wanted)
             except InputError:
-                raise InputError(_how_to_fill(database.path, wanted, named=db is not None)) from None
+                raise InputError(_empty_database_message(database.path, wanted, named=db is not None)) from None
         yield reader
 
 
-def _how_to_fill(path: Path, wanted: Sequence[str], *, named: bool) -> str:
+def _empty_database_message(path: Path, wanted: Sequence[str], *, named: bool) -> str:
     are_planners = not any(each.isdigit() or "=" in each or "/" in each for each in wanted)
     names = list(dict.fromkeys(wanted)) if are_planners else ["sonnet", "none"]
     graphs = [name for name in names if name in (SINGLE, "cascade", "vote")]
@@ -256,23 +257,31 @@ def _how_to_fill(path: Path, wanted: Sequence[str], *, named: bool) -> str:
     if graphs and not set(planners) - {"none"}:
         planners.insert(0, "sonnet")
     axes = ["--planner", ",".join(planners)]
-    if graphs:  # a planner's name means its single run
-        axes += ["--graph", ",".join(dict.fromkeys([SINGLE] * (names != graphs) + graphs))]
+    if graphs:
+        if names != graphs:  # a planner's name means its single run
+            graphs.insert(0, SINGLE)
+        axes += ["--graph", ",".join(dict.fromkeys(graphs))]
     command = ["thinkfirst", "eval", "--benchmark", "gsm8k", *axes, "--limit", "200"]
+    if named:
+        command += ["--db", str(path)]
     found = f"{path} holds no run of a benchmark yet" if path.exists() else f"There is no database at {path} yet"
-    return f"{found}. To fill it, run: {shlex.join([*command, *(('--db', str(path)) if named else ())])}"
+    return f"{found}. To fill it, run: {shlex.join(command)}"
 
 
-def _cause(key: str, runs: Sequence[OutcomesByProblem]) -> str:
+def _why_missing(key: str, runs: Sequence[OutcomesByProblem]) -> str:
     statuses = {solved[key].status for solved in runs if key in solved}
     if not statuses:
         return "not selected"
-    return "errored" if "error" in statuses else "not run" if statuses == {None} else "ungraded"
+    if "error" in statuses:
+        return "errored"
+    return "not run" if statuses == {None} else "ungraded"
 
 
 def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]]) -> None:
     """Refuse problems that join but differ in their text or in the value of their gold."""
-    runs = [pair for arm, solved in zip(arms, outcomes, strict=True) for pair in zip(arm.runs, solved, strict=True)]
+    runs: list[tuple[Run, OutcomesByProblem]] = []
+    for arm, by_run in zip(arms, outcomes, strict=True):
+        runs += zip(arm.runs, by_run, strict=True)
     for position, (run, solved) in enumerate(runs):
         for earlier, known in runs[:position]:
             if earlier.dataset_id == run.dataset_id:

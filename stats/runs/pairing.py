@@ -22,7 +22,7 @@ class Arm:
     """Runs that differ only in their seeds, the lowest seed first."""
 
     runs: tuple[Run, ...]
-    apart: tuple[str, ...] = ()  # in a report, what tells it from arms that have the same name, such as its dtype
+    distinctions: tuple[str, ...] = ()  # in a report, what tells it from arms of the same name, such as its dtype
 
     @property
     def run(self) -> Run:
@@ -36,7 +36,7 @@ class Arm:
 
     @property
     def condition(self) -> Condition:
-        """That of its first run."""
+        """The condition of its first run."""
         return self.run.condition
 
     @property
@@ -84,12 +84,16 @@ def arms_of(runs: Iterable[Run]) -> list[Arm]:
     clusters: defaultdict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in runs:
         fields = identity_of(run.condition, seeds=False)
-        clusters[run.dataset_id, digest(fields), run.origin == "import" and run.name].append(run)
+        import_name = run.name if run.origin == "import" else None
+        clusters[run.dataset_id, digest(fields), import_name].append(run)
     arms = []
     for cluster in clusters.values():
         distinct = len({seed_label(run) for run in cluster}) == len(cluster)
         by_seed = sorted(cluster, key=lambda run: (len(seed_label(run)), seed_label(run)))  # 9 before 10
-        arms += [Arm(tuple(by_seed))] if distinct else [Arm((run,)) for run in cluster]
+        if distinct:
+            arms.append(Arm(tuple(by_seed)))
+        else:
+            arms += [Arm((run,)) for run in cluster]
     return arms
 
 
@@ -109,7 +113,7 @@ _Result = TypeVar("_Result")
 
 
 class NoComparison(InputError):
-    """One benchmark gives no result. The others still can."""
+    """One benchmark gives no result. The other benchmarks may still give one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +126,7 @@ class ChosenArms:
 
 
 class Candidates:
-    """What one selector (a run), or two (a treatment and its baseline), could mean."""
+    """The arms that the user's selectors could mean: one selector for a run, or two for a treatment and a baseline."""
 
     def __init__(self, runs: Sequence[Run], *selectors: str) -> None:
         self._runs, self._selectors = runs, selectors
@@ -132,7 +136,10 @@ class Candidates:
             raise InputError(f"{selectors[0]!r} and {selectors[1]!r} select the same runs. Give two that differ.")
 
     def benchmarks(self) -> list[str]:
-        """Those that every selector has runs on. A sole pair counts even if its sides name their data differently."""
+        """Return the benchmarks that every selector has runs on.
+
+        A sole pair of arms counts even if its sides give their data different names.
+        """
         sides = [list(dict.fromkeys(arm.run.benchmark for arm in arms)) for arms in self.arms]
         shared = [name for name in sides[0] if all(name in side for side in sides)]
         if all(len(arms) == 1 for arms in self.arms):
@@ -143,21 +150,24 @@ class Candidates:
         return shared
 
     def choose(self, benchmark: str, treatment: Arm | None = None) -> ChosenArms:
-        """The sole candidate; else the one that matches; else the one at the defaults. `treatment` fixes that side."""
-        return self._settle(benchmark, self._options(benchmark, treatment))
+        """Choose the arms for one benchmark. `treatment`, if given, fixes that side.
+
+        Of several candidates it takes the one whose sides match best, and then the one at the defaults.
+        """
+        return self._pick(benchmark, self._options(benchmark, treatment))
 
     def each(self, work: Callable[[ChosenArms], _Result]) -> list[_Result]:
-        """The result for each benchmark; then, for each benchmark on which executors tie, one for each executor."""
+        """Call `work` on the arms chosen for each benchmark, or for each executor where several executors tie."""
         whole, split = [], []
         for benchmark in self.benchmarks():
             if groups := self._by_executor(benchmark):
-                split += [partial(self._settle, benchmark, options) for options in groups]
+                split += [partial(self._pick, benchmark, options) for options in groups]
             else:
                 whole.append(partial(self.choose, benchmark))
         return for_each([*whole, *split], lambda choose: work(choose()))
 
     def _by_executor(self, benchmark: str) -> list[list[ArmTuple]]:
-        """Each executor's own options, if the best ones are a tie of one for each of several executors; else none."""
+        """Group the options by executor, if the best ones are a tie between executors. Otherwise return no groups."""
         try:
             options = self._options(benchmark)
         except NoComparison:
@@ -170,7 +180,11 @@ class Candidates:
             return []
         matching, usual = rank(options, self.named)
         tied = [{arm.run.executor for arm in option} for option in usual or matching]
-        return list(groups.values()) if 1 < len(tied) == sum(map(len, tied)) == len(set().union(*tied)) else []
+        one_executor_each = all(len(executors) == 1 for executors in tied)
+        all_different = len(set().union(*tied)) == len(tied)
+        if len(tied) > 1 and one_executor_each and all_different:
+            return list(groups.values())
+        return []
 
     def _options(self, benchmark: str, treatment: Arm | None = None) -> list[ArmTuple]:
         sole = all(len(arms) == 1 for arms in self.arms)
@@ -182,19 +196,19 @@ class Candidates:
             raise NoComparison(f"{' and '.join(map(repr, self._selectors))} select the same run on {benchmark}.")
         return options
 
-    def _settle(self, benchmark: str, options: Sequence[ArmTuple]) -> ChosenArms:
+    def _pick(self, benchmark: str, options: Sequence[ArmTuple]) -> ChosenArms:
         if len(options) == 1:
             return ChosenArms(options[0], self.named)
 
         matching, usual = rank(options, self.named)
         if len(usual) != 1:
-            raise NoComparison(self._listing(benchmark, usual or matching, options))
+            raise NoComparison(self._ambiguity_message(benchmark, usual or matching, options))
         (chosen,) = usual
         which = "at the defaults" if len(matching) > 1 or not unusual(chosen) else "whose sides match best"
         note = f"Of {len(options)} candidate {'pairs' if len(chosen) > 1 else 'runs'}, took the one {which}"
-        return ChosenArms(chosen, self.named, f"{note} ({_settings(chosen, options)}).")
+        return ChosenArms(chosen, self.named, f"{note} ({_differing_settings(chosen, options)}).")
 
-    def _listing(self, benchmark: str, options: Sequence[ArmTuple], every: Sequence[ArmTuple]) -> str:
+    def _ambiguity_message(self, benchmark: str, options: Sequence[ArmTuple], every: Sequence[ArmTuple]) -> str:
         settled = []
         for arms in options[:_LISTED]:
             selectors = [self._selector_for(side, arm) for side, arm in enumerate(arms)]
@@ -205,7 +219,7 @@ class Candidates:
         what = "pairs of runs" if len(self._selectors) > 1 else "runs"
         return (
             f"{len(options)} {what} fit {shlex.join(self._selectors)} on {benchmark}, and the defaults do not single "
-            f"one out.{_way_out(options)} Give one of: {' | '.join(settled)}{more}"
+            f"one out.{_stale_runs_hint(options)} Give one of: {' | '.join(settled)}{more}"
         )
 
     def _selector_for(self, side: int, arm: Arm) -> str:
@@ -226,12 +240,15 @@ class Candidates:
         return selector if exact else str(arm.run.id)
 
 
-def _way_out(options: Sequence[ArmTuple]) -> str:
+def _stale_runs_hint(options: Sequence[ArmTuple]) -> str:
     """Name the runs that were made again with the same settings, after the data, a model, a prompt or code changed."""
     ours = {arm.ids: arm for option in options for arm in option if arm.run.origin != "import"}
     arms = [ours[ids] for ids in sorted(ours)]
     settings = [{**arm.condition.values_by_setting, **dict.fromkeys(SEEDS)} for arm in arms]
-    older = [run_id for at, arm in enumerate(arms) if settings[at] in settings[at + 1 :] for run_id in arm.ids]
+    older: list[int] = []
+    for position, arm in enumerate(arms):
+        if settings[position] in settings[position + 1 :]:
+            older += arm.ids
     if not older:
         return ""
     ids = " ".join(map(str, older))
@@ -239,7 +256,7 @@ def _way_out(options: Sequence[ArmTuple]) -> str:
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
-    """The result for each item that has one. Why the others have none is a notice, or the error if none is left."""
+    """Call `work` on each item, and skip with a notice those that raise `NoComparison`. If all do, raise the first."""
     results, failures = [], []
     for item in items:
         try:
@@ -253,7 +270,7 @@ def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_
     return results
 
 
-def _settings(chosen: ArmTuple, options: Sequence[ArmTuple]) -> str:
+def _differing_settings(chosen: ArmTuple, options: Sequence[ArmTuple]) -> str:
     """The chosen arms' values of the fields in which the candidates differ."""
     terms: dict[str, None] = {}
     for side, arm in enumerate(chosen):

@@ -24,7 +24,7 @@ class EarlyStop:
 
 
 def tested_lift(joined: JoinedArms, method: Method, partial: bool) -> tuple[Lift, EarlyStop | None]:
-    """The lift of the first side over the second, and the test that replaces its own after an early stop."""
+    """Return the lift of the first side over the second, and the test that replaces its own after an early stop."""
     lift = score_lift(joined.column(0), joined.column(1), method)
     if any(side.stopped_early for side in joined.sides):
         return lift, _early_stop(joined, lift)

@@ -1,4 +1,7 @@
-"""Calibration, routing and sampling on stored runs. Each reads what a solution shows of itself, and makes no call."""
+"""Calibration, agreement, routing and sampling on stored runs.
+
+Each uses a signal that needs no gold answer: a solution's confidence, or the answer that it gave. None calls a model.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -44,7 +47,7 @@ def study_calibration(reader: Reader, r: str, method: Method = DEFAULT) -> list[
         every = [each for seeds in solutions.values() for each in seeds]
         result = calibration(_confidences(every), [each.correct for each in every], method, problems)
         notes = [*_seed_notes(choice), "Confidence ranks solutions. It is not the probability that one is right."]
-        return _noted(study_of(joined, ("run",), result, [choice]), notes)
+        return _with_notes(study_of(joined, ("run",), result, [choice]), notes)
 
     candidates = Candidates(reader.runs, r)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
@@ -68,7 +71,7 @@ def study_agreement(
                 pairs.append((first, second, solution.correct, key))
         answers, others, correct, problems = zip(*pairs, strict=True)
         result = agreement(answers, others, correct, method, problems)
-        return _noted(study_of(joined, ("first", "second"), result, [choice]), _seed_notes(choice))
+        return _with_notes(study_of(joined, ("first", "second"), result, [choice]), _seed_notes(choice))
 
     candidates = Candidates(reader.runs, r, other)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
@@ -125,7 +128,7 @@ def routing_of(
         notes.append(f"To plan this share of new problems, use: --graph cascade --accept {result.accept:.15g}")
     else:
         notes.append(f"The threshold that routes this share of new problems is {result.accept:.15g}.")
-    return _noted(study_of(joined, ("treatment", "baseline"), result, [choice], warnings), notes)
+    return _with_notes(study_of(joined, ("treatment", "baseline"), result, [choice], warnings), notes)
 
 
 def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = DEFAULT) -> list[Study[Sampled]]:
@@ -148,7 +151,9 @@ def study_samples(reader: Reader, r: str, equal: EqualAnswers, method: Method = 
         lacking = len(whole.keys) - len(seeds.keys)
         warnings = [f"{wording.count(lacking, 'problem')} left out: not every seed has a score."] if lacking else []
         study = study_of(whole, ("run",), sampled(draws, method), [choice], warnings)
-        return _noted(study, ["pass@k is a ceiling: picking the right one of k needs the gold, and a vote does not."])
+        return _with_notes(
+            study, ["pass@k is a ceiling: picking the right one of k needs the gold, and a vote does not."]
+        )
 
     candidates = Candidates(reader.runs, r)
     return for_each(candidates.benchmarks(), lambda name: one(candidates.choose(name)))
@@ -160,7 +165,7 @@ def _seed_notes(choice: ChosenArms) -> list[str]:
     return ["Every seed's solution counts, and the intervals and tests take the problem as the unit."]
 
 
-def _noted(study: Study[Result], notes: Sequence[str]) -> Study[Result]:
+def _with_notes(study: Study[Result], notes: Sequence[str]) -> Study[Result]:
     return replace(study, notes=(*study.notes, *notes))
 
 

@@ -25,7 +25,7 @@ from store.baselines import differences
 
 DIFFICULTY_FIELDS = ("difficulty", "level", "steps")  # `difficulty` means the first of these that the data has
 Result = TypeVar("Result", covariant=True)
-_AnyResult = TypeVar("_Given")
+_AnyResult = TypeVar("_AnyResult")
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Study(Generic[Result]):
     @property
     def incomplete(self) -> bool:
         """Whether a side lacks too many scores for any estimate. Counts of failures stand, as they estimate none."""
-        return not isinstance(self.result, Taxonomy | ErrorShift) and any(
-            side.tally.withheld for side in self.sides.values()
-        )
+        if isinstance(self.result, Taxonomy | ErrorShift):
+            return False
+        return any(side.tally.withheld for side in self.sides.values())
 
     @property
     def withheld(self) -> str | None:
-        """What stands in place of the result's sentence where its tests do not hold."""
+        """The sentence to show in place of the result's own, if its tests do not hold."""
         if self.incomplete:
             return "Inconclusive: too many scores are missing for this analysis, and they may not be a random sample."
         if self.overturned:
@@ -83,6 +83,7 @@ def study_of(
     choices: Sequence[ChosenArms],
     warnings: Sequence[str] = (),
 ) -> Study[_AnyResult]:
+    """Wrap a result in a `Study`, with the warnings and notes of its sides. `roles` names the sides, in order."""
     names = [role if len(role) == 1 else f"the {role}" for role in roles]
     return Study(
         benchmark=joined.sides[0].arm.run.benchmark,
@@ -94,6 +95,7 @@ def study_of(
 
 
 def confounded(treatment: Side, baseline: Side, choice: ChosenArms, what: str = "The lift") -> list[str]:
+    """Return a warning if the two sides differ in more than what is under test."""
     return confound_warnings(side_differences(treatment, baseline, choice.named)[1], what)
 
 
@@ -117,7 +119,7 @@ def lifts_of(reader: Reader, first: ChosenArms, second: ChosenArms, method: Meth
     a, b, c, d = joined.sides
     result = contrast_lifts(joined.column(0), joined.column(1), joined.column(2), joined.column(3), method)
     warnings = [*confounded(a, b, first, "The first lift"), *confounded(c, d, second, "The second lift")]
-    study = study_of(joined, "ABCD", result, [first, second], [*warnings, *result.warnings])
+    study = study_of(joined, ("A", "B", "C", "D"), result, [first, second], [*warnings, *result.warnings])
     if result.verdict != "inconclusive":
         for filled in joined.extremes((1, -1, -1, 1)):
             again = contrast_lifts(filled.column(0), filled.column(1), filled.column(2), filled.column(3), method)
@@ -148,6 +150,7 @@ def content_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> 
 
 
 def _corrupted(reader: Reader, real: Arm, corruption: str) -> Arm:
+    """Find the arm that differs from `real` only in having this corruption."""
     run = real.run
     same_data = (other for other in reader.runs if other.dataset_id == run.dataset_id)
     for arm in arms_of(other for other in same_data if other.condition.corruption == corruption):
@@ -207,7 +210,8 @@ def leakage_of(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> 
             unscored = set(filled.keys).difference(joined.keys)
             keys = [key for key in filled.keys if key in unscored or kinds.get(key) == "none"]
             treated, untreated = ([scores[key] for key in keys] for scores in filled.scores)
-            overturned |= score_lift(treated, untreated, method).verdict != clean.verdict
+            if score_lift(treated, untreated, method).verdict != clean.verdict:
+                overturned = True
     return replace(study, notes=(*study.notes, caveat), overturned=overturned)
 
 
@@ -223,10 +227,15 @@ def breakdown_of(reader: Reader, choice: ChosenArms, field: str, method: Method 
     fields: dict[str, dict[str, Any]] = {key: {} for key in joined.sides[0].spans}
     for dataset_id in dict.fromkeys(arm.run.dataset_id for arm in reversed(choice.arms)):
         for problem in queries.dataset_problems(reader.connection, dataset_id):
-            length = {"length": len(problem.text.split())} if problem.text else {}
-            fields.get(problem.source_id if joined.by_id else problem.key, {}).update(length | dict(problem.fields))
+            key = problem.source_id if joined.by_id else problem.key
+            if key not in fields:
+                continue
+            if problem.text:
+                fields[key]["length"] = len(problem.text.split())
+            fields[key].update(problem.fields)
     known = sorted({name for held in fields.values() for name in held})
-    name = next((each for each in (DIFFICULTY_FIELDS if field == "difficulty" else (field,)) if each in known), None)
+    wanted = DIFFICULTY_FIELDS if field == "difficulty" else (field,)
+    name = next((each for each in wanted if each in known), None)
     if name is None:
         papers = " The paper's own split by difficulty is rescue and retention, which --compare shows."
         raise NoComparison(

@@ -16,14 +16,14 @@ from store import InputError
 
 @dataclass(frozen=True, slots=True)
 class AdjustedComparison:
-    """One member of the family. Its intervals are not adjusted."""
+    """A comparison with its p-value adjusted for the others that are read with it. Its intervals are not adjusted."""
 
     comparison: Comparison
     p_holm: float
 
     @property
     def verdict(self) -> LiftVerdict:
-        """After Holm's adjustment."""
+        """The verdict after Holm's adjustment."""
         if self.p_holm > self.comparison.lift.method.alpha:
             return "equivalent" if self.comparison.verdict == "equivalent" else "inconclusive"
         return self.comparison.verdict
@@ -62,10 +62,11 @@ class Sweep:
     def sentence(self) -> str:
         """The result in plain words."""
         verdicts = [row.verdict for row in self.rows]
-        counts = [f"{verdicts.count(kind)} {kind}" for kind in ("better", "worse", "equivalent", "inconclusive")]
+        kinds = ("better", "worse", "equivalent", "inconclusive")
+        counts = [f"{verdicts.count(kind)} {kind}" for kind in kinds if kind in verdicts]
         return (
             f"After Holm's adjustment over {wording.count(len(self.rows), 'comparison')} ({self.family}): "
-            f"{', '.join(text for text in counts if not text.startswith('0 '))}. The intervals are not adjusted."
+            f"{', '.join(counts)}. The intervals are not adjusted."
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -107,12 +108,19 @@ def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
     by_baseline: defaultdict[tuple[int, ...], list[Comparison]] = defaultdict(list)
     for comparison in comparisons:
         by_baseline[comparison.baseline.arm.ids].append(comparison)
-    leaders = tuple(filter(None, (find_leader(reader, group, method) for group in by_baseline.values())))
-    return Sweep(f"{a} against {b}", adjust([each for group in by_baseline.values() for each in group]), leaders)
+    ordered, leaders = [], []
+    for group in by_baseline.values():
+        ordered += group
+        if leader := find_leader(reader, group, method):
+            leaders.append(leader)
+    return Sweep(f"{a} against {b}", adjust(ordered), tuple(leaders))
 
 
 def find_leader(reader: Reader, group: Sequence[Comparison], method: Method) -> Leader | None:
-    """None for a lone comparison, and where a lift is withheld, since that one could be the largest."""
+    """Find the largest lift in a group, and test it against the rest.
+
+    Returns None for a lone comparison, and where a lift is withheld, since that one could be the largest.
+    """
     if len(group) < 2 or any(comparison.withheld for comparison in group):
         return None
     best, *rivals = sorted(group, key=lambda comparison: -comparison.lift.difference)

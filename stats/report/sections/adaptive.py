@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -54,13 +54,11 @@ def routing_section(evidence: Evidence) -> Section | None:
 
 def _curves(evidence: Evidence, curves: Sequence[tuple[str, RoutingCurve]]) -> list[Figure]:
     """A panel against the share planned, and one against dollars where plans have a price."""
-    drawn = [
-        (title, partial(_curve, result, priced))
-        for title, result in curves
-        for priced in (False, True)
-        if not priced or (all(point.cost_usd is not None for point in result.curve) and result.curve[-1].cost_usd)
-    ]
-
+    drawn = []
+    for title, result in curves:
+        drawn.append((title, partial(_curve, result, False)))
+        if all(point.cost_usd is not None for point in result.curve) and result.curve[-1].cost_usd:
+            drawn.append((title, partial(_curve, result, True)))
     caption = (
         f"Accuracy when only the least confident problems get a plan, with its "
         f"{wording.level(evidence.method.confidence)} interval over problems. Each problem's threshold was chosen on "
@@ -108,8 +106,19 @@ def graphs_section(evidence: Evidence) -> Section | None:
     return Section("graphs", "Cascades, votes and other graphs", [*tables, *_plans_against_votes(evidence)])
 
 
-def _plans_against_votes(evidence: Evidence) -> list[Table]:
-    rows: list[tuple[ArmFamily, Arm, Arm, float, Lift]] = []
+class _AgainstVote(NamedTuple):
+    """An arm with plans, against a vote that is used on just enough problems to cost as many FLOPs."""
+
+    family: ArmFamily
+    arm: Arm
+    vote: Arm
+    share: float  # of the problems that get the vote
+    lift: Lift
+
+
+def _equal_flops_lifts(evidence: Evidence) -> tuple[list[_AgainstVote], list[tuple[Arm, str]]]:
+    """Compare each arm that has plans with a vote. Also returns a warning for each arm that could not be compared."""
+    rows: list[_AgainstVote] = []
     warnings = []
     for family in evidence.variations.by_baseline(arm for arm in evidence.variations.arms if not arm.condition.bare):
         flops = {arm.ids: local_flops(evidence.connection, arm.run.id) or 0.0 for arm in family.members}
@@ -138,14 +147,19 @@ def _plans_against_votes(evidence: Evidence) -> list[Table]:
             mixed = share * np.array(joined.column(1)) + (1 - share) * np.array(joined.column(2))
             lift = score_lift(joined.column(0), mixed.clip(0, 1), evidence.method)
             own = accuracy(joined.column(0), evidence.method)  # with the interval that it has in the other tables
-            rows.append((family, arm, vote, share, replace(lift, treatment=own)))
+            rows.append(_AgainstVote(family, arm, vote, share, replace(lift, treatment=own)))
+    return rows, warnings
+
+
+def _plans_against_votes(evidence: Evidence) -> list[Table]:
+    rows, warnings = _equal_flops_lifts(evidence)
     groups: dict[str, list[list[Cell]]] = {}
-    for (family, arm, vote, share, lift), p in zip(rows, holm([row[-1].p for row in rows]), strict=True):
+    for (family, arm, vote, share, lift), p in zip(rows, holm([row.lift.p for row in rows]), strict=True):
         on = f"on {wording.percent(share)}"
         groups.setdefault(family.title, []).append(
             [
                 name_cell(evidence, family.name(arm), arm),
-                Cell(family.name(vote), f"{on} of problems", flags=evidence.flags(vote), printed=on),
+                Cell(family.name(vote), f"{on} of problems", flags=evidence.flags(vote), latex_note=on),
                 *(counted(lift.n), share_cell(lift.treatment), share_cell(lift.baseline)),
                 replace(lift_cell(lift), flags=significance_flag(lift.verdict_at(p))),
                 number(p, wording.p_number),
@@ -157,7 +171,7 @@ def _plans_against_votes(evidence: Evidence) -> list[Table]:
         "the problems, and the rest get one decode, so that its expected FLOPs equal those of the plans. A local "
         "planner's FLOPs are counted, and a hosted one's come on top. Differences are percentage points. Holm's "
         "adjustment is over this table.",
-        sources_note(evidence.score(arm).side for row in rows for arm in row[1:3]),
+        sources_note(evidence.score(arm).side for row in rows for arm in (row.arm, row.vote)),
     ]
     columns = ("Plans", "Vote", ">n", ">With plans", ">With the vote", ">Difference", P_COLUMN, VERDICT_COLUMN)
     listed = [RowGroup(title, cells) for title, cells in groups.items()]

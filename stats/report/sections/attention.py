@@ -11,7 +11,7 @@ from stats import wording
 from stats.analyses.attention import PLAN, AttentionProfile, Mean, attention_profile
 from stats.report.blocks import Figure, Section
 from stats.report.evidence import Evidence
-from stats.report.paper import paper, paper_model, printed
+from stats.report.paper import paper, paper_model, paper_result
 from stats.report.plots import QUIET, SERIES, TONES, label, series_style
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.pairing import Arm
@@ -96,7 +96,7 @@ def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
     share, steps = first.share.get(PLAN), f"steps {first.step} to {last.step}"
     ratios = (first.excess.get(PLAN), first.excess.get("problem"), last.excess.get(PLAN))
     return [
-        Cell(_name(run), f"run {run.id}, {steps}", printed=steps),
+        Cell(_name(run), f"run {run.id}, {steps}", latex_note=steps),
         counted(profile.n),
         number(share.value, wording.percent, share.ci) if share else Cell(),
         *(number(mean.value, wording.ratio, mean.ci) if mean else Cell() for mean in ratios),
@@ -105,7 +105,7 @@ def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
 
 def _in_the_paper(run: Run) -> list[str]:
     arm, theirs = Arm((run,)), paper()["attention"]
-    row = printed(arm)
+    row = paper_result(arm)
     condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.corruption))
     if not (row and condition) or row["benchmark"] != theirs["benchmark"] or arm.departures.keys() - {"corruption"}:
         return []

@@ -21,12 +21,15 @@ from store import InputError
 from store.condition import MACHINE, Absent
 from store.settings import FLAGS, OFF, SEEDS, SETTINGS, names_in
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MODELS = ("executor", "planner", "corruption_writer")
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
-    """An arm, and its place. Where `x` is unused, as a budget is without a plan, it is a level line."""
+class AxisPoint:
+    """An arm and its place on the axis. One that does not use the setting is drawn as a level line."""
 
     arm: Arm
     x: Any
@@ -34,35 +37,64 @@ class Point:
     series_name: str
 
     @property
-    def level(self) -> bool:
+    def is_level_line(self) -> bool:
         return self.x is Absent.UNUSED
 
 
-def panels_of(axis: Axis, points: Sequence[Point]) -> list[list[Point]]:
+def axis_section(evidence: Evidence, axis: Axis) -> Section:
+    """The figure, and the table behind it."""
+    arms = evidence.variations.arms
+    if {axis.x, axis.series} & set(SEEDS):
+        one_seed_each = [replace(arm, runs=(run,)) for arm in arms for run in arm.runs]
+        arms = [arm for arm in one_seed_each if evidence.scorer.score(arm)]
+    known = [arm for arm in arms if Absent.UNKNOWN not in (value_of(arm, axis.x), value_of(arm, axis.series))]
+    points = [
+        AxisPoint(arm, value_of(arm, axis.x), value_name(arm, axis.x), value_name(arm, axis.series)) for arm in known
+    ]
+    panels = panels_of(axis, sorted(points, key=lambda point: defaults_first(point.arm)))
+    if not panels:
+        raise InputError(why_nothing_to_draw(axis, points, unrecorded=len(known) < len(arms)))
+    panels.sort(key=lambda panel: min(arms.index(point.arm) for point in panel))
+    shown = [point for panel in panels for point in panel]
+    warnings = [
+        (arm, f"Not drawn, because {both_settings(axis, 'or')} was not recorded.") for arm in arms if arm not in known
+    ]
+    warnings += [(point.arm, why_not_drawn(axis, point, panels)) for point in points if point not in shown]
+    by_value = sorted(shown, key=lambda point: value_order(value_of(point.arm, axis.series)))
+    styles = {name: series_style(at) for at, name in enumerate(dict.fromkeys(point.series_name for point in by_value))}
+    said = rows.remarks(warnings)
+    if axis.series and len(styles) == 1:
+        said.insert(0, f"There is one series, because {in_words(axis.series)} does not vary in the runs drawn.")
+    title = f"Accuracy by {both_settings(axis, 'and')}"
+    table = _table(evidence, axis, title, panels, list(styles), said)
+    return Section("axis", "Your own axis", [*axis_figures(evidence, axis, title, panels, styles), table])
+
+
+def panels_of(axis: Axis, points: Sequence[AxisPoint]) -> list[list[AxisPoint]]:
     """Sets of points that differ in the two settings alone. A point, such as no plan, may be in several."""
 
-    def fits(point: Point, other: Point) -> bool:
+    def fits(point: AxisPoint, other: AxisPoint) -> bool:
         if BENCHMARK not in (axis.x, axis.series) and point.arm.benchmark != other.arm.benchmark:
             return False
         free = (point.x_name, point.series_name) != (other.x_name, other.series_name)
-        return free and not _apart(axis, point.arm, other.arm)
+        return free and not _other_differences(axis, point.arm, other.arm)
 
-    panels: list[list[Point]] = []
+    panels: list[list[AxisPoint]] = []
     drawn: set[tuple[int, ...]] = set()
     for first in points:
-        if first.level or first.arm.ids in drawn:
+        if first.is_level_line or first.arm.ids in drawn:
             continue
         panel = [first]
-        for point in sorted(points, key=lambda point: (point.level, point.arm.ids in drawn)):
+        for point in sorted(points, key=lambda point: (point.is_level_line, point.arm.ids in drawn)):
             if all(fits(point, other) for other in panel):
                 panel.append(point)
-        if len({point.x_name for point in panel if not point.level and point.arm.ids not in drawn}) > 1:
-            panels.append(sorted(panel, key=lambda point: (in_order(point.x), points.index(point))))
+        if len({point.x_name for point in panel if not point.is_level_line and point.arm.ids not in drawn}) > 1:
+            panels.append(sorted(panel, key=lambda point: (value_order(point.x), points.index(point))))
             drawn |= {point.arm.ids for point in panel}
     return panels
 
 
-def _apart(axis: Axis, one: Arm, other: Arm, *, excused: bool = False) -> set[str]:
+def _other_differences(axis: Axis, one: Arm, other: Arm, *, excused: bool = False) -> set[str]:
     """What keeps two arms out of one panel; with `excused`, what differs although it does not."""
     named = _named(axis)
     found = varied(one, other) - named
@@ -79,10 +111,11 @@ def _apart(axis: Axis, one: Arm, other: Arm, *, excused: bool = False) -> set[st
     return presets | machine if excused else found - presets - machine
 
 
-def why_none(axis: Axis, points: Sequence[Point], *, unrecorded: bool) -> str:
-    used = [point for point in points if not point.level]
+def why_nothing_to_draw(axis: Axis, points: Sequence[AxisPoint], *, unrecorded: bool) -> str:
+    """The message for an axis along which no runs can be drawn."""
+    used = [point for point in points if not point.is_level_line]
     if pairs := [(one, other) for one, other in combinations(used, 2) if one.x_name != other.x_name]:
-        least = min((_apart(axis, one.arm, other.arm) for one, other in pairs), key=len)
+        least = min((_other_differences(axis, one.arm, other.arm) for one, other in pairs), key=len)
         return (
             f"The runs that differ in {axis.x} also differ in {', '.join(sorted(least))}, so no line would show the "
             f"effect of {axis.x} alone. Give --series the other setting, or run {axis.x} with the rest held fixed."
@@ -100,15 +133,19 @@ def why_none(axis: Axis, points: Sequence[Point], *, unrecorded: bool) -> str:
     )
 
 
-def why_not(axis: Axis, point: Point, panels: Sequence[Sequence[Point]]) -> str:
+def why_not_drawn(axis: Axis, point: AxisPoint, panels: Sequence[Sequence[AxisPoint]]) -> str:
+    """The warning for a run that fits in no panel."""
     near = [panel for panel in panels if any(other.arm.benchmark == point.arm.benchmark for other in panel)]
     if not near:
         return f"Not drawn, because no runs on that benchmark differ in {axis.x} alone."
-    least = min(({field for other in panel for field in _apart(axis, point.arm, other.arm)} for panel in near), key=len)
+    least = min(
+        ({field for other in panel for field in _other_differences(axis, point.arm, other.arm)} for panel in near),
+        key=len,
+    )
     return f"Not drawn, because of a further difference: {', '.join(sorted(least)) or 'the data or a model'}."
 
 
-def held_fixed(axis: Axis, panel: Sequence[Point]) -> str:
+def held_fixed(axis: Axis, panel: Sequence[AxisPoint]) -> str:
     """What the panel holds fixed."""
     named = _named(axis)
     named |= {field for name in named if name in SETTINGS for field in SETTINGS[name].brings}
@@ -118,12 +155,16 @@ def held_fixed(axis: Axis, panel: Sequence[Point]) -> str:
     fixed = {key: value for arm in arms for key, value in arm.departures.items() if key not in named}
     parts = [name for key, name in models.items() if name and key not in named]
     parts += [SETTINGS[key].in_words(value) for key, value in fixed.items()]
-    return " · ".join(dict.fromkeys([*parts, *(phrase for arm in arms for phrase in arm.apart)])) or "All runs"
+    return " · ".join(dict.fromkeys([*parts, *(phrase for arm in arms for phrase in arm.distinctions)])) or "All runs"
 
 
-def also_differing(evidence: Evidence, axis: Axis, panel: Sequence[Point]) -> str:
+def also_differing(evidence: Evidence, axis: Axis, panel: Sequence[AxisPoint]) -> str:
     """What differs within a panel without parting it, in words."""
-    found = {field for one, other in combinations(panel, 2) for field in _apart(axis, one.arm, other.arm, excused=True)}
+    found = {
+        field
+        for one, other in combinations(panel, 2)
+        for field in _other_differences(axis, one.arm, other.arm, excused=True)
+    }
     if "budget" not in (axis.x, axis.series) and len({each.arm.settings.get("budget") for each in panel} - {None}) > 1:
         found.add("budget")
     if len({evidence.score(point.arm).side.cards for point in panel} - {()}) > 1:
@@ -135,6 +176,7 @@ def also_differing(evidence: Evidence, axis: Axis, panel: Sequence[Point]) -> st
 
 
 def value_of(arm: Arm, setting: str | None) -> Any:
+    """An arm's value of a setting, or of the benchmark."""
     if setting is None:
         return None
     if setting == "gen_length" and arm.autoregressive:  # the flag sets its token limit
@@ -151,7 +193,11 @@ def value_name(arm: Arm, setting: str | None) -> str:
         return planner_name(arm)
     if value is Absent.UNUSED:
         return "no plan" if _is_reference(arm, setting) else "not used"
-    return OFF if value is Absent.OFF else ("off", "on")[value] if isinstance(value, bool) else str(value)
+    if value is Absent.OFF:
+        return OFF
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)
 
 
 def series_label(axis: Axis, name: str) -> str:
@@ -166,8 +212,8 @@ def _is_reference(arm: Arm, setting: str | None) -> bool:
     return added and arm.condition.bare and value_of(arm, setting) is Absent.UNUSED
 
 
-def in_order(value: Any) -> tuple[int, float]:
-    """What is unused or off, then numbers in order, then names as they come."""
+def value_order(value: Any) -> tuple[int, float]:
+    """A sort key: what is unused or off, then numbers in order, then names as they come."""
     if isinstance(value, Absent) or value == OFF:
         return (0 if value is Absent.UNUSED else 1), 0
     return (2, value) if isinstance(value, int | float) else (3, 0)
@@ -184,6 +230,7 @@ def in_words(setting: str) -> str:
 
 
 def both_settings(axis: Axis, joint: str) -> str:
+    """The two settings in words, joined by "and" or "or"."""
     return f" {joint} ".join(map(in_words, filter(None, (axis.x, axis.series))))
 
 
@@ -191,37 +238,35 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
 def axis_figures(
-    evidence: Evidence, axis: Axis, title: str, panels: Sequence[Sequence[Point]], styles: Legend
+    evidence: Evidence, axis: Axis, title: str, panels: Sequence[Sequence[AxisPoint]], styles: Legend
 ) -> list[Figure]:
-    """`styles` has each series' colour and marker. A point with a caveat is hollow, and the key says why."""
+    """Draw the panels. `styles` has each series' colour and marker. A point with a caveat is hollow."""
     shown = [point for panel in panels for point in panel]
-    numeric = all(is_number(point.x) for point in shown if not point.level) and axis.x not in SEEDS
+    numeric = all(is_number(point.x) for point in shown if not point.is_level_line) and axis.x not in SEEDS
 
-    def style(point: Point) -> dict[str, Any]:
-        if point.level:
+    def style(point: AxisPoint) -> dict[str, Any]:
+        if point.is_level_line:
             return {"color": styles[point.series_name]["color"] if axis.series else INK, "linestyle": "--", "lw": 1}
         hollow = {"markerfacecolor": "white"} if _caveat(evidence, point) else {}
         return {**styles[point.series_name], "linestyle": "-" if numeric else "", "lw": 1, **hollow}
 
-    def name(point: Point) -> str:
+    def name(point: AxisPoint) -> str:
         parts = [series_label(axis, point.series_name)] if axis.series else []
-        if point.level and not (parts and point.x_name == "no plan"):
+        if point.is_level_line and not (parts and point.x_name == "no plan"):
             parts.append(point.x_name if point.x_name == "no plan" else f"{in_words(axis.x)} not used")
         return ", ".join([*parts, *filter(None, [_caveat(evidence, point)])])
 
-    def draw(panel: Sequence[Point], axes: Axes) -> None:
+    def draw(panel: Sequence[AxisPoint], axes: Axes) -> None:
         from matplotlib.transforms import offset_copy
 
-        ticks = {point.x_name: point.x for point in panel if not point.level}
+        ticks = {point.x_name: point.x for point in panel if not point.is_level_line}
         ticks = ticks if numeric else {text: at for at, text in enumerate(ticks)}
-        lines = [same for each in styles if (same := [p for p in panel if p.series_name == each and not p.level])]
+        lines = [
+            same for each in styles if (same := [p for p in panel if p.series_name == each and not p.is_level_line])
+        ]
         line, band = (axes.axhline, axes.axhspan) if numeric else (axes.axvline, axes.axvspan)
-        for point in (point for point in panel if point.level):
+        for point in (point for point in panel if point.is_level_line):
             value, low, high = evidence.percent(point.arm)
             line(value, **style(point))
             band(low, high, color=style(point)["color"], alpha=0.08, linewidth=0)
@@ -234,25 +279,31 @@ def axis_figures(
             if numeric:
                 axes.plot([p.x for p in same], [score[0] for score in scores], color=colour, lw=1, transform=moved)
             for point, (value, low, high) in zip(same, scores, strict=True):
-                order, where = 1 if numeric else -1, ticks[point.x_name]
-                axes.plot(*([where, where], [low, high])[::order], color=colour, lw=0.8, transform=moved)
-                axes.plot(*(where, value)[::order], **style(point), transform=moved)
-                axes.update_datalim([(where, low)[::order], (where, high)[::order]])
+                where = ticks[point.x_name]
+                if numeric:  # the setting runs along, and accuracy runs up
+                    start, middle, end = (where, low), (where, value), (where, high)
+                else:  # names run down, and accuracy runs along
+                    start, middle, end = (low, where), (value, where), (high, where)
+                axes.plot([start[0], end[0]], [start[1], end[1]], color=colour, lw=0.8, transform=moved)
+                axes.plot(*middle, **style(point), transform=moved)
+                axes.update_datalim([start, end])
         axes.autoscale_view()
 
     ordered = sorted(shown, key=lambda point: list(styles).index(point.series_name))
     key = {name(point): style(point) for point in ordered if name(point)}
     drawn = []
     for panel in panels:
-        more = also_differing(evidence, axis, panel)
-        drawn.append((held_fixed(axis, panel) + f" (also varying: {more})" * bool(more), partial(draw, panel)))
+        heading = held_fixed(axis, panel)
+        if more := also_differing(evidence, axis, panel):
+            heading += f" (also varying: {more})"
+        drawn.append((heading, partial(draw, panel)))
     caption = f"Bars and bands are {evidence.intervals}."
     pitch = max(0.3, 0.12 + 0.07 * len(styles), *(0.14 * lines_in(point.x_name, 18) for point in shown))  # inches
     tall = pitch * max(len({point.x_name for point in panel}) for panel in panels)
     return paneled("figure-axis", title, caption, drawn, key, 2.1 if numeric else 0.6 + tall)
 
 
-def _caveat(evidence: Evidence, point: Point) -> str:
+def _caveat(evidence: Evidence, point: AxisPoint) -> str:
     named = point.x_name + point.series_name
     return ", ".join(word for word in evidence.caveats(point.arm, lift=False) if word not in named)
 
@@ -265,55 +316,31 @@ def _scale(axes: Axes, ticks: dict[str, Any], name: str, *, numeric: bool) -> No
         axes.grid(axis="x")
         return
     values = sorted(ticks.values())
-    if logarithmic := values[0] > 0 and values[-1] >= 8 * values[0]:
+    logarithmic = values[0] > 0 and values[-1] >= 8 * values[0]
+    if logarithmic:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
     spaced = list(map(math.log, values)) if logarithmic else values
     if all(after - before > 0.085 * (spaced[-1] - spaced[0]) for before, after in pairwise(spaced)):
         axes.set_xticks(list(ticks.values()), list(ticks))
-    axes.set(xlabel=name + " (log scale)" * logarithmic, ylabel="Accuracy (%)")
+    axes.set(xlabel=f"{name} (log scale)" if logarithmic else name, ylabel="Accuracy (%)")
     axes.grid(axis="y")
-
-
-def axis_section(evidence: Evidence, axis: Axis) -> Section:
-    """The figure, and the table behind it."""
-    arms = evidence.variations.arms
-    if {axis.x, axis.series} & set(SEEDS):
-        arms = [one for arm in arms for run in arm.runs if evidence.scorer.score(one := replace(arm, runs=(run,)))]
-    known = [arm for arm in arms if Absent.UNKNOWN not in (value_of(arm, axis.x), value_of(arm, axis.series))]
-    points = [Point(arm, value_of(arm, axis.x), value_name(arm, axis.x), value_name(arm, axis.series)) for arm in known]
-    panels = panels_of(axis, sorted(points, key=lambda point: defaults_first(point.arm)))
-    if not panels:
-        raise InputError(why_none(axis, points, unrecorded=len(known) < len(arms)))
-    panels.sort(key=lambda panel: min(arms.index(point.arm) for point in panel))
-    shown = [point for panel in panels for point in panel]
-    warnings = [
-        (arm, f"Not drawn, because {both_settings(axis, 'or')} was not recorded.") for arm in arms if arm not in known
-    ]
-    warnings += [(point.arm, why_not(axis, point, panels)) for point in points if point not in shown]
-    by_value = sorted(shown, key=lambda point: in_order(value_of(point.arm, axis.series)))
-    styles = {name: series_style(at) for at, name in enumerate(dict.fromkeys(point.series_name for point in by_value))}
-    said = rows.remarks(warnings)
-    if axis.series and len(styles) == 1:
-        said.insert(0, f"There is one series, because {in_words(axis.series)} does not vary in the runs drawn.")
-    title = f"Accuracy by {both_settings(axis, 'and')}"
-    table = _table(evidence, axis, title, panels, list(styles), said)
-    return Section("axis", "Your own axis", [*axis_figures(evidence, axis, title, panels, styles), table])
 
 
 def _table(
     evidence: Evidence,
     axis: Axis,
     title: str,
-    panels: Sequence[Sequence[Point]],
+    panels: Sequence[Sequence[AxisPoint]],
     series: Sequence[str],
     said: list[str],
 ) -> Table:
     """A row for each run, and the matrix of values by series."""
     listed, matrix, warnings = [], [], []
     for panel in panels:
-        name, more, long, wide = held_fixed(axis, panel), also_differing(evidence, axis, panel), [], []
-        flags = (f"These runs also differ in {more}.",) * bool(more)
+        name, more = held_fixed(axis, panel), also_differing(evidence, axis, panel)
+        long, wide = [], []  # a row for each run, and a row for each value of x
+        flags = (f"These runs also differ in {more}.",) if more else ()
         said = [*said, *(f"{name}: {flag}" for flag in flags)]
         for same in grouped(panel, lambda point: point.x_name):
             arms = {point.series_name: point.arm for point in same}
@@ -337,7 +364,7 @@ def _table(
     return Table("table-axis", title, columns, listed, (), [*said, *rows.remarks(warnings)], notes, tested, wide_table)
 
 
-def _row(evidence: Evidence, axis: Axis, point: Point) -> list[Cell]:
+def _row(evidence: Evidence, axis: Axis, point: AxisPoint) -> list[Cell]:
     test = evidence.test(point.arm)
     base = test and evidence.variations.baseline(point.arm)
     return [

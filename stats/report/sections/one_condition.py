@@ -34,8 +34,8 @@ def _first_seeds(family: ArmFamily) -> list[Arm]:
 
 
 def leaks(evidence: Evidence) -> Section | None:
-    """Table 5."""
-    groups, findings, warnings, shown, besides = [], [], [], [], []
+    """Accuracy by what the plan gives away (the paper's Table 5)."""
+    groups, findings, warnings, shown, beside_paper = [], [], [], [], []
     for family in evidence.variations.highlights():
         choice, arm = ChosenArms(family.members[::-1]), family.members[-1]
         try:
@@ -52,7 +52,7 @@ def leaks(evidence: Evidence) -> Section | None:
         warnings += [(arm, warning) for warning in study.warnings]
         shown.append(family)
         if is_headline(family) and paper_benchmark(arm) == paper()["leakage"]["benchmark"]:
-            besides += _leaks_beside(evidence, groups[-1].title, arm)
+            beside_paper += _leaks_beside(evidence, groups[-1].title, arm)
     if not groups:
         return None
     columns = ("The plan", ">n", ">Accuracy", ">Baseline", ">Lift", ">Points of the whole lift")
@@ -64,7 +64,7 @@ def leaks(evidence: Evidence) -> Section | None:
     title = "Table 5. Accuracy by what the plan gives away"
     table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
     return Section(
-        "leakage", "Answer leakage", [table, *besides[:1]], "A run with --corrupt redact-answer tests the cause."
+        "leakage", "Answer leakage", [table, *beside_paper[:1]], "A run with --corrupt redact-answer tests the cause."
     )
 
 
@@ -85,9 +85,9 @@ def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
 
 
 def flips(evidence: Evidence) -> Section | None:
-    """Table 7."""
+    """The problems that plans fixed and broke (Table 7)."""
     families = [family for family in evidence.variations.highlights() if len(family.members) == 2]
-    groups, besides, warnings, notes = [], [], [], []
+    groups, beside_paper, warnings, notes = [], [], [], []
     for family in families:
         arm, (treatment, baseline) = family.arms[0], _first_seeds(family)
         comparison = evidence.scorer.compare(treatment, baseline)
@@ -110,19 +110,21 @@ def flips(evidence: Evidence) -> Section | None:
                 rates = (number(theirs[key] / 100, wording.percent) for key in ("rescue_rate", "retention_rate"))
                 rows = [[Cell("Paper"), *rates, number(theirs["fix_break_ratio"], "{:.1f}".format)]]
                 rows += [[Cell(f"Ours, {grader}"), *_rates(evidence, grader, family)] for grader in ("d1", "default")]
-                besides.append(RowGroup(family.title, rows, evidence.flags(arm)))
+                beside_paper.append(RowGroup(family.title, rows, evidence.flags(arm)))
     if not groups:
         return None
-    rates_ = (">Rescue", ">Retention", ">Fix:break")
+    rate_columns = (">Rescue", ">Retention", ">Fix:break")
     note = (
         "Rescue is the share of the baseline's failures that are fixed; retention, of its successes that stay. Any "
         "change fixes some problems and breaks others, so it is the ratio of the two that tells."
     )
-    columns = ("Comparison", ">n", ">Fixed", ">Broken", *rates_, ">Error reduction")
+    columns = ("Comparison", ">n", ">Fixed", ">Broken", *rate_columns, ">Error reduction")
     notes = [note, *notes, _credits(evidence, families)]
     tables = [Table("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
-    if besides:
-        tables.append(Table("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rates_), besides))
+    if beside_paper:
+        tables.append(
+            Table("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rate_columns), beside_paper)
+        )
     return Section("flips", "Fixed and broken", tables)
 
 
@@ -139,7 +141,7 @@ def _rates(evidence: Evidence, grader: str | None, family: ArmFamily) -> list[Ce
 
 
 def failures(evidence: Evidence) -> Section | None:
-    """Table 8: of the plan's run, or of the baseline where there is no plan."""
+    """Failures by class (Table 8), for the run with plans, or for the baseline if there is none."""
     groups, findings, shown = [], [], []
     sources: Counter[str] = Counter()
     names = (*queries.error_classes(evidence.reader.connection), UNCLASSIFIED)
@@ -151,21 +153,23 @@ def failures(evidence: Evidence) -> Section | None:
         if not result.failures:
             continue
         name = name_cell(evidence, family.name(arm), arm, arm.ids)
-        possible = (
-            each for each in result.classes if each.count or not arm.run.condition.bare or "plan" not in each.name
-        )
-        ours = {each.name: share_cell(each.share) for each in possible}
+        ours = {}
+        for each in result.classes:
+            needs_a_plan = arm.run.condition.bare and "plan" in each.name
+            if each.count or not needs_a_plan:
+                ours[each.name] = share_cell(each.share)
         rows = [
             [name, counted(result.failures, f"of {result.solutions:,}"), *(ours.get(each, Cell()) for each in names)]
         ]
         theirs = {row["category"].replace("_", "-"): row for row in paper()["error_taxonomy"]}
-        if is_headline(family) and paper_benchmark(arm) == (any_ := theirs[ERROR_CLASSES[0]])["benchmark"]:
+        first_class = theirs[ERROR_CLASSES[0]]
+        if is_headline(family) and paper_benchmark(arm) == first_class["benchmark"]:
             blanks = [Cell()] * (len(names) - len(ERROR_CLASSES))
             shares = (number(theirs[each]["percent"] / 100, wording.percent) for each in ERROR_CLASSES)
             rows.append(
                 [
                     Cell("Paper", "manual labels, d1 grader"),
-                    counted(any_["of_failures"]),
+                    counted(first_class["of_failures"]),
                     *shares,
                     *blanks,
                 ]
@@ -180,7 +184,7 @@ def failures(evidence: Evidence) -> Section | None:
     classes = (f">{name.replace('-', ' ').capitalize()}" for name in names)
     labelled = ", ".join(f"{count:,} by {source}" for source, count in sources.items()) or "none"
     notes = [f"Shares of the failures. Labels: {labelled}. Rules go by numbers and steps."]
-    if any(group.rows[1:] for group in groups):
+    if any(len(group.rows) > 1 for group in groups):
         notes.append("The paper is St Sauver (2026). Its labels are manual, so its shares are not comparable.")
     notes.append(_credits(evidence, shown))
     table = Table(
@@ -192,9 +196,9 @@ def failures(evidence: Evidence) -> Section | None:
 
 
 def examples(evidence: Evidence, db: str | None) -> Section | None:
-    """The first problems that each close-up fixed and broke; for a run with no baseline, its first failures."""
+    """The first problems that each highlighted pair fixed and broke. A run with no baseline shows its failures."""
     families = evidence.variations.highlights()
-    each = 2 if len(families) < 3 else 1
+    of_each_kind = 2 if len(families) < 3 else 1
     found = []
     for family in families:
         try:
@@ -204,7 +208,7 @@ def examples(evidence: Evidence, db: str | None) -> Section | None:
         wanted = {"Fixed": (True, False), "Broken": (False, True)} if len(joined.sides) == 2 else {"Wrong": (False,)}
         for kind, pattern in wanted.items():
             keys = [key for key in joined.keys if tuple(runs[0][key].correct for runs in joined.outcomes) == pattern]
-            for key in keys[:each]:
+            for key in keys[:of_each_kind]:
                 traces = get_traces(evidence.connection, [runs[0][key].trace_id or 0 for runs in joined.outcomes])
                 if any(trace.completion for trace in traces):
                     found.append(_example(f"{kind}, one of {len(keys):,}", family, traces, evidence.reader.grader, db))

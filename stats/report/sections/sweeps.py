@@ -9,7 +9,7 @@ from stats.method import holm
 from stats.report import charts
 from stats.report.blocks import Section
 from stats.report.evidence import Evidence, comparison_cell
-from stats.report.paper import paper, paper_model, printed
+from stats.report.paper import paper, paper_model, paper_result
 from stats.report.rows import (
     P_COLUMN,
     SELECTED,
@@ -34,7 +34,7 @@ _SPLIT = {"shuffled", "random-tokens"}  # the corruptions that split a lift into
 
 
 def main_result(evidence: Evidence) -> Section:
-    """Each benchmark and executor at its plainest."""
+    """The main result: for each benchmark and executor, the plan nearest the defaults against no plan."""
     main_pairs = evidence.variations.main_pairs()
     if not any(family.arms for family in main_pairs):
         pairs = [family for family in evidence.variations.by_baseline(evidence.variations.arms) if family.baseline]
@@ -47,8 +47,8 @@ def main_result(evidence: Evidence) -> Section:
 
 
 def formats(evidence: Evidence) -> Section | None:
-    """Table 2 and Figure 2."""
-    if not (families := evidence.variations.along("format")):
+    """Accuracy by plan format (the paper's Table 2 and Figure 2)."""
+    if not (families := evidence.variations.sweeps_of("format")):
         return None
     rows, *rest = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
     held = dict.fromkeys(arm.settings["format"] for family in families for arm in family.arms)
@@ -67,7 +67,8 @@ def _format_matrix(evidence: Evidence, of: Table, families: Sequence[ArmFamily],
             best = Cell("withheld")
         else:
             best = comparison_cell(max(compared, key=lambda each: each.lift.difference, default=None))
-            best = replace(best, flags=(SELECTED,) * (len(compared) > 1))
+            if len(compared) > 1:
+                best = replace(best, flags=(SELECTED,))
         return [
             Cell(family.members[0].run.benchmark),
             sizes(evidence, family.members),
@@ -77,8 +78,8 @@ def _format_matrix(evidence: Evidence, of: Table, families: Sequence[ArmFamily],
         ]
 
     groups = [
-        RowGroup(" · ".join(same[0].besides("format")), list(map(row, same)))
-        for same in grouped(families, lambda family: tuple(family.besides("format")))
+        RowGroup(" · ".join(same[0].fixed_settings("format")), list(map(row, same)))
+        for same in grouped(families, lambda family: tuple(family.fixed_settings("format")))
     ]
     columns = ("Benchmark", ">n", ">No plan", *(f">{name.capitalize()}" for name in names), ">Best lift")
     notes = [
@@ -89,7 +90,7 @@ def _format_matrix(evidence: Evidence, of: Table, families: Sequence[ArmFamily],
 
 
 def executors(evidence: Evidence) -> Section | None:
-    """Table 3 and Figure 1, with the test that the paper lacks: whether the two lifts differ."""
+    """The same plans for several executors (Table 3 and Figure 1), with a test of whether their lifts differ."""
     if not (alike := evidence.variations.same_plans()):
         return None
     chosen = {arm.ids for arms in alike for arm in arms}
@@ -136,7 +137,7 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table
             ratio if result.ratio_ci else replace(ratio, text=wording.ratio(result.ratio), note="unbounded"),
             number(result.error_reduction_difference, wording.points, result.error_reduction_difference_ci),
             number(p, wording.p_number),
-            Cell(verdict, "stopped early" * stopped, tone=verdict),
+            Cell(verdict, "stopped early" if stopped else "", tone=verdict),
         ]
         rows.append((first.run.benchmark, cells))
     if not rows:
@@ -155,18 +156,18 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table
 def _by_budget(evidence: Evidence) -> list[ArmFamily]:
     return [
         replace(family, arms=tuple(sorted(family.arms, key=lambda arm: arm.settings["budget"])))
-        for family in evidence.variations.along("budget")
+        for family in evidence.variations.sweeps_of("budget")
     ]
 
 
 def two_budgets(family: ArmFamily) -> ArmFamily:
     """The arms at the default budget and at one and a half times that, which are the ones that Table 12 tries."""
-    arms = [arm for arm in family.arms if 2 * arm.settings["budget"] / arm.condition.default("budget") in (2, 3)]
+    arms = [arm for arm in family.arms if arm.settings["budget"] / arm.condition.default("budget") in (1, 1.5)]
     return replace(family, arms=tuple(arms))
 
 
 def budgets(evidence: Evidence) -> Section | None:
-    """Table 4 and Figure 3."""
+    """Accuracy by plan budget (Table 4 and Figure 3)."""
     every = _by_budget(evidence)
     if not (families := [family for family in every if two_budgets(family) != family] or every):
         return None
@@ -182,7 +183,7 @@ def budgets(evidence: Evidence) -> Section | None:
 
 
 def better_budget(evidence: Evidence) -> Section | None:
-    """Table 12: the benchmarks that were run at just its two budgets, or else those budgets of a wider sweep."""
+    """The better of two budgets (Table 12). It prefers benchmarks that were run at just those two."""
     every = _by_budget(evidence)
     pairs = [pair for pair in map(two_budgets, every) if len(pair.arms) > 1]
     if not (families := [family for family in every if two_budgets(family) == family] or pairs):
@@ -192,7 +193,7 @@ def better_budget(evidence: Evidence) -> Section | None:
         f"{row['best_text']}% in text space and {row['best_latent']}% in latent space."
         for family in families
         for row in paper()["quoted_from_berrayana_2025"]
-        if (ours := printed(family.members[0], 12)) and ours["benchmark"] == row["benchmark"]
+        if (ours := paper_result(family.members[0], 12)) and ours["benchmark"] == row["benchmark"]
     ]
     title = "Table 12. The better of two budgets"
     tables = tables_of(evidence, "table-12", title, families, ("budget",), select=True, notes=notes)
@@ -204,14 +205,16 @@ def _by_accuracy(evidence: Evidence, family: ArmFamily) -> ArmFamily:
 
 
 def planners(evidence: Evidence) -> Section | None:
-    """Table 6 and Figure 4."""
-    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.along("planner")]):
+    """Accuracy by planner (Table 6 and Figure 4)."""
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.sweeps_of("planner")]):
         return None
 
     def cost(_: ArmFamily, arm: Arm) -> Cell:
         theirs = paper()["planner_cost_usd_per_plan"]["costs"].get(paper_model(arm, "planner"))
         ours = evidence.per_problem(arm, "cost_usd")
-        return Cell(dollars(ours), f"paper {dollars(theirs)}" if theirs and printed(arm) else "", ours, printed="")
+        return Cell(
+            dollars(ours), f"paper {dollars(theirs)}" if theirs and paper_result(arm) else "", ours, latex_note=""
+        )
 
     extra = [(">Cost a problem", cost)]
     tables = tables_of(evidence, "table-6", "Table 6. Accuracy by planner", families, extra=extra, select=True)
@@ -224,14 +227,15 @@ def _real(family: ArmFamily) -> Arm | None:
 
 
 def corruptions(evidence: Evidence) -> Section | None:
-    """Table 9 and Figure 5, with the split of the lift into tokens, vocabulary and meaning."""
-    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.along("corruption")]):
+    """Corrupted plans (Table 9 and Figure 5), with the lift split into tokens, vocabulary and meaning."""
+    if not (families := [_by_accuracy(evidence, family) for family in evidence.variations.sweeps_of("corruption")]):
         return None
 
     def against_real(family: ArmFamily, arm: Arm) -> Cell:
         cell = comparison_cell(evidence.scorer.compare(arm, _real(family)) if arm.settings.get("corruption") else None)
-        weak = ("The corruption left some plans as they were.",) * bool(evidence.totals(arm).unchanged_plans)
-        return replace(cell, flags=weak)
+        if evidence.totals(arm).unchanged_plans:
+            return replace(cell, flags=("The corruption left some plans as they were.",))
+        return cell
 
     note = "A corruption that is level with no plan has lost the plan's whole gain: read it against the real plan too."
     extra: list[ExtraColumn] = [(">Against the real plan", against_real)]
@@ -270,18 +274,18 @@ def _content(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Table]:
 
 
 def compute(evidence: Evidence) -> Section | None:
-    """Table 10."""
+    """A plan against a longer canvas or more steps (Table 10)."""
     if not (every := evidence.variations.compute()):
         return None
     families = [family for family in every if any(map(partial(_spends_more, family), family.arms))] or every
 
     def flops(family: ArmFamily, arm: Arm) -> Cell:
         ours, base = (evidence.per_problem(each, "flops") for each in (arm, family.members[0]))
-        theirs = (printed(arm, 10) or {}).get("relative_flops_printed")
+        theirs = (paper_result(arm, 10) or {}).get("relative_flops_printed")
         if not ours or not base:
             return Cell("unknown")
         beside = f"paper {theirs}×" if theirs and arm is not family.baseline else ""
-        return Cell(f"{ours / base:.2f}×", beside, ours / base, printed="")
+        return Cell(f"{ours / base:.2f}×", beside, ours / base, latex_note="")
 
     note = (
         "FLOPs are the executor's, counted from the tokens that it processed: a plan lengthens every pass, and a text "
@@ -299,7 +303,7 @@ def _spends_more(family: ArmFamily, arm: Arm) -> bool:
 
 
 def seeds(evidence: Evidence) -> Section | None:
-    """Table 11 and Figure 8."""
+    """The spread between seeds (Table 11 and Figure 8)."""
     if not (families := evidence.variations.seeded()):
         return None
 

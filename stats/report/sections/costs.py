@@ -1,4 +1,4 @@
-"""The last sections of a report: accuracy against cost, and where the runs came from."""
+"""Every condition with its cost, and figures of accuracy against cost with their frontier."""
 
 from __future__ import annotations
 
@@ -8,18 +8,22 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from stats import wording
-from stats.report.blocks import PAGE, Figure, Section, pages
+from stats.report.blocks import PAGE, Figure, Section, split_into_pages
 from stats.report.evidence import Evidence
 from stats.report.plots import INK, QUIET, TALLEST, TONES, continued, label, lines_in
-from stats.report.rows import RUNS_COLUMN, name_cell, ranges, sources_note
+from stats.report.rows import name_cell, sources_note
 from stats.report.variations import arm_name, grouped, place
 from stats.runs.pairing import Arm
 from stats.tables import Cell, RowGroup, Table, counted, number
-from store import VERSION
 from store.commands.output import dollars, duration
-from store.condition import Role
 
-_ROLES: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import FigureBase
+
+Point = tuple[float, Arm, str]  # its cost, its condition, its name
+_LEFT, _WIDE, _ABOVE, _BELOW, _LINE = 0.55, 3.7, 0.25, 0.45, 0.118  # inches
+_KEY = 46  # characters in a line of the key
 _COSTS = (
     ("cost_usd", ">Dollars", dollars),
     ("latency_s", ">Time", duration),
@@ -64,90 +68,32 @@ def costs(evidence: Evidence) -> Section:
     return Section("cost", "Accuracy against cost" if figures else "All runs", [*figures, table])
 
 
-def provenance(evidence: Evidence) -> Section:
-    """Models, data, graders and versions, each with the runs that used it."""
-    facts: list[tuple[str, str, str, int]] = []  # group, name, details, run
-    for arm in evidence.variations.arms:
-        side = evidence.score(arm).side
-        for run in arm.runs:
-            for key, role in _ROLES.items():
-                identity = dict(run.condition.model(key))
-                name = identity.pop("model", None) or run.condition.get(
-                    "corruption_writer" if key == "corruption" else key
-                )
-                if name not in (None, "none"):
-                    details = [role, *(f"{part} {value}" for part, value in identity.items() if value is not None)]
-                    facts.append(("Models", str(name), ", ".join(details), run.id))
-            facts.append(("Data", run.benchmark, f"hash {run.data_hash}, from {run.data_source}", run.id))
-            facts.append(("Graders", run.benchmark, side.grader, run.id))
-            if template := run.condition.get("template"):
-                facts.append(("Prompt templates", str(template), "", run.id))
-            facts += [("Hardware", card, "", run.id) for card in side.cards]
-            versions = [f"{name} {value}" for name, value in run.provenance.items() if isinstance(value, str)]
-            if run.source_hash:
-                facts.append(("Software", "imported", ", ".join([f"source hash {run.source_hash}", *versions]), run.id))
-            elif versions:
-                facts.append(("Software", "at run time", ", ".join(versions), run.id))
-    groups = [
-        RowGroup(
-            kind[0][0],
-            [
-                [Cell(same[0][1]), Cell(same[0][2]), Cell(ranges([fact[3] for fact in same]))]
-                for same in grouped(kind, lambda fact: fact[1:3])
-            ],
-        )
-        for kind in grouped(facts, lambda fact: fact[0])
-    ]
-    note = f"Written by thinkfirst {VERSION}, with {_libraries()}."
-    table = Table(
-        "provenance", "Models, data, graders and versions", ("What", "Details", RUNS_COLUMN), groups, notes=[note]
-    )
-    return Section("provenance", "Provenance", [table], "The export command gives each run's whole condition.")
-
-
-def _libraries() -> str:
-    from importlib.metadata import version
-
-    return ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "statsmodels", "matplotlib"))
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import FigureBase
-
-Point = tuple[float, Arm, str]  # its cost, its condition, its name
-_LEFT, _WIDE, _ABOVE, _BELOW, _LINE = 0.55, 3.7, 0.25, 0.45, 0.118  # inches
-_KEY = 46  # characters in a line of the key
-
-
 def cost_figures(evidence: Evidence, id_: str, total: str, unit: str, scale: float) -> list[Figure]:
     """Accuracy against one kind of cost, for each benchmark on which that cost is known and varies."""
     panels = []
     for arms in grouped(evidence.variations.arms, lambda arm: arm.run.benchmark):
         several = len({arm.run.executor for arm in arms}) > 1
-        points = [
-            (
-                scale * cost,
-                arm,
-                evidence.qualified(arm_name(arm) + f" on {arm.run.executor}" * several, arm, lift=False),
-            )
-            for arm in arms
-            if not arm.settings.get("corruption") and not evidence.score(arm).withheld
-            if (cost := evidence.per_problem(arm, total)) is not None
-        ]
+        points: list[Point] = []
+        for arm in arms:
+            if arm.settings.get("corruption") or evidence.score(arm).withheld:
+                continue
+            cost = evidence.per_problem(arm, total)
+            if cost is not None:
+                name = f"{arm_name(arm)} on {arm.run.executor}" if several else arm_name(arm)
+                points.append((scale * cost, arm, evidence.qualified(name, arm, lift=False)))
         if len({round(cost, 9) for cost, _, _ in points}) > 1:
             panels.append(sorted(points, key=lambda point: (point[0], -evidence.percent(point[1])[0])))
 
     def draw(page: Sequence[Sequence[Point]], canvas: FigureBase) -> None:
         whole = top = sum(map(_height, page))
         for points in page:
-            top -= (height := _height(points))
+            height = _height(points)
+            top -= height
             tall = height - _ABOVE - _BELOW
             axes = canvas.add_axes((_LEFT / PAGE, (top + _BELOW) / whole, _WIDE / PAGE, tall / whole))
             _scatter(evidence, axes, points, tall)
-            axes.set(
-                title=label(points[0][1].run.benchmark, 90) * (len(panels) > 1), xlabel=unit, ylabel="Accuracy (%)"
-            )
+            benchmark = label(points[0][1].run.benchmark, 90) if len(panels) > 1 else ""
+            axes.set(title=benchmark, xlabel=unit, ylabel="Accuracy (%)")
 
     caption = (f"{panels[0][0][1].run.benchmark}. " if len(panels) == 1 else "") + (
         "Every uncorrupted condition that has an accuracy, with plans (filled) or without (hollow); "
@@ -157,7 +103,7 @@ def cost_figures(evidence: Evidence, id_: str, total: str, unit: str, scale: flo
     title = f"Accuracy against {unit[0].lower()}{unit[1:]}" if unit[1].islower() else f"Accuracy against {unit}"
     return [
         Figure(*continued(id_, title, at), caption, sum(map(_height, page)), partial(draw, page))
-        for at, page in enumerate(pages(panels, _height, TALLEST))
+        for at, page in enumerate(split_into_pages(panels, _height, TALLEST))
     ]
 
 
@@ -204,7 +150,9 @@ def _scatter(evidence: Evidence, axes: Axes, points: Sequence[Point], tall: floa
 
 def _offsets(spots: Sequence[complex]) -> list[complex]:
     """For each point, the nearest place for its number that is clear of all points and numbers. In printer's points."""
-    around = [cmath.rect(reach, turn * cmath.pi / 4) for reach in (9, 16, 23, 30) for turn in (3, 1, 7, 5, 4, 0, 2, 6)]
+    around = [
+        cmath.rect(distance, turn * cmath.pi / 4) for distance in (9, 16, 23, 30) for turn in (3, 1, 7, 5, 4, 0, 2, 6)
+    ]
     taken, found = list(spots), []
     for spot in spots:
         found.append(max(around, key=lambda offset: min(8.9, *(abs(spot + offset - other) for other in taken))))
