@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from store import VERSION, tables
 from store.filters import TraceFilter, trace_chunks
 from store.records import Generation, Run
+from store.stop_rules import renumbered
 from store.trace import Trace
 
 FORMAT = "thinkfirst-export"
@@ -49,18 +50,6 @@ def lines_of(connection: sa.Connection, runs: Sequence[Run], *, unused_plans: bo
                 traces += 1
     yield from _plan_lines(connection, None if unused_plans else runs)
     yield {"type": "end", "runs": len(runs), "traces": traces}
-
-
-def renumbered(stop_rule: Mapping[str, Any] | None, numbers: Mapping[int, int]) -> dict[str, Any] | None:
-    """A stop rule whose comparisons name runs by other numbers, and by None a run that has no number."""
-    if stop_rule is None:
-        return None
-    comparisons = [dict(each) for each in stop_rule.get("comparisons", ())]
-    for comparison in comparisons:
-        for side in ("run", "baseline"):
-            if isinstance(comparison.get(side), int):
-                comparison[side] = numbers.get(comparison[side])
-    return {**stop_rule, "comparisons": comparisons} if comparisons else dict(stop_rule)
 
 
 def _dataset_lines(connection: sa.Connection, run: Run) -> Iterator[Line]:

@@ -12,12 +12,12 @@ import sqlalchemy as sa
 from store import tables
 from store.condition import identity_of
 from store.errors import InputError, StoreError
-from store.export import renumbered
 from store.findings import class_name, is_class_name
 from store.keys import digest
 from store.queries import list_runs
 from store.records import UNCLASSIFIED, Label, Run
 from store.selection import runs_called, select_runs
+from store.stop_rules import renumbered
 from store.trace import Trace, get_trace
 from store.writing import add_label, update_run
 

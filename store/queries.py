@@ -4,11 +4,12 @@ Totals are cached in the ``totals`` table. Triggers (see `store.tables`) delete 
 so stored totals are never stale. A reader counts missing totals itself, and a writer stores them when it closes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from store.errors import InputError
 from store.records import (
     ENDED_EARLY,
     ERROR_CLASSES,
@@ -230,6 +231,37 @@ def graders(connection: sa.Connection, run_id: int, grader: str) -> set[tuple[st
     query = sa.select(verdict.c.kind, verdict.c.version).distinct().join_from(trace, verdict)
     rows = connection.execute(query.where(trace.c.run_id == run_id, verdict.c.grader == grader))
     return {(row.kind, row.version) for row in rows}
+
+
+def why_mixed(graders_by_run: Mapping[int, Set[tuple[str, str]]]) -> str | None:
+    """A message if these runs were graded by different versions, or else None.
+
+    Each run's id maps to the kinds and versions that graded it. Scores that were imported as given cannot be graded
+    again, so they are ignored here.
+    """
+    runs_by_version: dict[str, list[str]] = {}
+    kinds = set()
+    for run_id, found in graders_by_run.items():
+        for kind, version in sorted(found):
+            if kind != GIVEN_SCORES:
+                runs_by_version.setdefault(version, []).append(str(run_id))
+                kinds.add(kind)
+    if len(runs_by_version) < 2:
+        return None
+    versions = "; ".join(f"{version} in run {', '.join(ids)}" for version, ids in runs_by_version.items())
+    flags = [f"--run {run_id}" for run_id in graders_by_run]
+    if len(kinds) > 1:
+        flags.append("--grader KIND")
+    return (
+        f"These verdicts come from different graders or versions ({versions}), so they make no one figure. "
+        f"To grade them alike, which calls no model, use: regrade {' '.join(flags)}"
+    )
+
+
+def check_graded_alike(connection: sa.Connection, run_id: int, other_id: int, grader: str) -> None:
+    """Refuse to say what one run fixed or broke in another, where the grader may have made the difference."""
+    if cause := why_mixed({each: graders(connection, each, grader) for each in (run_id, other_id)}):
+        raise InputError(cause)
 
 
 def graded_otherwise(connection: sa.Connection, run_id: int, kind: str, versions: Mapping[str, str]) -> list[int]:

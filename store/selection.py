@@ -64,7 +64,7 @@ def filter_keys(selector: str) -> list[str]:
     return [_filter_key(term.partition("=")[0]) for term in selector.split(",") if "=" in term]
 
 
-def shortened(value: Any) -> str:
+def as_filter_value(value: Any) -> str:
     """A value as a filter can give it: a hash by its start."""
     return show(value)[:8] if _is_hash(value) else show(value)
 

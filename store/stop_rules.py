@@ -46,3 +46,15 @@ def updated(old: StopRule | None, new: StopRule | None, traced: int) -> dict[str
     if by_pair:
         merged["comparisons"] = list(by_pair.values())
     return merged if by_pair or is_short(merged) else None
+
+
+def renumbered(stop_rule: StopRule | None, numbers: Mapping[int, int]) -> dict[str, Any] | None:
+    """A stop rule whose comparisons name runs by other numbers, and by None a run that has no number."""
+    if stop_rule is None:
+        return None
+    comparisons = [dict(each) for each in stop_rule.get("comparisons", ())]
+    for comparison in comparisons:
+        for side in ("run", "baseline"):
+            if isinstance(comparison.get(side), int):
+                comparison[side] = numbers.get(comparison[side])
+    return {**stop_rule, "comparisons": comparisons} if comparisons else dict(stop_rule)

@@ -21,10 +21,10 @@ from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
 from agents.models.thinking import reopen_tainted, tainted
 from store import InputError, RunFailed, queries, records, stop_rules, writing
-from store.export import renumbered
 from store.housekeeping import check_kept
 from store.queries import without_confidence
 from store.records import NewTrace
+from store.stop_rules import renumbered
 
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 

@@ -29,12 +29,12 @@ from agents.importers.joining import GraderVersions, PlannerInputs
 from agents.importers.samples import Imported
 from store import InputError, stop_rules, tables
 from store.database import Database
-from store.export import renumbered
 from store.generations import add_generation
 from store.keys import digest
 from store.location import database_path
 from store.queries import find_run, get_run, selected_count
 from store.records import Generation, Label, NewRun, NewTrace, StoredProblem
+from store.stop_rules import renumbered
 from store.writing import (
     add_attention,
     add_dataset,

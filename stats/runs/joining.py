@@ -18,8 +18,7 @@ from stats.runs.pairing import Arm, NoComparison, seed_label
 from store import queries
 from store.database import Database
 from store.errors import InputError, unknown
-from store.grader_versions import why_mixed
-from store.queries import graders, same_completions
+from store.queries import graders, same_completions, why_mixed
 from store.records import ENDED_EARLY, GIVEN_SCORES, GRADERS, OUT_OF_CANVAS, Outcome, Run
 from store.selection import select_any
 from store.settings import SINGLE

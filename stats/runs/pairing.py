@@ -13,7 +13,7 @@ from store.baselines import differences, rank, unusual
 from store.condition import Condition, identity_of
 from store.keys import digest
 from store.records import Run
-from store.selection import filter_keys, filter_values, select_runs, shortened
+from store.selection import as_filter_value, filter_keys, filter_values, select_runs
 from store.settings import SEEDS, show
 
 
@@ -232,7 +232,7 @@ class Candidates:
             rest = [other for other in keys if other != key]
             if all(any(rival.get(other) != wanted[other] for other in rest) for rival in rivals):
                 keys = rest
-        selector = ",".join([self._selectors[side], *(f"{key}={shortened(wanted[key])}" for key in keys)])
+        selector = ",".join([self._selectors[side], *(f"{key}={as_filter_value(wanted[key])}" for key in keys)])
         try:
             exact = tuple(run.id for run in select_runs(self._runs, selector)) == arm.ids
         except InputError:  # a name or a value holds a comma

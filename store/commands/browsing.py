@@ -89,8 +89,7 @@ def traces(
     from store import filters
     from store.database import Database
     from store.findings import class_name
-    from store.grader_versions import check_graded_alike
-    from store.queries import error_classes, list_runs
+    from store.queries import check_graded_alike, error_classes, list_runs
 
     flags: dict[Result, bool] = {"right": right, "wrong": wrong, "error": error, "ungraded": ungraded}
     moves: dict[Change, bool] = {"fixed": fixed, "broken": broken}

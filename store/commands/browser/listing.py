@@ -7,9 +7,8 @@ from typing import Any
 from store.database import Database
 from store.errors import InputError
 from store.filters import TraceFilter, baseline_among, counterpart, matching_ids, stored_reasons
-from store.grader_versions import check_graded_alike
 from store.housekeeping import give_label, label_sentence, take_label_back
-from store.queries import error_classes, list_runs
+from store.queries import check_graded_alike, error_classes, list_runs
 from store.records import Run
 from store.settings import OFF
 from store.trace import Trace, get_traces
