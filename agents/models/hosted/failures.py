@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from agents.models.finish_reasons import read_finish_reason
 from agents.models.hosted.endpoints import Endpoint
 from agents.models.protocol import CallError, FatalCallError, RefusedSetting
 from store import InputError
@@ -26,9 +27,6 @@ _OTHER_LIMIT_NAME = re.compile(
     re.IGNORECASE,
 )
 _LIMIT_TOO_HIGH = re.compile(r"too (large|high)|at most|less than|exceed", re.IGNORECASE)
-# Finish reasons, in lower case. Any that is in neither set is an error.
-_ENDED = {"stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "complete"}
-_CUT = {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _BROKEN_OFF = re.compile(r"abort|cancel|error|fail|insufficient|interrupt|pause|time_?out", re.IGNORECASE)
 _IF_DIFFUSION = 'If it serves a diffusion model, say so in its preset in thinkfirst.toml, as in diffusion = "vllm".'
 _SETTING_ADVICE = {
@@ -123,11 +121,9 @@ def ending_of(endpoint: Endpoint, reason: object) -> Literal["end", "length", "r
 
 
 def meaning_of(reason: object) -> Literal["end", "length", "refused"]:
-    """What a finish reason means. One that we do not know counts as a refusal."""
-    word = str(reason).lower()
-    if not reason or word in _ENDED:  # some servers never give one
+    if not reason:  # some servers never give one
         return "end"
-    return "length" if word in _CUT else "refused"
+    return read_finish_reason(reason) or "refused"
 
 
 def quoted(body: str) -> str:
