@@ -16,100 +16,6 @@ from executor.errors import InputError
 _DRIVER_FOR_CUDA = {12: 525, 13: 580}  # the first driver that runs each major version
 _BUILDS = "https://download.pytorch.org/whl"
 _TURING, _BLACKWELL = (7, 5), (10, 0)
-
-
-@dataclass(frozen=True, slots=True)
-class Card:
-    """What is known of a card. Either number is None where nothing reports it."""
-
-    name: str = "the NVIDIA card"
-    driver: int | None = None
-    capability: tuple[int, int] | None = None
-
-    def fitting_build(self) -> list[str] | None:
-        """pip's arguments for a PyTorch that runs on this card and driver. None where the default build does.
-
-        From the CUDA support matrix in PyTorch's RELEASE.md: CUDA 13 dropped the cards before Turing, 12.6 has none
-        after Hopper and is built up to PyTorch 2.14, and 12.8 is built up to 2.11.
-        """
-        new_driver, capability = (self.driver or 0) >= _DRIVER_FOR_CUDA[13], self.capability or _TURING
-        if new_driver and capability >= _TURING:
-            return None
-        limit, cuda = ("2.12", "cu128") if capability >= _BLACKWELL else ("2.15", "cu126")
-        return [f"torch<{limit}", "--index-url", f"{_BUILDS}/{cuda}"]
-
-    @property
-    def fix(self) -> str:
-        """What to do, in one sentence."""
-        if self.driver is not None and self.driver < _DRIVER_FOR_CUDA[12]:
-            return f"Update the NVIDIA driver to {_DRIVER_FOR_CUDA[13]} or later: no supported PyTorch runs on it."
-        wanted, *index = self.fitting_build() or ["torch", "--index-url", f"{_BUILDS}/cu130"]
-        return f'Install a build that fits: pip uninstall -y torch && pip install "{wanted}" {" ".join(index)}'
-
-
-@dataclass(frozen=True, slots=True)
-class Trouble:
-    """A card that cannot be used."""
-
-    cause: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"{self.cause}. {self.fix}"
-
-
-def reported_card() -> Card | None:
-    """The first card that the driver's own tool lists."""
-    command = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
-    try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    found = re.match(r"(.+), (\d+)[\d.]*, (\d+)\.(\d+)", listing)
-    return Card(found[1], int(found[2]), (int(found[3]), int(found[4]))) if found else None
-
-
-def card_trouble(index: int = 0) -> Trouble | None:
-    """What keeps PyTorch from this card. None if it works, and if there is no such card."""
-    import torch
-
-    with warnings.catch_warnings(record=True) as caught:  # PyTorch's own, of many lines, name no command that fits
-        warnings.simplefilter("always")
-        if torch.cuda.is_available():
-            return _without_kernels(index) if index < torch.cuda.device_count() else None
-        counted = torch.cuda.device_count()  # asks the management library, which works with any driver
-    said = " ".join(str(warning.message) for warning in caught)
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
-    if not ((card := reported_card()) or counted or "too old" in said):
-        return None
-    card, build, cuda = card or Card(), f"PyTorch {torch.__version__}", torch.version.cuda
-    if cuda is None and not counted and "too old" not in said:
-        return Trouble(f"{build} is built without CUDA, so it cannot use {card.name}", card.fix)
-    needed = _DRIVER_FOR_CUDA.get(int((cuda or "13").partition(".")[0]), max(_DRIVER_FOR_CUDA.values()))
-    if "too old" in said or (card.driver < needed if card.driver else not said):
-        has = f"Driver {card.driver}" if card.driver else "The driver"
-        return Trouble(f"{has} of {card.name} is too old for {build}, which needs {needed} or later", card.fix)
-    cause = f" ({said.splitlines()[0][:200]})" if said else ""
-    return Trouble(f"{build} cannot start CUDA on {card.name}{cause}", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-
-
-def _without_kernels(index: int) -> Trouble | None:
-    import torch
-
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))  # none in a build for AMD
-    capability = torch.cuda.get_device_capability(index)
-    # A binary runs on later cards of its own generation, and "compute" code is compiled for any later card.
-    if not built or any(
-        (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
-        for kind, major, minor in built
-    ):
-        return None
-    card = Card(torch.cuda.get_device_name(index), (reported_card() or Card()).driver, capability)
-    about = f"{card.name} (compute capability {capability[0]}.{capability[1]})"
-    return Trouble(f"PyTorch {torch.__version__} has no kernels for {about}", card.fix)
-
-
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 QUANTIZATIONS = ("int8",)
 _SHORT_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -151,7 +57,9 @@ class Placement:
 
     def no_room(self, name: str, needed: int, free: int, quantize: str | None, in_int8: int | None) -> str:
         """The message for weights that do not fit. `in_int8` is their size once quantised, if that is still open."""
-        ways = ["use dtype bfloat16, which needs half"] * (self.dtype == "float32" and not quantize)
+        ways = []
+        if self.dtype == "float32" and not quantize:
+            ways.append("use dtype bfloat16, which needs half")
         if in_int8:
             ways.append(f"use --quantize int8, which needs {in_int8 / 1e9:.1f} GB")
         return (
@@ -183,7 +91,7 @@ def resolve_device(device: str = "auto", dtype: str = "auto") -> Placement:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", device):
         raise InputError(f"device {device!r} is unknown: choose from auto, cpu, mps, cuda, cuda:N.")
     on_cpu = device == "cpu" or (device == "auto" and not _may_have_accelerator())
-    device, card = ("cpu", _processor()) if on_cpu else _find(device)
+    device, card = ("cpu", _processor()) if on_cpu else _find_device(device)
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16"
     placement = Placement(device, device.partition(":")[0], dtype, card)
@@ -217,7 +125,7 @@ def _notify_once(message: str) -> None:
     _log.warning(message)
 
 
-def _find(device: str) -> tuple[str, str]:
+def _find_device(device: str) -> tuple[str, str]:
     import torch
 
     index = int(device.partition(":")[2] or 0)
@@ -226,9 +134,12 @@ def _find(device: str) -> tuple[str, str]:
             raise InputError(str(trouble))
         _notify_once(f"Running on the CPU, which is far slower. {trouble}")
         return "cpu", _processor()
-    gpus, mps = torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.backends.mps.is_available()
-    if device == "auto":
-        device = "cuda" if gpus else "mps" if mps else "cpu"
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    mps = torch.backends.mps.is_available()
+    if device == "auto" and gpus:
+        device = "cuda"
+    elif device == "auto":
+        device = "mps" if mps else "cpu"
     if device.startswith("cuda"):
         if index >= gpus:
             raise InputError(f"device {device!r} is not available: PyTorch sees {gpus} CUDA devices. Use device auto.")
@@ -236,6 +147,100 @@ def _find(device: str) -> tuple[str, str]:
     if device == "mps" and not mps:
         raise InputError("device 'mps' is not available: PyTorch sees no Apple GPU. Use device auto.")
     return device, _processor()
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What is known of a card. Either number is None where nothing reports it."""
+
+    name: str = "the NVIDIA card"
+    driver: int | None = None
+    capability: tuple[int, int] | None = None
+
+    def fitting_build(self) -> list[str] | None:
+        """pip's arguments for a PyTorch that runs on this card and driver. None where the default build does.
+
+        From the CUDA support matrix in PyTorch's RELEASE.md: CUDA 13 dropped the cards before Turing, 12.6 has none
+        after Hopper and is built up to PyTorch 2.14, and 12.8 is built up to 2.11.
+        """
+        new_driver, capability = (self.driver or 0) >= _DRIVER_FOR_CUDA[13], self.capability or _TURING
+        if new_driver and capability >= _TURING:
+            return None
+        limit, cuda = ("2.12", "cu128") if capability >= _BLACKWELL else ("2.15", "cu126")
+        return [f"torch<{limit}", "--index-url", f"{_BUILDS}/{cuda}"]
+
+    @property
+    def fix(self) -> str:
+        """What to do, in one sentence."""
+        if self.driver is not None and self.driver < _DRIVER_FOR_CUDA[12]:
+            return f"Update the NVIDIA driver to {_DRIVER_FOR_CUDA[13]} or later: no supported PyTorch runs on it."
+        wanted, *index = self.fitting_build() or ["torch", "--index-url", f"{_BUILDS}/cu130"]
+        return f'Install a build that fits: pip uninstall -y torch && pip install "{wanted}" {" ".join(index)}'
+
+
+@dataclass(frozen=True, slots=True)
+class CardTrouble:
+    """Why a card cannot be used, and what to do about it."""
+
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.fix}"
+
+
+def reported_card() -> Card | None:
+    """The first card that the driver's own tool lists."""
+    command = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.match(r"(.+), (\d+)[\d.]*, (\d+)\.(\d+)", listing)
+    return Card(found[1], int(found[2]), (int(found[3]), int(found[4]))) if found else None
+
+
+def card_trouble(index: int = 0) -> CardTrouble | None:
+    """What keeps PyTorch from this card. None if it works, and if there is no such card."""
+    import torch
+
+    with warnings.catch_warnings(record=True) as caught:  # PyTorch's own, of many lines, name no command that fits
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return _without_kernels(index) if index < torch.cuda.device_count() else None
+        counted = torch.cuda.device_count()  # asks the management library, which works with any driver
+    warned = " ".join(str(warning.message) for warning in caught)
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    card = reported_card()
+    if card is None and not counted and "too old" not in warned:
+        return None
+    card = card or Card()
+    build, cuda = f"PyTorch {torch.__version__}", torch.version.cuda
+    if cuda is None and not counted and "too old" not in warned:
+        return CardTrouble(f"{build} is built without CUDA, so it cannot use {card.name}", card.fix)
+    needed = _DRIVER_FOR_CUDA.get(int((cuda or "13").partition(".")[0]), max(_DRIVER_FOR_CUDA.values()))
+    if "too old" in warned or (card.driver < needed if card.driver else not warned):
+        has = f"Driver {card.driver}" if card.driver else "The driver"
+        return CardTrouble(f"{has} of {card.name} is too old for {build}, which needs {needed} or later", card.fix)
+    cause = f" ({warned.splitlines()[0][:200]})" if warned else ""
+    return CardTrouble(f"{build} cannot start CUDA on {card.name}{cause}", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+
+
+def _without_kernels(index: int) -> CardTrouble | None:
+    import torch
+
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))  # none in a build for AMD
+    capability = torch.cuda.get_device_capability(index)
+    # A binary runs on later cards of its own generation, and "compute" code is compiled for any later card.
+    if not built or any(
+        (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in built
+    ):
+        return None
+    card = Card(torch.cuda.get_device_name(index), (reported_card() or Card()).driver, capability)
+    about = f"{card.name} (compute capability {capability[0]}.{capability[1]})"
+    return CardTrouble(f"PyTorch {torch.__version__} has no kernels for {about}", card.fix)
 
 
 def _processor() -> str:

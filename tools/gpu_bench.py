@@ -18,8 +18,8 @@ from executor.network.attention import check_kernels
 
 
 def report(placement: Placement, workload: Workload, quantize: str | None, compile: bool) -> None:
-    a, model = LLADA_8B, random_model(placement, LLADA_8B, compile, quantize)
-    kernel = check_kernels(a.heads, a.kv_heads, a.head_width, model.network.device, model.network.dtype)
+    arch, model = LLADA_8B, random_model(placement, LLADA_8B, compile, quantize)
+    kernel = check_kernels(arch.heads, arch.kv_heads, arch.head_width, model.network.device, model.network.dtype)
     result = run_benchmark(model, workload, rehearse=compile)
     print(f"\n{quantize or placement.dtype} weights, {kernel} attention, batch size {result.batch_size}")
     print(f"{'Path':<14}{'Problems/s':>12}{'Ratio':>8}{'Of peak':>9}{'GB':>7}")
@@ -53,7 +53,7 @@ def main(command_line: list[str] | None = None) -> int:
         except (InputError, torch.OutOfMemoryError) as error:
             print(f"\nLeft out: {error}")
         gc.collect()
-    return int(not timed)
+    return 0 if timed else 1
 
 
 if __name__ == "__main__":

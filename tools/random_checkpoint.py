@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from executor.loading.source import INDEX
-from executor.network.architecture import Config, parse_architecture
+from executor.network.architecture import ConfigReader, parse_architecture
 from executor.network.transformer import Network
 
 TEMPLATE = Path(__file__).resolve().parent.parent / "tests" / "data" / "tiny" / "llada"
@@ -30,7 +30,7 @@ def write_checkpoint(folder: Path, narrower: int = 1) -> None:
     (folder / "config.json").write_text(json.dumps(config))
     for file in TEMPLATE.glob("tokenizer*.json"):
         shutil.copy(file, folder)
-    views = Network(parse_architecture(Config("random", config)), torch.device("meta"), torch.bfloat16).tensors()
+    views = Network(parse_architecture(ConfigReader("random", config)), torch.device("meta"), torch.bfloat16).tensors()
     shards: list[list[str]] = [[] for _ in range(SHARDS)]
     for name in sorted(views, key=lambda name: -views[name].nbytes):
         min(shards, key=lambda names: sum(views[name].nbytes for name in names)).append(name)

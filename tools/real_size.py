@@ -63,7 +63,7 @@ def main() -> int:
         checkpoint = arguments.checkpoint or Path(folder)
         ratio = measure(checkpoint, arguments.device, arguments.quantize, arguments.prompt_length, arguments.steps)
     print(f"peak / weights = {ratio:.3f} (limit {LIMIT})")
-    return int(ratio > LIMIT)
+    return 1 if ratio > LIMIT else 0
 
 
 if __name__ == "__main__":

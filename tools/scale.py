@@ -9,6 +9,7 @@ rounds. Linux and macOS only.
 
 import argparse
 import json
+import math
 import os
 import sqlite3
 import statistics
@@ -59,11 +60,13 @@ def processor_seconds(*arguments: object) -> float:
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
     shown, left = b"", False
+    sign_of_list = b"against" if "--run" in arguments else b"accuracy"
     with os.fdopen(ours, "r+b", buffering=0) as terminal, suppress(OSError):  # on Linux, its end is an error
         while written := terminal.read(65536):
             shown += written
-            if not left and arguments[0] == "browse" and (b"against" if "--run" in arguments else b"accuracy") in shown:
-                left = bool(terminal.write(b"q"))
+            if not left and arguments[0] == "browse" and sign_of_list in shown:
+                terminal.write(b"q")
+                left = True
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
@@ -139,7 +142,7 @@ def main() -> None:
         db = ("--db", folder / f"{PROBLEMS}.db")
         report(f"runs, {PROBLEMS:,} traces", "runs", *db)
         report(f"export, {PROBLEMS:,} traces", "export", "--output", os.devnull, *db, repeats=1)
-        copies = -(-arguments.traces // PROBLEMS)
+        copies = math.ceil(arguments.traces / PROBLEMS)
         multiply(db[1], copies)
         print(f"{copies * PROBLEMS:,} traces in {copies} runs, {db[1].stat().st_size / 1e9:.1f} GB:")
         report("traces --run R", "traces", "--run", f"planner{copies // 2}", *db)

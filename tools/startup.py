@@ -21,7 +21,7 @@ PROBLEM = "Mia has 12 apples. She buys 7 more and gives away 4. How many apples 
 
 
 def seconds(*arguments: str) -> tuple[float, float]:
-    """By the clock, and of processor time."""
+    """The seconds that Python takes with these arguments: by the clock, and of processor time."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     started, used = time.perf_counter(), os.times()
     subprocess.run([sys.executable, *arguments], check=True, capture_output=True, cwd=ROOT, env=environment)
@@ -44,8 +44,10 @@ def main() -> None:
     rounds = [one_round() for _ in range(max(1, parser.parse_args().rounds) + 1)][1:]
     print(f"{'':<14}{'clock':<26}{'ratio by the clock':<26}ratio of processor time")
     for index, name in enumerate(("import torch", "first solve", "stored solve")):
-        ratios = (spread([each[index][kind] / each[0][kind] for each in rounds], "x") for kind in (0, 1))
-        print(f"{name:<14}{spread([each[index][0] for each in rounds], ' s'):<26}" + "{:<26}{}".format(*ratios))
+        clock = spread([each[index][0] for each in rounds], " s")
+        by_clock = spread([each[index][0] / each[0][0] for each in rounds], "x")
+        by_processor = spread([each[index][1] / each[0][1] for each in rounds], "x")
+        print(f"{name:<14}{clock:<26}{by_clock:<26}{by_processor}")
 
 
 if __name__ == "__main__":

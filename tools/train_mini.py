@@ -9,8 +9,8 @@ import torch
 from executor.checks.verify import write_sums
 from tools.mini import export, vocabulary
 from tools.mini.lessons import Lessons
-from tools.mini.network import Layer, Network
-from tools.mini.training import Course, train
+from tools.mini.network import TrainingLayer, TrainingNetwork
+from tools.mini.training import TrainingRun, train
 
 _ROOT = Path(__file__).parent.parent
 _AR_LAYERS = 4
@@ -31,19 +31,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     torch.manual_seed(options.seed)
     options.checkpoints.mkdir(parents=True, exist_ok=True)
     tokenizer = vocabulary.build_tokenizer()
-    lessons, network = Lessons(tokenizer), Network(tokenizer, _AR_LAYERS)
-    extra_layer = Layer()
+    lessons, network = Lessons(tokenizer), TrainingNetwork(tokenizer, _AR_LAYERS)
+    extra_layer = TrainingLayer()
     if not options.no_compile:
         for layer in (*network.layers, extra_layer):
             layer.compile(dynamic=True)
 
-    train(network, lessons, Course("mini-ar", True, options.ar_steps, options.seed), options.checkpoints / "mini-ar.pt")
+    train(
+        network,
+        lessons,
+        TrainingRun("mini-ar", True, options.ar_steps, options.seed),
+        options.checkpoints / "mini-ar.pt",
+    )
     export.save_llama(network, tokenizer, options.output / "mini-ar")
 
     # mini starts from mini-ar, which can already read the problems and do the arithmetic.
     network.layers.insert(_EXTRA_LAYER_AT, extra_layer)
-    course = Course("mini", False, options.diffusion_steps, options.seed)
-    train(network, lessons, course, options.checkpoints / "mini.pt")
+    run = TrainingRun("mini", False, options.diffusion_steps, options.seed)
+    train(network, lessons, run, options.checkpoints / "mini.pt")
     export.save_llada(network, tokenizer, options.output / "mini")
     for name in ("mini-ar", "mini"):
         write_sums(options.output / name)

@@ -57,6 +57,8 @@ Local = AutoregressiveModel | DiffusionModel
 
 @dataclass(frozen=True, slots=True)
 class Verification:
+    """The checks that were run on one model, and what they were run on."""
+
     model: str
     checks: Sequence[Check]
     facts: dict[str, str]  # of the machine and the model, with no key and no path
@@ -82,7 +84,7 @@ class Verification:
 
 
 def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verification:
-    """Bad input raises. Whatever goes wrong once the model is asked to run is a failed check."""
+    """Run the checks. Bad input raises, and whatever goes wrong once the model is asked to run is a failed check."""
     if machine.uses_ray:
         raise InputError("--verify checks one device of this machine. Drop --workers and --ray-address.")
     for axis, values in flags.items():
@@ -91,7 +93,9 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     catalog = Catalog(machine)
     model = catalog.model(name, next((each for each in flags.get("quantize", ()) if each != "none"), None))
     model.check()
-    exam = _exam(name, flags, catalog, db) if isinstance(model, Local) else []  # first: it settles a hub commit
+    easy_requests = (
+        _easy_requests(name, flags, catalog, db) if isinstance(model, Local) else []
+    )  # first: it settles a hub commit
     identity = dict(model.identity())
     facts = {"thinkfirst": VERSION, "python": platform.python_version(), "system": platform.platform()}
     facts["model"] = ", ".join(f"{key} {value}".removeprefix("model ") for key, value in identity.items() if value)
@@ -99,8 +103,8 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     if isinstance(model, Local):
         placement = resolve_device(machine.device, machine.dtype)
         facts |= _machine_facts(placement) | {"compile": str(machine.compile).lower()}
-        facts["settings"] = ", ".join(f"{k} {v}" for k, v in exam[0][0].settings.resolved().items() if v)
-        work = _check_local(model, exam, placement, checks)
+        facts["settings"] = ", ".join(f"{k} {v}" for k, v in easy_requests[0][0].settings.resolved().items() if v)
+        work = _check_local(model, easy_requests, placement, checks)
     else:
         facts |= {library: metadata.version(library) for library in ("anthropic", "openai")}
         work = _check_hosted(model, checks)
@@ -117,7 +121,7 @@ def verify(name: str, flags: Grid, machine: Machine, db: Path | None) -> Verific
     return Verification(name if name in catalog.preset_names() else str(identity["model"]), checks, facts)
 
 
-def _exam(name: str, flags: Grid, catalog: Catalog, db: Path | None) -> list[tuple[Request, int]]:
+def _easy_requests(name: str, flags: Grid, catalog: Catalog, db: Path | None) -> list[tuple[Request, int]]:
     """The easy problems as ``eval`` would ask them, with no plan, and their answers."""
     point = Point(**{axis: values[0] for axis, values in flags.items()}, executor=name, planner="none")
     in_mini_family = (point.template or catalog.defaults(name).template) == "mini"
@@ -139,40 +143,40 @@ async def _check_hosted(model: TextModel, checks: list[Check]) -> None:
 
 
 async def _check_local(
-    model: Local, exam: Sequence[tuple[Request, int]], placement: Placement, checks: list[Check]
+    model: Local, easy_requests: Sequence[tuple[Request, int]], placement: Placement, checks: list[Check]
 ) -> None:
-    settings = exam[0][0].settings
+    settings = easy_requests[0][0].settings
     caches: Sequence[str] = ()
     checks.append(await model.check_files())
     if isinstance(model, DiffusionModel) and isinstance(settings, Decoding):
-        prompts = [request.prompt for request, _ in exam[:_TOKEN_CHECK_PROMPTS]]
+        prompts = [request.prompt for request, _ in easy_requests[:_TOKEN_CHECK_PROMPTS]]
         token_checks, caches = await model.check_tokens(prompts, settings)
         checks += token_checks
         if not token_checks[0].passed:
             return
     else:
         checks.append(Check("Fast against plain", None, "does not apply, as this model has no denoising loop of ours"))
-        await model.generate(exam[0][0])  # so that loading is not timed
+        await model.generate(easy_requests[0][0])  # so that loading is not timed
     started = time.perf_counter()
-    checks.append(await _sit("Easy problems", model, exam))
-    rate = len(exam) / (time.perf_counter() - started)
+    checks.append(await _check_answers("Easy problems", model, easy_requests))
+    rate = len(easy_requests) / (time.perf_counter() - started)
     for cache in caches:
         assert isinstance(settings, Decoding)
-        cached = [(replace(request, settings=replace(settings, cache=cache)), gold) for request, gold in exam]
-        checks.append(await _sit(f"Easy problems, cache {cache}", model, cached))
+        cached = [(replace(request, settings=replace(settings, cache=cache)), gold) for request, gold in easy_requests]
+        checks.append(await _check_answers(f"Easy problems, cache {cache}", model, cached))
     checks.append(Check("Speed", None, f"{rate:.3g} easy problems a second, in batches of up to {model.batch_size}"))
     checks.append(Check("Peak memory", None, _peak_memory(placement)))
 
 
-async def _sit(name: str, model: TextModel, exam: Sequence[tuple[Request, int]]) -> Check:
-    replies = await asyncio.gather(*(model.generate(request) for request, _ in exam))
+async def _check_answers(name: str, model: TextModel, easy_requests: Sequence[tuple[Request, int]]) -> Check:
+    replies = await asyncio.gather(*(model.generate(request) for request, _ in easy_requests))
     wrong = [
         (reply.text, gold)
-        for reply, (_, gold) in zip(replies, exam, strict=True)
+        for reply, (_, gold) in zip(replies, easy_requests, strict=True)
         if parse_number(read_answer("numeric", reply.text, "", reply.stop_reason == "end") or "") != gold
     ]
-    right = len(exam) - len(wrong)
-    detail = f"{right} of {len(exam)} right, where {ENOUGH_RIGHT} are needed"
+    right = len(easy_requests) - len(wrong)
+    detail = f"{right} of {len(easy_requests)} right, where {ENOUGH_RIGHT} are needed"
     if right < ENOUGH_RIGHT:
         detail += f"; in place of {wrong[0][1]} it wrote {wrong[0][0][:120]!r}"
     return Check(name, right >= ENOUGH_RIGHT, detail)

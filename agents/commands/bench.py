@@ -17,11 +17,185 @@ from store.commands.output import Db, Json, console, notice, percent, plain, pri
 if TYPE_CHECKING:
     from agents.checks.tradeoffs import Tradeoff
     from agents.models.catalog import Machine
+    from executor.checks.benchmark import SpeedReport
     from stats.analyses.contrast import LiftShift
     from stats.lift import Lift
 
 
-def bench_accuracy(
+_ACCURACY_PANEL = "With --accuracy"
+
+
+def bench(
+    context: typer.Context,
+    executor: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="A diffusion model. Default: random weights, LLaDA-8B at 1/16 width."),
+    ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="16 prompts of 150 to 400 tokens, length 256, 128 steps, bfloat16. Slow on a CPU."),
+    ] = False,
+    prompts: Annotated[int | None, typer.Option(help="How many prompts. Default: 4, or 16 with --full.")] = None,
+    gen_length: Annotated[int | None, typer.Option(help="Tokens to write. Default: 32, or 256 with --full.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: 16, or 128 with --full.")] = None,
+    block_length: Annotated[
+        int | None, typer.Option(help="Tokens in a block. Default: 32, or the model's own.")
+    ] = None,
+    threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
+    commit: Annotated[
+        str | None, typer.Option(metavar="RULE", help="Also time frechet. --accuracy does where it can.")
+    ] = None,
+    window: Annotated[int | None, typer.Option(metavar="N", help="Also time a window of this many masks.")] = None,
+    focus: Annotated[int | None, typer.Option(metavar="N", help="Also time a focus of this many positions.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    quantize: Annotated[
+        str | None, typer.Option(metavar="KIND", help="int8 weights. With --accuracy, each path runs with and without.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Default: sized from free memory.")] = None,
+    compile: Annotated[bool, typer.Option("--compile", help="Compile the layers. Compiling is not timed.")] = False,
+    accuracy: Annotated[
+        bool,
+        typer.Option("--accuracy", help="Solve real problems on each path, and show what its speed costs (on mini)."),
+    ] = False,
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: mini-math.", rich_help_panel=_ACCURACY_PANEL)
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A copy of it, or your own problems.", rich_help_panel=_ACCURACY_PANEL),
+    ] = None,
+    planner: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Default: mini-ar for mini, else none.", rich_help_panel=_ACCURACY_PANEL),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: every problem.", rich_help_panel=_ACCURACY_PANEL)
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(
+            metavar="POINTS",
+            help="Name the fastest path that is equivalent within this.",
+            rich_help_panel=_ACCURACY_PANEL,
+        ),
+    ] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Time a plain denoising loop beside the exact and the cached paths."""
+    problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
+    canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
+    shortcuts = {"window": window, "focus": focus, "commit": commit, "threshold": threshold}
+    chosen: dict[str, Any] = {name: value for name, value in shortcuts.items() if value is not None}
+    if commit is not None:
+        Decoding(commit=commit)  # refuses an unknown rule
+    quantize = None if quantize == "none" else quantize
+    if accuracy:
+        if full or prompts is not None:
+            raise InputError("--accuracy solves a benchmark's problems: size it with --limit, not --full or --prompts.")
+        if compile:
+            raise InputError("With --accuracy, compiling would be timed as part of a path. Leave out --compile.")
+        from agents.models.machine import Machine
+
+        _diffusion_checkpoint(executor or "mini")
+        flags = {"executor": executor or "mini", "quantize": quantize, **problems, **canvas}
+        _bench_accuracy(context, flags, chosen, margin, Machine(device, dtype, batch_size), db, as_json)
+        return
+    if stray := next((flag for flag, value in {**problems, "margin": margin}.items() if value is not None), None):
+        raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")
+    checkpoint = None if executor is None else _diffusion_checkpoint(executor)
+
+    from executor import load, resolve_device
+    from executor.checks.benchmark import FULL, SHORT, paths_of, random_model, run_benchmark
+
+    given: dict[str, Any] = {"prompts": prompts, **canvas}
+    usual = {} if executor is None else _block_workload(executor)
+    given = usual | {key: value for key, value in given.items() if value is not None}
+    workload = replace(FULL if full else SHORT, **given)
+    paths_of(workload.decoding(), () if workload.sampler else ("dual",), **chosen)  # refused before any weights load
+    placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
+    if checkpoint is None:
+        model = random_model(placement, compile=compile, quantize=quantize)
+    else:
+        model = load(checkpoint, placement.device, placement.dtype, compile, quantize)
+    result = run_benchmark(
+        model,
+        workload,
+        batch_size=batch_size,
+        rehearse=compile,
+        on_path=lambda path: notice(f"Timing: {path}"),
+        **chosen,
+    )
+    result = replace(result, model=executor or result.model)
+    if as_json:
+        print_json({**asdict(result), "compile": compile, "quantize": quantize})
+    else:
+        _show_timings(result, quantize)
+
+
+def _diffusion_checkpoint(name: str) -> str:
+    from agents.models.catalog import Catalog
+
+    target = Catalog().preset(name).target
+    if target.kind != "diffusion":
+        raise InputError(f"bench times diffusion models, and {name!r} is not one. Name one such as mini or llada.")
+    return target.model
+
+
+def _block_workload(name: str) -> dict[str, Any]:
+    """A block family is timed with its own sampler and block length, and its sampler's own steps."""
+    from agents.models.catalog import Catalog
+    from executor import inspect
+
+    preset = Catalog().preset(name)
+    if not (own := inspect(preset.target.model).architecture.own_decoding):
+        return {}
+    return {"steps": None, **{key: preset.defaults.decoding.get(key, value) for key, value in own.items()}}
+
+
+def _show_timings(result: SpeedReport, quantize: str | None) -> None:
+    work, place = result.workload, result.placement
+    where = place.card
+    if place.kind == "cpu":
+        where += ", 1 thread" if result.threads == 1 else f", {result.threads} threads"
+    longest = work.longest if work.prompts > 1 else work.shortest
+    schedule = []
+    if work.steps:
+        schedule.append(f"{work.steps} steps")
+    if work.sampler:
+        schedule.append(f"sampler {work.sampler}")
+    steps = ", ".join(schedule)
+    out = console()
+    precision = f"{place.dtype} with {quantize} weights" if quantize else place.dtype
+    out.print(plain(f"{result.model}; {precision} on {where}", "bold"))
+    out.print(
+        f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {steps}, "
+        f"blocks of {work.block_length}, batch size {result.batch_size}, early stop off"
+    )
+    rows = table("Path", ">Problems/s", ">Ratio", ">Time", ">CPU time", ">Of peak", ">Memory", ">Tokens")
+    for timing in result.timings:
+        rows.add_row(
+            timing.path,
+            f"{timing.problems_per_second:.3g}",
+            f"{timing.speedup:.2f}x",
+            f"{timing.seconds:,.1f} s",
+            f"{timing.cpu_seconds:,.1f} s",
+            f"{timing.share_of_peak:.0%}",
+            f"{timing.peak_bytes / 1e9:.2f} GB",
+            "same" if timing.token_agreement == 1 else percent(timing.token_agreement),
+        )
+    out.print(rows)
+    out.print(
+        f"Ratio and Tokens compare with the plain loop. Paths after the exact one are approximate, and half precision "
+        f"rounds differently from path to path. The measured matmul peak is {result.peak_flops / 1e9:,.0f} GFLOP/s.",
+        style="dim",
+    )
+    if place.kind == "cpu" and any(timing.cpu_seconds < 0.9 * timing.seconds for timing in result.timings):
+        notice("Other work was using the processor, so the ratios are unreliable: compare the CPU times.", "yellow")
+
+
+def _bench_accuracy(
     context: typer.Context,
     flags: dict[str, Any],
     chosen: dict[str, Any],
@@ -91,170 +265,3 @@ def _show_tradeoffs(rows: list[Tradeoff]) -> None:
 def _change(change: Lift | LiftShift) -> str:
     low, high = change.ci
     return f"{100 * change.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})"
-
-
-if TYPE_CHECKING:
-    from executor.checks.benchmark import Benchmark
-
-
-_ACCURACY = "With --accuracy"
-
-
-def bench(
-    context: typer.Context,
-    executor: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="A diffusion model. Default: random weights, LLaDA-8B at 1/16 width."),
-    ] = None,
-    full: Annotated[
-        bool,
-        typer.Option("--full", help="16 prompts of 150 to 400 tokens, length 256, 128 steps, bfloat16. Slow on a CPU."),
-    ] = False,
-    prompts: Annotated[int | None, typer.Option(help="How many prompts. Default: 4, or 16 with --full.")] = None,
-    gen_length: Annotated[int | None, typer.Option(help="Tokens to write. Default: 32, or 256 with --full.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: 16, or 128 with --full.")] = None,
-    block_length: Annotated[
-        int | None, typer.Option(help="Tokens in a block. Default: 32, or the model's own.")
-    ] = None,
-    threshold: Annotated[float | None, typer.Option(help="Also time decoding with this confidence threshold.")] = None,
-    commit: Annotated[
-        str | None, typer.Option(metavar="RULE", help="Also time frechet. --accuracy does where it can.")
-    ] = None,
-    window: Annotated[int | None, typer.Option(metavar="N", help="Also time a window of this many masks.")] = None,
-    focus: Annotated[int | None, typer.Option(metavar="N", help="Also time a focus of this many positions.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
-    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
-    quantize: Annotated[
-        str | None, typer.Option(metavar="KIND", help="int8 weights. With --accuracy, each path runs with and without.")
-    ] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Default: sized from free memory.")] = None,
-    compile: Annotated[bool, typer.Option("--compile", help="Compile the layers. Compiling is not timed.")] = False,
-    accuracy: Annotated[
-        bool,
-        typer.Option("--accuracy", help="Solve real problems on each path, and show what its speed costs (on mini)."),
-    ] = False,
-    benchmark: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: mini-math.", rich_help_panel=_ACCURACY)
-    ] = None,
-    data: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A copy of it, or your own problems.", rich_help_panel=_ACCURACY)
-    ] = None,
-    planner: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Default: mini-ar for mini, else none.", rich_help_panel=_ACCURACY),
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: every problem.", rich_help_panel=_ACCURACY)
-    ] = None,
-    margin: Annotated[
-        float | None,
-        typer.Option(
-            metavar="POINTS", help="Name the fastest path that is equivalent within this.", rich_help_panel=_ACCURACY
-        ),
-    ] = None,
-    db: Db = None,
-    as_json: Json = False,
-) -> None:
-    """Time a plain denoising loop beside the exact and the cached paths."""
-    problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
-    canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
-    shortcuts = {"window": window, "focus": focus, "commit": commit, "threshold": threshold}
-    chosen: dict[str, Any] = {name: value for name, value in shortcuts.items() if value is not None}
-    if commit is not None:
-        Decoding(commit=commit)  # refuses an unknown rule
-    quantize = None if quantize == "none" else quantize
-    if accuracy:
-        if full or prompts is not None:
-            raise InputError("--accuracy solves a benchmark's problems: size it with --limit, not --full or --prompts.")
-        if compile:
-            raise InputError("With --accuracy, compiling would be timed as part of a path. Leave out --compile.")
-        from agents.models.machine import Machine
-
-        _diffusion_checkpoint(executor or "mini")
-        flags = {"executor": executor or "mini", "quantize": quantize, **problems, **canvas}
-        bench_accuracy(context, flags, chosen, margin, Machine(device, dtype, batch_size), db, as_json)
-        return
-    if stray := next((flag for flag, value in {**problems, "margin": margin}.items() if value is not None), None):
-        raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")
-    checkpoint = None if executor is None else _diffusion_checkpoint(executor)
-
-    from executor import load, resolve_device
-    from executor.checks.benchmark import FULL, SHORT, paths_of, random_model, run_benchmark
-
-    given: dict[str, Any] = {"prompts": prompts, **canvas}
-    usual = {} if executor is None else _block_workload(executor)
-    given = usual | {key: value for key, value in given.items() if value is not None}
-    workload = replace(FULL if full else SHORT, **given)
-    paths_of(workload.decoding(), () if workload.sampler else ("dual",), **chosen)  # refused before any weights load
-    placement = resolve_device(device, "bfloat16" if full and dtype == "auto" else dtype)
-    if checkpoint is None:
-        model = random_model(placement, compile=compile, quantize=quantize)
-    else:
-        model = load(checkpoint, placement.device, placement.dtype, compile, quantize)
-    result = run_benchmark(
-        model,
-        workload,
-        batch_size=batch_size,
-        rehearse=compile,
-        on_path=lambda path: notice(f"Timing: {path}"),
-        **chosen,
-    )
-    result = replace(result, model=executor or result.model)
-    if as_json:
-        print_json({**asdict(result), "compile": compile, "quantize": quantize})
-    else:
-        _show(result, quantize)
-
-
-def _diffusion_checkpoint(name: str) -> str:
-    from agents.models.catalog import Catalog
-
-    target = Catalog().preset(name).target
-    if target.kind != "diffusion":
-        raise InputError(f"bench times diffusion models, and {name!r} is not one. Name one such as mini or llada.")
-    return target.model
-
-
-def _block_workload(name: str) -> dict[str, Any]:
-    """A block family is timed with its own sampler and block length, and its sampler's own steps."""
-    from agents.models.catalog import Catalog
-    from executor import inspect
-
-    preset = Catalog().preset(name)
-    if not (own := inspect(preset.target.model).architecture.own_decoding):
-        return {}
-    return {"steps": None, **{key: preset.defaults.decoding.get(key, value) for key, value in own.items()}}
-
-
-def _show(result: Benchmark, quantize: str | None) -> None:
-    work, place = result.workload, result.placement
-    where = f"{place.card}, {result.threads} thread{'s' * (result.threads > 1)}" if place.kind == "cpu" else place.card
-    longest = work.longest if work.prompts > 1 else work.shortest
-    steps = ", ".join([f"{work.steps} steps"] * bool(work.steps) + [f"sampler {work.sampler}"] * bool(work.sampler))
-    out = console()
-    precision = f"{place.dtype} with {quantize} weights" if quantize else place.dtype
-    out.print(plain(f"{result.model}; {precision} on {where}", "bold"))
-    out.print(
-        f"{work.prompts} prompts of {work.shortest} to {longest} tokens, length {work.gen_length}, {steps}, "
-        f"blocks of {work.block_length}, batch size {result.batch_size}, early stop off"
-    )
-    rows = table("Path", ">Problems/s", ">Ratio", ">Time", ">CPU time", ">Of peak", ">Memory", ">Tokens")
-    for timing in result.timings:
-        rows.add_row(
-            timing.path,
-            f"{timing.problems_per_second:.3g}",
-            f"{timing.speedup:.2f}x",
-            f"{timing.seconds:,.1f} s",
-            f"{timing.cpu_seconds:,.1f} s",
-            f"{timing.share_of_peak:.0%}",
-            f"{timing.peak_bytes / 1e9:.2f} GB",
-            "same" if timing.token_agreement == 1 else percent(timing.token_agreement),
-        )
-    out.print(rows)
-    out.print(
-        f"Ratio and Tokens compare with the plain loop. Paths after the exact one are approximate, and half precision "
-        f"rounds differently from path to path. The measured matmul peak is {result.peak_flops / 1e9:,.0f} GFLOP/s.",
-        style="dim",
-    )
-    if place.kind == "cpu" and any(timing.cpu_seconds < 0.9 * timing.seconds for timing in result.timings):
-        notice("Other work was using the processor, so the ratios are unreliable: compare the CPU times.", "yellow")

@@ -28,7 +28,7 @@ def doctor(
         return _verify(verify, settings, machine, db, as_json)
     if settings.grid() or machine != MachineFlags():
         raise InputError("A model's settings go with --verify MODEL. Add that, or drop them.")
-    return _show_findings(db, as_json)
+    return _show_readiness(db, as_json)
 
 
 def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path | None, as_json: bool) -> None:
@@ -46,20 +46,18 @@ def _verify(name: str, settings: ConditionFlags, machine: MachineFlags, db: Path
         raise typer.Exit(1)
 
 
-def _show_findings(db: Path | None, as_json: bool) -> None:
+def _show_readiness(db: Path | None, as_json: bool) -> None:
     from agents.checks.doctor import check_everything
 
-    findings = check_everything(db)
+    items = check_everything(db)
     if as_json:
-        print_json([asdict(finding) for finding in findings])
+        print_json([asdict(item) for item in items])
         return
     listed = table("", "Ready", "Detail")
     listed.columns[0].no_wrap = listed.columns[1].no_wrap = True
-    for finding in findings:
-        detail = plain(finding.detail)
-        if finding.fix:
-            detail.append_text(plain(f"\n{finding.fix}", "yellow"))
-        listed.add_row(
-            plain(finding.subject), plain("yes", "green") if finding.ready else plain("no", "yellow"), detail
-        )
+    for item in items:
+        detail = plain(item.detail)
+        if item.fix:
+            detail.append_text(plain(f"\n{item.fix}", "yellow"))
+        listed.add_row(plain(item.subject), plain("yes", "green") if item.ready else plain("no", "yellow"), detail)
     console().print(listed)

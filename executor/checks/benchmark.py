@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,7 +31,21 @@ NARROW_LLADA = Architecture(
 LLADA_8B = replace(NARROW_LLADA, width=4096, heads=32, kv_heads=32, mlp_width=12288, vocab_rows=126464)
 
 _MATMUL_SIZES = (256, 512, 1024, 2048, 4096, 8192)
-_Outcome = tuple[list[list[int]], int, float]  # each prompt's tokens, the total flops, the mean forward passes
+
+
+class PathResult(NamedTuple):
+    """What one path wrote, and the work that it took."""
+
+    tokens: list[list[int]]  # each prompt's
+    flops: int
+    forward_passes: float  # mean over prompts
+
+
+class _Measured(NamedTuple):
+    result: PathResult
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +93,14 @@ class Timing:
     problems_per_second: float
     speedup: float  # over the plain loop, by the clock
     flops: int
-    share_of_peak: float  # of `Benchmark.peak_flops`
+    share_of_peak: float  # of `SpeedReport.peak_flops`
     peak_bytes: int  # a GPU's allocated memory; on the CPU, the process's resident memory
     forward_passes: float  # mean over prompts
     token_agreement: float  # the share of tokens equal to the plain loop's
 
 
 @dataclass(frozen=True, slots=True)
-class Benchmark:
+class SpeedReport:
     """The timings, the plain loop's first, and what they were taken on."""
 
     model: str
@@ -121,12 +135,14 @@ def random_model(
 
 
 def paths_of(exact: Decoding, caches: Sequence[str], **shortcuts: Any) -> dict[str, Decoding]:
-    """The exact path, each cache, and the last of those with the shortcuts: first those that keep to the schedule."""
+    """The settings to time, by name: the exact path, each cache, and then the last cache with each shortcut added."""
     paths = {"exact": exact} | {f"{cache} cache": replace(exact, cache=cache) for cache in caches}
-    names, fastest = [f"{cache} cache" for cache in caches[-1:]], [*paths.values()][-1]
+    names = [f"{caches[-1]} cache"] if caches else []
+    fastest = list(paths.values())[-1]
     for name in ("window", "focus"):
         if (value := shortcuts.get(name)) is not None:
-            names, fastest = [*names, f"{name} {value}"], replace(fastest, **{name: value})
+            names.append(f"{name} {value}")
+            fastest = replace(fastest, **{name: value})
             paths[", ".join(names)] = fastest
     for name, label in (("commit", shortcuts.get("commit")), ("threshold", "threshold")):
         if (value := shortcuts.get(name)) is not None:
@@ -145,79 +161,90 @@ def run_benchmark(
     focus: int | None = None,
     rehearse: bool = False,
     on_path: Callable[[str], None] = lambda path: None,
-) -> Benchmark:
+) -> SpeedReport:
     """Time every path at one batch size. `rehearse` runs each once untimed first, as a compiled model needs."""
     exact, prompts = model.settle(workload.decoding()), workload.prompt_ids(model.vocabulary)
     paths = paths_of(exact, caches_of(model), threshold=threshold, commit=commit, window=window, focus=focus)
     for decoding in paths.values():
         model.check(prompts[-1], decoding)
-    if batch_size is None and exact.sampler is not None:
-        batch_size = model.fit_batch_size(workload.longest, exact)
-    elif batch_size is None:  # the plain loop holds logits for every position
-        whole = workload.longest + exact.gen_length
-        plain_like = Decoding(whole, 1, whole)
-        batch_size = min(
-            model.fit_batch_size(0, plain_like), model.fit_batch_size(workload.longest, [*paths.values()][-1])
-        )
+    if batch_size is None:
+        batch_size = _batch_size_for_all(model, workload, list(paths.values()))
     batch_size = min(batch_size, len(prompts))
-    plain = partial(_one_by_one, model, prompts, exact)
-    runs = {"plain loop": plain if exact.sampler else partial(plain_loop, model, prompts, exact, batch_size)}
-    runs |= {name: partial(_tuned, model, prompts, decoding, batch_size) for name, decoding in paths.items()}
+    if exact.sampler:
+        runs = {"plain loop": partial(_one_by_one, model, prompts, exact)}
+    else:
+        runs = {"plain loop": partial(plain_loop, model, prompts, exact, batch_size)}
+    runs |= {name: partial(_fast_loop, model, prompts, decoding, batch_size) for name, decoding in paths.items()}
 
     width = exact.block_length if exact.sampler else exact.gen_length
     one_pass = Decoding(width, block_length=width, threshold=1e-9, sampler=exact.sampler)
-    _tuned(model, prompts[:1], one_pass, batch_size)  # warms the kernels
+    _fast_loop(model, prompts[:1], one_pass, batch_size)  # warms the kernels
     peak_flops = matmul_peak(model.placement)
     measured = {}
     for name in [*paths, "plain loop"]:  # the plain loop last: a process keeps memory that it has once used
         on_path(name)
         if rehearse:
             runs[name]()
-        with _peak_memory(model.placement) as peak:
-            started, cpu_started = time.perf_counter(), time.process_time()
-            outcome = runs[name]()
-            seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
-        measured[name] = (*outcome, seconds, cpu_seconds, max(peak))
-    plain_tokens, _, _, plain_seconds, *_ = measured["plain loop"]
+        measured[name] = _measure(runs[name], model.placement)
+    plain = measured["plain loop"]
     timings = []
     for name in runs:
-        tokens, flops, passes, seconds, cpu_seconds, peak_bytes = measured[name]
+        result, seconds, cpu_seconds, peak_bytes = measured[name]
         timings.append(
             Timing(
                 path=name,
                 seconds=seconds,
                 cpu_seconds=cpu_seconds,
                 problems_per_second=len(prompts) / seconds,
-                speedup=plain_seconds / seconds,
-                flops=flops,
-                share_of_peak=flops / seconds / peak_flops,
+                speedup=plain.seconds / seconds,
+                flops=result.flops,
+                share_of_peak=result.flops / seconds / peak_flops,
                 peak_bytes=peak_bytes,
-                forward_passes=passes,
-                token_agreement=float(np.mean(np.array(tokens) == np.array(plain_tokens))),
+                forward_passes=result.forward_passes,
+                token_agreement=float(np.mean(np.array(result.tokens) == np.array(plain.result.tokens))),
             )
         )
-    return Benchmark(model.name, model.placement, torch.get_num_threads(), workload, batch_size, peak_flops, timings)
+    return SpeedReport(model.name, model.placement, torch.get_num_threads(), workload, batch_size, peak_flops, timings)
 
 
-def _tuned(model: Model, prompts: Sequence[list[int]], decoding: Decoding, batch_size: int) -> _Outcome:
+def _batch_size_for_all(model: Model, workload: Workload, paths: list[Decoding]) -> int:
+    """A batch size at which the plain loop and every path fit in memory."""
+    exact, fastest = paths[0], paths[-1]
+    if exact.sampler is not None:
+        return model.fit_batch_size(workload.longest, exact)
+    whole = workload.longest + exact.gen_length
+    like_plain_loop = Decoding(whole, 1, whole)  # which holds logits for every position
+    return min(model.fit_batch_size(0, like_plain_loop), model.fit_batch_size(workload.longest, fastest))
+
+
+def _measure(run: Callable[[], PathResult], placement: Placement) -> _Measured:
+    with _peak_memory(placement) as samples:
+        started, cpu_started = time.perf_counter(), time.process_time()
+        result = run()
+        seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
+    return _Measured(result, seconds, cpu_seconds, max(samples))
+
+
+def _fast_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, batch_size: int) -> PathResult:
     done = model.generate(prompts, decoding, batch_size=batch_size)
-    return [c.token_ids for c in done], sum(c.flops for c in done), sum(c.forward_passes for c in done) / len(done)
+    passes = sum(each.forward_passes for each in done) / len(done)
+    return PathResult([each.token_ids for each in done], sum(each.flops for each in done), passes)
 
 
-def _one_by_one(model: Model, prompts: Sequence[list[int]], decoding: Decoding) -> _Outcome:
+def _one_by_one(model: Model, prompts: Sequence[list[int]], decoding: Decoding) -> PathResult:
     """A block family's yardstick: one prompt at a time, with no cache and with logits at every position."""
     network = Uncached(model.network, decoding.block_length)
-    tokens, _, passes = _tuned(Model(model.name, network, model.vocabulary, model.placement), prompts, decoding, 1)
-    return tokens, network.flops, passes
+    tokens, _, passes = _fast_loop(Model(model.name, network, model.vocabulary, model.placement), prompts, decoding, 1)
+    return PathResult(tokens, network.flops, passes)
 
 
 @torch.inference_mode()
-def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, batch_size: int) -> _Outcome:
+def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, batch_size: int) -> PathResult:
     """LLaDA's greedy sampler as usually written: a padded batch, the whole canvas and the whole vocabulary.
 
     It is the yardstick and nothing else. It runs on our network, so it measures the sampler's savings alone.
     """
-    a, mask_id, device = model.network.architecture, model.vocabulary.mask_id, model.network.device
+    arch, mask_id, device = model.network.architecture, model.vocabulary.mask_id, model.network.device
     quotas = block_quotas(decoding, np.random.default_rng(0))
     tokens, flops = [], 0
     for first in range(0, len(prompts), batch_size):
@@ -232,7 +259,7 @@ def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, b
         for block in range(decoding.blocks):
             for quota in quotas:
                 logits = model.network.logits(layout).view(len(chunk), width, -1).float()
-                if a.logit_shift:
+                if arch.logit_shift:
                     logits = logits.roll(1, dims=1)
                 p = logits.softmax(-1)
                 p[..., mask_id] = p[..., model.vocabulary.size :] = 0
@@ -241,8 +268,8 @@ def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, b
                 best = confidence.masked_fill(~is_open, -1).topk(quota).indices
                 x.scatter_(1, best, candidates.gather(1, best))
         tokens += [row[len(ids) : length] for row, ids, length in zip(x.tolist(), chunk, lengths, strict=True)]
-        flops += decoding.total_steps * sum(a.flops(width, int(length), width) for length in lengths)
-    return tokens, flops, decoding.total_steps
+        flops += decoding.total_steps * sum(arch.flops(width, int(length), width) for length in lengths)
+    return PathResult(tokens, flops, decoding.total_steps)
 
 
 def matmul_peak(placement: Placement) -> float:

@@ -11,7 +11,7 @@ from executor.errors import InputError
 from executor.loading.files import read_json
 from executor.loading.source import ADAPTER_CONFIG, Source, locate
 from executor.loading.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_vocabulary
-from executor.network.architecture import Architecture, Config, check_fits, parse_architecture, settle
+from executor.network.architecture import Architecture, ConfigReader, check_fits, parse_architecture, settle
 from executor.network.families import FAMILIES, MODEL_TYPES, block_length_in, look_alike
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Checkpoint:
         read_vocabulary(self.name, self.config, self.tokenizer(), rows)
 
     def settle(self, decoding: Decoding) -> Decoding:
-        """The settings with a block family's sampler named. Raises `InputError` for any that it cannot honour."""
+        """The settings with a block family's sampler filled in. Raises `InputError` for any that it cannot honour."""
         return settle(self.name, self.architecture, decoding)
 
     def check(self, prompt_length: int, decoding: Decoding) -> None:
@@ -115,7 +115,7 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
     adapter = given if given.is_adapter else None
     source = _base_of(given) if adapter else given
     values = read_json(source.folder / "config.json")
-    config = Config(source.name, values)
+    config = ConfigReader(source.name, values)
     # Some checkpoints say what they are only in their names.
     names = [str(each.folder) for each in (adapter, source) if each] + [source.name, str(values.get("_name_or_path"))]
     _refuse_unsupported(config, source, names)
@@ -132,7 +132,7 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
     )
 
 
-def _refuse_unsupported(config: Config, source: Source, names: list[str]) -> None:
+def _refuse_unsupported(config: ConfigReader, source: Source, names: list[str]) -> None:
     model_type = str(config.values.get("model_type"))
     if known := look_alike(config.values, names):
         raise InputError(f"{source.name} cannot be run here. It is {known}.")

@@ -24,10 +24,14 @@ WRAPPERS = rf"(?<![^.])(?:(?:{'|'.join(_WRAPPERS)})\.)+"
 #: The same as a `key_mapping` for transformers, which applies each pattern once. Deeper in, `module` may be real.
 UNWRAPPING = {f"^{WRAPPERS}": "", **{rf"\.{inner}\.": "." for inner in _WRAPPERS[1:]}}
 
+LARGE_BYTES = 64 << 20
+_SLOW_BYTES = 1 << 30
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, slots=True)
 class StoredTensor:
-    """Where one tensor lies."""
+    """A tensor's entry in a safetensors file. `start` and `stop` are offsets in bytes."""
 
     name: str
     path: Path
@@ -62,14 +66,12 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
             text = file.read(length)
     except OSError as error:
         raise damaged(path, error.strerror or first_line(error)) from error
+    tensors = {}
     try:
-        tensors = {
-            name: StoredTensor(
-                name, path, t["dtype"], tuple(t["shape"]), *(8 + length + at for at in t["data_offsets"])
-            )
-            for name, t in json.loads(text).items()
-            if name != "__metadata__"
-        }
+        for name, entry in json.loads(text).items():
+            if name != "__metadata__":
+                start, stop = (8 + length + offset for offset in entry["data_offsets"])
+                tensors[name] = StoredTensor(name, path, entry["dtype"], tuple(entry["shape"]), start, stop)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, "its safetensors header cannot be parsed") from error
     expected = max((tensor.stop for tensor in tensors.values()), default=8 + length)
@@ -81,11 +83,12 @@ def read_header(path: Path) -> dict[str, StoredTensor]:
 def read_headers(paths: Iterable[Path]) -> dict[str, StoredTensor]:
     """The tensors of several files, under the names that they have outside any training wrapper."""
     tensors: dict[str, StoredTensor] = {}
-    for stored in (stored for path in paths for stored in read_header(path).values()):
-        name = re.sub(WRAPPERS, "", stored.name)
-        if name in tensors and tensors[name].name != stored.name:
-            raise InputError(f"{stored.path} has both {tensors[name].name} and {stored.name}: save it with only one.")
-        tensors[name] = stored
+    for path in paths:
+        for stored in read_header(path).values():
+            name = re.sub(WRAPPERS, "", stored.name)
+            if name in tensors and tensors[name].name != stored.name:
+                raise InputError(f"{path} has both {tensors[name].name} and {stored.name}: save it with only one.")
+            tensors[name] = stored
     return tensors
 
 
@@ -106,11 +109,6 @@ def read_tensor(stored: StoredTensor) -> "Tensor":
     except (SafetensorError, OSError) as error:
         raise damaged(stored.path, first_line(error)) from error
     return tensor
-
-
-LARGE_BYTES = 64 << 20
-_SLOW_BYTES = 1 << 30
-_log = logging.getLogger(__name__)
 
 
 def fingerprint(paths: Iterable[Path]) -> str:

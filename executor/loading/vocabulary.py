@@ -31,9 +31,9 @@ class Vocabulary:
 
 def has_tokenizer(folder: Path) -> bool:
     """Whether the folder holds a vocabulary in any of the usual layouts."""
-    return any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json", "vocab.txt")) or any(
-        folder.glob("*.model")
-    )
+    if any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json", "vocab.txt")):
+        return True
+    return any(folder.glob("*.model"))
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def read_vocabulary(
 ) -> Vocabulary:
     """Find the special ids. LLaDA states its mask only in the config, and Qwen3 only in the tokenizer."""
 
-    def first(what: str, *candidates: object) -> int:
+    def first_valid(what: str, *candidates: object) -> int:
         for candidate in candidates:
             if isinstance(candidate, int) and 0 <= candidate < rows:
                 return candidate
@@ -95,14 +95,14 @@ def read_vocabulary(
             f"The tokenizer of {name} has {len(tokenizer)} tokens but its embedding only {rows} rows: "
             "use the tokenizer that the model was trained with."
         )
-    eos_id = first("eos", tokenizer.eos_token_id, tokenizer.sep_token_id, config.get("eos_token_id"))
+    eos_id = first_valid("eos", tokenizer.eos_token_id, tokenizer.sep_token_id, config.get("eos_token_id"))
     added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
-    mask_id = first("mask", config.get("mask_token_id"), tokenizer.mask_token_id, *map(added.get, _MASKS))
+    mask_id = first_valid("mask", config.get("mask_token_id"), tokenizer.mask_token_id, *map(added.get, _MASKS))
     family = FAMILIES[family_of(config)]
     controls = ("delete", "split") if any(SAMPLERS[sampler].resizes for sampler in family.samplers) else ()
-    control_ids = tuple(first(what, config.get(f"{what}_token_id")) for what in controls)
+    control_ids = tuple(first_valid(what, config.get(f"{what}_token_id")) for what in controls)
     end_ids = {eos_id, *(added[token] for token in (*_END_OF_TURN, *family.end_tokens) if token in added)}
     if family.samplers and isinstance(stated := config.get("eos_token_id"), int | list):
         # A base model may share its chat sibling's tokenizer, and end with another token.
-        end_ids |= {first("eos", each, eos_id) for each in (stated if isinstance(stated, list) else [stated])}
+        end_ids |= {first_valid("eos", each, eos_id) for each in (stated if isinstance(stated, list) else [stated])}
     return Vocabulary(len(tokenizer), mask_id, eos_id, tuple(sorted(end_ids)), control_ids)

@@ -25,24 +25,24 @@ def load_backbone(checkpoint: Checkpoint, placement: Placement, compile: bool, q
 
         return MaskedLM(checkpoint, torch.device(placement.device), getattr(torch, placement.dtype))
     prepare_device(checkpoint.name, checkpoint.architecture, placement, compile, quantize)
-    network = _filled(checkpoint, torch.device(placement.device), getattr(torch, placement.dtype), quantize)
+    network = _read_network(checkpoint, torch.device(placement.device), getattr(torch, placement.dtype), quantize)
     if compile:
         network.compile()
     return network
 
 
-def prepare_device(name: str, a: Architecture, placement: Placement, compile: bool, quantize: str | None) -> None:
+def prepare_device(name: str, arch: Architecture, placement: Placement, compile: bool, quantize: str | None) -> None:
     """Refuse before the download what the system would kill halfway through loading, and try the card's kernels."""
     check_quantize(quantize)
     if compile:
         placement.check_compile()
-    needed, free = held_bytes(a, placement.dtype, quantize), placement.free_bytes
+    needed, free = held_bytes(arch, placement.dtype, quantize), placement.free_bytes
     if needed > free:
-        in_int8 = None if quantize else held_bytes(a, placement.dtype, "int8")
+        in_int8 = None if quantize else held_bytes(arch, placement.dtype, "int8")
         raise InputError(placement.no_room(name, needed, free, quantize, in_int8))
     if placement.kind != "cpu":
         check_kernels(
-            a.heads, a.kv_heads, a.head_width, torch.device(placement.device), getattr(torch, placement.dtype)
+            arch.heads, arch.kv_heads, arch.head_width, torch.device(placement.device), getattr(torch, placement.dtype)
         )
 
 
@@ -52,8 +52,8 @@ def held_bytes(architecture: Architecture, dtype: str, quantize: str | None) -> 
     return sum(view.nbytes for view in views.values())
 
 
-def _filled(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, quantize: str | None) -> Network:
-    """The host holds one stored tensor at a time. An adapter is merged before any rounding."""
+def _read_network(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, quantize: str | None) -> Network:
+    """Read the weights. The host holds one stored tensor at a time, and an adapter is merged before any rounding."""
     folder = checkpoint.source.fetch_weights()
     stored = read_headers(folder / file for file in checkpoint.source.model_files)
     architecture = checkpoint.architecture

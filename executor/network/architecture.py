@@ -12,8 +12,12 @@ from executor.network.families import MASKED_LM as MASKED_LM
 
 
 @dataclass(frozen=True, slots=True)
-class Routing:
-    """A mixture of experts. A token chooses within its best groups, or within what its run of positions keeps."""
+class ExpertRouting:
+    """The sizes of a mixture of experts, and how a token's experts are chosen.
+
+    A token chooses within its best `groups_kept` of the `groups`. With a `capacity`, each `run` of neighbouring
+    positions first keeps that many experts, and its tokens choose among those.
+    """
 
     experts: int
     per_token: int
@@ -61,8 +65,8 @@ class Architecture:
     logit_shift: bool = False  # output row i - 1 predicts position i
     rotated_width: int | None = None  # the entries of a head that turn, if not all
     yarn: Yarn | None = None
-    routing: Routing | None = None
-    block_length: int = 32  # that of its training
+    routing: ExpertRouting | None = None
+    block_length: int = 32  # the one that it was trained with
 
     @property
     def pattern(self) -> Pattern:
@@ -71,7 +75,7 @@ class Architecture:
 
     @property
     def own_decoding(self) -> dict[str, Any]:
-        """Where a block family's default settings differ from the paper's."""
+        """A block family's default sampler and block length. Empty for a bidirectional family."""
         samplers = FAMILIES[self.family].samplers
         return {"sampler": samplers[0], "block_length": self.block_length} if samplers else {}
 
@@ -79,7 +83,7 @@ class Architecture:
         """How many tokens before the current block see one another."""
         return block_length if self.pattern == "block-causal" else 1
 
-    def routing_in(self, layer: int) -> Routing | None:
+    def routing_in(self, layer: int) -> ExpertRouting | None:
         """The layer's experts, if it has any."""
         return self.routing if self.routing and layer >= self.routing.dense_layers else None
 
@@ -88,17 +92,19 @@ class Architecture:
 
         `pairs` counts each token's keys, where some see fewer than all.
         """
-        inner, early = self.heads * self.head_width, self.layers - 1
-        stock = self.family == MASKED_LM  # transformers runs the last layer in full, and the head has a dense layer
-        last = tokens if stock else reads
+        inner, early_layers = self.heads * self.head_width, self.layers - 1
+        # For a masked LM, transformers runs the last layer in full, and the head has a dense layer.
+        is_masked_lm = self.family == MASKED_LM
+        last_layer_tokens = tokens if is_masked_lm else reads
         keys_and_values = self.layers * tokens * 2 * self.width * self.kv_heads * self.head_width
-        attention = 2 * inner * (early * (tokens * keys if pairs is None else pairs) + last * keys)
+        pairs = tokens * keys if pairs is None else pairs
+        attention = 2 * inner * (early_layers * pairs + last_layer_tokens * keys)
         dense = (3 if self.gated_mlp else 2) * self.mlp_width
-        rows = (early * tokens + last) * (2 * inner + dense)  # each of `width` weights
-        if (r := self.routing_in(early)) is not None:
-            routed = r.experts + 3 * (r.per_token * r.width + r.shared_width)
-            rows += ((early - r.dense_layers) * tokens + last) * (routed - dense)
-        head = reads * (self.vocab_rows + (self.width if stock else 0))
+        rows = (early_layers * tokens + last_layer_tokens) * (2 * inner + dense)  # each of `width` weights
+        if (routing := self.routing_in(early_layers)) is not None:
+            routed = routing.experts + 3 * (routing.per_token * routing.width + routing.shared_width)
+            rows += ((early_layers - routing.dense_layers) * tokens + last_layer_tokens) * (routed - dense)
+        head = reads * (self.vocab_rows + (self.width if is_masked_lm else 0))
         return 2 * (keys_and_values + attention + self.width * (rows + head))
 
     def stores(self, role: str) -> bool:
@@ -111,7 +117,7 @@ class Architecture:
         return f"{names[role]}.{part}" if layer is None else f"{names['layers']}.{layer}.{names[role]}.{part}"
 
 
-class Config:
+class ConfigReader:
     """Typed reads of a config.json, each failing with the checkpoint's name and the key."""
 
     def __init__(self, name: str, values: Mapping[str, Any]) -> None:
@@ -142,15 +148,15 @@ class Config:
                 )
 
 
-def parse_architecture(config: Config) -> Architecture:
+def parse_architecture(config: ConfigReader) -> Architecture:
     """The network that a config of one of `MODEL_TYPES` describes."""
     family = family_of(config.values)
     config.require(FAMILIES[family].assumed)
     if family == MASKED_LM:
         return _masked_lm(config)
     found = _llada(config) if family == "llada" else _decoder(config, family)
-    turned = found.head_width if found.rotated_width is None else found.rotated_width
-    if found.heads % found.kv_heads or turned % 2 or not 0 < turned <= found.head_width:
+    rotated = found.head_width if found.rotated_width is None else found.rotated_width
+    if found.heads % found.kv_heads or rotated % 2 or not 0 < rotated <= found.head_width:
         raise InputError(
             f"{config.name}: config.json describes no valid attention "
             f"({found.heads} heads of width {found.head_width} over {found.kv_heads} key heads)."
@@ -158,7 +164,7 @@ def parse_architecture(config: Config) -> Architecture:
     return found
 
 
-def _llada(config: Config) -> Architecture:
+def _llada(config: ConfigReader) -> Architecture:
     width, heads = config.size("d_model"), config.size("n_heads")
     return Architecture(
         family="llada",
@@ -177,21 +183,27 @@ def _llada(config: Config) -> Architecture:
     )
 
 
-def _decoder(config: Config, name: str) -> Architecture:
+def _decoder(config: ConfigReader, name: str) -> Architecture:
     """A config in the usual keys of transformers."""
     family = FAMILIES[name]
     # transformers 5 moves rope_theta under rope_parameters when it saves a model.
     nested = config.values.get("rope_parameters") or config.values.get("rope_scaling") or {}
-    rope = Config(config.name, nested if isinstance(nested, dict) else {"rope_type": nested})
-    stretched = family.stretches and rope.values.get("rope_type") == "yarn"
-    kind = "yarn" if stretched else "default"
-    turned = config.number("partial_rotary_factor", rope.values.get("partial_rotary_factor", family.turned))
+    rope = ConfigReader(config.name, nested if isinstance(nested, dict) else {"rope_type": nested})
+    uses_yarn = family.allows_yarn and rope.values.get("rope_type") == "yarn"
+    kind = "yarn" if uses_yarn else "default"
+    rotated_share = config.number(
+        "partial_rotary_factor", rope.values.get("partial_rotary_factor", family.rotated_share)
+    )
     rope.require(
-        {"rope_type": kind, "type": kind, "partial_rotary_factor": family.assumed.get("partial_rotary_factor", turned)}
+        {
+            "rope_type": kind,
+            "type": kind,
+            "partial_rotary_factor": family.assumed.get("partial_rotary_factor", rotated_share),
+        }
     )
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     layers, head_width = config.size("num_hidden_layers"), config.size("head_dim", width // heads)
-    config.require({"layer_types": ["full_attention"] * layers, "rotary_dim": int(head_width * turned)})
+    config.require({"layer_types": ["full_attention"] * layers, "rotary_dim": int(head_width * rotated_share)})
     limit = config.size("max_position_embeddings")
     return Architecture(
         family=name,
@@ -210,14 +222,14 @@ def _decoder(config: Config, name: str) -> Architecture:
         qk_norm=family.qk_norm,
         tied_head=bool(config.values.get("tie_word_embeddings", False)),
         logit_shift=family.logit_shift,
-        rotated_width=None if turned == 1 else int(head_width * turned),
-        yarn=_yarn(rope) if stretched else None,
+        rotated_width=None if rotated_share == 1 else int(head_width * rotated_share),
+        yarn=_yarn(rope) if uses_yarn else None,
         routing=_routing(config) if "router" in family.names else None,
         block_length=config.size("block_size", family.block_length) if family.samplers else family.block_length,
     )
 
 
-def _yarn(rope: Config) -> Yarn:
+def _yarn(rope: ConfigReader) -> Yarn:
     # Any other values would rescale the rotation, or leave the ends of its blend unrounded.
     rope.require({"mscale": rope.number("mscale_all_dim"), "attention_factor": 1, "truncate": True})
     rope.number("mscale")
@@ -230,9 +242,9 @@ def _yarn(rope: Config) -> Yarn:
     )
 
 
-def _routing(config: Config) -> Routing:
+def _routing(config: ConfigReader) -> ExpertRouting:
     width = config.size("moe_intermediate_size")
-    r = Routing(
+    routing = ExpertRouting(
         experts=config.size("num_experts"),
         per_token=config.size("num_experts_per_tok"),
         width=width,
@@ -242,24 +254,29 @@ def _routing(config: Config) -> Routing:
     )
     if "expert_capacity" in config.values:  # the groups are then still in the config, and unused
         kept = config.size("expert_capacity")
-        r = replace(r, run=config.size("block_size"), capacity=kept)
+        routing = replace(routing, run=config.size("block_size"), capacity=kept)
     else:
-        r = replace(r, groups=config.size("n_group"), groups_kept=config.size("topk_group"))
-        kept = r.groups_kept * r.experts // r.groups
-    if r.experts % r.groups or r.experts < 2 * r.groups or not r.per_token <= kept <= r.experts:
+        routing = replace(routing, groups=config.size("n_group"), groups_kept=config.size("topk_group"))
+        kept = routing.groups_kept * routing.experts // routing.groups
+    if (
+        routing.experts % routing.groups
+        or routing.experts < 2 * routing.groups
+        or not routing.per_token <= kept <= routing.experts
+    ):
         raise InputError(
-            f"{config.name}: config.json describes no valid routing ({r.per_token} experts a token, among {kept} kept "
-            f"of {r.experts} in {r.groups} groups)."
+            f"{config.name}: config.json describes no valid routing ({routing.per_token} experts a token, "
+            f"among {kept} kept of {routing.experts} in {routing.groups} groups)."
         )
-    return r
+    return routing
 
 
-def _masked_lm(config: Config) -> Architecture:
+def _masked_lm(config: ConfigReader) -> Architecture:
     model_type = config.values["model_type"]
-    keys = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-    width, layers, heads, mlp_width = map(
-        config.size, ("dim", "n_layers", "n_heads", "hidden_dim") if model_type == "distilbert" else keys
-    )
+    if model_type == "distilbert":
+        keys = ("dim", "n_layers", "n_heads", "hidden_dim")
+    else:
+        keys = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+    width, layers, heads, mlp_width = map(config.size, keys)
     reserved = config.values.get("pad_token_id", 1) + 1 if model_type in ROBERTAS else 0
     return Architecture(
         family=MASKED_LM,
@@ -276,10 +293,11 @@ def _masked_lm(config: Config) -> Architecture:
 
 
 def settle(name: str, architecture: Architecture, decoding: Decoding) -> Decoding:
-    """The settings with this network's sampler named. Raises `InputError` for any that it cannot honour."""
+    """The settings with a block family's sampler filled in. Raises `InputError` for any that it cannot honour."""
     samplers = FAMILIES[architecture.family].samplers
     if not samplers:
-        for key in ["sampler"] * (decoding.sampler is not None) + decoding.own_settings:
+        if decoding.sampler is not None or decoding.own_settings:
+            key = "sampler" if decoding.sampler is not None else decoding.own_settings[0]
             raise InputError(
                 f"{key}={getattr(decoding, key)!r} is for block-diffusion models, and {name} is bidirectional: "
                 "leave it out."

@@ -98,8 +98,13 @@ def flash(q: Tensor, k: Tensor, v: Tensor, ragged: Ragged, scale: float) -> Tens
         start, stop = ragged.query_bounds[first], ragged.query_bounds[first + len(key_counts)]
         own_bounds, own_starts = (each.narrow(0, first, len(key_counts) + 1) for each in (bounds, starts))
         attended, *_ = torch.ops.aten._flash_attention_forward(
-            *(q.narrow(0, start, stop - start), k, v, own_bounds - start if start else own_bounds, own_starts),
-            *(most_queries, max(key_counts)),
+            q.narrow(0, start, stop - start),
+            k,
+            v,
+            own_bounds - start if start else own_bounds,
+            own_starts,
+            most_queries,
+            max(key_counts),
             dropout_p=0.0,
             is_causal=False,
             return_debug_mask=False,

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import linear, silu
 
 from executor.errors import is_out_of_memory
-from executor.network.architecture import Routing
+from executor.network.architecture import ExpertRouting
 from executor.network.packing import spread, upload_indices
 from executor.network.products import Weight, is_emulated, product, widened
 
@@ -36,7 +36,7 @@ _choice_hook: ContextVar[ChoiceHook | None] = ContextVar("choice_hook", default=
 
 
 @contextmanager
-def choosing_by(hook: ChoiceHook) -> Iterator[None]:
+def intercepting_choices(hook: ChoiceHook) -> Iterator[None]:
     """Pass this thread's choices of experts through a function. The checks use it to make two passes choose alike."""
     before = _choice_hook.set(hook)
     try:
@@ -45,7 +45,7 @@ def choosing_by(hook: ChoiceHook) -> Iterator[None]:
         _choice_hook.reset(before)
 
 
-def route(x: Tensor, experts: Experts, routing: Routing) -> tuple[Tensor, Tensor]:
+def route(x: Tensor, experts: Experts, routing: ExpertRouting) -> tuple[Tensor, Tensor]:
     """Each token's experts [T, k], and their weights. Routing by runs needs the tokens in whole runs."""
     scores = linear(x.float(), experts.router).sigmoid_()
     ranked = scores + experts.bias  # the bias chooses, and does not weigh
@@ -64,7 +64,7 @@ def route(x: Tensor, experts: Experts, routing: Routing) -> tuple[Tensor, Tensor
     return chosen, weights * routing.scale
 
 
-def mix(x: Tensor, experts: Experts, routing: Routing) -> Tensor:
+def mix(x: Tensor, experts: Experts, routing: ExpertRouting) -> Tensor:
     """[T, d]: the weighted sum of each token's experts."""
     chosen, weights = route(x, experts, routing)
     owners, order = chosen.flatten().sort(stable=True)
@@ -103,9 +103,12 @@ def padded(owners: Tensor, ends: Tensor) -> Multiply:
         which, rows = upload_indices([members, cells.ravel()], owners.device)
         batches.append((slice(None) if whole else which, rows.view(cells.shape)))
     (place,) = upload_indices([places], owners.device)
-    return lambda x, stack: torch.cat(
-        [x[rows].bmm(widened(stack[which], x.dtype).transpose(1, 2)).flatten(0, 1) for which, rows in batches]
-    ).index_select(0, place)
+
+    def multiply(x: Tensor, stack: Weight) -> Tensor:
+        products = [x[rows].bmm(widened(stack[which], x.dtype).transpose(1, 2)) for which, rows in batches]
+        return torch.cat([each.flatten(0, 1) for each in products]).index_select(0, place)
+
+    return multiply
 
 
 def one_by_one(owners: Tensor, ends: Tensor) -> Multiply:
@@ -127,12 +130,11 @@ def _kernel_for(x: Tensor, experts: Experts) -> Callable[[Tensor, Tensor], Multi
 @cache
 def has_grouped(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether PyTorch has a grouped product here, and it gives the right result, an idle expert included."""
-    if device.type != "cpu" and not (
+    if device.type != "cpu":
         # On other cards, later ones too, and in other precisions, PyTorch falls back on a launch for each expert.
-        (device.type, dtype, torch.version.hip) == ("cuda", torch.bfloat16, None)
-        and torch.cuda.get_device_capability(device)[0] in (9, 10)
-    ):
-        return False
+        is_nvidia = device.type == "cuda" and torch.version.hip is None
+        if not is_nvidia or dtype != torch.bfloat16 or torch.cuda.get_device_capability(device)[0] not in (9, 10):
+            return False
     noise = torch.Generator().manual_seed(0)
     x, stack = (torch.randn(shape, generator=noise).to(device, dtype) / 4 for shape in ((7, 32), (3, 16, 32)))
     owners, ends = torch.tensor([0, 0, 2, 2, 2, 2, 2]).to(device), torch.tensor([2, 2, 7]).int().to(device)

@@ -92,20 +92,20 @@ _ASSUMED_NEMOTRON = {**_ASSUMED_QWEN3, "mlp_bias": False, "sliding_window": None
 
 
 @dataclass(frozen=True, slots=True)
-class Family:
-    """What a config does not say.
+class FamilyTraits:
+    """What must be known of a family of checkpoints, beyond what their config.json says.
 
     Attributes:
         model_type: In config.json.
         names: What the published files call each tensor.
         assumed: Config values that the network takes for granted. A key that is absent or null has these.
         trained_context: The length that it was trained on, where the config keeps its autoregressive parent's limit.
-        turned: The share of a head that rotates, unless the config says.
-        stretches: Whether its config may ask for YaRN.
+        rotated_share: The share of a head that rotates, unless the config says.
+        allows_yarn: Whether its config may ask for YaRN.
         template_kwargs: The arguments that its authors render the chat template with.
-        end_tokens: Those that its sampler stops at, whichever one the tokenizer names as its end.
-        samplers: Those that it was trained for, the default first. None for a bidirectional family.
-        block_length: That of its training, unless the config has a `block_size`.
+        end_tokens: The tokens that its sampler stops at, whichever one the tokenizer names as its end.
+        samplers: The samplers that it was trained for, the default first. A bidirectional family has none.
+        block_length: The block length that it was trained with, unless the config has a `block_size`.
     """
 
     model_type: str
@@ -115,8 +115,8 @@ class Family:
     qk_norm: bool = False
     logit_shift: bool = False
     trained_context: int | None = None
-    turned: float = 1
-    stretches: bool = False
+    rotated_share: float = 1
+    allows_yarn: bool = False
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     end_tokens: tuple[str, ...] = ()
     pattern: Pattern = "full"
@@ -126,24 +126,54 @@ class Family:
 
 _NO_THINKING = {"enable_thinking": False}
 _END_OF_TEXT = ("<|endoftext|>",)
-# fmt: off
-FAMILIES: Mapping[str, Family] = {
-    "llada": Family("llada", _LLADA_NAMES, _ASSUMED_LLADA),
-    "dream": Family("Dream", _QWEN_NAMES, _ASSUMED_QWEN2, qkv_bias=True, logit_shift=True, trained_context=2048),
-    "qwen3-mdlm": Family("a2d-qwen3", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True, trained_context=1024,
-                         template_kwargs=_NO_THINKING),
+FAMILIES: Mapping[str, FamilyTraits] = {
+    "llada": FamilyTraits("llada", _LLADA_NAMES, _ASSUMED_LLADA),
+    "dream": FamilyTraits("Dream", _QWEN_NAMES, _ASSUMED_QWEN2, qkv_bias=True, logit_shift=True, trained_context=2048),
+    "qwen3-mdlm": FamilyTraits(
+        "a2d-qwen3", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True, trained_context=1024, template_kwargs=_NO_THINKING
+    ),
     # No key tells 2.1 from 2.0, and editing can harm a model that was not trained for it. So it is not the default.
-    "llada2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5, end_tokens=_END_OF_TEXT,
-                     pattern="block-causal", samplers=("llada2.0", "llada2.1")),
-    "llada2.2": Family("llada2_moe", _LLADA2_NAMES, _ASSUMED_LLADA2, qk_norm=True, turned=0.5, end_tokens=_END_OF_TEXT,
-                       pattern="block-causal", samplers=("llada2.2",)),
-    "sdar": Family("sdar", _QWEN_NAMES, _ASSUMED_QWEN3, qk_norm=True, end_tokens=_END_OF_TEXT,
-                   pattern="block-causal", samplers=("sdar",), block_length=4),
-    "nemotron": Family("nemotron_labs_diffusion", _NEMOTRON_NAMES, _ASSUMED_NEMOTRON, template_kwargs=_NO_THINKING,
-                       stretches=True, pattern="causal", samplers=("nemotron",)),
-    MASKED_LM: Family("", {}, {"is_decoder": False}),
+    "llada2": FamilyTraits(
+        "llada2_moe",
+        _LLADA2_NAMES,
+        _ASSUMED_LLADA2,
+        qk_norm=True,
+        rotated_share=0.5,
+        end_tokens=_END_OF_TEXT,
+        pattern="block-causal",
+        samplers=("llada2.0", "llada2.1"),
+    ),
+    "llada2.2": FamilyTraits(
+        "llada2_moe",
+        _LLADA2_NAMES,
+        _ASSUMED_LLADA2,
+        qk_norm=True,
+        rotated_share=0.5,
+        end_tokens=_END_OF_TEXT,
+        pattern="block-causal",
+        samplers=("llada2.2",),
+    ),
+    "sdar": FamilyTraits(
+        "sdar",
+        _QWEN_NAMES,
+        _ASSUMED_QWEN3,
+        qk_norm=True,
+        end_tokens=_END_OF_TEXT,
+        pattern="block-causal",
+        samplers=("sdar",),
+        block_length=4,
+    ),
+    "nemotron": FamilyTraits(
+        "nemotron_labs_diffusion",
+        _NEMOTRON_NAMES,
+        _ASSUMED_NEMOTRON,
+        template_kwargs=_NO_THINKING,
+        allows_yarn=True,
+        pattern="causal",
+        samplers=("nemotron",),
+    ),
+    MASKED_LM: FamilyTraits("", {}, {"is_decoder": False}),
 }
-# fmt: on
 
 ROBERTAS = ("roberta", "xlm-roberta", "camembert")  # their positions start after the padding id
 OWN_TYPES = tuple(dict.fromkeys(family.model_type for family in FAMILIES.values() if family.model_type))

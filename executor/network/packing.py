@@ -1,6 +1,7 @@
 """Sequences of different lengths laid end to end, and which keys each token of a pass sees.
 
-Every shape and index of a pass is worked out on the host, so nothing has to be read back from the device.
+Every shape and index of a pass is worked out on the host, so nothing has to be read back from the device. A `Pass`
+holds the tokens, and a `Ragged` says which keys they attend to. The rest pads them for the kernels that need it.
 """
 
 from collections.abc import Sequence
@@ -35,6 +36,53 @@ def spread(counts: Indices) -> tuple[Indices, Indices]:
     """For items in consecutive groups of these sizes: each item's group, and its rank within the group."""
     groups = np.repeat(np.arange(len(counts)), counts)
     return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One forward pass over T tokens of S sequences, with logits wanted at R of them."""
+
+    ids: Tensor  # [T]
+    positions: Tensor  # [T], each within its own sequence
+    sequences: Tensor  # [T], which sequence each token belongs to
+    reads: Tensor  # [R], indices into the T tokens, in order of sequence
+    every_token: "Ragged"
+    read_tokens: "Ragged"
+    cache: Sequence[Tensor] | None = None  # by layer: [cells, 2 * kv_heads, head_width], keys and then values
+    cells: Tensor | None = None  # [T], where in the cache each token belongs
+
+    @classmethod
+    def whole(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Pass":
+        """A pass that reads every position of every sequence."""
+        lengths = np.array([len(ids) for ids in sequences])
+        owners, positions = spread(lengths)
+        flat = np.concatenate([np.asarray(ids, dtype=np.int64) for ids in sequences])
+        ragged = Ragged.of(lengths, np.cumsum(lengths) - lengths, lengths, device)
+        ids, at, owner, reads = upload_indices([flat, positions, owners, np.arange(len(flat))], device)
+        return cls(ids, at, owner, reads, ragged, ragged)
+
+
+def spans_of(
+    starts: Indices, settled: Indices, stops: Indices, keys: Indices, stride: int
+) -> tuple[Indices, Indices, Indices]:
+    """Cut each sequence's tokens, from `starts` to `stops`, into spans that see the same keys.
+
+    Tokens before `settled` go in runs of `stride`, each seeing up to its own end. The rest are one span, which sees
+    all the sequence's `keys`. Gives each span's sequence, its number of tokens and its number of keys.
+    """
+    runs = (settled - starts) // stride
+    owners, ranks = spread(runs + (stops > settled))
+    is_run = ranks < runs[owners]
+    counts = np.where(is_run, stride, (stops - settled)[owners])
+    return owners, counts, np.where(is_run, starts[owners] + (ranks + 1) * stride, keys[owners])
+
+
+def whole_pass(sequences: Sequence[Sequence[int]], settled: Sequence[int], stride: int, device: torch.device) -> Pass:
+    """A pass with no cache that reads every position, each sequence's first `settled` going in runs of `stride`."""
+    lengths = np.array([len(ids) for ids in sequences])
+    owners, counts, seen = spans_of(np.zeros_like(lengths), np.array(settled), lengths, lengths, stride)
+    ragged = Ragged.of(counts, (np.cumsum(lengths) - lengths)[owners], seen, device)
+    return replace(Pass.whole(sequences, device), every_token=ragged, read_tokens=ragged)
 
 
 class Stretch(NamedTuple):
@@ -72,9 +120,11 @@ class Stretches:
 
     @cached_property
     def _spacing(self) -> tuple[int, int, int]:
+        """The first start, the longest count, and the gap between starts. The gap is 0 unless a view can serve."""
         longest = int(self.counts.max())
         gaps = set(np.diff(self.starts).tolist()) or {longest}
-        return int(self.starts[0]), longest, min(gaps) if len(gaps) == 1 and min(gaps) >= longest else 0
+        evenly_spaced = len(gaps) == 1 and min(gaps) >= longest
+        return int(self.starts[0]), longest, min(gaps) if evenly_spaced else 0
 
     @cached_property
     def _cells(self) -> Tensor:
@@ -133,19 +183,22 @@ class Ragged:
         if not _worth_batching(device, query_counts[~alone], key_starts[~alone], key_counts[~alone]):
             alone[:] = True
         if alone.all() and len(firsts) == len(low):  # the usual pass, which needs no mask
-            return [
-                Padded(Stretch(start, stop - start), Stretch(*cells), None)
-                for (start, stop), *cells in zip(
-                    pairwise(self.query_bounds), self.key_starts, self.key_counts, strict=True
-                )
-            ], None
-        reach = np.repeat([low, high], np.diff(bounds), axis=1)  # [2, T]
+            spans = zip(pairwise(self.query_bounds), self.key_starts, self.key_counts, strict=True)
+            unpadded = [
+                Padded(Stretch(start, stop - start), Stretch(key_start, key_count), None)
+                for (start, stop), key_start, key_count in spans
+            ]
+            return unpadded, None
+        key_ranges = np.repeat([low, high], np.diff(bounds), axis=1)  # [2, T]
         batches, places, taken = [], np.empty(bounds[-1], dtype=np.int64), 0
-        for members in filter(len, [*np.flatnonzero(alone)[:, None], np.flatnonzero(~alone)]):
+        groups = list(np.flatnonzero(alone)[:, None])
+        if not alone.all():
+            groups.append(np.flatnonzero(~alone))
+        for members in groups:
             queries = Stretches(query_starts[members], query_counts[members], device)
             keys = Stretches(key_starts[members], key_counts[members], device)
             cells = queries.padded_cells()
-            batches.append(Padded(queries, keys, _mask(reach[:, cells] - keys.starts[:, None], device)))
+            batches.append(Padded(queries, keys, _mask(key_ranges[:, cells] - keys.starts[:, None], device)))
             owners, ranks = spread(queries.counts)
             places[queries.starts[owners] + ranks] = taken + owners * cells.shape[1] + ranks
             taken += cells.size
@@ -153,64 +206,17 @@ class Ragged:
 
 
 def _worth_batching(device: torch.device, query_counts: Indices, key_starts: Indices, key_counts: Indices) -> bool:
-    """A call costs a CPU little, and copying keys or padding queries would double its time."""
+    """Whether to pad these into one call. On a CPU, calls are cheap, and copying or padding would double the time."""
     gaps = np.diff(key_starts)
     return device.type != "cpu" or (len(set(query_counts)) == len(set(gaps)) == 1 and gaps[0] >= key_counts.max())
 
 
-def _mask(reach: Indices, device: torch.device) -> Tensor | None:
+def _mask(key_ranges: Indices, device: torch.device) -> Tensor | None:
     """From [2, S, Q], where each query's keys start and stop. None if every query sees every key."""
-    if not reach[0].any() and reach[1].min() == reach[1].max():
+    if not key_ranges[0].any() and key_ranges[1].min() == key_ranges[1].max():
         return None
-    if (reach == reach[:, :, :1]).all():
-        reach = reach[:, :, :1]
-    low, high = upload(np.ascontiguousarray(reach[:, :, None, :, None]), device).unbind()
-    keys = torch.arange(int(reach.max()), device=device)
+    if (key_ranges == key_ranges[:, :, :1]).all():
+        key_ranges = key_ranges[:, :, :1]
+    low, high = upload(np.ascontiguousarray(key_ranges[:, :, None, :, None]), device).unbind()
+    keys = torch.arange(int(key_ranges.max()), device=device)
     return (keys >= low) & (keys < high)
-
-
-@dataclass(frozen=True, slots=True)
-class Pass:
-    """One forward pass over T tokens of S sequences, with logits wanted at R of them."""
-
-    ids: Tensor  # [T]
-    positions: Tensor  # [T], each within its own sequence
-    sequences: Tensor  # [T], which sequence each token belongs to
-    reads: Tensor  # [R], indices into the T tokens, in order of sequence
-    every_token: Ragged
-    read_tokens: Ragged
-    cache: Sequence[Tensor] | None = None  # by layer: [cells, 2 * kv_heads, head_width], keys and then values
-    cells: Tensor | None = None  # [T], where in the cache each token belongs
-
-    @classmethod
-    def whole(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Pass":
-        """A pass that reads every position of every sequence."""
-        lengths = np.array([len(ids) for ids in sequences])
-        owners, positions = spread(lengths)
-        flat = np.concatenate([np.asarray(ids, dtype=np.int64) for ids in sequences])
-        ragged = Ragged.of(lengths, np.cumsum(lengths) - lengths, lengths, device)
-        ids, at, owner, reads = upload_indices([flat, positions, owners, np.arange(len(flat))], device)
-        return cls(ids, at, owner, reads, ragged, ragged)
-
-
-def spans_of(
-    starts: Indices, settled: Indices, stops: Indices, keys: Indices, stride: int
-) -> tuple[Indices, Indices, Indices]:
-    """Cut each sequence's tokens, from `starts` to `stops`, into spans that see the same keys.
-
-    Tokens before `settled` go in runs of `stride`, each seeing up to its own end. The rest are one span, which sees
-    all the sequence's `keys`. Gives each span's sequence, its number of tokens and its number of keys.
-    """
-    runs = (settled - starts) // stride
-    owners, ranks = spread(runs + (stops > settled))
-    is_run = ranks < runs[owners]
-    counts = np.where(is_run, stride, (stops - settled)[owners])
-    return owners, counts, np.where(is_run, starts[owners] + (ranks + 1) * stride, keys[owners])
-
-
-def whole_pass(sequences: Sequence[Sequence[int]], settled: Sequence[int], stride: int, device: torch.device) -> Pass:
-    """A pass with no cache that reads every position, each sequence's first `settled` going in runs of `stride`."""
-    lengths = np.array([len(ids) for ids in sequences])
-    owners, counts, seen = spans_of(0 * lengths, np.array(settled), lengths, lengths, stride)
-    ragged = Ragged.of(counts, (np.cumsum(lengths) - lengths)[owners], seen, device)
-    return replace(Pass.whole(sequences, device), every_token=ragged, read_tokens=ragged)

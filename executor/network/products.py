@@ -1,7 +1,8 @@
-"""Matrix products, and matrices that are held as 8-bit integers.
+"""Matrix products, with the faster way for each kind of weight and processor.
 
-That is so for int8 weights, and on processors with no half-precision arithmetic. There PyTorch emulates bfloat16
-several times slower than it runs float32. Its products accumulate in float32 anyway, so the precision is the same.
+Two kinds of weights are widened a slice at a time, just before their product: int8 weights, and half-precision weights
+on a processor that has no such arithmetic. There PyTorch emulates bfloat16 several times slower than it runs float32.
+Its products accumulate in float32 anyway, so the precision is the same.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,16 @@ from torch.nn.functional import linear, pad
 
 _ROUNDED_AT_ONCE = 1 << 22
 _CPU_ROUNDED_AT_ONCE = 1 << 17  # stays in the processor's cache
+_SLICE_ELEMENTS = 1 << 26
+_CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
+_LARGE_ELEMENTS = 1 << 20
+_FEW_TOKENS = range(4, 129)
+_LANES = 16  # the float32 values in an AVX-512 register
 
 
 @dataclass(frozen=True, eq=False)
 class Int8:
-    """Stands in for a tensor [..., out, in]. Like one, it gives views of itself, along any dimension but the last."""
+    """A matrix [..., out, in] in int8, with a scale for each row. It can be sliced along any dimension but the last."""
 
     values: Tensor  # [..., out, in] int8
     scales: Tensor  # [..., out, 1], in the network's dtype
@@ -79,50 +85,6 @@ def widened(weight: Weight, dtype: torch.dtype) -> Tensor:
     return weight.values * weight.scales.to(dtype)
 
 
-_SLICE_ELEMENTS = 1 << 26
-_CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
-_LARGE_ELEMENTS = 1 << 20
-_FEW_TOKENS = range(4, 129)
-_LANES = 16  # the float32 values in an AVX-512 register
-
-
-def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
-    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return (torch.bfloat16, torch.float16)
-    native = {
-        torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported(),
-        torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported(),
-    }
-    return tuple(dtype for dtype, supported in native.items() if not supported)
-
-
-EMULATED = _emulated_on_cpu()
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"  # type: ignore[no-untyped-call]
-
-
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """Whether this is a few float32 tokens through a large matrix, as in a cached step.
-
-    There oneDNN is faster than the BLAS that PyTorch calls. With more tokens the two are level.
-    """
-    return (
-        _HAS_ONEDNN
-        and x.is_cpu
-        and x.dtype == torch.float32
-        and weight.numel() >= _LARGE_ELEMENTS
-        and len(x) in _FEW_TOKENS
-        and not torch.compiler.is_compiling()
-    )
-
-
-def _weights_through_tokens(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The product with its sides swapped. oneDNN repacks its second operand, and reads its first as it lies."""
-    tokens = pad(x, (0, 0, 0, -len(x) % _LANES))
-    swapped: Tensor = torch.ops.mkldnn._linear_pointwise(weight, tokens, None, "none", [], "")
-    out = swapped.t()[: len(x)].contiguous()
-    return out if bias is None else out.add_(bias)
-
-
 def is_emulated(x: Tensor) -> bool:
     """Whether products of this tensor are faster in float32."""
     return x.device.type == "cpu" and x.dtype in EMULATED
@@ -163,3 +125,40 @@ def rows_of(weight: Weight, ids: Tensor) -> Tensor:
     if isinstance(weight, Tensor):
         return weight.index_select(0, ids)
     return weight.values.index_select(0, ids) * weight.scales.index_select(0, ids)
+
+
+def _emulated_on_cpu() -> tuple[torch.dtype, ...]:
+    if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+        return (torch.bfloat16, torch.float16)
+    native = {
+        torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported(),
+        torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported(),
+    }
+    return tuple(dtype for dtype, supported in native.items() if not supported)
+
+
+EMULATED = _emulated_on_cpu()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"  # type: ignore[no-untyped-call]
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    """Whether this is a few float32 tokens through a large matrix, as in a cached step.
+
+    There oneDNN is faster than the BLAS that PyTorch calls. With more tokens the two are level.
+    """
+    return (
+        _HAS_ONEDNN
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and weight.numel() >= _LARGE_ELEMENTS
+        and len(x) in _FEW_TOKENS
+        and not torch.compiler.is_compiling()
+    )
+
+
+def _weights_through_tokens(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The product with its sides swapped. oneDNN repacks its second operand, and reads its first as it lies."""
+    tokens = pad(x, (0, 0, 0, -len(x) % _LANES))
+    swapped: Tensor = torch.ops.mkldnn._linear_pointwise(weight, tokens, None, "none", [], "")
+    out = swapped.t()[: len(x)].contiguous()
+    return out if bias is None else out.add_(bias)

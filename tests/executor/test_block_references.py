@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from executor import Decoding, inspect, load
-from executor.network.architecture import Config, parse_architecture
+from executor.network.architecture import ConfigReader, parse_architecture
 from executor.network.packing import whole_pass
 from executor.network.transformer import Network
 from tests.support.checkpoints import TINY, expected, random_prompts, tiny_model
@@ -85,7 +85,9 @@ def test_templates_and_special_tokens_match(name):
 
 def real_tensors(shared, name, **changes):
     values = json.loads((shared / "reference" / "configs" / name / "config.json").read_text())
-    return Network(parse_architecture(Config(name, values | changes)), torch.device("meta"), torch.bfloat16).tensors()
+    return Network(
+        parse_architecture(ConfigReader(name, values | changes)), torch.device("meta"), torch.bfloat16
+    ).tensors()
 
 
 @pytest.mark.parametrize("name", ["SDAR-4B-Chat", "SDAR-8B-Chat"])

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from executor import Decoding, InputError, Placement, inspect, load, locate
 from executor.loading import files
-from executor.network.architecture import Config, parse_architecture
+from executor.network.architecture import ConfigReader, parse_architecture
 from executor.network.transformer import Network
 from tests.support.checkpoints import TINY, edit_json, expected, tiny_model
 
@@ -45,7 +45,7 @@ def refusal(name):
 )
 def test_the_real_configs_map_onto_the_network_with_nothing_missing_or_left_over(shared, config, index, context):
     folder = shared / "reference" / "configs"
-    architecture = parse_architecture(Config(config, json.loads((folder / config / "config.json").read_text())))
+    architecture = parse_architecture(ConfigReader(config, json.loads((folder / config / "config.json").read_text())))
     listed = json.loads((folder / index / "model.safetensors.index.json").read_text())
     views = Network(architecture, torch.device("meta"), torch.bfloat16).tensors()
     assert views.keys() == listed["weight_map"].keys()

@@ -15,8 +15,8 @@ from agents.data.mini_math import benchmarks
 from agents.models.local.chat import ChatEncoder
 from tools.mini import export, training, vocabulary
 from tools.mini.lessons import Lessons
-from tools.mini.network import Network
-from tools.mini.rows import Row, collate
+from tools.mini.network import TrainingNetwork
+from tools.mini.rows import TrainingRow, collate
 
 BUNDLED = Path(__file__).parents[2] / "agents/models/bundled"
 
@@ -39,7 +39,7 @@ def problems():
 @pytest.fixture
 def network(tokenizer):
     torch.manual_seed(0)
-    network = Network(tokenizer, layers=2)
+    network = TrainingNetwork(tokenizer, layers=2)
     for parameter in network.layers.parameters():
         torch.nn.init.normal_(parameter, std=0.1)
     return network
@@ -50,7 +50,7 @@ def text_of(pieces):
 
 
 def logits_of(network, ids, *, causal):
-    row = Row(targets=[(index, 0, 1.0, "") for index in range(len(ids))])
+    row = TrainingRow(targets=[(index, 0, 1.0, "") for index in range(len(ids))])
     row.extend(ids)
     return network(collate([row], causal=causal))[0]
 
@@ -88,12 +88,12 @@ def test_a_branch_of_a_packed_row_cannot_see_the_other(tokenizer, network, probl
 @pytest.mark.parametrize("causal", [True, False])
 def test_a_resumed_run_equals_an_unbroken_one(tokenizer, tmp_path, monkeypatch, causal):
     monkeypatch.setattr(training, "_ROWS", 1)
-    lessons, course = Lessons(tokenizer), training.Course("test", causal, steps=3, seed=0)
+    lessons, training_run = Lessons(tokenizer), training.TrainingRun("test", causal, steps=3, seed=0)
 
     def run(name, stop_at=None):
         torch.manual_seed(0)
-        network = Network(tokenizer, layers=2)
-        training.train(network, lessons, course, tmp_path / name, stop_at)
+        network = TrainingNetwork(tokenizer, layers=2)
+        training.train(network, lessons, training_run, tmp_path / name, stop_at)
         return torch.nn.utils.parameters_to_vector(network.parameters())
 
     halfway, resumed, unbroken = run("a.pt", stop_at=2), run("a.pt"), run("b.pt")

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from tools.mini import vocabulary
-from tools.mini.network import HEADS, HIDDEN, NORM_EPS, ROPE_THETA, WIDTH, Network
+from tools.mini.network import HEADS, HIDDEN, NORM_EPS, ROPE_THETA, WIDTH, TrainingNetwork
 
 # Tensor names: the embedding, the final norm and the head; then a layer's two norms, q, k, v, out, gate, up and down.
 _LLAMA_OUTER = ("model.embed_tokens", "model.norm", "lm_head")
@@ -22,7 +22,7 @@ _LLADA_OUTER = ("model.transformer.wte", "model.transformer.ln_f", "model.transf
 _LLADA_LAYER = ("attn_norm", "ff_norm", "q_proj", "k_proj", "v_proj", "attn_out", "ff_proj", "up_proj", "ff_out")
 
 
-def save_llama(network: Network, tokenizer: Any, folder: Path) -> None:
+def save_llama(network: TrainingNetwork, tokenizer: Any, folder: Path) -> None:
     """Write a folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
     config = {
         "architectures": ["LlamaForCausalLM"],
@@ -40,7 +40,7 @@ def save_llama(network: Network, tokenizer: Any, folder: Path) -> None:
     _save(folder, _tensors(network, _LLAMA_OUTER, "model.layers", _LLAMA_LAYER), config, tokenizer)
 
 
-def save_llada(network: Network, tokenizer: Any, folder: Path) -> None:
+def save_llada(network: TrainingNetwork, tokenizer: Any, folder: Path) -> None:
     """Write a folder with the config keys and tensor names of LLaDA-8B."""
     absent = ("alibi", "attention_layer_norm", "bias_for_layer_norm", "include_bias", "include_qkv_bias")
     config = {
@@ -66,7 +66,9 @@ def save_llada(network: Network, tokenizer: Any, folder: Path) -> None:
     _save(folder, _tensors(network, _LLADA_OUTER, "model.transformer.blocks", _LLADA_LAYER), config, tokenizer)
 
 
-def _tensors(network: Network, outer: tuple[str, ...], prefix: str, inner: tuple[str, ...]) -> dict[str, Tensor]:
+def _tensors(
+    network: TrainingNetwork, outer: tuple[str, ...], prefix: str, inner: tuple[str, ...]
+) -> dict[str, Tensor]:
     tensors = dict(zip(outer, (network.embedding(), network.gain, network.head_weight()), strict=True))
     for depth, layer in enumerate(network.layers):
         weights = [*torch.ones(2, WIDTH), *(matrix for stack in layer.parameters() for matrix in stack)]

@@ -16,7 +16,7 @@ from agents.data.mini_math.generator import LARGEST, MAX_STEPS, OPERATIONS, draw
 from agents.graph.templates import load_template
 from agents.models.local.chat import ChatEncoder
 from tools.mini import vocabulary
-from tools.mini.rows import Row
+from tools.mini.rows import TrainingRow
 
 CANVAS = 32  # also the plan budget
 BLOCK = 8
@@ -40,7 +40,7 @@ class Lessons:
         self._ids = {text: index for index, text in enumerate(self._texts)}
         self._stems = {self._ids[text]: stem for text, (stem, _) in vocabulary.stems().items()}
 
-    def autoregressive(self, rng: random.Random, problem: WordProblem) -> Row:
+    def autoregressive(self, rng: random.Random, problem: WordProblem) -> TrainingRow:
         """A hybrid plan and one other reply, as two branches that share the problem's tokens."""
         wrong = rng.random() < 0.08
         task = rng.choice(
@@ -48,7 +48,7 @@ class Lessons:
         )
         turns = [self._turn(rng, problem, "hybrid"), self._turn(rng, problem, task, wrong=wrong)]
         shared = [one == other for one, other in zip(turns[0][0], turns[1][0], strict=False)].index(False)
-        row = Row()
+        row = TrainingRow()
         row.extend(turns[0][0][:shared])
         anchors = self._read_problem(rng, row, problem, causal=True)
         for branch, name in enumerate(("hybrid", "wrong" if wrong else task), start=1):
@@ -65,7 +65,7 @@ class Lessons:
                 _point(row, start + slot - 1, piece, sources, start)
         return row
 
-    def diffusion(self, rng: random.Random, problem: WordProblem) -> Row:
+    def diffusion(self, rng: random.Random, problem: WordProblem) -> TrainingRow:
         """A partly masked canvas: a solution with a plan or without one, in equal shares, or else a plan."""
         task = rng.choices(("planned", "bare", "hybrid", rng.choice(benchmarks.FORMATS[:3])), (38, 38, 19, 5))[0]
         prompt, shown, reply = self._turn(rng, problem, task)
@@ -73,7 +73,7 @@ class Lessons:
         written = min(len(reply) + 1, length)
         reply = [*reply, Piece(vocabulary.END_OF_TURN), *[Piece(vocabulary.END_OF_TEXT)] * length][:length]
         ids, weights = self._encode(reply), _draw_masks(rng, length, written)
-        row = Row()
+        row = TrainingRow()
         row.extend(prompt)
         anchors = self._read_problem(rng, row, problem, causal=False)
         mask = self._ids[vocabulary.MASK]
@@ -90,9 +90,9 @@ class Lessons:
                     _point(row, start + slot, piece, anchors, start)
         return row
 
-    def drill(self, rng: random.Random, *, causal: bool) -> Row:
+    def drill(self, rng: random.Random, *, causal: bool) -> TrainingRow:
         """Unrelated equations. They teach arithmetic at a tenth of the tokens that a problem takes."""
-        row = Row()
+        row = TrainingRow()
         row.extend([self._ids[vocabulary.START]])
         for _ in range(_DRILL_EQUATIONS):
             value = rng.randint(1, LARGEST)
@@ -123,7 +123,7 @@ class Lessons:
         assert prompt[-3 - len(shown) : -3] == self._encode(shown), text
         return prompt, shown, benchmarks.solution(problem)
 
-    def _read_problem(self, rng: random.Random, row: Row, problem: WordProblem, *, causal: bool) -> Anchors:
+    def _read_problem(self, rng: random.Random, row: TrainingRow, problem: WordProblem, *, causal: bool) -> Anchors:
         """Add the hints on the problem's clauses, which follow the start token and the instruction."""
         row.pointers += [("previous", index, index - 1) for index in rng.sample(range(1, len(row.ids)), 6)]
         question = replace(problem.chain[-1], text=problem.question, operation="?", source=None, step=QUESTION)
@@ -154,7 +154,7 @@ class Lessons:
                 anchors[fact.step] = anchor
         return anchors
 
-    def _read_plan(self, row: Row, pieces: Sequence[Piece], start: int) -> Anchors:
+    def _read_plan(self, row: TrainingRow, pieces: Sequence[Piece], start: int) -> Anchors:
         """Add the hints on a plan at `start`. Its restated facts become the anchors to read from."""
         anchors = {}
         for index, piece in enumerate(pieces, start):
@@ -177,7 +177,7 @@ def _classes(fact: Fact) -> dict[str, int]:
     }
 
 
-def _point(row: Row, query: int, piece: Piece, anchors: Anchors, start: int) -> None:
+def _point(row: TrainingRow, query: int, piece: Piece, anchors: Anchors, start: int) -> None:
     if piece.reads is not None:
         row.pointers.append(("reads", query, anchors[piece.reads]))
     if piece.follows is not None:

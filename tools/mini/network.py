@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tools.mini import vocabulary
-from tools.mini.rows import PROBE_CLASSES, PROBES, UNLABELLED, Batch, Pointer
+from tools.mini.rows import PROBE_CLASSES, PROBES, UNLABELLED, Pointer, TrainingBatch
 
 WIDTH, HEADS, HIDDEN = 128, 4, 256
 HEAD_WIDTH = WIDTH // HEADS
@@ -35,7 +35,7 @@ def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
 
 
-class Layer(nn.Module):
+class TrainingLayer(nn.Module):
     """One pre-norm layer, whose norms have no gain. A new one passes its input through unchanged."""
 
     def __init__(self) -> None:
@@ -80,14 +80,14 @@ class Embedding(nn.Module):
         return self.stems[self.stem_of] + self.patterns[self.pattern_of]
 
 
-class Network(nn.Module):
+class TrainingNetwork(nn.Module):
     """Causal or not, as the batch's attention bias decides."""
 
     def __init__(self, tokenizer: Any, layers: int) -> None:
         super().__init__()
         self.embedding, self.head = Embedding(tokenizer), Embedding(tokenizer)
         self.head.load_state_dict(self.embedding.state_dict())
-        self.layers = nn.ModuleList(Layer() for _ in range(layers))
+        self.layers = nn.ModuleList(TrainingLayer() for _ in range(layers))
         self.gain = nn.Parameter(torch.full((WIDTH,), 1.5))
         self.probe = nn.Parameter(torch.zeros(len(PROBES) * PROBE_CLASSES, WIDTH))
 
@@ -95,7 +95,7 @@ class Network(nn.Module):
         """The output matrix, [vocabulary, WIDTH]."""
         return self.head.forward() / math.sqrt(WIDTH)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, batch: TrainingBatch) -> tuple[Tensor, dict[str, Tensor]]:
         """Logits at the targets, and the mean loss of each kind of hint in the batch."""
         frequencies = ROPE_THETA ** (-torch.arange(0, HEAD_WIDTH, 2) / HEAD_WIDTH)
         angles = batch.positions[:, None, :, None] * frequencies

@@ -17,7 +17,7 @@ UNLABELLED = -100
 
 
 @dataclass(slots=True)
-class Row:
+class TrainingRow:
     """Tokens in branches: branch 0 is seen by all, and the other branches do not see each other."""
 
     ids: list[int] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class TrainingBatch:
     """Rows padded to one length. Indices count through the flattened [rows * length] tokens."""
 
     ids: Tensor  # [rows, length]
@@ -55,7 +55,7 @@ class Batch:
     probes: Tensor  # [n, 1 + len(PROBES)]
 
 
-def collate(rows: Sequence[Row], *, causal: bool) -> Batch:
+def collate(rows: Sequence[TrainingRow], *, causal: bool) -> TrainingBatch:
     """Pad rows into a batch. Padding is a branch of its own, which no real token sees."""
     length = max(len(row.ids) for row in rows)
 
@@ -70,7 +70,7 @@ def collate(rows: Sequence[Row], *, causal: bool) -> Batch:
             pointers[head].append((number * length + query, key))
     targets = [(number, *target) for number, row in enumerate(rows) for target in row.targets]
     probes = [(number * length + index, *classes) for number, row in enumerate(rows) for index, *classes in row.probes]
-    return Batch(
+    return TrainingBatch(
         ids=padded([row.ids for row in rows], 0),
         positions=padded([row.positions for row in rows], 0),
         bias=torch.where(visible.tril() if causal else visible, 0.0, -1e9),

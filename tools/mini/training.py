@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from agents.data.mini_math import problems
 from tools.mini.lessons import Lessons
-from tools.mini.network import Network
-from tools.mini.rows import Batch, collate
+from tools.mini.network import TrainingNetwork
+from tools.mini.rows import TrainingBatch, collate
 
 _ROWS = 12  # in each of a step's two batches
 _DRILL_ROWS = 10
@@ -28,7 +28,7 @@ _REPORT_STEPS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class TrainingRun:
     """The training of one model."""
 
     name: str
@@ -64,8 +64,10 @@ class Muon:
             parameter.mul_(1 - rate * _WEIGHT_DECAY).sub_(x.mT if tall else x, alpha=rate * scale)
 
 
-def train(network: Network, lessons: Lessons, course: Course, checkpoint: Path, stop_at: int | None = None) -> None:
-    """Train to the end of the course, or to step `stop_at`, from the checkpoint if there is one."""
+def train(
+    network: TrainingNetwork, lessons: Lessons, run: TrainingRun, checkpoint: Path, stop_at: int | None = None
+) -> None:
+    """Train to the end of the run, or to step `stop_at`, from the checkpoint if there is one."""
     muon = Muon(list(network.layers.parameters()))
     others = [parameter for name, parameter in network.named_parameters() if not name.startswith("layers.")]
     adam = torch.optim.Adam(others, betas=(0.9, 0.98), fused=True)
@@ -76,10 +78,10 @@ def train(network: Network, lessons: Lessons, course: Course, checkpoint: Path, 
         adam.load_state_dict(state["adam"])
         done, muon.momenta = state["steps"], state["momenta"]
 
-    last = min(course.steps, course.steps if stop_at is None else stop_at)
+    last = min(run.steps, run.steps if stop_at is None else stop_at)
     report = _Report()
-    for step, batches in zip(range(done + 1, last + 1), _steps(lessons, course, done), strict=False):
-        decay = min(1.0, (course.steps + 1 - step) / (course.steps * _DECAY_SHARE))
+    for step, batches in zip(range(done + 1, last + 1), _steps(lessons, run, done), strict=False):
+        decay = min(1.0, (run.steps + 1 - step) / (run.steps * _DECAY_SHARE))
         total_weight = sum(batch.target_weights.sum() for batch in batches)
         network.zero_grad()
         for batch in batches:
@@ -88,7 +90,7 @@ def train(network: Network, lessons: Lessons, course: Course, checkpoint: Path, 
             hinted = sum(
                 hint * (_PROBE_WEIGHT if name == "probes" else _POINTER_WEIGHT) for name, hint in hints.items()
             )
-            # The hints fade with the rate, which leaves the end of the course to the real task.
+            # The hints fade with the rate, which leaves the end of the run to the real task.
             torch.autograd.backward(loss / total_weight + hinted * decay / 2)
             report.add(batch, logits, hints)
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -98,26 +100,26 @@ def train(network: Network, lessons: Lessons, course: Course, checkpoint: Path, 
         adam.step()
 
         if step % _REPORT_STEPS == 0 or step == last:
-            print(f"{course.name} {step}/{course.steps} {report}", flush=True)
+            print(f"{run.name} {step}/{run.steps} {report}", flush=True)
             report = _Report()
             state = {"network": network.state_dict(), "adam": adam.state_dict(), "momenta": muon.momenta, "steps": step}
             torch.save(state, checkpoint.with_suffix(".partial"))
             checkpoint.with_suffix(".partial").replace(checkpoint)
 
 
-def _steps(lessons: Lessons, course: Course, done: int) -> Iterator[list[Batch]]:
+def _steps(lessons: Lessons, run: TrainingRun, done: int) -> Iterator[list[TrainingBatch]]:
     """The batches of each step after `done`: one of short rows, one of long rows, and arithmetic drills."""
-    build = lessons.autoregressive if course.causal else lessons.diffusion
+    build = lessons.autoregressive if run.causal else lessons.diffusion
     for pool in count(done // _POOL_STEPS):
-        seed = f"{course.name} {course.seed} {pool}"
+        seed = f"{run.name} {run.seed} {pool}"
         rng = random.Random(seed)
         rows = [build(rng, problem) for problem in islice(problems("train", seed), 2 * _ROWS * _POOL_STEPS)]
         rows.sort(key=lambda row: len(row.ids))
         groups = [rows[start : start + _ROWS] for start in range(0, len(rows), _ROWS)]
         for step, pair in enumerate(rng.sample(range(_POOL_STEPS), _POOL_STEPS), pool * _POOL_STEPS + 1):
-            drills = [lessons.drill(rng, causal=course.causal) for _ in range(_DRILL_ROWS)]
+            drills = [lessons.drill(rng, causal=run.causal) for _ in range(_DRILL_ROWS)]
             if step > done:
-                yield [collate(group, causal=course.causal) for group in (groups[pair], groups[-1 - pair], drills)]
+                yield [collate(group, causal=run.causal) for group in (groups[pair], groups[-1 - pair], drills)]
 
 
 class _Report:
@@ -128,7 +130,7 @@ class _Report:
         self._right: dict[str, list[float]] = defaultdict(list)
         self._hints: dict[str, list[float]] = defaultdict(list)
 
-    def add(self, batch: Batch, logits: Tensor, hints: dict[str, Tensor]) -> None:
+    def add(self, batch: TrainingBatch, logits: Tensor, hints: dict[str, Tensor]) -> None:
         hits = (logits.argmax(-1) == batch.target_ids).tolist()
         missed = {task for task, hit in zip(batch.tasks, hits, strict=True) if not hit}
         for task in set(batch.tasks):
