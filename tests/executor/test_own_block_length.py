@@ -1,7 +1,7 @@
 """A block family keeps its own block length unless another is stated."""
 
 from executor import Decoding, inspect
-from tests.support.commands import TINY
+from tests.support.checkpoints import TINY
 
 
 def test_sdar_keeps_its_block_length_unless_another_is_stated():
