@@ -69,7 +69,7 @@ def import_(
 ) -> None:
     """Read other tools' results, an export or another database. It is all or nothing; a second time adds nothing."""
     from agents.importers.importing import import_files
-    from agents.importers.samples import Options
+    from agents.importers.samples import ImportOptions
     from store.database import Database
     from store.queries import get_run, summarize
 
@@ -97,7 +97,7 @@ def import_(
         "seed": seed,
     }
     described = (name, benchmark, grader, _set(condition), _set(columns), metric, filter_name, allow_unsandboxed)
-    options = Options(*described, encoding=encoding, header=not no_header)
+    options = ImportOptions(*described, encoding=encoding, header=not no_header)
     with console(stderr=True).status("Reading and grading"):
         results = import_files(files, kind, options, db)
     with Database.open(db) as database, database.read() as connection:

@@ -34,6 +34,28 @@ class Download:
             yield from self.fallback.sources()
 
 
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    """Where the data comes from, how a row becomes a problem, and how answers are graded."""
+
+    name: str
+    grader: str
+    read: Callable[[Table, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
+    downloads: tuple[Download, ...] = ()
+    generate: Callable[[], Iterable[Problem]] | None = None  # in place of downloads
+    sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
+    split: Callable[[Table], Table] = lambda table: table  # the rows to evaluate, where a file holds several splits
+
+    @property
+    def instruction(self) -> str:
+        """What the executor is told before each problem."""
+        return instruction_for(self.grader)
+
+    def is_cached(self) -> bool:
+        """Whether it can be loaded with no download."""
+        return all(cached_file(self.name, download) for download in self.downloads)
+
+
 def cache_folder() -> Path:
     """Where downloads are kept: `THINKFIRST_CACHE`, else the user's cache folder."""
     if chosen := os.environ.get("THINKFIRST_CACHE"):
@@ -48,10 +70,11 @@ def cached_file(benchmark: str, download: Download) -> Path | None:
     for source in download.sources():
         path = _cache_path(benchmark, source)
         try:
-            if hashlib.sha256(path.read_bytes()).hexdigest() == source.sha256 or source.sha256 is None:
-                return path
+            content = path.read_bytes()
         except OSError:
             continue
+        if source.sha256 is None or hashlib.sha256(content).hexdigest() == source.sha256:
+            return path
     return None
 
 
@@ -67,7 +90,7 @@ def fetch(benchmark: str, download: Download) -> Path:
         path = _cache_path(benchmark, source)
         log.warning("Downloading %s from %s into %s.", benchmark, source.url, path.parent)
         try:
-            checksum = source.sha256 and f"sha256:{source.sha256}"
+            checksum = f"sha256:{source.sha256}" if source.sha256 else None
             pooch.retrieve(source.url, checksum, fname=path.name, path=path.parent, downloader=_download_table)
         except (OSError, ValueError) as error:  # the errors of requests are OSErrors
             failures.append(f"{source.url} ({_cause(error)})")
@@ -90,6 +113,7 @@ def _download_table(url: str, temporary: str, pool: object) -> None:
 
 
 def _cause(error: Exception) -> str:
+    """Why a download failed, in a few words."""
     from requests import exceptions
 
     if isinstance(error, exceptions.HTTPError) and error.response is not None:
@@ -105,25 +129,3 @@ def _cause(error: Exception) -> str:
         if isinstance(error, kind):
             return cause
     return f"{cache_folder()} cannot be written: {getattr(error, 'strerror', error)}; set THINKFIRST_CACHE"
-
-
-@dataclass(frozen=True, slots=True)
-class Benchmark:
-    """Where the data comes from, how a row becomes a problem, and how answers are graded."""
-
-    name: str
-    grader: str
-    read: Callable[[Table, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
-    downloads: tuple[Download, ...] = ()
-    generate: Callable[[], Iterable[Problem]] | None = None  # in place of downloads
-    sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
-    split: Callable[[Table], Table] = lambda table: table  # the rows to evaluate, where a file holds several splits
-
-    @property
-    def instruction(self) -> str:
-        """What the executor is told before each problem."""
-        return instruction_for(self.grader)
-
-    def is_cached(self) -> bool:
-        """Whether it can be loaded with no download."""
-        return all(cached_file(self.name, download) for download in self.downloads)

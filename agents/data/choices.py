@@ -1,4 +1,4 @@
-"""Multiple-choice rows, in the layouts that people publish, set out as a question with one option to a line."""
+"""Reading multiple-choice rows. A problem's text is its question, followed by one option on each line."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from string import ascii_uppercase
 from typing import Any
 
 from agents.data.problems import Columns, Problem
-from agents.data.rows import gold_column, labelled, problem_column, problem_text
+from agents.data.rows import gold_column, problem_column, problem_text, rows_with_ids
 from agents.data.tables import GOLD_NAMES, Row, Table, cell_text, find_column
 from agents.data.tables.table import cell_value
 from store import InputError
 
-# Not the year `A.D. 70`, the ratio `a:b` or the difference `a - 1`.
+# A label and its option, as in `(A) red` or `1. red`. Not the year `A.D. 70`, the ratio `a:b` or the sum `a - 1`.
 _LABELLED = re.compile(
     r"[(\[（]?([A-Za-z]|[1-9](?=[.)] ))"
     r"(?: ?[)\]）．、]|\.(?![A-Z]\.)|:(?= )|(?<=[A-Z])(?::(?=\d)| [-–] (?=\w\w)))\s*(\S.*)",
@@ -26,41 +26,49 @@ def has_options(table: Table) -> bool:
 
 
 def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
-    """Problems whose text ends with their options, and whose gold is an option's label."""
-    text, gold = problem_column(table, columns), gold_column(table, columns, (*GOLD_NAMES, "label", "correct"))
-    sources = _option_columns(table)
-    options = [_unlabelled(_options(table, row, text, sources)) for row in table]
-    golds = [cell_text(row.values.get(gold) if gold else None) for row in table]
-    first = _first_position(table, options, golds)
-    rows = labelled(table, columns, text, gold)
-    for (row, label, fields), offered, answer in zip(rows, options, golds, strict=True):
-        question = row.values.get(text)
-        stem = problem_text(table, row, text, question.get("stem") if isinstance(question, dict) else None)
-        if first is not None and offered and answer:
-            answer = list(offered)[int(answer) - first]
-        lines = [stem, *(f"{name}. {' '.join(option.split())}" for name, option in offered.items())]
-        yield Problem(label, "\n".join(lines), answer or None, fields, table.where(row))
+    """Read problems whose text ends with their options, and whose gold is an option's label."""
+    text_column = problem_column(table, columns)
+    answer_column = gold_column(table, columns, (*GOLD_NAMES, "label", "correct"))
+    option_columns = _option_columns(table)
+    all_options = [_without_labels(_options(table, row, text_column, option_columns)) for row in table]
+    golds = [row.text(answer_column) for row in table]
+    first_position = _first_position(table, all_options, golds)
+    rows = rows_with_ids(table, columns, text_column, answer_column)
+    for (row, problem_id, fields), options, gold in zip(rows, all_options, golds, strict=True):
+        question = row.get(text_column)
+        stem = question.get("stem") if isinstance(question, dict) else None  # as ARC nests it
+        lines = [problem_text(table, row, text_column, stem)]
+        for label, option in options.items():
+            lines.append(f"{label}. {' '.join(option.split())}")
+        if first_position is not None and options and gold:
+            gold = list(options)[int(gold) - first_position]
+        yield Problem(problem_id, "\n".join(lines), gold or None, fields, table.where(row))
 
 
 def _option_columns(table: Table) -> list[str]:
     """One column that holds all the options, or one column for each: A, B, ... or option_a, option_b, ..."""
     if single := find_column(table, (("choices", "options"),)):
-        return [single] if any(row.values.get(single) for row in table) else []
+        return [single] if any(row.get(single) for row in table) else []
     found = []
     for letter in ascii_uppercase:
         if not (column := find_column(table, (f"option {letter}", f"choice {letter}", letter))):
             break
         found.append(column)
-    bare = all(len(column) == 1 for column in found)  # a and b alone are more often a sum's operands
-    return found if len(found) > 1 and not (bare and found[0].islower() and len(found) < 4) else []
+    if len(found) < 2:
+        return []
+    single_letters = all(len(column) == 1 for column in found)
+    if single_letters and found[0].islower() and len(found) < 4:  # a, b and c are more often a sum's operands
+        return []
+    return found
 
 
-def _options(table: Table, row: Row, text: str, sources: list[str]) -> dict[str, str]:
+def _options(table: Table, row: Row, text_column: str, sources: list[str]) -> dict[str, str]:
+    """A row's options by label, read from the columns `sources` or from inside its question."""
     if len(sources) > 1:
-        cells = (cell_text(row.values.get(column)) for column in sources)
+        cells = (row.text(column) for column in sources)
         return {letter: cell for letter, cell in zip(ascii_uppercase, cells, strict=False) if cell}
-    question = row.values.get(text)
-    given: Any = row.values.get(sources[0]) if sources else None
+    question = row.get(text_column)
+    given: Any = row.get(sources[0]) if sources else None
     if isinstance(question, dict):
         given = question.get("choices", given)
     given = cell_value(given)
@@ -101,7 +109,8 @@ def _split_options(text: str) -> list[tuple[str, str]]:
         label = re.escape(first[1] + following + first[3])
         # A label at the start of a line is surer than one after a space, which may be the end of `P(A or B)`.
         pieces = re.split(rf"\n\s*{label}", rest)
-        pieces = pieces if len(pieces) > 1 else re.split(rf"(?:[,;|] ?|\s){label}", rest)
+        if len(pieces) == 1:
+            pieces = re.split(rf"(?:[,;|] ?|\s){label}", rest)
         if len(pieces) > 2:
             return []
         pairs.append((letter, pieces[0]))
@@ -111,30 +120,36 @@ def _split_options(text: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _unlabelled(options: dict[str, str]) -> dict[str, str]:
-    """The options without the labels that all of them start with, such as `A)20` and `B)24`."""
+def _without_labels(options: dict[str, str]) -> dict[str, str]:
+    """Strip the labels that all the options start with, as in `A)20` and `B)24`. Some files repeat them."""
+    letters = [label.upper() for label in options]
+    numbers = [str(position) for position in range(1, len(options) + 1)]
     while options:
-        found = {label: match for label, text in options.items() if (match := _LABELLED.match(text))}
-        labels = [match[1].upper() for match in found.values()]
-        if labels not in ([label.upper() for label in options], [str(at + 1) for at in range(len(options))]):
+        matches = {label: match for label, text in options.items() if (match := _LABELLED.match(text))}
+        written_labels = [match[1].upper() for match in matches.values()]
+        if written_labels not in (letters, numbers):
             break
-        options = {label: match[2] for label, match in found.items()}
+        options = {label: match[2] for label, match in matches.items()}
     return options
 
 
 def _first_position(table: Table, options: list[dict[str, str]], golds: list[str]) -> int | None:
     """0 or 1 where the golds are positions that count from there; None where they are labels or texts."""
     rows = [(row, offered, gold) for row, offered, gold in zip(table, options, golds, strict=True) if offered and gold]
-    if not all(re.fullmatch("[0-9]{1,2}", gold) and gold not in offered for _, offered, gold in rows):
+    if not rows:
         return None
-    readings: list[int | None] = [
-        first for first in (0, 1) if all(0 <= int(gold) - first < len(offered) for _, offered, gold in rows)
-    ]
+    for _, offered, gold in rows:
+        if gold in offered or not re.fullmatch("[0-9]{1,2}", gold):
+            return None
+    readings: list[int | None] = []
+    for first in (0, 1):
+        if all(0 <= int(gold) - first < len(offered) for _, offered, gold in rows):
+            readings.append(first)
     if all(gold in offered.values() for _, offered, gold in rows):
         readings.append(None)
-    if rows and len(readings) > 1:
+    if len(readings) > 1:
         raise InputError(
             f"{table.where(rows[0][0])}: the gold {rows[0][2]!r} could count the options from 0 or from 1, or be an "
             "option's text, and no row settles it. Write the golds as letters."
         )
-    return readings[0] if rows and readings else None
+    return readings[0] if readings else None

@@ -1,7 +1,5 @@
-"""From a benchmark's name or a user's file to a dataset, and the check of its golds."""
+"""Loading a dataset from a benchmark's name or a user's file, and checking its golds."""
 
-import builtins
-import keyword
 import logging
 import re
 from collections.abc import Sequence
@@ -11,14 +9,13 @@ from pathlib import Path
 
 from agents.data.benchmark import Benchmark, fetch
 from agents.data.builtin import BENCHMARKS
-from agents.data.choices import has_options, read_choices
-from agents.data.golds import infer_grader, rival_gold, with_decimal_points
 from agents.data.instructions import instruction_for, task_for
-from agents.data.problems import Columns, Dataset, Problem, distinct, first_few
-from agents.data.rows import TEST_NAMES, check_shown, gold_column, read_questions, read_tasks
-from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, cell_text, find_column, read_table
-from agents.data.tables.grids import without_summaries
-from agents.data.tables.table import plain_name, with_joined
+from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
+from agents.data.problems import Columns, Dataset, Problem, first_few, without_repeats
+from agents.data.rows import read_questions
+from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
+from agents.data.tables.summaries import without_summaries
+from agents.data.tables.table import plain_name, with_joined_columns
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
 from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
@@ -26,69 +23,6 @@ from store import InputError
 from store.display import shorten
 
 log = logging.getLogger(__name__)
-
-
-def read_own(table: Table, columns: Columns, grader: str | None) -> tuple[list[Problem], str]:
-    """The problems, and their grader: the one given, else the one that the file suggests."""
-    if grader == "code" or (grader is None and _has_tests(table)):
-        problems, suited = list(read_tasks(table, columns)), "code"
-    elif (grader == "choice" or grader not in KINDS) and has_options(table):
-        problems, suited = list(read_choices(table, columns)), "choice"
-    else:
-        problems = list(read_questions(table, columns))
-        if grader is None or grader in KINDS:
-            _refuse_alternatives(table, columns)
-        suited = infer_grader([problem.gold for problem in problems if problem.gold])
-        if table.delimiter in (";", "\t") and (grader or suited) == "numeric":
-            problems = with_decimal_points(problems, table.delimiter)
-    if grader is None and suited != "numeric" and any(problem.gold or suited == "code" for problem in problems):
-        log.warning("%s will be graded as %r. Choose another with --grader.", table.path, suited)
-    return problems, grader or suited
-
-
-def report_guesswork(problems: list[Problem], grader: str) -> None:
-    """Say what a model will have to guess, since it is given a problem's text alone."""
-    if grader == "choice" and not any(re.search(r"\b[Bb2]\b", problem.text) for problem in problems):
-        log.warning("The problems show the model no options. Put them in a column 'options', or in columns A, B, ...")
-    if grader == "code" and (unnamed := [f"{p.where} ({name})" for p in problems if (name := _unnamed_function(p))]):
-        log.warning(
-            "%d problem(s) do not name the function that their tests call, so a model must guess it: %s. Name it in "
-            "the problem's text.",
-            len(unnamed),
-            first_few(unnamed),
-        )
-
-
-def check_one_gold(table: Table, columns: Columns) -> None:
-    """Stop where a second column could be the gold and disagrees, unless the user has chosen one."""
-    column = gold_column(table, columns)
-    if column and columns.gold is None and (doubt := rival_gold(table, column)):
-        raise InputError(f"{doubt} Choose one with --gold-column.")
-
-
-def _unnamed_function(problem: Problem) -> str | None:
-    tests = str(problem.fields["test"])
-    called = [] if re.search(r"\b(?:def|import) ", tests) else re.findall(r"(?<![\w.])([A-Za-z_]\w*)\(", tests)
-    names = [name for name in called if not (keyword.iskeyword(name) or hasattr(builtins, name))]
-    name = problem.fields.get("entry_point") or next(iter(names), None)
-    return name if name and not re.search(rf"\b{re.escape(name)}\b", problem.text) else None
-
-
-def _has_tests(table: Table) -> bool:
-    column = find_column(table, TEST_NAMES)
-    return bool(column and re.search(r"\bassert", cell_text(table.rows[0].values.get(column))))
-
-
-def _refuse_alternatives(table: Table, columns: Columns) -> None:
-    """A list of accepted answers would be compared as one text, and nothing would match it."""
-    column = gold_column(table, columns)
-    for row in table if column else ():
-        gold = row.values.get(column or "")
-        if isinstance(gold, dict) or (isinstance(gold, list) and len(gold) > 1 and isinstance(gold[0], str)):
-            raise InputError(
-                f"{table.where(row)}: the gold in {column!r} is a list or an object. Give one answer, or read it "
-                "with a grader of your own: --grader file.py:function."
-            )
 
 
 def load_dataset(
@@ -113,26 +47,18 @@ def load_dataset(
         check_grader(grader)
         if named := split_kind(grader):  # so that `regrade` finds it from any folder
             grader = f"{named[0]}:{named[1]}"
+    sampled_first: frozenset[str] = frozenset()
     if benchmark is not None:
         known = find_benchmark(benchmark)
-        if data is not None:
-            table, columns = _read(data, columns, encoding, header)
-            problems = list(known.read(known.split(table), columns))
-            if known.read is read_questions:  # the others know their publisher's columns
-                _check_columns(table, columns, problems, known.grader)
-        elif known.generate:
-            problems = list(known.generate())
-        else:
-            tables = (_read(fetch(known.name, download), columns, None, True)[0] for download in known.downloads)
-            problems = [problem for table in tables for problem in known.read(known.split(table), columns)]
+        problems = _benchmark_problems(known, data, columns, encoding, header)
         name, kind = known.name, grader or known.grader
-        leading = frozenset(problem.key for problem in problems if known.sampled_first(problem))
+        sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None:
-        table, columns = _read(data, columns, encoding, header)
-        problems, kind = read_own(table, columns, grader)
-        _check_columns(table, columns, problems, kind)
-        report_guesswork(problems, kind)
-        name, leading = _own_name(data), frozenset()
+        table, columns = _read_rows(data, columns, encoding, header)
+        problems, kind = read_own_problems(table, columns, grader)
+        check_unused_columns(table, columns, problems, kind)
+        warn_of_missing_details(problems, kind)
+        name = _name_from_file(data)
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
     source = str(data or name)
@@ -140,33 +66,59 @@ def load_dataset(
         raise InputError(f"{source} holds no problem of {name}. Check the file, or leave out --benchmark.")
     if needs_gold(kind):
         _require_golds(problems, source, expected=benchmark is not None or grader is not None)
-    asked = (instruction or instruction_for(kind)).strip()
-    return Dataset(name, asked, kind, distinct(problems, kind), source, leading, task_for(kind), encoding)
+    return Dataset(
+        benchmark=name,
+        instruction=(instruction or instruction_for(kind)).strip(),
+        grader=kind,
+        problems=without_repeats(problems, kind),
+        source=source,
+        sampled_first=sampled_first,
+        task=task_for(kind),
+        encoding=encoding,
+    )
 
 
-def _read(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
-    """A file's rows of problems. With no header, one or two columns are the problem and its gold."""
+def _benchmark_problems(
+    benchmark: Benchmark, data: Path | None, columns: Columns, encoding: str | None, header: bool
+) -> list[Problem]:
+    """A built-in benchmark's problems: from the local copy `data`, else generated or downloaded."""
+    if data is not None:
+        table, columns = _read_rows(data, columns, encoding, header)
+        problems = list(benchmark.read(benchmark.split(table), columns))
+        if benchmark.read is read_questions:  # the other readers know their publisher's columns
+            check_unused_columns(table, columns, problems, benchmark.grader)
+        return problems
+    if benchmark.generate:
+        return list(benchmark.generate())
+    problems = []
+    for download in benchmark.downloads:
+        table, _ = _read_rows(fetch(benchmark.name, download), columns, encoding=None, header=True)
+        problems.extend(benchmark.read(benchmark.split(table), columns))
+    return problems
+
+
+def _read_rows(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
+    """Return a file's rows without its totals, and the columns to read, which a file with no header settles."""
     expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
-    table = with_joined(read_table(path, expect=expect, header=header, encoding=encoding), columns.problem)
+    table = read_table(path, expect=expect, header=header, encoding=encoding)
+    table = with_joined_columns(table, columns.problem)
     if not header and all(name.isdigit() or name == columns.problem for name in table.columns):
-        free = [name for name in table.columns if name not in (columns.problem, columns.gold, columns.id)]
-        missing = [part for part in ("problem", "gold") if getattr(columns, part) is None]
-        if len(free) > len(missing) > 0:
-            raise InputError(
-                f"{path} has {len(table.columns)} columns and no header. Give --problem-column and --gold-column "
-                "their numbers, counting from 1."
-            )
-        columns = replace(columns, **dict(zip(missing, free, strict=False)))
-    text = find_column(table, PROBLEM_NAMES, columns.problem, flag="--problem-column")
-    return without_summaries(table, text, find_column(table, ID_NAMES, columns.id, flag="--id-column")), columns
+        columns = _columns_by_position(table, columns)
+    text_column = find_column(table, PROBLEM_NAMES, columns.problem, flag="--problem-column")
+    id_column = find_column(table, ID_NAMES, columns.id, flag="--id-column")
+    return without_summaries(table, text_column, id_column), columns
 
 
-def _check_columns(table: Table, columns: Columns, problems: Sequence[Problem], kind: str) -> None:
-    """Stop where the columns that were not taken cast doubt on the problems' text, or on their golds."""
-    text_column = find_column(table, PROBLEM_NAMES, columns.problem) or "text"
-    check_shown(problems, text_column, str(table.path), chosen=columns.problem is not None)
-    if kind != "code":
-        check_one_gold(table, columns)
+def _columns_by_position(table: Table, columns: Columns) -> Columns:
+    """In a file with no header, take the columns that no flag names as the problem and then its gold."""
+    unnamed = [name for name in table.columns if name not in (columns.problem, columns.gold, columns.id)]
+    wanted = [part for part in ("problem", "gold") if getattr(columns, part) is None]
+    if wanted and len(unnamed) > len(wanted):
+        raise InputError(
+            f"{table.path} has {len(table.columns)} columns and no header. Give --problem-column and --gold-column "
+            "their numbers, counting from 1."
+        )
+    return replace(columns, **dict(zip(wanted, unnamed, strict=False)))
 
 
 def find_benchmark(name: str) -> Benchmark:
@@ -189,8 +141,11 @@ def check_golds(dataset: Dataset, problems: Sequence[Problem]) -> None:
             found = gold_fault(dataset.grader, gold=problem.gold, problem=problem.text, fields=problem.fields)
         except GraderFault as error:
             raise GraderFault(f"{problem.where}: {error}") from None
-        subject = "" if dataset.grader == "code" else f"the gold {shorten(problem.gold or '')} "
-        return found and f"{problem.where}: {subject}{found}"
+        if not found:
+            return None
+        if dataset.grader == "code":
+            return f"{problem.where}: {found}"
+        return f"{problem.where}: the gold {shorten(problem.gold or '')} {found}"
 
     if dataset.grader == "code":
         with ThreadPoolExecutor(PARALLEL) as threads:
@@ -205,18 +160,19 @@ def check_golds(dataset: Dataset, problems: Sequence[Problem]) -> None:
 
 
 def _require_golds(problems: list[Problem], source: str, *, expected: bool) -> None:
+    """Refuse a file in which some golds are missing. A file with none is refused only if golds are `expected`."""
     missing = [problem.where for problem in problems if problem.gold is None]
-    way_out = "Call their column 'answer', or choose it with --gold-column."
+    advice = "Call their column 'answer', or choose it with --gold-column."
+    if not missing:
+        return
     if len(missing) < len(problems):
-        if missing:
-            raise InputError(f"No gold at {first_few(missing)}. Fill it in, or remove the row.")
-    elif expected:
-        raise InputError(f"{source} has no golds to grade against. {way_out}")
-    else:
-        log.warning("%s has no golds, so completions will be stored ungraded. %s", source, way_out)
+        raise InputError(f"No gold at {first_few(missing)}. Fill it in, or remove the row.")
+    if expected:
+        raise InputError(f"{source} has no golds to grade against. {advice}")
+    log.warning("%s has no golds, so completions will be stored ungraded. %s", source, advice)
 
 
-def _own_name(data: Path) -> str:
-    """The file's stem, fit for a `key=value` filter, and never taken for the published benchmark of that name."""
+def _name_from_file(data: Path) -> str:
+    """A dataset's name from its file's. It can stand in a `key=value` filter, and is never a built-in name."""
     name = re.sub(r"[\s,=]+", "-", Path(data.name.removesuffix(".gz")).stem)
     return f"own-{name}" if name.lower() in BENCHMARKS else name

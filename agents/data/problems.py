@@ -1,4 +1,4 @@
-"""A problem, and a set of them."""
+"""A dataset of problems: its hash, its seeded samples, and the removal of repeats."""
 
 import logging
 import re
@@ -64,7 +64,7 @@ class Dataset:
     @cached_property
     def hash(self) -> str:
         """A hash of the texts, the golds and the fields that grading reads; not of ids, order, format or path."""
-        return digest(sorted(digest([problem.key, _graded(problem, self.grader)]) for problem in self.problems))
+        return digest(sorted(digest([problem.key, _grading_inputs(problem, self.grader)]) for problem in self.problems))
 
     def sample(self, limit: int | None, seed: int = 0) -> list[Problem]:
         """The first `limit` problems of a seeded shuffle, so that a larger sample starts with a smaller one."""
@@ -86,8 +86,8 @@ def check_length(text: str, where: str) -> None:
         )
 
 
-def distinct(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
-    """Each problem once. A repeat is skipped with a notice, and one that would be graded differently is refused."""
+def without_repeats(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
+    """Skip repeated problems with a notice, and refuse a repeat that would be graded differently."""
     kept: dict[str, Problem] = {}
     repeats = []
     for problem in problems:
@@ -95,11 +95,12 @@ def distinct(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
         first = kept.setdefault(problem.key, problem)
         if first is problem:
             continue
-        if _graded(first, grader) != _graded(problem, grader):
-            golds = f"the gold {shorten(problem.gold or '')} in place of {shorten(first.gold or '')}"
+        if _grading_inputs(first, grader) != _grading_inputs(problem, grader):
+            difference = "other fields to grade by"
+            if problem.gold != first.gold:
+                difference = f"the gold {shorten(problem.gold or '')} in place of {shorten(first.gold or '')}"
             raise InputError(
-                f"{problem.where} repeats the problem of {first.where}, with "
-                f"{golds if problem.gold != first.gold else 'other fields to grade by'}. Keep one, or, if "
+                f"{problem.where} repeats the problem of {first.where}, with {difference}. Keep one, or, if "
                 "another column tells them apart, join it to the text with --problem-column A,B."
             )
         repeats.append(f"{problem.where} repeats {first.where}")
@@ -109,11 +110,14 @@ def distinct(problems: Iterable[Problem], grader: str) -> tuple[Problem, ...]:
 
 
 def first_few(findings: list[str]) -> str:
-    """Findings for a one-line message."""
-    return "; ".join(findings[:3]) + (f"; and {len(findings) - 3} more" if len(findings) > 3 else "")
+    """The first three findings and the number of the rest, for a one-line message."""
+    shown = findings[:3]
+    if len(findings) > 3:
+        shown.append(f"and {len(findings) - 3} more")
+    return "; ".join(shown)
 
 
-def _graded(problem: Problem, grader: str) -> dict[str, Any]:
+def _grading_inputs(problem: Problem, grader: str) -> dict[str, Any]:
     """What a verdict depends on, spelled alike whichever format held it. A user's function may read any field."""
     names = _GRADED_FIELDS if grader in KINDS else problem.fields
     fields = {name: _spelling(problem.fields[name]) for name in names if problem.fields.get(name) is not None}
@@ -121,5 +125,6 @@ def _graded(problem: Problem, grader: str) -> dict[str, Any]:
 
 
 def _spelling(value: object) -> str:
+    """A value as text, with `18.0` written as `18`."""
     text = cell_text(value)
     return text.removesuffix(".0") if re.fullmatch(r"-?[0-9]+\.0", text) else text

@@ -12,7 +12,7 @@ from agents.data.tables.reading import read_bytes
 from agents.grading.answers import spoken_text
 from agents.grading.verdict import Submission
 from agents.importers.json_files import checked, parse_document
-from agents.importers.samples import ForeignRun, ForeignTrace, Options, built_in, named_grader
+from agents.importers.samples import ForeignRun, ForeignTrace, ImportOptions, find_built_in, named_grader
 from store import InputError
 from store.keys import problem_key
 
@@ -24,14 +24,14 @@ _LLADA = "GSAI-ML/LLaDA-8B-Instruct"
 _NEGATIVE_GOLDS = {"d8a0bc10a5b8a9ec4f508b2f09e0b554": "-10", "24110f13688c2232fc182a6d44c989f5": "-3"}
 
 
-class _Item(BaseModel):
+class _D1Generation(BaseModel):
     question: str
     generations: str
     ground_truth: Any
 
 
-class _File(BaseModel):
-    generations: list[_Item]
+class _D1File(BaseModel):
+    generations: list[_D1Generation]
     model_path: str | None = None
     checkpoint_path: str | None = None
     gen_length: int | None = None
@@ -39,13 +39,13 @@ class _File(BaseModel):
     block_length: int | None = None
 
 
-def read(path: Path, options: Options) -> list[ForeignRun]:
-    """One shard. Its texts stay as they are, special tokens included, since d1's scorer reads those."""
-    file = checked(_File, parse_document(read_bytes(path), path, _WHAT, options.encoding), str(path), _WHAT)
+def read(path: Path, options: ImportOptions) -> list[ForeignRun]:
+    """Read one shard. Its texts stay as they are, special tokens included, since d1's scorer reads those."""
+    file = checked(_D1File, parse_document(read_bytes(path), path, _WHAT, options.encoding), str(path), _WHAT)
     if not file.generations:
         raise InputError(f"{path} holds no generations. Leave it out.")
     task = _task(path, file.generations[0])
-    asked = built_in(options.benchmark)
+    asked = find_built_in(options.benchmark)
     if task and asked and asked.name in _TASKS.values() and asked.name != task:
         raise InputError(f"{path} holds {task} problems, not {options.benchmark}. Leave out --benchmark, or the file.")
     benchmark = options.benchmark or task
@@ -58,8 +58,10 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     ended = [spoken_text(Submission(item.generations, "", "", {}, ended=False))[1] for item in file.generations]
     samples = []
     for at, (item, has_end) in enumerate(zip(file.generations, ended, strict=True)):
-        # A file with no end token at all was decoded without them, and does not say where its texts stopped.
-        call = {"stop_reason": "end" if has_end else "length" if any(ended) else None}
+        stop_reason = None
+        if any(ended):  # a file with no end token at all was decoded without them, and does not say
+            stop_reason = "end" if has_end else "length"
+        call = {"stop_reason": stop_reason}
         text = item.question.strip()
         where = f"{path}, generation {at + 1}"
         if not text:
@@ -72,7 +74,7 @@ def read(path: Path, options: Options) -> list[ForeignRun]:
     return [ForeignRun(str(path), benchmark, condition, samples, grader, provenance=provenance)]
 
 
-def _task(path: Path, first: _Item) -> str | None:
+def _task(path: Path, first: _D1Generation) -> str | None:
     if isinstance(first.ground_truth, list):
         return "countdown"
     if "Sudoku puzzle" in first.question and re.fullmatch(r"\d{16}", str(first.ground_truth)):
@@ -80,8 +82,8 @@ def _task(path: Path, first: _Item) -> str | None:
     return _TASKS.get(path.name.lower().partition("_")[0])
 
 
-def _gold(item: _Item) -> str | None:
-    """As our own benchmarks spell it."""
+def _gold(item: _D1Generation) -> str | None:
+    """The gold, written as our own benchmarks write it."""
     match item.ground_truth:
         case [list(), target]:  # Countdown's numbers are in the question
             return cell_text(target)
@@ -90,7 +92,7 @@ def _gold(item: _Item) -> str | None:
     return cell_text(item.ground_truth) or None
 
 
-def _executor(file: _File) -> dict[str, Any]:
+def _executor(file: _D1File) -> dict[str, Any]:
     """d1 records a folder, which differs between the machines of one run. Its last part names the model."""
     if not file.model_path:
         return {}

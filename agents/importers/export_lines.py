@@ -1,9 +1,8 @@
-"""The lines of a thinkfirst export, or of another database, read one at a time and checked."""
+"""The kinds of line in a thinkfirst export, and a reader that checks them one at a time."""
 
 import gzip
 import io
 import json
-import logging
 import math
 import zlib
 from collections import Counter
@@ -12,23 +11,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import sqlalchemy as sa
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from agents.data.tables.encodings import check_encoding, detect
+from agents.data.tables.encodings import check_encoding, detect_encoding
 from agents.data.tables.table import MAX_DEPTH
 from agents.importers.json_files import checked
-from store import InputError, tables
-from store.database import Database
-from store.export import FORMAT, FORMAT_VERSION, lines_of
+from store import InputError
+from store.export import FORMAT, FORMAT_VERSION
 from store.findings import is_class_name
-from store.generations import pending_batches
-from store.queries import list_runs
 from store.records import Attention, Generation, LabelSource, Leak, Origin, StoredProblem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
-_Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+_Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class DatasetLine(BaseModel):
@@ -57,9 +52,8 @@ class RunLine(BaseModel):
     def _names_its_models(cls, condition: dict[str, Any]) -> dict[str, Any]:
         for role in ("planner", "executor", "corruption"):
             name, identity = condition.get(role), condition.get(f"{role}_model") or {}
-            if not (
-                isinstance(identity, dict) and all(isinstance(v, str | None) for v in (name, identity.get("model")))
-            ):
+            has_model_id = isinstance(identity, dict) and isinstance(identity.get("model"), str | None)
+            if not has_model_id or not isinstance(name, str | None):
                 raise ValueError(f"should give {role} as text, and {role}_model as an object with the model's id")
         return condition
 
@@ -74,7 +68,7 @@ class RunLine(BaseModel):
 
 class SelectedLine(BaseModel):
     problem_key: str
-    position: _Whole
+    position: _Int64
 
 
 class ExportedLabel(BaseModel):
@@ -113,7 +107,8 @@ class TraceLine(BaseModel):
     def _lists_its_own_calls(self) -> Self:
         named = {call for call in self.calls if isinstance(call, str)}
         given = {name for name in OWN_CALLS if getattr(self, name)}
-        if self.calls and not all(getattr(self, name) in [getattr(self, each) for each in named] for name in given):
+        listed = [getattr(self, name) for name in named]
+        if self.calls and not all(getattr(self, name) in listed for name in given):
             raise ValueError("should list its completion and its plans under calls")
         if not named <= given:
             raise ValueError("should name under calls only generations that it has")
@@ -130,7 +125,7 @@ class TraceLine(BaseModel):
 class PlanLine(BaseModel):
     planner: str
     format: str
-    budget: _Whole
+    budget: _Int64
     kind: str
     problem_key: str
     imported: bool
@@ -164,7 +159,7 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, L
     Whatever is yielded refers only to datasets, problems and runs that came before it. A file that was cut short
     raises at its end, so use nothing for good until then.
     """
-    outline: _Outline | None = None
+    order: _OrderCheck | None = None
     started = False
     for number, text in _text_lines(path, encoding):
         where = f"{path}, line {number}"
@@ -172,31 +167,30 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[str, L
             raise _not_an_export(path)
         values = _parse(text, where)
         kind = values.get("type") if isinstance(values, dict) else None
-        if outline is None:
+        if order is None:
             if kind != "header" or values.get("format") != FORMAT:
-                raise (
-                    InputError(f"{where} follows the export's last line. Remove it.")
-                    if started
-                    else _not_an_export(path)
-                )
+                if started:
+                    raise InputError(f"{where} follows the export's last line. Remove it.")
+                raise _not_an_export(path)
             _check_version(values.get("format_version"), path)
-            outline, started = _Outline(), True
+            order, started = _OrderCheck(), True
         elif isinstance(kind, str) and kind in SHAPES:
             line = checked(SHAPES[kind], values, where, f"a thinkfirst {kind} line")
-            if fault := outline.fault(line):
+            if fault := order.fault(line):
                 raise InputError(f"{where} {fault}. Lines were lost, moved or changed: export the runs again.")
-            outline = None if isinstance(line, EndLine) else outline
+            if isinstance(line, EndLine):
+                order = None  # only another export's header may follow
             yield where, line
         else:
             raise InputError(f"{where} is no line that an export has here (its type is {kind!r:.40}). Export again.")
     if not started:
         raise InputError(f"{path} is empty. Give a file that the export command wrote.")
-    if outline:
+    if order:
         raise InputError(f"{path} was cut short: it has no closing line. Copy it again, or export the runs again.")
 
 
-class _Outline:
-    """What an export has declared so far."""
+class _OrderCheck:
+    """Checks that each line of an export refers only to datasets, problems and runs that came before it."""
 
     def __init__(self) -> None:
         self._datasets: dict[tuple[str, str], set[str]] = {}
@@ -205,6 +199,7 @@ class _Outline:
         self._counts: Counter[type] = Counter()
 
     def fault(self, line: Line) -> str | None:
+        """Take note of the next line, and say what is wrong with its place, if anything."""
         self._counts[type(line)] += 1
         match line:
             case DatasetLine():
@@ -283,7 +278,7 @@ def _text_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
             file: Any = stack.enter_context(path.open("rb"))
             if file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.GzipFile(fileobj=file))
-            text = stack.enter_context(io.TextIOWrapper(file, encoding or detect(file.peek(4096), "utf-8")))
+            text = stack.enter_context(io.TextIOWrapper(file, encoding or detect_encoding(file.peek(4096), "utf-8")))
             for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE), ""), 1):
                 if len(line) == _MAX_LINE:
                     raise InputError(f"{path}, line {number} is over {_MAX_LINE >> 20} MiB long, as no export's is.")
@@ -295,42 +290,3 @@ def _text_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
         raise InputError(f"{path} is not {encoding or 'Unicode'} text. Check the file, or give --encoding.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-
-
-_MAGIC = b"SQLite format 3\0"
-_log = logging.getLogger(__name__)
-
-
-def is_database(path: Path) -> bool:
-    try:
-        if not path.is_file():  # a pipe can be read only once
-            return False
-        with path.open("rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
-    except OSError:
-        return False  # the reader of exports says why
-
-
-def database_lines(path: Path) -> Iterator[tuple[str, Line | Generation]]:
-    """One snapshot of all its runs and plans, then the calls that no trace uses. The file is left as it is."""
-    where = str(path)
-    try:
-        with Database.open(path, as_it_is=True) as database, database.read() as connection:
-            for values in lines_of(connection, list_runs(connection), unused_plans=True):
-                if shape := SHAPES.get(values["type"]):
-                    yield where, checked(shape, values, where, "a sound thinkfirst database")
-            unused = tables.generation.c.id.not_in(sa.select(tables.call.c.generation_id))
-            for row in connection.execute(sa.select(tables.generation).where(unused)).mappings():
-                yield where, checked(Generation, dict(row), where, "a sound thinkfirst database")
-            if waiting := pending_batches(connection):
-                _log.warning(
-                    "%s has %d plans waiting in a provider's batch. Repeat its command to collect them, and import it "
-                    "again, or they would be bought twice.",
-                    *(path, len(waiting)),
-                )
-    except InputError as error:  # the file is not the one that --db names
-        raise InputError(str(error).replace("--db another path", "import another file")) from None
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise InputError(
-            f"{path} holds a value that thinkfirst does not write ({error!s:.60}). Copy it again."
-        ) from error

@@ -16,11 +16,11 @@ from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox
 from agents.grading.custom import restart_user_graders, split_kind
 from agents.grading.kinds import grader_version
 from agents.grading.workers import PARALLEL
-from agents.importers import d1, inspect_logs, lm_eval, table
-from agents.importers.export_lines import is_database
-from agents.importers.exports import restore
-from agents.importers.merging import Merged, merge, natural_order
-from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace, Imported, Options
+from agents.importers import d1, inspect_logs, lm_eval, result_table
+from agents.importers.exports import is_database
+from agents.importers.merging import MergedRun, merge, natural_order
+from agents.importers.restoring import restore
+from agents.importers.samples import GIVEN, ForeignRun, ForeignTrace, Imported, ImportOptions
 from store import VERSION, InputError, queries, writing
 from store.condition import Condition
 from store.database import Database
@@ -30,91 +30,29 @@ from store.location import user_path
 from store.queries import graders
 from store.records import Generation, NewRun, NewTrace, Run, StoredProblem, Verdict
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
-def judge(source: ForeignRun, problems: Sequence[StoredProblem], *, allow_unsandboxed: bool) -> list[NewTrace]:
-    """A trace for each sample, without its generation. A fault of the grader ends the import."""
-
-    def trace_of(sample: ForeignTrace, problem: StoredProblem) -> NewTrace:
-        if sample.error:
-            return NewTrace(error=sample.error)
-        try:
-            verdicts = _graded(source, sample, problem, allow_unsandboxed) if source.grader else _given(source, sample)
-        except GraderFault as fault:
-            raise InputError(
-                f"{sample.where}: {fault} Correct it or choose another --grader; nothing was imported."
-            ) from None
-        planned = NewTrace(plan=sample.plan, plan_shown=sample.plan)
-        return with_verdicts(planned, problem, source.grader, sample.completion, verdicts)
-
-    with ThreadPoolExecutor(PARALLEL) as threads:  # code, symbolic and users' graders wait for processes of their own
-        traces = list(threads.map(trace_of, source.samples, problems))
-    _report(source, traces, allow_unsandboxed)
-    return traces
-
-
-def _given(source: ForeignRun, sample: ForeignTrace) -> tuple[Verdict, ...]:
-    if sample.score is None:
-        return ()
-    version = source.scorer or ""
-    return (Verdict("default", GIVEN, version, sample.score == 1, sample.score, GIVEN, answer=sample.answer),)
-
-
-def _graded(
-    source: ForeignRun, sample: ForeignTrace, problem: StoredProblem, allow_unsandboxed: bool
-) -> tuple[Verdict, ...]:
-    kind, text, ended = source.grader, sample.completion, sample.call.get("stop_reason") != "length"
-    if kind is None or text is None:
-        return ()
-    broken = kind != "code" and (problem.gold or "").startswith("#")  # such as #REF!, which `exact` would compare
-    if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields)):
-        raise GraderFault(f"The gold {problem.gold!r:.60} {fault}.")
-    if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
-        # d1 writes null for a gold that it cannot read, such as a negative one, and counts every answer as wrong.
-        return judge_completion(kind, text, problem=replace(problem, gold="-1"), ended=ended)[1:]
-    return judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
-
-
-def _report(source: ForeignRun, traces: Sequence[NewTrace], allow_unsandboxed: bool) -> None:
-    scored = [
-        (sample, next((verdict for verdict in trace.verdicts if verdict.grader == "default"), None))
-        for sample, trace in zip(source.samples, traces, strict=True)
-        if not sample.error
-    ]
-    if ungraded := [sample.where for sample, verdict in scored if verdict is None]:
-        cause = "They have no gold, or no tests." if source.grader else "The file gives them no score."
-        if source.grader == "code" and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
-            cause = sandbox[1]
-        _log.warning("Samples stored ungraded: %d, the first at %s. %s", len(ungraded), ungraded[0], cause)
-    both = [(sample.score == 1, verdict.correct) for sample, verdict in scored if verdict and sample.score is not None]
-    if differing := sum(theirs != ours for theirs, ours in both):
-        _log.warning(
-            "%s was graded as %r, which differs from its own scores on %d of %d. --grader %s takes its own.",
-            *(source.path, source.grader, differing, len(both), GIVEN),
-        )
-
-
-_READERS: dict[str, Callable[[Path, Options], list[ForeignRun]]] = {
+_READERS: dict[str, Callable[[Path, ImportOptions], list[ForeignRun]]] = {
     "d1": d1.read,
     "lm-eval": lm_eval.read,
     "inspect": inspect_logs.read,
-    "table": table.read,
+    "table": result_table.read,
 }
 
 
 @dataclass(frozen=True, slots=True)
-class _Data:
-    """The problems of a run and of its other seeds, which the statistics cluster only if they share a dataset."""
+class _ImportedDataset:
+    """The problems of a run and its other seeds. The statistics cluster seeds only if they share a dataset."""
 
     hash: str
     problems: list[StoredProblem]
 
 
-def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | None = None) -> list[Imported]:
+def import_files(paths: Sequence[Path], kind: str, options: ImportOptions, db: Path | None = None) -> list[Imported]:
     """Store what the files hold, all or nothing. A run that was imported before is not stored again."""
     restart_user_graders()
-    options = _checked(kind, options)
+    options = _checked_options(kind, options)
     paths = sorted(dict.fromkeys(user_path(path) for path in paths), key=lambda path: natural_order(str(path)))
     if kind == "thinkfirst":
         return restore(paths, db, options.name, options.encoding)
@@ -125,28 +63,32 @@ def import_files(paths: Sequence[Path], kind: str, options: Options, db: Path | 
     runs = merge([source for path in paths for source in _READERS[kind](path, options)], options)
     data = _datasets(runs)
     with Database.open(db, missing_ok=True) as database, database.read() as connection:
-        known = [_find(connection, run, own) for run, own in zip(runs, data, strict=True)]
+        known = [_find_stored_run(connection, run, own) for run, own in zip(runs, data, strict=True)]
     traces = [
-        [] if found else judge(run.source, run.problems, allow_unsandboxed=options.allow_unsandboxed)
+        [] if found else _grade_run(run.source, run.problems, allow_unsandboxed=options.allow_unsandboxed)
         for run, found in zip(runs, known, strict=True)
     ]
     with Database.open(db, write=True) as database, database.write() as connection:
         earlier = queries.list_runs(connection)
-        results = [_store(connection, kind, *parts) for parts in zip(runs, data, traces, strict=True)]
+        results = [_store_run(connection, kind, *parts) for parts in zip(runs, data, traces, strict=True)]
     for run, found in zip(runs, known, strict=True):
         if found:
             _renew_verdicts(db, found, run.source.grader, options)
-        _compare_with_stored(run, found, earlier, options)
+        _warn_about_stored_runs(run, found, earlier, options)
     return results
 
 
-def _checked(kind: str, options: Options) -> Options:
-    """Refuse a flag that this kind of file would leave unused."""
-    flags: dict[str, tuple[str, ...]] = {f"--{part}-column": ("table",) for part in options.columns}
-    flags |= {} if options.header else {"--no-header": ("table",)}
-    flags |= {"--metric": ("lm-eval", "inspect")} if options.metric else {}
-    flags |= {"--filter": ("lm-eval",)} if options.filter else {}
-    flags |= {f"--grader {GIVEN}": ("lm-eval", "inspect", "table")} if options.grader == GIVEN else {}
+def _checked_options(kind: str, options: ImportOptions) -> ImportOptions:
+    """Refuse bad values and flags that this kind of file does not use, and give a user's grader its full path."""
+    flags = {f"--{part}-column": ["table"] for part in options.columns}  # those given, and the kinds that use each
+    if not options.header:
+        flags["--no-header"] = ["table"]
+    if options.metric:
+        flags["--metric"] = ["lm-eval", "inspect"]
+    if options.filter:
+        flags["--filter"] = ["lm-eval"]
+    if options.grader == GIVEN:
+        flags[f"--grader {GIVEN}"] = ["lm-eval", "inspect", "table"]
     for flag, kinds in flags.items():
         if kind not in kinds:
             raise InputError(f"{flag} is for --from {' or '.join(kinds)}, not {kind}. Leave it out.")
@@ -155,7 +97,7 @@ def _checked(kind: str, options: Options) -> Options:
     if any(text is not None and not text.strip() for text in (options.name, options.benchmark)):
         raise InputError("--name and --benchmark cannot be empty. Give a word, or leave the flag out.")
     if options.name and options.name.isdigit():
-        _log.warning("The name %s could be taken for a run's id. Select it as name=%s.", options.name, options.name)
+        log.warning("The name %s could be taken for a run's id. Select it as name=%s.", options.name, options.name)
     if not math.isfinite(options.condition.get("temperature", 0)):
         raise InputError("--temperature must be a finite number.")
     if options.grader in (None, GIVEN):
@@ -165,8 +107,10 @@ def _checked(kind: str, options: Options) -> Options:
     return replace(options, grader=f"{named[0]}:{named[1]}") if named else options
 
 
-def _datasets(runs: Sequence[Merged]) -> list[_Data]:
-    def arm(run: Merged) -> str:
+def _datasets(runs: Sequence[MergedRun]) -> list[_ImportedDataset]:
+    """The dataset of each run. Runs that differ only in their seed share one."""
+
+    def arm(run: MergedRun) -> str:
         return digest([run.source.benchmark, {**run.source.condition, "seed": None}])
 
     problems: dict[str, dict[str, StoredProblem]] = defaultdict(dict)
@@ -181,17 +125,19 @@ def _datasets(runs: Sequence[Merged]) -> list[_Data]:
         # the grader reads them.
         reads_fields = run.source.grader == "code" or run.source.grader not in (None, *KINDS)
         described = (digest([p.key, p.source_id, p.gold, p.fields if reads_fields else None]) for p in own)
-        data.append(_Data(digest(["import", sorted(described)]), own))
+        data.append(_ImportedDataset(digest(["import", sorted(described)]), own))
     return data
 
 
-def _find(connection: sa.Connection, run: Merged, data: _Data) -> Run | None:
+def _find_stored_run(connection: sa.Connection, run: MergedRun, data: _ImportedDataset) -> Run | None:
     source = run.source
     return queries.find_run(connection, writing.run_key(source.benchmark, data.hash, source.condition, run.source_hash))
 
 
-def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, traces: Sequence[NewTrace]) -> Imported:
-    if found := _find(connection, run, data):  # also where another process was first
+def _store_run(
+    connection: sa.Connection, kind: str, run: MergedRun, data: _ImportedDataset, traces: Sequence[NewTrace]
+) -> Imported:
+    if found := _find_stored_run(connection, run, data):  # also where another process was first
         return Imported(found.id, new=False)
     source, condition = run.source, Condition(run.source.condition, imported=True)
     dataset_id, ids = _add_dataset(connection, kind, source, data)
@@ -211,17 +157,19 @@ def _store(connection: sa.Connection, kind: str, run: Merged, data: _Data, trace
     return Imported(run_id, new=True, traces=len(traces))
 
 
-def _add_dataset(connection: sa.Connection, kind: str, source: ForeignRun, data: _Data) -> tuple[int, dict[str, int]]:
+def _add_dataset(
+    connection: sa.Connection, kind: str, source: ForeignRun, data: _ImportedDataset
+) -> tuple[int, dict[str, int]]:
     """Runs on the same problems share their fields. A later import adds fields, and changes none."""
     label = f"imported from {kind}"
     dataset_id, _ = writing.add_dataset(connection, source.benchmark, data.hash, label, ())
     stored = {problem.key: problem.fields for problem in queries.dataset_problems(connection, dataset_id)}
     problems = [replace(p, fields={**p.fields, **stored.get(p.key, {})}) for p in data.problems]
-    pairs = zip(data.problems, problems, strict=True)
-    if differing := {
-        name for own, kept in pairs for name, value in own.fields.items() if str(kept.fields[name]) != str(value)
-    }:
-        _log.warning(
+    differing = set()
+    for imported, merged in zip(data.problems, problems, strict=True):
+        differing |= {name for name, value in imported.fields.items() if str(merged.fields[name]) != str(value)}
+    if differing:
+        log.warning(
             "%s: these problems were imported before with other values of %s. The earlier values stand.",
             source.path,
             ", ".join(sorted(differing)),
@@ -229,7 +177,7 @@ def _add_dataset(connection: sa.Connection, kind: str, source: ForeignRun, data:
     return writing.add_dataset(connection, source.benchmark, data.hash, label, problems)
 
 
-def _renew_verdicts(db: Path | None, found: Run, kind: str | None, options: Options) -> None:
+def _renew_verdicts(db: Path | None, found: Run, kind: str | None, options: ImportOptions) -> None:
     """Grade a run that was imported before again, if its grader has been edited or the user now names another."""
     if kind is None or (found.grader != kind and not options.grader):
         return
@@ -241,24 +189,103 @@ def _renew_verdicts(db: Path | None, found: Run, kind: str | None, options: Opti
         result = regrade_run(database, found, kind, allow_unsandboxed=options.allow_unsandboxed)
         label_beside_bare(database, [found.id])
     if result.changed:
-        _log.warning("The grader of run %d has changed, and with it %d verdict(s).", found.id, result.changed)
+        log.warning("The grader of run %d has changed, and with it %d verdict(s).", found.id, result.changed)
 
 
-def _compare_with_stored(run: Merged, found: Run | None, earlier: Sequence[Run], options: Options) -> None:
+def _warn_about_stored_runs(run: MergedRun, found: Run | None, earlier: Sequence[Run], options: ImportOptions) -> None:
     source = run.source
     if found and found.grader != source.grader and not options.grader:
-        _log.warning("Run %d keeps its grader, %s. --grader changes it.", found.id, found.grader)
+        log.warning("Run %d keeps its grader, %s. --grader changes it.", found.id, found.grader)
     if found and found.name != run.name:
-        _log.warning("If these results are another model's, say so with --planner or --executor to store them apart.")
-    namesakes = [
-        str(other.id)
-        for other in earlier
-        if (other.name, other.benchmark, other.condition.get("seed"))
-        == (run.name, source.benchmark, source.condition.get("seed"))
-    ]
+        log.warning("If these results are another model's, say so with --planner or --executor to store them apart.")
+    namesakes = []
+    for other in earlier:
+        same_seed = other.condition.get("seed") == source.condition.get("seed")
+        if other.name == run.name and other.benchmark == source.benchmark and same_seed:
+            namesakes.append(str(other.id))
     if namesakes and not found:
-        _log.warning(
+        log.warning(
             "Run %s has the name %r too, so choose between them by id. Shards of one run must be imported together.",
             ", ".join(namesakes),
             run.name,
+        )
+
+
+def _grade_run(source: ForeignRun, problems: Sequence[StoredProblem], *, allow_unsandboxed: bool) -> list[NewTrace]:
+    """A trace for each sample, without its generation. A fault of the grader ends the import."""
+
+    def trace_of(sample: ForeignTrace, problem: StoredProblem) -> NewTrace:
+        if sample.error:
+            return NewTrace(error=sample.error)
+        try:
+            verdicts = (
+                _verdicts_from_grader(source, sample, problem, allow_unsandboxed)
+                if source.grader
+                else _verdicts_from_file(source, sample)
+            )
+        except GraderFault as fault:
+            raise InputError(
+                f"{sample.where}: {fault} Correct it or choose another --grader; nothing was imported."
+            ) from None
+        planned = NewTrace(plan=sample.plan, plan_shown=sample.plan)
+        return with_verdicts(planned, problem, source.grader, sample.completion, verdicts)
+
+    with ThreadPoolExecutor(PARALLEL) as threads:  # code, symbolic and users' graders wait for processes of their own
+        traces = list(threads.map(trace_of, source.samples, problems))
+    _warn_about_grading(source, traces, allow_unsandboxed)
+    return traces
+
+
+def _verdicts_from_file(source: ForeignRun, sample: ForeignTrace) -> tuple[Verdict, ...]:
+    if sample.score is None:
+        return ()
+    version = source.scorer or ""
+    return (Verdict("default", GIVEN, version, sample.score == 1, sample.score, GIVEN, answer=sample.answer),)
+
+
+def _verdicts_from_grader(
+    source: ForeignRun, sample: ForeignTrace, problem: StoredProblem, allow_unsandboxed: bool
+) -> tuple[Verdict, ...]:
+    kind, text = source.grader, sample.completion
+    ended = sample.call.get("stop_reason") != "length"
+    if kind is None or text is None:
+        return ()
+    broken = kind != "code" and (problem.gold or "").startswith("#")  # such as #REF!, which `exact` would compare
+    if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields)):
+        raise GraderFault(f"The gold {problem.gold!r:.60} {fault}.")
+    if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
+        # d1 writes null for a gold that it cannot read, such as a negative one, and counts every answer as wrong.
+        return judge_completion(kind, text, problem=replace(problem, gold="-1"), ended=ended)[1:]
+    return judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
+
+
+def _warn_about_grading(source: ForeignRun, traces: Sequence[NewTrace], allow_unsandboxed: bool) -> None:
+    """Warn of samples that got no verdict, and of verdicts that differ from the file's own scores."""
+    ungraded = []
+    compared = differing = 0
+    for sample, trace in zip(source.samples, traces, strict=True):
+        if sample.error:
+            continue
+        verdict = next((each for each in trace.verdicts if each.grader == "default"), None)
+        if verdict is None:
+            ungraded.append(sample.where)
+        elif sample.score is not None:
+            compared += 1
+            if verdict.correct != (sample.score == 1):
+                differing += 1
+    if ungraded:
+        cause = "They have no gold, or no tests." if source.grader else "The file gives them no score."
+        if source.grader == "code" and not allow_unsandboxed:
+            has_sandbox, why_not = sandbox_status()
+            if not has_sandbox:
+                cause = why_not
+        log.warning("Samples stored ungraded: %d, the first at %s. %s", len(ungraded), ungraded[0], cause)
+    if differing:
+        log.warning(
+            "%s was graded as %r, which differs from its own scores on %d of %d. --grader %s takes its own.",
+            source.path,
+            source.grader,
+            differing,
+            compared,
+            GIVEN,
         )

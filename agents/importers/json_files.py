@@ -12,7 +12,7 @@ from store import InputError
 
 
 def parse_document(data: bytes, path: Path, what: str, encoding: str | None = None) -> dict[str, Any]:
-    """The one JSON object in ``data``, which should be ``what``."""
+    """The one JSON object in `data`, which should be `what`."""
     text = decode(data, path, encoding)
     if not text.strip():
         raise InputError(f"{path} is empty. Give {what}.")
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def checked(shape: type[T], value: object, where: str, what: str) -> T:
-    """``value`` as a ``shape``. Otherwise the error says that ``where`` is not ``what``, and names the field."""
+    """`value` as a `shape`. Otherwise the error says that `where` is not `what`, and names the field."""
     try:
         return cast(T, _adapter(cast(Any, shape)).validate_python(value))
     except ValidationError as error:

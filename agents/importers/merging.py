@@ -1,4 +1,4 @@
-"""From what each file holds to runs: shards joined, repeats settled, problems keyed, and each run named."""
+"""Making runs from what the files hold: joining shards, dropping repeats, keying problems and naming each run."""
 
 import logging
 import re
@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from agents.data.problems import check_length, first_few
-from agents.importers.samples import ForeignRun, ForeignTrace, Options, built_in
+from agents.importers.samples import ForeignRun, ForeignTrace, ImportOptions, find_built_in
 from store import InputError
 from store.display import shorten
 from store.keys import digest, problem_key
 from store.records import StoredProblem
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Merged:
+class MergedRun:
     """One run, with a problem for each of its source's samples."""
 
     name: str
@@ -33,17 +33,17 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"([0-9]+)", text)]
 
 
-def merge(sources: Sequence[ForeignRun], options: Options) -> list[Merged]:
+def merge(sources: Sequence[ForeignRun], options: ImportOptions) -> list[MergedRun]:
     """A run for each benchmark and condition."""
     shards: dict[str, list[ForeignRun]] = defaultdict(list)
     for source in (_with_options(source, options) for source in sources):
         shards[digest([source.benchmark, source.condition])].append(source)
     joined = [_join(each) for each in shards.values()]
-    return [Merged(_name(source, joined, options), source, _problems(source), _hash(source)) for source in joined]
+    return [MergedRun(_name(source, joined, options), source, _problems(source), _hash(source)) for source in joined]
 
 
-def _with_options(source: ForeignRun, options: Options) -> ForeignRun:
-    """The user may name the models and add what a file leaves out, but not contradict its figures."""
+def _with_options(source: ForeignRun, options: ImportOptions) -> ForeignRun:
+    """Apply the user's options. They may name the models and fill gaps, but not contradict the file's numbers."""
     condition = {key: value for key, value in source.condition.items() if value is not None}
     for key, value in options.condition.items():
         if isinstance(value, int | float) and condition.get(key, value) != value:
@@ -54,7 +54,7 @@ def _with_options(source: ForeignRun, options: Options) -> ForeignRun:
     for role in ("planner", "executor"):
         if role not in condition and f"{role}_model" in condition:
             condition[role] = condition[f"{role}_model"]["model"]
-    known = built_in(source.benchmark)
+    known = find_built_in(source.benchmark)
     return replace(
         source,
         benchmark=known.name if known else source.benchmark,
@@ -64,14 +64,12 @@ def _with_options(source: ForeignRun, options: Options) -> ForeignRun:
 
 
 def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
+    """Join the shards of one run, skipping exact repeats."""
     first = shards[0]
     for other in shards[1:]:
-        has_text = [each.samples[0].text is not None for each in (first, other)]
-        if (
-            other.grader != first.grader
-            or has_text[0] != has_text[1]
-            or (not first.grader and other.scorer != first.scorer)
-        ):
+        same_layout = (other.samples[0].text is None) == (first.samples[0].text is None)
+        same_scoring = other.grader == first.grader and (first.grader or other.scorer == first.scorer)
+        if not (same_layout and same_scoring):
             raise InputError(
                 f"{first.path} and {other.path} would be one run, but are not scored or laid out alike. "
                 "Name one --grader for both, or import each on its own."
@@ -91,13 +89,16 @@ def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
             )
         repeats.append(f"{sample.where} repeats {earlier.where}")
     if repeats:
-        _log.warning("Skipped %d exact repeat(s): %s.", len(repeats), first_few(repeats))
+        log.warning("Skipped %d exact repeat(s): %s.", len(repeats), first_few(repeats))
     names = list(dict.fromkeys(Path(shard.path).name for shard in shards))
     return replace(first, samples=list(kept.values()), provenance={**first.provenance, "files": names})
 
 
 def _problems(source: ForeignRun) -> list[StoredProblem]:
-    """Published sets do hold one text under two ids. Each stays a problem, and the first id has the text's own key."""
+    """A problem for each sample.
+
+    Some published sets hold one text under two ids. Both are kept, and the first id gets the text's own key.
+    """
     keys = [problem_key(sample.text) if sample.text else f"id:{sample.id}" for sample in source.samples]
     firsts: dict[str, ForeignTrace] = {}
     for key, sample in sorted(zip(keys, source.samples, strict=True), key=lambda pair: natural_order(pair[1].id or "")):
@@ -114,26 +115,29 @@ def _problems(source: ForeignRun) -> list[StoredProblem]:
         label = sample.id if sample.id and uses[sample.id] == 1 else key[:8]
         problems.append(StoredProblem(key, label, sample.text, sample.gold, sample.fields))
     if twins:
-        _log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
+        log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
     return problems
 
 
 def _hash(source: ForeignRun) -> str:
+    """A hash of the samples. The file's own scores count only where they are used."""
     unread = ("where", "score", "answer") if source.grader else ("where",)
     names = [each.name for each in fields(ForeignTrace) if each.name not in unread]
     return digest(sorted(digest([getattr(sample, name) for name in names]) for sample in source.samples))
 
 
-def _name(source: ForeignRun, runs: Sequence[ForeignRun], options: Options) -> str:
+def _name(source: ForeignRun, runs: Sequence[ForeignRun], options: ImportOptions) -> str:
     """The user's name, and what tells this run from the others on its benchmark. Seeds share a name."""
-    rivals = [other.condition for other in runs if other.benchmark == source.benchmark]
+    similar = [other.condition for other in runs if other.benchmark == source.benchmark]
     parts = [options.name or _default_name(source)]
     for key in ("executor", "gen_length", "steps", "block_length", "executor_model"):
         value = source.condition.get(key)
-        alike = [other for other in rivals if other.get(key) == value]
-        if len(alike) < len(rivals) and value is not None and (options.name or key != "executor"):
+        alike = [other for other in similar if other.get(key) == value]
+        tells_runs_apart = value is not None and len(alike) < len(similar)
+        in_default_name = key == "executor" and not options.name
+        if tells_runs_apart and not in_default_name:
             parts.append(str(value["model"] if isinstance(value, Mapping) else value))
-        rivals = alike
+        similar = alike
     return "-".join(parts)
 
 

@@ -23,13 +23,14 @@ PHRASES = (
     *("Trace", "Follow", " through", " Then work forward.", "\nKey:", "\nStart from", "Answer for"),
     *("\nPitfall: count only", "\nAnswer form: a whole number."),
 )
-QUESTION = -1
+LEVELS = {level.name: level for level in (USUAL, HARD)}
+QUESTION = -1  # in `Piece.reads`: the question, and not a step's fact
 _OPPOSITE = {"+": "-", "-": "+", "*": "/", "/": "*"}
 
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """One token of a target. Indices count pieces of the same target."""
+    """One token of a plan or a solution, with hints for training. Indices count pieces of the same text."""
 
     text: str
     reads: int | None = None  # the step whose fact decides this token, or QUESTION
@@ -83,6 +84,7 @@ def _trace(problem: WordProblem) -> list[Piece]:
 
 
 def _add_steps(pieces: list[Piece], problem: WordProblem, heading: str, wrong: bool) -> None:
+    """Append a line for the starting amount, under `heading`, and one for each step."""
     traced = problem.kind == "relation"
     full_stop, name = len(pieces) - 1, None
     for step, fact in enumerate(problem.chain):
@@ -91,22 +93,22 @@ def _add_steps(pieces: list[Piece], problem: WordProblem, heading: str, wrong: b
         name = len(pieces)
         pieces.append(Piece(f" {fact.who}:", follows=follows))
         if step:
-            fact = replace(fact, operation=_OPPOSITE[fact.operation]) if wrong else fact
+            if wrong:
+                fact = replace(fact, operation=_OPPOSITE[fact.operation])
             pieces.append(Piece(VERBS[fact.operation], step, about=name))
         pieces.append(Piece(f" {fact.operand}", step, about=name, states=fact))
 
 
-LEVELS = {level.name: level for level in (USUAL, HARD)}
-
-
 @cache
-def _drawn(level: Level) -> list[WordProblem]:
+def _test_set(level: Level) -> list[WordProblem]:
     return test_problems(level=level)
 
 
 def benchmark_of(level: Level) -> Benchmark:
+    """The benchmark made of one level's test problems."""
+
     def generate() -> list[Problem]:
-        return [Problem(item.id, item.text, str(item.answer), dict(item.fields)) for item in _drawn(level)]
+        return [Problem(item.id, item.text, str(item.answer), dict(item.fields)) for item in _test_set(level)]
 
     return Benchmark(level.name, "numeric", read_questions, generate=generate)
 
@@ -122,5 +124,5 @@ def reference_plans(benchmark: str, plan_format: str) -> dict[str, str]:
     return {
         problem_key(item.text): "".join(piece.text for piece in plan(item, plan_format))
         for level in levels
-        for item in _drawn(level)
+        for item in _test_set(level)
     }

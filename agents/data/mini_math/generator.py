@@ -59,7 +59,9 @@ class WordProblem:
     def split(self) -> Split:
         """One text in twenty is for testing, and one in twenty for validation."""
         bucket = int(self.id, 16) % 20
-        return "test" if bucket == 0 else "validation" if bucket == 1 else "train"
+        if bucket == 0:
+            return "test"
+        return "validation" if bucket == 1 else "train"
 
     @property
     def chain(self) -> list[Fact]:
@@ -132,6 +134,7 @@ def _distinct(stream: Iterator[WordProblem]) -> Iterator[WordProblem]:
 
 
 def _phrasing(rng: random.Random, table: Mapping[str, tuple[str, ...]], operation: str, operand: int) -> str:
+    """Draw a phrasing. One that implies the operand, such as "doubles", is twice as likely as another."""
     implied = table.get(f"{operation}{operand}", ())
     return rng.choice(table.get(operation, ()) + implied + implied)
 
@@ -153,18 +156,19 @@ def _age(rng: random.Random, who: str) -> Fact:
 
 
 def _relations(rng: random.Random, steps: int, distractors: int) -> WordProblem:
+    """Draw a problem in which each person's amount is given by comparison with another's."""
     names = rng.sample(wording.NAMES, 1 + steps + distractors)
     items = rng.choice(wording.ITEMS)
-    brief = rng.choice((0.0, 0.7, 1.0))
+    omit_items_rate = rng.choice((0.0, 0.7, 1.0))
 
     def relate(who: str, known: Fact, step: int | None) -> Fact:
         operation, operand, value = draw_step(rng, known.value, largest_divisor=4)
         phrasing = _phrasing(rng, wording.RELATIONS, operation, operand)
-        text = _fill(phrasing, operand, "" if rng.random() < brief else items, who=who, other=known.who)
+        text = _fill(phrasing, operand, "" if rng.random() < omit_items_rate else items, who=who, other=known.who)
         return Fact(text + ".", who, operation, operand, value, items, known.who, step)
 
     facts = [_amount(rng, names[0], items, wording.HOLDINGS, step=0)]
-    if rng.random() < brief / 4:
+    if rng.random() < omit_items_rate / 4:
         facts[0] = replace(facts[0], text=facts[0].text.replace(f" {items}", ""))
     for step in range(1, steps + 1):
         facts.append(relate(names[step], facts[-1], step))
@@ -178,6 +182,7 @@ def _relations(rng: random.Random, steps: int, distractors: int) -> WordProblem:
 
 
 def _story(rng: random.Random, steps: int, distractors: int) -> WordProblem:
+    """Draw a problem in which one person's amount changes several times."""
     who, friend, *others = rng.sample(wording.NAMES, 2 + distractors)
     items, *other_items = rng.sample(wording.ITEMS, 1 + distractors)
     asides = []

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-from agents.data.tables.grids import HEADER_WITHIN, Cells, find_header, grid_table, known_names
+from agents.data.tables.grids import HEADER_WITHIN, Cells, count_header_words, find_header, grid_table
 from agents.data.tables.table import MAX_BYTES, Table, check_shape
 from store import InputError
 
-_DELIMITERS = ",;\t|"
 _SHORT_VALUE = re.compile(r"[-+$]?[0-9][0-9.,/]*%?|[A-J]")
 
 
@@ -21,16 +21,20 @@ def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', text, re.IGNORECASE):  # Excel's hint
         delimiter, text = declared[1], text[declared.end() :]
+    elif header:
+        candidates = "\t,;|" if tabs_first else ",;\t|"  # a tie goes to the first
+        delimiter = max(candidates, key=lambda each: _delimiter_score(path, text, each, words))
     else:
         # With no header to go by, a tie goes to the character that prose is least likely to hold.
-        candidates = ("\t" if tabs_first else "") + _DELIMITERS if header else "\t|;,"
-        delimiter = max(candidates, key=lambda each: _fit(path, text, each, words if header else frozenset()))
+        delimiter = max("\t|;,", key=lambda each: _delimiter_score(path, text, each, frozenset()))
     try:
         grid = list(_split(path, text, delimiter, strict=True))
         _check_quotes(path, text, grid, delimiter)
     except InputError:
         # Many tools write TSV with no quoting at all, so that a value may start with a quotation mark.
-        grid = list(_split(path, text, delimiter, quoted=False)) if delimiter == "\t" else []
+        if delimiter != "\t":
+            raise
+        grid = list(_split(path, text, delimiter, quoted=False))
         if len({len(row.cells) for row in grid}) != 1:
             raise
         logging.getLogger(__name__).warning("%s has stray quotation marks, so all of them were read as text.", path)
@@ -38,14 +42,15 @@ def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: 
 
 
 def _check_quotes(path: Path, text: str, grid: list[Cells], delimiter: str) -> None:
-    """Two stray quotation marks make valid CSV, in which one value swallows the rows between them."""
+    """Look for a pair of stray quotation marks. That is valid CSV, but one value swallows the rows between them."""
     lines = text.split("\n")
     spanning = [(row, cell) for row in grid for cell in row.cells if cell and "\n" in cell]
     doubts = []
     for row, value in spanning:
         last = row.line + value.count("\n")
-        if (sure := _holds_rows(value, lines[row.line - 1 : last], len(row.cells), delimiter)) is not None:
-            doubts.append((sure, row.line, last))
+        verdict = _holds_rows(value, lines[row.line - 1 : last], len(row.cells), delimiter)
+        if verdict != "no":
+            doubts.append((verdict == "surely", row.line, last))
     if not doubts or len(doubts) * 2 < len(spanning):  # where most long values are plainly meant, the quoting is sound
         return
     sure, first, last = max(doubts, key=lambda doubt: doubt[0])
@@ -58,29 +63,34 @@ def _check_quotes(path: Path, text: str, grid: list[Cells], delimiter: str) -> N
     logging.getLogger(__name__).warning("%s.", doubt)
 
 
-def _holds_rows(value: str, lines: list[str], width: int, delimiter: str) -> bool | None:
-    """True if the lines that a value spans are surely rows, False if they may be, and None if they are not."""
+def _holds_rows(value: str, lines: list[str], width: int, delimiter: str) -> Literal["surely", "maybe", "no"]:
+    """Whether the lines that a quoted value spans are really rows of the table."""
     rows = [line.split(delimiter) for line in lines if line.strip()]
+    if width < 2 or len(rows) < 2 or any(len(cells) < 2 or not cells[0] for cells in rows):
+        return "no"
     # Each swallowed row brings its delimiters into the value, though it may lack an empty last cell.
-    enough = value.count(delimiter) >= (len(rows) - 1) * max(width - 2, 1) > 0
-    if width < 2 or not enough or any(len(cells) < 2 or not cells[0] for cells in rows):
-        return None
-    worded = re.search(r"[^-\d\s.,;|]", value)  # and no mere grid of numbers
-    edged = any(all(_SHORT_VALUE.fullmatch(cells[edge]) for cells in rows) for edge in (0, -1))
-    if worded and (edged or delimiter == "\t"):
-        return True
-    prose = f"{delimiter} " in value or any(len(cells) != width for cells in rows)
-    return None if prose else False
+    if value.count(delimiter) < (len(rows) - 1) * max(width - 2, 1):
+        return "no"
+    has_words = re.search(r"[^-\d\s.,;|]", value)  # a grid of numbers may well be one value
+    start_with_ids = all(_SHORT_VALUE.fullmatch(cells[0]) for cells in rows)
+    end_with_answers = all(_SHORT_VALUE.fullmatch(cells[-1]) for cells in rows)
+    if has_words and (start_with_ids or end_with_answers or delimiter == "\t"):
+        return "surely"
+    is_prose = f"{delimiter} " in value or any(len(cells) != width for cells in rows)
+    return "no" if is_prose else "maybe"
 
 
-def _fit(path: Path, text: str, delimiter: str, words: frozenset[str]) -> tuple[int, bool, int]:
-    """How well a delimiter fits. `csv.Sniffer` gives up on files with notes above the header, or lines of spaces."""
+def _delimiter_score(path: Path, text: str, delimiter: str, words: frozenset[str]) -> tuple[int, bool, int]:
+    """Rank a delimiter by the header words that it finds, by whether it splits at all, and by rows of equal width.
+
+    `csv.Sniffer` gives up on files with notes above the header, or with lines of spaces.
+    """
     top = list(islice(_split(path, text[:1_000_000], delimiter), 2 * HEADER_WITHIN))
     if not top:
         return 0, False, 0
     start = find_header(top, words)
     width = len(top[start].cells)
-    return known_names(top[start], words), width > 1, sum(len(row.cells) == width for row in top[start:])
+    return count_header_words(top[start], words), width > 1, sum(len(row.cells) == width for row in top[start:])
 
 
 def _split(path: Path, text: str, delimiter: str, *, strict: bool = False, quoted: bool = True) -> Iterator[Cells]:

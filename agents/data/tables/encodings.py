@@ -1,28 +1,24 @@
 """From a file's bytes to its text."""
 
-import json
 import logging
 import re
 from pathlib import Path
 
 from store import InputError
 
-# With more candidates, short Western files are taken for other scripts.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WESTERN = "cp1252"
-_SURE = 0.5  # below this, the only sign of UTF-8 is a last byte that could start a character
+# With more candidates, short Western files are taken for other scripts.
+_CANDIDATES = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", _WESTERN)
 
 
-def detect(data: bytes, otherwise: str) -> str:
-    """The Unicode encoding that `data` is in, else `otherwise`."""
+def detect_encoding(data: bytes, otherwise: str) -> str:
+    """The Unicode encoding that chardet finds `data` to be in, or `otherwise` if it is not Unicode."""
     import chardet
 
     found = chardet.detect(
-        data, include_encodings=_UNICODE, max_bytes=len(data) or 1, no_match_encoding=None, compat_names=False
-    )
-    if found["encoding"] is None:  # chardet takes a few words of unmarked UTF-16 for binary data
-        return json.detect_encoding(data) if b"\0" in data else otherwise
-    return found["encoding"] if found["confidence"] >= _SURE or data.isascii() else otherwise
+        data, include_encodings=_CANDIDATES, no_match_encoding=_WESTERN, max_bytes=len(data) or 1, compat_names=False
+    )["encoding"]
+    return otherwise if found == _WESTERN else found or "utf-8"
 
 
 def check_encoding(name: str | None) -> None:
@@ -39,7 +35,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None, *, otherwise: s
     Without `encoding`, a file that is not Unicode is read as `otherwise`, or as Windows-1252 with a notice.
     """
     check_encoding(encoding or otherwise)
-    name = encoding or detect(data, otherwise or _WESTERN)
+    name = encoding or detect_encoding(data, otherwise or _WESTERN)
     try:
         text = data.decode(name)
     except UnicodeError as error:
@@ -52,12 +48,12 @@ def decode(data: bytes, path: Path, encoding: str | None = None, *, otherwise: s
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {line} has a NUL byte: it is damaged, not text, or needs --encoding.")
     if name == _WESTERN and not (encoding or otherwise or text.isascii()):
-        _show_guess(path, text)
+        _warn_of_guess(path, text)
     # Files that were joined with `cat` have a byte-order mark at each seam; Ctrl-Z ends a file from DOS tools.
     return re.sub(r"\r\r?\n|\r", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _show_guess(path: Path, text: str) -> None:
+def _warn_of_guess(path: Path, text: str) -> None:
     longest = max(re.finditer(r"[^\0-\x7f]{1,20}", text), key=lambda run: len(run[0]))  # the likeliest to be garbled
     logging.getLogger(__name__).warning(
         "%s is not UTF-8, so it was read as Windows-1252. If %r on line %d looks wrong, name the file's encoding "

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from store.display import shorten
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|#)[^\n]*)*")  # blank lines, stray commas and comment lines
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _IDS = plain_names(ID_NAMES)
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: bool) -> Table:
@@ -40,7 +40,9 @@ def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: 
 def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its line, so that pretty-printed records read like those on one line."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=_object, parse_float=_float, parse_constant=lambda name: None if name == "NaN" else name
+        object_pairs_hook=_object_with_unique_keys,
+        parse_float=_finite_float_or_text,
+        parse_constant=lambda name: None if name == "NaN" else name,
     )
     line, start, end = 1, 0, 0
     while True:
@@ -51,7 +53,7 @@ def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
-            _check(value, 0)
+            _check_value(value, 0)
         except json.JSONDecodeError as error:
             cut = error.pos >= len(text.rstrip()) or ("Unterminated" in error.msg and "\n" not in text[error.pos :])
             cause = "the file ends in the middle of it" if cut else error.msg.removesuffix(" at")
@@ -67,7 +69,7 @@ def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         for key, value in pairs:
@@ -76,11 +78,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _float(text: str) -> float | str:
+def _finite_float_or_text(text: str) -> float | str:
     return value if math.isfinite(value := float(text)) else text
 
 
-def _check(value: object, depth: int) -> None:
+def _check_value(value: object, depth: int) -> None:
+    """Refuse a value that could not be stored: one nested too deeply, or with half of a surrogate pair."""
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, str):
@@ -88,50 +91,85 @@ def _check(value: object, depth: int) -> None:
             raise ValueError(f"{half[0]!a} is half of a character, as when text is cut inside an emoji. Remove it")
     elif isinstance(value, dict | list):
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            _check(item, depth + 1)
+            _check_value(item, depth + 1)
 
 
 def _unwrap(path: Path, document: Any, words: frozenset[str]) -> list[Any]:
-    """The records of a sole JSON value: a list, a wrapper around one, or one of the layouts that pandas writes."""
+    """The records of a file that is one JSON value, in whichever layout it holds them."""
+    if isinstance(document, list):
+        return document
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    values = list(document.values())
-    for key, groups in ((None, document), *document.items()):
-        if records := _grouped(groups):
-            if key is not None and len(document) > 1:
-                _log.warning("%s: read the records under %r, and nothing beside them.", path, key)
-            return records
-    if isinstance(names := document.get("columns"), list) and isinstance(data := document.get("data"), list):
-        fits = all(isinstance(cells, list) and len(cells) == len(names) for cells in data)
-        if fits:
-            return [dict(zip(map(str, names), cells, strict=True)) for cells in data]
-    if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        if not any(isinstance(cell, dict) for cell in values[0]):
-            return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
-    elif values and all(isinstance(value, dict) for value in values):
-        if any(plain_name(key) in words for key in values[0]):  # {id: record}
-            return [{"id": key, **record} for key, record in document.items()]
-        if all(value.keys() == values[0].keys() for value in values):  # {column: {index: value}}
-            return [{name: column[index] for name, column in document.items()} for index in values[0]]
-    lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    fitting = [key for key in lists if any(plain_name(name) in words for name in document[key][0])]
-    if not fitting and any(plain_name(key) in words and key not in lists for key in document):
         return [document]
-    lists = fitting or lists
+    if records := _records_grouped_by_id(document):
+        return records
+    for key, value in document.items():
+        if records := _records_grouped_by_id(value):
+            _warn_of_other_keys(path, document, key)
+            return records
+    from_pandas = _pandas_records(document, words)
+    if from_pandas is not None:
+        return from_pandas
+    return _wrapped_records(path, document, words)
+
+
+def _pandas_records(document: dict[str, Any], words: frozenset[str]) -> list[Any] | None:
+    """The records of one of the layouts that pandas writes. None for any other object."""
+    if not document:
+        return None
+    names, data = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(data, list) and _are_lists_of_length(data, len(names)):
+        return [dict(zip(map(str, names), cells, strict=True)) for cells in data]
+    values = list(document.values())
+    first = values[0]
+    if isinstance(first, list) and _are_lists_of_length(values, len(first)):  # {column: [value, ...]}
+        if any(isinstance(cell, dict) for cell in first):
+            return None
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
+    if all(isinstance(value, dict) for value in values):
+        if _has_header_word(first, words):  # {id: record}
+            return [{"id": key, **record} for key, record in document.items()]
+        if all(value.keys() == first.keys() for value in values):  # {column: {index: value}}
+            return [{name: column[index] for name, column in document.items()} for index in first]
+    return None
+
+
+def _wrapped_records(path: Path, document: dict[str, Any], words: frozenset[str]) -> list[Any]:
+    """The list in a wrapper such as `{"data": [...]}`. An object that wraps none is itself the one record."""
+    lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    with_known_names = [key for key in lists if _has_header_word(document[key][0], words)]
+    if with_known_names:
+        lists = with_known_names
+    elif not lists or _has_header_word(document.keys() - lists, words):
+        return [document]
     if len(lists) > 1:
         raise InputError(f"{path} holds several lists of records ({listed(lists)}). Save the one you mean on its own.")
-    if lists and len(document) > 1:
-        _log.warning("%s: read the records under %r, and nothing beside them.", path, lists[0])
-    return list(document[lists[0]]) if lists else [document]
+    _warn_of_other_keys(path, document, lists[0])
+    return list(document[lists[0]])
 
 
-def _grouped(groups: Any) -> list[Any]:
-    """The records of `{id: [record, ...]}`, as evalplus writes it, where each names its own id. Otherwise none."""
+def _are_lists_of_length(values: list[Any], length: int) -> bool:
+    return all(isinstance(value, list) and len(value) == length for value in values)
+
+
+def _has_header_word(names: Iterable[str], words: frozenset[str]) -> bool:
+    return any(plain_name(name) in words for name in names)
+
+
+def _warn_of_other_keys(path: Path, document: dict[str, Any], key: str) -> None:
+    if len(document) > 1:
+        log.warning("%s: read the records under %r, and nothing beside them.", path, key)
+
+
+def _records_grouped_by_id(groups: Any) -> list[Any]:
+    """The records of `{id: [record, ...]}`, as evalplus writes it. Empty unless each record repeats its id."""
     if not isinstance(groups, dict) or not all(isinstance(group, list) for group in groups.values()):
         return []
-    pairs = [(key, record) for key, group in groups.items() for record in group]
-    named = all(
-        isinstance(record, dict) and any(str(record[name]) == key for name in record if plain_name(name) in _IDS)
-        for key, record in pairs
-    )
-    return [record for _, record in pairs] if named else []
+    records = []
+    for key, group in groups.items():
+        for record in group:
+            if not isinstance(record, dict):
+                return []
+            if key not in [str(value) for name, value in record.items() if plain_name(name) in _IDS]:
+                return []
+            records.append(record)
+    return records

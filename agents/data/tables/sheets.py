@@ -6,69 +6,13 @@ import logging
 import re
 import warnings
 import zipfile
-from decimal import ROUND_HALF_UP, Decimal, localcontext
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from agents.data.tables.grids import Cells, find_header, grid_table, known_names
+from agents.data.tables.grids import Cells, count_header_words, find_header, grid_table
+from agents.data.tables.number_formats import shown_number, shown_time
 from agents.data.tables.table import Table, check_shape, check_unpacked, listed
 from store import InputError
-
-_DECORATION = re.compile(r'"[^"]*"|[\\_*].|\[(?![hms]+\])[^\]]*\]', re.IGNORECASE)  # text, padding, colours, locales
-_TIME_PART = re.compile(r"am/pm|\[?(?:h+|m+|s+)\]?|\.0+")
-
-
-def _pattern(number_format: str) -> str:
-    return _DECORATION.sub("", number_format).split(";")[0].lower().strip()
-
-
-def shown_number(value: float, number_format: str) -> tuple[float | str, bool]:
-    """The number as shown, less currency signs and padding, and whether that differs from what is stored."""
-    pattern = _pattern(number_format)
-    if isinstance(value, int) and re.fullmatch("00+", pattern):
-        return str(value).zfill(len(pattern)), False
-    stored = value if isinstance(value, int) else float(f"{value:.15g}")  # a spreadsheet has 15 digits
-    exact = Decimal(str(stored)) * (100 if "%" in pattern else 1)
-    if fraction := re.search(r"[?#0] ?/ ?([?#]+|[1-9][0-9]*)", pattern):
-        under = fraction[1]
-        nearest = Fraction(exact).limit_denominator(10 ** len(under) - 1)
-        ratio = Fraction(round(exact * int(under)), int(under)) if under.isdigit() else nearest
-        return (stored, False) if ratio == exact else (str(ratio), True)
-    shown = exact
-    if digits := re.search(r"(?=\.?[0#?])(?:[0#?,]*[0#?])?(?:\.([0#?]*))?(,*)(e[-+])?", pattern):
-        scaled = exact.scaleb(-3 * len(digits[2]))  # each comma after the digits stands for a thousand
-        last = Decimal(1).scaleb((scaled.adjusted() if digits[3] else 0) - len(digits[1] or ""))
-        with localcontext(prec=700):  # enough for any float
-            shown = scaled.quantize(last, ROUND_HALF_UP)
-    if "%" in pattern:
-        return f"{shown.normalize():f}%", shown != exact
-    return (stored, False) if shown == exact else (float(shown), True)
-
-
-def shown_time(value: datetime.date | datetime.time | datetime.timedelta, number_format: str) -> str:
-    """A time or a duration in its cell's layout, such as `3:30`. A date is written year first."""
-    pattern = _pattern(number_format)
-    if isinstance(value, datetime.date) or re.search("[dy]", pattern):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, datetime.time):
-        seconds = value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
-    else:
-        seconds = value.total_seconds()
-
-    def shown(part: str) -> str:
-        if part == "am/pm":
-            return " AM" if seconds % 86400 < 43200 else " PM"
-        if part.startswith("."):
-            return f"{seconds % 1:.{len(part) - 1}f}"[1:]
-        letters = part.strip("[]")
-        length, cycle = {"h": (3600, 24), "m": (60, 60), "s": (1, 60)}[letters[0]]
-        count = int(seconds // length) if part.startswith("[") else int(seconds // length) % cycle
-        return str((count % 12 or 12) if letters[0] == "h" and "am/pm" in pattern else count).zfill(len(letters))
-
-    parts = [shown(part) for part in _TIME_PART.findall(pattern)]
-    return "".join(f":{part}" if part.isdigit() else part for part in parts).removeprefix(":") or str(value)
-
 
 _MAX_GAPS = 2_000_000  # cells that a sheet leaves out before a row's last, beyond 20 for each that it holds
 _EITHER_MARK = re.compile(r"[-−+$€£ ]*[1-9][0-9]{0,2}[.,][0-9]{3}[ %$€£]*")  # 1,250 and 1.250
@@ -84,8 +28,9 @@ def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: boo
     except Exception as error:  # a damaged workbook raises whatever its zip or XML parser does
         cause = " ".join(str(error).split())[:100]
         raise InputError(f"{path} cannot be read as an xlsx workbook ({cause}). Save it as xlsx or CSV.") from None
-    known = {name: known_names(grid[find_header(grid, words)], words) for name, grid in grids.items()}
-    fitting = [name for name in grids if min(known[name], 2) == min(max(known.values()), 2)]
+    known = {name: count_header_words(grid[find_header(grid, words)], words) for name, grid in grids.items()}
+    needed = min(max(known.values(), default=0), 2)  # two header words mark a sheet of data, or one if none has two
+    fitting = [name for name in grids if known[name] >= needed]
     if len(fitting) > 1:
         raise InputError(f"{path} has several sheets of data ({listed(fitting)}). Save the one you mean on its own.")
     if len(grids) > 1:
@@ -95,6 +40,7 @@ def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: boo
 
 
 def _grids(path: Path, data: bytes) -> dict[str, list[Cells]]:
+    """The rows of each visible sheet that has any, by its title."""
     from openpyxl import load_workbook
 
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -111,13 +57,17 @@ def _grids(path: Path, data: bytes) -> dict[str, list[Cells]]:
         logging.getLogger(__name__).warning(
             "%s: %d number(s) were read rounded, as the sheet shows them: %s. Format a cell as General to use all of "
             "its digits.",
-            *(path, len(reader.rounded), reader.rounded[0]),
+            path,
+            len(reader.rounded),
+            reader.rounded[0],
         )
     if reader.ambiguous:
         logging.getLogger(__name__).warning(
             "%s: %d number(s) are stored as text that can be read in two ways: %s. A point is taken as the decimal "
             "mark, and a comma as parting thousands. If that is wrong, store them as numbers.",
-            *(path, len(reader.ambiguous), reader.ambiguous[0]),
+            path,
+            len(reader.ambiguous),
+            reader.ambiguous[0],
         )
     return grids
 
@@ -139,7 +89,8 @@ class _SheetReader:
         grid = []
         for line, (cells, written) in enumerate(zip(sheet.iter_rows(), source.iter_rows(), strict=True), 1):
             gaps = sum(cell is EMPTY_CELL for cell in cells)
-            self._cells, self._gaps = self._cells + len(cells) - gaps, self._gaps + gaps
+            self._cells += len(cells) - gaps
+            self._gaps += gaps
             check_shape(self._path, cells=self._cells + line)
             if self._gaps > _MAX_GAPS + 20 * self._cells:
                 raise InputError(
@@ -167,7 +118,7 @@ class _SheetReader:
         if isinstance(value, str):
             self._characters += len(value)
             check_unpacked(self._path, self._packed, self._characters)
-            text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16")
+            text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16")  # joins escaped pairs
             if _EITHER_MARK.fullmatch(text):
                 self.ambiguous.append(f"{cell.coordinate} holds {text!r}")
             return text.replace("\r\n", "\n") if text.strip() else None

@@ -27,6 +27,14 @@ class Row(NamedTuple):
     line: int  # from 1: the line where it starts, or its row in a sheet, a Parquet file or a JSON list
     values: dict[str, Any]  # a JSON record holds only the keys that it was written with
 
+    def get(self, column: str | None) -> Any:
+        """The value in a column. None if the cell is empty, or if there is no such column."""
+        return None if column is None else self.values.get(column)
+
+    def text(self, column: str | None) -> str:
+        """The value in a column as text; see `cell_text`."""
+        return cell_text(self.get(column))
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
@@ -115,13 +123,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold() or name
 
 
-def _tiers(names: Names) -> list[set[str]]:
-    return [{plain_name(name) for name in ((tier,) if isinstance(tier, str) else tier)} for tier in names]
+def all_names(names: Names) -> list[str]:
+    """The names in order of preference, as one flat list."""
+    flat: list[str] = []
+    for group in names:
+        flat.extend([group] if isinstance(group, str) else group)
+    return flat
 
 
 def plain_names(names: Names) -> frozenset[str]:
     """All of `names`, each as `plain_name` spells it."""
-    return frozenset().union(*_tiers(names))
+    return frozenset(plain_name(name) for name in all_names(names))
 
 
 def header_words(more: Iterable[str]) -> frozenset[str]:
@@ -137,34 +149,44 @@ def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: 
     """
     if chosen in table.columns:
         return chosen
-    for tier in _tiers(names if chosen is None else [chosen]):
+    for group in names if chosen is None else [chosen]:
+        wanted = plain_names([group])
         # A header that repeats a name is read as "answer" and "answer (2)".
-        fitting = [column for column in table.columns if plain_name(re.sub(r" \(\d+\)$", "", column)) in tier]
-        fitting = [c for c in fitting if any(row.values.get(c) is not None for row in table)] or fitting[:1]
-        for rival in fitting[1:]:
-            for row in table:
-                if cell_text(row.values.get(rival)) != cell_text(row.values.get(fitting[0])):
-                    raise InputError(
-                        f"{table.where(row)}: the columns {fitting[0]!r} and {rival!r} differ, and either could be "
-                        f"the one meant. {f'Choose one with {flag}' if flag else 'Rename or remove one'}."
-                    )
+        fitting = [column for column in table.columns if plain_name(re.sub(r" \(\d+\)$", "", column)) in wanted]
+        filled = [column for column in fitting if any(row.get(column) is not None for row in table)]
+        if filled:
+            _check_columns_agree(table, filled, flag)
+            return filled[0]
         if fitting:
             return fitting[0]
     if chosen is not None:
-        raise InputError(f"{table.path} has no column {chosen!r}. {its_columns(table)}")
+        raise InputError(f"{table.path} has no column {chosen!r}. {describe_columns(table)}")
     return None
 
 
-def its_columns(table: Table) -> str:
-    """The end of a message about a missing column."""
-    data = any(len(name) > 40 or name.isdigit() or "?" in name for name in table.columns) and table.columns[0] != "1"
-    return f"Its columns are {listed(table.columns)}." + (
-        " If that is a row of data, give --no-header." if data else ""
-    )
+def _check_columns_agree(table: Table, columns: Sequence[str], flag: str | None) -> None:
+    first, *others = columns
+    advice = f"Choose one with {flag}" if flag else "Rename or remove one"
+    for other in others:
+        for row in table:
+            if row.text(other) != row.text(first):
+                raise InputError(
+                    f"{table.where(row)}: the columns {first!r} and {other!r} differ, and either could be "
+                    f"the one meant. {advice}."
+                )
 
 
-def with_joined(table: Table, chosen: str | None) -> Table:
-    """Where `chosen` is `A,B`, the table with one column of that name in place of the two, a line for each."""
+def describe_columns(table: Table) -> str:
+    """A sentence that lists the columns, for a message about a missing one."""
+    sentence = f"Its columns are {listed(table.columns)}."
+    header_looks_like_data = any(len(name) > 40 or name.isdigit() or "?" in name for name in table.columns)
+    if header_looks_like_data and table.columns[0] != "1":  # with --no-header, the columns are numbered from 1
+        sentence += " If that is a row of data, give --no-header."
+    return sentence
+
+
+def with_joined_columns(table: Table, chosen: str | None) -> Table:
+    """If `chosen` is `A,B`, replace the columns A and B by one called `A,B`, with a line for each part."""
     if chosen is None or "," not in chosen or plain_name(chosen) in map(plain_name, table.columns):
         return table
     parts = [find_column(table, (), name.strip()) or "" for name in chosen.split(",")]
@@ -172,7 +194,7 @@ def with_joined(table: Table, chosen: str | None) -> Table:
     def joined(row: Row) -> Row:
         lines: list[str] = []
         for part in parts:
-            cell = row.values.get(part)
+            cell = row.get(part)
             pieces = cell if isinstance(cell, list) else [cell]  # such as several passages
             if any(isinstance(piece, list | dict) for piece in pieces):
                 raise InputError(f"{table.where(row)}: {part!r} holds nested lists or objects. Join columns of text.")
@@ -190,14 +212,14 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(shorten(name, 40) for name in names[:12]) + more
 
 
-class Turn(NamedTuple):
+class ChatTurn(NamedTuple):
     """One message of a chat."""
 
     from_user: bool
     text: str
 
 
-def chat_turns(cell: object) -> list[Turn]:
+def chat_turns(cell: object) -> list[ChatTurn]:
     """The turns in a cell that say something. There are none if it is not a chat of plain texts."""
     turns = []
     for message in cell_list(cell) or ():
@@ -208,7 +230,7 @@ def chat_turns(cell: object) -> list[Turn]:
                 | {"role": str(role), "prompt": str(text)}
                 | {"from": str(role), "value": str(text)}
             ):
-                turns.append(Turn(role.strip().lower() in ("user", "human"), text))
+                turns.append(ChatTurn(role.strip().lower() in ("user", "human"), text))
             case _:
                 return []
     return [turn for turn in turns if turn.text.strip()]

@@ -258,9 +258,16 @@ def test_another_encoding_gets_a_notice_that_names_the_flag_and_is_right_with_it
             read_table(path, encoding=wrong)
 
 
+@pytest.mark.parametrize(("text", "encoding"), [("½ £", "utf-16-le"), ("é", "utf-16-be"), ("\x1b[31mred", "utf-16-le")])
+def test_a_few_characters_of_unmarked_utf16_are_never_misread_and_need_their_encoding_named(text, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        decode(text.encode(encoding), Path("a.txt"))
+    assert decode(text.encode(encoding), Path("a.txt"), encoding) == text
+
+
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("question\ncafé", "cp1252"), ("½ £", "utf-16-le"), ("é", "utf-16-be"), ("\x1b[31mred\x1b[0m\n", "utf-16-le")],
+    [("question\ncafé", "cp1252"), ("½ £", "utf-16"), ("é", "utf-8"), ("\x1b[31mred\x1b[0m\n", "utf-8")],
 )
 def test_a_very_short_file_is_decoded_as_a_long_one_is(text, encoding):
     assert decode(text.encode(encoding), Path("a.txt")) == text

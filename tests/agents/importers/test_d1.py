@@ -7,7 +7,7 @@ import pytest
 from agents.data import load_dataset
 from agents.grading.numbers import parse_number
 from agents.importers import d1
-from agents.importers.samples import Options
+from agents.importers.samples import ImportOptions
 from store.keys import problem_key
 from tests.support.commands import thinkfirst
 
@@ -93,7 +93,7 @@ def test_the_wrong_benchmark_and_overlapping_runs_are_refused():
 def test_real_generations_pair_with_our_own_problems_and_golds(shared, task, data):
     ours = {problem.key: problem.gold for problem in load_dataset(task, shared / "data" / data).problems}
     files = sorted((shared / "data" / "llada-generations").glob(f"{task}_instruct_128_*.json"))
-    samples = [sample for file in files for sample in d1.read(file, Options())[0].samples]
+    samples = [sample for file in files for sample in d1.read(file, ImportOptions())[0].samples]
     assert len(samples) >= 256
     for sample in samples:
         gold = ours[problem_key(sample.text)]
