@@ -70,8 +70,8 @@ def trace_chunks(connection: sa.Connection, runs: Sequence[Run], wanted: TraceFi
 
 def counterpart(connection: sa.Connection, of: Trace, other: Run) -> Trace | None:
     """The trace of the same problem in another run."""
-    by_text = of.problem.text is not None and _has_text(connection, other)
-    same = problem.c.key == of.problem.key if by_text else problem.c.source_id == of.problem.source_id
+    by_text = bool(of.problem.text) and _has_text(connection, other)
+    same = problem.c.key == of.problem.key if by_text else problem.c.source_id == of.problem.id
     query = sa.select(trace.c.id).join_from(trace, problem)
     query = query.where(trace.c.run_id == other.id, problem.c.dataset_id == other.dataset_id, same)
     found = connection.execute(query.limit(1)).scalar()

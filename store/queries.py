@@ -21,9 +21,9 @@ from store.records import (
     Attention,
     Label,
     Outcome,
+    Problem,
     Run,
     RunSummary,
-    StoredProblem,
 )
 from store.tables import attempt, attention, dataset, generation, label, problem, run, selection, totals, trace, verdict
 
@@ -58,11 +58,12 @@ def find_run(connection: sa.Connection, key: str) -> Run | None:
     return _run(row) if row else None
 
 
-def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[StoredProblem]:
+def dataset_problems(connection: sa.Connection, dataset_id: int) -> list[Problem]:
     """Every stored problem of a dataset, in the data's order."""
     columns = (problem.c.key, problem.c.source_id, problem.c.text, problem.c.gold, problem.c.fields)
     query = sa.select(*columns).where(problem.c.dataset_id == dataset_id).order_by(problem.c.id)
-    return [StoredProblem(*row) for row in connection.execute(query)]
+    rows = connection.execute(query)
+    return [Problem(label, text or "", gold, fields, stored_key=key) for key, label, text, gold, fields in rows]
 
 
 def _with_verdicts(rows: sa.FromClause, grader: str) -> tuple[sa.FromClause, sa.FromClause, sa.FromClause]:

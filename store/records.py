@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from store.condition import Condition, Role
 from store.display import card
+from store.keys import problem_key
 from store.settings import show
 from store.stop_rules import StopRule, is_short
 from store.tally import Tally
@@ -30,15 +32,26 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-@dataclass(frozen=True, slots=True)
-class StoredProblem:
-    """A stored problem. One imported without its text has the key ``id:<source_id>``."""
+@dataclass(frozen=True)
+class Problem:
+    """One question. Its text, gold and fields are all that grading needs."""
 
-    key: str
-    source_id: str
-    text: str | None
-    gold: str | None
-    fields: Mapping[str, Any] = field(default_factory=dict)
+    id: str  # its label in the file that it came from
+    text: str  # as laid out for the model; empty if it was imported with only an id
+    gold: str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)  # JSON values
+    place: str = field(default="", compare=False, repr=False)  # its file and line, for messages
+    stored_key: str | None = field(default=None, repr=False, kw_only=True)  # set if it was imported or read back
+
+    @cached_property
+    def key(self) -> str:
+        """What pairs this problem across runs: a hash of its text, or ``id:<id>`` if it was imported without one."""
+        return self.stored_key or problem_key(self.text)
+
+    @property
+    def where(self) -> str:
+        """Its place, to start a message."""
+        return self.place or f"problem {self.id}"
 
 
 @dataclass(frozen=True, slots=True)

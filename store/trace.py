@@ -11,7 +11,7 @@ from store import tables
 from store.display import card, shorten
 from store.errors import InputError
 from store.findings import finer_reason
-from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Status, StoredProblem, Verdict
+from store.records import LABEL_SOURCES, UNCLASSIFIED, Generation, Label, Leak, Problem, Status, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +21,7 @@ class Trace:
     id: int
     run_id: int
     status: Status
-    problem: StoredProblem
+    problem: Problem
     plan: str | None  # as written
     plan_shown: str | None  # after any corruption
     plan_truncated: bool | None
@@ -75,12 +75,12 @@ class Trace:
         return finer_reason(self.verdict.kind, self.verdict.rule, self.labels[0] if self.labels else None)
 
     def __repr__(self) -> str:
-        said = f"{self._outcome}, answer {shorten(self.answer, 30)}, problem {shorten(self.problem.text)}"
+        said = f"{self._outcome}, answer {shorten(self.answer, 30)}, problem {shorten(self.problem.text or None)}"
         return f"<Trace {self.id} of run {self.run_id}: {said}>"
 
     def _repr_html_(self) -> str:
         facts = {
-            "Problem": self.problem.text,
+            "Problem": self.problem.text or None,
             "Plan": self.plan,
             "Plan as shown": None if self.plan_shown == self.plan else self.plan_shown,
             "Solution": self.completion,
@@ -104,8 +104,8 @@ class Trace:
         return {
             "id": self.id,
             "run_id": self.run_id,
-            "problem_id": self.problem.source_id,
-            "problem": self.problem.text,
+            "problem_id": self.problem.id,
+            "problem": self.problem.text or None,
             "gold": self.problem.gold,
             "plan": self.plan,
             "plan_shown": self.plan_shown,
@@ -171,7 +171,7 @@ def get_traces(connection: sa.Connection, trace_ids: Sequence[int]) -> list[Trac
 
     traces = {row["id"]: row for row in rows(tables.trace, "id", trace_ids)}
     problems = {
-        row["id"]: StoredProblem(row["key"], row["source_id"], row["text"], row["gold"], row["fields"])
+        row["id"]: Problem(row["source_id"], row["text"] or "", row["gold"], row["fields"], stored_key=row["key"])
         for row in rows(tables.problem, "id", [row["problem_id"] for row in traces.values()])
     }
     of_traces = sa.select(tables.call.c.generation_id).where(tables.call.c.trace_id.in_(trace_ids))

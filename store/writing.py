@@ -10,7 +10,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from store import tables
 from store.condition import identity_of
 from store.keys import digest
-from store.records import Attention, Generation, Label, NewRun, NewTrace, StoredProblem, Verdict, now, status_of
+from store.records import Attention, Generation, Label, NewRun, NewTrace, Problem, Verdict, now, status_of
 
 
 def _upsert(table: sa.Table, *unique: str) -> Insert:
@@ -32,7 +32,7 @@ _CLEAR_RULE_LABEL = sa.delete(tables.label).where(
 
 
 def add_dataset(
-    connection: sa.Connection, benchmark: str, data_hash: str, source: str, problems: Iterable[StoredProblem]
+    connection: sa.Connection, benchmark: str, data_hash: str, source: str, problems: Iterable[Problem]
 ) -> tuple[int, dict[str, int]]:
     """Store a dataset, or add to it. Returns its id and the id of each problem by key. Ids follow the data's order."""
     statement = _upsert(tables.dataset, "benchmark", "hash").returning(tables.dataset.c.id)
@@ -45,15 +45,21 @@ def add_dataset(
     return dataset_id, {row.key: row.id for row in connection.execute(stored)}
 
 
-def add_problem(connection: sa.Connection, dataset_id: int, problem: StoredProblem) -> int:
+def add_problem(connection: sa.Connection, dataset_id: int, problem: Problem) -> int:
     """Add one problem to a stored dataset, and return its id."""
     statement = _PUT_PROBLEM.returning(tables.problem.c.id)
     return int(connection.execute(statement, _problem_row(dataset_id, problem)).scalar_one())
 
 
-def _problem_row(dataset_id: int, problem: StoredProblem) -> dict[str, Any]:
-    copied = {name: getattr(problem, name) for name in ("key", "source_id", "text", "gold")}
-    return {"dataset_id": dataset_id, **copied, "fields": dict(problem.fields)}
+def _problem_row(dataset_id: int, problem: Problem) -> dict[str, Any]:
+    return {
+        "dataset_id": dataset_id,
+        "key": problem.key,
+        "source_id": problem.id,
+        "text": problem.text or None,
+        "gold": problem.gold,
+        "fields": dict(problem.fields),
+    }
 
 
 def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source_hash: str | None = None) -> str:

@@ -5,7 +5,8 @@ from agents.data.builtin import BENCHMARKS
 from agents.data.golds import final_answer
 from agents.data.instructions import instruction_for
 from agents.data.loading import check_golds, find_benchmark, load_dataset
-from agents.data.problems import Columns, Dataset, Problem
+from agents.data.problems import Columns, Dataset
+from store.records import Problem
 
 __all__ = [
     "BENCHMARKS",

@@ -9,10 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agents.data.instructions import instruction_for
-from agents.data.problems import Columns, Problem
+from agents.data.problems import Columns
 from agents.data.tables import Table, read_table
 from store import InputError
 from store.location import user_path
+from store.records import Problem
 
 TIMEOUT_S = 30.0  # to connect, and between bytes
 

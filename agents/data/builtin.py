@@ -9,7 +9,7 @@ from agents.data.benchmark import Benchmark, Download
 from agents.data.choices import read_choices
 from agents.data.mini_math import HARD, USUAL
 from agents.data.mini_math.benchmarks import benchmark_of
-from agents.data.problems import Columns, Problem, first_few
+from agents.data.problems import Columns, first_few
 from agents.data.rows import (
     gold_column,
     problem_column,
@@ -21,6 +21,7 @@ from agents.data.rows import (
 )
 from agents.data.tables import Row, Table, cell_text, find_column
 from store import InputError
+from store.records import Problem
 
 log = logging.getLogger(__name__)
 

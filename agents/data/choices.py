@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 from typing import Any
 
-from agents.data.problems import Columns, Problem
+from agents.data.problems import Columns
 from agents.data.rows import gold_column, problem_column, problem_text, rows_with_ids
 from agents.data.tables import GOLD_NAMES, Row, Table, cell_text, find_column
 from agents.data.tables.table import cell_value
 from store import InputError
+from store.records import Problem
 
 # A label and its option, as in `(A) red` or `1. red`. Not the year `A.D. 70`, the ratio `a:b` or the sum `a - 1`.
 _LABELLED = re.compile(

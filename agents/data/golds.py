@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from agents.data.problems import Problem
 from agents.data.tables import GOLD_NAMES, Row, Table, cell_text
 from agents.data.tables.table import plain_name, plain_names
 from agents.grading.answers import last_box
 from agents.grading.numbers import SPREADSHEET_DATE, parse_number
 from store import InputError
 from store.display import shorten
+from store.records import Problem
 
 _ANY_NUMBER = re.compile(r"[-−+$€£ ]*+([0-9][0-9.,\u00a0\u202f ]*+)[%$€£]?")
 _LEDGER_NUMBER = re.compile(r"\([0-9.]+\)|[0-9.,]+-")  # (3) and 3-: numbers to be reported, not formulas

@@ -11,7 +11,7 @@ from agents.data.benchmark import Benchmark, fetch
 from agents.data.builtin import BENCHMARKS
 from agents.data.instructions import instruction_for, task_for
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
-from agents.data.problems import Columns, Dataset, Problem, first_few, without_repeats
+from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
 from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
 from agents.data.tables.summaries import without_summaries
@@ -21,6 +21,7 @@ from agents.grading.custom import split_kind
 from agents.grading.workers import PARALLEL
 from store import InputError
 from store.display import shorten
+from store.records import Problem
 
 log = logging.getLogger(__name__)
 

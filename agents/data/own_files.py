@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 from agents.data.choices import has_options, read_choices
 from agents.data.golds import doubt_about_gold, infer_grader, with_decimal_points
-from agents.data.problems import Columns, Problem, first_few
+from agents.data.problems import Columns, first_few
 from agents.data.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.data.tables import PROBLEM_NAMES, Table, cell_text, find_column
 from agents.data.tables.table import cell_list, listed, plain_name
 from agents.grading import KINDS
 from agents.grading.words import options_of
 from store import InputError
+from store.records import Problem
 
 # The names of columns that usually hold a part of the problem.
 _BEFORE_THE_QUESTION = re.compile(

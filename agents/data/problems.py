@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,32 +11,12 @@ from agents.data.tables import cell_text
 from agents.grading import KINDS
 from store import InputError
 from store.display import shorten
-from store.keys import derive_seed, digest, problem_key
+from store.keys import derive_seed, digest
+from store.records import Problem
 
 MAX_PROBLEM_LENGTH = 100_000  # characters
 
 _GRADED_FIELDS = ("test", "entry_point", "numbers")  # all that the built-in graders read
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One question. Its text, gold and fields are all that grading needs."""
-
-    id: str  # the source's label
-    text: str  # the question as laid out for the model
-    gold: str | None = None
-    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)  # JSON values
-    place: str = field(default="", compare=False, repr=False)  # its file and line, for messages
-
-    @cached_property
-    def key(self) -> str:
-        """What pairs this problem across runs: a hash of its normalised text."""
-        return problem_key(self.text)
-
-    @property
-    def where(self) -> str:
-        """How a message points at it."""
-        return self.place or f"problem {self.id}"
 
 
 @dataclass(frozen=True, slots=True)

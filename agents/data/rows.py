@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from agents.data.golds import final_answer
-from agents.data.problems import Columns, Problem
+from agents.data.problems import Columns
 from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
 from agents.data.tables.table import Names, all_names, cell_list, chat_turns, describe_columns, plain_name
 from store import InputError
 from store.display import shorten
+from store.records import Problem
 
 TEST_NAMES: Names = (("test", "tests", "test_list", "test_code", "unit_tests"),)
 _REFERENCE_NAMES: Names = ("canonical_solution", "reference_solution", "code", *GOLD_NAMES)

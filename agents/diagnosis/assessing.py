@@ -11,7 +11,7 @@ from agents.grading.leaks import NO_VALUE_KINDS, classify_leak
 from store import queries, writing
 from store.baselines import best_baselines, by_seed, confounds, differences
 from store.database import Database
-from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, Run, StoredProblem, Verdict
+from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, Problem, Run, Verdict
 from store.trace import get_traces
 
 
@@ -55,18 +55,18 @@ def _pairs(stored: Sequence[Run], run_ids: Collection[int]) -> Iterator[tuple[Ru
                 yield run, twin
 
 
-def assessed(trace: NewTrace, problem: StoredProblem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
+def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
     """A solved trace, graded. Blocks, within a time limit, and raises ``GraderFault`` if the grader fails."""
     assert trace.completion is not None
     text, ended = trace.completion.text, trace.completion.stop_reason != "length"
     verdicts = judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
     if not verdicts and kind != "code":
-        trace = replace(trace, ungraded_answer=read_answer("exact", text, problem.text or "", ended))
+        trace = replace(trace, ungraded_answer=read_answer("exact", text, problem.text, ended))
     return with_verdicts(trace, problem, kind, text, verdicts)
 
 
 def with_verdicts(
-    trace: NewTrace, problem: StoredProblem, kind: str | None, text: str | None, verdicts: tuple[Verdict, ...]
+    trace: NewTrace, problem: Problem, kind: str | None, text: str | None, verdicts: tuple[Verdict, ...]
 ) -> NewTrace:
     """A trace with these verdicts on its text, and the label and the leak that go with them."""
     plan, label, leak = trace.plan_shown, None, None
@@ -78,14 +78,14 @@ def with_verdicts(
 
 
 def judge_completion(
-    kind: str, text: str, *, problem: StoredProblem, ended: bool, allow_unsandboxed: bool = False
+    kind: str, text: str, *, problem: Problem, ended: bool, allow_unsandboxed: bool = False
 ) -> tuple[Verdict, ...]:
     """Every grader's verdict, the default one first; none if it cannot be graded. Blocks, within a time limit."""
     graded = grade(
         kind,
         text,
         gold=problem.gold,
-        problem=problem.text or "",
+        problem=problem.text,
         fields=problem.fields,
         ended=ended,
         allow_unsandboxed=allow_unsandboxed,

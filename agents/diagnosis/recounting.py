@@ -59,7 +59,7 @@ def _count_again(database: Database, run: Run, trace: Trace, kind: str, allow_un
     if len(solutions) != run.condition.get("samples") or run.condition.get("corruption"):
         return False
     try:
-        winner = _winner(solutions, trace.problem.text or "", kind)
+        winner = _winner(solutions, trace.problem.text, kind)
         if trace.generation and winner.key != trace.generation.key:
             new = assessed(_won_by(winner, trace), trace.problem, kind, allow_unsandboxed=allow_unsandboxed)
             with database.write() as connection:

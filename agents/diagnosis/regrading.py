@@ -62,9 +62,9 @@ def check_override(database: Database, runs: Sequence[Run], kind: str) -> None:
         with database.read() as connection:
             problems = queries.dataset_problems(connection, dataset_id)
         for problem in problems:
-            if fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields):
+            if fault := gold_fault(kind, gold=problem.gold, problem=problem.text, fields=problem.fields):
                 raise InputError(
-                    f"The gold {(problem.gold or '')[:60]!r} of problem {problem.source_id} {fault}, so the {kind} "
+                    f"The gold {(problem.gold or '')[:60]!r} of problem {problem.id} {fault}, so the {kind} "
                     "grader does not suit this data. Choose another --grader; nothing was changed."
                 )
 

@@ -7,7 +7,7 @@ from agents.grading.answers import reply_of
 from agents.grading.numbers import NUMBER_WORDS, find_numbers, parse_number
 from agents.grading.verdict import Submission
 from store.display import truncate
-from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, StoredProblem, Verdict
+from store.records import ENDED_EARLY, OUT_OF_CANVAS, Label, Problem, Verdict
 
 _UNANSWERED = {
     ENDED_EARLY: "The model ended its text without an answer.",
@@ -22,7 +22,7 @@ _CONCLUSION = 150  # characters at the end of the reasoning
 
 
 def classify(
-    problem: StoredProblem, plan_shown: str | None, completion: str, verdict: Verdict, bare: str | None = None
+    problem: Problem, plan_shown: str | None, completion: str, verdict: Verdict, bare: str | None = None
 ) -> Label | None:
     """The class of a failure and the evidence for it; None for a right answer, or where evidence does not decide.
 
@@ -43,14 +43,14 @@ def classify(
     # In Countdown, a text tries many calculations and keeps one, and the gold is not where they lead.
     gold_value = None if verdict.kind in ("countdown", "choice") else problem.gold
     if verdict.kind in _ARITHMETIC_KINDS:
-        own = reply_of(Submission(completion, "", problem.text or "", {}, ended=True)).with_thinking
-        if found := blame(problem.text or "", plan, own, gold=gold_value, answer=verdict.answer, bare=bare):
+        own = reply_of(Submission(completion, "", problem.text, {}, ended=True)).with_thinking
+        if found := blame(problem.text, plan, own, gold=gold_value, answer=verdict.answer, bare=bare):
             return found
         if not plan.strip() and verdict.kind in ("numeric", "math") and verdict.answer and problem.gold:
             return _how_reached(own, verdict.answer, problem.gold)
     if verdict.kind in _PUZZLE_KINDS and verdict.answer:
         fault = "breaks the puzzle's rules" if verdict.reason == "invalid-answer" else "does not solve the puzzle"
-        if _proposes(plan, verdict.answer, problem.text or ""):
+        if _proposes(plan, verdict.answer, problem.text):
             return label("plan-wrong", "wrong-proposal", f" {_quote(verdict.answer)}, which {fault}.")
         return Label("rule", "execution-error", f"The answer {_quote(verdict.answer)} {fault}.")
     return None

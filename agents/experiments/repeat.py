@@ -217,7 +217,7 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
     if grader not in KINDS and not given.grader:  # a file from someone else must not choose what code runs here
         raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")
     check_grader(grader)
-    problems = {each.key: Problem(each.source_id, each.text or "", each.gold, each.fields) for each in run.problems}
+    problems = {each.key: Problem(each.id, each.text, each.gold, each.fields) for each in run.problems}
     task = (run.condition.get("plan_prompt") or run.condition.get("corruption_prompt") or {}).get("task", "")
     dataset = Dataset(
         run.benchmark, run.condition["prompt"]["instruction"], grader, tuple(problems.values()), str(path), task=task

@@ -60,12 +60,8 @@ def finished_problems(connection: sa.Connection, run_id: int, trial: PendingRun,
 
 
 def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
-    problems = map(_stored, dataset.problems)
+    problems = dataset.problems
     return writing.add_dataset(connection, dataset.benchmark, dataset.hash, dataset.source, problems)
-
-
-def _stored(problem: Problem) -> records.StoredProblem:
-    return records.StoredProblem(problem.key, problem.id, problem.text, problem.gold, problem.fields)
 
 
 @asynccontextmanager
@@ -252,7 +248,7 @@ class Runner:
         if not trace.error:
             grade = partial(assessed, allow_unsandboxed=self._allow_unsandboxed)
             try:
-                trace = await asyncio.to_thread(grade, trace, _stored(problem), trial.dataset.grader)
+                trace = await asyncio.to_thread(grade, trace, problem, trial.dataset.grader)
             except GraderFault as fault:
                 trace = replace(trace, error=str(fault))
         with self.calls.database.write() as connection:

@@ -19,7 +19,7 @@ from agents.importers.json_files import checked
 from store import InputError
 from store.export import FORMAT, FORMAT_VERSION
 from store.findings import is_class_name
-from store.records import Attention, Generation, LabelSource, Leak, Origin, StoredProblem, Verdict
+from store.records import Attention, Generation, LabelSource, Leak, Origin, Problem, Verdict
 
 OWN_CALLS = ("completion", "plan_generation", "corruption_generation")
 _MAX_LINE = 2**27  # characters
@@ -30,6 +30,17 @@ class DatasetLine(BaseModel):
     benchmark: str
     data_hash: str
     source: str
+
+
+class ProblemLine(BaseModel):
+    key: str
+    source_id: str
+    text: str | None
+    gold: str | None
+    fields: dict[str, Any] = {}
+
+    def problem(self) -> Problem:
+        return Problem(self.source_id, self.text or "", self.gold, self.fields, stored_key=self.key)
 
 
 class RunLine(BaseModel):
@@ -140,11 +151,11 @@ class EndLine(BaseModel):
     traces: int
 
 
-Line = DatasetLine | StoredProblem | RunLine | SelectedLine | TraceLine | PlanLine | EndLine
+Line = DatasetLine | ProblemLine | RunLine | SelectedLine | TraceLine | PlanLine | EndLine
 
 SHAPES: dict[str, type[Line]] = {
     "dataset": DatasetLine,
-    "problem": StoredProblem,
+    "problem": ProblemLine,
     "run": RunLine,
     "selected": SelectedLine,
     "trace": TraceLine,
@@ -205,7 +216,7 @@ class _OrderCheck:
             case DatasetLine():
                 self._keys = self._datasets.setdefault((line.benchmark, line.data_hash), set())
                 self._run = None
-            case StoredProblem():
+            case ProblemLine():
                 if not self._datasets or self._run or line.key in self._keys:
                     return "is a problem that is repeated, or outside a dataset"
                 self._keys.add(line.key)

@@ -12,6 +12,7 @@ from agents.importers.export_lines import (
     SHAPES,
     DatasetLine,
     Line,
+    ProblemLine,
     RunLine,
     SelectedLine,
     read_lines,
@@ -22,7 +23,7 @@ from store.database import Database
 from store.export import lines_of
 from store.generations import pending_batches
 from store.queries import list_runs
-from store.records import Generation, StoredProblem
+from store.records import Generation, Problem
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 
@@ -42,20 +43,20 @@ class ExportedRun:
     defaults: Mapping[str, Any]
     seeds: tuple[int, ...]
     provenance: Mapping[str, Any]
-    problems: list[StoredProblem]  # the whole dataset, in order
+    problems: list[Problem]  # the whole dataset, in order
     selected: list[str]  # the keys of the problems that it set out to solve, in order
 
 
 def read_runs(path: Path, encoding: str | None = None) -> list[ExportedRun]:
     """The runs of an export, without their traces. Raises `InputError` if any of the file is damaged."""
-    datasets: dict[tuple[str, str], list[StoredProblem]] = {}
-    problems: list[StoredProblem] = []
+    datasets: dict[tuple[str, str], list[Problem]] = {}
+    problems: list[Problem] = []
     runs: list[ExportedRun] = []
     for _, line in read_lines(path, encoding):
         if isinstance(line, DatasetLine):
             problems = datasets[line.benchmark, line.data_hash] = []
-        elif isinstance(line, StoredProblem):
-            problems.append(line)
+        elif isinstance(line, ProblemLine):
+            problems.append(line.problem())
         elif isinstance(line, RunLine):
             described = {name: value for name, value in line if name in ExportedRun.__slots__}
             runs.append(ExportedRun(**described, problems=datasets[line.benchmark, line.data_hash], selected=[]))

@@ -28,7 +28,7 @@ from store.generations import add_generation
 from store.keys import digest
 from store.location import user_path
 from store.queries import graders
-from store.records import Generation, NewRun, NewTrace, Run, StoredProblem, Verdict
+from store.records import Generation, NewRun, NewTrace, Problem, Run, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class _ImportedDataset:
     """The problems of a run and its other seeds. The statistics cluster seeds only if they share a dataset."""
 
     hash: str
-    problems: list[StoredProblem]
+    problems: list[Problem]
 
 
 def import_files(paths: Sequence[Path], kind: str, options: ImportOptions, db: Path | None = None) -> list[Imported]:
@@ -113,7 +113,7 @@ def _datasets(runs: Sequence[MergedRun]) -> list[_ImportedDataset]:
     def arm(run: MergedRun) -> str:
         return digest([run.source.benchmark, {**run.source.condition, "seed": None}])
 
-    problems: dict[str, dict[str, StoredProblem]] = defaultdict(dict)
+    problems: dict[str, dict[str, Problem]] = defaultdict(dict)
     for run in runs:
         for sample, problem in zip(run.source.samples, run.problems, strict=True):
             if problems[arm(run)].setdefault(problem.key, problem).gold != problem.gold:
@@ -124,7 +124,7 @@ def _datasets(runs: Sequence[MergedRun]) -> list[_ImportedDataset]:
         # Ids count, unlike in the hash of a benchmark's data: a run without texts pairs by them. Fields count where
         # the grader reads them.
         reads_fields = run.source.grader == "code" or run.source.grader not in (None, *KINDS)
-        described = (digest([p.key, p.source_id, p.gold, p.fields if reads_fields else None]) for p in own)
+        described = (digest([p.key, p.id, p.gold, p.fields if reads_fields else None]) for p in own)
         data.append(_ImportedDataset(digest(["import", sorted(described)]), own))
     return data
 
@@ -211,10 +211,10 @@ def _warn_about_stored_runs(run: MergedRun, found: Run | None, earlier: Sequence
         )
 
 
-def _grade_run(source: ForeignRun, problems: Sequence[StoredProblem], *, allow_unsandboxed: bool) -> list[NewTrace]:
+def _grade_run(source: ForeignRun, problems: Sequence[Problem], *, allow_unsandboxed: bool) -> list[NewTrace]:
     """A trace for each sample, without its generation. A fault of the grader ends the import."""
 
-    def trace_of(sample: ForeignTrace, problem: StoredProblem) -> NewTrace:
+    def trace_of(sample: ForeignTrace, problem: Problem) -> NewTrace:
         if sample.error:
             return NewTrace(error=sample.error)
         try:
@@ -244,14 +244,14 @@ def _verdicts_from_file(source: ForeignRun, sample: ForeignTrace) -> tuple[Verdi
 
 
 def _verdicts_from_grader(
-    source: ForeignRun, sample: ForeignTrace, problem: StoredProblem, allow_unsandboxed: bool
+    source: ForeignRun, sample: ForeignTrace, problem: Problem, allow_unsandboxed: bool
 ) -> tuple[Verdict, ...]:
     kind, text = source.grader, sample.completion
     ended = sample.call.get("stop_reason") != "length"
     if kind is None or text is None:
         return ()
     broken = kind != "code" and (problem.gold or "").startswith("#")  # such as #REF!, which `exact` would compare
-    if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text or "", fields=problem.fields)):
+    if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text, fields=problem.fields)):
         raise GraderFault(f"The gold {problem.gold!r:.60} {fault}.")
     if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
         # d1 writes null for a gold that it cannot read, such as a negative one, and counts every answer as wrong.

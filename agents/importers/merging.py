@@ -13,7 +13,7 @@ from agents.importers.samples import ForeignRun, ForeignTrace, ImportOptions, fi
 from store import InputError
 from store.display import shorten
 from store.keys import digest, problem_key
-from store.records import StoredProblem
+from store.records import Problem
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class MergedRun:
 
     name: str
     source: ForeignRun
-    problems: list[StoredProblem]
+    problems: list[Problem]
     source_hash: str  # of what was read, so neither the files' order, names nor encoding count
 
 
@@ -94,7 +94,7 @@ def _join(shards: Sequence[ForeignRun]) -> ForeignRun:
     return replace(first, samples=list(kept.values()), provenance={**first.provenance, "files": names})
 
 
-def _problems(source: ForeignRun) -> list[StoredProblem]:
+def _problems(source: ForeignRun) -> list[Problem]:
     """A problem for each sample.
 
     Some published sets hold one text under two ids. Both are kept, and the first id gets the text's own key.
@@ -113,7 +113,7 @@ def _problems(source: ForeignRun) -> list[StoredProblem]:
         # Without an id, a position would do harm: it would pair with another file's ids. So would an id that several
         # problems share, as when each shard is numbered from 0.
         label = sample.id if sample.id and uses[sample.id] == 1 else key[:8]
-        problems.append(StoredProblem(key, label, sample.text, sample.gold, sample.fields))
+        problems.append(Problem(label, sample.text or "", sample.gold, sample.fields, stored_key=key))
     if twins:
         log.warning("%d problem(s) repeat a text under another id, and count apart: %s.", len(twins), first_few(twins))
     return problems

@@ -18,6 +18,7 @@ from agents.importers.export_lines import (
     EndLine,
     Line,
     PlanLine,
+    ProblemLine,
     RunLine,
     SelectedLine,
     TraceLine,
@@ -32,7 +33,7 @@ from store.keys import digest
 from store.location import database_path
 from store.plans import INPUTS
 from store.queries import find_run, get_run, graders, selected_count
-from store.records import Generation, Label, NewRun, NewTrace, StoredProblem, Verdict
+from store.records import Generation, Label, NewRun, NewTrace, Problem, Verdict
 from store.stop_rules import renumbered
 from store.writing import (
     add_attention,
@@ -120,12 +121,12 @@ class _ExportWriter:
         self._graded_by: dict[int, _GraderVersions] = {}
         self._planned_from: dict[int, _PlannerInputs] = {}
         self._connection = connection
-        self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[StoredProblem]]] = {}  # those not stored yet
+        self._datasets: dict[tuple[str, str], tuple[DatasetLine, list[Problem]]] = {}  # those not stored yet
         self._stored: dict[tuple[str, str], tuple[int, dict[str, int]]] = {}  # each dataset's id and its problems' ids
         self._runs: list[tuple[RunLine, int]] = []  # of the export in hand, each with its id here
         self._selected: Counter[int] = Counter()  # how many problems it gives each of them
         self._traced: Counter[int] = Counter()  # and how many traces
-        self._problems: list[StoredProblem] = []
+        self._problems: list[Problem] = []
         self._problem_ids: dict[str, int] = {}
 
     def read(self, lines: Iterable[tuple[str, Line | Generation]]) -> None:
@@ -135,8 +136,8 @@ class _ExportWriter:
                     case DatasetLine():
                         self._problems = []
                         self._datasets[line.benchmark, line.data_hash] = (line, self._problems)
-                    case StoredProblem():
-                        self._problems.append(line)
+                    case ProblemLine():
+                        self._problems.append(line.problem())
                     case RunLine():
                         self._add_run(line, where)
                     case SelectedLine():
@@ -184,9 +185,7 @@ class _ExportWriter:
         self.names[run_id] = line.name
         self.results.setdefault(run_id, Imported(run_id, new=found is None))
 
-    def _add_dataset(
-        self, line: DatasetLine, problems: Sequence[StoredProblem], where: str
-    ) -> tuple[int, dict[str, int]]:
+    def _add_dataset(self, line: DatasetLine, problems: Sequence[Problem], where: str) -> tuple[int, dict[str, int]]:
         dataset, problem = tables.dataset, tables.problem
         query = sa.select(problem.c.key, problem.c.gold, dataset.c.source).join_from(problem, dataset)
         query = query.where(dataset.c.benchmark == line.benchmark, dataset.c.hash == line.data_hash)
@@ -194,7 +193,7 @@ class _ExportWriter:
         for each in problems:
             if each.key in known and known[each.key].gold != each.gold:
                 raise InputError(
-                    f"{where}: the gold of problem {each.source_id} is not the one that the database has for the same "
+                    f"{where}: the gold of problem {each.id} is not the one that the database has for the same "
                     "data, so one of them was edited. Import the file into a new --db."
                 )
         source = next((row.source for row in known.values()), line.source)
@@ -205,7 +204,7 @@ class _ExportWriter:
         run_id, problem_id = self._runs[-1][1], self._problem_ids[line.problem_key]
         found = self._connection.execute(_FIND_TRACE, {"run_id": run_id, "problem_id": problem_id}).first()
         text = line.completion.text if line.completion else None
-        if found is None or _improves_on(found, line, text):
+        if found is None or _improves_on(found.status, line, same_text=found.text == text):
             self._graded_by[run_id].check(line.verdicts, where)
             self._planned_from[run_id].check(line.plan_generation, where)
             values = {name: value for name, value in line if name in NewTrace.__slots__}
@@ -254,13 +253,13 @@ class _ExportWriter:
         self._runs, self._selected, self._traced = [], Counter(), Counter()
 
 
-def _improves_on(stored: sa.Row[Any], line: TraceLine, text: str | None) -> bool:
+def _improves_on(status: str, line: TraceLine, *, same_text: bool) -> bool:
     """Whether an imported trace replaces a stored one: a result replaces an error, and a verdict replaces none."""
-    if stored.status == "ok":
+    if status == "ok":
         return False
-    if stored.status == "error":
+    if status == "error":
         return not line.error
-    return stored.text == text and bool(line.verdicts)
+    return same_text and bool(line.verdicts)
 
 
 class _GraderVersions:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from typing import Any, NamedTuple
 
-from agents.data import Problem
 from agents.diagnosis.assessing import assessed
 from agents.experiments.pending import PendingRun
 from agents.experiments.run import add_data
@@ -14,7 +13,7 @@ from agents.serving.chat import Chat, Choice, Refusal, choice_of
 from agents.serving.conditions import REQUESTS, ServedConditions
 from store import InputError, StoreError, writing
 from store.database import Database
-from store.records import NewTrace, StoredProblem
+from store.records import NewTrace, Problem
 
 GRACE_S = 5.0  # how long a stopping server lets the requests under way go on
 _log = logging.getLogger(__name__)
@@ -91,7 +90,7 @@ class ChatHandler:
 
     async def _solve(self, chat: Chat, calls: Calls) -> Answered:
         trial, text, key = self.offers.trial_for(chat), chat.problem, chat.key
-        problem, stored = Problem(key[:8], text), StoredProblem(key, key[:8], text, None)
+        problem, stored = Problem(key[:8], text), Problem(key[:8], text, None, stored_key=key)
         first = trial.solver.conditions[0]
         try:  # before a plan is bought for a problem that cannot fit
             first.executor.check_request(first.request(problem, None, chat.conversation))
@@ -122,7 +121,7 @@ class ChatHandler:
         choice = choice_of(trace.completion, chat, trial.solver.models)
         return Answered(self.offers.name_for(chat.model), choice, ids | facts)
 
-    def _record(self, trial: PendingRun, problem: StoredProblem, trace: NewTrace) -> dict[str, Any]:
+    def _record(self, trial: PendingRun, problem: Problem, trace: NewTrace) -> dict[str, Any]:
         with self.calls.database.write() as connection:
             run_id = writing.add_run(connection, self._dataset_id, trial.run)
             problem_id = writing.add_problem(connection, self._dataset_id, problem)

@@ -150,7 +150,7 @@ class Reader:
                 if theirs.keys() - solved.keys():
                     problems = queries.dataset_problems(self.connection, other.dataset_id)
                     others.append(theirs)
-                    orders.append([each.source_id if by_id else each.key for each in problems])
+                    orders.append([each.id if by_id else each.key for each in problems])
         return with_absent_rows(solved, others, orders)
 
     def _graders_of(self, run: Run) -> set[tuple[str, str]]:

@@ -227,7 +227,7 @@ def breakdown_of(reader: Reader, choice: ChosenArms, field: str, method: Method 
     fields: dict[str, dict[str, Any]] = {key: {} for key in joined.sides[0].spans}
     for dataset_id in dict.fromkeys(arm.run.dataset_id for arm in reversed(choice.arms)):
         for problem in queries.dataset_problems(reader.connection, dataset_id):
-            key = problem.source_id if joined.by_id else problem.key
+            key = problem.id if joined.by_id else problem.key
             if key not in fields:
                 continue
             if problem.text:

@@ -89,7 +89,7 @@ def differences_line(run: Run, other: Run) -> list[Text]:
 def problem_panel(trace: Trace, search: str | None = None) -> RenderableType:
     problem = trace.problem
     text = plain(problem.text.strip("\n")) if problem.text else plain("Its text was not imported.", "dim")
-    return panel(text, f"Problem {clipped(problem.source_id, 50)}", search=search)
+    return panel(text, f"Problem {clipped(problem.id, 50)}", search=search)
 
 
 def _plan_panels(trace: Trace, search: str | None) -> list[RenderableType]:
@@ -300,7 +300,7 @@ def trace_table(
         if search:
             row["match"] = _first_match(trace, search)
         else:
-            row["problem"] = clipped(trace.problem.text or f"(id {trace.problem.source_id})", _LINE)
+            row["problem"] = clipped(trace.problem.text or f"(id {trace.problem.id})", _LINE)
         rows.append(row)
     blank = [header for header in (">conf.", "class", "reason") if not any(row[header] for row in rows)]
     headers = [header for header in rows[0] if header not in blank and header.removeprefix(">") not in without]

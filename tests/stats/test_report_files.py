@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 from stats.report.plots import paneled, render
 from store.database import Database
 from store.generations import add_generation
-from store.records import Generation, NewTrace, StoredProblem
+from store.records import Generation, NewTrace, Problem
 from tests.support.commands import thinkfirst
 from tests.support.stores import store_run, verdict
 
@@ -40,7 +40,7 @@ class Page(HTMLParser):
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    db, data = folder / "runs.db", [StoredProblem(f"key{at}", f"<i>{at}", TEXT, "1") for at in range(4)]
+    db, data = folder / "runs.db", [Problem(f"<i>{at}", TEXT, "1", stored_key=f"key{at}") for at in range(4)]
     with Database.open(db, write=True) as database, database.write() as connection:
         call = add_generation(connection, Generation("key", "completion", TEXT))
     for planner, scores in (("none", (1, 1, 0, 0)), (NAME, (1, 0, 1, 1)), ("self", (1, 1, 1, 0))):

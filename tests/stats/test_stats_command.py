@@ -118,13 +118,13 @@ def test_golds_must_agree_in_value(gold, other, same):
 
 
 def test_a_run_without_text_pairs_on_ids_which_must_be_unique():
-    data = [replace(problem, key=f"id:{problem.source_id}", text=None) for problem in reversed(problems(3))]
+    data = [replace(problem, stored_key=f"id:{problem.id}", text="") for problem in reversed(problems(3))]
     store_run(DB, [0, 0, 1], data=data)
     store_run(DB, [1, 1, 0], planner="sonnet")
     (row,), text = run_stats("--compare", "sonnet", "none")
     assert (row["both_right"], row["fixed"], row["broken"]) == (1, 1, 0)
     assert "paired by id" in text
-    store_run(DB, [1, 1], data=[replace(problem, source_id="0", gold="9") for problem in problems(2)], planner="haiku")
+    store_run(DB, [1, 1], data=[replace(problem, id="0", gold="9") for problem in problems(2)], planner="haiku")
     with pytest.raises(InputError, match="several problems with the id '0'"):
         stats.compare("haiku", "none")
 

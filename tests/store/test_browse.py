@@ -218,7 +218,7 @@ def test_replay_commits_tokens_in_their_order():
 
 
 def test_text_stays_text_in_every_view():
-    data = [replace(problems(1)[0], text=HOSTILE, gold=HOSTILE, source_id=HOSTILE)]
+    data = [replace(problems(1)[0], text=HOSTILE, gold=HOSTILE, id=HOSTILE)]
     completion = call(HOSTILE, details={"pieces": [HOSTILE], "commit_steps": [0]})
     wrong = replace(verdict(0), answer=HOSTILE)
     trace = NewTrace(completion, plan=HOSTILE, verdicts=(wrong,), label=Label("judge", "plan-wrong", HOSTILE))

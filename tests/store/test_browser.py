@@ -215,7 +215,7 @@ def test_it_follows_other_commands_and_stays_on_its_problem(browse, monkeypatch)
 
 def test_text_stays_text_on_every_screen(browse):
     hostile = "[@click=app.quit]x[/] :smile: \x1b[2J\x07 \u202e"
-    data = [replace(problems(1)[0], text=hostile, gold=hostile, source_id=hostile)]
+    data = [replace(problems(1)[0], text=hostile, gold=hostile, id=hostile)]
     made = call(hostile, prompt=hostile, model={"model": hostile}, details={"pieces": [hostile], "commit_steps": [0]})
     wrong = replace(verdict(0), answer=hostile, reason=hostile)
     trace = NewTrace(made, plan=hostile, verdicts=(wrong,), label=Label("user", "plan-wrong", hostile))

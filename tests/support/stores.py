@@ -13,7 +13,7 @@ from store.database import Database
 from store.generations import add_generation
 from store.keys import digest, problem_key
 from store.plans import PlanSlot
-from store.records import Generation, NewRun, NewTrace, StoredProblem, Verdict
+from store.records import Generation, NewRun, NewTrace, Problem, Verdict
 from store.writing import add_dataset, add_run, add_trace, select_problems
 
 MODEL_IDS = {"sonnet": "claude-sonnet-4-6", "llada": "GSAI-ML/LLaDA-8B-Instruct"}
@@ -41,7 +41,8 @@ def condition(planner="none", executor="llada", dtype="bfloat16", **changes):
 def problems(count, benchmark="gsm8k"):
     texts = [f"{benchmark}: what is {index} + 1?" for index in range(count)]
     return [
-        StoredProblem(problem_key(text), str(i), text, str(i + 1), {"level": i % 3}) for i, text in enumerate(texts)
+        Problem(str(i), text, str(i + 1), {"level": i % 3}, stored_key=problem_key(text))
+        for i, text in enumerate(texts)
     ]
 
 

@@ -5,10 +5,10 @@ from functools import cache
 
 from agents.data.benchmark import Benchmark
 from agents.data.mini_math.generator import HARD, USUAL, Fact, Level, WordProblem, test_problems
-from agents.data.problems import Problem
 from agents.data.rows import read_questions
 from store.errors import unknown
 from store.keys import problem_key
+from store.records import Problem
 
 FORMATS = ("strategy", "outline", "constraints", "hybrid")
 ORDINALS = ("\nFirst,", "\nSecond,", "\nThird,", "\nFourth,")  # words, so that no step number can equal the answer

@@ -227,7 +227,7 @@ def _example(kind: str, family: ArmFamily, traces: list[Trace], grader: str, db:
     first = traces[0]
     db_flag = ["--db", db] if db else []
     return Example(
-        title=f"{kind}: {family.title}, problem {first.problem.source_id}",
+        title=f"{kind}: {family.title}, problem {first.problem.id}",
         problem=_shortened(first.problem.text or "(no text is stored)"),
         gold=_shortened(first.problem.gold or "not stored", 200),
         plan=first.plan_shown and _shortened(first.plan_shown),

@@ -10,10 +10,10 @@ import pytest
 from agents.diagnosis.assessing import judge_completion
 from agents.diagnosis.rules import classify
 from store.findings import finer_reason
-from store.records import StoredProblem
+from store.records import Problem
 from tests.support.commands import thinkfirst
 
-EGGS = StoredProblem("k", "1", "Six boxes hold 17 eggs each, and 23 eggs break. How many are left?", "79")
+EGGS = Problem("1", "Six boxes hold 17 eggs each, and 23 eggs break. How many are left?", "79")
 BARE = r"6 * 17 = 102, and 102 - 23 = 79. \boxed{79}"
 SOUND = "Start from 6. Multiply by 17, then subtract 23."
 
@@ -73,9 +73,7 @@ def test_a_plan_is_not_blamed_for_a_number_that_it_derives_or_that_nobody_uses(p
 
 
 def test_numbers_that_a_problem_gives_in_words_or_by_its_units_are_its_own():
-    problem = StoredProblem(
-        "k", "1", "Bo reads for forty-five minutes on 3 days, 20% of it aloud. Hours aloud?", "0.45"
-    )
+    problem = Problem("1", "Bo reads for forty-five minutes on 3 days, 20% of it aloud. Hours aloud?", "0.45")
     assert finding("Use 45, 60 and 0.2.", r"45 / 60 * 0.2 = 0.15. \boxed{0.15}", problem=problem) == (None, None)
 
 
@@ -100,7 +98,7 @@ def test_a_right_solution_without_the_plan_shows_which_step_misled():
 )
 def test_a_puzzles_grader_names_the_rule_that_is_broken(kind, answer, detail):
     text, gold = ("[20, 28, 19]", "67") if kind == "countdown" else ("1204341221434321", "1234341221434321")
-    assert finding(None, rf"\boxed{{{answer}}}", None, StoredProblem("k", "1", text, gold), kind) == (
+    assert finding(None, rf"\boxed{{{answer}}}", None, Problem("1", text, gold), kind) == (
         "execution-error",
         detail,
     )
@@ -129,7 +127,7 @@ def test_gsm8ks_own_solutions_are_blamed_as_rarely_as_documented(shared):
         for item in json.loads(path.read_bytes())["generations"]:
             text = " ".join(item["question"].split())
             worked, _, gold = re.sub("<<.*?>>", "", solutions[text]).partition("\n#### ")
-            problem = StoredProblem("k", "1", item["question"], gold.replace(",", ""))
+            problem = Problem("1", item["question"], gold.replace(",", ""))
             verdict = judge_completion("numeric", item["generations"], problem=problem, ended=True)[0]
             if not verdict.correct and zlib.crc32(item["question"].encode()) % 5 >= 2:
                 found["failures"] += 1

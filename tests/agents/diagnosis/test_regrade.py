@@ -12,7 +12,7 @@ from store import writing
 from store.database import Database
 from store.generations import add_generation
 from store.queries import get_run
-from store.records import Generation, Label, NewTrace, StoredProblem
+from store.records import Generation, Label, NewTrace, Problem
 from store.trace import get_traces
 from tests.support.commands import ROOT, thinkfirst
 from tests.support.servers import AnthropicServer, Fault, message_text
@@ -93,7 +93,7 @@ def test_code_keeps_its_verdicts_without_a_sandbox_until_the_user_opts_in(monkey
         monkeypatch.setattr(module, "sandbox_status", lambda: (False, "There is no sandbox."))
     fields = {"test": "def check(f):\n    assert f() == 1\n", "entry_point": "one"}
     code = "```python\ndef one():\n    return 1\n```"
-    stored((code, WRONG), data=[StoredProblem("k", "0", "def one():\n", None, fields)], run={"grader": "code"})
+    stored((code, WRONG), data=[Problem("0", "def one():\n", None, fields, stored_key="k")], run={"grader": "code"})
     before, result = traces(), thinkfirst("regrade")
     assert (result.status, traces()) == (0, before)
     assert "There is no sandbox." in result.err
@@ -134,7 +134,7 @@ def test_the_users_own_grader_is_run_again_after_an_edit_from_any_folder(monkeyp
 
 
 def test_a_failing_grader_keeps_the_old_verdict_and_fails_the_command():
-    stored((r"\boxed{1}", RIGHT), data=[StoredProblem("k", "0", "Which?", "blue")])
+    stored((r"\boxed{1}", RIGHT), data=[Problem("0", "Which?", "blue", stored_key="k")])
     result = thinkfirst("regrade")
     assert (result.status, traces()[0].verdicts) == (1, {"default": verdict(1)})
     assert "first on trace 1" in result.err

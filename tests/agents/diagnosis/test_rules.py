@@ -8,12 +8,12 @@ import pytest
 from agents.diagnosis.assessing import judge_completion
 from agents.diagnosis.equations import false_equations
 from agents.diagnosis.rules import classify
-from store.records import StoredProblem, Verdict
+from store.records import Problem, Verdict
 from tests.support.commands import ROOT
 
-EGGS = StoredProblem("k", "1", "Six boxes hold 7 eggs each, and 2 break. How many are left?", "40")
-COUNTDOWN = StoredProblem("k", "1", "Numbers: [20, 28, 19]\nTarget: 67", "67")
-SUDOKU = StoredProblem("k", "1", "Solve the following Sudoku puzzle: 1204341221434321", "1234341221434321")
+EGGS = Problem("1", "Six boxes hold 7 eggs each, and 2 break. How many are left?", "40")
+COUNTDOWN = Problem("1", "Numbers: [20, 28, 19]\nTarget: 67", "67")
+SUDOKU = Problem("1", "Solve the following Sudoku puzzle: 1204341221434321", "1234341221434321")
 SLIP = "6 * 7 = 48 eggs, less the broken ones."
 
 
@@ -60,7 +60,7 @@ def test_true_arithmetic_on_a_wrong_method_stays_unclassified():
 
 @pytest.mark.parametrize("text", ["Tom says 6 * 7 = 48. By how much is he out?", "What is 6 * 7 in base 9?"])
 def test_equations_that_the_problem_states_or_redefines_are_not_evidence(text):
-    assert label(r"6 * 7 = 48, so \boxed{5}", problem=StoredProblem("k", "1", text, "6")) is None
+    assert label(r"6 * 7 = 48, so \boxed{5}", problem=Problem("1", text, "6")) is None
 
 
 def test_the_gold_in_the_text_but_not_extracted_is_a_format_failure():
@@ -104,10 +104,10 @@ def test_code_is_labelled_by_how_it_failed_and_never_by_its_equals_signs():
 
 
 def test_an_imported_verdict_is_classified_without_a_reason_or_a_problem_text():
-    problem = StoredProblem("id:1", "1", None, "40")
+    problem = Problem("1", "", "40", stored_key="id:1")
     assert classify(problem, None, "So 40 are left.", failed("given")).error_class == "format-failure"
     assert classify(problem, None, "40 + 2 = 42", failed("given")) is None
-    assert classify(StoredProblem("id:1", "1", None, None), None, "", failed("given")) is None
+    assert classify(Problem("1", "", None, stored_key="id:1"), None, "", failed("given")) is None
 
 
 def test_with_no_plan_a_wrong_answer_is_set_against_the_reasoning_before_it():
@@ -133,7 +133,7 @@ def test_agreement_with_model_made_labels_on_real_failures_is_as_documented(shar
         item, task = generations(read["file"])[read["index"]], read["file"].partition("_")[0]
         text, gold = re.split(r"<\|(?:eot_id|endoftext)\|>", item["generations"])[0], item["ground_truth"]
         kind = {"gsm8k": "numeric", "math500": "math", "countdown": "countdown"}[task]
-        found = label(text, problem=StoredProblem("k", "1", item["question"], str(gold)), kind=kind)
+        found = label(text, problem=Problem("1", item["question"], str(gold)), kind=kind)
         classes[task, found and found[0] == read["class"]] += 1
         equations[read["false_equation"], any(false_equations(text))] += 1
     assert classes == {
