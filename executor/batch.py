@@ -36,7 +36,7 @@ class Batch:
 
     def __init__(self, network: Backbone, vocabulary: Vocabulary, decoding: Decoding) -> None:
         self.rows: list[BatchRow] = []  # in order of slot
-        self._decoding = decoding
+        self._decoding, self._end_ids = decoding, vocabulary.end_ids
         self._slots = Slots(network, decoding, vocabulary.mask_id)
         self._forward = Forward(network, decoding, self._slots)
         chooser = Chooser(decoding, vocabulary, network.architecture.vocab_rows, network.device)
@@ -50,39 +50,56 @@ class Batch:
         """Give each job the lowest free slot, and start it on its first block."""
         taken = {row.slot for row in self.rows}
         free_slots = (slot for slot in count() if slot not in taken)
-        new_rows = [BatchRow.for_job(job, next(free_slots), self._decoding) for job in jobs]
+        new_rows = [BatchRow.for_job(job, next(free_slots), self._decoding, self._end_ids) for job in jobs]
         self.rows = sorted([*self.rows, *new_rows], key=lambda row: row.slot)
         self._slots.fill(new_rows, self.rows[-1].slot + 1, most_slots)
         for row in new_rows:
             self._start_next_block(row)
 
     def step(self) -> None:
-        """Run the network once, and write to every row."""
-        self._rule.step(self.rows)
+        """Run the network once, and write to every row that has open positions."""
+        if rows := self._unfinished():
+            self._rule.step(rows)
 
     def advance(self) -> None:
         """Move each row that has finished its block to the next one, and release the rows that are done."""
-        self._rule.note_progress(self.rows)
-        for row in self.rows:
+        rows = self._unfinished()
+        if rows:
+            self._rule.note_progress(rows)
+        for row in rows:
             row.seeding = False
             if row.error is not None:
                 row.done = True
             if row.block_is_over and not row.done:
                 self._start_next_block(row)
-        self.rows = [row for row in self.rows if not row.done]
+        self.rows = self._unfinished()
 
     def read(self, rows: list[BatchRow]) -> list[CanvasState]:
         """The rows' canvases as they stand. A released row can be read until the next `admit`."""
         return self._slots.read(rows) if rows else []
 
+    def _unfinished(self) -> list[BatchRow]:
+        """The rows that are not done. One whose canvas leaves nothing to write is done as soon as it is admitted."""
+        return [row for row in self.rows if not row.done]
+
     def _start_next_block(self, row: BatchRow) -> None:
-        row.block += 1
-        if row.block == row.blocks:
+        """Move the row to its next block that has an open position, or mark it as done."""
+        next_open = self._next_open_position(row)
+        if next_open is None:
             row.done = True
             return
-        first = max(row.block_start, row.prompt_length)
-        row.open_positions = list(range(first, row.block_start + row.block_length))
+        row.block = (next_open - row.origin) // row.block_length
+        row.open_positions = [at for at in range(next_open, row.block_stop) if at not in row.given]
         row.open_in_block = len(row.open_positions)
-        row.seeding = self._decoding.rules.seeded
+        row.given_after_block = sum(at >= row.block_stop for at in row.given)
+        row.seeding = self._decoding.rules.seeded and next_open == row.block_start
         self._forward.start_block(row)
         self._rule.start_block(row)
+
+    def _next_open_position(self, row: BatchRow) -> int | None:
+        """The first open position after the row's block. None if nothing is left to write."""
+        stop = row.prompt_length + self._decoding.gen_length
+        if self._decoding.early_stop and row.given_end is not None:
+            stop = row.given_end
+        start = max(row.block_stop, row.prompt_length)
+        return next((at for at in range(start, stop) if at not in row.given), None)

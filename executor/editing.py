@@ -36,7 +36,7 @@ class Proposals(NamedTuple):
 
 
 class EditedBlock:
-    """A block of LLaDA2.1, without any prompt tokens in it. A pass fills open positions and replaces written ones."""
+    """A block of LLaDA2.1, less its given tokens. A pass fills open positions and replaces written ones."""
 
     def __init__(self, size: int, decoding: Decoding, chooser: Chooser, vocabulary: Vocabulary) -> None:
         self._decoding, self._chooser, self._vocabulary = decoding, chooser, vocabulary
@@ -213,13 +213,15 @@ class Editing:
             block = self._blocks[row]
             row.block_is_over = block.is_over
             if block.is_over:
-                row.done = self._decoding.early_stop and bool(np.isin(block.ids, self._vocabulary.end_ids).any())
+                can_end_text = np.array(row.open_positions) >= row.earliest_end
+                has_ended = np.isin(block.ids[can_end_text], self._vocabulary.end_ids).any()
+                row.done = self._decoding.early_stop and bool(has_ended)
                 if block.unchanged:  # its last pass saw its final tokens, so the cache has it already
                     row.cached += row.block_length
 
     def _propose(self, rows: list[BatchRow]) -> list[Proposals]:
         """Each row's proposals for its whole block, in one read from the device."""
-        # The prompt's part of a block is read too, since experts may be routed by whole runs of positions.
+        # The given tokens of a block are read too, since experts may be routed by whole runs of positions.
         counts = np.full(len(rows), self._decoding.block_length, dtype=np.int64)
         owners, ranks = spread(counts)
         block_starts = np.array([row.block_start for row in rows], dtype=np.int64)

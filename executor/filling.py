@@ -13,7 +13,7 @@ from executor.choice import Chooser, best_of, scores_by_user
 from executor.decoding import Decoding, Order
 from executor.forward import Forward
 from executor.network.packing import Indices, spread, upload_indices
-from executor.slots import OPEN, PROMPT, BatchRow, Slots
+from executor.slots import OPEN, BatchRow, Slots
 
 _DREAM_LAST_TIME = 1e-3
 
@@ -42,7 +42,10 @@ class Filling:
         row.focus = None
         if self._decoding.block_steps is None:
             return
-        quotas = block_quotas(self._decoding, row.rng)
+        # The steps share the positions that the canvas left open. The block families' published schedules count the
+        # prompt's tokens in a first block among them.
+        given = sum(at in row.given for at in range(row.block_start, row.block_stop))
+        quotas = block_quotas(self._decoding, row.block_length - given, row.rng)
         # A step that would write nothing is not run. It keeps its number where `steps` counts over all blocks.
         first_step = row.block * len(quotas) if self._decoding.sampler is None else row.step + 1
         row.schedule = [(step, quota) for step, quota in enumerate(quotas, first_step) if quota > 0]
@@ -122,15 +125,16 @@ class Filling:
         """Update each row's `open_in_block`, `done` and `focus`, with one small read from the device for all."""
         decoding = self._decoding
         slot, ids = self._slots.blocks_of(rows)
-        commits = self._slots.commits.index_select(0, slot)
-        is_open = commits == OPEN
+        is_open = self._slots.commits.index_select(0, slot) == OPEN
         nothing_open_before = is_open.cumsum(1) == 0
-        has_ended = (self._chooser.is_end(ids) & (commits != PROMPT) & nothing_open_before).any(1)
+        places = torch.arange(self._slots.span, device=self._slots.device)
+        can_end_text = places >= self._slots.earliest_ends.index_select(0, slot).unsqueeze(1)
+        has_ended = (self._chooser.is_end(ids) & can_end_text & nothing_open_before).any(1)
         columns = [(~is_open).sum(1), has_ended.long()]
         if decoding.focus:
             columns.append(is_open.long())
         for row, (written, ended, *still_open) in zip(rows, torch.column_stack(columns).tolist(), strict=True):
-            row.open_in_block = (row.block + 1) * decoding.block_length - written
+            row.open_in_block = (row.block + 1) * decoding.block_length - (written - row.given_after_block)
             row.done = decoding.early_stop and bool(ended)
             if decoding.focus:
                 self._refocus(row, still_open)
@@ -148,9 +152,9 @@ class Filling:
         return max(self._decoding.focus or 0, quota)
 
 
-def block_quotas(decoding: Decoding, rng: np.random.Generator) -> list[int]:
-    """How many positions each step of one block writes under a fixed schedule. They add up to the block's length."""
-    length, steps = decoding.block_length, decoding.block_steps
+def block_quotas(decoding: Decoding, length: int, rng: np.random.Generator) -> list[int]:
+    """How many positions each step of one block writes under a fixed schedule. They add up to `length`."""
+    steps = decoding.block_steps
     assert steps is not None
     if decoding.schedule == "llada":
         each, extra = divmod(length, steps)

@@ -55,14 +55,15 @@ class Forward:
         return logits
 
     def _extent(self, row: BatchRow) -> Extent:
-        decoding, block_stop = self._decoding, row.block_start + row.block_length
+        decoding, block_stop = self._decoding, row.block_stop
         if not self._is_bidirectional:
             # Nothing before the block sees it, so this cache is exact. The block before, now final, runs once more.
             stop = row.block_start if row.seeding else block_stop
             return Extent(row.cached, row.block_start, stop, keys=stop, shift=int(row.seeding))
         keys = row.prompt_length + decoding.gen_length
-        if decoding.window is not None:  # one more mask stands for the canvas's last
-            keys = min(keys, block_stop + decoding.window + 1)
+        if decoding.window is not None:
+            # The window never drops a given token. One more mask after it stands for the canvas's last.
+            keys = min(keys, max(block_stop + decoding.window, row.given_stop) + 1)
         if row.focus is not None:
             stop = row.cached + len(row.focus)  # only the count matters: `_lay_out` puts the positions in
         elif decoding.cache == "dual" and not row.block_is_new:

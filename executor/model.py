@@ -3,14 +3,15 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
 from executor.batch import Batch
+from executor.canvas import Canvas, check_canvas, check_guided, given_positions, text_length
 from executor.decoding import Decoding
 from executor.device import Placement, resolve_device
 from executor.errors import InputError
@@ -25,6 +26,8 @@ from executor.slots import BatchRow, CanvasState, rows_that_fit
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+Value = TypeVar("Value")
 
 
 class Model:
@@ -51,17 +54,15 @@ class Model:
         architecture = self.network.architecture
         return settle(self.name, architecture, decoding or Decoding(**architecture.own_decoding))
 
-    def check(self, prompt_ids: Sequence[int], decoding: Decoding) -> None:
-        """Raise `InputError` unless the prompt holds known ids, and fits the context with these settings."""
-        rows = self.network.architecture.vocab_rows
-        if isinstance(prompt_ids, str | Integral) or not len(prompt_ids):
-            raise InputError(f"A prompt must be a list of at least one token id, not {prompt_ids!r:.60}.")
-        for token in prompt_ids:
-            if not (isinstance(token, int | Integral) and 0 <= token < rows):
-                raise InputError(
-                    f"The prompt holds {token!r:.60}, but the token ids of {self.name} are 0 to {rows - 1}."
-                )
+    def check(
+        self, prompt_ids: Sequence[int], decoding: Decoding, canvas: Canvas = (), guided: tuple[int, int] | None = None
+    ) -> None:
+        """Raise `InputError` unless a job with this prompt, canvas and guided span can be run with these settings."""
+        self._check_prompt(prompt_ids)
         check_fits(self.name, self.network.architecture, len(prompt_ids), decoding)
+        decoding = self.settle(decoding)
+        check_canvas(self.name, canvas, self.vocabulary, decoding)
+        check_guided(self.name, guided, len(prompt_ids), decoding)
 
     def fit_batch_size(self, prompt_length: int, decoding: Decoding) -> int:
         """How many prompts of up to this length to run together, given the memory that is free now."""
@@ -72,18 +73,27 @@ class Model:
         prompts: Sequence[Sequence[int]],
         decoding: Decoding | None = None,
         *,
+        canvases: Sequence[Canvas | None] | None = None,
+        guided: Sequence[tuple[int, int] | None] | None = None,
         seeds: Sequence[int | None] | None = None,
         batch_size: int | None = None,
         on_step: Callable[[Step], None] | None = None,
     ) -> list[Completion]:
-        """Complete prompts of any lengths, in their order. Without `seeds`, each prompt's seed is 0."""
+        """Complete prompts of any lengths, in their order.
+
+        `canvases` gives each prompt the ids that its completion must hold, with None where the model writes. `guided`
+        gives each a (start, stop) of its prompt, which is then all that `cfg_scale` masks. Without `seeds`, each
+        prompt's seed is 0.
+        """
         decoding = self.settle(decoding)
-        if seeds is not None and len(seeds) != len(prompts):
-            raise InputError(f"There are {len(seeds)} seeds for {len(prompts)} prompts: give one for each.")
-        for prompt_ids in prompts:
-            self.check(prompt_ids, decoding)
-        seeds = [0] * len(prompts) if seeds is None else seeds
-        jobs = [Job(ids, seeds[index], on_step, tag=index) for index, ids in enumerate(prompts)]
+        canvases = _one_for_each(prompts, "canvases", canvases)
+        guided = _one_for_each(prompts, "guided spans", guided)
+        seeds = _one_for_each(prompts, "seeds", seeds)
+        jobs = []
+        for index, (ids, canvas, span, seed) in enumerate(zip(prompts, canvases, guided, seeds, strict=True)):
+            job = Job(ids, seed, on_step, tag=index, canvas=() if canvas is None else canvas, guided=span)
+            self.check(ids, decoding, job.canvas, span)
+            jobs.append(job)
         jobs.sort(key=lambda job: len(job.prompt_ids))  # the longest is taken first, so buffers are sized once
 
         def take(free_rows: int) -> list[Job]:
@@ -123,7 +133,7 @@ class Model:
             free_rows = size - len(batch.rows) - len(waiting)
             if free_rows > 0:
                 for job in take(free_rows):
-                    self.check(job.prompt_ids, decoding)
+                    self.check(job.prompt_ids, decoding, job.canvas, job.guided)
                     longest = max(longest, len(job.prompt_ids))
                     waiting.append(job)
                 size = batch_size or self._fit(free_bytes, longest, decoding)
@@ -132,7 +142,7 @@ class Model:
             for row, canvas in self._step(batch, waiting, size):
                 if canvas.broken:
                     raise self._not_finite()
-                if row.job.on_step:
+                if row.job.on_step and row.forward_passes > 0:
                     ids, surplus = canvas.ids[: decoding.gen_length], canvas.ids[decoding.gen_length :]
                     row.job.on_step(Step(row.step, ids, self.vocabulary.mask_id, row.job.tag, surplus, row.seen))
                 if row.done:
@@ -189,10 +199,21 @@ class Model:
         batch.advance()
         reported = [row for row in rows if row.done or row.job.on_step]
         canvases = batch.read(reported)
-        seconds_per_token = (time.perf_counter() - started) / sum(row.last_pass_tokens for row in rows)
+        tokens = sum(row.last_pass_tokens for row in rows)  # 0 if every canvas came full
+        seconds_per_token = (time.perf_counter() - started) / max(tokens, 1)
         for row in rows:
             row.seconds += seconds_per_token * row.last_pass_tokens
         return list(zip(reported, canvases, strict=True))
+
+    def _check_prompt(self, prompt_ids: Sequence[int]) -> None:
+        rows = self.network.architecture.vocab_rows
+        if isinstance(prompt_ids, str | Integral) or not len(prompt_ids):
+            raise InputError(f"A prompt must be a list of at least one token id, not {prompt_ids!r:.60}.")
+        for token in prompt_ids:
+            if not (isinstance(token, int | Integral) and 0 <= token < rows):
+                raise InputError(
+                    f"The prompt holds {token!r:.60}, but the token ids of {self.name} are 0 to {rows - 1}."
+                )
 
     def _not_finite(self) -> InputError:
         return InputError(
@@ -209,23 +230,42 @@ class Model:
         return rows_that_fit(self.network.architecture, self.placement, free_bytes, prompt_length, decoding)
 
     def _completion(self, row: BatchRow, canvas: CanvasState, decoding: Decoding) -> Completion:
-        ids = canvas.ids[: decoding.gen_length]
-        end = next((at for at, token in enumerate(ids) if token in self.vocabulary.end_ids), len(ids))
-        kept = min(end + 1, len(ids)) if decoding.early_stop else len(ids)
+        ids, end_ids = canvas.ids[: decoding.gen_length], self.vocabulary.end_ids
+        end = text_length(ids, row.earliest_end - row.prompt_length, end_ids)
+        text = ids[:end]
+        kept = end + 1 if decoding.early_stop and end is not None else len(ids)
+        given = [at for at in given_positions(row.job.canvas) if at < kept]
+        commit_steps, confidences = canvas.commit_steps[:kept], canvas.confidences[:kept]
+        for at in given:
+            commit_steps[at], confidences[at] = -1, 1.0
+        written = [at for at in range(len(text)) if row.prompt_length + at not in row.given]
+        early_ends = [at for at in written if text[at] in end_ids]
         return Completion(
-            text=self._decode(ids[:end]),
+            text=self._decode([token for token in text if token not in end_ids]),
             token_ids=ids[:kept],
-            commit_steps=canvas.commit_steps[:kept],
+            commit_steps=commit_steps,
             forward_passes=row.forward_passes,
-            output_tokens=end,
-            ended=end < len(ids),
+            output_tokens=len(written) - len(early_ends),
+            ended=end is not None,
             tokens_processed=row.tokens_processed,
             flops=row.flops,
             batch_size=row.batch_size,
             seconds=row.seconds,
-            confidences=canvas.confidences[:kept],
+            confidences=confidences,
             error=row.error,
+            given=given,
+            early_ends=early_ends,
+            given_in_text=len(text) - len(written),
         )
+
+
+def _one_for_each(prompts: Sized, what: str, values: Sequence[Value | None] | None) -> Sequence[Value | None]:
+    """An argument that has a value for each prompt. If it was left out, each value is None."""
+    if values is None:
+        return [None] * len(prompts)
+    if len(values) != len(prompts):
+        raise InputError(f"There are {len(values)} {what} for {len(prompts)} prompts: give one for each.")
+    return values
 
 
 def load(

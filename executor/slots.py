@@ -6,6 +6,7 @@ place counts from the start of its row's first block.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from executor.canvas import earliest_end, text_length
 from executor.decoding import Decoding
 from executor.device import DTYPE_BYTES, Placement
 from executor.network.architecture import MASKED_LM, Architecture
@@ -22,7 +24,7 @@ from executor.records import Job
 
 # What stands in place of a commit step, which is the step that wrote a position.
 OPEN = -1  # not written yet
-PROMPT = -2  # never to be written
+GIVEN = -2  # by the prompt or the starting canvas, and never to be written
 
 _USABLE_MEMORY = 0.8  # of what is free; the rest is for the allocator's gaps and the kernels' workspace
 _MOST_ROWS = {"cuda": 64, "mps": 16, "cpu": 16}  # a larger batch only puts more work at risk when a run is killed
@@ -40,12 +42,18 @@ class BatchRow:
     origin: int  # where its first block starts: at the prompt's end, or in a block family possibly before it
     blocks: int
 
+    # What its starting canvas gave.
+    given: dict[int, int]  # the ids, by position
+    earliest_end: int  # an end token before this position does not end the text
+    given_end: int | None  # the position of a given end token that does
+
     # How far it has come.
     block: int = -1
     step: int = -1  # the latest one run
     schedule: list[tuple[int, int]] = field(default_factory=list)  # the block's remaining steps, each with its quota
     quota: int = 0  # the fewest positions that the latest step had to write
     open_in_block: int = 0
+    given_after_block: int = 0
     open_positions: list[int] = field(default_factory=list)  # at the block's start; kept current only under `focus`
     block_is_over: bool = False
     done: bool = False
@@ -67,11 +75,24 @@ class BatchRow:
     seconds: float = 0.0
 
     @classmethod
-    def for_job(cls, job: Job, slot: int, decoding: Decoding) -> Self:
+    def for_job(cls, job: Job, slot: int, decoding: Decoding, end_ids: Collection[int]) -> Self:
         """A row that has not started its first block."""
-        rng = np.random.default_rng((job.seed or 0) % 2**64)
-        origin, blocks = decoding.grid(len(job.prompt_ids))
-        return cls(job, slot, rng, len(job.prompt_ids), decoding.block_length, origin, blocks)
+        prompt_length = len(job.prompt_ids)
+        origin, blocks = decoding.grid(prompt_length)
+        earliest = earliest_end(job.canvas, end_ids)
+        given_end = text_length(job.canvas, earliest, end_ids)
+        return cls(
+            job=job,
+            slot=slot,
+            rng=np.random.default_rng((job.seed or 0) % 2**64),
+            prompt_length=prompt_length,
+            block_length=decoding.block_length,
+            origin=origin,
+            blocks=blocks,
+            given={at: token for at, token in enumerate(job.canvas, prompt_length) if token is not None},
+            earliest_end=prompt_length + earliest,
+            given_end=None if given_end is None else prompt_length + given_end,
+        )
 
     @property
     def lead(self) -> int:
@@ -82,6 +103,16 @@ class BatchRow:
     def block_start(self) -> int:
         """The first position of its current block."""
         return self.origin + self.block * self.block_length
+
+    @property
+    def block_stop(self) -> int:
+        """One past the last position of its current block."""
+        return self.block_start + self.block_length
+
+    @property
+    def given_stop(self) -> int:
+        """One past the last position that its prompt or its starting canvas gave."""
+        return next(reversed(self.given)) + 1 if self.given else self.prompt_length
 
 
 class CanvasState(NamedTuple):
@@ -107,6 +138,7 @@ class Slots:
         self.tokens = empty(self.lanes, 0, 0)  # [lanes, slots, capacity]
         self.commits = empty(0, self.span)  # [slots, span]: each place's commit step
         self.confidences = empty(0, self.span, dtype=torch.float32)  # [slots, span]
+        self.earliest_ends = empty(0)  # [slots]: the first place at which an end token ends the text
         # [slots]: how many positions had logits that were not finite. MPS cannot add by index in int64.
         self.broken = empty(0, dtype=torch.int32)
         self.cache: list[Tensor] = []  # by layer: [lanes, slots, capacity, 2 * kv_heads, head_width]
@@ -126,14 +158,24 @@ class Slots:
         return np.concatenate([(lane * slots_in_lane + slots) * self.capacity for lane in range(self.lanes)])
 
     def fill(self, rows: list[BatchRow], slots_in_use: int, most_slots: int) -> None:
-        """Put new rows' prompts in their slots, with masks after them."""
+        """Put new rows' prompts and starting canvases in their slots, with masks at every open position."""
         self._make_room(slots_in_use, max(row.origin for row in rows) + self.span, most_slots)
         tokens = np.full((self.lanes, len(rows), self.capacity), self._mask_id, dtype=np.int64)
         commits = np.full((len(rows), self.span), OPEN, dtype=np.int64)
         for index, row in enumerate(rows):
             tokens[0, index, : row.prompt_length] = row.job.prompt_ids
-            commits[index, : row.lead] = PROMPT
-        slot = upload(np.array([row.slot for row in rows], dtype=np.int64), self.device)
+            commits[index, : row.lead] = GIVEN
+            for position, token in row.given.items():
+                tokens[0, index, position] = token
+                commits[index, position - row.origin] = GIVEN
+            # Guidance's lane is all masks, unless the job names the only span to mask.
+            if self.lanes > 1 and row.job.guided is not None:
+                start, stop = row.job.guided
+                tokens[1, index] = tokens[0, index]
+                tokens[1, index, start:stop] = self._mask_id
+        slots, earliest_ends = np.array([(row.slot, row.earliest_end - row.origin) for row in rows], dtype=np.int64).T
+        slot, earliest = upload_indices([slots, earliest_ends], self.device)
+        self.earliest_ends.index_copy_(0, slot, earliest)
         self.tokens.index_copy_(1, slot, upload(tokens, self.device))
         self.commits.index_copy_(0, slot, upload(commits, self.device))
         self.broken.index_fill_(0, slot, 0)
@@ -175,6 +217,7 @@ class Slots:
         self.tokens = _resized(self.tokens, self.lanes, slots, capacity)
         self.commits = _resized(self.commits, slots)
         self.confidences = _resized(self.confidences, slots)
+        self.earliest_ends = _resized(self.earliest_ends, slots)
         self.broken = _resized(self.broken, slots)
         for index in range(len(self.cache)):  # a layer at a time, so that the cache is never held twice
             self.cache[index] = _resized(self.cache[index], self.lanes, slots, capacity)

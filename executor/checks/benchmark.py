@@ -245,7 +245,7 @@ def plain_loop(model: Model, prompts: Sequence[list[int]], decoding: Decoding, b
     It is the yardstick and nothing else. It runs on our network, so it measures the sampler's savings alone.
     """
     arch, mask_id, device = model.network.architecture, model.vocabulary.mask_id, model.network.device
-    quotas = block_quotas(decoding, np.random.default_rng(0))
+    quotas = block_quotas(decoding, decoding.block_length, np.random.default_rng(0))
     tokens, flops = [], 0
     for first in range(0, len(prompts), batch_size):
         chunk = prompts[first : first + batch_size]

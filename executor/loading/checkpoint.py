@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from executor.canvas import Canvas, check_canvas, check_guided
 from executor.decoding import Decoding
 from executor.errors import InputError
 from executor.loading.files import read_json
@@ -88,9 +89,14 @@ class Checkpoint:
         """The settings with a block family's sampler filled in. Raises `InputError` for any that it cannot honour."""
         return settle(self.name, self.architecture, decoding)
 
-    def check(self, prompt_length: int, decoding: Decoding) -> None:
-        """Raise `InputError` unless a prompt of this length can be completed with these settings."""
+    def check(
+        self, prompt_length: int, decoding: Decoding, canvas: Canvas = (), guided: tuple[int, int] | None = None
+    ) -> None:
+        """Raise `InputError` unless a prompt of this length can be completed with these settings, from this canvas."""
         check_fits(self.name, self.architecture, prompt_length, decoding)
+        check_guided(self.name, guided, prompt_length, self.settle(decoding))
+        if len(canvas) > 0:  # only then is the tokenizer needed
+            check_canvas(self.name, canvas, self.vocabulary, self.settle(decoding))
 
     @property
     def _sources(self) -> list[Source]:

@@ -4,81 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from executor import Decoding, InputError
 from executor.choice import best_of
 from executor.network import attention
-from tests.support.checkpoints import TINY, expected, tiny_model
-
-
-def plain_forward(a, weights, ids, run, kept):
-    """Logits at the positions `run`. Keys and values elsewhere are those that earlier passes left in `kept`."""
-
-    def w(role, layer=None, part="weight"):
-        return weights.get(a.tensor_name(role, layer, part))
-
-    def norm(x, gain):
-        return gain * x / (x.square().mean(-1, keepdim=True) + a.norm_eps).sqrt()
-
-    def heads(x, role, layer):
-        y = (x @ w(role, layer).T + (w(role, layer, "bias") if a.qkv_bias else 0)).view(len(x), -1, a.head_width)
-        if role != "v":
-            low, high = (norm(y, w(f"{role}_norm", layer)) if a.qk_norm else y).chunk(2, -1)
-            turned = torch.complex(low, high) * torch.exp(1j * angles[:, None])
-            y = torch.cat([turned.real, turned.imag], -1)
-        return y.repeat_interleave(a.heads // y.shape[1], 1)
-
-    angles = torch.tensor(run)[:, None] * a.rope_theta ** (-torch.arange(0, a.head_width, 2).double() / a.head_width)
-    x = w("embedding")[[ids[at] for at in run]]
-    for layer in range(a.layers):
-        q, k, v = (heads(norm(x, w("attention_norm", layer)), role, layer) for role in "qkv")
-        kept.setdefault(layer, {}).update(zip(run, torch.stack([k, v], 1), strict=True))
-        k, v = torch.stack(list(kept[layer].values())).unbind(1)
-        attention = (torch.einsum("qhw,khw->hqk", q, k) / a.head_width**0.5).softmax(-1)
-        x = x + torch.einsum("hqk,khw->qhw", attention, v).flatten(1) @ w("out", layer).T
-        n = norm(x, w("mlp_norm", layer))
-        x = x + (torch.nn.functional.silu(n @ w("gate", layer).T) * (n @ w("up", layer).T)) @ w("down", layer).T
-    return norm(x, w("final_norm")) @ w("head").T
-
-
-def written_at_once(confidences, decoding):
-    """How many of these, the largest first, a step writes."""
-    if decoding.commit:
-        counts = range(1, len(confidences) + 1)
-        bounds = {n: max(0, sum(confidences[:n]) - (n - 1)) - (1 - confidences[n - 1]) for n in counts}
-        return max([1, *(n for n in counts if bounds[n] > 0.25)])
-    return max(1, sum(c >= decoding.threshold for c in confidences)) if decoding.threshold else 2
-
-
-def plain_generate(family, prompt, decoding):
-    a, vocabulary = tiny_model(family).network.architecture, tiny_model(family).vocabulary
-    weights = {k: v.double() for file in (TINY / family).glob("model*.safetensors") for k, v in load_file(file).items()}
-    mask, width, shift = vocabulary.mask_id, decoding.block_length, int(a.logit_shift)
-    ids = prompt + [mask] * decoding.gen_length
-    for first in range(len(prompt), len(ids), width):
-        beyond = len(ids) if decoding.window is None else first + width + decoding.window
-        run = present = [at for at in range(len(ids)) if at < beyond or at == len(ids) - 1]
-        kept, kept_unprompted, candidates = {}, {}, list(range(first, first + width))
-        while candidates:
-            logits = plain_forward(a, weights, ids, run, kept)
-            if decoding.cfg_scale:
-                unprompted = [mask] * len(prompt) + ids[len(prompt) :]
-                logits += decoding.cfg_scale * (logits - plain_forward(a, weights, unprompted, run, kept_unprompted))
-            p = logits[[run.index(at - shift) for at in candidates]].softmax(-1)
-            p[:, mask] = p[:, vocabulary.size :] = 0
-            best = sorted(zip(*(part.tolist() for part in p.max(-1)), candidates, strict=True), reverse=True)
-            best = best[: written_at_once([confidence for confidence, *_ in best], decoding)]
-            for _, token, at in best:
-                ids[at] = token
-            candidates = [at for at in range(first, first + width) if ids[at] == mask]
-            if decoding.focus:
-                candidates = candidates[: max(decoding.focus, written_at_once([], decoding))]
-                run = sorted({at for *_, at in best} | {at - shift for at in candidates})
-            elif decoding.cache != "none":
-                stop = first + width if decoding.cache == "dual" else len(ids)
-                run = [at for at in present if first - shift <= at < stop]
-    return ids[len(prompt) :]
+from tests.executor.plain_loop import plain_generate
+from tests.support.checkpoints import expected, tiny_model
 
 
 def agrees_with_the_plain_implementation(family, decoding):
