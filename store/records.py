@@ -140,9 +140,7 @@ class NewRun:
     grader: str | None
     defaults: Mapping[str, Any] = field(default_factory=dict)  # its presets' defaults, where they are not the paper's
     seeds: tuple[int, ...] = ()  # the seeds it stands for: several where nothing draws on the seed
-    provenance: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # versions, and which of the paper's models it stands for
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # versions, aliases and `paper_models`
     source_hash: str | None = None  # of the files that it was imported from
 
     def __post_init__(self) -> None:

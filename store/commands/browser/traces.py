@@ -313,4 +313,6 @@ class ProblemView(TraceKeysView):
             return plain("No denoising is stored: only a diffusion model run by thinkfirst records one.", "dim")
         done = self._steps() if self._done is None else self._done
         written = plain(", ").join(canvas.quoted_token(piece, sure) for piece, sure in denoising.written_by(done))
-        return Group(denoising.after(done, mark_newest=True), plain("Wrote ") + written if written else written)
+        if written:
+            written = plain("Wrote ") + written
+        return Group(denoising.after(done, mark_newest=True), written)
