@@ -16,8 +16,8 @@ from store.commands.output import Db, Json, console, dollars, plain, print_json,
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from agents.diagnosis.judge import Judged
-    from agents.diagnosis.regrading import Regraded
+    from agents.diagnosis.judge import JudgeSummary
+    from agents.diagnosis.regrading import RegradeSummary
     from agents.models.protocol import TextModel
     from store.database import Database
     from store.records import Run
@@ -46,8 +46,7 @@ def regrade(
 ) -> None:
     """Grade stored completions again, with no model; --judge labels the failures."""
     from agents.diagnosis.assessing import label_beside_bare
-    from agents.diagnosis.recounting import recount
-    from agents.diagnosis.regrading import check_override, regrade_run
+    from agents.diagnosis.regrading import check_override, recount, regrade_run
     from agents.grading.custom import restart_user_graders
     from agents.models.old_replies import reread_old_replies
     from store.database import Database
@@ -110,12 +109,12 @@ def _judge_model(name: str | None, max_cost: float | None) -> TextModel | None:
 
 def _judge(
     database: Database, runs: Sequence[Run], model: TextModel, max_cost: float | None, progress: Progress
-) -> Judged:
+) -> JudgeSummary:
     import asyncio
 
-    from agents.diagnosis.judge import judge_failures, unsettled
+    from agents.diagnosis.judge import failures_to_judge, judge_failures
 
-    trace_ids = unsettled(database, runs)
+    trace_ids = failures_to_judge(database, runs)
     task = progress.add_task("Judging", total=len(trace_ids))
     return asyncio.run(judge_failures(database, trace_ids, model, max_cost, lambda: progress.advance(task)))
 
@@ -127,7 +126,7 @@ def _progress() -> Progress:
     return Progress(console=stderr, transient=True, disable=not stderr.is_terminal)
 
 
-def _print(results: Sequence[Regraded], totals: dict[str, int], judged: Judged | None) -> None:
+def _print(results: Sequence[RegradeSummary], totals: dict[str, int], judged: JudgeSummary | None) -> None:
     out = console()
     rows = table(">Run", "Name", "Grader", ">Graded", ">Changed", ">Now right", ">Now wrong")
     for each in results:

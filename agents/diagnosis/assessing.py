@@ -1,7 +1,7 @@
 """The one path from a completion to its verdicts, its error class and its plan's leak."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from agents.diagnosis.pages import pages
 from agents.diagnosis.rules import classify
@@ -13,46 +13,6 @@ from store.baselines import best_baselines, by_seed, confounds, differences
 from store.database import Database
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, Problem, Run, Verdict
 from store.trace import get_traces
-
-
-def label_beside_bare(database: Database, run_ids: Collection[int]) -> None:
-    """Renew the rules' labels of the problems that a plan broke, in each pair of runs that has one of these."""
-    with database.read() as connection:
-        stored = queries.list_runs(connection)
-    for planned, bare in _pairs(stored, run_ids):
-        with database.read() as connection:
-            solved = {each.key: each.trace_id for each in queries.outcomes(connection, bare.id) if each.correct}
-            outcomes = queries.outcomes(connection, planned.id)
-        broken = {each.trace_id: solved[each.key] for each in outcomes if each.correct is False and each.key in solved}
-        for page in pages(database, [trace_id for trace_id in broken if trace_id]):
-            with database.read() as connection:
-                solutions = get_traces(connection, [broken[trace.id] or 0 for trace in page])
-            found = [
-                (trace.id, label)
-                for trace, solution in zip(page, solutions, strict=True)
-                if trace.verdict and trace.completion
-                if (
-                    label := classify(
-                        trace.problem, trace.plan_shown, trace.completion, trace.verdict, solution.completion
-                    )
-                )
-                if label not in trace.labels
-            ]
-            if found:
-                with database.write() as connection:
-                    for trace_id, label in found:
-                        writing.add_label(connection, trace_id, label)
-
-
-def _pairs(stored: Sequence[Run], run_ids: Collection[int]) -> Iterator[tuple[Run, Run]]:
-    """Each run with a plan, and the run that differs from it only in having none."""
-    bare = [run for run in stored if run.condition.bare]
-    for run in stored:
-        alike = [other for other in bare if other.dataset_id == run.dataset_id and not run.condition.bare]
-        if run.id in run_ids or any(other.id in run_ids for other in alike):
-            twin = by_seed(run, best_baselines(run, alike))
-            if twin and (run.id in run_ids or twin.id in run_ids) and not confounds(differences(run, twin)):
-                yield run, twin
 
 
 def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
@@ -90,7 +50,7 @@ def judge_completion(
         ended=ended,
         allow_unsandboxed=allow_unsandboxed,
     )
-    return tuple(_explained(Verdict(kind=kind, **asdict(verdict)), ended) for verdict in graded)
+    return tuple(_explained(verdict, ended) for verdict in graded)
 
 
 def _explained(verdict: Verdict, ended: bool) -> Verdict:
@@ -100,3 +60,41 @@ def _explained(verdict: Verdict, ended: bool) -> Verdict:
     if not ended and verdict.reason in ("no-answer", "format-failure"):
         return replace(verdict, reason=OUT_OF_CANVAS)
     return replace(verdict, reason=ENDED_EARLY) if verdict.reason == "no-answer" else verdict
+
+
+def label_beside_bare(database: Database, run_ids: Collection[int]) -> None:
+    """Label again the problems that a plan broke, now that the right solution without a plan can be compared."""
+    with database.read() as connection:
+        stored = queries.list_runs(connection)
+    for planned, bare in _pairs(stored, run_ids):
+        with database.read() as connection:
+            solved = {each.key: each.trace_id for each in queries.outcomes(connection, bare.id) if each.correct}
+            outcomes = queries.outcomes(connection, planned.id)
+        broken = {each.trace_id: solved[each.key] for each in outcomes if each.correct is False and each.key in solved}
+        for page in pages(database, [trace_id for trace_id in broken if trace_id]):
+            with database.read() as connection:
+                solutions = get_traces(connection, [broken[trace.id] or 0 for trace in page])
+            found = []
+            for trace, bare_trace in zip(page, solutions, strict=True):
+                if not (trace.verdict and trace.completion):
+                    continue
+                label = classify(
+                    trace.problem, trace.plan_shown, trace.completion, trace.verdict, bare_trace.completion
+                )
+                if label and label not in trace.labels:
+                    found.append((trace.id, label))
+            if found:
+                with database.write() as connection:
+                    for trace_id, label in found:
+                        writing.add_label(connection, trace_id, label)
+
+
+def _pairs(stored: Sequence[Run], run_ids: Collection[int]) -> Iterator[tuple[Run, Run]]:
+    """Each run with a plan, and the run that differs from it only in having none."""
+    bare = [run for run in stored if run.condition.bare]
+    for run in stored:
+        alike = [other for other in bare if other.dataset_id == run.dataset_id and not run.condition.bare]
+        if run.id in run_ids or any(other.id in run_ids for other in alike):
+            twin = by_seed(run, best_baselines(run, alike))
+            if twin and (run.id in run_ids or twin.id in run_ids) and not confounds(differences(run, twin)):
+                yield run, twin

@@ -30,7 +30,9 @@ class Token:
         return len(self.text.partition(".")[2])
 
 
+# A LaTeX argument in braces, which may hold one more pair.
 _GROUP = r"\{((?:[^{}]|\{[^{}]{0,80}\}){0,80})\}"
+# From LaTeX and Markdown to plain arithmetic. Any currency becomes ¤, and "20% of 50" gets the operator "of*".
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -109,6 +111,7 @@ MAX_TOKENS = 80  # of one side, so that the work is linear in the text
 _ARITHMETIC = ("number", "operator", "open", "close")
 _MINUS = Token("operator", "-")
 _PYTHON = {"{": "(", "}": ")", "^": "**", "÷": "/", "of*": "*"}
+# "- " or "1. " at the start of a line.
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
 # A line that disowns its equation, or in which = is not equality of ordinary numbers.
 _DISOWNED = re.compile(
@@ -152,8 +155,8 @@ class Calculation:
 def calculations(text: str) -> Iterator[Calculation]:
     """Every calculation that is set equal to one number, in order."""
     for line in text.splitlines():
-        tokens = tokenize(_BULLET.sub("", line)) if "=" in line and not _DISOWNED.search(line) else []
-        for at in (at for at, token in enumerate(tokens) if token.kind == "equals"):
+        tokens = _equation_tokens(line)
+        for at in _equals_signs(tokens):
             left, right = _side(tokens, at, -1), _side(tokens, at, 1)
             results = [] if _calculates(right) else _readings(right)
             if results and _calculates(left) and _readings(left):
@@ -173,11 +176,9 @@ def false_equations(text: str) -> Iterator[FalseEquation]:
     """
     lines = text.splitlines()
     for line in lines:
-        if "=" not in line or _DISOWNED.search(line):
-            continue
-        tokens = tokenize(_BULLET.sub("", line))
+        tokens = _equation_tokens(line)
         dashed = line.lstrip().startswith("- ")  # a bullet, or a minus
-        for at in (at for at, token in enumerate(tokens) if token.kind == "equals"):
+        for at in _equals_signs(tokens):
             left, right = _side(tokens, at, -1), _side(tokens, at, 1)
             found = _check(left, right)
             if found is None or (dashed and len(left) == at and not _check([_MINUS, *left], right)):
@@ -187,13 +188,27 @@ def false_equations(text: str) -> Iterator[FalseEquation]:
                 yield found
 
 
+def _equation_tokens(line: str) -> list[Token]:
+    """The tokens of a line that asserts an equation; none for any other line."""
+    if "=" not in line or _DISOWNED.search(line):
+        return []
+    return tokenize(_BULLET.sub("", line))
+
+
+def _equals_signs(tokens: Sequence[Token]) -> list[int]:
+    return [at for at, token in enumerate(tokens) if token.kind == "equals"]
+
+
 def _side(tokens: Sequence[Token], equals: int, step: int) -> list[Token]:
-    """The calculation on one side of an equals sign; empty if it may be part of something larger."""
+    """The calculation left (`step` is -1) or right (1) of an equals sign; empty if it may be part of a larger one."""
     inward, outward = ("open", "close") if step > 0 else ("close", "open")
     side: list[Token] = []
     depth, at = 0, equals + step
     while 0 <= at < len(tokens) and tokens[at].kind in _ARITHMETIC:
-        depth += (tokens[at].kind == inward) - (tokens[at].kind == outward)
+        if tokens[at].kind == inward:
+            depth += 1
+        elif tokens[at].kind == outward:
+            depth -= 1
         if depth < 0:  # the whole equation is in brackets; braces are the limits of a sum, or the like
             return side[::step] if tokens[at].text in "()" else []
         if len(side) == MAX_TOKENS:
@@ -221,6 +236,7 @@ def _is_heading(number: Token, before: Token | None) -> bool:
 
 
 def _check(left: list[Token], right: list[Token]) -> FalseEquation | None:
+    """The false equation that two sides make; None if they are equal under some reading, or cannot be checked."""
     both = left + right
     if not (_calculates(left) or _calculates(right)) or _converts(both) or _adds_percentage(both):
         return None
@@ -243,10 +259,12 @@ def _numbers(side: Sequence[Token]) -> list[Token]:
 
 
 def _calculates(side: Sequence[Token]) -> bool:
+    """Whether a side has more than one number."""
     return len(_numbers(side)) > 1
 
 
 def _converts(tokens: Sequence[Token]) -> bool:
+    """Whether an equation converts between units, as "2 hours = 120 minutes" does."""
     units = {word.removesuffix("s") for token in tokens for unit in token.units for word in unit.split("/")}
     return any(len(units.intersection(row.split())) > 1 for row in _MEASURES)
 
@@ -282,6 +300,7 @@ def _readings(side: Sequence[Token]) -> list[Fraction]:
 
 
 def _python(side: Sequence[Token], percent: str) -> Iterator[str]:
+    """A side in Python's syntax, piece by piece. `percent` is what follows the number of a percentage."""
     for before, token in pairwise([_MINUS, *side]):
         if _juxtaposed(before, token):
             yield "*"
@@ -312,7 +331,8 @@ def _is_ambiguous(side: Sequence[Token]) -> bool:
 
 
 def _spell(side: Sequence[Token]) -> str:
-    text = " ".join(token.text.replace("of*", "of") + "%" * token.percent for token in side)
+    """A side as a person would write it, for a message."""
+    text = " ".join(f"{token.text}%" if token.percent else token.text for token in side).replace("of*", "of")
     text = re.sub(r"\{ ([\d.,]+) \}", r"\1", text).replace("{", "(").replace("}", ")")
     return re.sub(r"(^|\()- ", r"\1-", text.replace("( ", "(").replace(" )", ")"))
 

@@ -16,6 +16,9 @@ from store.keys import digest
 from store.records import ERROR_CLASSES, Label, Run
 from store.trace import Trace
 
+MAX_TOKENS = 300  # a reason of two sentences and a class, with room to spare
+_PLAIN_TO_SEE = ("no-answer", "format-failure")
+
 _SYSTEM = """\
 You diagnose why a language model, the solver, got a problem wrong. Its answer has already been marked wrong.
 
@@ -46,6 +49,7 @@ arithmetic, logic or code, a misread quantity, a step left out."""
 _WITHOUT_PLAN = """\
 - execution-error: the solver gives a wrong answer through a fault in its reading, method, arithmetic, logic or code."""
 
+# "Class: plan-wrong", or the name alone.
 _CLASS_LINE = re.compile(r"(?:class ?: ?)?(?P<name>[a-z]+(?:[- _][a-z]+)?)\.?", re.IGNORECASE)
 
 
@@ -81,24 +85,25 @@ def prompt_for(trace: Trace) -> Prompt:
 
 def read_reply(reply: str, *, planned: bool) -> tuple[str, str] | None:
     """The class and the reason. None unless the reply names, on a line of its own, just one class that can apply."""
-    named, reason = set(), []
+    named: set[str] = set()
+    reason = []
     for line in reply.splitlines():
         match = _CLASS_LINE.fullmatch(re.sub(r"[*`#\"']", "", line).strip())
-        name = re.sub("[ _]", "-", match["name"].lower()) if match else None
+        name = re.sub("[ _]", "-", match["name"].lower()) if match else ""
         if name in (*ERROR_CLASSES, "unclear"):
             named.add(name)
         else:
             reason.append(re.sub(r"^\W{0,4}reason\W{0,2}:\**", "", line, flags=re.IGNORECASE))
-    possible = [name for name in ERROR_CLASSES if named == {name} and (planned or not name.startswith("plan-"))]
-    return (possible[0], " ".join(" ".join(reason).split())) if possible else None
-
-
-MAX_TOKENS = 300  # a reason of two sentences and a class, with room to spare
-_PLAIN_TO_SEE = ("no-answer", "format-failure")
+    if len(named) != 1:
+        return None
+    error_class = named.pop()
+    if error_class not in ERROR_CLASSES or (error_class.startswith("plan-") and not planned):
+        return None
+    return error_class, " ".join(" ".join(reason).split())
 
 
 @dataclass(slots=True)
-class Judged:
+class JudgeSummary:
     """What a judge made of the failures that it was asked about."""
 
     model: str
@@ -118,7 +123,7 @@ def check_judge(model: TextModel) -> None:
         raise InputError(f"{model.name} is a diffusion model. Give --judge an autoregressive one, such as sonnet.")
 
 
-def unsettled(database: Database, runs: Sequence[Run]) -> list[int]:
+def failures_to_judge(database: Database, runs: Sequence[Run]) -> list[int]:
     """The ids of the wrong traces that have a completion, and no label or only a rule's view of who is at fault."""
     found = []
     with database.read() as connection:
@@ -138,9 +143,9 @@ async def judge_failures(
     model: TextModel,
     max_cost: float | None = None,
     on_trace: Callable[[], None] = lambda: None,
-) -> Judged:
+) -> JudgeSummary:
     """Ask about each trace, and store each label as it arrives. The cost cap or a fatal error ends the asking."""
-    result = Judged(model.name, len(trace_ids))
+    result = JudgeSummary(model.name, len(trace_ids))
     if not trace_ids:
         return result
     model.check()

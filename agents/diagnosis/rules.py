@@ -17,7 +17,9 @@ _UNANSWERED = {
 _ARITHMETIC_KINDS = ("numeric", "math", "choice", "exact", "countdown", "given")  # elsewhere, = may mean anything
 _PUZZLE_KINDS = ("countdown", "sudoku")  # the problem alone shows an answer to be wrong
 _MAX_QUOTED = 80
+# Where the reasoning ends and the answer begins.
 _ANSWER_PART = re.compile(r"</reasoning|<answer|boxed\{")
+_LATEX_MARKUP = re.compile(r"\\(?:text|left|right|[dt](?=frac))|[\\{}$]")
 _CONCLUSION = 150  # characters at the end of the reasoning
 
 
@@ -74,11 +76,11 @@ def _how_reached(completion: str, answer: str, gold: str) -> Label | None:
 
 
 def _holds(text: str, answer: str) -> bool:
+    """Whether a text has this answer in it: by value if it is a number, else by its spelling."""
     if (value := parse_number(re.sub(r"\^\{?\\circ\}?", "", answer))) is not None:
         written = {number.value for way in (False, True) for number in find_numbers(text, fractions=way)}
         return value in written or any(NUMBER_WORDS.get(word) == value for word in re.findall(r"\w+", text.lower()))
-    undressed = (re.sub(r"\\(?:text|left|right|[dt](?=frac))|[\\{}$]", "", _bare(each)) for each in (answer, text))
-    return next(undressed).casefold() in next(undressed).casefold()
+    return _LATEX_MARKUP.sub("", _compact(answer)).casefold() in _LATEX_MARKUP.sub("", _compact(text)).casefold()
 
 
 def _ends_on_gold(completion: str, gold: str | None) -> bool:
@@ -105,15 +107,17 @@ def _miscopied(completion: str, gold: str | None, answer: str | None) -> str:
 
 def _proposes(plan: str, answer: str, problem: str) -> bool:
     """Whether the plan spells out this answer, and is not just quoting the problem."""
-    wanted = _bare(answer)
-    if wanted in _bare(problem) or len(wanted) > _MAX_QUOTED:
+    wanted = _compact(answer)
+    if wanted in _compact(problem) or len(wanted) > _MAX_QUOTED:
         return False
-    return bool(re.search(rf"(?<![\d+*/-]){re.escape(wanted)}(?![\d+*/-])", _bare(plan)))  # whole, not a first step
+    return bool(re.search(rf"(?<![\d+*/-]){re.escape(wanted)}(?![\d+*/-])", _compact(plan)))  # whole, not a first step
 
 
-def _bare(text: str) -> str:
+def _compact(text: str) -> str:
+    """A text with plain operators and no spaces."""
     return re.sub(r"\s", "", re.sub(r"\\div|÷", "/", re.sub(r"\\times|\\cdot|×", "*", text)))
 
 
 def _quote(text: str) -> str:
+    """A text as a label's evidence quotes it: on one line, and cut if it is long."""
     return truncate(" ".join(text.split()), _MAX_QUOTED + 1)  # one more for the ellipsis

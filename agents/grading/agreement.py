@@ -21,7 +21,7 @@ _COMPARING = ("numeric", "math", "exact")  # the built-in graders that can take 
 _PUZZLES = ("countdown", "sudoku")  # spaces mean nothing in their answers, as they do in 1 1/2
 _WORD = re.compile(r"(?:\\text\{)?[A-Za-z]{4,}\}?")
 _FEW = 12  # different answers, which it is quicker to compare in pairs than to start a worker for
-_SIZES = WorkerPool(Path(CHILDREN, "size.py"), "size", "math-verify")
+_SIZES = WorkerPool(Path(CHILDREN, "latex.py"), "size", "math-verify")
 
 
 class Said(NamedTuple):
@@ -53,13 +53,14 @@ def agreeing(kind: str, problem: str, completions: Sequence[Said]) -> list[list[
         return list(spelled.values())
     groups: list[tuple[Said, float | str | None, list[int]]] = []
     for answer, positions in spelled.items():
-        said, outline = completions[positions[0]], _outline(kind, answer) if len(spelled) > _FEW else None
-        for first, first_outline, group in groups:
-            if _may_match(first_outline, outline) and agree(kind, problem, first, said):
+        said = completions[positions[0]]
+        signature = _signature(kind, answer) if len(spelled) > _FEW else None
+        for first, first_signature, group in groups:
+            if _may_match(first_signature, signature) and agree(kind, problem, first, said):
                 group += positions
                 break
         else:
-            groups.append((said, outline, positions))
+            groups.append((said, signature, positions))
     return [sorted(group) for _, _, group in groups]
 
 
@@ -99,6 +100,7 @@ def gives_answer(kind: str, text: str, answer: str, problem: str, ended: bool) -
 
 
 def _compares(kind: str) -> bool:
+    """Whether this grader can compare two answers, by taking one of them as the gold."""
     return kind in _COMPARING if kind in KINDS else needs_gold(kind)
 
 
@@ -109,7 +111,7 @@ def _spelling(kind: str, answer: str) -> str:
     return "".join(answer.split()) if kind in _PUZZLES else answer
 
 
-def _outline(kind: str, answer: str) -> float | str | None:
+def _signature(kind: str, answer: str) -> float | str | None:
     """Something that equal answers share, and few others do. None where the grader alone can tell."""
     if kind not in KINDS:
         return None
@@ -118,10 +120,14 @@ def _outline(kind: str, answer: str) -> float | str | None:
         return letters
     try:
         number = parse_number(re.sub(r"_\{?\d+\}?$", "", answer))  # an answer may leave out its base
-        size = abs(float(number)) if number is not None else _size(answer) if kind == "math" else None
+        if number is None and kind != "math":
+            return None
+        size = _size(answer) if number is None else abs(float(number))
     except (OverflowError, OutOfTime):
         return None
-    return size and math.log10(size) % 1  # its digits without their power of ten, as 50% may be 0.5
+    if not size:
+        return size
+    return math.log10(size) % 1  # its digits without their power of ten, as 50% may be 0.5
 
 
 def _size(latex: str) -> float | None:
@@ -132,6 +138,7 @@ def _size(latex: str) -> float | None:
 
 
 def _may_match(first: float | str | None, second: float | str | None) -> bool:
+    """Whether two signatures leave it open that their answers are equal."""
     if isinstance(first, float) and isinstance(second, float):
         return abs(math.remainder(first - second, 1)) < 1e-4  # wider than any rounding that a grader allows
     return first is None or second is None or first == second

@@ -13,21 +13,26 @@ CONCLUDES = re.compile(
 )
 
 _MAX_ENDING = 2000  # characters that are looked at
+# Tags and empty boxes, which are no part of a sentence.
 _EMPTY_MARKUP = re.compile(
     r"<[a-z_]{1,20}[>}]|</[A-Za-z_, ]{1,20}[>}]?|(?:\\\[|\\\(|\$+)?\s?\\boxed\{[ .]*\}\s?(?:\\\]|\\\)|\$+)?"
 )
+# A displayed formula: "\[...\]" or "$$...$$".
 _DISPLAYED = re.compile(r"\s*+(?:\\\[(.+?)\\\]|\$\$(.+?)\$\$)", re.DOTALL)
+# A line's end, or the space after a full stop that is not that of "Mr." or "St.".
 _SENTENCE_BREAK = re.compile(
     r"""\n
       | (?: (?<=[.!?]) | (?<=[.!?]\*\*) ) (?<!\b(?:St|Mt|Mr|Ms|Dr)\.) (?<!\bMrs\.) [ ]+ (?=[*_]*[A-ZÀ-ÞА-Я])
       | (?<=[。！？।])""",
     re.VERBOSE,
 )
+# "I hope this helps", "Let me know if...".
 _COURTESY = re.compile(
     r"\W*(?:(?:i )?hope|(?:please )?let me know|feel free|if you (?:have|need)|is there anything|do you (?:have|need)"
     r"|would you like|thank|happy to help|good luck)",
     re.IGNORECASE,
 )
+# Doubt or denial: "maybe", "cannot be determined", "is wrong", a question mark.
 _HEDGE = re.compile(
     r"""\b(?: maybe | perhaps | possibly | probably | might | guess | unsure | unclear | uncertain | unlikely | doubt
             | (?:could|may)(?:[ ]also)?[ ]be(?![ ][a-z]+(?:ed|de)\b) | i[ ]think | not[ ](?:sure|certain)
@@ -55,6 +60,7 @@ _STEP = re.compile(
     (?! .* (?:=|\b(?:get|gives?(?:[ ]us)?|which[ ]is)\b) )""",
     re.IGNORECASE | re.VERBOSE,
 )
+# An ending that no whole sentence has: a comma, an operator, "the", a loop of digits.
 _BROKEN_OFF = re.compile(
     r"(?:[,:;=+×/(\\-]|\.\.\.|…|[ \d]\*|\b(?:and|or|but|the|an?|of|to|in|for|with|is|are|so|then|plus|minus)|\d{40})$"
 )
@@ -62,16 +68,19 @@ _BROKEN_OFF = re.compile(
 # Each of these opens a clause, after the answer that it speaks of.
 _CLAUSE = r"(?<=[.,;!…—–(}$\n-]) [ *_]{0,4}"
 _PAUSE = r"[ ,.:!…—–*-]{0,5}"
+# "Actually,", "Oops!", "No, wait".
 _SECOND_THOUGHT = rf"""
     (?: (?:actually|sorry|oops|oh|hmm+|correction|(?:or[ ])?rather|on[ ]second[ ]thoughts?)\b
       | let[ ]me[ ](?:correct|fix)[ ](?:that|this|myself) | my[ ](?:mistake|bad|apologies)
       | i[ ]apologi[sz]e(?:[ ]for[ ](?:the|my)[ ](?:mistake|error))?
       | (?:no|wait) (?![ ]\d|\.[ ]?\d|\w) ) {_PAUSE}"""
+# "is wrong", "isn't right", "cannot be the answer".
 _IS_WRONG = r"""
     (?: (?:is|was|['’]s)[ ](?:wrong|incorrect|a[ ]mistake)
       | (?:(?:is|was|['’]s)[ ]not|isn['’]t|can(?:not|['’]t)[ ]be|does(?:[ ]not|n['’]t)[ ](?:seem|look))
         [ ](?:the[ ])?(?:right|correct|answer) )"""
 _THAT_IS_WRONG = rf"(?: this | that | which | (?:this|that|my)[ ](?:answer|result) ) [ ]? {_IS_WRONG}"
+# "That is wrong" straight after the answer; later, "Wait, that is wrong" or "I made a mistake".
 _WITHDRAWAL = re.compile(
     rf"""(?: \A (?:[^.\n]|\.\d){{0,80}}? [.,;!\n] [\s$*\\\])]{{0,9}} (?:(?:however|but),?[ ])? {_THAT_IS_WRONG}
            | {_CLAUSE} (?:{_SECOND_THOUGHT}){{1,3}} {_THAT_IS_WRONG}  # further on, "that" may be something else
@@ -88,6 +97,7 @@ _SUBJECT_IS_WRONG = re.compile(
     (?= [ ]?(?:[.,;:!\n]|\Z) | [ ](?:because|since)\b )""",
     re.IGNORECASE | re.VERBOSE,
 )
+# A second thought with a new value: "No wait, it is 9", "Sorry, I meant B".
 _CORRECTION = re.compile(
     rf"""{_CLAUSE} (?: (?:{_SECOND_THOUGHT}){{1,3}} | (?=i[ ]meant?|make[ ]that) ) (?:i[ ]think[ ])?
     (?P<says> (?:it|that)(?:[ ]is|['’]s|[ ](?:should|must)[ ]be)(?:[ ]actually)?[ ] | i[ ]meant?[ ] | make[ ]that[ ] )?
@@ -95,7 +105,9 @@ _CORRECTION = re.compile(
     (?= ,[ ]not[ ] | [.!](?:\s|\Z) | \n | \Z )""",
     re.IGNORECASE | re.VERBOSE,
 )
+# "It is right", which undoes a doubt.
 _REAFFIRMED = re.compile(r"\b(?:it|that|this|i)(?: is|['’]s| was) (?:right|correct|fine)\b", re.IGNORECASE)
+# A sentence that opens with "Actually" or "Wait".
 _RECONSIDERS = re.compile(r"(?<=[.!\n])[ *]{0,3}(?:Actually|Wait|Oops|Correction|On second thoughts?)\b")
 _CHECKS = re.compile(r"\b(?:check|verif|confirm)", re.IGNORECASE)
 
@@ -150,9 +162,13 @@ def reconsideration(following: str) -> str | None:
     return following[found.start() :]
 
 
+# A model that fails to stop may go on to a question of its own. What follows finds where that begins.
+
 MAX_QUESTIONS = 20  # looked at, which keeps reading linear in the length of the text
 
-_NEXT = re.compile(
+# Where another question may start: a new turn of the chat, a heading such as "Question 2:", or an untitled paragraph
+# that asks something.
+_NEXT_QUESTION = re.compile(
     rf"""(?P<turn> <\|(?:im_start|start_header_id)\|>(?:user|system) | <start_of_turn>user | <[|｜][Uu]ser[|｜]>
                  | ^user\n | \[INST\] | (?:^(?:[#*]+[ ]?)?|(?<=[>.}}$\d])[ ]?) (?:Human|HUMAN|User|USER)\**:
                  | ^You[ ]are[ ]an?[ ][\w ]{{0,30}}(?:assistant|programmer)\b )
@@ -182,9 +198,11 @@ _AFTER_FINAL = re.compile(
     (?= [^\W\d] (?P<line>[^\n]{10,600}) )""",
     re.VERBOSE,
 )
+# Signs that a line still works on the same problem.
 _GOES_ON = re.compile(r"=|boxed|\b(?:i|we|wait|actually|answer|so|then|therefore|thus)\b", re.IGNORECASE)
+# A line that opens an answer: "A:", "Solution:".
 _ANSWERED = re.compile(rf"^[#*\[ ]*(?:A|Assistant|Solution|(?i:{ANSWER}))[* ]*[:：\]]", re.MULTILINE)
-_PARTICULAR = re.compile(r"\d+|(?<=[a-z] )[A-Z][a-z]+")  # a number or a name
+_NAME_OR_NUMBER = re.compile(r"\d+|(?<=[a-z] )[A-Z][a-z]+")
 
 
 def before_new_question(text: str, problem: str, has_answer: Callable[[str], bool]) -> str:
@@ -194,7 +212,7 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
     """
     text = _before_glued_text(text, problem)
     asks_itself = False
-    for mark in islice(_NEXT.finditer(text), MAX_QUESTIONS):
+    for mark in islice(_NEXT_QUESTION.finditer(text), MAX_QUESTIONS):
         before, after = text[: mark.start()], text[mark.end() : mark.end() + 2000].strip("* \r\n")
         question = after.split("\n")[0]
         if not re.sub(r"<\w+>", "", before).strip():
@@ -202,7 +220,9 @@ def before_new_question(text: str, problem: str, has_answer: Callable[[str], boo
             continue
         answered = not asks_itself and not question.startswith("(") and has_answer(before)  # "Q: (3, 4)" is a point
         foreign = problem and not mark["example"] and _is_foreign(question, after, f"{problem} {before}")
-        if mark["turn"] or ((answered and foreign) if mark["untitled"] else (answered or foreign)):
+        if mark["turn"] or (answered and foreign):
+            return before
+        if not mark["untitled"] and (answered or foreign):  # under a heading, either sign is enough
             return before
     return text
 
@@ -221,7 +241,7 @@ def _before_glued_text(text: str, problem: str) -> str:
 
 def _is_foreign(question: str, following: str, known: str) -> bool:
     """Whether a line is a sentence, most of whose names and numbers are new."""
-    particulars = set(_PARTICULAR.findall(question))
+    particulars = set(_NAME_OR_NUMBER.findall(question))
     new = particulars - set(re.findall(r"\d+|[A-Za-z]+", known))
     sentence = "?" in question or len(re.findall(r"[^\W\d]+ |[^\x00-\u0dff]", question)) >= 2
     return sentence and 2 * len(new) > len(particulars) and (len(new) > 1 or bool(_ANSWERED.search(following)))

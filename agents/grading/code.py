@@ -11,8 +11,9 @@ from keyword import iskeyword
 from agents.grading.answers import reply_of
 from agents.grading.closing import after_withdrawal
 from agents.grading.sandbox import Program, run_program
-from agents.grading.verdict import Finding, GraderFault, Submission
+from agents.grading.verdict import GraderFault, Judgement, Submission
 
+# A fenced block, closed or not: its language, and its code.
 _FENCE = re.compile(
     r"""```[ ]?\{?(\w*) (?: (?:\}|(?:[ ]+\w+=|(?<=\w):)[^\n]*+)?[ ]*\n | [ ](?=(?:def|class|import)[ ]) )
         (.*?) (?:^[ \t]*```|```[ ]*$|\Z)""",
@@ -33,10 +34,14 @@ _DONE = re.compile(
     r"|(?<=[\w)\]'\"])(?<!\breturn)(?<!\bin)(?<!\belse)[ ]+\[DONE\][ ]*$",
     re.MULTILINE,
 )
+# A line that opens a function, a class, an import or a decorator.
 _DEFINITION = re.compile(r"^(?:def |class |import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _RETURN = re.compile(r"(?:^[ \t]*+|: )(?:return|yield)\b", re.MULTILINE)
+# The modules of "import a, b", or the package of "from a.b import c".
 _IMPORT = re.compile(r"^[ \t]*(?:import ([\w., ]+?) *(?:$|[#;])|from (\w+)[\w.]* import )", re.MULTILINE)
+# Tests that assert at their top level, and so cannot pass by never being run.
 _PLAINLY_RUN = re.compile(r"^(?:assert\b|check\()", re.MULTILINE)
+# Outcomes that may be the fault of the tests, not of the solution.
 _MAYBE_THE_TESTS = ("raised ModuleNotFoundError", "raised NameError", "raised SyntaxError")
 _LANGUAGES = ("", "py", "py3", "python", "python3")
 _REASONS = {"passed": None, "assertion": "wrong-answer", "timeout": "timeout"}
@@ -45,20 +50,20 @@ _TOP_LEVEL = re.compile(r"^(?:@.*\n)*+[^\s#)\]}]", re.MULTILINE)  # the start of
 warnings.filterwarnings("ignore", module="<reply>")  # Python's remarks on a model's code
 
 
-def judge(submission: Submission) -> Finding:
+def judge(submission: Submission) -> Judgement:
     """Run the reply's code against the tests. A failure counts only if the reference solution does not fail too."""
     code, rule, helpers = _code_of(submission)
     if not code.strip():
-        return Finding(None, "none", "no-answer")
+        return Judgement(None, "none", "no-answer")
     outcome = run_program(_program(submission, code, helpers, fenced=rule == "fence"))
     if outcome == "syntax" and _is_prose(code, rule):
-        return Finding(None, "none", "no-answer")
+        return Judgement(None, "none", "no-answer")
     if outcome not in ("passed", "syntax") and (failure := _reference_failure(submission)):
         raise GraderFault(f"The reference solution fails too ({failure}): the tests or this machine are at fault.")
-    unearned = outcome == "passed" and not _PLAINLY_RUN.search(tests_of(submission))
-    if (unearned or outcome in _MAYBE_THE_TESTS) and (fault := check_tests(submission)):
+    passed_unchecked = outcome == "passed" and not _PLAINLY_RUN.search(tests_of(submission))
+    if (passed_unchecked or outcome in _MAYBE_THE_TESTS) and (fault := check_tests(submission)):
         raise GraderFault(f"This problem cannot be graded: {fault}.")
-    return Finding(code, f"{rule}+{outcome.replace(' ', '-')}", _REASONS.get(outcome, "code-error"))
+    return Judgement(code, f"{rule}+{outcome.replace(' ', '-')}", _REASONS.get(outcome, "code-error"))
 
 
 def program_of(submission: Submission) -> str | None:
@@ -101,6 +106,7 @@ def _missing_module(submission: Submission) -> str | None:
 
 
 def _code_of(submission: Submission) -> tuple[str, str, list[str]]:
+    """The reply's solution, the rule that found it, and its helpers."""
     reply = reply_of(submission, lambda text: bool(_RETURN.search(text)) and text.count("```") % 2 == 0)
     name = _entry_point(submission)
     return _find_code(_without_cut_off_end(reply.text, name, reply.ended), name)
@@ -134,10 +140,12 @@ def _parses(code: str) -> bool:
 
 
 def _is_prose(code: str, rule: str) -> bool:
+    """Whether an unfenced reply shows no sign of being code."""
     return rule != "fence" and not (_DEFINITION.search(code) or _RETURN.search(code))
 
 
 def _reference_failure(submission: Submission) -> str | None:
+    """How the problem's own solution fails its tests; None if it passes, or there is none."""
     if not submission.gold.strip():
         return None
     code, rule, helpers = _find_code(submission.gold, _entry_point(submission))
@@ -164,6 +172,7 @@ def _given_tests(submission: Submission) -> str:
 
 
 def _defines(code: str, name: str) -> bool:
+    """Whether the code defines this name, or any function or class if the name is empty."""
     start = rf"(?:def|class) {re.escape(name)}\b|{re.escape(name)} ?= ?lambda\b" if name else r"(?:def|class) \w"
     return bool(re.search(rf"^[ \t]*(?:async )?(?:{start})", code, re.MULTILINE))
 
@@ -197,7 +206,9 @@ def _find_code(text: str, name: str) -> tuple[str, str, list[str]]:
         if _RETURN.search(bare):
             return bare, "bare", []
     blocks = [code for part in parts for code in _blocks(part)]
-    return (blocks[-1].strip("\n"), "fence", []) if blocks else ("".join(parts[-1:]).strip("\n"), "bare", [])
+    if blocks:
+        return blocks[-1].strip("\n"), "fence", []
+    return parts[-1].strip("\n") if parts else "", "bare", []
 
 
 def _unquoted(part: str) -> str:
@@ -207,11 +218,13 @@ def _unquoted(part: str) -> str:
 
 
 def _without_introduction(code: str) -> str:
+    """Unfenced code without the sentences before it."""
     first = re.search(rf"{_DEFINITION.pattern}|^\w+ ?= ?\S", code, re.MULTILINE)
     return code[first.start() :] if first else code
 
 
 def _program(submission: Submission, code: str, helpers: list[str], *, fenced: bool) -> Program:
+    """What the sandbox is to run: the problem's own code, the solution and the tests."""
     stubs = [block for _, block in _FENCE.findall(submission.problem)]
     stub = (stubs[-1] if stubs else submission.problem).rstrip()
     name = _entry_point(submission)

@@ -8,7 +8,7 @@ from typing import Any
 
 from agents.code_inputs import Inputs, hashes_of, named_files
 from agents.grading.answers import find_answer, spoken_text
-from agents.grading.verdict import Finding, GraderFault, Submission
+from agents.grading.verdict import GraderFault, Judgement, Submission
 from agents.grading.workers import WorkerPool
 from agents.plugins import add_folder, drop_bytecode, imports_of, is_dormant
 from agents.plugins import split_spec as split_kind
@@ -64,8 +64,8 @@ class UnloadedGrader:
     version: str
     needs_gold: bool = False
 
-    def judge(self, submission: Submission) -> Finding:
-        return Finding(None, "function")
+    def judge(self, submission: Submission) -> Judgement:
+        return Judgement(None, "function")
 
 
 class UserGrader:
@@ -99,12 +99,12 @@ class UserGrader:
                 f"name: for example `def {function}(completion, gold)`."
             )
 
-    def judge(self, submission: Submission) -> Finding:
+    def judge(self, submission: Submission) -> Judgement:
         """Call the function. An exception, a hang or a result of another type is a `GraderFault`."""
         mark = find_answer(submission)
         answer = mark.text if mark else None
         if answer is None and "completion" not in self._sources.values():
-            return Finding(None, "none", "no-answer")
+            return Judgement(None, "none", "no-answer")
         values = (
             spoken_text(submission)[0],
             submission.gold or None,
@@ -125,4 +125,4 @@ class UserGrader:
         if details.get("answer") is not None:
             answer = str(details["answer"])
         partial = float(score) if "score" in details else None
-        return Finding(answer, "function", None if correct else "wrong-answer", partial)
+        return Judgement(answer, "function", None if correct else "wrong-answer", partial)

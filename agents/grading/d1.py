@@ -9,7 +9,7 @@ import re
 from agents.grading.arithmetic import evaluate
 from agents.grading.numbers import parse_number
 from agents.grading.puzzles import countdown_task, sudoku_puzzle
-from agents.grading.verdict import Finding, Submission
+from agents.grading.verdict import Judgement, Submission
 
 VERSION = "d1-837888f"  # the commit of github.com/dllm-reasoning/d1 that is matched
 
@@ -23,7 +23,7 @@ _MATH_REWRITES = (
 )
 
 
-def judge_gsm8k(submission: Submission) -> Finding:
+def judge_gsm8k(submission: Submission) -> Judgement:
     """The first number in the first box that has one, else the last number in the answer tag."""
     text = submission.completion
     boxes = (inside for inside, closed in re.findall(r"\\boxed\{([^}\n]*)(\}?)", text) if closed)
@@ -31,27 +31,28 @@ def judge_gsm8k(submission: Submission) -> Finding:
     if value is None:
         value, rule = _number(_tag(text) or "", -1), "tag"
     if value is None:
-        return Finding(None, "none", "no-answer")
+        return Judgement(None, "none", "no-answer")
     gold = parse_number(submission.gold)
     # d1 reads no minus sign in a gold, so that a negative one is never matched.
-    return _finding(repr(value), rule, gold is not None and 0 <= gold < 10**308 and value == float(gold))
+    return _judgement(repr(value), rule, gold is not None and 0 <= gold < 10**308 and value == float(gold))
 
 
-def judge_math(submission: Submission) -> Finding:
+def judge_math(submission: Submission) -> Judgement:
     """The last box, else the answer tag, compared with the gold as normalised strings."""
-    (answer, rule), tag = _box(submission.completion), _tag(submission.completion)
+    answer, rule = _box(submission.completion)
+    tag = _tag(submission.completion)
     if not answer and tag is not None:
         answer, rule = tag, "tag"
     if answer is None:
-        return Finding(None, "none", "no-answer")
+        return Judgement(None, "none", "no-answer")
     try:
         equal = _normalise(answer) == _normalise(submission.gold)
     except ValueError:
         equal = answer == submission.gold
-    return _finding(answer, rule, equal)
+    return _judgement(answer, rule, equal)
 
 
-def judge_countdown(submission: Submission) -> Finding:
+def judge_countdown(submission: Submission) -> Judgement:
     """The last box as Python arithmetic, within 1e-5 of the target."""
     task = countdown_task(submission)
     assert task is not None
@@ -64,10 +65,10 @@ def judge_countdown(submission: Submission) -> Finding:
         answer = equation[1].strip()
     used = sorted(int(digits) for digits in re.findall(r"\d{1,100}", answer))
     value = evaluate(answer, _python_number) if used == task[0] and _on_one_line(answer.strip()) else None
-    return _finding(answer, rule, value is not None and abs(value) < 10**300 and abs(value - task[1]) < 1e-5)
+    return _judgement(answer, rule, value is not None and abs(value) < 10**300 and abs(value - task[1]) < 1e-5)
 
 
-def judge_sudoku(submission: Submission) -> Finding:
+def judge_sudoku(submission: Submission) -> Judgement:
     """The share of empty cells that match the stored solution. Givens and rules are not checked."""
     text = submission.completion
     _, opened, after_tag = text.partition("<answer>")
@@ -84,15 +85,20 @@ def judge_sudoku(submission: Submission) -> Finding:
     empty = [cell for cell, given in enumerate(sudoku_puzzle(submission)) if given == "0"]
     right = sum(grid[cell : cell + 1] == submission.gold.strip()[cell] for cell in empty)
     share = right / len(empty) if empty else 1.0
-    reason = None if share == 1 else "wrong-answer" if grid else "no-answer"
-    return Finding(grid, f"{rule}+cells", reason, partial=share, score=share)
+    reason = None
+    if share < 1:
+        reason = "wrong-answer" if grid else "no-answer"
+    return Judgement(grid, f"{rule}+cells", reason, partial=share, score=share)
 
 
-def _finding(answer: str, rule: str, correct: bool) -> Finding:
-    return Finding(answer, rule, None if correct else "no-answer" if rule == "whole-text" else "wrong-answer")
+def _judgement(answer: str, rule: str, correct: bool) -> Judgement:
+    if correct:
+        return Judgement(answer, rule)
+    return Judgement(answer, rule, "no-answer" if rule == "whole-text" else "wrong-answer")
 
 
 def _number(text: str, which: int) -> float | None:
+    """The text as a number, or else its first number (`which` is 0) or its last (-1)."""
     try:
         return float(text)
     except ValueError:
@@ -106,6 +112,7 @@ def _tag(text: str) -> str | None:
 
 
 def _box(text: str) -> tuple[str | None, str]:
+    """What the last box holds, and the rule. With no box, d1 takes the whole text."""
     if "\\boxed " in text:
         return text.rpartition("\\boxed ")[2].partition("$")[0], "box"
     start = text.rfind("\\boxed") if "\\boxed" in text else text.rfind("\\fbox")
@@ -146,6 +153,7 @@ def _normalise(text: str) -> str:
 
 
 def _brace_fractions(text: str) -> str:
+    r"""`\frac12` as `\frac{1}{2}`."""
     first, *pieces = text.split("\\frac")
     braced = [first]
     for piece in pieces:

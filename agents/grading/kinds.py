@@ -3,21 +3,24 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from agents.grading import code, d1, numeric, puzzles, symbolic, words
 from agents.grading.custom import load_user_grader, split_kind
 from agents.grading.sandbox import sandbox_status
-from agents.grading.verdict import Finding, Grade, GraderFault, Submission
+from agents.grading.verdict import GraderFault, Judgement, Submission
 from store import InputError
+from store.records import Verdict
 
 
 @dataclass(frozen=True, slots=True)
 class _Grader:
+    """One kind of grader: how it judges, how it checks a gold, and d1's scorer if there is one."""
+
     version: str  # raise it with any change that can change a verdict
-    judge: Callable[[Submission], Finding]
+    judge: Callable[[Submission], Judgement]
     gold_fault: Callable[[Submission], str | None] = lambda _: None
-    d1: Callable[[Submission], Finding] | None = None
+    d1: Callable[[Submission], Judgement] | None = None
     needs_gold: bool = True
 
 
@@ -43,7 +46,7 @@ def grade(
     fields: Mapping[str, Any],
     ended: bool = True,
     allow_unsandboxed: bool = False,
-) -> tuple[Grade, ...]:
+) -> tuple[Verdict, ...]:
     r"""Grade one completion: the `default` verdict, then `d1`'s where it exists.
 
     There are none if it cannot be graded: no gold, or code with no tests or no sandbox. `ended` is False when the
@@ -62,10 +65,10 @@ def grade(
         raise GraderFault(f"The gold {submission.gold[:60]!r} {fault}, so the {kind} grader cannot use it.")
     found = grader.judge(submission)
     if grader.d1 is None:
-        return (_sign("default", grader.version, found),)
+        return (_verdict(kind, "default", grader.version, found),)
     published = grader.d1(submission)
     found = replace(found, partial=published.partial)  # Sudoku has one cell score, and it is d1's
-    return _sign("default", grader.version, found), _sign("d1", d1.VERSION, published)
+    return _verdict(kind, "default", grader.version, found), _verdict(kind, "d1", d1.VERSION, published)
 
 
 def check_grader(kind: str) -> None:
@@ -74,7 +77,7 @@ def check_grader(kind: str) -> None:
 
 
 def grader_version(kind: str) -> str:
-    """What this grader signs its `default` verdicts with."""
+    """The version that this grader's `default` verdicts carry."""
     return _grader(kind).version
 
 
@@ -117,7 +120,7 @@ def _grader(kind: str) -> _Grader:
     raise InputError(f"There is no grader {kind!r}. Use {', '.join(KINDS)}, or your own as file.py:function.")
 
 
-def _sign(grader: Literal["default", "d1"], version: str, found: Finding) -> Grade:
+def _verdict(kind: str, grader: str, version: str, found: Judgement) -> Verdict:
     correct = found.reason is None
     score = float(correct) if found.score is None else found.score
-    return Grade(grader, version, correct, score, found.partial, found.answer, found.rule, found.reason)
+    return Verdict(grader, kind, version, correct, score, found.rule, found.partial, found.answer, found.reason)

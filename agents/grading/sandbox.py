@@ -65,6 +65,7 @@ def _python() -> Path:
 
 @functools.cache
 def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
+    """The bubblewrap command that works here, or None, with a sentence for the user."""
     if sys.platform != "linux":
         return None, "The sandbox, bubblewrap, needs Linux. Run `thinkfirst regrade` on a Linux machine."
     if bwrap is None:
@@ -95,6 +96,7 @@ def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
 
 
 def _run(jail: list[str], program: Program) -> str:
+    """Run `children/program.py` under this command, which may be empty, and return the outcome."""
     marker = secrets.token_hex(16)
     limits = {"cpu_s": CPU_LIMIT_S, "wall_s": WALL_LIMIT_S, "memory_bytes": MEMORY_BYTES, "output_bytes": OUTPUT_BYTES}
     command = [*jail, str(_python()), "-s", "-S", "-P", "-B", "-c", (CHILDREN / "program.py").read_text("utf-8")]

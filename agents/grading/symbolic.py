@@ -4,131 +4,38 @@ import re
 from pathlib import Path
 
 from agents.grading import numeric
-from agents.grading.answers import Marked, find_answer, unanswered, undress, without_exclamation
+from agents.grading.answers import find_answer, unanswered, undress, without_exclamation
 from agents.grading.languages import SCALES
+from agents.grading.latex import as_intervals, as_latex
+from agents.grading.marks import MarkedAnswer
 from agents.grading.numbers import parse_number, readings, respell, same_number, with_carets, without_repeating
 from agents.grading.numeric import concluded_number
-from agents.grading.verdict import Finding, Submission
+from agents.grading.verdict import Judgement, Submission
 from agents.grading.workers import CHILDREN, OutOfTime, WorkerPool
-
-_TYPED_SIGNS = {"<=": r"\le ", ">=": r"\ge ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∪": r"\cup ", "∈": r"\in "}
-_NAME_START = r"(?<![A-Za-z\\])"
-_CONSTANT = re.compile(rf"{_NAME_START}(?:pi|Pi|PI|theta|alpha|beta)(?![A-Za-z])")
-_INFINITY = re.compile(rf"{_NAME_START}(?:[Ii]nfinity|infty|inf|oo)(?![A-Za-z])")
-# "log" and "sec" are also words, so a function needs an argument.
-_FUNCTION = re.compile(
-    rf"{_NAME_START}(?:ln|log|exp|(?:arc)?(?:sin|cos|tan)h?|sec|csc|cot)(?=[(^_\d]| [\d\\]| [b-z]\b| \([^ ]*\))"
-)
-_ROOT_OF_ONE_TERM = re.compile(rf"(?:{_NAME_START}sqrt|√) ?(\d+(?:\.\d+)?|[a-z]\b)")
-_TAKES_BRACKETS = re.compile(rf"({_NAME_START}(?:sqrt|cbrt|abs)|\\sqrt|√|\^) ?\(")
-_WITH_ARGUMENT = {"cbrt": r"\sqrt[3]{{{}}}", "abs": "|{}|", "^": "^{{{}}}"}
-
-_JOINER = re.compile(r",? (?:or|and) |\\(?:lor|vee|cup|land|wedge)(?![a-z])|[,;]")
-_RELATION = re.compile(r"(<|>|=|\\(?:[lg]eq?(?:slant)?|[lg]t|neq?)(?![a-z]))")
-_MEMBER = r"[a-z] ?\\in ?[(\[][^,]+,[^,]+?[)\]]"  # x \in (1, 2)
-_SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\S+ ?)?(?:[|:]|\\mid)(.+)\\\}")
-
-
-def as_latex(text: str) -> str:
-    r"""`text` with what a keyboard spells in its own way as LaTeX. LaTeX stays as it is.
-
-    >>> as_latex("2*sqrt(x**2 + 1) + pi/3")
-    '2*\\sqrt{x^{2} + 1} + \\pi/3'
-    """
-    text = re.sub(r"\b(?:math|np|numpy|sympy)\.(?=[a-z])", "", text)
-    text = re.sub(r"(?<=[\w)])(?:\*\*| \*\* )(?=-?[\d(]|[a-z]\b)", "^", text)
-    text = re.sub(r"\^(-?\d+(?:\.\d+)?)", r"^{\1}", text)
-    text = re.sub(r"(?<=[)\]]) ?[Uu] ?(?=[(\[][^()\[\]]*,)", r" \\cup ", text)
-    text = re.sub(rf"{_NAME_START}log(2|10)(?=\()", r"log_{\1}", text)
-    text = re.sub(rf"{_NAME_START}sqrt(?=\{{)", r"\\sqrt", text)
-    for sign, latex in _TYPED_SIGNS.items():
-        text = text.replace(sign, latex)
-    text = _FUNCTION.sub(r"\\\g<0>", _ROOT_OF_ONE_TERM.sub(r"\\sqrt{\1}", text))
-    text = _CONSTANT.sub(lambda name: f"\\{name[0].lower()}", _INFINITY.sub(r"\\infty", text))
-    for opener in reversed(list(_TAKES_BRACKETS.finditer(text))):  # the innermost first
-        if close := _closing_bracket(text, opener.end()):
-            latex = _WITH_ARGUMENT.get(opener[1], r"\sqrt{{{}}}").format(text[opener.end() : close])
-            text = text[: opener.start()] + latex + text[close + 1 :]
-    return text
-
-
-def as_intervals(text: str) -> str | None:
-    r"""Several conditions on one variable as the set that they describe; None for anything else.
-
-    >>> as_intervals(r"x < 1 or 4 \le x < 6")
-    '(-\\infty,1) \\cup [4,6)'
-    """
-    if built := _SET_BUILDER.fullmatch(text):
-        text = built[1]
-    if re.fullmatch(rf"{_MEMBER}(?:,? or {_MEMBER})+", text):
-        return re.sub(r",? or ", r" \\cup ", re.sub(r"[a-z] ?\\in(?![a-z]) ?", "", text))
-    conditions = [[part.strip() for part in _RELATION.split(each)] for each in _JOINER.split(text)]
-    variables = {
-        part for parts in conditions for part in parts if re.fullmatch(r"[a-df-z]|\\(?:theta|alpha|lambda)", part)
-    }
-    relations = [relation for parts in conditions for relation in parts[1::2]]
-    if len(variables) != 1 or set(relations) <= {"="}:
-        return None
-    if len(conditions) == 1 and not built and not relations[0].startswith(r"\ne"):
-        return None  # math-verify reads one inequality by itself
-    sets = [_solutions(parts, *variables) for parts in conditions]
-    if not all(sets):
-        return None
-    if len(sets) == 1 or not re.search(r" and |\\land|\\wedge|\\ne", text):
-        return r" \cup ".join(sets)
-    lower = [each.removesuffix(r",\infty)") for each in sets if not each.startswith(r"(-\infty")]
-    upper = [each.removeprefix(r"(-\infty,") for each in sets if not each.endswith(r"\infty)")]
-    return f"{lower[0]},{upper[0]}" if (len(sets), len(lower), len(upper)) == (2, 1, 1) else None  # both must hold
-
-
-def _solutions(parts: list[str], variable: str) -> str:
-    """The set where one condition holds, from its terms and relations in turn. Empty if it is no plain bound."""
-    terms, relations = parts[::2], parts[1::2]
-    if variable not in terms or not relations or not all(terms):
-        return ""
-    at = terms.index(variable)
-    if at > 1 or len(terms) - at > 2:
-        return ""
-    lower, upper = r"(-\infty", r"\infty)"
-    for index, relation in enumerate(relations):
-        variable_first = index == at
-        bound = terms[index + 1] if variable_first else terms[index]
-        if relation == "=":
-            return rf"\{{{bound}\}}" if len(relations) == 1 else ""
-        if relation.startswith(r"\ne"):
-            return rf"(-\infty,{bound}) \cup ({bound},\infty)" if len(relations) == 1 else ""
-        closed = relation.startswith((r"\le", r"\ge"))
-        if relation.startswith(("<", r"\l")) == variable_first:
-            upper = bound + ("]" if closed else ")")
-        else:
-            lower = ("[" if closed else "(") + bound
-    return f"{lower},{upper}"
-
-
-def _closing_bracket(text: str, start: int) -> int | None:
-    depth = 1
-    for at in range(start, len(text)):
-        depth += {"(": 1, ")": -1}.get(text[at], 0)
-        if depth == 0:
-            return at
-    return None
-
 
 CPU_LIMIT_S = 3.0
 WALL_LIMIT_S = 60.0  # past which the machine is at fault, not the answer
 
-_WORKERS = WorkerPool(Path(CHILDREN, "equality.py"), "equal", "math-verify")
+_WORKERS = WorkerPool(Path(CHILDREN, "latex.py"), "equal", "math-verify")
+# "\left", "\right" and LaTeX's spaces.
 _LAYOUT = re.compile(r"\\left(?![a-z])|\\right(?![a-z])|(?<!\\)\\[,;:! ]|\\q?quad|~")
+# Degrees and currency.
 _SIGNS = re.compile(r"\^\s?\{?\s?\\circ\s?\}?|°|\\degree|\\?[$€£]")
+# A closing unit that is set as text: "5 \text{ cm}^2".
 _TEXT_UNIT = re.compile(r"(?<=[\d}a-z]) ?(?:\\[, ] ?)?\\(?:text|mbox|mathrm)\{[ A-Za-z./]{2,}\}(?:\^\{?[23]\}?)?$")
 _UNIT_WORD = r"(?:[A-Za-zÀ-ÖØ-öø-ÿ]{3,}|[cmk]m|ft|in|[km]g|ml|sq|of)"
+# A closing unit in plain words: "5 square feet".
 _WORD_UNIT = re.compile(rf"(?:(?<=[\d}}])|(?<=\\pi))(?: {_UNIT_WORD}\.?)+ ?(?:\^\{{?[23]\}}?)?$")
+# Words after a number that change its value: "million", "squared", "or more".
 _NOT_A_UNIT = re.compile(
     rf"\b(?:(?i:{'|'.join(SCALES.values())})|[a-z]+illion|pi|sqrt|squared|cubed|factorial|or|than|more|less)\b"
 )
+# Digits, perhaps with their base: "1A_{16}".
 _BASE = re.compile(r"([0-9A-F]+)(?:_\{?(\d+)\}?)?")
 _SYMBOLS = str.maketrans({"−": "-", "π": r"\pi ", "∞": r"\infty ", "×": r"\times "})
+# "2.5e-3".
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d{1,3})(?![\w.^])")
+# A sign of prose: two words in a row, an opening word, or letters of another script.
 _SENTENCE = re.compile(
     r"(?<![\\A-Za-z])[A-Za-z]{2,} +(?:is|are|[A-Za-z]{3,})\b|^[A-Za-z]{2,} |[\u0400-\u0e7f\u3040-\u9fff]"
 )
@@ -139,38 +46,45 @@ _QUANTITY = re.compile(
     (?: [ ]?(?:\\mu|\\cdot|/)?[ ]? (?:§|\\AA|\\Omega|[\u0400-\u1fff\u3040-\ud7ffÅµ]) (?:\^\{?-?\d\}?)? )*+ [ ]?%?""",
     re.VERBOSE,
 )
+# Any "\text{...}" that can be a unit. The constants e and i cannot.
 _UNIT_TEXT = re.compile(r"\\(?:text|mbox|mathrm)\s?\{(?!\s*[ei]\s*\})(?:[^{}\d]|\^\{?-?\d\}?)*\}")
 _ASKS_FOR_POINT = re.compile(
     r"(?i:\b(?:point|pair|triple|\w*tuple|coordinates|vertex|cent(?:er|re)))|\([a-z], ?[a-z][,)]"
 )
+# The place between a number and a unit with no space: "5km".
 _GLUED_UNIT = re.compile(r"(?<=\d)(?=(?:[cmk]m|[km]g|ml|ft|mph|lbs?|[a-z]{5,})\b)")
+# A word after which a sentence states its result: "is", "we get", "so".
 _LINK = re.compile(
     r"\b(?:is|are|be|equals|get|obtain|have|therefore|thus|so|hence)\b[,:]?(?: equal to)?", re.IGNORECASE
 )
+# A clause that qualifies the result: "when x = 2".
 _CONDITION = re.compile(r",? (?:when|where|which|because|since|if|for|at)\b.*")
+# An English word, as opposed to a variable or a command.
 _WORD = re.compile(r"(?<![\\A-Za-z{])(?:[A-Za-z]{3,}|is|of|to|in|by|it|we|an|no)\b")
 _AMOUNT = re.compile(r"\$?-?[\d.,]+(?:(?: (?:[cmk]?m|[gsl])|°[CF])(?:\^?[23]|[²³])?|(?: ?[a-z]+)?/[a-z]+)\.?")  # 7 m^2
+# "$...$" or "\(...\)".
 _DELIMITED = r"(?:(?<!\\)\$[^$]+\$|\\\((?:(?!\\\)).)+\\\))"
+# The formula, or list of formulas, that a sentence ends on.
 _LAST_FORMULAS = re.compile(rf"{_DELIMITED}(?:(?:,|,? and|,? or) {_DELIMITED})*(?=(?: [a-z]+){{0,2}}\W*$)")
 
 
-def judge(submission: Submission) -> Finding:
+def judge(submission: Submission) -> Judgement:
     """Compare the marked answer with the gold: as text, then as numbers, then symbolically."""
     gold = _plain(submission.gold)
     several = parse_number(gold) is None and ("," in gold or r"\pm" in gold)
     mark = find_answer(submission, lambda mark: _is_answer(mark, gold), several=several, conclude=concluded_formula)
     if mark is None:
         return unanswered(submission, lambda text: _reaches(text, gold, submission))
-    mark = mark if parse_number(gold) is None else numeric.concluding(mark)
+    mark = mark if parse_number(gold) is None else numeric.concluding_line(mark)
     try:
-        how, equal = _agreement(without_exclamation(mark), gold, submission.problem)
+        how, equal = _compare_mark(without_exclamation(mark), gold, submission.problem)
         if not equal and mark.text.endswith("!"):  # "The answer is 5!" may mean the factorial
             equal = _compare(_plain(mark.text), gold)[1]
         if mark.parts and not several:  # alternatives are right only as spellings of one value
-            equal = all(_agreement(Marked(part, "box"), gold, submission.problem)[1] for part in mark.parts)
+            equal = all(_compare_mark(MarkedAnswer(part, "box"), gold, submission.problem)[1] for part in mark.parts)
     except OutOfTime:
-        return Finding(mark.text, f"{mark.rule}+symbolic", "timeout")
-    return Finding(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
+        return Judgement(mark.text, f"{mark.rule}+symbolic", "timeout")
+    return Judgement(mark.text, f"{mark.rule}+{how}", None if equal else "wrong-answer")
 
 
 def concluded_formula(sentence: str, problem: str, reply: str) -> str | None:
@@ -194,7 +108,7 @@ def _last_side(formula: str) -> str:
     return formula if not earlier or listed or (len(earlier) == 1 and _variables(earlier[0])) else last.strip()
 
 
-def _agreement(mark: Marked, gold: str, problem: str) -> tuple[str, bool]:
+def _compare_mark(mark: MarkedAnswer, gold: str, problem: str) -> tuple[str, bool]:
     """How a marked text was compared with the gold, and whether they are equal."""
     mark = numeric.without_working(mark._replace(text=as_latex(without_repeating(mark.text))))
     formula = _formula(mark)
@@ -202,7 +116,7 @@ def _agreement(mark: Marked, gold: str, problem: str) -> tuple[str, bool]:
         formula = _GLUED_UNIT.sub(" ", formula)
     answer, number = _plain(formula), respell(gold) if "," not in gold else gold
     if parse_number(number) is not None and _is_quantity(formula, "box" in mark.rule, problem):
-        found = numeric.compare(Marked(_LAYOUT.sub(" ", _joined(formula)), mark.rule), number, problem)
+        found = numeric.compare(MarkedAnswer(_LAYOUT.sub(" ", _without_gaps(formula)), mark.rule), number, problem)
         if found.reason is None and _squeeze(answer) != _squeeze(gold):
             return found.rule.rpartition("+")[2], True
     if re.fullmatch(r"\([^()]*,[^()]*\)", gold) and parse_number(gold[1:-1]) is None:
@@ -216,14 +130,14 @@ def _is_quantity(formula: str, boxed: bool, problem: str) -> bool:
     """Whether an answer is a number with its unit or scale, or a sentence with no formula."""
     if not boxed and _SENTENCE.search(formula) and not re.search(r"\\(?![$%])", formula):
         return True
-    text = _UNIT_TEXT.sub(lambda unit: unit[0] if _NOT_A_UNIT.search(unit[0]) else "§", _joined(formula))
+    text = _UNIT_TEXT.sub(lambda unit: unit[0] if _NOT_A_UNIT.search(unit[0]) else "§", _without_gaps(formula))
     text = respell(undress(_LAYOUT.sub(" ", text)))
     if not re.search(r"(?<![A-Za-z])k\b", problem):  # where it is a variable
         text = readings(text, "")[0]
     return bool(_QUANTITY.fullmatch(_WORD_UNIT.sub(_drop_unit, " ".join(_SIGNS.sub("", text).split()))))
 
 
-def _joined(latex: str) -> str:
+def _without_gaps(latex: str) -> str:
     r"""`1\,250` as `1250`, and `2\text{e}3` as `2e3`."""
     text = re.sub(r"(?<=\d)\\(?:text|mathrm)\{([eE])\}(?=[-+{\d])", r"\1", latex)
     return re.sub(r"(?<=\d)(?:,\\! ?|\\,)(?=\d{3})", "", text)
@@ -239,7 +153,7 @@ def gold_fault(submission: Submission) -> str | None:
     return numeric.date_fault(submission.gold)
 
 
-def _is_answer(mark: Marked, gold: str) -> bool:
+def _is_answer(mark: MarkedAnswer, gold: str) -> bool:
     """A whole reply counts as its answer only where it is a formula, not a sentence."""
     if mark.rule not in ("bare", "after-reasoning") or _squeeze(_plain(mark.text)) == _squeeze(gold):
         return True
@@ -249,7 +163,7 @@ def _is_answer(mark: Marked, gold: str) -> bool:
     return not re.search(r"(?<![\\A-Za-z{])[A-Za-z]{3,}| is ", text)
 
 
-def _formula(mark: Marked) -> str:
+def _formula(mark: MarkedAnswer) -> str:
     """Outside a box, a sentence gives its answer as its last formula, or as the number that it ends on."""
     if "box" in mark.rule or not _SENTENCE.search(mark.text):
         return mark.text
@@ -261,7 +175,7 @@ def _plain(latex: str) -> str:
     """LaTeX without what does not change its value: layout, currency, degrees and a closing unit."""
     text = as_latex(with_carets(without_repeating(latex)))
     text = " ".join(text.translate(_SYMBOLS).split()).removesuffix(".").strip("$ ")
-    text = re.sub(r"(?<=\d)\{,\}(?=\d{3})", "", _joined(text))
+    text = re.sub(r"(?<=\d)\{,\}(?=\d{3})", "", _without_gaps(text))
     if r"\text" not in (unitless := _TEXT_UNIT.sub(_drop_unit, text)):
         text = unitless
     text = _WORD_UNIT.sub(_drop_unit, undress(_SIGNS.sub("", _LAYOUT.sub(" ", text)))).removeprefix(r"\approx")
@@ -274,6 +188,7 @@ def _drop_unit(unit: re.Match[str]) -> str:
 
 
 def _variables(text: str) -> set[str]:
+    """The letters that stand alone."""
     return set(re.findall(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])", text))
 
 
@@ -285,6 +200,7 @@ def _squeeze(text: str) -> str:
 
 
 def _compare(answer: str, gold: str) -> tuple[str, bool]:
+    """How two cleaned texts were compared, and whether they are equal. The cheap ways come first."""
     if _squeeze(answer) == _squeeze(gold):
         return "text", True
     given, wanted = _BASE.fullmatch(answer), _BASE.fullmatch(gold)
@@ -314,11 +230,13 @@ def _compare(answer: str, gold: str) -> tuple[str, bool]:
 
 
 def _exact_power(number: re.Match[str]) -> str:
+    r"""`2.5e-3` as `25 \times 10^{-4}`."""
     whole, _, decimals = number[1].partition(".")
     return rf"{(whole + decimals).lstrip('0') or 0} \times 10^{{{int(number[2]) - len(decimals)}}}"
 
 
 def _reaches(text: str, gold: str, submission: Submission) -> bool:
+    """Whether a text that marks no answer has the gold near its end."""
     if parse_number(submission.gold) is not None:
         return numeric.reaches_number(text, submission)
     closing = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", as_latex(text[-500:])))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 REASONS: Mapping[str, str] = {
     "wrong-answer": "an answer was given and it is not right",
@@ -19,20 +19,6 @@ class GraderFault(RuntimeError):
 
 
 @dataclass(frozen=True, slots=True)
-class Grade:
-    """One grader's judgement of one completion."""
-
-    grader: Literal["default", "d1"]
-    version: str  # changes whenever the rules do
-    correct: bool
-    score: float  # 1.0 or 0.0, except d1's Sudoku score: the fraction of empty cells that match
-    partial: float | None = None  # Sudoku's cell score, beside the verdict on the whole puzzle
-    answer: str | None = None  # as read from the completion
-    rule: str = "none"  # where the answer was found, then how it matched: "box+number"
-    reason: str | None = None  # a key of REASONS; None when correct
-
-
-@dataclass(frozen=True, slots=True)
 class Submission:
     """A completion, with all that is stored about its problem."""
 
@@ -44,11 +30,11 @@ class Submission:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
-    """A verdict before it is signed with its grader's name and version. No reason means correct."""
+class Judgement:
+    """What a grader makes of a submission. `grade` adds the grader's name and version, to make a `Verdict`."""
 
-    answer: str | None
-    rule: str
-    reason: str | None = None
-    partial: float | None = None
+    answer: str | None  # as read from the completion
+    rule: str  # where the answer was found, then how it matched: "box+number"
+    reason: str | None = None  # why it is wrong, as a key of REASONS; None when it is correct
+    partial: float | None = None  # partial credit, such as the share of a Sudoku's cells
     score: float | None = None  # only where it is not 1.0 for correct and 0.0 for wrong

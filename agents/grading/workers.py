@@ -34,6 +34,8 @@ def stop(process: subprocess.Popen[Any]) -> None:
 
 
 class _Worker:
+    """One process that runs `children/serve.py`, and the pipes to it."""
+
     def __init__(self, label: str) -> None:
         self.label = label
         self.parameters: list[tuple[str, str, bool]] = []
@@ -49,6 +51,7 @@ class _Worker:
             raise GraderFault(f"{label} could not be started: {error}.") from None
 
     def ask(self, message: Mapping[str, Any], wall_s: float) -> Any:
+        """Send one JSON line and return the value in the reply. The process is ended if none comes in time."""
         assert self.process.stdin is not None and self.process.stdout is not None
         expired = threading.Event()
 
@@ -120,11 +123,13 @@ class WorkerPool:
         """End every worker. A later call starts another."""
         with self._lock:
             workers, self._all, self._idle = self._all, set(), []
-        for worker in workers if self._owner == os.getpid() else ():
-            worker.close()
+        if self._owner == os.getpid():  # after a fork, the workers are the parent's
+            for worker in workers:
+                worker.close()
 
     @contextlib.contextmanager
     def _worker(self) -> Iterator[_Worker]:
+        """Lend an idle worker, or a new one. One whose call fails is not used again."""
         with self._slots:
             with self._lock:
                 if self._owner != os.getpid():  # after a fork, the workers are the parent's

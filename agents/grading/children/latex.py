@@ -1,6 +1,7 @@
-"""Symbolic equality by math-verify, less its tolerance for values that are merely small."""
+"""Values of LaTeX, by math-verify: whether two are equal, and a size by which a vote finds the likely pairs."""
 
 import logging
+import math
 from typing import Any
 
 import sympy
@@ -16,6 +17,7 @@ _CONFIG = LatexExtractionConfig(
         basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all", equations=False
     ),
 )
+_PLAIN_CONFIG = LatexExtractionConfig(boxed_match_priority=0)
 
 
 def equal(gold: str, answer: str) -> bool:
@@ -76,6 +78,26 @@ def _differ(wanted: Any, given: Any) -> bool:
         return bool(abs(first - second) > tolerance * max(abs(first), abs(second)))
     except (TypeError, ValueError, ArithmeticError):  # not a number at that point
         return False
+
+
+def size(latex: str) -> float | None:
+    """Its absolute value with every letter at 1, so that a unit changes nothing. None if it has no such value."""
+    found = parse(rf"\boxed{{{latex}}}", [_PLAIN_CONFIG], "no_fallback", "first_match", parsing_timeout=None)
+    try:
+        value = _size(found[0])
+    except Exception:  # nothing was parsed, or sympy cannot evaluate it
+        return None
+    return (value if value > 1e-100 else 0.0) if math.isfinite(value) else None  # a sum that is zero comes out tiny
+
+
+def _size(value: Any) -> float:
+    if isinstance(value, sympy.Eq) and value.lhs.is_Symbol and not value.rhs.free_symbols:
+        return _size(value.rhs)
+    if isinstance(value, sympy.Interval):
+        return _size(sympy.Tuple(*(end for end in (value.start, value.end) if end.is_finite)))
+    if isinstance(value, sympy.Tuple | sympy.FiniteSet | sympy.MatrixBase):
+        return math.fsum(_size(part) for part in set(value))
+    return abs(complex(value.doit().subs(dict.fromkeys(value.free_symbols, 1)).evalf(30)))
 
 
 equal(r"\frac{x}{2} + \sqrt{2}", r"\sqrt{2} + 0.5x")  # the parser's slow first use is not charged to an answer
