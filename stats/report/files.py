@@ -20,7 +20,7 @@ from store.files import replacing
 
 
 def page(report: Report) -> str:
-    """The whole page. Figures are SVG inside ``img``, where nothing in them can run or fetch."""
+    """Draw the whole report as HTML. Figures are SVG inside ``img``, where nothing in them can run or fetch."""
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -62,14 +62,14 @@ def write_report(report: Report, to: Destination, database: Path) -> list[Path]:
 
 
 def write_figures(figures: Sequence[Figure], to: Destination, database: Path) -> list[Path]:
-    """A file for each figure in a folder; in a single file, each under the one before."""
+    """Write a file for each figure in a folder, or all of them, one under another, in a single file."""
     parts = {figure.id: [figure] for figure in figures} if to.folder else {"": list(figures)}
-    return [
-        path
-        for name in to.formats
-        if name in FIGURE_FORMATS
-        for path in _write({stem: render(part, name) for stem, part in parts.items()}, name, to, database)
-    ]
+    written = []
+    for name in to.formats:
+        if name in FIGURE_FORMATS:
+            images = {stem: render(part, name) for stem, part in parts.items()}
+            written += _write(images, name, to, database)
+    return written
 
 
 def _write(contents: Mapping[str, bytes], format_: str, to: Destination, database: Path) -> list[Path]:

@@ -114,7 +114,9 @@ def cautions(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> l
 
 def run_ids(ids: Sequence[int]) -> str:
     """Write ids as "run 3" or "runs 3, 4". Many are written as ranges."""
-    return f"{'run' if len(ids) == 1 else 'runs'} {ranges(ids) if len(ids) > 6 else ', '.join(map(str, ids))}"
+    noun = "run" if len(ids) == 1 else "runs"
+    listed = ranges(ids) if len(ids) > 6 else ", ".join(map(str, ids))
+    return f"{noun} {listed}"
 
 
 def ranges(ids: Sequence[int]) -> str:

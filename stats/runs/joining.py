@@ -118,14 +118,11 @@ class Reader:
         shared = set(scores[0]).intersection(*scores[1:])
         if not shared:
             raise NoComparison(self._why_nothing_shared(arms, scores))
-        problems = {key for runs in outcomes for solved in runs for key in solved}
-        for arm, runs in zip(arms, outcomes, strict=True):
-            if any(run.stopped_early for run in arm.runs):  # what it never reached is not missing
-                problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
+        problems = _problems_reached(arms, outcomes)
         spans = score_spans(arms, outcomes, by_seed)
         parts = zip(arms, outcomes, by_seed, spans, strict=True)
         sides = tuple(self._side(*each, shared, problems) for each in parts)
-        if any(run.origin == "import" for arm in arms for run in arm.runs):
+        if any(run.origin == "import" for arm in arms for run in arm.runs):  # its file may lack the rows that failed
             with_absent = [
                 [self._with_absent_rows(*each, arms, outcomes, by_id) for each in zip(arm.runs, runs, strict=True)]
                 for arm, runs in zip(arms, outcomes, strict=True)
@@ -274,6 +271,15 @@ def _why_missing(key: str, runs: Sequence[OutcomesByProblem]) -> str:
     if "error" in statuses:
         return "errored"
     return "not run" if statuses == {None} else "ungraded"
+
+
+def _problems_reached(arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]]) -> set[str]:
+    """Every problem that any arm selected, less those that an arm never reached because it was stopped early."""
+    problems = {key for runs in outcomes for solved in runs for key in solved}
+    for arm, runs in zip(arms, outcomes, strict=True):
+        if any(run.stopped_early for run in arm.runs):
+            problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
+    return problems
 
 
 def _check_same_problems(arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]]) -> None:

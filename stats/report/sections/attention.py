@@ -71,11 +71,13 @@ def attention_figures(probed: Sequence[Probed]) -> list[Figure]:
             "Dotted lines are what uniform attention would give."
         )
         title = f"Figure 6. Where the completion looks: {where} · {_name(run)}"
-        figures.append(Figure(f"figure-6{suffix}", title, caption, 5.0, partial(_regions, profile)))
+        figures.append(Figure(f"figure-6{suffix}", title, caption, 5.0, partial(_draw_regions, profile)))
         if len(same) > 1:
             title = f"Figure 7. Attention to the plan, by condition: {where}"
             height = max(2.8, 0.8 + 0.35 * len(same))
-            figures.append(Figure(f"figure-7{suffix}", title, f"With {bands}.", height, partial(_conditions, same)))
+            figures.append(
+                Figure(f"figure-7{suffix}", title, f"With {bands}.", height, partial(_draw_conditions, same))
+            )
     return figures
 
 
@@ -86,9 +88,14 @@ def _by_place(probed: Sequence[Probed]) -> list[list[Probed]]:
 
 def _name(run: Run, among: Sequence[Probed] = ()) -> str:
     """The condition, less the settings that all those it stands `among` share."""
+    shared = []
+    if among:
+        for key, value in run.condition.items():
+            if all(other.condition.get(key) == value for other, _ in among):
+                shared.append(key)
+    name = arm_name(Arm((run,)), shared=shared)
     seed = run.departures.get("seed")
-    shared = [key for key, value in run.condition.items() if all(each.condition.get(key) == value for each, _ in among)]
-    return arm_name(Arm((run,)), shared=shared if among else ()) + ("" if seed is None else f", seed {seed}")
+    return name if seed is None else f"{name}, seed {seed}"
 
 
 def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
@@ -104,6 +111,7 @@ def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
 
 
 def _in_the_paper(run: Run) -> list[str]:
+    """A note with the paper's figure, if the run is one of the paper's conditions."""
     arm, theirs = Arm((run,)), paper()["attention"]
     row = paper_result(arm)
     condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.corruption))
@@ -128,7 +136,8 @@ def _over_steps(axes: Axes, profile: AttentionProfile, measure: str, region: str
     _band(axes, list(means), list(means.values()), colour, name)
 
 
-def _regions(profile: AttentionProfile, canvas: FigureBase) -> None:
+def _draw_regions(profile: AttentionProfile, canvas: FigureBase) -> None:
+    """Figure 6: each region's share by step, its excess over uniform, and the plan's share by layer."""
     grid = canvas.add_gridspec(2, 2)
     shares, excess, layers = (canvas.add_subplot(where) for where in (grid[0, :], grid[1, 0], grid[1, 1]))
     for (region, tokens), colour in zip(profile.tokens.items(), (*SERIES[:3], TONES["baseline"]), strict=False):
@@ -158,7 +167,8 @@ def _key_above(axes: Axes) -> None:
     axes.legend(loc="upper center", ncols=4, borderaxespad=0, handlelength=1.2, handletextpad=0.4, columnspacing=1)
 
 
-def _conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
+def _draw_conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
+    """Figure 7: the plan's excess over uniform under each condition."""
     curves, first = canvas.add_subplot(1, 2, 1), canvas.add_subplot(1, 2, 2)
     for at, (_, profile) in enumerate(probed):
         style, mean = series_style(at), profile.steps[0].excess[PLAN]

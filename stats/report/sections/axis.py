@@ -95,7 +95,10 @@ def panels_of(axis: Axis, points: Sequence[AxisPoint]) -> list[list[AxisPoint]]:
 
 
 def _other_differences(axis: Axis, one: Arm, other: Arm, *, excused: bool = False) -> set[str]:
-    """What keeps two arms out of one panel; with `excused`, what differs although it does not."""
+    """The fields, beyond the axis's two settings, that keep two arms out of one panel.
+
+    With `excused`, return instead the fields that differ without keeping them apart, such as each model's own defaults.
+    """
     named = _named(axis)
     found = varied(one, other) - named
     groups = {SETTINGS[name].group for name in named if name in SETTINGS}
@@ -261,10 +264,13 @@ def axis_figures(
         from matplotlib.transforms import offset_copy
 
         ticks = {point.x_name: point.x for point in panel if not point.is_level_line}
-        ticks = ticks if numeric else {text: at for at, text in enumerate(ticks)}
-        lines = [
-            same for each in styles if (same := [p for p in panel if p.series_name == each and not p.is_level_line])
-        ]
+        if not numeric:
+            ticks = {text: at for at, text in enumerate(ticks)}
+        lines = []  # the points of each series
+        for series in styles:
+            same = [point for point in panel if point.series_name == series and not point.is_level_line]
+            if same:
+                lines.append(same)
         line, band = (axes.axhline, axes.axhspan) if numeric else (axes.axvline, axes.axvspan)
         for point in (point for point in panel if point.is_level_line):
             value, low, high = evidence.percent(point.arm)
@@ -272,7 +278,8 @@ def axis_figures(
             band(low, high, color=style(point)["color"], alpha=0.08, linewidth=0)
         _scale(axes, ticks, in_words(axis.x).capitalize(), numeric=numeric)
         for at, same in enumerate(lines):
-            aside = (at - (len(lines) - 1) / 2) * (min(2.5, 8 / len(lines)) if numeric else 5)  # bars stay apart
+            spacing = min(2.5, 8 / len(lines)) if numeric else 5  # in points, so that error bars do not overlap
+            aside = (at - (len(lines) - 1) / 2) * spacing
             x, y = (aside, 0.0) if numeric else (0.0, -aside)
             moved = offset_copy(axes.transData, axes.get_figure(root=True), x, y, "points")
             scores, colour = [evidence.percent(point.arm) for point in same], style(same[0])["color"]
