@@ -2,7 +2,7 @@
 
 To follow a prompt, start at `Model.stream` in model.py. It keeps a `Batch` (batch.py) full and steps it. A step
 (filling.py) runs the network (forward.py), picks a token for each open position (choice.py), and writes the best of
-them to the canvas (slots.py). The settings are in decoding.py.
+them to the canvas (slots.py). The settings are in decoding.py, and the likelihood of a text is in scoring.py.
 
 Names load on first use, so `Decoding`, `locate` and `inspect` import neither torch nor transformers.
 """
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from executor.loading.checkpoint import Checkpoint, inspect
     from executor.loading.source import Source, locate
     from executor.model import Model, load
-    from executor.records import AttentionRecord, AttentionShares, Completion, Job, Step
+    from executor.records import AttentionRecord, AttentionShares, Completion, Job, Score, Step
 
 _MODULES = {
     "loading.checkpoint": ("Checkpoint", "inspect"),
@@ -25,7 +25,7 @@ _MODULES = {
     "device": ("Placement", "resolve_device"),
     "errors": ("InputError", "is_out_of_memory"),
     "model": ("Model", "load"),
-    "records": ("AttentionRecord", "AttentionShares", "Completion", "Job", "Step"),
+    "records": ("AttentionRecord", "AttentionShares", "Completion", "Job", "Score", "Step"),
     "loading.source": ("Source", "locate"),
 }
 
@@ -41,6 +41,7 @@ __all__ = [
     "Model",
     "Order",
     "Placement",
+    "Score",
     "Source",
     "Step",
     "inspect",

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 
 from executor.batch import Batch
-from executor.canvas import Canvas, check_canvas, check_guided, given_positions, text_length
+from executor.canvas import Canvas, check_canvas, check_guided, check_token, given_positions, text_length
 from executor.decoding import Decoding
 from executor.device import Placement, resolve_device
 from executor.errors import InputError
 from executor.loading.checkpoint import Checkpoint, inspect
 from executor.loading.vocabulary import Vocabulary
 from executor.loading.weights import load_backbone
-from executor.network.architecture import check_fits, settle
+from executor.network.architecture import check_fits, check_scorable, settle
 from executor.network.transformer import Backbone
 from executor.probe import Spans, attention_shares, check_probed, check_spans
-from executor.records import AttentionRecord, Completion, Job, Step
+from executor.records import AttentionRecord, Completion, Job, Score, Step
+from executor.scoring import score_texts
 from executor.slots import BatchRow, CanvasState, rows_that_fit
 
 if TYPE_CHECKING:
@@ -121,8 +122,8 @@ class Model:
         Without a `batch_size`, the batch is sized from free memory and the longest prompt so far. A job on which a
         user's order fails is yielded with an `error`.
         """
-        if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
-            raise InputError(f"batch_size={batch_size!r} must be a whole number of at least 1.")
+        if batch_size is not None:
+            _check_count("batch_size", batch_size)
         decoding = self.settle(decoding)
         batch = Batch(self.network, self.vocabulary, decoding)
         waiting: deque[Job] = deque()  # taken, but too long to join the batch as it stands
@@ -147,6 +148,40 @@ class Model:
                     row.job.on_step(Step(row.step, ids, self.vocabulary.mask_id, row.job.tag, surplus, row.seen))
                 if row.done:
                     yield row.job, self._completion(row, canvas, decoding)
+
+    def score(
+        self,
+        prompts: Sequence[Sequence[int]],
+        texts: Sequence[Sequence[int]],
+        samples: int = 128,
+        *,
+        seeds: Sequence[int | None] | None = None,
+        batch_size: int | None = None,
+    ) -> list[Score]:
+        """The likelihood of each text after its prompt, from at most `samples` passes each.
+
+        A text of L tokens is scored exactly if 2**L - 1 <= samples. Otherwise its masks are drawn at random, and
+        depend only on L, `samples` and its seed, which is 0 by default. So one text meets the same masks after any
+        prompt. No end token is added to a text.
+        """
+        _check_count("samples", samples)
+        if batch_size is not None:
+            _check_count("batch_size", batch_size)
+        _one_for_each(prompts, "texts", texts)
+        whole_seeds = [seed or 0 for seed in _one_for_each(prompts, "seeds", seeds)]
+        for prompt_ids, text_ids in zip(prompts, texts, strict=True):
+            self._check_prompt(prompt_ids)
+            self._check_text(text_ids, len(prompt_ids))
+        if len(prompts) == 0:
+            return []
+        if batch_size is None:
+            longest_text = max(map(len, texts))
+            one_block = Decoding(gen_length=longest_text, steps=1, block_length=longest_text)
+            batch_size = self.fit_batch_size(max(map(len, prompts)), one_block)
+        try:
+            return score_texts(self.network, self.vocabulary.mask_id, prompts, texts, samples, whole_seeds, batch_size)
+        except FloatingPointError:
+            raise self._not_finite() from None
 
     def attention(
         self,
@@ -215,6 +250,13 @@ class Model:
                     f"The prompt holds {token!r:.60}, but the token ids of {self.name} are 0 to {rows - 1}."
                 )
 
+    def _check_text(self, text_ids: Sequence[int], prompt_length: int) -> None:
+        if isinstance(text_ids, str) or not isinstance(text_ids, Sized):
+            raise InputError(f"A text must be a list of token ids, not {text_ids!r:.60}.")
+        check_scorable(self.name, self.network.architecture, prompt_length, len(text_ids))
+        for token in text_ids:
+            check_token("text", token, self.name, self.vocabulary)
+
     def _not_finite(self) -> InputError:
         return InputError(
             f"{self.name} gave logits that are not finite in {self.placement.dtype}: its weights are "
@@ -257,6 +299,11 @@ class Model:
             early_ends=early_ends,
             given_in_text=len(text) - len(written),
         )
+
+
+def _check_count(name: str, value: int) -> None:
+    if type(value) is not int or value < 1:
+        raise InputError(f"{name}={value!r} must be a whole number of at least 1.")
 
 
 def _one_for_each(prompts: Sized, what: str, values: Sequence[Value | None] | None) -> Sequence[Value | None]:

@@ -76,6 +76,17 @@ class Completion:
 
 
 @dataclass(frozen=True, slots=True)
+class Score:
+    """How likely a text is after its prompt, and the work that it took to find out."""
+
+    log_likelihood: float  # a lower bound, in nats, summed over the text's tokens
+    standard_error: float  # of the estimate of that bound; 0 where every mask was run
+    forward_passes: int  # one for each mask
+    tokens_processed: int
+    flops: int
+
+
+@dataclass(frozen=True, slots=True)
 class AttentionShares:
     """Where the completion looks at one step and layer, averaged over heads and completion positions.
 

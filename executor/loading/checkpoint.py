@@ -12,7 +12,14 @@ from executor.errors import InputError
 from executor.loading.files import read_json
 from executor.loading.source import ADAPTER_CONFIG, Source, locate
 from executor.loading.vocabulary import Vocabulary, has_tokenizer, load_tokenizer, read_vocabulary
-from executor.network.architecture import Architecture, ConfigReader, check_fits, parse_architecture, settle
+from executor.network.architecture import (
+    Architecture,
+    ConfigReader,
+    check_fits,
+    check_scorable,
+    parse_architecture,
+    settle,
+)
 from executor.network.families import FAMILIES, MODEL_TYPES, block_length_in, look_alike
 
 if TYPE_CHECKING:
@@ -97,6 +104,10 @@ class Checkpoint:
         check_guided(self.name, guided, prompt_length, self.settle(decoding))
         if len(canvas) > 0:  # only then is the tokenizer needed
             check_canvas(self.name, canvas, self.vocabulary, self.settle(decoding))
+
+    def check_score(self, prompt_length: int, text_length: int) -> None:
+        """Raise `InputError` unless a text of this length can be scored after a prompt of this length."""
+        check_scorable(self.name, self.architecture, prompt_length, text_length)
 
     @property
     def _sources(self) -> list[Source]:

@@ -329,3 +329,19 @@ def check_fits(name: str, architecture: Architecture, prompt_length: int, decodi
             f"The prompt's {prompt_length} tokens and gen_length={decoding.gen_length} do not fit the context of "
             f"{name}, which is {architecture.context} tokens: shorten the prompt or lower gen_length."
         )
+
+
+def check_scorable(name: str, architecture: Architecture, prompt_length: int, text_length: int) -> None:
+    """Raise `InputError` unless this network can score a text of this length after a prompt of this length."""
+    if architecture.pattern != "full":
+        raise InputError(
+            f"{name} cannot score a text: it is of the {architecture.family} family, which was trained block by block "
+            "and not on this bound. Use a bidirectional model, such as LLaDA or Dream."
+        )
+    if text_length == 0:
+        raise InputError("An empty text has no likelihood to measure: give at least one token.")
+    if prompt_length + text_length > architecture.context:
+        raise InputError(
+            f"The prompt's {prompt_length} tokens and the text's {text_length} do not fit the context of {name}, "
+            f"which is {architecture.context} tokens: shorten either."
+        )
