@@ -4,7 +4,8 @@ Mask k of the text's L tokens, and take the mean log-probability of the masked o
 1 to L, of that mean's expectation over all masks of k tokens. LLaDA estimates it from random masks. So do we, with two
 changes that lower the error and add no bias:
 
-- A k with few masks has all of them run, so a short text is exact. The rest are spread evenly over the other k.
+- A k with few masks has all of them run, so a short text is exact. The rest are spread over the other k,
+  more densely where k is small, since a mean over few tokens is the noisiest.
 - Most of the noise is in which tokens a mask happens to hit, as some are always hard and others always easy. The
   earlier masks tell which those are, so that part is subtracted (a control variate).
 """
@@ -29,6 +30,8 @@ Floats = NDArray[np.float64]
 
 # The weight of the latest mask in what is known of the tokens. Masks come by size, so the latest are the most alike.
 _LEARNING_RATE = 0.25
+# The first share t of the random masks covers the first share t**_TILT of the sizes. 1 would spread them evenly.
+_TILT = 1.4
 
 
 class Stratum(NamedTuple):
@@ -92,16 +95,17 @@ def choose_masks(length: int, samples: int, rng: np.random.Generator) -> list[St
 
 
 def _random_strata(length: int, sizes: Indices, count: int, rng: np.random.Generator) -> list[Stratum]:
-    """`count` random masks, each of which draws its size from its own equal part of `sizes`.
+    """`count` random masks, in pairs, since it takes two to show a spread.
 
-    Neighbours are paired, since it takes two masks to show a spread.
+    Lay `sizes` along a line, each one unit wide. A pair stands for a stretch of that line, and each of its masks takes
+    the size at a random point of its own half.
     """
-    drawn = (np.arange(count) * len(sizes) + rng.integers(len(sizes), size=count)) // count
     strata = []
     for pair in np.array_split(np.arange(count), count // 2):
-        masks = [np.sort(rng.choice(length, size, replace=False)) for size in sizes[drawn[pair]]]
-        least_size = int(sizes[pair[0] * len(sizes) // count])
-        strata.append(Stratum(least_size, len(pair) * len(sizes) / count, masks, is_complete=False))
+        start, stop = (len(sizes) * (int(edge) / count) ** _TILT for edge in (pair[0], pair[-1] + 1))
+        points = start + (stop - start) * (np.arange(len(pair)) + rng.random(len(pair))) / len(pair)
+        masks = [np.sort(rng.choice(length, sizes[int(point)], replace=False)) for point in points]
+        strata.append(Stratum(int(sizes[int(start)]), stop - start, masks, is_complete=False))
     return strata
 
 
