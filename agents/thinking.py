@@ -32,6 +32,15 @@ def after_thinking(text: str) -> str | None:
     return text[start:].lstrip("\r\n") if start else text
 
 
+def plan_in(text: str) -> str | None:
+    """The plan in a planner's text, without its thinking. None if the text is all, or mostly, unfinished thinking."""
+    start, stop = spoken_span(text)
+    plan = text[start:stop]
+    if plan != text and (not plan.strip() or len(plan) < len(text) - stop):
+        return None
+    return plan.strip()
+
+
 def spoken_span(text: str) -> tuple[int, int]:
     """From the end of a text's last finished thinking, to the start of any that never ends."""
     start = max((tag.end() for tag in _TAG.finditer(text) if not tag["opens"]), default=0)

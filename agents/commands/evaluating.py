@@ -47,9 +47,6 @@ def evaluate(
     allow_unsandboxed: Annotated[
         bool, typer.Option("--allow-unsandboxed", help="Where there is no sandbox, run the model's code without one.")
     ] = False,
-    need_confidence: Annotated[
-        bool, typer.Option("--need-confidence", help="Run again the completions that were stored without it.")
-    ] = False,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -69,7 +66,6 @@ def evaluate(
             sequential=sequential,
             alpha=alpha,
             allow_unsandboxed=allow_unsandboxed,
-            need_confidence=need_confidence,
             shard=shard,
             **asdict(spending),
         )

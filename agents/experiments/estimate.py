@@ -1,4 +1,4 @@
-"""What an experiment still has to do, found by walking its graphs against the store without calling any model."""
+"""What an experiment still has to do, found by running its graphs against the store without calling any model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from agents.data import Problem
@@ -16,10 +15,12 @@ from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun
 from agents.experiments.run import finished_problems
 from agents.experiments.stand_ins import UnusedExecutor
-from agents.graph.planners import Author, ModelPlanner
-from agents.graph.tools import ProblemContext, Tools
+from agents.grading import GraderFault
+from agents.graph.condition import LiveCondition
+from agents.graph.planners import Author, ModelPlanner, Plan, Planner
+from agents.graph.tools import ProblemContext, Solution, Tools
 from agents.models.batches import Order, batchable
-from agents.models.calls import Calls, rescored_key
+from agents.models.calls import Calls, second_decode_key
 from agents.models.protocol import (
     CallError,
     Prompt,
@@ -103,8 +104,10 @@ class NewCalls(Calls):
     async def generate(self, model: TextModel, request: Request, role: str) -> Generation:
         return self._stored_or_counted(self.key_for(model, request), model, request, role)
 
-    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
-        return self._stored_or_counted(rescored_key(stored), model, request, stored.role)
+    async def _decode_again(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+        if _is_placeholder(stored):
+            return stored
+        return self._stored_or_counted(second_decode_key(stored), model, request, stored.role)
 
     def _stored_or_counted(self, key: str, model: TextModel, request: Request, role: str) -> Generation:
         if isinstance(model, UnusedExecutor):
@@ -159,6 +162,55 @@ class NewCalls(Calls):
         demand.work[kind] += work
 
 
+def _is_placeholder(call: Generation) -> bool:
+    """Whether ``NewCalls`` made this up, in the place of a call that is not stored."""
+    return call.id is None and not call.model
+
+
+class _GuessedSolution(Solution):
+    """A solution that is not stored. It has no answer, and the confidence that the forecast assumes."""
+
+    def __init__(self, solution: Solution, confident: bool) -> None:
+        super().__init__(solution.context, solution.trace)
+        self.answer = None
+        self._confident = confident
+
+    @property
+    def confidence(self) -> float:
+        return 1.0 if self._confident else 0.0
+
+
+class _ForecastTools(Tools):
+    """Tools that guess what only a new call could tell. If ``confident``, every new solution is sure and agrees."""
+
+    def __init__(self, context: ProblemContext, *, confident: bool) -> None:
+        super().__init__(context)
+        self.plans_asked: list[tuple[Author, Problem]] = []
+        self._confident = confident
+
+    async def execute(self, plan: str | None = None, **settings: Any) -> Solution:
+        solution = await super().execute(plan, **settings)
+        return _GuessedSolution(solution, self._confident) if _is_placeholder(solution.generation) else solution
+
+    async def agree(self, first: Solution, second: Solution) -> bool:
+        if isinstance(first, _GuessedSolution) or isinstance(second, _GuessedSolution):
+            return self._confident
+        return await super().agree(first, second)
+
+    async def _write(self, planner: Planner, problem: Problem) -> Plan:
+        if isinstance(planner, Author):
+            self.plans_asked.append((planner, problem))
+        return await super()._write(planner, problem)
+
+    def _rewritten(self, condition: LiveCondition, plan: str, written: Generation | None) -> str:
+        planning = condition.planning
+        is_users_code = planning.rewriting is not None and planning.rewriting.code is not None
+        if is_users_code or (written and _is_placeholder(written)) or "unreachable" in condition.executor.identity():
+            # The text cannot be known. This one is about as long, and differs wherever the real one would.
+            return f"{planning.corruption} {condition.seed if condition.draws_on_seed else ''} {plan}"
+        return super()._rewritten(condition, plan, written)
+
+
 class Forecast:
     """The calls that some trials have left. Where a path depends on answers, there are the least and the most."""
 
@@ -168,24 +220,22 @@ class Forecast:
         database: Database,
         *,
         batch_api: bool = False,
-        need_confidence: bool = False,
     ) -> None:
         self.most = self.least = NewCalls(database, batch_api=batch_api)
         self.stored: dict[PendingRun, int] = {}  # how many problems need no new call
         self.models: dict[PendingRun, set[TextModel]] = {}  # that may have calls to make
         self.unknown: list[PendingRun] = []  # with problems left for a user's graph, which a forecast does not run
         self.plans: list[tuple[PendingRun, Author, Problem]] = []  # every plan that a planner may be asked for
-        self._need_confidence = need_confidence
         left = {trial: self._left(trial, database) for trial in trials}
-        run_async(self._foresee_most(left))
+        run_async(self._count_most(left))
         if any(trial.solver.graph.path == "depends" for trial in trials):
             self.least = NewCalls(database, batch_api=batch_api)
-            run_async(self._foresee_least(left))
+            run_async(self._count_least(left))
 
     def _left(self, trial: PendingRun, database: Database) -> list[Problem]:
         with database.read() as connection:
             run = queries.find_run(connection, trial.key)
-            done = finished_problems(connection, run.id, trial, self._need_confidence) if run else set()
+            done = finished_problems(connection, run.id, trial) if run else set()
         left = [problem for problem in trial.problems if problem.key not in done]
         self.stored[trial], self.models[trial] = len(trial.problems) - len(left), set()
         if left and trial.solver.graph.path == "unknown":
@@ -194,25 +244,28 @@ class Forecast:
             return []
         return left
 
-    async def _foresee_most(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
+    async def _count_most(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
         for trial, problems in left.items():
             for problem in problems:
                 self.most.wanted.clear()
-                await self._walk(trial, problem, self.most, guess=0.0, on_plan=partial(self._note, trial))
-                self.stored[trial] += not self.most.wanted
+                tools = await _run_graph(trial, problem, self.most, confident=False)
+                self.plans += [(trial, planner, planned) for planner, planned in tools.plans_asked]
+                if not self.most.wanted:
+                    self.stored[trial] += 1
                 self.models[trial] |= self.most.wanted
 
-    async def _foresee_least(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
+    async def _count_least(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
         for trial, problems in left.items():
             for problem in problems:
-                await self._walk(trial, problem, self.least, guess=1.0)
+                await _run_graph(trial, problem, self.least, confident=True)
 
-    async def _walk(self, trial: PendingRun, problem: Problem, calls: NewCalls, **how: Any) -> None:
-        await trial.solver.solve(problem, calls, need_confidence=self._need_confidence, **how)
-        await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
 
-    def _note(self, trial: PendingRun, planner: Author, problem: Problem) -> None:
-        self.plans.append((trial, planner, problem))
+async def _run_graph(trial: PendingRun, problem: Problem, calls: NewCalls, *, confident: bool) -> _ForecastTools:
+    tools = _ForecastTools(trial.solver.context_for(problem, calls), confident=confident)
+    with suppress(CallError, GraderFault):  # the problem ends here in the real run too
+        await trial.solver.graph.run_directly({"problem": problem.text, "tools": tools})
+    await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
+    return tools
 
 
 def example_prompts(trials: Sequence[PendingRun], database: Database) -> dict[str, str | None]:
@@ -224,7 +277,7 @@ def example_prompts(trials: Sequence[PendingRun], database: Database) -> dict[st
     at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):
-        tools = Tools(ProblemContext(trial.solver.variants, problem, calls, guess=0.0))
+        tools = _ForecastTools(trial.solver.context_for(problem, calls), confident=False)
         plan = run_async(tools.plan(**trial.solver.graph.parts[at]))
     planner = condition.planning.asked
     return {

@@ -24,7 +24,6 @@ from agents.grading.custom import restart_user_graders
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
-from agents.models.old_replies import reread_old_replies
 from agents.models.protocol import TextModel, UnavailableError
 from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
@@ -49,7 +48,6 @@ class Options:
     skip_unavailable: bool = False
     allow_unsandboxed: bool = False
     dry_run: bool = False
-    need_confidence: bool = False
     shard: str | None = None  # "I/N"
 
 
@@ -140,13 +138,11 @@ class Evaluation:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
         with Database.open(self.path, write=True) as database:
-            reread_old_replies(database)
             self._connect(database)
             for trial in self.trials:
                 catch_up(database, trial, allow_unsandboxed=options.allow_unsandboxed)
             self.runner = Runner(
                 self.calls,
-                need_confidence=options.need_confidence,
                 rename=bool(options.name),
                 allow_unsandboxed=options.allow_unsandboxed,
                 on_progress=on_progress,
@@ -223,7 +219,7 @@ class Evaluation:
 
     def _forecast(self) -> Forecast:
         options, database = self.options, self.design.resolver.database
-        return Forecast(self.trials, database, batch_api=options.batch_api, need_confidence=options.need_confidence)
+        return Forecast(self.trials, database, batch_api=options.batch_api)
 
     @property
     def hosts(self) -> dict[str, list[str]]:

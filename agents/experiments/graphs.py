@@ -69,7 +69,7 @@ def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
     return (resolver.plugin(value) for value in values if is_code(value))
 
 
-class RunVariants:
+class RunConditions:
     """A run's condition under any changes. It keeps its problems without their golds, since a graph can reach it."""
 
     def __init__(
@@ -81,6 +81,9 @@ class RunVariants:
         self._data = (dataset, problems) if redacts else resolver.without_golds(dataset, problems)
         self._known: dict[Point, LiveCondition] = {}
         self._own: LiveCondition | None = None
+
+    def solver(self, graph: Graph, recorded: LiveCondition) -> Solver:
+        return Solver(graph, recorded, self.benchmark, self.grader, self.condition, self.question)
 
     def condition(self, changes: Changes) -> LiveCondition:
         if changes:
@@ -116,11 +119,11 @@ def solver_of(
 ) -> tuple[Solver, Point, dict[str, Any]]:
     """A point's solver, the point that its run is known by, and that run's condition as it is stored."""
     graph = graph_of(resolver, point, look_up=True)
-    variants = RunVariants(resolver, point, dataset, problems, own_instruction)
-    parts = [variants.resolve(changes, dataset, problems) for changes in (*graph.parts, *graph.checks)]
+    conditions = RunConditions(resolver, point, dataset, problems, own_instruction)
+    parts = [conditions.resolve(changes, dataset, problems) for changes in (*graph.parts, *graph.checks)]
     kind = _kind_and_table(resolver, point)[0]
     if kind == SINGLE:
-        return Solver(graph, variants, parts[0]), point, parts[0].record()
+        return conditions.solver(graph, parts[0]), point, parts[0].record()
     records = [part.record() for part in parts]
     if graph.path != "unknown" and all(record == records[0] for record in records[: len(graph.parts)]):
         if len(graph.parts) > 1:
@@ -130,13 +133,13 @@ def solver_of(
                 *(records[0]["planner"], point.graph),
             )
         only = varied(resolver, point, graph.parts[0])
-        variants = RunVariants(resolver, only, dataset, problems, own_instruction)
-        return Solver(graph_of(resolver, only, SINGLE), variants, parts[0]), only, records[0]
+        conditions = RunConditions(resolver, only, dataset, problems, own_instruction)
+        return conditions.solver(graph_of(resolver, only, SINGLE), parts[0]), only, records[0]
     lead = _lead(resolver, point, graph.parts)
-    condition = variants.resolve(lead, dataset, problems)
+    condition = conditions.resolve(lead, dataset, problems)
     record = condition.record()
     return (
-        Solver(graph, variants, condition),
+        conditions.solver(graph, condition),
         varied(resolver, point, lead),
         record | _record(resolver, point, graph, record, records),
     )

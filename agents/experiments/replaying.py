@@ -15,7 +15,7 @@ from agents.experiments.run import add_data
 from agents.grading import KINDS, d1
 from agents.grading.kinds import grader_version
 from agents.graph.planners import FunctionModel, OwnPlanner
-from agents.models.calls import Calls, RejectedRequest, rescored_key
+from agents.models.calls import Calls, RejectedRequest, second_decode_key
 from agents.models.protocol import CallError, Request, TextModel, UnavailableError
 from agents.plugins import IN_PYTHON, is_dormant
 from store import InputError, plans, queries, writing
@@ -48,10 +48,8 @@ class StoredCalls(Calls):
             failure = queries.last_failure(connection, key)
         raise NotStored if failure is None else CallError(failure)
 
-    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
-        if beside := self.find(rescored_key(stored)):
-            return beside
-        raise NotStored
+    async def _decode_again(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+        return self.find(second_decode_key(stored)) or stored
 
     def adopt(self, generation: Generation) -> Generation:
         return self.find(generation.key) or generation

@@ -18,11 +18,9 @@ from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls, Postponed
 from agents.models.calls import Calls, CostCapReached
 from agents.models.catalog import Catalog
-from agents.models.protocol import CallError, FatalCallError, Sampling, TextModel
-from agents.models.thinking import reopen_tainted, tainted
+from agents.models.protocol import CallError, FatalCallError, TextModel
 from store import InputError, RunFailed, queries, records, stop_rules, writing
 from store.housekeeping import check_kept
-from store.queries import without_confidence
 from store.records import NewTrace
 from store.stop_rules import renumbered
 
@@ -47,16 +45,14 @@ class Progress:
     last_error: str | None = None
 
 
-def finished_problems(connection: sa.Connection, run_id: int, trial: PendingRun, need_confidence: bool) -> set[str]:
+def finished_problems(connection: sa.Connection, run_id: int, trial: PendingRun) -> set[str]:
     """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
     kind = trial.dataset.grader
     done = set(queries.finished(connection, run_id, kind))
     if kind in KINDS and kind != "code" and not all(problem.gold for problem in trial.problems):
         outcomes = queries.outcomes(connection, run_id)
         done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
-    if need_confidence and any(not isinstance(each.settings, Sampling) for each in trial.solver.conditions):
-        done -= without_confidence(connection, run_id)
-    return done if trial.run.condition.get("graph") else done - tainted(connection, run_id)
+    return done
 
 
 def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
@@ -125,7 +121,6 @@ class Runner:
         self,
         calls: BatchingCalls,
         *,
-        need_confidence: bool = False,
         rename: bool = False,
         allow_unsandboxed: bool = False,
         on_progress: Callable[[Progress], None] | None = None,
@@ -135,7 +130,6 @@ class Runner:
         self.started: dict[PendingRun, Progress] = {}
         self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
         self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
-        self._need_confidence = need_confidence
         self._postponed: list[Work] = []
         self._since = records.now()
         self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
@@ -225,9 +219,7 @@ class Runner:
             run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
             # A shard's run sets out to solve every problem, so that it says what it lacks until all shards are in.
             writing.select_problems(connection, run_id, [problem_ids[each.key] for each in trial.shard_of])
-            if not trial.run.condition.get("graph"):  # a graph may show the executor whatever it likes
-                reopen_tainted(connection, run_id, trial.run.name)
-            finished = finished_problems(connection, run_id, trial, self._need_confidence)
+            finished = finished_problems(connection, run_id, trial)
             graded = queries.finished(connection, run_id, dataset.grader)
             results = {key: right for key, right in graded.items() if key in finished}
             retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
@@ -238,9 +230,7 @@ class Runner:
         """Take a problem through its run's graph, then grade and record it."""
         trial = progress.trial
         try:
-            trace = await trial.solver.solve(
-                problem, self.calls, need_confidence=self._need_confidence, on_step=self._on_step
-            )
+            trace = await trial.solver.solve(problem, self.calls, on_step=self._on_step)
         except Postponed:
             self._postponed.append((trial.solver.models, partial(self._one, progress, problem)))
             return

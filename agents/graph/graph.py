@@ -46,6 +46,7 @@ class Graph(ABC):
     path: ClassVar[Literal["fixed", "depends", "unknown"]] = "fixed"  # "depends" on answers: forecast as a range
     parts: Sequence[Changes] = ({},)  # the conditions whose solutions it may return
     checks: Sequence[Changes] = ()  # any others that it runs
+    needs_confidence = False  # whether it may read a solution's confidence
 
     def __init__(self, options: GraphOptions, given: GraphSettings) -> None:
         self.options = options
@@ -65,8 +66,8 @@ class Graph(ABC):
         with tracing_context(enabled=False):  # or a LANGSMITH_TRACING left in the shell would upload every problem
             return (await self.compiled.ainvoke(state, {"recursion_limit": MOST_STEPS}) or {}).get("solution")
 
-    async def foresee(self, state: State) -> Any:
-        """The same as ``run``, for a forecast. A graph that has a quicker way through its own nodes may take it."""
+    async def run_directly(self, state: State) -> Any:
+        """The result of ``run``. A graph may override this to call its nodes without LangGraph, which is quicker."""
         return await self.run(state)
 
     def mermaid(self) -> str:
@@ -74,7 +75,8 @@ class Graph(ABC):
         from langgraph.graph import END
 
         drawn = self.compiled.get_graph()
-        grade, record = (drawn.add_node(None, name + "_" * (name in drawn.nodes)) for name in ("grade", "record"))
+        grade = drawn.add_node(None, "grade_" if "grade" in drawn.nodes else "grade")
+        record = drawn.add_node(None, "record_" if "record" in drawn.nodes else "record")
         drawn.edges = [edge._replace(target=grade.id) if edge.target == END else edge for edge in drawn.edges]
         drawn.add_edge(grade, record)
         drawn.add_edge(record, drawn.nodes.get(END) or drawn.add_node(None, END))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class OwnGraph(Graph):
     path = "unknown"
+    needs_confidence = True
 
     def __init__(self, code: Plugin) -> None:
         self.options, self.code = GraphOptions(), code
@@ -58,7 +59,7 @@ class OwnGraph(Graph):
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             raise CallError(self.code.fault("The graph", error)) from error
-        if not (isinstance(solution, Solution) and solution._walk is state["tools"]._walk):
+        if not (isinstance(solution, Solution) and solution.context is state["tools"].context):
             raise CallError(
                 f"The graph {self.code} ended with {solution!r:.60}. It must return one that tools.execute gave it."
             )

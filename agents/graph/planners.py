@@ -14,9 +14,8 @@ from agents.code_inputs import MISSING, Inputs, watching
 from agents.graph.corruptions import WRONG_STRATEGY
 from agents.graph.plan_files import OWN_FORMAT
 from agents.graph.templates import Template
-from agents.models.calls import Calls, RejectedRequest, generation_key
+from agents.models.calls import Calls, RejectedRequest, generation_key, plan_of, read_plan
 from agents.models.protocol import Prompt, Reply, Request, Sampling, Segment, TextModel
-from agents.models.thinking import plan_in, plan_of
 from agents.plugins import Plugin
 from store.keys import derive_seed, digest, problem_key
 from store.plans import INPUTS, PlanSlot
@@ -218,7 +217,7 @@ async def _written(planner: Author, problem: str, calls: Calls) -> Plan:
 
 
 def _read(text: str, planner: str, calls: Calls) -> str:
-    plan = plan_in(text, planner)
+    plan = read_plan(text, planner)
     if plan != text.strip():
         calls.notice(f"The plans of {planner} hold its thinking. The executor is shown only the rest.")
     return plan

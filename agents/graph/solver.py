@@ -10,71 +10,72 @@ from agents.data import Problem
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.graph import Graph
-from agents.graph.planners import Author
-from agents.graph.tools import ProblemContext, Tools, Unscored, Variants, Watcher
+from agents.graph.tools import Changes, ProblemContext, Tools, Watcher
 from agents.models.calls import Calls, for_one_problem
-from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
+from agents.models.protocol import CallError, Conversation, FatalCallError, Prompt, Request, TextModel
 from store.records import NewTrace
 
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    """It takes any problem, in its run's data or not, to a trace. Grading and recording are the caller's."""
+    """A graph with the condition that it runs under. It takes any problem to an ungraded trace."""
 
     graph: Graph
-    variants: Variants
     condition: LiveCondition  # the one that the run is recorded under
+    benchmark: str
+    grader: str
+    condition_with: Callable[[Changes], LiveCondition]  # see ``ProblemContext``
+    question_for: Callable[[str, Prompt, int, Changes], tuple[TextModel, Request]]
 
     @cached_property
     def conditions(self) -> list[LiveCondition]:
         """All that its graph is known to run."""
-        return [self.variants.condition(changes) for changes in (*self.graph.parts, *self.graph.checks)]
+        return [self.condition_with(changes) for changes in (*self.graph.parts, *self.graph.checks)]
 
     @cached_property
     def models(self) -> list[TextModel]:
         return list(dict.fromkeys(model for condition in self.conditions for model in condition.models))
+
+    def context_for(self, problem: Problem, calls: Calls) -> ProblemContext:
+        """A new context for one problem. The gold is left out."""
+        return ProblemContext(
+            problem=Problem(problem.id, problem.text),
+            calls=calls,
+            benchmark=self.benchmark,
+            grader=self.grader,
+            condition_with=self.condition_with,
+            question_for=self.question_for,
+            needs_confidence=self.graph.needs_confidence,
+        )
 
     async def solve(
         self,
         problem: Problem,
         calls: Calls,
         *,
-        need_confidence: bool = False,
         on_step: Watcher | None = None,
-        guess: float | None = None,
-        on_plan: Callable[[Author, Problem], None] | None = None,
         on_error: Callable[[Exception], None] | None = None,
         conversation: Conversation | None = None,
     ) -> NewTrace:
         """The ungraded trace. A fault of ours, of a service or of the user's code is its error.
 
-        Raises what stops a whole run: a fatal call, the cost cap, a model that cannot be used. With a ``guess`` it
-        is a forecast, in which every solution that is not stored has that confidence.
+        Raises what stops a whole run: a fatal call, the cost cap, a model that cannot be used.
         """
-        walk = ProblemContext(
-            self.variants, Problem(problem.id, problem.text), calls, on_step, guess, on_plan, conversation
-        )
-        run = self.graph.run if guess is None else self.graph.foresee
-        while True:
-            tools, solution, failure = Tools(walk), None, None
-            try:
-                with for_one_problem():
-                    solution = await run({"problem": problem.text, "tools": tools})
-                if need_confidence:
-                    solution.confidence  # noqa: B018 - reading it asks for it
-            except Exception as error:
-                if not walk.stop and (
-                    isinstance(error, FatalCallError) or not isinstance(error, CallError | GraderFault)
-                ):
+        context = replace(self.context_for(problem, calls), on_step=on_step, conversation=conversation)
+        tools = Tools(context)
+        solution = failure = None
+        try:
+            with for_one_problem():
+                solution = await self.graph.run({"problem": problem.text, "tools": tools})
+        except Exception as error:
+            if context.fatal_error is None:
+                if isinstance(error, FatalCallError) or not isinstance(error, CallError | GraderFault):
                     raise
-                if on_error and not walk.stop:
+                if on_error:
                     on_error(error)
-                solution, failure = None, str(error) or type(error).__name__
-            finally:
-                walk.over = not isinstance(walk.stop, Unscored)
-            if not walk.stop:
-                return replace(await tools._trace(solution), error=failure)
-            if not isinstance(walk.stop, Unscored):
-                raise walk.stop
-            walk.stop = None  # every call so far is stored, so starting again costs nothing
-            walk.repeats.clear()
+                failure = str(error) or type(error).__name__
+        finally:
+            context.finished = True
+        if context.fatal_error is not None:
+            raise context.fatal_error
+        return replace(await tools.trace_of(solution), error=failure)

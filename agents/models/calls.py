@@ -11,12 +11,12 @@ from typing import Any
 
 from agents.models.catalog import Catalog
 from agents.models.hosted.endpoints import address_of
+from agents.models.hosted.failures import meaning_of, quoted
 from agents.models.hosted.model import HostedModel
 from agents.models.notices import Notices
-from agents.models.old_replies import check_not_refused
 from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
 from agents.models.spending import CostCapReached, Spending
-from agents.models.thinking import EndlessThinking, plan_of
+from agents.thinking import plan_in
 from store import InputError, generations, plans
 from store.condition import Role
 from store.database import Database
@@ -86,6 +86,30 @@ class RejectedRequest(CallError):
     """The request can never run, such as a prompt past the context. It says nothing about the model's health."""
 
 
+class EndlessThinking(CallError):
+    """The planner wrote no plan, only thinking."""
+
+
+def read_plan(text: str, planner: str, *, only_thinking: bool = False) -> str:
+    """The plan in a planner's text. Raises ``EndlessThinking`` if there is none."""
+    plan = None if only_thinking else plan_in(text)
+    if plan is None:
+        raise EndlessThinking(
+            f"{planner} was still thinking when it stopped, so it wrote no plan. Raise --budget, or turn its thinking "
+            "off: for most servers, extra_body = { chat_template_kwargs = { enable_thinking = false } } in its preset."
+        )
+    return plan
+
+
+def plan_of(call: Generation | Reply, planner: str) -> str:
+    """The plan that a call wrote. A server may keep the thinking apart, and so return no text at all."""
+    return read_plan(call.text, planner, only_thinking=bool(call.details.get("only_thinking")))
+
+
+def refusal_message(finish: object) -> str:
+    return f"The model declined to answer, or did not finish{quoted(f'finish reason: {finish}')}."
+
+
 @contextmanager
 def for_one_problem() -> Iterator[None]:
     """The calls made inside count once in a streak of failures, or one refused problem of a vote would stop its run."""
@@ -115,7 +139,7 @@ def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     return digest([*parts, *prompt.earlier])
 
 
-def rescored_key(stored: Generation) -> str:
+def second_decode_key(stored: Generation) -> str:
     """The key of a second run of a completion, whose text came out differently."""
     return digest([stored.key, "confidence"])
 
@@ -162,7 +186,9 @@ class Calls:
             noted.append(key)
         if key not in self._in_flight:
             if stored := self.find(key):
-                check_not_refused(stored)
+                finish = stored.details.get("finish")
+                if meaning_of(finish) == "refused":  # it was paid for, so it is not asked for again
+                    raise CallError(refusal_message(finish))
                 return stored
             self._in_flight[key] = task = asyncio.create_task(self._make(key, model, request, role))
             task.add_done_callback(lambda _: self._forget(key))
@@ -181,18 +207,25 @@ class Calls:
         with self.database.read() as connection:
             return generations.failed_usd(connection, keys)
 
-    async def rescore(self, model: TextModel, request: Request, stored: Generation) -> Generation:
+    async def generate_with_confidence(self, model: TextModel, request: Request, role: str) -> Generation:
+        """Like ``generate``, but a generation that was stored without its confidences counts as a miss."""
+        generation = await self.generate(model, request, role)
+        if "confidence" in generation.details:
+            return generation
+        return await self._decode_again(model, request, generation)
+
+    async def _decode_again(self, model: TextModel, request: Request, stored: Generation) -> Generation:
         """Run a local completion again for the confidence that it was stored without.
 
         If the text comes out differently, as it can in bf16, the stored one stays and the new one is kept beside it.
         """
-        if beside := self.find(rescored_key(stored)):
+        if beside := self.find(second_decode_key(stored)):
             return beside
         self.notice(f"Some completions of {model.name} were stored without their confidence, so they are run again.")
         reply = await model.generate(request)
         if reply.text != stored.text:
             self.notice("Some texts came out differently the second time. The new ones are used for their confidence.")
-            return self.keep(rescored_key(stored), model, request, stored.role, reply)
+            return self.keep(second_decode_key(stored), model, request, stored.role, reply)
         self.made[stored.role] += 1
         with self.database.write() as connection:
             return generations.add_confidence(connection, stored, reply.details)

@@ -1,6 +1,6 @@
 import pytest
 
-from agents.models.thinking import EndlessThinking, plan_in
+from agents.models.calls import EndlessThinking, read_plan
 from agents.thinking import after_thinking
 
 
@@ -36,6 +36,6 @@ def test_a_tag_that_is_talked_about_is_not_thinking(text):
 
 
 def test_thinking_that_never_ends_cuts_a_plan_short_but_makes_no_plan_of_a_preamble():
-    assert plan_in("<think>14</think>Add the two counts.\n<think>So 14", "it") == "Add the two counts."
+    assert read_plan("<think>14</think>Add the two counts.\n<think>So 14", "it") == "Add the two counts."
     with pytest.raises(EndlessThinking):
-        plan_in("Well.\n<think>So it is 14", "it")
+        read_plan("Well.\n<think>So it is 14", "it")

@@ -25,7 +25,7 @@ class CascadeOptions(GraphOptions):
     rungs: Annotated[list[dict[str, Any]], Field(min_length=2, max_length=100)] | None = None
 
 
-class Climb(State, total=False):
+class CascadeState(State, total=False):
     rung: int
     accepted: bool
 
@@ -46,39 +46,45 @@ class Cascade(Graph):
             self.checks = [_second_decode(rung, given) for rung in judged]
         else:
             self._accept = ACCEPT if options.accept is None else options.accept
+            self.needs_confidence = True
         signal = "agreement" if self.checks else None
         super().__init__(options.model_copy(update={"accept": self._accept, "signal": signal}), given)
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import END, START, StateGraph
 
-        async def after_execute(state: Climb) -> str:
+        async def after_execute(state: CascadeState) -> str:
             return "last rung" if state["rung"] == len(self.parts) - 1 else "judge"
 
-        async def after_judge(state: Climb) -> str:
+        async def after_judge(state: CascadeState) -> str:
             return "accepted" if state["accepted"] else "next rung"
 
-        graph = StateGraph(Climb).add_sequence([self.plan, self.execute]).add_node(self.judge).add_edge(START, "plan")
+        graph = (
+            StateGraph(CascadeState)
+            .add_sequence([self.plan, self.execute])
+            .add_node(self.judge)
+            .add_edge(START, "plan")
+        )
         graph.add_conditional_edges("execute", after_execute, {"judge": "judge", "last rung": END})
         return graph.add_conditional_edges("judge", after_judge, {"next rung": "plan", "accepted": END})
 
-    async def foresee(self, state: State) -> Any:
+    async def run_directly(self, state: State) -> Any:
         """The same nodes in a plain loop, since LangGraph would take longer than all their look-ups."""
-        climb = Climb(tools=state["tools"])
+        current = CascadeState(tools=state["tools"])
         while True:
-            climb |= await self.plan(climb)
-            climb |= await self.execute(climb)
-            if climb["rung"] == len(self.parts) - 1 or (await self.judge(climb))["accepted"]:
-                return climb["solution"]
+            current |= await self.plan(current)
+            current |= await self.execute(current)
+            if current["rung"] == len(self.parts) - 1 or (await self.judge(current))["accepted"]:
+                return current["solution"]
 
-    async def plan(self, state: Climb) -> Climb:
+    async def plan(self, state: CascadeState) -> CascadeState:
         rung = state.get("rung", -1) + 1
         return {"rung": rung, "plan": await state["tools"].plan(**self.parts[rung])}
 
-    async def execute(self, state: Climb) -> Climb:
+    async def execute(self, state: CascadeState) -> CascadeState:
         return {"solution": await state["tools"].execute(state["plan"], **self.parts[state["rung"]])}
 
-    async def judge(self, state: Climb) -> Climb:
+    async def judge(self, state: CascadeState) -> CascadeState:
         tools, solution = state["tools"], state["solution"]
         if self._accept is not None:
             return {"accepted": (solution.confidence or 0.0) >= self._accept}

@@ -22,7 +22,7 @@ class Single(Graph):
         graph = StateGraph(State).add_sequence(self._chain)
         return graph.set_entry_point(self._chain[0].__name__).set_finish_point(self._chain[-1].__name__)
 
-    async def foresee(self, state: State) -> Any:
+    async def run_directly(self, state: State) -> Any:
         """A chain needs no engine, which would cost a millisecond for each of a large grid's problems."""
         for node in self._chain:
             state |= await node(state)

@@ -32,6 +32,7 @@ class Member(TypedDict):
 
 class Vote(Graph):
     options_type = VoteOptions
+    needs_confidence = True  # it breaks ties
 
     def __init__(self, options: VoteOptions, given: GraphSettings) -> None:
         samples = None if options.members else options.samples or SAMPLES
@@ -50,7 +51,7 @@ class Vote(Graph):
         graph = StateGraph(Poll).add_node(solve).add_node(tally).add_edge("solve", "tally").add_edge("tally", END)
         return graph.add_conditional_edges(START, fan_out, ["solve"])
 
-    async def foresee(self, state: State) -> Any:
+    async def run_directly(self, state: State) -> Any:
         """One member after another, since LangGraph would take longer than all their look-ups."""
         members = [await solve(Member(tools=state["tools"], changes=part)) for part in self.parts]
         solutions = [solution for member in members for solution in member["solutions"]]
@@ -65,9 +66,9 @@ async def solve(state: Member) -> Poll:
 async def tally(state: Poll) -> Poll:
     """A missing answer has no vote. Where confidence is equal or unknown, the earliest member wins."""
     solutions = state["solutions"]
-    camps = await state["tools"]._camps(solutions)
-    most = max(map(len, camps), default=0)
-    winners = {each for camp in camps if len(camp) == most for each in camp}
+    groups = await state["tools"].group_by_answer(solutions)
+    most = max(map(len, groups), default=0)
+    winners = {each for group in groups if len(group) == most for each in group}
     leading = [each for each in solutions if each in winners] or solutions
     return {"solution": max(leading, key=lambda each: each.confidence or 0.0)}
 

@@ -31,9 +31,9 @@ def test_a_stored_refusal_is_an_error_and_is_not_bought_again(lab, role):
     change(f"UPDATE generation SET details = json_set(details, '$.finish', 'SAFETY') WHERE role = '{role}'")
     lab.server.requests.clear()
     for _ in range(2):
+        thinkfirst("regrade")
         (run,) = lab.eval(status=1).json
         assert (run["accuracy"], lab.server.requests) == (None, [])
-        thinkfirst("regrade")
         assert all("SAFETY" in trace["error"] for trace in traces(run["id"]).values())
 
 
@@ -41,6 +41,7 @@ def test_a_stored_stop_at_the_limit_is_truncated(lab):
     lab.eval()
     change("UPDATE trace SET plan_truncated = 0")
     change("UPDATE generation SET stop_reason = 'end', output_tokens = json_extract(settings, '$.max_tokens')")
+    thinkfirst("regrade")
     assert lab.new_calls() == (0, 0)
     assert lab.eval().json[0]["plan_truncated_rate"] == 1
     assert sql("SELECT DISTINCT stop_reason FROM generation") == [("length",)]

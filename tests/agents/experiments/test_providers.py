@@ -41,12 +41,13 @@ def test_a_plan_is_what_follows_the_thinking(lab):
 def test_results_stored_with_thinking_in_their_plan_are_solved_again_without_buying_it(lab, monkeypatch):
     lab.server.respond = thinking
     with monkeypatch.context() as as_released:
-        as_released.setattr("agents.models.thinking.spoken_span", lambda text: (0, len(text)))
+        as_released.setattr("agents.thinking.spoken_span", lambda text: (0, len(text)))
         lab.eval(*FEW)
     assert all("So it is" in trace["plan"] for trace in traces("1").values())
+    assert "4 stored results" in thinkfirst("regrade").err
     assert lab.eval(*FEW, "--dry-run").json["new_calls"] == 4
     lab.server.requests.clear()
-    assert "4 stored results" in lab.eval(*FEW).err
+    lab.eval(*FEW)
     assert (len(lab.plan_calls), len(lab.solve_calls)) == (0, 4)
     assert not any("So it is" in trace["prompt"] for trace in traces("1").values())
     assert lab.new_calls(*FEW) == (0, 0)

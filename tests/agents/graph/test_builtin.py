@@ -54,18 +54,16 @@ def test_a_live_cascade_is_the_replay_of_the_bare_and_the_planned_run(lab):
     assert "*3  completion" in thinkfirst("show", escalated).out
 
 
-def test_a_completion_with_no_confidence_is_run_again_only_when_that_is_read(lab):
+def test_a_completion_with_no_confidence_is_run_again_only_for_a_graph_that_needs_it(lab):
     bare = (*DIFFUSION, "--planner", "none", "--limit", 2)
     lab.eval(*DIFFUSION, "--planner", "none,sonnet", "--limit", 2)
     before = sql("SELECT confidence FROM trace WHERE run_id = 1")
     forget_confidence()
     assert "run again" not in lab.eval(*bare).err
     cascade = (*DIFFUSION, "--graph", "cascade", "--accept", 1, "--limit", 2)
-    assert lab.eval(*cascade, "--dry-run").json["new_calls"] == 2
+    assert lab.eval(*cascade, "--dry-run").json["new_calls"] == 4
     assert "run again" in lab.eval(*cascade).err
     assert sql("SELECT confidence FROM trace WHERE run_id = 1") == [pytest.approx(row) for row in before]
-    assert sql("SELECT confidence FROM trace WHERE run_id = 2") == [(None,)] * 2  # the last rung is not judged
-    assert "run again" in lab.eval(*DIFFUSION, "--limit", 2, "--need-confidence").err
     assert sql("SELECT count(*), count(confidence) FROM trace") == [(6, 6)]
     assert sql("SELECT count(*) FROM generation") == [(6,)]
 

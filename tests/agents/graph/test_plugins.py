@@ -5,7 +5,7 @@ import json
 import pickle
 import threading
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 
 import pytest
 
@@ -169,6 +169,7 @@ def test_no_gold_can_be_reached_from_a_graphs_tools(lab, corrupt):
                 seen[id(each)] = each
                 left += [*each, *each.values()] if isinstance(each, dict) else []
                 left += each if isinstance(each, list | tuple | set) else []
+                left += [each.__self__] if isinstance(each, MethodType) else []
                 if type(each).__module__.startswith(("agents", "store.records")):
                     names = [*getattr(each, "__dict__", ()), *getattr(each, "__slots__", ())]
                     left += [getattr(each, name, None) for name in names]
