@@ -82,19 +82,14 @@ class Chooser:
         unwritable_logits = logits.index_select(1, self._unwritable)
         logits.index_fill_(1, self._unwritable, _NEVER)
         drawn_from = self._temper(logits) if tempered or decoding.temperature > 0 else logits
-        if noise is not None and decoding.temperature > 0:
-            candidates = self._draw(drawn_from, noise)
-        else:
-            candidates = drawn_from.max(dim=1).indices
+        candidates = self._pick(drawn_from, noise)
         confidences = None
         if log_totals is not None:
             confidences = (logits.gather(1, candidates.unsqueeze(1)).squeeze(1) - log_totals).exp_()
 
-        if scores is None and decoding.order == "sequential":
-            scores = logits.new_zeros(len(logits))  # ties go to the leftmost
-        elif scores is None and noise is not None and decoding.order in RANDOM_ORDERS:
-            scores = noise.select(1, -1)
-        elif scores is None:
+        if scores is None:
+            scores = self._scores_without_logits(len(logits), noise)
+        if scores is None:
             scored = drawn_from if tempered else logits.index_copy_(1, self._unwritable, unwritable_logits)
             if decoding.defer_end_tokens and not tempered:
                 scored.index_fill_(1, self.end_ids, _NEVER)
@@ -104,6 +99,20 @@ class Chooser:
         if confidences is None:
             confidences = scores.sigmoid()
         return candidates, scores, confidences
+
+    def _pick(self, logits: Tensor, noise: Tensor | None) -> Tensor:
+        """A token at each position: the likeliest at temperature 0, and otherwise a random draw."""
+        if noise is not None and self._decoding.temperature > 0:
+            return self._draw(logits, noise)
+        return logits.max(dim=1).indices
+
+    def _scores_without_logits(self, count: int, noise: Tensor | None) -> Tensor | None:
+        """The scores of the sequential and the random orders. None for an order that needs the logits."""
+        if self._decoding.order == "sequential":
+            return torch.zeros(count, dtype=torch.float32, device=self._device)  # ties go to the leftmost
+        if noise is not None and self._decoding.order in RANDOM_ORDERS:
+            return noise.select(1, -1)
+        return None
 
     def _temper(self, logits: Tensor) -> Tensor:
         """Temperature, then top-p and top-k, in the sampler's order."""

@@ -173,13 +173,16 @@ class Ragged:
 
     @cached_property
     def _layout(self) -> tuple[list[Padded], Tensor | None]:
-        device, bounds, low = self.on_device.device, np.array(self.query_bounds), np.array(self.key_starts)
+        device, bounds = self.on_device.device, np.array(self.query_bounds)
+        low = np.array(self.key_starts)  # each span's keys go from `low` to `high`
         high = low + self.key_counts
-        firsts = np.flatnonzero([True, *((low[1:] >= high[:-1]) | (high[1:] <= low[:-1]))])  # of each sequence
+        # Neighbouring spans that share keys are one sequence. Find each sequence's first span, queries and keys.
+        shares_no_key = (low[1:] >= high[:-1]) | (high[1:] <= low[:-1])
+        firsts = np.flatnonzero([True, *shares_no_key])
         query_starts, query_counts = bounds[firsts], np.add.reduceat(np.diff(bounds), firsts)
         key_starts = np.minimum.reduceat(low, firsts)
         key_counts = np.maximum.reduceat(high, firsts) - key_starts
-        alone = query_counts >= key_counts
+        alone = query_counts >= key_counts  # whether a sequence gets a call of its own
         if not _worth_batching(device, query_counts[~alone], key_starts[~alone], key_counts[~alone]):
             alone[:] = True
         if alone.all() and len(firsts) == len(low):  # the usual pass, which needs no mask
@@ -190,7 +193,9 @@ class Ragged:
             ]
             return unpadded, None
         key_ranges = np.repeat([low, high], np.diff(bounds), axis=1)  # [2, T]
-        batches, places, taken = [], np.empty(bounds[-1], dtype=np.int64), 0
+        batches = []
+        places = np.empty(bounds[-1], dtype=np.int64)  # of each query, among the padded ones
+        taken = 0
         groups = list(np.flatnonzero(alone)[:, None])
         if not alone.all():
             groups.append(np.flatnonzero(~alone))

@@ -14,14 +14,21 @@ DECODING = Decoding(8, 8, 8, early_stop=False)
 
 
 @torch.no_grad()
-def one_at_a_time(stock, prompt):
-    ids = torch.tensor(prompt + [MASK] * 8)
-    for _ in range(8):
+def one_at_a_time(stock, prompt, canvas=(None,) * 8):
+    ids = torch.tensor(prompt + [MASK if token is None else token for token in canvas])
+    for _ in range(canvas.count(None)):
         p = stock(ids[None]).logits[0].double().softmax(-1)
         p[:, MASK] = 0
         at = p.amax(-1).masked_fill(ids != MASK, -1).argmax()
         ids[at] = p[at].argmax()
     return ids[len(prompt) :].tolist()
+
+
+def test_a_canvas_is_filled_as_transformers_would_fill_it(tmp_path):
+    stock, prompts = build("Bert", tmp_path), random_prompts(3, 11, below=40)
+    canvases = [[None, 7, None, None, 9, 9, None, 20], [8, 8, 8, *[None] * 5]]
+    done = load(tmp_path, "cpu").generate(prompts, DECODING, canvases=canvases)
+    assert [each.token_ids for each in done] == list(map(one_at_a_time, [stock] * 2, prompts, canvases))
 
 
 @pytest.mark.parametrize("kind", OWN)
