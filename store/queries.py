@@ -291,9 +291,3 @@ def same_completions(connection: sa.Connection, run_id: int, other_id: int) -> b
     differing = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id)
     differing = differing.where(written.c.text != rewritten.c.text)
     return bool(connection.execute(sa.select(shared.exists() & ~differing.exists())).scalar_one())
-
-
-def without_confidence(connection: sa.Connection, run_id: int) -> set[str]:
-    """The problems, by key, whose trace in a run has no confidence."""
-    query = sa.select(problem.c.key).join_from(trace, problem)
-    return set(connection.scalars(query.where(trace.c.run_id == run_id, trace.c.confidence.is_(None))))

@@ -57,7 +57,7 @@ def test_version_graph_and_completion(monkeypatch):
 
 
 def test_a_fault_of_ours_is_one_line_unless_debug_is_given(monkeypatch):
-    monkeypatch.setattr("agents.experiments.drawing.drawings", lambda *_: 1 / 0)
+    monkeypatch.setattr("agents.experiments.prepare.drawings", lambda *_: 1 / 0)
     result = thinkfirst("graph")
     assert (result.status, len(result.err.splitlines())) == (1, 1)
     with pytest.raises(ZeroDivisionError):

@@ -16,7 +16,7 @@ from agents.data import Dataset, Problem, instruction_for
 from agents.data.mini_math import test_problems
 from agents.experiments.files import Experiment
 from agents.experiments.loop import run_async
-from agents.experiments.pending import Selection, make_trial
+from agents.experiments.pending import Selection, make_run
 from agents.experiments.resolve import Resolver
 from agents.experiments.spec import Grid, Point
 from agents.grading.agreement import read_answer
@@ -131,7 +131,7 @@ def _easy_requests(name: str, flags: Grid, catalog: Catalog, db: Path | None) ->
     with Database.open(db, missing_ok=True) as database:
         resolver = Resolver(Experiment(), catalog, database)
         resolver.check(point)
-        condition = make_trial(resolver, point, Selection(dataset, problems), "solve").condition
+        condition = make_run(resolver, point, Selection(dataset, problems), "solve").condition
     return [(condition.request(problem, None), answer) for problem, (_, answer) in zip(problems, easy, strict=True)]
 
 

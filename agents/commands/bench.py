@@ -206,7 +206,7 @@ def _bench_accuracy(
 ) -> None:
     with resumable(context), prints_to_stderr():
         from agents.checks import tradeoffs
-        from agents.experiments.evaluation import Evaluation, Options
+        from agents.experiments.evaluation import Evaluation, RunOptions
         from agents.experiments.spec import data_of, flag_grid
         from agents.models.catalog import Catalog
         from stats.method import Method
@@ -218,8 +218,8 @@ def _bench_accuracy(
         flags["planner"] = flags["planner"] or ("mini-ar" if flags["executor"] == "mini" else "none")
         flags["benchmark"] = flags["benchmark"] or (None if data.data else "mini-math")
         with Database.open(db, missing_ok=True) as database:
-            design = tradeoffs.path_design(flag_grid(flags), chosen, data, Catalog(machine), database)
-            evaluation = Evaluation(design, Options())
+            resolved = tradeoffs.prepare_paths(flag_grid(flags), chosen, data, Catalog(machine), database)
+            evaluation = Evaluation(resolved, RunOptions())
             tradeoffs.require_same_problems(evaluation, database)
         summaries = run_with_progress(evaluation)
     finish(evaluation)

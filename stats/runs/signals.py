@@ -215,7 +215,7 @@ def _confidences(solutions: Sequence[_Solution]) -> list[float]:
     if run.origin == "import" or run.condition.get("block_length") is None:
         way_out = "Only a diffusion model that thinkfirst runs itself has one. Try --calibration with --agree-with."
     else:
-        way_out = "Repeat its eval with --need-confidence, which decodes those again and buys no plan."
+        way_out = "The first release stored none. Repeat its eval with a new --db."
     lacking = wording.count(sum(each.id == run.id for each in without), "problem")
     raise NoComparison(f"Run {run.id} ({run.name}) has no confidence for {lacking}. {way_out}")
 

@@ -46,7 +46,7 @@ def test_routing_names_the_threshold_and_prices_only_the_plans_that_it_uses(pair
 
 def test_a_run_that_lacks_confidence_is_refused_with_the_way_to_get_it(pair):
     result = thinkfirst("stats", "--calibration", "sonnet")
-    assert result.status == 2 and "no confidence for 100 problems" in result.err and "--need-confidence" in result.err
+    assert result.status == 2 and "no confidence for 100 problems" in result.err and "new --db" in result.err
 
 
 def test_answers_agree_by_value_and_missing_ones_never():

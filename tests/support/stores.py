@@ -3,7 +3,7 @@
 from dataclasses import fields
 from types import SimpleNamespace
 
-from agents.graph.condition import LiveCondition, Planning
+from agents.graph.condition import LiveCondition, PlanSource
 from agents.graph.planners import ModelPlanner
 from agents.graph.templates import load_template
 from agents.models.protocol import Sampling
@@ -28,12 +28,12 @@ def condition(planner="none", executor="llada", dtype="bfloat16", **changes):
         settings = Sampling(changes.pop("max_tokens"), decoding.get("temperature", 0.0))
     else:
         settings = Decoding(**{name: value for name, value in decoding.items() if value is not None})
-    planning = Planning()
+    planning = PlanSource()
     if planner != "none":
         slot = PlanSlot(planner, changes.pop("format", "hybrid"), changes.pop("budget", 100))
         writer = identity if planner == "self" else {"model": MODEL_IDS.get(planner, planner)}
         asked = Sampling(slot.budget, 0.3)
-        planning = Planning(ModelPlanner(planner, slot, model, writer, asked, template, 0))
+        planning = PlanSource(ModelPlanner(planner, slot, model, writer, asked, template, 0))
     record = LiveCondition(planning, executor, model, settings, template, "Solve.", 42).record()
     return record_of({**record, **changes})
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from agents.data import Problem
-from agents.graph.condition import LiveCondition, Planning
+from agents.graph.condition import LiveCondition, PlanSource
 from agents.graph.templates import load_template
 from agents.models.catalog import Catalog
 from agents.models.local.diffusion_gemma import GemmaModel, Renoising
@@ -150,7 +150,7 @@ def test_only_a_prefill_that_has_moved_is_a_new_call(folder):
     assert model.identity()["sampler_version"] == 1  # as released
     for prefill, given in (("", ""), ("<a>", empty + "<a>")):
         template = replace(load_template("mini"), prefill=prefill)
-        condition = LiveCondition(Planning(), "copy", model, Renoising(8), template, "", 0)
+        condition = LiveCondition(PlanSource(), "copy", model, Renoising(8), template, "", 0)
         assert condition.request(Problem("1", "Sum."), None).prompt.prefill == given
         assert condition.record()["prompt"]["prefill"] == given
     from_client = Conversation("Sum.", prefill="So").around(Prompt(()))
