@@ -10,7 +10,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m tools.install $(PIP_FLAGS)
 	touch $@
 
-# Offline, on the bundled models, in a database of its own. docs/mini.md says where its two numbers come from.
+# Offline, on the bundled models, in a database of its own. docs/evidence.md says where its two numbers come from.
 demo: DEMO := --benchmark mini-math-hard --executor mini --limit 50 --db demo.db
 demo: $(INSTALLED)
 	@rm -f demo.db demo.db-wal demo.db-shm

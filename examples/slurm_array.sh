@@ -1,5 +1,5 @@
 #!/bin/bash
-# One experiment as a Slurm array, with a GPU and a database for each task. docs/clusters.md has the steps around it.
+# One experiment as a Slurm array, with a GPU and a database for each task. docs/running.md has the steps around it.
 #
 #   sbatch examples/slurm_array.sh --benchmark gsm8k --executor llada --planner sonnet,self,none
 #

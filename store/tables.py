@@ -1,4 +1,4 @@
-"""The schema. docs/schema.md describes it; every change needs a migration in ``store/migrations``."""
+"""The schema. docs/formats.md describes it; every change needs a migration in ``store/migrations``."""
 
 from typing import Any
 

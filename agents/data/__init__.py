@@ -1,4 +1,4 @@
-"""Problems to solve: the built-in benchmarks and the user's own files. See docs/benchmarks.md."""
+"""Problems to solve: the built-in benchmarks and the user's own files. See docs/data.md."""
 
 from agents.data.benchmark import Benchmark, cache_folder
 from agents.data.builtin import BENCHMARKS

@@ -1,4 +1,4 @@
-"""Experiment files: TOML, checked whole before any work. docs/experiments.md gives the format."""
+"""Experiment files: TOML, checked whole before any work. docs/running.md gives the format."""
 
 import tomllib
 from collections.abc import Mapping

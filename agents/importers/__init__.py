@@ -1,1 +1,1 @@
-"""Other tools' results, and our own exports, read into the store. See docs/import-export.md."""
+"""Other tools' results, and our own exports, read into the store. See docs/formats.md."""

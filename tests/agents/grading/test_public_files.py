@@ -1,4 +1,4 @@
-"""The agreement with other people's published outputs and golds that docs/grading.md reports."""
+"""The agreement with other people's published outputs and golds that docs/evidence.md reports."""
 
 import json
 import re
