@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from agents.experiments.evaluation import Evaluation
-from agents.experiments.prepare import ResolvedExperiment, design_of
+from agents.experiments.prepare import ResolvedExperiment, prepare_spec
 from agents.experiments.spec import Data, Grid, distinct
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
@@ -65,7 +65,7 @@ class Tradeoff:
         }
 
 
-def path_design(
+def prepare_paths(
     flags: Grid, chosen: Mapping[str, Any], data: Data, catalog: Catalog, database: Database
 ) -> ResolvedExperiment:
     """The one condition of the flags on every path, with its planner and without. The exact path is first.
@@ -81,8 +81,8 @@ def path_design(
     exact |= {name: (OFF,) for name in _SHORTCUTS if name != "quantize"}
     if "quantize" in flags:
         exact["quantize"] = (None, *flags["quantize"])
-    design = design_of(None, exact, data, catalog, database)
-    name, first, resolver = flags["executor"][0], design.points[0], design.resolver
+    resolved = prepare_spec(None, exact, data, catalog, database)
+    name, first, resolver = flags["executor"][0], resolved.points[0], resolved.resolver
     if "quantize" in flags and resolver.planner_name(first) == resolver.executor_name(first):
         raise InputError("--quantize would round the planner too, and change its plans. Name another planner, or none.")
     executor, decoding = catalog.model(name), resolver.settings(first, name)
@@ -90,9 +90,9 @@ def path_design(
     usual = catalog.preset(name).defaults.decoding.get("threshold") or PUBLISHED_THRESHOLD
     assert isinstance(usual, int | float)  # the settings were checked above
     paths = _paths(decoding, isinstance(executor, DiffusionModel) and executor.can_cache, usual, chosen)
-    design.points = [arm.model_copy(update=path) for arm in design.points for path in paths]
-    design.check()
-    return design
+    resolved.points = [arm.model_copy(update=path) for arm in resolved.points for path in paths]
+    resolved.check()
+    return resolved
 
 
 def _paths(decoding: Decoding, can_cache: bool, threshold: float, chosen: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -101,8 +101,8 @@ def _paths(decoding: Decoding, can_cache: bool, threshold: float, chosen: Mappin
     An option that the model cannot take is left out. If the user chose it, it stays, to be refused.
     """
     ranked = decoding.order in PROBABILITY_ORDERS
-    sure = [{"threshold": chosen.get("threshold", threshold)}] * (ranked or "threshold" in chosen)
-    frechet = [{"commit": "frechet"}] * ((ranked and not decoding.rules.edits) or "commit" in chosen)
+    sure = [{"threshold": chosen.get("threshold", threshold)}] if ranked or "threshold" in chosen else []
+    frechet = [{"commit": "frechet"}] if (ranked and not decoding.rules.edits) or "commit" in chosen else []
     paths: list[dict[str, Any]] = [
         {"cache": cache, **rule} for cache in (CACHES if can_cache else ("none",)) for rule in ({}, *sure)
     ]
@@ -116,13 +116,13 @@ def _paths(decoding: Decoding, can_cache: bool, threshold: float, chosen: Mappin
 
 def require_same_problems(evaluation: Evaluation, database: Database) -> None:
     """A run's totals cover all that it has stored, so one that an earlier command took further is not comparable."""
-    for trial in evaluation.trials:
+    for pending_run in evaluation.pending_runs:
         with database.read() as connection:
-            run = find_run(connection, trial.key)
+            run = find_run(connection, pending_run.key)
             stored = selected_count(connection, run.id) if run else 0
-        if stored > len(trial.problems):
+        if stored > len(pending_run.problems):
             raise InputError(
-                f"{trial.run.name} has {stored} problems in this database, and every path must have the same. "
+                f"{pending_run.run.name} has {stored} problems in this database, and every path must have the same. "
                 f"Give --limit {stored}, or a new --db."
             )
 
@@ -132,7 +132,7 @@ def tradeoffs(evaluation: Evaluation, summaries: Sequence[RunSummary], method: M
     for summary in sorted(summaries, key=lambda summary: summary.run.condition.bare):
         by_path.setdefault(_path(summary), []).append(summary)
     exact = by_path["exact"]
-    stale = {trial.run.name for trial, stored in evaluation.forecast.stored.items() if stored}
+    stale = {pending_run.run.name for pending_run, stored in evaluation.forecast.stored.items() if stored}
     rows = []
     with reading(evaluation.path) as reader:
         exact_seconds = sum(decoding_seconds(reader.connection, summary.run.id) for summary in exact)
@@ -169,7 +169,7 @@ def advice(rows: Sequence[Tradeoff], margin: float) -> str:
     undecided = [row for row in rows if row.standing == "undecided"]
     too_few = f"There are too few problems ({rows[0].arms[0].summary.n:,}) to tell whether"
     if best is not None:
-        unsure = f" {too_few} a faster one is." * any(row.speedup > best.speedup for row in undecided)
+        unsure = f" {too_few} a faster one is." if any(row.speedup > best.speedup for row in undecided) else ""
         return f"The fastest path that is equivalent {within} is {best.path} ({best.speedup:.2f}x).{unsure}"
     if undecided:
         return f"{too_few} any approximate path is equivalent {within}. Run more, or keep to the exact path."
@@ -184,6 +184,6 @@ def _path_run(reader: Reader, summary: RunSummary, exact: RunSummary, method: Me
 
 def _path(summary: RunSummary) -> str:
     condition = summary.run.condition
-    parts = [f"{condition['cache']} cache"] * (condition["cache"] not in ("none", None))
+    parts = [f"{condition['cache']} cache"] if condition["cache"] not in ("none", None) else []
     parts += [SETTINGS[name].in_words(condition[name]) for name in _SHORTCUTS if condition.get(name) is not None]
     return ", ".join(parts) or "exact"
