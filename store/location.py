@@ -51,3 +51,12 @@ def network_file_system(path: Path) -> str | None:
 def writable(path: Path) -> bool:
     """SQLite needs the folder too, for its journal."""
     return os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK))
+
+
+def cache_folder() -> Path:
+    """Where downloads and large tests are kept: `THINKFIRST_CACHE`, else the user's cache folder."""
+    if chosen := os.environ.get("THINKFIRST_CACHE"):
+        return user_path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("thinkfirst")

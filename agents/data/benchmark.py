@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from agents.data.instructions import instruction_for
 from agents.data.problems import Columns
 from agents.data.tables import Table, read_table
 from store import InputError
-from store.location import user_path
+from store.location import cache_folder
 from store.records import Problem
 
 TIMEOUT_S = 30.0  # to connect, and between bytes
@@ -55,15 +54,6 @@ class Benchmark:
     def is_cached(self) -> bool:
         """Whether it can be loaded with no download."""
         return all(cached_file(self.name, download) for download in self.downloads)
-
-
-def cache_folder() -> Path:
-    """Where downloads are kept: `THINKFIRST_CACHE`, else the user's cache folder."""
-    if chosen := os.environ.get("THINKFIRST_CACHE"):
-        return user_path(chosen)
-    from platformdirs import user_cache_path
-
-    return user_cache_path("thinkfirst")
 
 
 def cached_file(benchmark: str, download: Download) -> Path | None:
