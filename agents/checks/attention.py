@@ -31,12 +31,12 @@ _CHUNK = 16  # traces probed between two writes, so that a stop loses little
 class Probe:
     """One run's attention: where to look, what is stored, and what is left to do."""
 
-    trial: PendingRun
+    pending_run: PendingRun
     run: Run
     steps: list[int]
     layers: list[int]
     maps: dict[int, Attention]  # by trace id
-    pending: list[Trace]
+    unprobed: list[Trace]
     probed: int = 0
     changed: list[int] = field(default_factory=list)  # traces whose text came out differently, and which are left out
 
@@ -62,29 +62,29 @@ def positions(given: str | None, count: int, default: int, what: str) -> list[in
 
 
 class AttentionStudy:
-    """Making one checks the executors and the flags, before any plan is bought."""
+    """The attention probes of an evaluation. Its executors and flags are checked before any plan is bought."""
 
     def __init__(self, evaluation: Evaluation, steps: str | None = None, layers: str | None = None) -> None:
         self._evaluation, self._steps, self._layers = evaluation, steps, layers
         self.probes: list[Probe] = []
-        for trial in evaluation.trials:
-            self._grid(trial, [])
+        for pending_run in evaluation.pending_runs:
+            self._grid(pending_run, [])
 
     def prepare(self) -> int:
         """Once the evaluation has run, find the traces to probe, and return their number."""
         with Database.open(self._evaluation.path) as database, database.read() as connection:
-            for trial, progress in self._evaluation.runner.started.items():
+            for pending_run, progress in self._evaluation.runner.started.items():
                 run = queries.get_run(connection, progress.run_id)
-                wanted = {problem.key for problem in trial.problems}
+                wanted = {problem.key for problem in pending_run.problems}
                 outcomes = [each for each in queries.outcomes(connection, run.id) if each.key in wanted]
                 traces = get_traces(connection, [each.trace_id for each in outcomes if each.trace_id])
                 traces = [trace for trace in traces if trace.generation]
-                steps, layers = self._grid(trial, traces)
+                steps, layers = self._grid(pending_run, traces)
                 stored = queries.attention_maps(connection, run.id)
                 maps = {trace.id: stored[trace.id] for trace in traces if trace.id in stored}
-                pending = [each for each in traces if not _covers(maps.get(each.id), trial, each, steps, layers)]
-                self.probes.append(Probe(trial, run, steps, layers, maps, pending))
-        return sum(len(probe.pending) for probe in self.probes)
+                unprobed = [each for each in traces if not _covers(maps.get(each.id), pending_run, each, steps, layers)]
+                self.probes.append(Probe(pending_run, run, steps, layers, maps, unprobed))
+        return sum(len(probe.unprobed) for probe in self.probes)
 
     def run(self, on_progress: Callable[[Probe], None] = lambda _: None) -> None:
         """Probe and store."""
@@ -92,19 +92,19 @@ class AttentionStudy:
             run_async(self._work(database, on_progress))
 
     async def _work(self, database: Database, on_progress: Callable[[Probe], None]) -> None:
-        for model, probes in groupby(self.probes, key=lambda probe: probe.trial.condition.executor):
+        for model, probes in groupby(self.probes, key=lambda probe: probe.pending_run.condition.executor):
             try:
                 for probe in probes:
-                    for start in range(0, len(probe.pending), _CHUNK):
-                        await _probe(probe, probe.pending[start : start + _CHUNK], database)
+                    for start in range(0, len(probe.unprobed), _CHUNK):
+                        await _probe(probe, probe.unprobed[start : start + _CHUNK], database)
                         on_progress(probe)
             except CallError as error:
                 raise RunFailed(f"The probe failed: {error}") from error
             finally:
                 await model.aclose()
 
-    def _grid(self, trial: PendingRun, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
-        model, decoding = _attending(trial)
+    def _grid(self, pending_run: PendingRun, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
+        model, decoding = _attending(pending_run)
         count = decoding.most_steps
         if not decoding.fixes_steps and self._steps is None:  # spread over the steps that were really taken
             count = 1 + max(map(_last_step, traces), default=0)
@@ -112,9 +112,9 @@ class AttentionStudy:
         return steps, positions(self._layers, model.layers, PAPER_LAYERS, "layer")
 
 
-def _attending(trial: PendingRun) -> tuple[Attending, Decoding]:
-    condition = trial.condition
-    if trial.run.condition.graph != SINGLE:
+def _attending(pending_run: PendingRun) -> tuple[Attending, Decoding]:
+    condition = pending_run.condition
+    if pending_run.run.condition.graph != SINGLE:
         raise InputError("attention probes one decode of each problem, so it takes no --graph. Leave that out.")
     if not isinstance(condition.settings, Decoding):
         raise InputError(
@@ -131,19 +131,21 @@ def _last_step(trace: Trace) -> int:
     return int(max(trace.generation.details.get("commit_steps") or [0]))
 
 
-def _covers(stored: Attention | None, trial: PendingRun, trace: Trace, steps: list[int], layers: list[int]) -> bool:
-    if not _attending(trial)[1].fixes_steps:  # it may have finished before some of the steps
+def _covers(
+    stored: Attention | None, pending_run: PendingRun, trace: Trace, steps: list[int], layers: list[int]
+) -> bool:
+    if not _attending(pending_run)[1].fixes_steps:  # it may have finished before some of the steps
         steps = [step for step in steps if step <= _last_step(trace)]
     return stored is not None and set(steps) <= set(stored.steps) and set(layers) <= set(stored.layers)
 
 
 async def _probe(probe: Probe, traces: Sequence[Trace], database: Database) -> None:
-    problems = {problem.key: problem for problem in probe.trial.problems}
-    requests = [probe.trial.condition.request(problems[trace.problem.key], trace.plan_shown) for trace in traces]
+    problems = {problem.key: problem for problem in probe.pending_run.problems}
+    requests = [probe.pending_run.condition.request(problems[trace.problem.key], trace.plan_shown) for trace in traces]
     earlier = [probe.maps[trace.id] for trace in traces if trace.id in probe.maps]  # a new map keeps all they held
     steps = sorted({0}.union(probe.steps, *(each.steps for each in earlier)))  # every completion reaches step 0
     layers = sorted(set(probe.layers).union(*(each.layers for each in earlier)))
-    results = await _attending(probe.trial)[0].attention(requests, steps, layers)
+    results = await _attending(probe.pending_run)[0].attention(requests, steps, layers)
     with database.write() as connection:
         for trace, attended in zip(traces, results, strict=True):
             probe.probed += 1

@@ -65,14 +65,14 @@ def attention(
     problems = replace(problems, limit=PAPER_PROBLEMS) if problems.limit is None else problems
     with resumable(context), prints_to_stderr():
         from agents.checks.attention import AttentionStudy
-        from agents.experiments.evaluation import Evaluation, Options, load_design
+        from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
         from agents.models.catalog import Catalog
         from store.database import Database
 
         flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True) as database:
-            design = load_design(None, flags, problems.settings(), Catalog(machine.machine()), database)
-            evaluation = Evaluation(design, Options(max_cost=max_cost))
+            resolved = load_and_prepare(None, flags, problems.settings(), Catalog(machine.machine()), database)
+            evaluation = Evaluation(resolved, RunOptions(max_cost=max_cost))
         study = AttentionStudy(evaluation, probe_steps, probe_layers)
         run_with_progress(evaluation)
         if pending := study.prepare():

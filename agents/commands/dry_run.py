@@ -10,6 +10,7 @@ from store.commands.output import console, dollars, duration, plain, table
 if TYPE_CHECKING:
     from agents.experiments.estimate import Forecast, PlannedCalls
     from agents.experiments.evaluation import Evaluation
+    from agents.experiments.prepare import ResolvedExperiment
     from agents.models.protocol import TextModel
 
 
@@ -17,34 +18,36 @@ _UNKNOWN = "The calls of your own graph cannot be known before it runs."
 
 
 def work_line(forecast: Forecast) -> str:
-    demands, unknown = forecast.most.demands, f" {_UNKNOWN}" if forecast.unknown else ""
-    if not demands:
+    by_model, unknown = forecast.most.by_model, f" {_UNKNOWN}" if forecast.unknown else ""
+    if not by_model:
         return unknown.strip() or "Every call is stored already."
     calls = ", ".join(
-        f"{_between(_least(forecast, model).calls, demand.calls)} to {model.name}" for model, demand in demands.items()
+        f"{_between(_least(forecast, model).calls, planned.calls)} to {model.name}"
+        for model, planned in by_model.items()
     )
     cost = forecast.most.cost_usd
     price = "; cost unknown" if cost is None else f"; up to about {dollars(cost)}" if cost else ""
     return f"New calls: {calls}{price}.{unknown}"
 
 
-def calls_json(evaluation: Evaluation) -> dict[str, Any]:
+def calls_json(resolved: ResolvedExperiment, forecast: Forecast) -> dict[str, Any]:
     """The figures are the most, and ``least_`` ones the least. Totals are None where a user's graph has work left."""
-    forecast = evaluation.forecast
+    from agents.experiments.evaluation import hosts_of
+
     models = [
         {
             "model": model.name,
             "model_id": model.identity()["model"],
-            "calls": demand.calls,
+            "calls": planned.calls,
             "least_calls": _least(forecast, model).calls,
-            "input_tokens": demand.input_tokens,
-            "output_tokens": demand.output_tokens,
-            "cost_usd": demand.cost_usd,
+            "input_tokens": planned.input_tokens,
+            "output_tokens": planned.output_tokens,
+            "cost_usd": planned.cost_usd,
             "least_cost_usd": _least(forecast, model).cost_usd,
             "hours": None if seconds is None else seconds / 3600,
         }
-        for model, demand in forecast.most.demands.items()
-        for seconds in [demand.seconds(forecast.most.database)]
+        for model, planned in forecast.most.by_model.items()
+        for seconds in [planned.seconds(forecast.most.database)]
     ]
     return {
         "models": models,
@@ -52,17 +55,17 @@ def calls_json(evaluation: Evaluation) -> dict[str, Any]:
         "least_new_calls": forecast.least.total,
         "cost_usd": None if forecast.unknown else forecast.most.cost_usd,
         "least_cost_usd": forecast.least.cost_usd,
-        "unknown": [trial.run.name for trial in forecast.unknown],
-        "code": evaluation.design.code,
-        "hosts": evaluation.hosts,
-        "unavailable": evaluation.design.skipped,
+        "unknown": [pending_run.run.name for pending_run in forecast.unknown],
+        "code": resolved.code,
+        "hosts": hosts_of(forecast.contacted_models),
+        "unavailable": resolved.skipped,
     }
 
 
 def _least(forecast: Forecast, model: TextModel) -> PlannedCalls:
     from agents.experiments.estimate import PlannedCalls
 
-    return forecast.least.demands.get(model) or PlannedCalls(model)
+    return forecast.least.by_model.get(model) or PlannedCalls(model)
 
 
 def _between(least: Any, most: Any, shown: Callable[[Any], str] = "{:,}".format) -> str:
@@ -74,19 +77,19 @@ def forecast_json(evaluation: Evaluation) -> dict[str, Any]:
 
     runs = [
         {
-            "name": trial.run.name,
-            "benchmark": trial.dataset.benchmark,
-            "planner": trial.run.condition["planner"],
-            "executor": trial.condition.executor_name,
-            "seeds": list(trial.run.seeds),
-            "problems": len(trial.problems),
+            "name": pending_run.run.name,
+            "benchmark": pending_run.dataset.benchmark,
+            "planner": pending_run.run.condition["planner"],
+            "executor": pending_run.condition.executor_name,
+            "seeds": list(pending_run.run.seeds),
+            "problems": len(pending_run.problems),
             "stored": stored,
-            "condition": trial.run.condition,
+            "condition": pending_run.run.condition,
         }
-        for trial, stored in evaluation.forecast.stored.items()
+        for pending_run, stored in evaluation.forecast.stored.items()
     ]
-    prompts = example_prompts(evaluation.trials, evaluation.forecast.most.database)
-    return {"runs": runs, **prompts, **calls_json(evaluation)}
+    prompts = example_prompts(evaluation.pending_runs, evaluation.forecast.most.database)
+    return {"runs": runs, **prompts, **calls_json(evaluation.resolved, evaluation.forecast)}
 
 
 def print_forecast(forecast: dict[str, Any]) -> None:
@@ -94,7 +97,9 @@ def print_forecast(forecast: dict[str, Any]) -> None:
 
     out = console()
     if runs := forecast.get("runs"):
-        listed = table("Run", ">Seeds", ">Problems", ">Stored", title=f"{len(runs)} run{'s' * (len(runs) != 1)}")
+        listed = table(
+            "Run", ">Seeds", ">Problems", ">Stored", title="1 run" if len(runs) == 1 else f"{len(runs)} runs"
+        )
         for run in runs:
             listed.add_row(plain(run["name"]), str(len(run["seeds"])), f"{run['problems']:,}", f"{run['stored']:,}")
         out.print(listed, "")
@@ -116,7 +121,9 @@ def print_forecast(forecast: dict[str, Any]) -> None:
         )
         count = _between(forecast["least_new_calls"], most)
         cost = _between(forecast["least_cost_usd"], None if None in costs else sum(costs), dollars)
-        ranged = " A range is the least and the most, as the answers decide." * (most != forecast["least_new_calls"])
+        ranged = ""
+        if most != forecast["least_new_calls"]:
+            ranged = " A range is the least and the most, as the answers decide."
         out.print(
             f"Total: {count} new calls, cost {cost}.{ranged} Tokens in are estimated from characters, and tokens out "
             "are the most allowed. Time is known once a model has stored calls."

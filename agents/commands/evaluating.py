@@ -56,12 +56,12 @@ def evaluate(
     A comma list is an axis, as in --planner sonnet,self,none. With an experiment, a flag replaces that axis.
     """
     with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
-        from agents.experiments.evaluation import Evaluation, Options, load_design
+        from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
         from agents.models.catalog import Catalog
         from store.commands.run_table import print_runs
         from store.database import Database
 
-        options = Options(
+        options = RunOptions(
             name,
             sequential=sequential,
             alpha=alpha,
@@ -71,8 +71,8 @@ def evaluate(
         )
         flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True, as_it_is=options.dry_run) as database:
-            design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
-            evaluation = Evaluation(design, options)
+            resolved = load_and_prepare(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
+            evaluation = Evaluation(resolved, options)
             if options.dry_run:
                 (print_json if as_json else print_forecast)(forecast_json(evaluation))
                 return
@@ -88,7 +88,7 @@ def evaluate(
 
 def _sequential_result(evaluation: "Evaluation", live: "LiveComparison") -> str:
     """The live test skips a problem that ended in an error, so after any error the result is that of ``stats``."""
-    started = [evaluation.runner.started.get(trial) for trial in (live.treatment, live.baseline)]
+    started = [evaluation.runner.started.get(pending_run) for pending_run in (live.treatment, live.baseline)]
     if not any(progress and progress.errors for progress in started):
         return live.sentence
     from stats.method import Method
@@ -106,11 +106,12 @@ def _sequential_result(evaluation: "Evaluation", live: "LiveComparison") -> str:
 
 
 def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
-    evaluation.design.announce_skipped()
-    total = sum(len(trial.problems) for trial in evaluation.trials)
+    evaluation.resolved.announce_skipped()
+    total = sum(len(pending_run.problems) for pending_run in evaluation.pending_runs)
     stored = sum(evaluation.forecast.stored.values())
-    runs, most = len(evaluation.trials), "at most " * bool(evaluation.comparisons)
-    size = f"{runs} run{'s' * (runs != 1)}, {most}{total:,} trace{'s' * (total != 1)}"
+    runs = "1 run" if len(evaluation.pending_runs) == 1 else f"{len(evaluation.pending_runs)} runs"
+    traces = "1 trace" if total == 1 else f"{total:,} traces"
+    size = f"{runs}, at most {traces}" if evaluation.comparisons else f"{runs}, {traces}"
     notice(f"{size}, {stored:,} stored. {work_line(evaluation.forecast)}")
     with Meter(total, stored) as meter:
 
@@ -122,7 +123,7 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
             errors = f"{progress.errors} errors, " if progress.errors else ""
             status = f"{accuracy}{errors}{dollars(evaluation.calls.spent_usd)}"
             solved = sum(each.solved for each in evaluation.runner.started.values())
-            meter.update(done, solved, status, progress.trial.run.name)
+            meter.update(done, solved, status, progress.pending_run.run.name)
 
         return evaluation.run(show)
 

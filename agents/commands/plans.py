@@ -36,34 +36,37 @@ def generate(
 ) -> None:
     """Write and store every plan that eval would ask for with the same arguments."""
     with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
-        from agents.experiments.evaluation import Options, load_design
-        from agents.experiments.plans import PlanWriting
+        from agents.experiments.evaluation import RunOptions, load_and_prepare
+        from agents.experiments.plans import forecast_plans, write_plans
+        from agents.models.calls import Calls
         from agents.models.catalog import Catalog
         from store.database import Database
 
         with Database.open(db, missing_ok=True, as_it_is=spending.dry_run) as database:
             flags = settings.grid(problems.benchmark)
-            design = load_design(experiment, flags, problems.settings(), Catalog(machine.machine()), database)
-            work = PlanWriting(design, Options(**asdict(spending)))
-            if spending.dry_run:
-                (print_json if as_json else print_forecast)(calls_json(work))
-                return
-        design.announce_skipped()
-        total = sum(len(each.problems) for each in work.sets)
-        notice(f"{total:,} plans. {work_line(work.forecast)}")
-        with Meter(total, total - work.forecast.most.total) as meter:
-            work.write(
-                lambda: meter.update(
-                    sum(each.written + each.errors for each in work.sets),
-                    work.calls.made.total(),
-                    dollars(work.calls.spent_usd),
-                )
+            resolved = load_and_prepare(
+                experiment, flags, problems.settings(), Catalog(machine.machine()), database, plans_only=True
             )
+            options = RunOptions(**asdict(spending))
+            forecast, sets = forecast_plans(resolved, options)
+            if spending.dry_run:
+                (print_json if as_json else print_forecast)(calls_json(resolved, forecast))
+                return
+        resolved.announce_skipped()
+        total = sum(len(each.problems) for each in sets)
+        notice(f"{total:,} plans. {work_line(forecast)}")
+        with Meter(total, total - forecast.most.total) as meter:
+
+            def show(calls: Calls) -> None:
+                done = sum(each.written + each.errors for each in sets)
+                meter.update(done, calls.made.total(), dollars(calls.spent_usd))
+
+            calls, stopped = write_plans(resolved, options, forecast, sets, show)
     if as_json:
-        print_json([each.to_json() for each in work.sets])
+        print_json([each.to_json() for each in sets])
     else:
         listed = table("Benchmark", "Planner", "Format", ">Budget", ">Plans", ">Tokens", ">Cut off")
-        for each in work.sets:
+        for each in sets:
             slot, tokens = each.planner.slot, each.mean_tokens
             names = (
                 each.benchmark,
@@ -77,8 +80,8 @@ def generate(
             )
             listed.add_row(*map(plain, names), *figures, percent(each.truncated_rate))
         console().print(listed)
-    last_error = next((each.last_error for each in reversed(work.sets) if each.last_error), None)
-    conclude(work.calls, work.stopped, sum(each.errors for each in work.sets), last_error)
+    last_error = next((each.last_error for each in reversed(sets) if each.last_error), None)
+    conclude(calls, stopped, sum(each.errors for each in sets), last_error)
 
 
 @app.command()

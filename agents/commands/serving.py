@@ -57,7 +57,8 @@ def serve(
         from agents.serving import server
 
         diverted.enter_context(prints_to_stderr())
-        terms = server.Terms(host, port, (api_key or "").strip() or None, max_cost, max_queue)
-        desk = server.serve(experiment, settings.grid(), machine.machine(), db, terms, announce)
-    notice(f"Stopped after answering {desk.answered:,} request{'s' * (desk.answered != 1)}.")
-    conclude(desk.calls, None, 0, None)
+        terms = server.ServerOptions(host, port, (api_key or "").strip() or None, max_cost, max_queue)
+        handler = server.serve(experiment, settings.grid(), machine.machine(), db, terms, announce)
+    requests = "1 request" if handler.answered == 1 else f"{handler.answered:,} requests"
+    notice(f"Stopped after answering {requests}.")
+    conclude(handler.calls, None, 0, None)

@@ -79,7 +79,7 @@ def graph(
     *, experiment: ExperimentArgument = None, settings: ConditionFlags, db: Db = None, as_json: Json = False
 ) -> None:
     """Print the graph that these flags or this experiment would run, as Mermaid. With neither, the paper's."""
-    from agents.experiments.drawing import drawings
+    from agents.experiments.prepare import drawings
 
     with prints_to_stderr():
         drawn = drawings(experiment, settings.grid(), db)

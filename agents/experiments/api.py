@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from agents.experiments.evaluation import Evaluation, Options, load_design
+from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
 from agents.experiments.solving import solve_problem
 from agents.experiments.spec import Data, data_of, flag_grid
 from agents.models.catalog import Catalog, Machine
@@ -67,11 +67,11 @@ def evaluate(
     if "dry_run" in settings:
         raise InputError("evaluate takes no dry_run. Use the command: thinkfirst eval --dry-run")
     settings = _paths_as_text(settings)
-    catalog, options = Catalog(_take(settings, Machine)), _take(settings, Options)
+    catalog, options = Catalog(_take(settings, Machine)), _take(settings, RunOptions)
     data = data_of({name: settings.pop(name) for name in Data.model_fields if name in settings}, "")
     with Database.open(db, missing_ok=True) as database:
-        evaluation = Evaluation(load_design(experiment, flag_grid(settings), data, catalog, database), options)
-    evaluation.design.announce_skipped()
+        evaluation = Evaluation(load_and_prepare(experiment, flag_grid(settings), data, catalog, database), options)
+    evaluation.resolved.announce_skipped()
     summaries = evaluation.run()
     if evaluation.stopped:
         raise evaluation.stopped

@@ -19,7 +19,7 @@ from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
 from agents.graph.planners import Author, ModelPlanner, Plan, Planner
 from agents.graph.tools import ProblemContext, Solution, Tools
-from agents.models.batches import Order, batchable
+from agents.models.batches import PendingCall, batchable
 from agents.models.calls import Calls, second_decode_key
 from agents.models.protocol import (
     CallError,
@@ -94,8 +94,8 @@ class NewCalls(Calls):
 
     def __init__(self, database: Database, *, batch_api: bool = False) -> None:
         super().__init__(database)
-        self.demands: dict[TextModel, PlannedCalls] = {}
-        self.orders: dict[str, Order] = {}  # the plans that a batch API could buy
+        self.by_model: dict[TextModel, PlannedCalls] = {}
+        self.orders: dict[str, PendingCall] = {}  # the plans that a batch API could buy
         self.unbatched_usd = 0.0  # the most that all other calls can cost, at one attempt each
         self.wanted: set[TextModel] = set()  # the models that lacked a call since this was last cleared
         self._batch_api = batch_api
@@ -119,7 +119,7 @@ class NewCalls(Calls):
         self.wanted.add(model)
         if key not in self._counted:
             self._counted.add(key)
-            self._count(key, Order(model, request, role), length)
+            self._count(key, PendingCall(model, request, role), length)
         # Its text is unique to the call and as long as it may be, so that the calls that follow are counted rightly.
         return Generation(key, role, key.ljust(length * CHARACTERS_PER_TOKEN, "."))
 
@@ -134,32 +134,32 @@ class NewCalls(Calls):
 
     @property
     def cost_usd(self) -> float | None:
-        costs = [demand.cost_usd for demand in self.demands.values()]
+        costs = [planned.cost_usd for planned in self.by_model.values()]
         return None if None in costs else sum(cost or 0 for cost in costs)
 
     @property
     def total(self) -> int:
-        return sum(demand.calls for demand in self.demands.values())
+        return sum(planned.calls for planned in self.by_model.values())
 
-    def _count(self, key: str, order: Order, length: int) -> None:
+    def _count(self, key: str, order: PendingCall, length: int) -> None:
         model, prompt = order.model, order.request.prompt
         input_tokens = math.ceil(sum(len(turn.text) for turn in prompt.turns) / CHARACTERS_PER_TOKEN)
         if batched := batchable(model, order.role):
             self.orders[key] = order
         else:
             self.unbatched_usd += model.max_cost(replace(order.request, retry_lost=False)) or 0.0
-        demand = self.demands.setdefault(model, PlannedCalls(model))
-        demand.calls += 1
-        demand.asked[order.request.settings] = order.role
-        demand.input_tokens += input_tokens
-        demand.output_tokens += length
+        planned = self.by_model.setdefault(model, PlannedCalls(model))
+        planned.calls += 1
+        planned.asked[order.request.settings] = order.role
+        planned.input_tokens += input_tokens
+        planned.output_tokens += length
         price = model.price(input_tokens, length)
-        if price is None or demand.cost_usd is None:
-            demand.cost_usd = None
+        if price is None or planned.cost_usd is None:
+            planned.cost_usd = None
         else:
-            demand.cost_usd += price * (BATCH_DISCOUNT if batched and self._batch_api else 1)
+            planned.cost_usd += price * (BATCH_DISCOUNT if batched and self._batch_api else 1)
         kind, work = _work(order.request.settings.resolved(), input_tokens)
-        demand.work[kind] += work
+        planned.work[kind] += work
 
 
 def _is_placeholder(call: Generation) -> bool:
@@ -212,80 +212,88 @@ class _ForecastTools(Tools):
 
 
 class Forecast:
-    """The calls that some trials have left. Where a path depends on answers, there are the least and the most."""
+    """The calls that some runs have left. Where a path depends on answers, there are the least and the most."""
 
     def __init__(
         self,
-        trials: Sequence[PendingRun],
+        pending_runs: Sequence[PendingRun],
         database: Database,
         *,
         batch_api: bool = False,
     ) -> None:
+        self.pending_runs = list(pending_runs)
         self.most = self.least = NewCalls(database, batch_api=batch_api)
         self.stored: dict[PendingRun, int] = {}  # how many problems need no new call
         self.models: dict[PendingRun, set[TextModel]] = {}  # that may have calls to make
         self.unknown: list[PendingRun] = []  # with problems left for a user's graph, which a forecast does not run
         self.plans: list[tuple[PendingRun, Author, Problem]] = []  # every plan that a planner may be asked for
-        left = {trial: self._left(trial, database) for trial in trials}
+        left = {pending_run: self._left(pending_run, database) for pending_run in pending_runs}
         run_async(self._count_most(left))
-        if any(trial.solver.graph.path == "depends" for trial in trials):
+        if any(pending_run.solver.graph.path == "depends" for pending_run in pending_runs):
             self.least = NewCalls(database, batch_api=batch_api)
             run_async(self._count_least(left))
 
-    def _left(self, trial: PendingRun, database: Database) -> list[Problem]:
+    @property
+    def contacted_models(self) -> list[TextModel]:
+        """The models that may be sent prompts."""
+        return [*self.most.by_model, *(model for pending_run in self.unknown for model in pending_run.solver.models)]
+
+    def _left(self, pending_run: PendingRun, database: Database) -> list[Problem]:
         with database.read() as connection:
-            run = queries.find_run(connection, trial.key)
-            done = finished_problems(connection, run.id, trial) if run else set()
-        left = [problem for problem in trial.problems if problem.key not in done]
-        self.stored[trial], self.models[trial] = len(trial.problems) - len(left), set()
-        if left and trial.solver.graph.path == "unknown":
-            self.unknown.append(trial)
-            self.models[trial].add(trial.condition.executor)  # every solution comes from it
+            run = queries.find_run(connection, pending_run.key)
+            done = finished_problems(connection, run.id, pending_run) if run else set()
+        left = [problem for problem in pending_run.problems if problem.key not in done]
+        self.stored[pending_run], self.models[pending_run] = len(pending_run.problems) - len(left), set()
+        if left and pending_run.solver.graph.path == "unknown":
+            self.unknown.append(pending_run)
+            self.models[pending_run].add(pending_run.condition.executor)  # every solution comes from it
             return []
         return left
 
     async def _count_most(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
-        for trial, problems in left.items():
+        for pending_run, problems in left.items():
             for problem in problems:
                 self.most.wanted.clear()
-                tools = await _run_graph(trial, problem, self.most, confident=False)
-                self.plans += [(trial, planner, planned) for planner, planned in tools.plans_asked]
+                tools = await _run_graph(pending_run, problem, self.most, confident=False)
+                self.plans += [(pending_run, planner, planned) for planner, planned in tools.plans_asked]
                 if not self.most.wanted:
-                    self.stored[trial] += 1
-                self.models[trial] |= self.most.wanted
+                    self.stored[pending_run] += 1
+                self.models[pending_run] |= self.most.wanted
 
     async def _count_least(self, left: Mapping[PendingRun, Sequence[Problem]]) -> None:
-        for trial, problems in left.items():
+        for pending_run, problems in left.items():
             for problem in problems:
-                await _run_graph(trial, problem, self.least, confident=True)
+                await _run_graph(pending_run, problem, self.least, confident=True)
 
 
-async def _run_graph(trial: PendingRun, problem: Problem, calls: NewCalls, *, confident: bool) -> _ForecastTools:
-    tools = _ForecastTools(trial.solver.context_for(problem, calls), confident=confident)
+async def _run_graph(pending_run: PendingRun, problem: Problem, calls: NewCalls, *, confident: bool) -> _ForecastTools:
+    tools = _ForecastTools(pending_run.solver.context_for(problem, calls), confident=confident)
     with suppress(CallError, GraderFault):  # the problem ends here in the real run too
-        await trial.solver.graph.run_directly({"problem": problem.text, "tools": tools})
+        await pending_run.solver.graph.run_directly({"problem": problem.text, "tools": tools})
     await asyncio.sleep(0)  # or an interrupt would have to wait for the whole forecast
     return tools
 
 
-def example_prompts(trials: Sequence[PendingRun], database: Database) -> dict[str, str | None]:
+def example_prompts(pending_runs: Sequence[PendingRun], database: Database) -> dict[str, str | None]:
     """The prompts of the first problem, under the first condition that has a plan."""
-    trial = next((each for each in trials if each.condition.planning.planner), trials[0] if trials else None)
-    if trial is None:
+    pending_run = next(
+        (each for each in pending_runs if each.condition.planning.planner), pending_runs[0] if pending_runs else None
+    )
+    if pending_run is None:
         return {"plan_prompt": None, "prompt": None}
-    conditions, problem, calls = trial.solver.conditions, trial.selected[0], NewCalls(database)
+    conditions, problem, calls = pending_run.solver.conditions, pending_run.selected[0], NewCalls(database)
     at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):
-        tools = _ForecastTools(trial.solver.context_for(problem, calls), confident=False)
-        plan = run_async(tools.plan(**trial.solver.graph.parts[at]))
+        tools = _ForecastTools(pending_run.solver.context_for(problem, calls), confident=False)
+        plan = run_async(tools.plan(**pending_run.solver.graph.parts[at]))
     planner = condition.planning.asked
     return {
         "plan_prompt": _rendered(planner.model, planner.request(problem.text).prompt)
         if isinstance(planner, ModelPlanner)
         else None,
         "prompt": _rendered(
-            condition.executor, condition.request(problem, "[the plan]" if calls.demands else plan).prompt
+            condition.executor, condition.request(problem, "[the plan]" if calls.by_model else plan).prompt
         ),
     }
 

@@ -12,9 +12,9 @@ from agents.diagnosis.assessing import label_beside_bare
 from agents.experiments.estimate import Forecast, PlannedCalls
 from agents.experiments.fingerprints import edited_code, record_missing_inputs
 from agents.experiments.loop import run_async
-from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_trial, merged, named
-from agents.experiments.prepare import ResolvedExperiment, design_of
-from agents.experiments.repeat import repeat_design
+from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_run, merged, named
+from agents.experiments.prepare import ResolvedExperiment, prepare_spec
+from agents.experiments.repeat import prepare_repeat
 from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.run import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class RunOptions:
     """How to run, as opposed to what."""
 
     name: str | None = None
@@ -51,25 +51,30 @@ class Options:
     shard: str | None = None  # "I/N"
 
 
-def load_design(
-    source: str | Path | None, flags: Grid, data: Data, catalog: Catalog, database: Database
+def load_and_prepare(
+    source: str | Path | None,
+    flags: Grid,
+    data: Data,
+    catalog: Catalog,
+    database: Database,
+    *,
+    plans_only: bool = False,
 ) -> ResolvedExperiment:
+    """Prepare an experiment file, a bundled experiment, an export to repeat, or the flags alone."""
     forget_edited_code()
     restart_user_graders()
     is_export = str(source).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-    return (
-        repeat_design(Path(str(source)), flags, data, catalog, database)
-        if is_export
-        else design_of(source, flags, data, catalog, database)
-    )
+    if is_export:
+        return prepare_repeat(Path(str(source)), flags, data, catalog, database, plans_only=plans_only)
+    return prepare_spec(source, flags, data, catalog, database, plans_only=plans_only)
 
 
-def unavailable(
-    demands: Mapping[TextModel, PlannedCalls], others: Iterable[TextModel], options: Options
+def check_models(
+    by_model: Mapping[TextModel, PlannedCalls], others: Iterable[TextModel], options: RunOptions
 ) -> dict[TextModel, UnavailableError]:
     """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
-    faults, demands = {}, {**{model: PlannedCalls(model) for model in others}, **demands}
-    for model in sorted(demands, key=lambda model: not model.hosted):
+    faults, by_model = {}, {**{model: PlannedCalls(model) for model in others}, **by_model}
+    for model in sorted(by_model, key=lambda model: not model.hosted):
         try:
             model.check()
         except UnavailableError as error:
@@ -77,17 +82,17 @@ def unavailable(
                 raise
             faults[model] = error
         else:
-            demands[model].check_settings()
+            by_model[model].check_settings()
             Spending(options.max_cost).require_price(model.name, model.price(1, 1))
     return faults
 
 
-def load_code(design: ResolvedExperiment, trials: Iterable[PendingRun]) -> None:
+def load_code(resolved: ResolvedExperiment, pending_runs: Iterable[PendingRun]) -> None:
     """Run the user's files now, so that a fault in one is found before anything is bought."""
-    for plugin in design.plugins:
+    for plugin in resolved.plugins:
         plugin.load()
-    for trial in (trial for trial in trials if trial.solver.graph.path == "unknown"):
-        trial.solver.graph.compiled  # noqa: B018
+    for pending_run in (pending_run for pending_run in pending_runs if pending_run.solver.graph.path == "unknown"):
+        pending_run.solver.graph.compiled  # noqa: B018
 
 
 def hosts_of(models: Iterable[TextModel]) -> dict[str, list[str]]:
@@ -99,37 +104,112 @@ def hosts_of(models: Iterable[TextModel]) -> dict[str, list[str]]:
     return hosts
 
 
-def announce_hosts(design: ResolvedExperiment, hosts: Mapping[str, list[str]]) -> None:
+def announce_hosts(resolved: ResolvedExperiment, hosts: Mapping[str, list[str]]) -> None:
     """Say where a file, which may be someone else's, has the prompts sent."""
-    if design.source and hosts:
+    if resolved.source and hosts:
         listed = "; ".join(f"{host} ({', '.join(models)})" for host, models in hosts.items())
-        _log.warning("%s sends prompts to %s.", design.source, listed)
+        _log.warning("%s sends prompts to %s.", resolved.source, listed)
+
+
+def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[PendingRun]:
+    """The runs of an experiment, named, sharded, and in the order in which they are solved."""
+    lenient = options.skip_unavailable or options.dry_run
+    shard = None if options.shard is None else Shard.parse(options.shard)
+    if shard and options.sequential:
+        raise InputError("--sequential decides on all problems in order, and a shard sees some. Use one of them.")
+    pending_runs = merged(
+        _as_recorded(resolved, point, make_run(resolved.resolver, point, sample))
+        for point, sample in resolved.sampled(skip_unavailable=lenient)
+    )
+    if not resolved.resolver.plans_only:
+        pending_runs = [in_current_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
+    pending_runs = pending_runs if options.name is None else named(pending_runs, options.name)
+    return grouped_by_executor(
+        [_as_renamed(resolved, shard.share(pending_run) if shard else pending_run) for pending_run in pending_runs]
+    )
+
+
+def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> PendingRun:
+    """The command that began a run resumes it under the name that the user has given it since."""
+    with resolved.resolver.database.read() as connection:
+        run = queries.find_run(connection, pending_run.key)
+    if run is None or pending_run.run.name not in former_names(run):
+        return pending_run
+    return replace(pending_run, run=replace(pending_run.run, name=run.name))
+
+
+def _as_recorded(resolved: ResolvedExperiment, point: Point, pending_run: PendingRun) -> PendingRun:
+    """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
+    recorded = resolved.recorded.get(point)
+    if recorded is None:
+        return pending_run
+    then, now = recorded.condition.get("executor_model") or {}, pending_run.run.condition["executor_model"]
+    changed = [
+        f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
+    ]
+    if changed and "unreachable" not in now:
+        _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
+    if edited := edited_code(recorded.condition, pending_run.run.condition, resolved.plugins):
+        _log.warning(
+            "The code of %s differs from the export's, so this is not an exact repeat of %s.",
+            *(" and ".join(edited), recorded.name),
+        )
+    return replace(
+        pending_run, run=replace(pending_run.run, name=recorded.name), stop_rule=resolved.stop_rules.get(point)
+    )
+
+
+def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], options: RunOptions) -> Forecast:
+    """Count the calls that are left, and check their models. With ``skip_unavailable``, leave out what cannot run."""
+    database = resolved.resolver.database
+    forecast = Forecast(pending_runs, database, batch_api=options.batch_api)
+    faults = check_models(
+        forecast.most.by_model, (pending_run.condition.executor for pending_run in forecast.unknown), options
+    )
+    available = []
+    for pending_run, models in forecast.models.items():
+        if errors := [error for model, error in faults.items() if model in models]:
+            resolved.skip(str(errors[0]), pending_run.run.name)
+        else:
+            available.append(pending_run)
+    if faults and options.skip_unavailable:
+        forecast = Forecast(available, database, batch_api=options.batch_api)
+    if resolved.skipped and not forecast.pending_runs and not options.dry_run:
+        raise InputError(f"Nothing in this experiment can run here. {next(iter(resolved.skipped))}")
+    if not options.dry_run:
+        announce_hosts(resolved, hosts_of(forecast.contacted_models))
+    return forecast
+
+
+def open_calls(resolved: ResolvedExperiment, database: Database, options: RunOptions) -> BatchingCalls:
+    """Start making calls through a database that is open for writing."""
+    resolved.resolver.reopen(database)  # a user's graph resolves its conditions as it goes
+    for planner in resolved.resolver.own_planners:
+        record_missing_inputs(database, planner)
+    with database.write() as connection:
+        for reply in resolved.resolver.supplied.replies:
+            add_generation(connection, reply)
+    return BatchingCalls(database, options.max_cost, submit=options.batch_api)
 
 
 class Evaluation:
-    """Making one checks everything and works out what is left to do, with no weights loaded and nothing written."""
+    """A validated experiment and its remaining work. No weights are loaded and nothing is written until ``run``."""
 
-    def __init__(self, design: ResolvedExperiment, options: Options, trials: list[PendingRun] | None = None) -> None:
+    def __init__(
+        self, resolved: ResolvedExperiment, options: RunOptions, pending_runs: list[PendingRun] | None = None
+    ) -> None:
         Spending(options.max_cost)  # refuses a cap that is no amount
-        self.design, self.options = design, options
-        self.catalog, self.path = design.resolver.catalog, design.resolver.database.path
+        self.resolved = resolved
+        self.options = options
+        self.catalog = resolved.resolver.catalog
+        self.path = resolved.resolver.database.path
         self.stopped: RunFailed | None = None
-        self.trials = trials or self._make_trials()
+        pending_runs = pending_runs or make_runs(resolved, options)
         if not options.dry_run:
-            self._load_code()
-        self.forecast = forecast = self._forecast()
-        faults = unavailable(forecast.most.demands, (trial.condition.executor for trial in forecast.unknown), options)
-        for trial, models in forecast.models.items():
-            if fault := next((faults[model] for model in faults if model in models), None):
-                design.skip(str(fault), trial.run.name)
-        if faults and options.skip_unavailable:
-            self.trials = [trial for trial, models in forecast.models.items() if not models & faults.keys()]
-            self.forecast = self._forecast()
-        if not self.trials and not options.dry_run:
-            raise InputError(f"Nothing in this experiment can run here. {next(iter(design.skipped))}")
-        self.comparisons = comparisons_of(self.trials, options.alpha) if options.sequential else []
-        if not options.dry_run:
-            announce_hosts(design, self.hosts)
+            load_code(resolved, pending_runs)
+        self.forecast = forecast_runs(resolved, pending_runs, options)
+        self.pending_runs = self.forecast.pending_runs
+        self.comparisons = comparisons_of(self.pending_runs, options.alpha) if options.sequential else []
         self._announce()
 
     def run(
@@ -138,9 +218,9 @@ class Evaluation:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
         with Database.open(self.path, write=True) as database:
-            self._connect(database)
-            for trial in self.trials:
-                catch_up(database, trial, allow_unsandboxed=options.allow_unsandboxed)
+            self.calls = open_calls(self.resolved, database, options)
+            for pending_run in self.pending_runs:
+                catch_up(database, pending_run, allow_unsandboxed=options.allow_unsandboxed)
             self.runner = Runner(
                 self.calls,
                 rename=bool(options.name),
@@ -154,17 +234,8 @@ class Evaluation:
                 self.stopped = stop
             label_beside_bare(database, [progress.run_id for progress in self.runner.started.values()])
             with database.read() as connection:
-                runs = (queries.find_run(connection, trial.key) for trial in self.runner.started)
+                runs = (queries.find_run(connection, pending_run.key) for pending_run in self.runner.started)
                 return [queries.summarize(connection, run) for run in runs if run]  # one may have been deleted since
-
-    def _connect(self, database: Database) -> None:
-        self.design.resolver.database = database  # a user's graph resolves its conditions as it goes
-        for planner in self.design.resolver.own_planners.values():
-            record_missing_inputs(database, planner)
-        with database.write() as connection:
-            for reply in self.design.resolver.exported_replies:
-                add_generation(connection, reply)
-        self.calls = BatchingCalls(database, self.options.max_cost, submit=self.options.batch_api)
 
     async def _work(self) -> None:
         async with calling(self.calls, self.catalog):
@@ -172,78 +243,25 @@ class Evaluation:
             if self.comparisons:
                 await run_sequentially(self.runner, self.comparisons)
             else:
-                await self.runner.run(self.trials)
-
-    def _make_trials(self) -> list[PendingRun]:
-        design, lenient = self.design, self.options.skip_unavailable or self.options.dry_run
-        shard = None if self.options.shard is None else Shard.parse(self.options.shard)
-        if shard and self.options.sequential:
-            raise InputError("--sequential decides on all problems in order, and a shard sees some. Use one of them.")
-        trials = merged(
-            self._as_recorded(point, make_trial(design.resolver, point, sample))
-            for point, sample in design.sampled(skip_unavailable=lenient)
-        )
-        if not design.resolver.plans_only:
-            trials = [in_current_run(design.resolver.database, trial) for trial in trials]
-        trials = trials if self.options.name is None else named(trials, self.options.name)
-        return grouped_by_executor([self._as_renamed(shard.share(trial) if shard else trial) for trial in trials])
-
-    def _as_renamed(self, trial: PendingRun) -> PendingRun:
-        """The command that began a run resumes it under the name that the user has given it since."""
-        with self.design.resolver.database.read() as connection:
-            run = queries.find_run(connection, trial.key)
-        if run is None or trial.run.name not in former_names(run):
-            return trial
-        return replace(trial, run=replace(trial.run, name=run.name))
-
-    def _as_recorded(self, point: Point, trial: PendingRun) -> PendingRun:
-        """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
-        recorded = self.design.recorded.get(point)
-        if recorded is None:
-            return trial
-        then, now = recorded.condition.get("executor_model") or {}, trial.run.condition["executor_model"]
-        changed = [
-            f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
-        ]
-        if changed and "unreachable" not in now:
-            _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
-        if edited := edited_code(recorded.condition, trial.run.condition, self.design.plugins):
-            _log.warning(
-                "The code of %s differs from the export's, so this is not an exact repeat of %s.",
-                *(" and ".join(edited), recorded.name),
-            )
-        return replace(trial, run=replace(trial.run, name=recorded.name), stop_rule=self.design.stop_rules.get(point))
-
-    def _load_code(self) -> None:
-        load_code(self.design, self.trials)
-
-    def _forecast(self) -> Forecast:
-        options, database = self.options, self.design.resolver.database
-        return Forecast(self.trials, database, batch_api=options.batch_api)
-
-    @property
-    def hosts(self) -> dict[str, list[str]]:
-        """The servers that may be sent prompts, each with its models."""
-        models = [model for trial in self.forecast.unknown for model in trial.solver.models]
-        return hosts_of([*self.forecast.most.demands, *models])
+                await self.runner.run(self.pending_runs)
 
     def _announce(self) -> None:
         options = self.options
-        if shared := [trial for trial in self.trials if len(trial.run.seeds) > 1]:
+        if shared := [pending_run for pending_run in self.pending_runs if len(pending_run.run.seeds) > 1]:
             _log.warning(
                 "Nothing draws on the seed in %d of the %d runs (greedy decoding), so each is computed once for its %d "
                 "seeds, and seed variance is zero by construction.",
-                *(len(shared), len(self.trials), len(shared[0].run.seeds)),
+                *(len(shared), len(self.pending_runs), len(shared[0].run.seeds)),
             )
-        if any(trial.dataset.grader == "code" for trial in self.trials):
+        if any(pending_run.dataset.grader == "code" for pending_run in self.pending_runs):
             works, detail = sandbox_status()
             if not works and options.allow_unsandboxed:
-                _log.warning("Model-written code will run with no sandbox, with your files and network in its reach.")
+                _log.warning("Model-written code will run with no sandbox, with your files and network open to it.")
             elif not works:
                 _log.warning("There is no sandbox, so code will be stored ungraded, for a later regrade. %s", detail)
-        if options.shard and self.trials and not any(trial.problems for trial in self.trials):
+        if options.shard and self.pending_runs and not any(pending_run.problems for pending_run in self.pending_runs):
             _log.warning("Shard %s has nothing to do, because there are more shards than problems.", options.shard)
-        if options.alpha != Options().alpha and not options.sequential:
+        if options.alpha != RunOptions().alpha and not options.sequential:
             _log.warning("Not used, because there is no --sequential: --alpha.")
         if options.batch_api and options.sequential:
             raise InputError("--batch-api buys every plan first, which defeats --sequential. Use one of them.")

@@ -49,6 +49,9 @@ class Experiment:
     limit: int | None = None
     overrides: Mapping[str, Grid] = field(default_factory=dict)  # by benchmark, for one that a flag brings in
     graphs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the tables of [graphs.NAME]
+    # For a repeated export: what it called each of the templates and graphs that were rebuilt from it.
+    template_names: Mapping[str, str] = field(default_factory=dict)
+    graph_names: Mapping[str, str] = field(default_factory=dict)
 
 
 def bundled_experiments() -> list[str]:
@@ -125,8 +128,8 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str
     data = {name: each for other in included for name, each in other.data.items()}
     data |= {name: data.get(name, Data()).updated(each) for name, each in own_data.items()}
     named = {name for grid in split for name in grid.get("benchmark", ())}
-    for name in own_data.keys() - named - set(BENCHMARKS):
-        raise unknown(f"benchmark in {where} (no grid has it)", name, {*named, *BENCHMARKS})
+    if strays := own_data.keys() - named - set(BENCHMARKS):
+        raise unknown(f"benchmark in {where} (no grid has it)", min(strays), {*named, *BENCHMARKS})
 
     formats = {name: text for other in included for name, text in other.formats.items()}
     formats |= document.formats
@@ -151,8 +154,8 @@ def _graph_table(name: str, table: dict[str, Any], path: Path) -> dict[str, Any]
     if name == SINGLE or kind == SINGLE or (name in KINDS and kind != name):
         raise InputError(f"{where}: a table cannot redefine a built-in graph, and {SINGLE} has no options. Rename it.")
     if is_code(kind):
-        for key in options:
-            raise unknown(f"key in {where}", key, ["kind"])
+        if options:
+            raise unknown(f"key in {where}", next(iter(options)), ["kind"])
         return {"kind": _located("graph", kind, folder)}
     if kind not in KINDS:
         raise unknown(f"kind of graph in {where}", str(kind), [*KINDS, "FILE.py:NAME"])
@@ -181,8 +184,8 @@ def _benchmark_tables(document: _Document, path: Path) -> tuple[dict[str, Grid],
     for name, table in document.benchmarks.items():
         where = f"{path} [benchmarks.{name}]"
         known = {*AXES, *Data.model_fields} - {"benchmark"}
-        for key in table.keys() - known:
-            raise unknown(f"key in {where}", key, known)
+        if unknown_keys := table.keys() - known:
+            raise unknown(f"key in {where}", min(unknown_keys), known)
         # One instruction is the benchmark's own. A list of them is an axis.
         axes = {key for key in table if key in AXES and (key != "instruction" or isinstance(table[key], list))}
         overrides[name] = _located_grid(grid_of({key: table[key] for key in table if key in axes}, where), path.parent)

@@ -48,8 +48,9 @@ def graph_of(resolver: Resolver, point: Point, instead: str | None = None, *, lo
 def varied(resolver: Resolver, point: Point, changes: Changes) -> Point:
     """A point with some settings changed. Plans that were given for it go with it."""
     changed = point.model_copy(update=changes_of(changes, "")) if changes else point
-    if point in resolver.given and changed.planner == point.planner:
-        resolver.given[changed] = resolver.given[point]
+    given = resolver.given_plans(point)
+    if given and changed.planner == given.name:
+        return changed.model_copy(update={"planner": point.planner})
     return changed
 
 
@@ -65,7 +66,7 @@ def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
     for each in points_of(resolver, point):
         values.append(each.order)
         if resolver.planner_name(each) != OFF:
-            values += [each.corrupt] if each in resolver.given else [each.planner, each.corrupt]
+            values += [each.corrupt] if resolver.given_plans(each) else [each.planner, each.corrupt]
     return (resolver.plugin(value) for value in values if is_code(value))
 
 
@@ -104,9 +105,10 @@ class RunConditions:
         resolver = self._resolver
         name = resolver.executor_name(self._point) if name == "self" else resolver.catalog.canonical(name)
         keys = {"gen_length" if key in ("max_tokens", "budget") else key: value for key, value in settings.items()}
-        for key in keys.keys() - set(names_in("decoding")):
+        if unknown_keys := keys.keys() - set(names_in("decoding")):
+            key = min(unknown_keys)
             raise unknown("setting of ask", key, ["max_tokens", "system", "seed", *names_in("decoding")])
-        model, point = resolver.reach(self._point, name), varied(resolver, Point(), keys)
+        model, point = resolver.model_or_placeholder(self._point, name), varied(resolver, Point(), keys)
         if not (model.diffusion and isinstance(limit := point.gen_length, int)):
             return model, Request(prompt, resolver.settings(point, name), seed)
         block = point.block_length or resolver.settings(Point(), name).resolved()["block_length"]
@@ -135,13 +137,13 @@ def solver_of(
         only = varied(resolver, point, graph.parts[0])
         conditions = RunConditions(resolver, only, dataset, problems, own_instruction)
         return conditions.solver(graph_of(resolver, only, SINGLE), parts[0]), only, records[0]
-    lead = _lead(resolver, point, graph.parts)
+    lead = _recorded_changes(resolver, point, graph.parts)
     condition = conditions.resolve(lead, dataset, problems)
     record = condition.record()
     return (
         conditions.solver(graph, condition),
         varied(resolver, point, lead),
-        record | _record(resolver, point, graph, record, records),
+        record | _graph_record(resolver, point, graph, record, records),
     )
 
 
@@ -154,7 +156,7 @@ def _kind_and_table(resolver: Resolver, point: Point) -> tuple[Any, Mapping[str,
     return kind, table
 
 
-def _lead(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes:
+def _recorded_changes(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes:
     """A run is known by its own planner if any part uses that, and otherwise by that of the last part that plans."""
     planners = [resolver.planner_name(varied(resolver, point, changes)) for changes in parts]
     planning = [changes for changes, planner in zip(parts, planners, strict=True) if planner != OFF]
@@ -164,13 +166,10 @@ def _lead(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes
     return {key: value for key, value in last.items() if FLAGS[key].group == "plan" and key not in SEEDS}
 
 
-def _record(
+def _graph_record(
     resolver: Resolver, point: Point, graph: Graph, own: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """The graph's fields of a condition. ``resolved`` is what its parts come to, beyond the run's own fields.
-
-    Where the parts are listed, it has an entry for each, in their order.
-    """
+    """Return the graph's stored settings, with each step's overrides under ``resolved``."""
 
     def written(value: Any) -> Any:
         return resolver.plugin(value).name if is_code(value) else value
@@ -191,7 +190,7 @@ def _record(
             | {key: written(value) for key, value in table.items() if key not in ("template", "instruction")}
         )
 
-    beyond = [
+    overrides = [
         {key: value for key, value in part.items() if key not in SEEDS and value not in (None, own.get(key))}
         for part in parts
     ]
@@ -199,9 +198,9 @@ def _record(
     fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
     listed = [name for name, tables in options.items() if isinstance(tables, list)]
     for name in listed:
-        options[name] = list(map(spelled_out, options[name], parts, beyond))
+        options[name] = list(map(spelled_out, options[name], parts, overrides))
     settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
-    settings["resolved"] = [each for each in beyond if each or listed] if any(beyond) else None
+    settings["resolved"] = [each for each in overrides if each or listed] if any(overrides) else None
     drawn = [name for name in SEEDS if any(part[name] is not None for part in parts)]
     if isinstance(graph, OwnGraph):  # its calls may draw on the seed, and use settings that the run's own do not
         given = {key: getattr(point, key) for key, row in FLAGS.items() if row.group != "graph" and key != "seed"}
@@ -214,7 +213,7 @@ def _record(
         drawn.append("seed")
     return {
         **{name: DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in drawn},
-        "graph": resolver.graph_names.get(point.graph) or written(point.graph),
+        "graph": resolver.experiment.graph_names.get(point.graph) or written(point.graph),
         **fields,
         "graph_settings": {key: value for key, value in settings.items() if value is not None},
     }

@@ -42,6 +42,8 @@ class Selection:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PendingRun:
+    """A run that has yet to be solved: its stored fields, its solver and its problems."""
+
     key: str  # the identity of its run
     run: NewRun
     solver: Solver
@@ -90,7 +92,7 @@ def load_selection(name: str | None, data: Data) -> Selection:
     return Selection(dataset, problems, own_instruction=instruction is not None)
 
 
-def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
+def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
     dataset = sample.dataset
     resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
     solver, point, fields = resolve(sample.problems)
@@ -112,29 +114,34 @@ def make_trial(resolver: Resolver, point: Point, sample: Selection, origin: Orig
     return PendingRun(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
 
 
-def merged(trials: Iterable[PendingRun]) -> list[PendingRun]:
-    """One trial a run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
+def merged(pending_runs: Iterable[PendingRun]) -> list[PendingRun]:
+    """One of each run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
     by_key: dict[str, PendingRun] = {}
-    for trial in trials:
-        first = by_key.setdefault(trial.key, trial)
-        by_key[trial.key] = replace(first, run=replace(first.run, seeds=distinct((*first.run.seeds, *trial.run.seeds))))
+    for pending_run in pending_runs:
+        first = by_key.setdefault(pending_run.key, pending_run)
+        by_key[pending_run.key] = replace(
+            first, run=replace(first.run, seeds=distinct((*first.run.seeds, *pending_run.run.seeds)))
+        )
     return list(by_key.values())
 
 
-def named(trials: Sequence[PendingRun], name: str) -> list[PendingRun]:
+def named(pending_runs: Sequence[PendingRun], name: str) -> list[PendingRun]:
     """Give the user's name to a sole run; to several, the name followed by what tells each from the others."""
     if not name.strip() or name.isdecimal():
         raise InputError(f"--name {name!r} cannot be told from a run's id. Put a letter in it.")
-    parts = [[trial.dataset.benchmark, *trial.run.condition.name_parts] for trial in trials]
+    parts = [[pending_run.dataset.benchmark, *pending_run.run.condition.name_parts] for pending_run in pending_runs]
     common = set(parts[0]).intersection(*parts) if parts else set()
     names = ["/".join([name, *(part for part in own if part not in common)]) for own in parts]
-    return [replace(trial, run=replace(trial.run, name=own)) for trial, own in zip(trials, names, strict=True)]
+    return [
+        replace(pending_run, run=replace(pending_run.run, name=own))
+        for pending_run, own in zip(pending_runs, names, strict=True)
+    ]
 
 
-def grouped_by_executor(trials: Sequence[PendingRun]) -> list[PendingRun]:
+def grouped_by_executor(pending_runs: Sequence[PendingRun]) -> list[PendingRun]:
     """The same order, but with each executor's runs together, so that its weights load once."""
-    executors = distinct(trial.condition.executor for trial in trials)
-    return sorted(trials, key=lambda trial: executors.index(trial.condition.executor))
+    executors = distinct(pending_run.condition.executor for pending_run in pending_runs)
+    return sorted(pending_runs, key=lambda pending_run: executors.index(pending_run.condition.executor))
 
 
 def _paper_models(resolver: Resolver, condition: LiveCondition) -> dict[str, str]:
@@ -167,10 +174,12 @@ class Shard:
             raise InputError(f"--shard must be I/N with I from 1 to N, as in 1/8 to 8/8, not {text!r:.40}.")
         return cls(int(match[1]), int(match[2]))
 
-    def share(self, trial: PendingRun) -> PendingRun:
-        """Cut a trial that was resolved whole, so that its identity and its mismatched plans are the whole run's."""
-        if trial.stop_rule:
+    def share(self, pending_run: PendingRun) -> PendingRun:
+        """Cut a run that was resolved whole, so that its identity and its mismatched plans are the whole run's."""
+        if pending_run.stop_rule:
             raise InputError(
-                f"{trial.run.name} was part of a sequential test, which shards cannot repeat. Leave out --shard."
+                f"{pending_run.run.name} was part of a sequential test, which shards cannot repeat. Leave out --shard."
             )
-        return replace(trial, problems=trial.problems[self.number - 1 :: self.of], shard_of=trial.problems)
+        return replace(
+            pending_run, problems=pending_run.problems[self.number - 1 :: self.of], shard_of=pending_run.problems
+        )

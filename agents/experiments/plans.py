@@ -8,20 +8,23 @@ from pathlib import Path
 
 from agents.data import Problem
 from agents.experiments.estimate import Forecast
-from agents.experiments.evaluation import Evaluation, Options
+from agents.experiments.evaluation import RunOptions, forecast_runs, make_runs, open_calls
 from agents.experiments.loop import run_async
 from agents.experiments.prepare import ResolvedExperiment
 from agents.experiments.run import Work, add_data, calling, keep_in_flight
 from agents.graph.plan_files import read_plans
 from agents.graph.planners import Author, OwnPlanner
 from agents.graph.tools import write_plan
+from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, FatalCallError
+from agents.models.spending import Spending
 from store import InputError, RunFailed
 from store.database import Database
 from store.generations import add_generation
 from store.keys import digest
 from store.plans import add_plan, call_key, plans_of
+from store.records import Generation
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +42,14 @@ class PlanSet:
     truncated: int = 0
     errors: int = 0
     last_error: str | None = None
+
+    def count(self, call: Generation) -> None:
+        self.written += 1
+        if call.stop_reason == "length":
+            self.truncated += 1
+        if call.output_tokens is not None:
+            self.measured += 1
+            self.tokens += call.output_tokens
 
     @property
     def mean_tokens(self) -> float | None:
@@ -62,74 +73,77 @@ class PlanSet:
         }
 
 
-class PlanWriting(Evaluation):
-    """Writes every plan that the forecast of an evaluation asks a planner for, with the executor left out."""
+def forecast_plans(resolved: ResolvedExperiment, options: RunOptions) -> tuple[Forecast, list[PlanSet]]:
+    """Every plan that ``eval`` may ask a planner for. The experiment must be prepared with ``plans_only``."""
+    Spending(options.max_cost)  # refuses a cap that is no amount
+    pending_runs = make_runs(resolved, options)
+    known = [pending_run for pending_run in pending_runs if pending_run.solver.graph.path != "unknown"]
+    if len(known) < len(pending_runs):
+        _log.warning("Your own graphs are left out: their plans are known only as they run.")
+    forecast = forecast_runs(resolved, known, options)
+    if any(planner.name == "self" for _, planner, _ in forecast.plans):
+        _log.warning("Self-plans are left out: the executor writes them during eval.")
+    sets: dict[str, PlanSet] = {}
+    of_planner: dict[int, PlanSet] = {}
+    for pending_run, planner, problem in forecast.plans:
+        if planner.name == "self":
+            continue
+        if id(planner) not in of_planner:
+            key = digest([pending_run.dataset.benchmark, planner.slot.kind, planner.record()])
+            of_planner[id(planner)] = sets.setdefault(key, PlanSet(planner, pending_run.dataset.benchmark, {}))
+        of_planner[id(planner)].problems[problem.key] = problem
+    if not sets and not options.dry_run:
+        raise InputError(next(iter(resolved.skipped), "There are no plans to write. Name a model with --planner."))
+    return forecast, list(sets.values())
 
-    def __init__(self, design: ResolvedExperiment, options: Options) -> None:
-        design.resolver.plans_only = True
-        super().__init__(design, options)
-        sets: dict[str, PlanSet] = {}
-        of_planner: dict[int, PlanSet] = {}
-        plans = [each for each in self.forecast.plans if each[1].name != "self"]
-        if len(plans) < len(self.forecast.plans):
-            _log.warning("Self-plans are left out: the executor writes them during eval.")
-        for trial, planner, problem in plans:
-            if id(planner) not in of_planner:
-                key = digest([trial.dataset.benchmark, planner.slot.kind, planner.record()])
-                of_planner[id(planner)] = sets.setdefault(key, PlanSet(planner, trial.dataset.benchmark, {}))
-            of_planner[id(planner)].problems[problem.key] = problem
-        self.sets = list(sets.values())
-        if not self.sets and not options.dry_run:
-            raise InputError(next(iter(design.skipped), "There are no plans to write. Name a model with --planner."))
 
-    def write(self, on_plan: Callable[[], None]) -> None:
-        for planner in (each.planner for each in self.sets if isinstance(each.planner, OwnPlanner)):
-            planner.model.code.load()
-        with Database.open(self.path, write=True) as database:
-            self._connect(database)
-            with database.write() as connection:  # with their golds, by which an export leaves out plans that leak
-                for dataset in {id(trial.dataset): trial.dataset for trial in self.trials}.values():
-                    add_data(connection, dataset)
-            try:
-                run_async(self._write(on_plan))
-            except RunFailed as stop:
-                self.stopped = stop
+def write_plans(
+    resolved: ResolvedExperiment,
+    options: RunOptions,
+    forecast: Forecast,
+    sets: list[PlanSet],
+    on_progress: Callable[[BatchingCalls], None],
+) -> tuple[BatchingCalls, RunFailed | None]:
+    """Write and store the plans of these sets. Return the calls, and the reason if the work stopped early."""
 
-    def _forecast(self) -> Forecast:
-        known = [trial for trial in self.trials if trial.solver.graph.path != "unknown"]
-        if len(known) < len(self.trials):
-            _log.warning("Your own graphs are left out: their plans are known only as they run.")
-        return Forecast(known, self.design.resolver.database, batch_api=self.options.batch_api)
+    async def write_one(plan_set: PlanSet, problem: Problem, calls: BatchingCalls) -> None:
+        try:
+            plan = await write_plan(plan_set.planner, problem, plan_set.benchmark, calls)
+        except FatalCallError:
+            raise
+        except CallError as error:
+            plan_set.errors += 1
+            plan_set.last_error = str(error)
+        else:
+            assert plan.generation is not None
+            plan_set.count(plan.generation)
+        on_progress(calls)
 
-    def _load_code(self) -> None:
-        """Only a planner's code is run, and only once it is known to have plans to write."""
-
-    def _announce(self) -> None:
-        """Nothing is solved or graded."""
-
-    async def _write(self, on_plan: Callable[[], None]) -> None:
-        async def write(each: PlanSet, problem: Problem) -> None:
-            try:
-                call = (await write_plan(each.planner, problem, each.benchmark, self.calls)).generation
-                assert call is not None
-                each.written += 1
-                each.truncated += call.stop_reason == "length"
-                each.tokens += call.output_tokens or 0
-                each.measured += call.output_tokens is not None
-            except FatalCallError:
-                raise
-            except CallError as error:
-                each.errors, each.last_error = each.errors + 1, str(error)
-            on_plan()
-
+    async def write_all(calls: BatchingCalls) -> None:
         work: Iterator[Work] = (
-            ([each.planner.model], partial(write, each, problem))
-            for each in self.sets
+            ([each.planner.model], partial(write_one, each, problem, calls))
+            for each in sets
             for problem in each.problems.values()
         )
-        async with calling(self.calls, self.catalog):
-            await self.calls.buy(self.forecast.most.orders)
-            await keep_in_flight(work, self.calls)
+        async with calling(calls, resolved.resolver.catalog):
+            await calls.buy(forecast.most.orders)
+            await keep_in_flight(work, calls)
+
+    for each in sets:
+        if isinstance(each.planner, OwnPlanner):
+            each.planner.model.code.load()
+    with Database.open(resolved.resolver.database.path, write=True) as database:
+        calls = open_calls(resolved, database, options)
+        with database.write() as connection:  # with their golds, by which an export leaves out plans that leak
+            for dataset in {
+                id(pending_run.dataset): pending_run.dataset for pending_run in forecast.pending_runs
+            }.values():
+                add_data(connection, dataset)
+        try:
+            run_async(write_all(calls))
+        except RunFailed as stop:
+            return calls, stop
+    return calls, None
 
 
 def import_plans(paths: list[Path], db: Path | None, catalog: Catalog, encoding: str | None = None) -> dict[str, int]:

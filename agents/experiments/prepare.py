@@ -11,7 +11,7 @@ from agents.data import BENCHMARKS
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import GRAPH_FLAGS, code_of, graph_of, points_of
 from agents.experiments.pending import Selection, check_benchmark, load_selection
-from agents.experiments.resolve import Resolver
+from agents.experiments.resolve import NO_PLANS, Resolver, SuppliedPlans
 from agents.experiments.spec import AXES, Data, Grid, Point, distinct
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
@@ -20,7 +20,7 @@ from executor import Decoding
 from store import InputError
 from store.database import Database
 from store.errors import unknown
-from store.settings import FLAGS, names_in
+from store.settings import FLAGS, SINGLE, names_in
 from store.stop_rules import ExportedRule
 
 MAX_POINTS = 10_000
@@ -76,6 +76,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class ResolvedExperiment:
+    """An experiment's checked points, their data, and the resolver that turns them into conditions."""
+
     resolver: Resolver
     points: list[Point]
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
@@ -132,8 +134,56 @@ class ResolvedExperiment:
             _log.warning("%s %s. %s", verb, listed, reason)
 
 
-def design_of(
-    source: str | Path | None, flags: Grid, given: Data, catalog: Catalog, database: Database
+def prepare(
+    experiment: Experiment,
+    points: list[Point],
+    catalog: Catalog,
+    database: Database,
+    *,
+    source: str | None = None,
+    flags: Grid | None = None,
+    data: Mapping[str | None, Data] | None = None,
+    supplied: SuppliedPlans = NO_PLANS,
+    encoding: str | None = None,
+    plans_only: bool = False,
+    allowed_code: Sequence[object] | None = None,
+) -> ResolvedExperiment:
+    """Check an experiment's points. Every command that runs, serves or draws a condition starts here.
+
+    Any of ``flags`` that changes nothing gets a warning. With ``allowed_code``, any other user's code is refused.
+    """
+    resolver = Resolver(experiment, catalog, database, supplied=supplied, encoding=encoding, plans_only=plans_only)
+    resolved = ResolvedExperiment(resolver, points, dict(data or {}), source=source)
+    if allowed_code is not None:
+        allowed = {resolver.plugin(value) for value in allowed_code}
+        if others := [plugin for plugin in resolved.plugins if plugin not in allowed]:
+            raise InputError(f"{source} names the code {others[0]}. To run that code, name it with its flag.")
+    resolved.check()
+    if flags:
+        _warn_of_unused(resolver, points, flags)
+    return resolved
+
+
+def drawings(source: str | None, flags: Grid, db: Path | None) -> list[tuple[str, str]]:
+    """The name and Mermaid text of each distinct graph. No model or data is looked up."""
+    if source is None and not flags:
+        flags = {"corrupt": ("shuffled",)}  # so that every stage shows
+    experiment = load_experiment(source) if source else Experiment()
+    catalog = Catalog()
+    points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
+    with Database.open(db, missing_ok=True) as database:
+        resolver = prepare(experiment, points, catalog, database, source=source).resolver
+        return list(distinct((str(point.graph or SINGLE), graph_of(resolver, point).mermaid()) for point in points))
+
+
+def prepare_spec(
+    source: str | Path | None,
+    flags: Grid,
+    given: Data,
+    catalog: Catalog,
+    database: Database,
+    *,
+    plans_only: bool = False,
 ) -> ResolvedExperiment:
     """From a file, a bundled experiment or flags alone. All of it is checked before any data or model is fetched."""
     experiment = Experiment() if source is None else load_experiment(source, given.encoding)
@@ -153,15 +203,21 @@ def design_of(
     data = {
         name: Data(limit=experiment.limit).updated(experiment.data.get(name, Data())).updated(given) for name in names
     }
-    resolver = Resolver(experiment, catalog, database)
-    resolver.encoding = given.encoding
-    design = ResolvedExperiment(resolver, points, data, source=None if source is None else str(source))
-    design.check()
+    resolved = prepare(
+        experiment,
+        points,
+        catalog,
+        database,
+        source=None if source is None else str(source),
+        flags=flags,
+        data=data,
+        encoding=given.encoding,
+        plans_only=plans_only,
+    )
     for name, each in data.items():
         check_benchmark(name, each)
-    warn_of_unused(resolver, points, flags)
-    _warn_of_unequal_budgets(resolver, points)
-    return design
+    _warn_of_unequal_budgets(resolved.resolver, points)
+    return resolved
 
 
 def _warn_of_unequal_budgets(resolver: Resolver, points: list[Point]) -> None:
@@ -178,7 +234,7 @@ def _warn_of_unequal_budgets(resolver: Resolver, points: list[Point]) -> None:
             _log.warning("The planners' default budgets differ (%s). To compare them fairly, give --budget.", listed)
 
 
-def warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None:
+def _warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> None:
     """Say so when a flag changes nothing."""
     graphs = [graph_of(resolver, point) for point in points]
     taken = {name for graph in graphs for name, value in graph.options if value is not None}
@@ -200,7 +256,8 @@ def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...
         planners = {resolver.planner_name(point) for point in points} - {"none"}
         if planners and not any(map(resolver.is_model, planners)):
             sizes: tuple[str, ...] = ("budget",) if "reference" in planners else ("format", "budget")
-            sizes = sizes * (not any(name.startswith("file:") for name in planners))
+            if any(name.startswith("file:") for name in planners):
+                sizes = ()
             unused["the plans are given"] = (*sizes, "planner_temperature", "plan_seed")
     settings = [resolver.settings(point, resolver.executor_name(point)) for point in points]
     if not any(resolver.catalog.preset(resolver.executor_name(point)).denoises for point in points):

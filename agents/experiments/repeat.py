@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agents.data import Dataset, Problem
 from agents.experiments.files import Experiment
 from agents.experiments.pending import Selection
-from agents.experiments.prepare import ResolvedExperiment
-from agents.experiments.resolve import REFERENCE, Resolver
+from agents.experiments.prepare import ResolvedExperiment, prepare
+from agents.experiments.resolve import REFERENCE, SuppliedPlans
 from agents.experiments.spec import Data, Grid, Point, grid_of
 from agents.grading import KINDS, check_grader
 from agents.grading.kinds import grader_version
@@ -19,7 +20,7 @@ from agents.graph.templates import load_template
 from agents.importers.export_lines import PlanLine, RunLine, TraceLine, read_lines
 from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
-from agents.plugins import is_code
+from agents.plugins import is_code, plugin_of
 from store import InputError
 from store.condition import Absent, Condition
 from store.database import Database
@@ -31,7 +32,10 @@ from store.stop_rules import ExportedRule, is_short
 _log = logging.getLogger(__name__)
 
 
-def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database) -> ResolvedExperiment:
+def prepare_repeat(
+    path: Path, flags: Grid, given: Data, catalog: Catalog, database: Database, *, plans_only: bool = False
+) -> ResolvedExperiment:
+    """Rebuild the experiment that made the runs of an export."""
     refused = [
         *(axis for axis in flags if axis != "executor" and not all(map(is_code, flags[axis]))),
         *given.model_dump(exclude_none=True, exclude={"limit", "grader", "encoding"}),
@@ -44,30 +48,32 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
     runs, traces = read_runs(path, given.encoding), _traces(path, given.encoding)
     templates: dict[str, Any] = {}
     graphs: dict[str, Any] = {}
-    design = ResolvedExperiment(
-        Resolver(Experiment(templates=templates, graphs=graphs), catalog, database), [], source=str(path)
-    )
-    design.resolver.exported = _plans(path, given.encoding)
-    design.resolver.exported_replies = _replies(path, given.encoding)
+    template_names: dict[str, str] = {}
+    graph_names: dict[str, str] = {}
+    plan_texts: dict[str, GivenPlans] = {}
+    plan_calls: dict[tuple[Point, str], dict[str, Generation]] = {}
+    recorded: dict[Point, ExportedRun] = {}
+    samples: dict[Point, Selection] = {}
+    stop_rules: dict[Point, ExportedRule] = {}
 
     def template_of(condition: Mapping[str, Any]) -> str:
         """Each run, rung and member has a template of its own, rebuilt from the texts that it recorded."""
         label = f"{len(templates) + 1}:{condition['template']}"
         templates[label] = _template_keys(condition, catalog)
-        design.resolver.template_names[label] = condition["template"]
+        template_names[label] = condition["template"]
         return label
 
     for number, (run, (line, own_traces)) in enumerate(zip(runs, traces, strict=True), 1):
         if not run.condition.get("prompt"):
             _log.warning("%s was imported from another tool, so it has no prompt to repeat.", run.name)
             continue
-        own = _own_code(run, flags, design.resolver)
+        own = _own_code(run, flags)
         try:
             label = template_of(run.condition)
             if run.condition.get("graph_settings"):
                 own["graph"] = graph = f"{number}:graph"
-                graphs[graph] = _graph_table(run, flags, design.resolver, template_of)
-                design.resolver.graph_names[graph] = run.condition["graph"]
+                graphs[graph] = _graph_table(run, flags, template_of)
+                graph_names[graph] = run.condition["graph"]
         except (KeyError, IndexError, TypeError, AttributeError):
             raise InputError(
                 f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
@@ -75,21 +81,31 @@ def repeat_design(path: Path, flags: Grid, given: Data, catalog: Catalog, databa
         sample = _sample(run, given, path)
         for seed in run.seeds or (None,):
             point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
-            _bring_plans(design.resolver, point, run, own_traces)
-            design.recorded[point] = run
+            texts, calls = _exported_plans(point, run, own_traces)
+            if texts:  # two runs may give one name to different plans
+                point = point.model_copy(update={"planner": f"{number}:plans"})
+                plan_texts[point.planner] = texts
+            for kind, by_problem in calls.items():
+                plan_calls[point, kind] = by_problem
+            recorded[point] = run
+            samples[point] = sample
             if rule := _repeated_rule(line, len(sample.problems)):
-                design.stop_rules[point] = rule
-            design.points.append(point)
-            design.samples[point] = sample
-    if not design.points:
+                stop_rules[point] = rule
+    if not recorded:
         raise InputError(f"{path} holds no run that thinkfirst made. Read it with: import {path} --from thinkfirst")
-    named = {design.resolver.plugin(value) for values in flags.values() for value in values if is_code(value)}
-    for plugin in (plugin for plugin in design.plugins if plugin not in named):
-        raise InputError(f"{path} names the code {plugin}. To run that code, name it with its flag.")
-    design.check()
+    resolved = prepare(
+        Experiment(templates=templates, graphs=graphs, template_names=template_names, graph_names=graph_names),
+        list(recorded),
+        catalog,
+        database,
+        source=str(path),
+        supplied=SuppliedPlans(plan_texts, plan_calls, _plans(path, given.encoding), _replies(path, given.encoding)),
+        plans_only=plans_only,
+        allowed_code=[value for values in flags.values() for value in values if is_code(value)],
+    )
     if given.grader and given.grader not in KINDS:
         _warn_of_edited_grader(path, given.encoding, grader_version(given.grader))
-    return design
+    return replace(resolved, samples=samples, recorded=recorded, stop_rules=stop_rules)
 
 
 def _repeated_rule(line: RunLine, problems: int) -> ExportedRule | None:
@@ -110,40 +126,38 @@ def _warn_of_edited_grader(path: Path, encoding: str | None, version: str) -> No
         _log.warning("The code of %s differs from the export's, so the verdicts may differ too.", name)
 
 
-def _trusted(run: ExportedRun, key: str, recorded: object, flags: Grid, resolver: Resolver) -> object:
+def _trusted(run: ExportedRun, key: str, recorded: object, flags: Grid) -> object:
     """A setting as recorded; or, where it names code, the flag that names the same. A file chooses no code to run."""
     if not is_code(recorded):
         return recorded
     name = str(recorded).partition("@")[0]
     for value in flags.get(key, ()):
-        if resolver.plugin(value).name == name:
+        if plugin_of(value).name == name:
             return value
     raise InputError(f"{run.name} was made with the code {name}. To run that code, name it with --{key}.")
 
 
-def _own_code(run: ExportedRun, flags: Grid, resolver: Resolver) -> dict[str, object]:
+def _own_code(run: ExportedRun, flags: Grid) -> dict[str, object]:
     """A planner's function is not needed where the export holds all its plans, as it does under the single graph."""
     keys = ("corrupt", "order", "planner") if run.condition.get("graph") else ("corrupt", "order")
     own = {key: value for key in keys if is_code(value := run.condition.get(FLAGS[key].name))}
     graph = run.condition.get("graph_settings")
     if isinstance(graph, dict) and isinstance(graph.get("given"), dict):  # settings that only its graph's calls use
         own |= graph["given"]
-    return {key: _trusted(run, key, value, flags, resolver) for key, value in own.items()}
+    return {key: _trusted(run, key, value, flags) for key, value in own.items()}
 
 
-def _graph_table(
-    run: ExportedRun, flags: Grid, resolver: Resolver, template_of: Callable[[Mapping[str, Any]], str]
-) -> dict[str, Any]:
+def _graph_table(run: ExportedRun, flags: Grid, template_of: Callable[[Mapping[str, Any]], str]) -> dict[str, Any]:
     settings = dict(run.condition["graph_settings"])
     resolved = settings.pop("resolved", None)
 
     def repeated(at: int, part: Mapping[str, Any]) -> dict[str, Any]:
         used = {key: value for key, value in part.items() if value is not None}
         condition = {**run.condition, **used, **(resolved[at] if resolved else {}), "graph_settings": None}
-        changes = {key: _trusted(run, key, value, flags, resolver) for key, value in part.items()}
+        changes = {key: _trusted(run, key, value, flags) for key, value in part.items()}
         return changes | {"template": template_of(condition), "instruction": OFF}
 
-    return {"kind": _trusted(run, "graph", settings["kind"], flags, resolver)} | {
+    return {"kind": _trusted(run, "graph", settings["kind"], flags)} | {
         name: [repeated(at, part) for at, part in enumerate(parts)]
         for name, parts in settings.items()
         if isinstance(parts, list)
@@ -207,7 +221,8 @@ def _template_keys(condition: Mapping[str, Any], catalog: Catalog) -> dict[str, 
         # It may ask other planners too. They keep their own prompts, unless this one's were changed.
         usual = load_template(catalog.defaults(condition["planner"]).template)
         unchanged = [key for key in ("plan_system", "plan_message") if keys[key] == getattr(usual, key)]
-        unchanged += ["formats"] * (keys["formats"].items() <= usual.formats.items())
+        if keys["formats"].items() <= usual.formats.items():
+            unchanged.append("formats")
         return {key: text for key, text in keys.items() if key not in unchanged}
     return keys
 
@@ -228,12 +243,15 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
     return Selection(dataset, [problems[key] for key in selected][: given.limit])
 
 
-def _bring_plans(resolver: Resolver, point: Point, run: ExportedRun, traces: list[TraceLine]) -> None:
-    """A hosted planner would not write the same plans twice, so the export's are used."""
+def _exported_plans(
+    point: Point, run: ExportedRun, traces: list[TraceLine]
+) -> tuple[GivenPlans | None, dict[str, dict[str, Generation]]]:
+    """A run's plans as bare texts, or as calls by kind and problem. A hosted planner would not write them again."""
+    calls: dict[str, dict[str, Generation]] = {}
     plans = {trace.problem_key: (trace.plan, trace.plan_generation) for trace in traces}
     of_a_graph = bool(run.condition.get("graph"))
     if point.planner == REFERENCE or (of_a_graph and (run.condition.get("plan_prompt") or is_code(point.planner))):
-        return  # the resolver makes them again, or finds each by its request
+        return None, calls  # the resolver makes them again, or finds each by its request
     if point.corrupt == MISMATCHED:
         ring = derangement((problem.key for problem in run.problems), point.seed or 0)
         plans |= {
@@ -242,11 +260,12 @@ def _bring_plans(resolver: Resolver, point: Point, run: ExportedRun, traces: lis
             if trace.corruption_changed is not None
         }
     if point.corrupt == WRONG_STRATEGY:
-        resolver.brought[point, WRONG_STRATEGY] = {
+        calls[WRONG_STRATEGY] = {
             trace.problem_key: trace.corruption_generation for trace in traces if trace.corruption_generation
         }
     if run.condition.get("plan_prompt"):
-        resolver.brought[point, "plan"] = {key: call for key, (_, call) in plans.items() if call}
+        calls["plan"] = {key: call for key, (_, call) in plans.items() if call}
     elif point.planner and point.planner != "none":
         texts = {key: text or "" for key, (text, _) in plans.items()}
-        resolver.given[point] = GivenPlans(point.planner, texts, point.format, run.condition.get("budget"))
+        return GivenPlans(point.planner, texts, point.format, run.condition.get("budget")), calls
+    return None, calls

@@ -70,48 +70,48 @@ class TimedCalls(StoredCalls):
         return stored
 
 
-def in_current_run(database: Database, trial: PendingRun) -> PendingRun:
-    """The trial, as part of the stored run whose results its code still gives, or else as a new run.
+def in_current_run(database: Database, pending_run: PendingRun) -> PendingRun:
+    """The pending run, as part of the stored run whose results its code still gives, or else as a new run.
 
     What the user's code does can change while its text does not: it may read a file, a variable or a preset.
     """
-    field = _field_of_code(trial)
+    field = _field_of_code(pending_run)
     if field is None:
-        return trial
+        return pending_run
     with database.read() as connection:
-        runs = [run for run in queries.list_runs(connection) if _is_variant(run, trial, field)]
+        runs = [run for run in queries.list_runs(connection) if _is_variant(run, pending_run, field)]
         results = {run.id: queries.summarize(connection, run).n for run in runs}
     if not runs:
-        return trial
+        return pending_run
     if is_dormant():
-        return _with_field(trial, field, runs[-1].condition[field])
+        return _with_field(pending_run, field, runs[-1].condition[field])
     for run in sorted(runs, key=lambda run: (results[run.id], run.id), reverse=True):  # an empty run fits any code
-        if all(_same(old, new) for old, new in _replayed(database, trial, run)):
-            return _with_field(trial, field, run.condition[field])
-    last, part = runs[-1], trial.run.condition[field]
+        if all(_same(old, new) for old, new in _replayed(database, pending_run, run)):
+            return _with_field(pending_run, field, run.condition[field])
+    last, part = runs[-1], pending_run.run.condition[field]
     _log.warning("Your code no longer gives the results of run %d (%s), so this is a new run.", last.id, last.name)
     number = 1 + max(int(_variant(run.condition[field]) or 1) for run in runs)
-    return _with_field(trial, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
+    return _with_field(pending_run, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
 
 
-def catch_up(database: Database, trial: PendingRun, *, allow_unsandboxed: bool) -> None:
+def catch_up(database: Database, pending_run: PendingRun, *, allow_unsandboxed: bool) -> None:
     """Bring all of a stored run up to the grader as it now stands: one accuracy has one grader."""
-    kind = trial.dataset.grader
+    kind = pending_run.dataset.grader
     versions = {"default": grader_version(kind), "d1": d1.VERSION}
     with database.read() as connection:
-        run = queries.find_run(connection, trial.key)
+        run = queries.find_run(connection, pending_run.key)
         if run is None:
             return
         solved = [each for each in queries.outcomes(connection, run.id) if each.generation_id]
         outdated = queries.graded_otherwise(connection, run.id, kind, versions)
     graded = [each.trace_id for each in solved if each.trace_id and each.score is not None]
-    if len(graded) > len(trial.selected):
+    if len(graded) > len(pending_run.selected):
         _log.warning("%s has %d results already, and its figures cover them all.", run.name, len(graded))
     if outdated:
         _log.warning("The grader of %s has changed, so its stored completions are graded again.", run.name)
     again = bool(outdated) or kind not in KINDS  # the user's grader may read anything
-    if CHOSEN_BY in trial.run.provenance and (again or run.provenance.get(CHOSEN_BY) != versions["default"]):
-        again |= _choose_again(database, trial, run)
+    if CHOSEN_BY in pending_run.run.provenance and (again or run.provenance.get(CHOSEN_BY) != versions["default"]):
+        again |= _choose_again(database, pending_run, run)
     if not again:
         return
     result = regrade_run(database, run, kind, allow_unsandboxed=allow_unsandboxed)
@@ -121,29 +121,32 @@ def catch_up(database: Database, trial: PendingRun, *, allow_unsandboxed: bool) 
             writing.regrade_trace(connection, trace_id, (), None)
 
 
-def _choose_again(database: Database, trial: PendingRun, run: Run) -> bool:
+def _choose_again(database: Database, pending_run: PendingRun, run: Run) -> bool:
     """Hold a run's votes, or climb its cascades, again from the stored calls. True if any solution changed."""
-    changed = [(old, new) for old, new in _replayed(database, trial, run) if not _same(old, new)]
+    changed = [(old, new) for old, new in _replayed(database, pending_run, run) if not _same(old, new)]
     solved = {old.problem.key: new for old, new in changed if new and not new.error and all(c.id for c in new.calls)}
     with database.write() as connection:
-        _, problem_ids = add_data(connection, trial.dataset)
+        _, problem_ids = add_data(connection, pending_run.dataset)
         for key, new in solved.items():
             writing.add_trace(connection, run.id, problem_ids[key], new)
         if left := {old.problem.key for old, _ in changed} - solved.keys():
             plans.void_results(connection, run.id, left, "Under the present grader, its graph needs another call.")
         writing.update_run(
-            connection, run.id, provenance={**run.provenance, CHOSEN_BY: trial.run.provenance[CHOSEN_BY]}
+            connection, run.id, provenance={**run.provenance, CHOSEN_BY: pending_run.run.provenance[CHOSEN_BY]}
         )
     return bool(changed)
 
 
-def _replayed(database: Database, trial: PendingRun, run: Run) -> Iterator[tuple[Trace, NewTrace | None]]:
+def _replayed(database: Database, pending_run: PendingRun, run: Run) -> Iterator[tuple[Trace, NewTrace | None]]:
     """Each solved problem of a run, with what its graph now makes of it. That is None where it needs a new call."""
     with database.read() as connection:
         solved = {each.key: each.trace_id for each in queries.outcomes(connection, run.id) if each.generation_id}
-    problems = {problem.key: problem for problem in trial.dataset.problems if problem.key in solved}
-    in_hand = problems.keys() <= {problem.key for problem in trial.problems}
-    solver, calls = trial.solver if in_hand else trial.solver_for(list(problems.values())), StoredCalls(database)
+    problems = {problem.key: problem for problem in pending_run.dataset.problems if problem.key in solved}
+    in_hand = problems.keys() <= {problem.key for problem in pending_run.problems}
+    solver, calls = (
+        pending_run.solver if in_hand else pending_run.solver_for(list(problems.values())),
+        StoredCalls(database),
+    )
 
     async def solve(trace: Trace, through: Calls) -> NewTrace | None:
         try:
@@ -176,14 +179,14 @@ def _model_calls(calls: Sequence[Generation]) -> set[str]:
     return {call.key for call in calls if not str(call.model.get("model")).startswith(IN_PYTHON)}
 
 
-def _field_of_code(trial: PendingRun) -> str | None:
+def _field_of_code(pending_run: PendingRun) -> str | None:
     """The field of a condition whose fingerprint stands for the code that runs again, if there is such code."""
-    plannings = [condition.planning for condition in trial.solver.conditions]
+    plannings = [condition.planning for condition in pending_run.solver.conditions]
     corrupts = any(each.rewriting and each.rewriting.code for each in plannings)
     in_python = any(isinstance(each.planner, OwnPlanner) and each.planner.model.code.is_object for each in plannings)
-    if not (corrupts or in_python or trial.solver.graph.path == "unknown"):
+    if not (corrupts or in_python or pending_run.solver.graph.path == "unknown"):
         return None
-    if trial.run.condition.get("graph_settings"):
+    if pending_run.run.condition.get("graph_settings"):
         return "graph_settings"
     return "corruption_model" if corrupts else "planner_model"
 
@@ -192,15 +195,18 @@ def _variant(part: Mapping[str, Any]) -> str:
     return str(part.get("fingerprint", "")).partition(VARIANT)[2]
 
 
-def _is_variant(run: Run, trial: PendingRun, field: str) -> bool:
-    """Whether a run is the trial's in all but the number after its code's digest."""
+def _is_variant(run: Run, pending_run: PendingRun, field: str) -> bool:
+    """Whether a run is the pending one in all but the number after its code's digest."""
     part = dict(run.condition.get(field) or {})
     if _variant(part).isdecimal() and (digest := part.pop("fingerprint").partition(VARIANT)[0]):
         part["fingerprint"] = digest
-    return writing.run_key(run.benchmark, run.data_hash, {**run.condition, field: part}, run.source_hash) == trial.key
+    return (
+        writing.run_key(run.benchmark, run.data_hash, {**run.condition, field: part}, run.source_hash)
+        == pending_run.key
+    )
 
 
-def _with_field(trial: PendingRun, field: str, part: Mapping[str, Any]) -> PendingRun:
-    condition = Condition({**trial.run.condition, field: part}, trial.run.defaults)
-    key = writing.run_key(trial.dataset.benchmark, trial.dataset.hash, condition)
-    return replace(trial, key=key, run=replace(trial.run, condition=condition))
+def _with_field(pending_run: PendingRun, field: str, part: Mapping[str, Any]) -> PendingRun:
+    condition = Condition({**pending_run.run.condition, field: part}, pending_run.run.defaults)
+    key = writing.run_key(pending_run.dataset.benchmark, pending_run.dataset.hash, condition)
+    return replace(pending_run, key=key, run=replace(pending_run.run, condition=condition))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, Final, cast, get_args
 
 from agents.data import Dataset, Problem
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
@@ -15,7 +15,7 @@ from agents.experiments.fingerprints import order_fingerprint, planner_fingerpri
 from agents.experiments.spec import Point, sized
 from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
-from agents.graph.condition import LiveCondition, Planning, check_sees_plan
+from agents.graph.condition import LiveCondition, PlanSource, check_sees_plan
 from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
@@ -55,25 +55,64 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
     return GivenPlans(REFERENCE, plans, plan_format, author=UPPER_BOUND)
 
 
-class Resolver:
-    """Resolves the points of one experiment. It loads no weights and makes no paid call."""
+@dataclass(frozen=True, slots=True)
+class SuppliedPlans:
+    """Plans that come with the command, from ``solve --plan`` or from an export that is being repeated."""
 
-    def __init__(self, experiment: Experiment, catalog: Catalog, database: Database) -> None:
-        self.experiment, self.catalog, self.database = experiment, catalog, database
-        self.encoding: str | None = None  # of the instructions and templates that are not Unicode
-        self.given: dict[Point, GivenPlans] = {}  # plans that came with the command or an export
-        self.template_names: dict[str, str] = {}  # what an export called each of the templates rebuilt from it
-        self.brought: dict[tuple[Point, str], dict[str, Generation]] = {}  # an export's plans, by point and kind
-        self.graph_names: dict[str, str] = {}  # as `template_names`
-        self.exported: dict[PlanSlot, dict[str, list[Generation]]] = {}  # an export's plans, to be matched by request
-        self.plans_only = False
-        self.exported_replies: list[Generation] = []  # an export's calls of `tools.ask`
-        self.own_planners: dict[Plugin, FunctionModel] = {}
+    texts: Mapping[str, GivenPlans] = field(default_factory=dict)  # by the name that a point gives as its planner
+    calls: Mapping[tuple[Point, str], Mapping[str, Generation]] = field(default_factory=dict)  # by point and kind
+    exported: Mapping[PlanSlot, Mapping[str, list[Generation]]] = field(default_factory=dict)  # matched by request
+    replies: Sequence[Generation] = ()  # an export's calls of `tools.ask`
+
+
+NO_PLANS = SuppliedPlans()
+
+
+class Resolver:
+    """Turns the points of one experiment into conditions. It loads no weights and makes no paid call.
+
+    Its inputs are fixed when it is made. Its private dictionaries only cache what it has looked up.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        catalog: Catalog,
+        database: Database,
+        *,
+        supplied: SuppliedPlans = NO_PLANS,
+        encoding: str | None = None,
+        plans_only: bool = False,
+    ) -> None:
+        self.experiment: Final = experiment
+        self.catalog: Final = catalog
+        self.supplied: Final = supplied
+        self.encoding: Final = encoding  # of the instructions and templates that are not Unicode
+        self.plans_only: Final = plans_only  # the executor is not needed, and so is not looked up
+        self._database = database
+        self._own_planners: dict[Plugin, FunctionModel] = {}
         self._orders: dict[Plugin, Order] = {}
         self._plugins: dict[object, Plugin] = {}
-        self._blind: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
-        self._reached: dict[TextModel, TextModel] = {}
+        self._gold_free: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
+        self._looked_up: dict[TextModel, TextModel] = {}
         self._imported: dict[PlanSlot, dict[str, list[Generation]]] = {}
+
+    @property
+    def database(self) -> Database:
+        return self._database
+
+    def reopen(self, database: Database) -> None:
+        """Read from the same store under a new handle, once it has been opened for writing."""
+        self._database = database
+
+    @property
+    def own_planners(self) -> list[FunctionModel]:
+        """The user's planner functions that the resolved conditions use."""
+        return list(self._own_planners.values())
+
+    def given_plans(self, point: Point) -> GivenPlans | None:
+        """The supplied texts that a point names as its planner, if it does."""
+        return self.supplied.texts.get(point.planner)
 
     def check(self, point: Point) -> None:
         """Refuse whatever is wrong with a point itself, before any download or look-up."""
@@ -136,14 +175,17 @@ class Resolver:
     def without_golds(self, dataset: Dataset, problems: Sequence[Problem]) -> tuple[Dataset, Sequence[Problem]]:
         """A dataset and a selection from it, as ids and texts alone."""
         key = (dataset.benchmark, dataset.hash, dataset.instruction, dataset.grader, *(each.key for each in problems))
-        if key not in self._blind:
-            blind = {each.key: Problem(each.id, each.text) for each in dataset.problems}
-            self._blind[key] = replace(dataset, problems=tuple(blind.values())), [blind[each.key] for each in problems]
-        return self._blind[key]
+        if key not in self._gold_free:
+            gold_free = {each.key: Problem(each.id, each.text) for each in dataset.problems}
+            self._gold_free[key] = (
+                replace(dataset, problems=tuple(gold_free.values())),
+                [gold_free[each.key] for each in problems],
+            )
+        return self._gold_free[key]
 
     def planner_name(self, point: Point) -> str:
-        if point in self.given:
-            return self.given[point].name
+        if given := self.given_plans(point):
+            return given.name
         if is_code(point.planner):
             return self.plugin(point.planner).name
         return self.catalog.canonical(
@@ -163,10 +205,10 @@ class Resolver:
         executor = self._executor(point)
         return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed)
 
-    def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> Planning:
+    def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> PlanSource:
         name = self.planner_name(point)
         if name == "none":
-            return Planning()
+            return PlanSource()
         has_golds = dataset.grader not in NO_VALUE_KINDS and all(problem.gold for problem in problems)
         corruption = self.corruption(point)
         needs_gold = corruption is not None and corruption.needs_gold
@@ -189,7 +231,7 @@ class Resolver:
         planner = self._planner(point, name, dataset, keys + [donor.key for donor in donors.values()])
         golds = {problem.key: problem.gold or "" for problem in problems if needs_gold}
         label = corruption.code.name if corruption and corruption.code else point.corrupt
-        return Planning(planner, label, writer, donors, corruption, golds)
+        return PlanSource(planner, label, writer, donors, corruption, golds)
 
     def settings(self, point: Point, name: str, look_up: bool = True) -> Sampling | Decoding:
         """How a model decodes as the executor. Without `look_up`, the hub is asked only before a refusal."""
@@ -213,7 +255,7 @@ class Resolver:
         own: Mapping[str, Any] = {}  # a block family's sampler and block length, which only its checkpoint knows
         if isinstance(model, DiffusionModel) and (
             self.catalog.preset(name).target.in_folder
-            or (look_up and not isinstance(self._in_role(point, name), Unreachable))
+            or (look_up and not isinstance(self._model_in_role(point, name), Unreachable))
         ):
             own = model.own_decoding
         try:
@@ -251,34 +293,34 @@ class Resolver:
         models = (each.model(role) for each in conditions for role in get_args(Role))
         return list(dict.fromkeys(str(model.get("revision")) for model in models if model.get("hub") == repo))
 
-    def _in_role(self, point: Point, name: str) -> TextModel:
-        return self._executor(point) if name == self.executor_name(point) else self.reach(point, name)
+    def _model_in_role(self, point: Point, name: str) -> TextModel:
+        return self._executor(point) if name == self.executor_name(point) else self.model_or_placeholder(point, name)
 
     def _executor(self, point: Point) -> TextModel:
         name = self.executor_name(point)
         if self.plans_only:
             return cast(TextModel, UnusedExecutor(self._model(point, name), UnavailableError(f"{name} is left out.")))
-        return self.reach(point, name)
+        return self.model_or_placeholder(point, name)
 
-    def reach(self, point: Point, name: str) -> TextModel:
+    def model_or_placeholder(self, point: Point, name: str) -> TextModel:
         """A model whose identity has been read, or a stand-in that says why it cannot be."""
         model = self._model(point, name)
-        if model not in self._reached:
+        if model not in self._looked_up:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
                 keep_old_identity(self.database, self.catalog, model)
                 keep_old_fingerprint(self.database, model, is_dormant())
                 identity = model.identity()
-                for twin in (other for other in self._reached.values() if other.identity() == identity):
+                for twin in (other for other in self._looked_up.values() if other.identity() == identity):
                     _log.warning(
                         "%s and %s report the same model, %s, so they share their stored texts. If they differ, serve "
                         "them under different names, or give their presets different launch tables.",
                         *(twin.name, model.name, identity["model"]),
                     )
-                self._reached[model] = model
+                self._looked_up[model] = model
             except UnavailableError as error:
-                self._reached[model] = cast(TextModel, Unreachable(model, error))
-        return self._reached[model]
+                self._looked_up[model] = cast(TextModel, Unreachable(model, error))
+        return self._looked_up[model]
 
     def _template(self, point: Point, model: str) -> Template:
         """A bundled template replaces the model's own; any other changes some of its keys."""
@@ -294,21 +336,21 @@ class Resolver:
             template = load_template(name) if name else base
         # One that changes only the planner's prompts leaves the bare arm the same run as before.
         same = template.solve("{instruction}", "", "") == base.solve("{instruction}", "", "")
-        label = self.template_names.get(template.name, base.name if same else template.name)
+        label = self.experiment.template_names.get(template.name, base.name if same else template.name)
         return template.overridden({"formats": self.experiment.formats}, label)
 
     def _planner(self, point: Point, name: str, dataset: Dataset, keys: Sequence[str]) -> Planner:
-        if point in self.given:
-            return self.given[point]
+        if given := self.given_plans(point):
+            return given
         if name == GIVEN:
             raise InputError(
                 f"The planner {GIVEN} is what solve --plan records. To bring plans to eval, use file:PLANS.jsonl."
             )
         if is_code(point.planner):
             code = self.plugin(point.planner)
-            if code not in self.own_planners:
-                self.own_planners[code] = FunctionModel(code, planner_fingerprint(self.database, code))
-            own = OwnPlanner(self.own_planners[code])
+            if code not in self._own_planners:
+                self._own_planners[code] = FunctionModel(code, planner_fingerprint(self.database, code))
+            own = OwnPlanner(self._own_planners[code])
             found = self._imported_in(own.slot).items()
             return replace(
                 own, imported={key: one for key, plans in found for one in plans if one.model == own.identity}
@@ -351,13 +393,13 @@ class Resolver:
         slot = PlanSlot(f"self:{name}" if planner == "self" else name, point.format or DEFAULTS["format"], budget, kind)
         model, template = self._model(point, name), self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
-        available = self.brought.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
+        available = self.supplied.calls.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
         imported = {key: available[key] for key in keys if key in available}
         writers = [plan.model for plan in imported.values()]
         if imported and len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
             identity = writers[0]
         else:
-            model = self._executor(point) if planner == "self" else self.reach(point, name)
+            model = self._executor(point) if planner == "self" else self.model_or_placeholder(point, name)
             identity = model.identity()
             # A file with no model column knows its writer only by the planner's name.
             names = {each.lower() for each in (identity["model"], slot.planner, *self.catalog.aliases_of([name]))}
@@ -380,7 +422,7 @@ class Resolver:
         if slot not in self._imported:
             with self.database.read() as connection:
                 self._imported[slot] = imported_plans(connection, slot, self.catalog.aliases_of([slot.planner]))
-            for key, plans in self.exported.get(slot, {}).items():
+            for key, plans in self.supplied.exported.get(slot, {}).items():
                 self._imported[slot][key] = plans + self._imported[slot].get(key, [])
         return self._imported[slot]
 
@@ -396,17 +438,19 @@ class Resolver:
             and point.planner_temperature in (None, DEFAULTS["planner_temperature"])
             and planner.prompt == replace(planner, template=base).prompt
         )
-        found, unlike = {}, 0
+        found = {}
+        unlike = 0  # problems whose only plans were written for another request
         wanted = stored.keys() & keys
         for problem in (each for each in dataset.problems if each.key in wanted):
             plans, request = stored[problem.key], planner.request(problem.text)
             exact = [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]
             if fitting := exact or [plan for plan in plans if usual and call_key(plan) is None]:
                 found[problem.key] = fitting[0]
-            elif usual and not self.exported and not self.plans_only:
+            elif usual and not self.supplied.exported and not self.plans_only:
                 with self.database.read() as connection:
                     own = plans_of(connection, slot, problem.text)
-                unlike += not any(plan.key == generation_key(plan.model, request) for plan in own)
+                if not any(plan.key == generation_key(plan.model, request) for plan in own):
+                    unlike += 1
         if unlike:
             raise InputError(
                 f"{unlike} imported plans by {slot.planner} were written with another prompt, temperature or plan seed "

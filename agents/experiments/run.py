@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -18,12 +18,13 @@ from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls, Postponed
 from agents.models.calls import Calls, CostCapReached
 from agents.models.catalog import Catalog
-from agents.models.protocol import CallError, FatalCallError, TextModel
+from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
 from store import InputError, RunFailed, queries, records, stop_rules, writing
 from store.housekeeping import check_kept
 from store.records import NewTrace
 from store.stop_rules import renumbered
 
+T = TypeVar("T")
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 
 
@@ -31,7 +32,7 @@ Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
 class Progress:
     """A started run. The counts include what earlier commands finished."""
 
-    trial: PendingRun
+    pending_run: PendingRun
     run_id: int
     problem_ids: Mapping[str, int]
     finished: set[str]  # the problems that earlier commands left nothing to do for
@@ -45,11 +46,11 @@ class Progress:
     last_error: str | None = None
 
 
-def finished_problems(connection: sa.Connection, run_id: int, trial: PendingRun) -> set[str]:
+def finished_problems(connection: sa.Connection, run_id: int, pending_run: PendingRun) -> set[str]:
     """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
-    kind = trial.dataset.grader
+    kind = pending_run.dataset.grader
     done = set(queries.finished(connection, run_id, kind))
-    if kind in KINDS and kind != "code" and not all(problem.gold for problem in trial.problems):
+    if kind in KINDS and kind != "code" and not all(problem.gold for problem in pending_run.problems):
         outcomes = queries.outcomes(connection, run_id)
         done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
     return done
@@ -116,7 +117,35 @@ async def keep_in_flight(work: Iterable[Work], calls: Calls) -> None:
         raise calls.spending.reached() if isinstance(stop, CostCapReached) else stop
 
 
+async def solve_and_record(
+    pending_run: PendingRun,
+    problem: Problem,
+    calls: Calls,
+    record: Callable[[NewTrace], T],
+    *,
+    allow_unsandboxed: bool = False,
+    on_step: Watcher | None = None,
+    on_error: Callable[[Exception], None] | None = None,
+    conversation: Conversation | None = None,
+) -> tuple[NewTrace, T]:
+    """Solve one problem, grade it and pass the trace to ``record``. Return the trace and what ``record`` returned."""
+    trace = await pending_run.solver.solve(
+        problem, calls, on_step=on_step, on_error=on_error, conversation=conversation
+    )
+    if not trace.error:
+        grader = pending_run.dataset.grader
+        try:
+            trace = await asyncio.to_thread(assessed, trace, problem, grader, allow_unsandboxed=allow_unsandboxed)
+        except GraderFault as fault:
+            trace = replace(trace, error=str(fault))
+            if on_error:
+                on_error(fault)
+    return trace, record(trace)
+
+
 class Runner:
+    """Solves the problems of pending runs, many at a time, and keeps each run's progress."""
+
     def __init__(
         self,
         calls: BatchingCalls,
@@ -134,23 +163,23 @@ class Runner:
         self._since = records.now()
         self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
 
-    async def run(self, trials: Sequence[PendingRun]) -> None:
-        """Finish every trial, freeing each model's weights once no later trial uses it."""
-        left = list(trials)
-        for _, together in groupby(trials, key=lambda trial: trial.condition.executor):
+    async def run(self, pending_runs: Sequence[PendingRun]) -> None:
+        """Finish every run, freeing each model's weights once no later run uses it."""
+        left = list(pending_runs)
+        for _, together in groupby(pending_runs, key=lambda pending_run: pending_run.condition.executor):
             group = list(together)
-            await self.solve([(trial, range(len(trial.problems))) for trial in group])
-            for trial in group:
-                self.set_stop_rule(trial, None)
+            await self.solve([(pending_run, range(len(pending_run.problems))) for pending_run in group])
+            for pending_run in group:
+                self.set_stop_rule(pending_run, None)
             self._keep_exported_rules()
             left = left[len(group) :]
-            needed = {model for trial in left for model in trial.solver.models}
-            for model in {model for trial in group for model in trial.solver.models} - needed:
+            needed = {model for pending_run in left for model in pending_run.solver.models}
+            for model in {model for pending_run in group for model in pending_run.solver.models} - needed:
                 if left:
                     await model.aclose()
 
     async def solve(self, parts: Sequence[tuple[PendingRun, range]]) -> None:
-        """Solve each trial's problems at these positions."""
+        """Solve each run's problems at these positions."""
         await keep_in_flight(self._work(parts), self.calls)
         while self._postponed:
             again, self._postponed = self._postponed, []
@@ -159,46 +188,48 @@ class Runner:
 
     def _keep_exported_rules(self) -> None:
         """Give the runs that repeat an export its sequential tests, between the runs as they are numbered here."""
-        repeats = {trial: trial.stop_rule for trial in self.started if trial.stop_rule}
-        ids = {each.number: self.started[trial].run_id for trial, each in repeats.items()}
-        for trial, exported in repeats.items():
-            if self.traced(trial) <= len(trial.problems):
-                self.set_stop_rule(trial, renumbered(exported.rule, ids))
+        repeats = {pending_run: pending_run.stop_rule for pending_run in self.started if pending_run.stop_rule}
+        ids = {each.number: self.started[pending_run].run_id for pending_run, each in repeats.items()}
+        for pending_run, exported in repeats.items():
+            if self.traced(pending_run) <= len(pending_run.problems):
+                self.set_stop_rule(pending_run, renumbered(exported.rule, ids))
 
-    def set_stop_rule(self, trial: PendingRun, rule: dict[str, Any] | None) -> None:
+    def set_stop_rule(self, pending_run: PendingRun, rule: dict[str, Any] | None) -> None:
         """Record a sequential test, or with None only how far the run has got since one."""
-        run_id, traced = self.started[trial].run_id, self.traced(trial)
+        run_id, traced = self.started[pending_run].run_id, self.traced(pending_run)
         with self.calls.database.write() as connection:
-            check_kept(connection, run_id, trial.key)
+            check_kept(connection, run_id, pending_run.key)
             old = queries.get_run(connection, run_id).stop_rule
             rule = stop_rules.updated(old, rule, traced)
             if rule != old:
                 writing.update_run(connection, run_id, stop_rule=rule)
 
-    def traced(self, trial: PendingRun) -> int:
+    def traced(self, pending_run: PendingRun) -> int:
         """How many problems a started run has been through, in this command or an earlier one."""
         with self.calls.database.read() as connection:
-            return sum(each.trace_id is not None for each in queries.outcomes(connection, self.started[trial].run_id))
+            return sum(
+                each.trace_id is not None for each in queries.outcomes(connection, self.started[pending_run].run_id)
+            )
 
     def _work(self, parts: Sequence[tuple[PendingRun, range]]) -> Iterator[Work]:
         """Earlier errors go last: if they fail again, their streak must not stop problems that never had a turn."""
         retries: list[Work] = []
-        for trial, positions in parts:
-            for problem in self._select(trial, positions):
-                progress = self.started[trial]
-                work = (trial.solver.models, partial(self._one, progress, problem))
+        for pending_run, positions in parts:
+            for problem in self._select(pending_run, positions):
+                progress = self.started[pending_run]
+                work = (pending_run.solver.models, partial(self._solve_one, progress, problem))
                 if problem.key in progress.retries:
                     retries.append(work)
                 else:
                     yield work
         yield from retries
 
-    def _select(self, trial: PendingRun, positions: range) -> list[Problem]:
+    def _select(self, pending_run: PendingRun, positions: range) -> list[Problem]:
         """Add the problems at these positions to the run, and return those that have no result yet."""
-        progress = self.started.get(trial) or self._start(trial)
-        problems = trial.problems[positions.start : positions.stop]
+        progress = self.started.get(pending_run) or self._start(pending_run)
+        problems = pending_run.problems[positions.start : positions.stop]
         with self.calls.database.write() as connection:
-            check_kept(connection, progress.run_id, trial.key)
+            check_kept(connection, progress.run_id, pending_run.key)
             writing.select_problems(
                 connection, progress.run_id, [progress.problem_ids[each.key] for each in problems], positions.start
             )
@@ -210,40 +241,45 @@ class Runner:
         self._on_progress(progress)
         return left
 
-    def _start(self, trial: PendingRun) -> Progress:
-        dataset = trial.dataset
+    def _start(self, pending_run: PendingRun) -> Progress:
+        dataset = pending_run.dataset
         with self.calls.database.write() as connection:
             if id(dataset) not in self._datasets:
                 self._datasets[id(dataset)] = add_data(connection, dataset)
             dataset_id, problem_ids = self._datasets[id(dataset)]
-            run_id = writing.add_run(connection, dataset_id, trial.run, rename=self._rename)
+            run_id = writing.add_run(connection, dataset_id, pending_run.run, rename=self._rename)
             # A shard's run sets out to solve every problem, so that it says what it lacks until all shards are in.
-            writing.select_problems(connection, run_id, [problem_ids[each.key] for each in trial.shard_of])
-            finished = finished_problems(connection, run_id, trial)
+            writing.select_problems(connection, run_id, [problem_ids[each.key] for each in pending_run.shard_of])
+            finished = finished_problems(connection, run_id, pending_run)
             graded = queries.finished(connection, run_id, dataset.grader)
             results = {key: right for key, right in graded.items() if key in finished}
             retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
-        self.started[trial] = Progress(trial, run_id, problem_ids, finished, results, retries)
-        return self.started[trial]
+        self.started[pending_run] = Progress(pending_run, run_id, problem_ids, finished, results, retries)
+        return self.started[pending_run]
 
-    async def _one(self, progress: Progress, problem: Problem) -> None:
+    async def _solve_one(self, progress: Progress, problem: Problem) -> None:
         """Take a problem through its run's graph, then grade and record it."""
-        trial = progress.trial
+        pending_run = progress.pending_run
+
+        def record(trace: NewTrace) -> None:
+            with self.calls.database.write() as connection:
+                check_kept(connection, progress.run_id, pending_run.key)
+                writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
+
         try:
-            trace = await trial.solver.solve(problem, self.calls, on_step=self._on_step)
+            trace, _ = await solve_and_record(
+                pending_run,
+                problem,
+                self.calls,
+                record,
+                allow_unsandboxed=self._allow_unsandboxed,
+                on_step=self._on_step,
+            )
         except Postponed:
-            self._postponed.append((trial.solver.models, partial(self._one, progress, problem)))
+            self._postponed.append((pending_run.solver.models, partial(self._solve_one, progress, problem)))
             return
-        progress.solved += any(call.created_at >= self._since for call in trace.calls)
-        if not trace.error:
-            grade = partial(assessed, allow_unsandboxed=self._allow_unsandboxed)
-            try:
-                trace = await asyncio.to_thread(grade, trace, problem, trial.dataset.grader)
-            except GraderFault as fault:
-                trace = replace(trace, error=str(fault))
-        with self.calls.database.write() as connection:
-            check_kept(connection, progress.run_id, trial.key)
-            writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
+        if any(call.created_at >= self._since for call in trace.calls):
+            progress.solved += 1
         _count(progress, problem, trace)
         self._on_progress(progress)
 

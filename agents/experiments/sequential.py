@@ -30,28 +30,32 @@ class LiveComparison:
 
 @dataclass(frozen=True, slots=True)
 class _Candidate:
-    trial: PendingRun
+    pending_run: PendingRun
     condition: Condition
     benchmark: str = ""  # candidates share their data
     data_hash: str = ""
 
 
-def comparisons_of(trials: Sequence[PendingRun], alpha: float) -> list[LiveComparison]:
+def comparisons_of(pending_runs: Sequence[PendingRun], alpha: float) -> list[LiveComparison]:
     """Of two runs on a benchmark, the first against the second or the bare one; of more, each against its bare arm."""
     SequentialTest(alpha)  # refuses an alpha that is no probability
     pairs: list[tuple[PendingRun, PendingRun]] = []
-    for dataset in {id(trial.dataset): trial.dataset for trial in trials}.values():
-        arms = [_Candidate(trial, trial.run.condition) for trial in trials if trial.dataset is dataset]
+    for dataset in {id(pending_run.dataset): pending_run.dataset for pending_run in pending_runs}.values():
+        arms = [
+            _Candidate(pending_run, pending_run.run.condition)
+            for pending_run in pending_runs
+            if pending_run.dataset is dataset
+        ]
         if len(arms) == 2:
             first, second = sorted(arms, key=lambda arm: arm.condition.bare)
-            pairs.append((first.trial, second.trial))
+            pairs.append((first.pending_run, second.pending_run))
             continue
         bare = [arm for arm in arms if arm.condition.bare]
         for arm in (arm for arm in arms if not arm.condition.bare):
             if (base := by_seed(arm, best_baselines(arm, bare))) and not confounds(differences(arm, base)):
-                pairs.append((arm.trial, base.trial))
-    paired = {trial for pair in pairs for trial in pair}
-    if alone := [trial for trial in trials if trial not in paired]:
+                pairs.append((arm.pending_run, base.pending_run))
+    paired = {pending_run for pair in pairs for pending_run in pair}
+    if alone := [pending_run for pending_run in pending_runs if pending_run not in paired]:
         missing = "a planner" if alone[0].run.condition.bare else "the planner none"
         raise InputError(f"--sequential has nothing to compare {alone[0].run.name} with. Add {missing}.")
     return [LiveComparison(treatment, baseline, SequentialTest(alpha / len(pairs))) for treatment, baseline in pairs]

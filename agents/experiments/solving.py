@@ -11,9 +11,9 @@ from agents.data import Dataset, Problem, check_golds, instruction_for
 from agents.data.instructions import task_for
 from agents.data.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.files import Experiment
-from agents.experiments.pending import PendingRun, Selection, make_trial
-from agents.experiments.prepare import ResolvedExperiment, warn_of_unused
-from agents.experiments.resolve import GIVEN, Resolver
+from agents.experiments.pending import PendingRun, Selection, make_run
+from agents.experiments.prepare import ResolvedExperiment, prepare
+from agents.experiments.resolve import GIVEN, SuppliedPlans
 from agents.experiments.spec import Grid, Point
 from agents.grading import KINDS, check_grader, needs_gold
 from agents.grading.agreement import read_answer
@@ -59,20 +59,18 @@ def solve_problem(
     dataset = _dataset(text, gold, grader)
     problem, catalog = dataset.problems[0], Catalog(machine)
     point = _point(flags, catalog, has_plan=plan is not None)
+    texts = {} if plan is None else {GIVEN: GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})}
     with Database.open(db, missing_ok=True) as database:
-        resolver = Resolver(Experiment(), catalog, database)
-        if plan is not None:
-            resolver.given[point] = GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})
-        design = ResolvedExperiment(resolver, [point])
-        design.check()
-        warn_of_unused(resolver, [point], flags)
-        trial = make_trial(resolver, point, Selection(dataset, [problem]), "solve")
-        if design.plugins:
+        resolved = prepare(Experiment(), [point], catalog, database, flags=flags, supplied=SuppliedPlans(texts))
+        pending_run = make_run(resolved.resolver, point, Selection(dataset, [problem]), "solve")
+        if resolved.plugins:
             from agents.experiments.replaying import in_current_run
 
-            trial = in_current_run(database, trial)
-        only_ours = not design.plugins and not trial.run.condition.get("graph") and dataset.grader in KINDS
-        solved = (_stored(database, trial) if only_ours else None) or _run(design, trial, plan, on_step)
+            pending_run = in_current_run(database, pending_run)
+        all_built_in = not resolved.plugins and not pending_run.run.condition.get("graph") and dataset.grader in KINDS
+        solved = (_stored_result(database, pending_run) if all_built_in else None) or _run(
+            resolved, pending_run, plan, on_step
+        )
     fell_back = point.executor == "mini" and "executor" not in flags
     if fell_back and not solved.trace.error and (caveat := beyond_mini(catalog, problem.text)):
         no_answer = replace(solved.trace, ungraded_answer=None, verdicts={}, labels=())
@@ -80,13 +78,19 @@ def solve_problem(
     return solved
 
 
-def _stored(database: Database, trial: PendingRun) -> Solved | None:
+def _stored_result(database: Database, pending_run: PendingRun) -> Solved | None:
     """The run's trace, if running it again would change nothing. Then the graph need not even be imported."""
     with database.read() as connection:
-        run = find_run(connection, trial.key)
+        run = find_run(connection, pending_run.key)
         trace_id = next((each.trace_id for each in outcomes(connection, run.id)), None) if run else None
         trace = get_trace(connection, trace_id) if trace_id else None
-    if run is None or trace is None or trace.error or trace.generation is None or run.grader != trial.dataset.grader:
+    if (
+        run is None
+        or trace is None
+        or trace.error
+        or trace.generation is None
+        or run.grader != pending_run.dataset.grader
+    ):
         return None
     if trace.verdict:
         current = trace.verdict.version == grader_version(run.grader)
@@ -96,21 +100,21 @@ def _stored(database: Database, trial: PendingRun) -> Solved | None:
     return Solved(trace, run, called=False) if current else None
 
 
-def _run(design: ResolvedExperiment, trial: PendingRun, plan: str | None, on_step: Watcher | None) -> Solved:
-    from agents.experiments.evaluation import Evaluation, Options
+def _run(resolved: ResolvedExperiment, pending_run: PendingRun, plan: str | None, on_step: Watcher | None) -> Solved:
+    from agents.experiments.evaluation import Evaluation, RunOptions
 
-    problem, evaluation = trial.problems[0], Evaluation(design, Options(), [trial])
-    design.resolver.database.close()  # an idle connection would keep the journal's mode from changing
-    if evaluation.forecast.models[trial]:  # before a plan is bought for a problem that cannot fit
-        trial.condition.executor.check_request(trial.condition.request(problem, plan))
+    problem, evaluation = pending_run.problems[0], Evaluation(resolved, RunOptions(), [pending_run])
+    resolved.resolver.database.close()  # an idle connection would keep the journal's mode from changing
+    if evaluation.forecast.models[pending_run]:  # before a plan is bought for a problem that cannot fit
+        pending_run.condition.executor.check_request(pending_run.condition.request(problem, plan))
     evaluation.run(on_step=on_step)
     if evaluation.stopped:
         raise evaluation.stopped
     with Database.open(evaluation.path) as database, database.read() as connection:
-        run = get_run(connection, evaluation.runner.started[trial].run_id)
+        run = get_run(connection, evaluation.runner.started[pending_run].run_id)
         trace = get_trace(connection, outcomes(connection, run.id)[0].trace_id or 0)
     if trace.error and trace.plan_shown is not None:  # a prompt that the plan made too long is bad input as well
-        trial.condition.executor.check_request(trial.condition.request(problem, trace.plan_shown))
+        pending_run.condition.executor.check_request(pending_run.condition.request(problem, trace.plan_shown))
     return Solved(trace, run, bool(evaluation.calls.made))
 
 

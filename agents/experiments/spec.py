@@ -108,7 +108,8 @@ def grid_of(table: Mapping[str, Any], where: str, *, strict: bool = True) -> Gri
 
 def changes_of(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The settings of a rung, a member or one call of a graph, checked."""
-    for key in table.keys() & {"benchmark", *names_in("graph")}:
+    if fixed := table.keys() & {"benchmark", *names_in("graph")}:
+        key = min(fixed)
         raise InputError(f"{where or 'A graph'} cannot change {key}, which is the whole run's. Set it in the grid.")
     return {key: checked(Point, key, value, where or "a graph's settings") for key, value in table.items()}
 

@@ -31,7 +31,7 @@ def check_sees_plan(executor: TextModel, template: Template) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Planning:
+class PlanSource:
     """The half of a condition that needs no executor."""
 
     planner: Planner | None = None
@@ -72,7 +72,7 @@ class Planning:
 
 @dataclass(frozen=True, slots=True)
 class LiveCondition:
-    planning: Planning
+    planning: PlanSource
     executor_name: str
     executor: TextModel
     settings: Sampling | Decoding

@@ -48,7 +48,7 @@ class Graph(ABC):
     checks: Sequence[Changes] = ()  # any others that it runs
     needs_confidence = False  # whether it may read a solution's confidence
 
-    def __init__(self, options: GraphOptions, given: GraphSettings) -> None:
+    def __init__(self, options: GraphOptions, settings: GraphSettings) -> None:
         self.options = options
 
     @abstractmethod

@@ -21,6 +21,9 @@ from store.keys import derive_seed, digest, problem_key
 from store.plans import INPUTS, PlanSlot
 from store.records import Generation
 
+if TYPE_CHECKING:
+    from executor import Decoding
+
 _EARLIER_FILES = 50  # or a planner with a file for each problem would list them all with every plan
 _FORECAST_TOKENS = 100  # nothing limits its plans; a forecast takes them to be this long
 
@@ -95,10 +98,6 @@ class FunctionModel:
         """It holds nothing."""
 
 
-if TYPE_CHECKING:
-    from executor import Decoding
-
-
 @dataclass(frozen=True, slots=True)
 class Plan:
     text: str
@@ -129,7 +128,7 @@ class ModelPlanner:
         )
 
     async def plan(self, problem: str, calls: Calls) -> Plan:
-        return await _written(self, problem, calls)
+        return await _plan_from_call(self, problem, calls)
 
     @property
     def prompt(self) -> dict[str, str]:
@@ -165,7 +164,7 @@ class GivenPlans:
     async def plan(self, problem: str, calls: Calls) -> Plan:
         if (text := self.plans.get(problem_key(problem))) is None:
             raise RejectedRequest(f"{self.name} has no plan for this problem.")
-        return Plan(_read(text, self.name, calls))
+        return Plan(_without_thinking(text, self.name, calls))
 
     def record(self) -> dict[str, Any]:
         identity = {"model": self.author or self.name, "fingerprint": digest(dict(self.plans))}
@@ -195,7 +194,7 @@ class OwnPlanner:
         return self.model.request(problem)
 
     async def plan(self, problem: str, calls: Calls) -> Plan:
-        return await _written(self, problem, calls)
+        return await _plan_from_call(self, problem, calls)
 
     def record(self) -> dict[str, Any]:
         return {"planner": self.name, "planner_model": {"model": self.name, "fingerprint": self.model.fingerprint}}
@@ -206,17 +205,17 @@ Author = ModelPlanner | OwnPlanner
 Planner = Author | GivenPlans
 
 
-async def _written(planner: Author, problem: str, calls: Calls) -> Plan:
+async def _plan_from_call(planner: Author, problem: str, calls: Calls) -> Plan:
     request = planner.request(problem)
     if imported := planner.imported.get(problem_key(problem)):
         generation = calls.find(generation_key(planner.identity, request)) or calls.adopt(imported)
     else:
         generation = await calls.generate(planner.model, request, planner.slot.kind)
     plan_of(generation, planner.name)  # raises if the call wrote no plan
-    return Plan(_read(generation.text, planner.name, calls), generation)
+    return Plan(_without_thinking(generation.text, planner.name, calls), generation)
 
 
-def _read(text: str, planner: str, calls: Calls) -> str:
+def _without_thinking(text: str, planner: str, calls: Calls) -> str:
     plan = read_plan(text, planner)
     if plan != text.strip():
         calls.notice(f"The plans of {planner} hold its thinking. The executor is shown only the rest.")

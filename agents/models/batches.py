@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class PendingCall:
     """A call that has yet to be made."""
 
     model: TextModel
@@ -42,7 +42,7 @@ class BatchingCalls(Calls):
 
     def __init__(self, database: Database, max_cost: float | None, *, submit: bool) -> None:
         super().__init__(database, max_cost)
-        self.postponed: dict[str, Order] = {}
+        self.postponed: dict[str, PendingCall] = {}
         self._submit = submit
         self._ordered: set[str] = set()  # one that failed in its batch is made at once
         with database.read() as connection:
@@ -54,17 +54,19 @@ class BatchingCalls(Calls):
             if (self._submit or key in self._waiting) and key not in self._ordered and not self.find(key):
                 model.check()
                 self.spending.require_price(model.name, model.max_cost(request))
-                self.postponed[key] = Order(model, request, role)
+                self.postponed[key] = PendingCall(model, request, role)
                 raise Postponed
         return await super().generate(model, request, role)
 
-    async def buy(self, orders: Mapping[str, Order], later_usd: float = 0.0) -> None:
+    async def buy(self, orders: Mapping[str, PendingCall], later_usd: float = 0.0) -> None:
         self._ordered.update(orders)
         self.postponed = {}
         await buy_in_batches(self, orders, submit=self._submit, later_usd=later_usd)
 
 
-async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: bool, later_usd: float = 0.0) -> None:
+async def buy_in_batches(
+    calls: Calls, orders: Mapping[str, PendingCall], *, submit: bool, later_usd: float = 0.0
+) -> None:
     """Collect the batches that already hold any of these calls and, with ``submit``, send the rest as new ones.
 
     ``later_usd`` is what the work after these calls can cost. Under a cap, each call leaves room for its share of
@@ -84,7 +86,7 @@ async def buy_in_batches(calls: Calls, orders: Mapping[str, Order], *, submit: b
         submit = bool(orders)
 
 
-async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -> tuple[int, list[str]]:
+async def _submit(calls: Calls, orders: Mapping[str, PendingCall], share_usd: float) -> tuple[int, list[str]]:
     room_usd = calls.spending.room_usd - share_usd * len(calls.unused)
     over_cap: list[str] = []
     by_model: dict[TextModel, list[str]] = defaultdict(list)
@@ -139,8 +141,8 @@ async def _submit(calls: Calls, orders: Mapping[str, Order], share_usd: float) -
     return claimed, over_cap
 
 
-async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
-    batches: dict[str, dict[str, Order]] = defaultdict(dict)
+async def _collect(calls: Calls, orders: Mapping[str, PendingCall]) -> None:
+    batches: dict[str, dict[str, PendingCall]] = defaultdict(dict)
     with calls.database.read() as connection:
         for key, name in generations.pending_batches(connection).items():
             if key in orders:
@@ -150,12 +152,12 @@ async def _collect(calls: Calls, orders: Mapping[str, Order]) -> None:
         if batch_id:
             _log.warning(
                 "Waiting for batch %s (%d call%s), which can take a day. Stopping now loses nothing.",
-                *(batch_id, len(held), "s" * (len(held) != 1)),
+                *(batch_id, len(held), "" if len(held) == 1 else "s"),
             )
             await _collect_one(calls, batch_id, held)
 
 
-async def _identify(calls: Calls, name: str, orders: Mapping[str, Order]) -> str | None:
+async def _identify(calls: Calls, name: str, orders: Mapping[str, PendingCall]) -> str | None:
     """The id of a batch whose sender never heard it. None, with its calls freed, if it was surely never made."""
     model = next(iter(orders.values())).model
     assert isinstance(model, Batching)
@@ -186,7 +188,7 @@ def _kept(calls: Calls, batch_id: str, cause: str) -> RunFailed:
     return RunFailed(f"{cause} Repeat the command to ask again. To give it up and buy its plans anew, run: {command}")
 
 
-async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, Order]) -> None:
+async def _collect_one(calls: Calls, batch_id: str, orders: Mapping[str, PendingCall]) -> None:
     model = next(iter(orders.values())).model
     assert isinstance(model, Batching)
     try:

@@ -4,12 +4,11 @@ import asyncio
 import logging
 from typing import Any, NamedTuple
 
-from agents.diagnosis.assessing import assessed
 from agents.experiments.pending import PendingRun
-from agents.experiments.run import add_data
+from agents.experiments.run import add_data, solve_and_record
 from agents.models.calls import Calls, CostCapReached, RejectedRequest
 from agents.models.protocol import FatalCallError, RefusedSetting
-from agents.serving.chat import Chat, Choice, Refusal, choice_of
+from agents.serving.chat import Chat, ChatChoice, Refusal, choice_of
 from agents.serving.conditions import REQUESTS, ServedConditions
 from store import InputError, StoreError, writing
 from store.database import Database
@@ -21,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 class Answered(NamedTuple):
     model: str
-    choice: Choice
+    choice: ChatChoice
     stored: dict[str, Any]  # where its trace is, and what else the trace says
 
 
 class ChatHandler:
-    def __init__(self, offers: ServedConditions, calls: Calls, max_queue: int) -> None:
-        self.offers, self.calls = offers, calls
+    def __init__(self, conditions: ServedConditions, calls: Calls, max_queue: int) -> None:
+        self.conditions, self.calls = conditions, calls
         self.answered = 0
         self._max_queue = max_queue
         self._under_way: set[asyncio.Task[Answered | Refusal]] = set()
@@ -89,25 +88,28 @@ class ChatHandler:
                 await calls.aclose()
 
     async def _solve(self, chat: Chat, calls: Calls) -> Answered:
-        trial, text, key = self.offers.trial_for(chat), chat.problem, chat.key
-        problem, stored = Problem(key[:8], text), Problem(key[:8], text, None, stored_key=key)
-        first = trial.solver.conditions[0]
+        pending_run = self.conditions.run_for(chat)
+        problem = Problem(chat.key[:8], chat.problem, None, stored_key=chat.key)
+        first = pending_run.solver.conditions[0]
         try:  # before a plan is bought for a problem that cannot fit
             first.executor.check_request(first.request(problem, None, chat.conversation))
         except InputError as error:
             raise _unfit(str(error)) from None
         errors: list[Exception] = []
+
+        def record(trace: NewTrace) -> dict[str, Any]:
+            return self._record(pending_run, problem, trace) if chat.store else {"run_id": None, "trace_id": None}
+
         try:
-            trace = await trial.solver.solve(problem, calls, on_error=errors.append, conversation=chat.conversation)
+            trace, ids = await solve_and_record(
+                pending_run, problem, calls, record, on_error=errors.append, conversation=chat.conversation
+            )
         except RefusedSetting as error:
-            executors = {condition.executor.name for condition in trial.solver.conditions}
+            executors = {condition.executor.name for condition in pending_run.solver.conditions}
             if error.model in executors and error.setting in chat.model_fields_set:  # the client chose it
                 message = f"{error.model} refused this {error.setting}. Send another, or leave it out."
                 raise Refusal(400, "unsupported_value", message, error.setting) from None
             raise
-        if not trace.error:
-            trace = await asyncio.to_thread(assessed, trace, stored, REQUESTS.grader)
-        ids = self._record(trial, stored, trace) if chat.store else {"run_id": None, "trace_id": None}
         if trace.error or trace.completion is None:
             cause = str(trace.error)
             raise _unfit(cause) if isinstance(errors[-1], RejectedRequest) else Refusal(502, "call_failed", cause)
@@ -118,12 +120,12 @@ class ChatHandler:
             "calls": len(trace.calls),
             "cost_usd": sum(costs) if len(costs) == len(trace.calls) else None,
         }
-        choice = choice_of(trace.completion, chat, trial.solver.models)
-        return Answered(self.offers.name_for(chat.model), choice, ids | facts)
+        choice = choice_of(trace.completion, chat, pending_run.solver.models)
+        return Answered(self.conditions.name_for(chat.model), choice, ids | facts)
 
-    def _record(self, trial: PendingRun, problem: Problem, trace: NewTrace) -> dict[str, Any]:
+    def _record(self, pending_run: PendingRun, problem: Problem, trace: NewTrace) -> dict[str, Any]:
         with self.calls.database.write() as connection:
-            run_id = writing.add_run(connection, self._dataset_id, trial.run)
+            run_id = writing.add_run(connection, self._dataset_id, pending_run.run)
             problem_id = writing.add_problem(connection, self._dataset_id, problem)
             writing.select_problems(connection, run_id, [problem_id], start=problem_id)  # in order of first asking
             return {"run_id": run_id, "trace_id": writing.add_trace(connection, run_id, problem_id, trace)}

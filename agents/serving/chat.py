@@ -192,7 +192,7 @@ def _invalid(error: ValidationError) -> Refusal:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class ChatChoice:
     """What the client gets of a completion. Unknown counts are None."""
 
     text: str
@@ -208,7 +208,7 @@ class Choice:
         return {**counts, "total_tokens": sum(counts.values())}
 
 
-def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> Choice:
+def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> ChatChoice:
     """The completion as if it had been written from the left, until ``max_tokens`` or the end of a ``stop`` string."""
     text, tokens, cut_off = call.text, call.output_tokens, call.stop_reason == "length"
     writer = next((model for model in models if model.identity() == call.model), None)
@@ -229,16 +229,16 @@ def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> Choi
         if decode and tokens:
             tokens = bisect_left(range(tokens), end, key=lambda count: len(first(count)))
         text, cut_off = text[:start], False
-    return Choice(text, "length" if cut_off else "stop", call.input_tokens, tokens)
+    return ChatChoice(text, "length" if cut_off else "stop", call.input_tokens, tokens)
 
 
-def completion(model: str, choice: Choice, stored: Mapping[str, Any]) -> dict[str, Any]:
+def completion(model: str, choice: ChatChoice, stored: Mapping[str, Any]) -> dict[str, Any]:
     message = {"role": "assistant", "content": choice.text, "refusal": None}
     only = _choice(choice.finish_reason, message=message)
     return {**_heading("chat.completion", model), "choices": [only], "usage": choice.usage, "thinkfirst": stored}
 
 
-def events(model: str, choice: Choice, stored: Mapping[str, Any], *, with_usage: bool) -> str:
+def events(model: str, choice: ChatChoice, stored: Mapping[str, Any], *, with_usage: bool) -> str:
     """The reply as server-sent events. No text is final until the graph has ended, so they all go at once."""
     chunks: list[dict[str, Any]] = [
         {"choices": [_choice(None, delta={"role": "assistant", "content": ""})]},

@@ -9,12 +9,11 @@ from typing import Any
 import executor
 from agents.data import Dataset, instruction_for
 from agents.experiments.estimate import PlannedCalls
-from agents.experiments.evaluation import Options, announce_hosts, hosts_of, load_code, unavailable
+from agents.experiments.evaluation import RunOptions, announce_hosts, check_models, hosts_of, load_code
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import points_of
-from agents.experiments.pending import PendingRun, Selection, make_trial
-from agents.experiments.prepare import ResolvedExperiment, expand, warn_of_unused
-from agents.experiments.resolve import Resolver
+from agents.experiments.pending import PendingRun, Selection, make_run
+from agents.experiments.prepare import expand, prepare
 from agents.experiments.spec import Grid, Point, distinct
 from agents.graph.corruptions import MISMATCHED
 from agents.models.catalog import Catalog, Defaults
@@ -39,7 +38,7 @@ class ChatCatalog(Catalog):
 
 
 class ServedConditions:
-    """Making one checks every condition, its keys and its code. No weights are loaded, and nothing is written."""
+    """The checked conditions that a server offers. No weights are loaded, and nothing is written."""
 
     def __init__(
         self, source: str | None, flags: Grid, catalog: ChatCatalog, database: Database, max_cost: float | None
@@ -47,24 +46,22 @@ class ServedConditions:
         experiment = load_experiment(source) if source else Experiment()
         grid = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
         points = list(distinct(point.model_copy(update={"benchmark": None}) for point in grid))
-        self.resolver = Resolver(experiment, catalog, database)
-        design = ResolvedExperiment(self.resolver, points, source=source)
-        design.check()
+        resolved = prepare(experiment, points, catalog, database, source=source, flags=flags)
+        self.resolver = resolved.resolver
         for point in points:
             self._refuse_needing_data(point)
-        warn_of_unused(self.resolver, points, flags)
-        self._trial = lru_cache(_KEPT_VARIATIONS)(self._make_trial)
+        self._run_of = lru_cache(_KEPT_VARIATIONS)(self._make_run)
         self.points: dict[str, Point] = {}  # by the name that a request gives as its model
-        for point in {self._trial(point).key: point for point in points}.values():
-            name = self._trial(point).run.name.removeprefix(f"{REQUESTS.benchmark}/")
+        for point in {self._run_of(point).key: point for point in points}.values():
+            name = self._run_of(point).run.name.removeprefix(f"{REQUESTS.benchmark}/")
             names = (name if number == 1 else f"{name}-{number}" for number in count(1))
             self.points[next(each for each in names if each not in self.points)] = point
-        trials = [self._trial(point) for point in self.points.values()]
-        load_code(design, trials)
-        demands = _demands(trials)
-        unavailable(demands, (), Options(max_cost=max_cost))
-        announce_hosts(design, hosts_of(model for trial in trials for model in trial.solver.models))
-        self.models = list(demands)
+        pending_runs = [self._run_of(point) for point in self.points.values()]
+        load_code(resolved, pending_runs)
+        by_model = _required_models(pending_runs)
+        check_models(by_model, (), RunOptions(max_cost=max_cost))
+        announce_hosts(resolved, hosts_of(model for pending_run in pending_runs for model in pending_run.solver.models))
+        self.models = list(by_model)
 
     def name_for(self, asked: str | None) -> str:
         """A server with one condition answers to any name, as many programs have theirs built in."""
@@ -75,23 +72,23 @@ class ServedConditions:
             raise Refusal(404, "model_not_found", message, "model")
         return asked
 
-    def trial_for(self, chat: Chat) -> PendingRun:
+    def run_for(self, chat: Chat) -> PendingRun:
         """The condition that the request names, under the request's own settings."""
         point = self.points[self.name_for(chat.model)]
         try:
-            trial = self._trial(point.model_copy(update=_changes(chat, self._trial(point))))
+            pending_run = self._run_of(point.model_copy(update=_changes(chat, self._run_of(point))))
         except (InputError, executor.InputError) as error:
             raise Refusal(400, "unsupported_value", str(error)) from None
-        _check_honoured(chat, trial)
-        return trial
+        _check_honoured(chat, pending_run)
+        return pending_run
 
-    def _make_trial(self, point: Point) -> PendingRun:
+    def _make_run(self, point: Point) -> PendingRun:
         """The paper's template comes with the instruction of ``eval``, so that it gives the very same prompt."""
         instruction = instruction_for(REQUESTS.grader) if point.template == DEFAULT_TEMPLATE else ""
-        trial = make_trial(self.resolver, point, Selection(replace(REQUESTS, instruction=instruction), ()), "serve")
-        if trial.run.condition.seed is None:  # or the run would list every seed that a client has sent
-            return replace(trial, run=replace(trial.run, seeds=()))
-        return trial
+        pending_run = make_run(self.resolver, point, Selection(replace(REQUESTS, instruction=instruction), ()), "serve")
+        if pending_run.run.condition.seed is None:  # or the run would list every seed that a client has sent
+            return replace(pending_run, run=replace(pending_run.run, seeds=()))
+        return pending_run
 
     def _refuse_needing_data(self, point: Point) -> None:
         resolver = self.resolver
@@ -107,15 +104,15 @@ class ServedConditions:
                 )
 
 
-def _demands(trials: Iterable[PendingRun]) -> dict[TextModel, PlannedCalls]:
+def _required_models(pending_runs: Iterable[PendingRun]) -> dict[TextModel, PlannedCalls]:
     """The models that must be ready. As in ``eval``, a user's graph is not known to need the planner."""
-    demands: dict[TextModel, PlannedCalls] = {}
-    for solver in (trial.solver for trial in trials):
+    by_model: dict[TextModel, PlannedCalls] = {}
+    for solver in (pending_run.solver for pending_run in pending_runs):
         models = [solver.condition.executor] if solver.graph.path == "unknown" else solver.models
-        demands |= {model: PlannedCalls(model) for model in models if model not in demands}
+        by_model |= {model: PlannedCalls(model) for model in models if model not in by_model}
         for condition in solver.conditions:
-            demands[condition.executor].asked[condition.settings] = "completion"
-    return demands
+            by_model[condition.executor].asked[condition.settings] = "completion"
+    return by_model
 
 
 def _changes(chat: Chat, served: PendingRun) -> dict[str, Any]:
@@ -135,13 +132,13 @@ def _changes(chat: Chat, served: PendingRun) -> dict[str, Any]:
     return {key: value for key, value in changes.items() if value is not None}
 
 
-def _check_honoured(chat: Chat, trial: PendingRun) -> None:
+def _check_honoured(chat: Chat, pending_run: PendingRun) -> None:
     def refusal(param: str, message: str) -> Refusal:
         return Refusal(400, "unsupported_value", message, param)
 
-    if chat.temperature not in (None, 0, trial.condition.settings.temperature):
-        raise refusal("temperature", f"{trial.condition.executor.name} sets its own temperature. Send 0 or none.")
-    for condition in trial.solver.conditions:
+    if chat.temperature not in (None, 0, pending_run.condition.settings.temperature):
+        raise refusal("temperature", f"{pending_run.condition.executor.name} sets its own temperature. Send 0 or none.")
+    for condition in pending_run.solver.conditions:
         settings, name = condition.settings, condition.executor.name
         if chat.conversation.prefill and condition.executor.hosted:
             raise refusal("messages", f"{name} is behind a server, so it cannot continue a turn of the assistant's.")

@@ -72,7 +72,7 @@ _LINGER_S = 1.0
 _PASSING = ("queue_full", "server_stopping")  # the refusals that a client does well to retry
 
 
-def application(desk: ChatHandler, key: str | None) -> Starlette:
+def application(handler: ChatHandler, key: str | None) -> Starlette:
     started = int(time.time())
 
     def card(name: str) -> dict[str, Any]:
@@ -81,13 +81,13 @@ def application(desk: ChatHandler, key: str | None) -> Starlette:
     async def models(request: Request) -> Response:
         admit(request.headers, key)
         if "name" in request.path_params:
-            return JSONResponse(card(desk.offers.name_for(request.path_params["name"])))
-        return JSONResponse({"object": "list", "data": [card(name) for name in desk.offers.points]})
+            return JSONResponse(card(handler.conditions.name_for(request.path_params["name"])))
+        return JSONResponse({"object": "list", "data": [card(name) for name in handler.conditions.points]})
 
     async def chat_completions(request: Request) -> Response:
         admit(request.headers, key)
         chat = read_chat(await _json_body(request))
-        answered = await desk.answer(chat)
+        answered = await handler.answer(chat)
         if not chat.stream:
             return JSONResponse(completion(*answered))
         chunks = events(*answered, with_usage=bool(chat.stream_options.include_usage))

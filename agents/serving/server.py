@@ -23,7 +23,7 @@ from store.database import Database
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ServerOptions:
     """Where and within what limits to serve, as opposed to what."""
 
     host: str
@@ -38,32 +38,32 @@ def serve(
     flags: Grid,
     machine: Machine,
     db: Path | None,
-    terms: Terms,
+    terms: ServerOptions,
     on_ready: Callable[[str, list[str]], None],
 ) -> ChatHandler:
     """Serve until ``KeyboardInterrupt``. ``on_ready`` gets the base URL and the models' names."""
     Spending(terms.max_cost)  # refuses a cap that is no amount
     with listen(terms.host, terms.port, terms.key) as listener:
         with Database.open(db, missing_ok=True) as database:
-            offers = ServedConditions(source, flags, ChatCatalog(machine), database, terms.max_cost)
+            conditions = ServedConditions(source, flags, ChatCatalog(machine), database, terms.max_cost)
         with Database.open(db, write=True) as database:
-            offers.resolver.database = database  # a request's own settings are resolved as it comes
+            conditions.resolver.reopen(database)  # a request's own settings are resolved as it comes
             calls = Calls(database, terms.max_cost, stop_on_streak=False)  # a server must outlast a provider's outage
-            desk = ChatHandler(offers, calls, terms.max_queue)
+            handler = ChatHandler(conditions, calls, terms.max_queue)
             with suppress(KeyboardInterrupt):
-                run_async(_run(desk, listener, terms.key, on_ready))
-    return desk
+                run_async(_run(handler, listener, terms.key, on_ready))
+    return handler
 
 
 async def _run(
-    desk: ChatHandler, listener: socket.socket, key: str | None, on_ready: Callable[[str, list[str]], None]
+    handler: ChatHandler, listener: socket.socket, key: str | None, on_ready: Callable[[str, list[str]], None]
 ) -> None:
-    async with calling(desk.calls, desk.offers.resolver.catalog):
-        for model in desk.offers.models:
+    async with calling(handler.calls, handler.conditions.resolver.catalog):
+        for model in handler.conditions.models:
             if isinstance(model, LocalModel):
                 await model.load()
         config = uvicorn.Config(
-            application(desk, key),
+            application(handler, key),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -71,11 +71,11 @@ async def _run(
             timeout_graceful_shutdown=round(GRACE_S) + 2,
         )
         server = uvicorn.Server(config)  # off the main thread, it leaves the signals to us
-        on_ready(base_url(listener), list(desk.offers.points))
+        on_ready(base_url(listener), list(handler.conditions.points))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             await asyncio.shield(serving)
         finally:
             server.should_exit = True
-            await desk.close()
+            await handler.close()
             await serving

@@ -34,21 +34,21 @@ class Cascade(Graph):
     options_type = CascadeOptions
     path = "depends"
 
-    def __init__(self, options: CascadeOptions, given: GraphSettings) -> None:
+    def __init__(self, options: CascadeOptions, settings: GraphSettings) -> None:
         self.parts = options.rungs or [{"planner": "none"}, {}]
         judged = self.parts[:-1]  # the last rung always stands
-        confident = all(isinstance(given.decoding(rung), executor.Decoding) for rung in judged)
+        confident = all(isinstance(settings.decoding(rung), executor.Decoding) for rung in judged)
         asked = options.signal or ("confidence" if confident or options.accept is not None else "agreement")
         if asked == "confidence" and not confident:
             raise InputError("This executor reports no confidence for --accept to judge. Use --signal agreement.")
         self._accept: float | None = None
         if asked == "agreement":
-            self.checks = [_second_decode(rung, given) for rung in judged]
+            self.checks = [_second_decode(rung, settings) for rung in judged]
         else:
             self._accept = ACCEPT if options.accept is None else options.accept
             self.needs_confidence = True
         signal = "agreement" if self.checks else None
-        super().__init__(options.model_copy(update={"accept": self._accept, "signal": signal}), given)
+        super().__init__(options.model_copy(update={"accept": self._accept, "signal": signal}), settings)
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import END, START, StateGraph
@@ -92,18 +92,18 @@ class Cascade(Graph):
         return {"accepted": await tools.agree(solution, second)}
 
 
-def _second_decode(rung: Changes, given: GraphSettings) -> Changes:
+def _second_decode(rung: Changes, settings: GraphSettings) -> Changes:
     """The rung at half its block length, or else at double. Without blocks, another draw."""
-    first = given.decoding(rung)
+    first = settings.decoding(rung)
     block = first.resolved().get("block_length")
-    seed = derive_seed(rung.get("seed", given.seed), "agreement")
+    seed = derive_seed(rung.get("seed", settings.seed), "agreement")
     lengths = (block // 2, block * 2) if block else ()
     if first.resolved().get("sampler"):  # a block family may be unable to write less than its trained block
         lengths = lengths[::-1]
     others: list[Changes] = [{"block_length": length} for length in lengths if length]
     for other in [*others, {"seed": seed}, {"seed": seed, "temperature": SECOND_TEMPERATURE}]:
         with suppress(InputError, executor.InputError):
-            second = given.decoding({**rung, **other})
+            second = settings.decoding({**rung, **other})
             if "block_length" in other or second.draws_random:
                 return {**rung, **other}
     raise InputError("This executor can decode a problem in one way only, so there is no second answer to agree with.")

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
 
 
 class Single(Graph):
-    def __init__(self, options: GraphOptions, given: GraphSettings) -> None:
-        super().__init__(options, given)
-        planning = [nodes.plan, nodes.corrupt] if given.corrupted else [nodes.plan]
-        self._chain = [nodes.execute] if given.planner == "none" else [*planning, nodes.execute]
+    def __init__(self, options: GraphOptions, settings: GraphSettings) -> None:
+        super().__init__(options, settings)
+        planning = [nodes.plan, nodes.corrupt] if settings.corrupted else [nodes.plan]
+        self._chain = [nodes.execute] if settings.planner == "none" else [*planning, nodes.execute]
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import StateGraph

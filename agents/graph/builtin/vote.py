@@ -34,12 +34,12 @@ class Vote(Graph):
     options_type = VoteOptions
     needs_confidence = True  # it breaks ties
 
-    def __init__(self, options: VoteOptions, given: GraphSettings) -> None:
+    def __init__(self, options: VoteOptions, settings: GraphSettings) -> None:
         samples = None if options.members else options.samples or SAMPLES
-        super().__init__(options.model_copy(update={"samples": samples}), given)
-        unplanned = {"planner": "none"} if options.members and not given.planner_named else {}
+        super().__init__(options.model_copy(update={"samples": samples}), settings)
+        unplanned = {"planner": "none"} if options.members and not settings.planner_named else {}
         members: list[dict[str, Any]] = options.members or [{}] * (samples or 0)
-        self.parts = [{**unplanned, **_seeds(given, at), **member} for at, member in enumerate(members)]
+        self.parts = [{**unplanned, **_seeds(settings, at), **member} for at, member in enumerate(members)]
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import END, START, StateGraph
@@ -73,9 +73,9 @@ async def tally(state: Poll) -> Poll:
     return {"solution": max(leading, key=lambda each: each.confidence or 0.0)}
 
 
-def _seeds(given: GraphSettings, member: int) -> Changes:
+def _seeds(settings: GraphSettings, member: int) -> Changes:
     """The first member is the single graph's solution. No other shares a draw with a vote under another seed."""
-    seeds = {"seed": given.seed, "plan_seed": given.plan_seed}
+    seeds = {"seed": settings.seed, "plan_seed": settings.plan_seed}
     return {name: derive_seed(seed, "vote", str(member)) for name, seed in seeds.items()} if member else {}
 
 

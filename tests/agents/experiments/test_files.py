@@ -5,8 +5,8 @@ import pytest
 
 from agents.data import Dataset, Problem
 from agents.experiments.files import bundled_experiments
-from agents.experiments.pending import Selection, make_trial, merged
-from agents.experiments.prepare import design_of
+from agents.experiments.pending import Selection, make_run, merged
+from agents.experiments.prepare import prepare_spec
 from agents.experiments.spec import Data, flag_grid
 from agents.models.catalog import Catalog
 from agents.models.protocol import UnavailableError
@@ -30,47 +30,47 @@ def offline(monkeypatch):
 
 def trials_of(name, **flags):
     with Database.open(missing_ok=True) as database:
-        design = design_of(name, flag_grid(flags), Data(), Catalog(), database)
+        resolved = prepare_spec(name, flag_grid(flags), Data(), Catalog(), database)
         problems = (Problem("1", "One?", "1"), Problem("2", "Two?", "2"))
         samples = {
-            each: Selection(Dataset(each, "Solve.", "numeric", problems, each), problems) for each in design.data
+            each: Selection(Dataset(each, "Solve.", "numeric", problems, each), problems) for each in resolved.data
         }
-        return merged(make_trial(design.resolver, point, samples[point.benchmark]) for point in design.points)
+        return merged(make_run(resolved.resolver, point, samples[point.benchmark]) for point in resolved.points)
 
 
-def covers(trial, row):
-    condition, models = trial.run.condition, trial.run.provenance["paper_models"]
+def covers(pending_run, row):
+    condition, models = pending_run.run.condition, pending_run.run.provenance["paper_models"]
     ours = {
         **condition,
-        "benchmark": trial.dataset.benchmark,
+        "benchmark": pending_run.dataset.benchmark,
         "executor": models["executor"],
         "planner": models.get("planner"),
     }
     always = ("benchmark", "executor", "planner", "format", "corruption")
     stated = [key for key in ("budget", "gen_length", "steps") if row[key] is not None]
-    return set(row.get("seeds", [42])) <= set(trial.run.seeds) and all(
+    return set(row.get("seeds", [42])) <= set(pending_run.run.seeds) and all(
         str(ours[key]).replace("_", "-") == str(row[key]).replace("_", "-") for key in (*always, *stated)
     )
 
 
 def test_paper_expands_to_every_condition_with_the_headline_pair_first(offline):
-    trials = trials_of("paper")
-    assert [row for row in PAPER if not any(covers(trial, row) for trial in trials)] == []
-    assert [trial.run.name for trial in trials[:2]] == ["gsm8k/llada/sonnet", "gsm8k/llada/none"]
-    assert len({trial.run.name for trial in trials}) == len(trials)
+    pending_runs = trials_of("paper")
+    assert [row for row in PAPER if not any(covers(pending_run, row) for pending_run in pending_runs)] == []
+    assert [pending_run.run.name for pending_run in pending_runs[:2]] == ["gsm8k/llada/sonnet", "gsm8k/llada/none"]
+    assert len({pending_run.run.name for pending_run in pending_runs}) == len(pending_runs)
 
 
 @pytest.mark.parametrize("table", [2, 3, 4, 6, 9, 10, 11, 12])
 def test_each_tables_file_holds_its_conditions(offline, table):
-    trials = trials_of(f"table{table}")
-    assert all(any(covers(trial, row) for trial in trials) for row in PAPER if row["table"] == table)
+    pending_runs = trials_of(f"table{table}")
+    assert all(any(covers(pending_run, row) for pending_run in pending_runs) for row in PAPER if row["table"] == table)
 
 
 def test_flags_swap_models_and_benchmarks_and_keep_the_controls(offline):
     def arms(**flags):
         return {
-            (trial.dataset.benchmark, trial.run.condition["executor"], trial.run.condition["planner"])
-            for trial in trials_of("table3", **flags)
+            (pending_run.dataset.benchmark, pending_run.run.condition["executor"], pending_run.run.condition["planner"])
+            for pending_run in trials_of("table3", **flags)
         }
 
     assert arms(executor="mini,mini-ar", planner="mini-ar", benchmark="mini-math") == {

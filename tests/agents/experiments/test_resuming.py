@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agents.grading import kinds
-from agents.models.batches import Order, buy_in_batches
+from agents.models.batches import PendingCall, buy_in_batches
 from agents.models.calls import Calls
 from agents.models.catalog import Catalog
 from agents.models.protocol import Prompt, Request, Sampling, Segment
@@ -76,7 +76,9 @@ def test_an_interrupt_does_not_lose_the_batch_being_sent(lab):
             return batch_id
 
         model.submit_batch = slow_to_answer
-        buying = asyncio.create_task(buy_in_batches(Calls(database), {"k": Order(model, request, "plan")}, submit=True))
+        buying = asyncio.create_task(
+            buy_in_batches(Calls(database), {"k": PendingCall(model, request, "plan")}, submit=True)
+        )
         with pytest.raises(asyncio.CancelledError):
             await buying
         await model.aclose()
