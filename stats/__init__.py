@@ -27,7 +27,7 @@ _HOMES = {
     "Comparison": "runs.comparison",
     "Lift": "lift",
     "Method": "method",
-    "PairedTable": "paired",
+    "PairedTable": "lift",
     "SequentialTest": "sequential",
     "compare": "runs.comparison",
     "score_lift": "lift",
