@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from agents.grading import stdio
 from agents.grading.answers import find_answer, undress
 from agents.grading.code import program_of
-from agents.grading.kinds import KINDS, gold_fault, grade, needs_gold
+from agents.grading.kinds import KINDS, PROGRAM_KINDS, gold_fault, grade, needs_gold
 from agents.grading.numbers import NUMBER_WORDS, parse_number
 from agents.grading.symbolic import CPU_LIMIT_S, WALL_LIMIT_S, concluded_formula
 from agents.grading.verdict import GraderFault, Submission
@@ -74,6 +75,8 @@ def read_answer(kind: str, text: str, problem: str, ended: bool) -> str | None:
     submission = Submission(text, gold="", problem=problem, fields={}, ended=ended)
     if kind == "code":
         return program_of(submission)
+    if kind == "stdio":
+        return stdio.program_of(submission)
     if kind in ("numeric", "choice"):
         any_gold = "0" if kind == "numeric" else next(iter(options_of(problem)), "A")
         return grade(kind, text, gold=any_gold, problem=problem, fields={}, ended=ended)[0].answer
@@ -106,7 +109,7 @@ def _compares(kind: str) -> bool:
 
 def _spelling(kind: str, answer: str) -> str:
     """An answer without what plainly makes no difference to it."""
-    if kind == "code":
+    if kind in PROGRAM_KINDS:
         return syntax_tree(answer)
     return "".join(answer.split()) if kind in _PUZZLES else answer
 

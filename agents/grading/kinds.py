@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agents.grading import code, d1, numeric, puzzles, symbolic, words
+from agents.grading import code, d1, numeric, puzzles, stdio, symbolic, words
 from agents.grading.custom import load_user_grader, split_kind
 from agents.grading.sandbox import sandbox_status
 from agents.grading.verdict import GraderFault, Judgement, Submission
@@ -30,10 +30,12 @@ _GRADERS = {
     "choice": _Grader("choice-3", words.judge_choice, words.choice_fault),
     "exact": _Grader("exact-3", words.judge_exact),
     "code": _Grader("code-3", code.judge, needs_gold=False),
+    "stdio": _Grader("stdio-1", stdio.judge, needs_gold=False),
     "countdown": _Grader("countdown-3", puzzles.judge_countdown, puzzles.countdown_fault, d1.judge_countdown),
     "sudoku": _Grader("sudoku-3", puzzles.judge_sudoku, puzzles.sudoku_fault, d1.judge_sudoku),
 }
 KINDS = tuple(_GRADERS)
+PROGRAM_KINDS = ("code", "stdio")  # these run what the model wrote, against tests
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|SPILL|DIV/0)!)")
 
 
@@ -59,8 +61,10 @@ def grade(
     grader, submission = _grader(kind), Submission(completion, gold or "", problem, fields, ended)
     if grader.needs_gold and not submission.gold.strip():
         return ()
-    if kind == "code" and not (code.tests_of(submission) and (allow_unsandboxed or sandbox_status()[0])):
-        return ()
+    if kind in PROGRAM_KINDS:
+        has_tests = stdio.has_tests(submission) if kind == "stdio" else bool(code.tests_of(submission))
+        if not has_tests or not (allow_unsandboxed or sandbox_status()[0]):
+            return ()
     if fault := grader.gold_fault(submission):
         raise GraderFault(f"The gold {submission.gold[:60]!r} {fault}, so the {kind} grader cannot use it.")
     found = grader.judge(submission)
@@ -94,6 +98,9 @@ def gold_fault(kind: str, *, gold: str | None, problem: str, fields: Mapping[str
     grader, submission = _grader(kind), Submission("", gold or "", problem, fields, ended=True)
     if kind == "code":
         return code.check_tests(submission) if code.tests_of(submission) and sandbox_status()[0] else None
+    if kind == "stdio":
+        stdio.check_tests(submission)
+        return None
     if not submission.gold.strip():
         return None
     if _SPREADSHEET_ERROR.fullmatch(submission.gold):

@@ -5,7 +5,7 @@ import re
 from agents.grading.numbers import find_numbers, parse_number
 from store.records import Leak
 
-NO_VALUE_KINDS = ("code", "choice")  # graders whose gold is a program or an option's letter, not a value to leak
+NO_VALUE_KINDS = ("code", "stdio", "choice")  # their gold is a program or an option's letter, not a value to leak
 
 
 def gold_spans(text: str, gold: str) -> list[tuple[int, int]]:

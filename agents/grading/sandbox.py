@@ -1,6 +1,8 @@
 """Running model-written code: under bubblewrap, or bare where the user has opted in."""
 
+import contextlib
 import functools
+import importlib.util
 import json
 import os
 import secrets
@@ -10,9 +12,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO
 
 from agents.grading.verdict import GraderFault
 from agents.grading.workers import CHILDREN, PARALLEL, stop
@@ -52,11 +55,32 @@ def run_program(program: Program) -> str:
 
     Returns "passed", "assertion", "syntax", "timeout", "exited" or "raised NAME".
     """
+    with _SLOTS:
+        return _run(_jail(), program)
+
+
+@contextlib.contextmanager
+def started(child: str, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes], channel: int) -> Iterator[None]:
+    """Keep a program of `children` running in a sandbox of its own, or bare as `run_program` would.
+
+    It inherits the descriptor `channel`, whose number is its argument.
+    """
+    with _SLOTS, _process(_jail(), child, stdin, stdout, stderr, [channel]):
+        yield
+
+
+@functools.cache
+def numpy_folder() -> Path:
+    """The folder in which NumPy is installed. The sandbox shows NumPy, and nothing else from there."""
+    spec = importlib.util.find_spec("numpy")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent.parent
+
+
+def _jail() -> list[str]:
     if sys.platform == "win32":
         raise GraderFault("Code cannot be graded on Windows, which lacks the resource limits. Regrade under WSL.")
-    jail, _ = _find_jail(shutil.which("bwrap"))
-    with _SLOTS:
-        return _run(jail or [], program)
+    return _find_jail(shutil.which("bwrap"))[0] or []
 
 
 def _python() -> Path:
@@ -72,7 +96,8 @@ def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
         return None, "bubblewrap is not installed. Install it: `apt install bubblewrap`, or from conda-forge."
     libraries = ["/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store"]
     python = [sys.base_prefix, str(Path(sys.base_prefix).resolve()), str(_python())]
-    visible = [path for path in dict.fromkeys(libraries + python) if path != "/"]
+    numpy = [str(numpy_folder() / name) for name in ("numpy", "numpy.libs")]
+    visible = [path for path in dict.fromkeys(libraries + python + numpy) if path != "/"]
     visible = [path for path in visible if not any(Path(other) in Path(path).parents for other in visible)]
     failure = ""
     for size in (["--size", str(SCRATCH_BYTES)], []):  # older versions cannot cap the scratch folder as a whole
@@ -95,31 +120,46 @@ def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
     )
 
 
+@contextlib.contextmanager
+def _process(
+    jail: list[str], child: str, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes], inherited: Sequence[int] = ()
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program of `children` in an empty folder, and end it afterwards with all that it started."""
+    source = (CHILDREN / child).read_text("utf-8")
+    command = [*jail, str(_python()), "-s", "-S", "-P", "-B", "-c", source, *map(str, inherited)]
+    environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1"}
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):  # some builds of Python do not start without it
+        environment["LD_LIBRARY_PATH"] = libraries
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        process = subprocess.Popen(
+            command,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=inherited,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            yield process
+        finally:
+            stop(process)
+
+
 def _run(jail: list[str], program: Program) -> str:
     """Run `children/program.py` under this command, which may be empty, and return the outcome."""
     marker = secrets.token_hex(16)
     limits = {"cpu_s": CPU_LIMIT_S, "wall_s": WALL_LIMIT_S, "memory_bytes": MEMORY_BYTES, "output_bytes": OUTPUT_BYTES}
-    command = [*jail, str(_python()), "-s", "-S", "-P", "-B", "-c", (CHILDREN / "program.py").read_text("utf-8")]
-    environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
-    if libraries := os.environ.get("LD_LIBRARY_PATH"):  # some builds of Python do not start without it
-        environment["LD_LIBRARY_PATH"] = libraries
     try:
-        with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            tempfile.TemporaryFile() as job,
-            tempfile.TemporaryFile() as output,
-        ):
+        with tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as output:
             job.write(json.dumps({**asdict(program), **limits, "marker": marker}).encode())
             job.seek(0)
-            process = subprocess.Popen(
-                command, stdin=job, stdout=output, stderr=output, cwd=folder, env=environment, start_new_session=True
-            )
-            try:
+            with (
+                _process(jail, "program.py", job, output, output) as process,
+                contextlib.suppress(subprocess.TimeoutExpired),
+            ):
                 process.wait(WALL_LIMIT_S + 2)  # the program's own alarm comes first
-            except subprocess.TimeoutExpired:
-                pass
-            finally:
-                stop(process)
             output.seek(0)
             said = output.read(OUTPUT_BYTES).decode(errors="replace")
     except OSError as error:
