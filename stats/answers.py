@@ -68,7 +68,7 @@ def answer_groups(
 
 
 def _comparable(answer: str, kind: str) -> Hashable:
-    if kind == "code":
+    if kind in ("code", "stdio"):
         return syntax_tree(answer)
     return value_of(answer.casefold() if kind == "exact" else answer)
 

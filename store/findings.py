@@ -22,7 +22,7 @@ FINDINGS = {
     "unworked-answer": "The reasoning does not write out the answer",
     "wrong-derivation": "The reasoning concludes with the wrong answer",
 }
-_NAMING_KINDS = ("countdown", "sudoku", "code")  # their rule ends in the fault, as in "box+wrong-total"
+_NAMING_KINDS = ("countdown", "sudoku", "code", "stdio")  # their rule ends in the fault, as in "box+wrong-total"
 
 
 def class_name(typed: str) -> str:

@@ -67,13 +67,17 @@ class DataFlags:
         list[str] | None,
         _flag(
             "NAME",
-            "gsm8k, math500, humaneval, mbpp, countdown, sudoku, dart5, arc-challenge, aime24, mini-math or "
-            "mini-math-hard.",
+            "gsm8k, math500, humaneval, mbpp, livecodebench, countdown, sudoku, dart5, arc-challenge, aime24, "
+            "mini-math or mini-math-hard.",
         ),
     ] = None
     data: Annotated[str | None, _flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = None
     limit: Annotated[int | None, _flag("N", "A seeded sample. A larger one contains a smaller.")] = None
-    grader: Annotated[str | None, _flag("KIND", "numeric, math, choice, exact, code or file.py:function.")] = None
+    since: Annotated[str | None, _flag("DATE", "livecodebench's contests from this day on, as in 2025-01-31.")] = None
+    until: Annotated[str | None, _flag("DATE", "livecodebench's contests up to this day.")] = None
+    grader: Annotated[str | None, _flag("KIND", "numeric, math, choice, exact, code, stdio or file.py:function.")] = (
+        None
+    )
     problem_column: Annotated[str | None, _flag("NAME", "The column with the problems. A,B joins two.")] = None
     gold_column: Annotated[str | None, _flag("NAME", "The column with the right answers.")] = None
     id_column: Annotated[str | None, _flag("NAME", "The column with the ids.")] = None

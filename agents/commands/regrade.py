@@ -31,7 +31,8 @@ def regrade(
         str | None,
         typer.Option(
             metavar="KIND",
-            help="numeric, math, choice, exact, code, countdown, sudoku or file.py:function. Default: each run's own.",
+            help="numeric, math, choice, exact, code, stdio, countdown, sudoku or file.py:function. "
+            "Default: each run's own.",
         ),
     ] = None,
     allow_unsandboxed: Annotated[

@@ -61,10 +61,11 @@ def cached_file(benchmark: str, download: Download) -> Path | None:
     for source in download.sources():
         path = _cache_path(benchmark, source)
         try:
-            content = path.read_bytes()
+            with path.open("rb") as file:
+                found = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError:
             continue
-        if source.sha256 is None or hashlib.sha256(content).hexdigest() == source.sha256:
+        if source.sha256 is None or found == source.sha256:
             return path
     return None
 
@@ -82,7 +83,8 @@ def fetch(benchmark: str, download: Download) -> Path:
         log.warning("Downloading %s from %s into %s.", benchmark, source.url, path.parent)
         try:
             checksum = f"sha256:{source.sha256}" if source.sha256 else None
-            pooch.retrieve(source.url, checksum, fname=path.name, path=path.parent, downloader=_download_table)
+            downloader = pooch.HTTPDownloader(timeout=TIMEOUT_S) if checksum else _download_table
+            pooch.retrieve(source.url, checksum, fname=path.name, path=path.parent, downloader=downloader)
         except (OSError, ValueError) as error:  # the errors of requests are OSErrors
             failures.append(f"{source.url} ({_cause(error)})")
         else:

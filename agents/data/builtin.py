@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from agents.data.benchmark import Benchmark, Download
 from agents.data.choices import read_choices
+from agents.data.livecodebench import LIVECODEBENCH
 from agents.data.mini_math import HARD, USUAL
 from agents.data.mini_math.benchmarks import benchmark_of
 from agents.data.problems import Columns, first_few
@@ -224,5 +225,18 @@ MINI_MATH = benchmark_of(USUAL)
 # 500 with more distractors than any in training, so that a plan has something to fix.
 MINI_MATH_HARD = benchmark_of(HARD)
 
-_ALL = (AIME24, ARC_CHALLENGE, COUNTDOWN, DART5, GSM8K, HUMANEVAL, MATH500, MBPP, MINI_MATH, MINI_MATH_HARD, SUDOKU)
+_ALL = (
+    AIME24,
+    ARC_CHALLENGE,
+    COUNTDOWN,
+    DART5,
+    GSM8K,
+    HUMANEVAL,
+    LIVECODEBENCH,
+    MATH500,
+    MBPP,
+    MINI_MATH,
+    MINI_MATH_HARD,
+    SUDOKU,
+)
 BENCHMARKS: Mapping[str, Benchmark] = {benchmark.name: benchmark for benchmark in _ALL}

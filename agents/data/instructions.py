@@ -31,6 +31,12 @@ _INSTRUCTIONS = {
         "Think through the Python task below step by step, then give the complete function in one code block.",
         "```python\n...\n```",
     ),
+    "stdio": with_layout(
+        "Think through the programming problem below step by step, then give a complete Python solution in one code "
+        "block. If the problem has starter code or names a function, complete that. Otherwise write a program that "
+        "reads standard input and prints its answer.",
+        "```python\n...\n```",
+    ),
     "countdown": with_layout(
         _TASKS["countdown"] + r" Think step by step, then put the expression alone in \boxed{}, with no equals sign "
         r"and no result: for numbers a, b and c, an answer could be \boxed{(a - b) * c}."

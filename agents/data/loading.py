@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from agents.data.benchmark import Benchmark, fetch
 from agents.data.builtin import BENCHMARKS
 from agents.data.instructions import instruction_for, task_for
+from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
 from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
@@ -35,11 +37,13 @@ def load_dataset(
     grader: str | None = None,
     encoding: str | None = None,
     header: bool = True,
+    since: date | None = None,
+    until: date | None = None,
 ) -> Dataset:
     """Load a built-in `benchmark`, a local copy of one (both arguments), or the user's own `data`.
 
-    `instruction` is the text itself. `encoding` and `header` describe `data`. What is skipped or inferred is logged
-    as a warning.
+    `instruction` is the text itself. `encoding` and `header` describe `data`. `since` and `until` bound the dates of
+    LiveCodeBench's contests. What is skipped or inferred is logged as a warning.
     """
     columns = columns or Columns()
     if instruction is not None and not instruction.strip():
@@ -49,7 +53,14 @@ def load_dataset(
         if named := split_kind(grader):  # so that `regrade` finds it from any folder
             grader = f"{named[0]}:{named[1]}"
     sampled_first: frozenset[str] = frozenset()
-    if benchmark is not None:
+    if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH:
+        if columns != Columns() or not header:
+            raise InputError("livecodebench is read by its publisher's fields. Leave out the flags for columns.")
+        problems = read_livecodebench(data, since, until, encoding)
+        name, kind = LIVECODEBENCH.name, grader or LIVECODEBENCH.grader
+    elif since or until:
+        raise InputError(f"--since and --until are for livecodebench, and {benchmark or data} has no contest dates.")
+    elif benchmark is not None:
         known = find_benchmark(benchmark)
         problems = _benchmark_problems(known, data, columns, encoding, header)
         name, kind = known.name, grader or known.grader

@@ -11,9 +11,10 @@ from agents.data.choices import has_options, read_choices
 from agents.data.golds import doubt_about_gold, infer_grader, with_decimal_points
 from agents.data.problems import Columns, first_few
 from agents.data.rows import TEST_NAMES, gold_column, read_questions, read_tasks
+from agents.data.stdio_tasks import read_stdio_tasks
 from agents.data.tables import PROBLEM_NAMES, Table, cell_text, find_column
 from agents.data.tables.table import cell_list, listed, plain_name
-from agents.grading import KINDS
+from agents.grading import KINDS, PROGRAM_KINDS
 from agents.grading.words import options_of
 from store import InputError
 from store.records import Problem
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 def read_own_problems(table: Table, columns: Columns, grader: str | None) -> tuple[list[Problem], str]:
     """Return the problems and their grader: the one given, else the one that suits the file."""
+    if grader == "stdio":
+        return read_stdio_tasks(table, columns), grader
     if grader == "code" or (grader is None and _has_tests(table)):
         problems, suitable = list(read_tasks(table, columns)), "code"
     elif (grader == "choice" or grader not in KINDS) and has_options(table):
@@ -71,7 +74,7 @@ def _refuse_lists_of_golds(table: Table, columns: Columns) -> None:
 def check_unused_columns(table: Table, columns: Columns, problems: Sequence[Problem], grader: str) -> None:
     """Raise `InputError` if a column that was not read seems to hold a part of the problems, or other golds."""
     _check_text_is_whole(table, columns, problems)
-    if grader == "code" or columns.gold is not None:
+    if grader in PROGRAM_KINDS or columns.gold is not None:
         return
     column = gold_column(table, columns)
     if column and (doubt := doubt_about_gold(table, column)):

@@ -16,7 +16,7 @@ from store.records import Problem
 
 MAX_PROBLEM_LENGTH = 100_000  # characters
 
-_GRADED_FIELDS = ("test", "entry_point", "numbers")  # all that the built-in graders read
+_GRADED_FIELDS = ("test", "stored_tests", "entry_point", "numbers")  # all that the built-in graders read
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agents.diagnosis.pages import pages
 from agents.diagnosis.rules import classify
-from agents.grading import grade
+from agents.grading import PROGRAM_KINDS, grade
 from agents.grading.agreement import read_answer
 from agents.grading.leaks import NO_VALUE_KINDS, classify_leak
 from store import queries, writing
@@ -20,7 +20,7 @@ def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed:
     assert trace.completion is not None
     text, ended = trace.completion.text, trace.completion.stop_reason != "length"
     verdicts = judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
-    if not verdicts and kind != "code":
+    if not verdicts and kind not in PROGRAM_KINDS:
         trace = replace(trace, ungraded_answer=read_answer("exact", text, problem.text, ended))
     return with_verdicts(trace, problem, kind, text, verdicts)
 

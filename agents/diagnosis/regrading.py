@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from agents.diagnosis.assessing import assessed
 from agents.diagnosis.pages import pages
-from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox_status
+from agents.grading import KINDS, PROGRAM_KINDS, GraderFault, check_grader, gold_fault, sandbox_status
 from agents.grading.agreement import Said, agreeing, read_answer
 from agents.grading.custom import split_kind
 from agents.grading.kinds import grader_version
@@ -68,7 +68,7 @@ def check_override(database: Database, runs: Sequence[Run], kind: str) -> None:
             f"Choose one, as in --run benchmark={benchmarks[0]}."
         )
     check_grader(kind)
-    if kind not in KINDS or kind == "code":  # these would have to be run to find out
+    if kind not in KINDS or kind in PROGRAM_KINDS:  # these would have to be run to find out
         return
     for dataset_id in {run.dataset_id for run in runs if run.grader != kind}:
         with database.read() as connection:
@@ -93,7 +93,7 @@ def regrade_run(
     kind = _stored_kind(override) if override else run.grader
     result = RegradeSummary(run.id, run.name, kind)
     obstacle = None if override else _obstacle(run)
-    if kind == "code" and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
+    if kind in PROGRAM_KINDS and not allow_unsandboxed and not (sandbox := sandbox_status())[0]:
         obstacle = sandbox[1]
     with database.read() as connection:
         trace_ids = [outcome.trace_id for outcome in queries.outcomes(connection, run.id) if outcome.trace_id]

@@ -19,7 +19,7 @@ from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.run import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.spec import Data, Grid, Point
-from agents.grading import sandbox_status
+from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.grading.custom import restart_user_graders
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls
@@ -253,7 +253,7 @@ class Evaluation:
                 "seeds, and seed variance is zero by construction.",
                 *(len(shared), len(self.pending_runs), len(shared[0].run.seeds)),
             )
-        if any(pending_run.dataset.grader == "code" for pending_run in self.pending_runs):
+        if any(pending_run.dataset.grader in PROGRAM_KINDS for pending_run in self.pending_runs):
             works, detail = sandbox_status()
             if not works and options.allow_unsandboxed:
                 _log.warning("Model-written code will run with no sandbox, with your files and network open to it.")

@@ -85,6 +85,8 @@ def load_selection(name: str | None, data: Data) -> Selection:
         grader=data.grader,
         encoding=data.encoding,
         header=not data.no_header,
+        since=data.since,
+        until=data.until,
     )
     dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
     problems = dataset.sample(data.limit)

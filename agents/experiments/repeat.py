@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agents.data import Dataset, Problem
+from agents.data import Dataset, Problem, check_golds
 from agents.experiments.files import Experiment
 from agents.experiments.pending import Selection
 from agents.experiments.prepare import ResolvedExperiment, prepare
@@ -240,7 +240,10 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
     selected = dict.fromkeys(run.selected)
     if given.limit:
         selected |= dict.fromkeys(problem.key for problem in dataset.sample(None))
-    return Selection(dataset, [problems[key] for key in selected][: given.limit])
+    chosen = [problems[key] for key in selected][: given.limit]
+    if grader == "stdio":  # an export has only the hashes of LiveCodeBench's tests
+        check_golds(dataset, chosen)
+    return Selection(dataset, chosen)
 
 
 def _exported_plans(

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from agents.data import Dataset, Problem
 from agents.diagnosis.assessing import assessed
 from agents.experiments.pending import PendingRun
-from agents.grading import KINDS, GraderFault
+from agents.grading import KINDS, PROGRAM_KINDS, GraderFault
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls, Postponed
 from agents.models.calls import Calls, CostCapReached
@@ -50,7 +50,7 @@ def finished_problems(connection: sa.Connection, run_id: int, pending_run: Pendi
     """The problems of a stored run that need no more work: those graded, and those with nothing to be graded by."""
     kind = pending_run.dataset.grader
     done = set(queries.finished(connection, run_id, kind))
-    if kind in KINDS and kind != "code" and not all(problem.gold for problem in pending_run.problems):
+    if kind in KINDS and kind not in PROGRAM_KINDS and not all(problem.gold for problem in pending_run.problems):
         outcomes = queries.outcomes(connection, run_id)
         done |= {each.key for each in outcomes if each.status == "ungraded" and not each.gold}
     return done

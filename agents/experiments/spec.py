@@ -1,10 +1,11 @@
 """The settings of one point of a grid, as the user gave them, and of a benchmark's data."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, create_model
 
 from agents.graph.builtin import graph_type
 from agents.graph.graph import GraphOptions
@@ -58,6 +59,13 @@ else:
     Point = create_model("Point", __base__=_Axes, **{key: _field(row) for key, row in FLAGS.items()})
 
 
+def _date_of(value: object) -> object:
+    return date.fromisoformat(value) if isinstance(value, str) else value
+
+
+_Date = Annotated[date | None, BeforeValidator(_date_of), Field(description="a date such as 2025-01-31")]
+
+
 class Data(BaseModel):
     """Where a benchmark's problems come from, and how they are asked and graded."""
 
@@ -71,6 +79,8 @@ class Data(BaseModel):
     id_column: _Name = None
     encoding: _Name = None
     no_header: Annotated[bool | None, Field(description="true or false")] = None
+    since: _Date = None
+    until: _Date = None
     limit: Annotated[Annotated[int, Field(ge=1)] | None, Field(description="a whole number, 1 or more")] = None
 
     def updated(self, other: "Data") -> "Data":

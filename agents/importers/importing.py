@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from agents.diagnosis.assessing import judge_completion, label_beside_bare, with_verdicts
 from agents.diagnosis.regrading import regrade_run
-from agents.grading import KINDS, GraderFault, check_grader, gold_fault, sandbox_status
+from agents.grading import KINDS, PROGRAM_KINDS, GraderFault, check_grader, gold_fault, sandbox_status
 from agents.grading.custom import restart_user_graders, split_kind
 from agents.grading.kinds import grader_version
 from agents.grading.workers import PARALLEL
@@ -123,7 +123,7 @@ def _datasets(runs: Sequence[MergedRun]) -> list[_ImportedDataset]:
         own = list(problems[arm(run)].values())
         # Ids count, unlike in the hash of a benchmark's data: a run without texts pairs by them. Fields count where
         # the grader reads them.
-        reads_fields = run.source.grader == "code" or run.source.grader not in (None, *KINDS)
+        reads_fields = run.source.grader in PROGRAM_KINDS or run.source.grader not in (None, *KINDS)
         described = (digest([p.key, p.id, p.gold, p.fields if reads_fields else None]) for p in own)
         data.append(_ImportedDataset(digest(["import", sorted(described)]), own))
     return data
@@ -250,7 +250,8 @@ def _verdicts_from_grader(
     ended = sample.call.get("stop_reason") != "length"
     if kind is None or text is None:
         return ()
-    broken = kind != "code" and (problem.gold or "").startswith("#")  # such as #REF!, which `exact` would compare
+    # Such as #REF!, which `exact` would compare.
+    broken = kind not in PROGRAM_KINDS and (problem.gold or "").startswith("#")
     if broken and (fault := gold_fault(kind, gold=problem.gold, problem=problem.text, fields=problem.fields)):
         raise GraderFault(f"The gold {problem.gold!r:.60} {fault}.")
     if problem.gold is None and kind == "numeric" and source.condition.get("template") == "d1":
@@ -275,7 +276,7 @@ def _warn_about_grading(source: ForeignRun, traces: Sequence[NewTrace], allow_un
                 differing += 1
     if ungraded:
         cause = "They have no gold, or no tests." if source.grader else "The file gives them no score."
-        if source.grader == "code" and not allow_unsandboxed:
+        if source.grader in PROGRAM_KINDS and not allow_unsandboxed:
             has_sandbox, why_not = sandbox_status()
             if not has_sandbox:
                 cause = why_not

@@ -11,7 +11,7 @@ from agents.data import Columns
 from agents.data.tables import Row, Table, cell_text, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import chat_turns, plain_name, plain_names, with_joined_columns
-from agents.grading import KINDS, needs_gold
+from agents.grading import KINDS, PROGRAM_KINDS, needs_gold
 from agents.importers.outcomes import FAILURE, read_ending, read_score, with_failures
 from agents.importers.repeats import SAMPLE, with_repeats_numbered, with_row_per_sample
 from agents.importers.result_columns import HEADER_NAMES, ColumnsByPart, find_result_columns
@@ -102,7 +102,7 @@ def _options_from_export(table: Table, options: ImportOptions) -> ImportOptions:
     kind = kinds.pop() if len(kinds) == 1 else None
     grader = options.grader
     if not grader and not options.columns:
-        if kind in KINDS and kind != "code":
+        if kind in KINDS and kind not in PROGRAM_KINDS:
             grader = kind
         elif scored:
             grader = GIVEN

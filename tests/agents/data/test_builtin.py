@@ -27,7 +27,7 @@ def local(name, *rows):
 
 
 def test_every_benchmark_is_pinned_and_asks_for_the_reply_layout():
-    assert set(BENCHMARKS) == {*COPIES, "mini-math", "mini-math-hard"}
+    assert set(BENCHMARKS) == {*COPIES, "livecodebench", "mini-math", "mini-math-hard"}
     for benchmark in BENCHMARKS.values():
         assert re.search("<reasoning>.*</reasoning>.*<answer>.*</answer>$", benchmark.instruction, re.DOTALL)
         for source in (source for download in benchmark.downloads for source in download.sources()):
