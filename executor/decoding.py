@@ -19,7 +19,7 @@ SCHEDULES = ("llada", "dream")
 CACHES = ("none", "prefix", "dual")
 COMMITS = ("frechet",)
 PAPER_STEPS = 128
-SHORTCUTS = ("commit", "window", "focus")  # approximate, off by default, and then left out of keys
+SHORTCUTS = ("commit", "window", "focus", "refresh")  # approximate, off by default, and then left out of keys
 
 # Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
@@ -144,6 +144,8 @@ class Decoding:
         commit: "frechet" writes as many positions as are likely to be right together. Approximate.
         window: Keep only this many masks beyond the block, and the canvas's last one. Approximate.
         focus: Under the dual cache, run only the tokens just written and this many open positions. Approximate.
+        refresh: Under the dual cache, start each later block by running only this share of the prompt, the most
+            attended, with the last block and the new one. Approximate.
     """
 
     gen_length: int = 256
@@ -168,6 +170,7 @@ class Decoding:
     commit: str | None = None
     window: int | None = None
     focus: int | None = None
+    refresh: float | None = None
     states_block: bool = field(init=False, repr=False)  # a field, so that a stated 32 and the default are not equal
 
     def __post_init__(self) -> None:
@@ -192,6 +195,8 @@ class Decoding:
                 self._check_number(name, lambda value: 0 < value <= 1, "a probability above 0 and at most 1")
         if self.editing_threshold is not None:
             self._check_number("editing_threshold", lambda value: 0 <= value <= 1, "a probability from 0 to 1")
+        if self.refresh is not None:
+            self._check_number("refresh", lambda value: 0 <= value <= 1, "a share from 0 to 1")
         if self.sampler is not None:
             self._check_choice("sampler", tuple(SAMPLERS))
         if self.commit is not None:
@@ -245,8 +250,9 @@ class Decoding:
                 f"commit={self.commit!r} needs probabilities, which order={self.order!r} does not give: "
                 f"use {' or '.join(PROBABILITY_ORDERS)}, or no commit rule."
             )
-        if self.focus is not None and self.cache != "dual" and self.sampler is None:
-            raise InputError(f"focus={self.focus} skips positions that only the dual cache keeps: set cache='dual'.")
+        for name, value in (("focus", self.focus), ("refresh", self.refresh)):
+            if value is not None and self.cache != "dual" and self.sampler is None:
+                raise InputError(f"{name}={value} skips positions that only the dual cache keeps: set cache='dual'.")
         if self.order == "origin" and self.schedule != "dream":
             raise InputError("order='origin' follows Dream's schedule: set schedule='dream', or use order='random'.")
 
@@ -274,6 +280,7 @@ class Decoding:
             ("schedule", self.schedule != "llada", "it has a schedule of its own"),
             ("window", self.window is not None, "it never looks beyond the block"),
             ("focus", self.focus is not None, "it runs whole blocks"),
+            ("refresh", self.refresh is not None, "it never runs the prompt again"),
             ("commit", edits and self.commit is not None, "it fills and edits by thresholds"),
             ("order", edits and self.order != "low-confidence", "it edits by confidence"),
             ("defer_end_tokens", edits and self.defer_end_tokens, "it edits by confidence"),

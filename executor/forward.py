@@ -1,5 +1,6 @@
 """One pass of the network over a batch: which tokens it must run, given what the cache holds, and its guided logits."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from executor.decoding import Decoding
 from executor.network.packing import Indices, Pass, Ragged, spans_of, spread, upload_indices
 from executor.network.transformer import Backbone
+from executor.reuse import Refresh, SharedPrefixes
 from executor.slots import BatchRow, Slots
 
 
@@ -29,11 +31,17 @@ class Forward:
         self._network, self._decoding, self._slots = network, decoding, slots
         self._is_bidirectional = network.architecture.pattern == "full"
         self.logit_shift = int(network.architecture.logit_shift)
+        self._stride = network.architecture.stride(decoding.block_length)
+        self._prefixes = None if self._is_bidirectional else SharedPrefixes(slots, self._stride)
+        self._refresh = None if decoding.refresh is None else Refresh(decoding.refresh, network.architecture)
 
     def start_block(self, row: BatchRow) -> None:
         """Make the row's next pass the first of a block."""
         row.block_is_new = True
-        if self._is_bidirectional:  # its cache is approximate, and is kept for one block only
+        if self._refresh and row.forward_passes > 0:
+            row.refreshed = self._refresh.positions(row)
+            row.cached += self.logit_shift  # the start of the block that it has just finished
+        elif self._is_bidirectional:  # its cache is approximate, and is kept for one block only
             row.cached = 0
 
     def logits(self, rows: list[BatchRow], read_counts: Indices, owner: Tensor, position: Tensor) -> Tensor:
@@ -43,8 +51,11 @@ class Forward:
         `position` [R] is its position in that row.
         """
         slots = self._slots
+        copies = self._prefixes.share(rows) if self._prefixes else None
         batch, slot = self._lay_out(rows, read_counts, owner, position)
-        logits = self._network.logits(batch).float()
+        if self._refresh:
+            batch = self._refresh.watching(batch, rows)
+        logits = self._network.logits(replace(batch, copies=copies)).float()
         if slots.lanes > 1:
             # Classifier-free guidance: unprompted + (1 + scale) * (prompted - unprompted).
             prompted, unprompted = logits.chunk(2)
@@ -68,12 +79,15 @@ class Forward:
             stop = row.cached + len(row.focus)  # only the count matters: `_lay_out` puts the positions in
         elif decoding.cache == "dual" and not row.block_is_new:
             stop = block_stop
+        elif row.refreshed is not None and decoding.window is None:
+            stop = block_stop  # later masks keep their old keys, but a window brings in masks that have none
         else:
             stop = keys
-        return Extent(row.cached, row.cached, stop, keys, self.logit_shift)
+        start = row.cached if row.refreshed is None else row.cached - len(row.refreshed)  # again only a count
+        return Extent(start, start, stop, keys, self.logit_shift)
 
     def _note_what_is_cached(self, row: BatchRow) -> None:
-        row.block_is_new = False
+        row.block_is_new, row.refreshed = False, None
         if not self._is_bidirectional:
             row.cached = row.block_start
         elif self._decoding.keeps_cache:
@@ -104,8 +118,7 @@ class Forward:
             positions = np.where(positions == keys[sequences] - 1, ends[sequences] - 1, positions)
 
         # The keys that they attend to: in the cache if there is one, and otherwise among the tokens themselves.
-        stride = self._network.architecture.stride(self._decoding.block_length)
-        span_sequences, span_queries, span_keys = spans_of(starts, settled, stops, keys, stride)
+        span_sequences, span_queries, span_keys = spans_of(starts, settled, stops, keys, self._stride)
         key_starts = first_cells if slots.cache else offsets
         pairs = np.bincount(span_sequences, span_queries * span_keys).astype(np.int64)
         self._count_work(rows, np.column_stack([settled, token_counts, keys, read_counts, pairs]))
@@ -113,6 +126,10 @@ class Forward:
         cell, at, sequence, read_origin, slot = upload_indices(
             [cells, positions, sequences, first_cells - shifts, row_slots], device
         )
+        for row, offset, first_cell in zip(rows * lanes, offsets.tolist(), first_cells.tolist(), strict=True):
+            if row.refreshed is not None:  # only the device knows these
+                at.narrow(0, offset, len(row.refreshed)).copy_(row.refreshed)
+                cell.narrow(0, offset, len(row.refreshed)).copy_(row.refreshed + first_cell)
         read_cells = read_origin.view(lanes, -1).index_select(1, owner) + position
         batch = Pass(
             ids=slots.tokens.view(-1).index_select(0, cell),

@@ -64,6 +64,7 @@ class BatchRow:
     seeding: bool = False  # the pass ends before the block, and predicts the block's first token
     cached: int = 0  # the positions before this one need not be run
     focus: Indices | None = None  # the only positions to run, in order
+    refreshed: Tensor | None = None  # on the device: the prompt's positions to run although they are cached, in order
 
     # The work that it has taken.
     seen: tuple[int, int] = (0, 0)  # where the bidirectional part of its latest pass began and ended
@@ -251,6 +252,8 @@ def row_bytes(architecture: Architecture, dtype: str, prompt_length: int, decodi
     if routing := architecture.routing:  # a copy of each token for each of its experts, and their float32 outputs
         activations += length * routing.per_token * (3 * size * (width + routing.width) + 4 * width)
     attention_scores = architecture.heads * length * length * 4 if architecture.family == MASKED_LM else 0
+    if decoding.refresh is not None:  # a block's scores, and their softmax
+        attention_scores += architecture.heads * decoding.block_length * length * (size + 4)
     if decoding.top_p is not None:
         copies_of_logits = 8
     elif decoding.temperature > 0:

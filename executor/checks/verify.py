@@ -127,6 +127,8 @@ class Uncached:
         """[R, vocab_rows] for `batch.reads`, cut from the logits of every position."""
         assert batch.cells is not None
         self._tokens.update(zip(batch.cells.tolist(), batch.ids.tolist(), strict=True))
+        for source, target in _copied_cells(batch):
+            self._tokens[target] = self._tokens[source]
         spans, reads = batch.every_token, batch.read_tokens
         last_span = {
             home: stop - start
@@ -139,6 +141,11 @@ class Uncached:
             parts.append(self._network.logits(whole)[positions[slice(*bounds)]])
             self.flops += self.architecture.flops(length, length, length)
         return torch.cat(parts)
+
+
+def _copied_cells(batch: Pass) -> list[list[int]]:
+    """The source and the target of each cell that a pass takes from another prompt."""
+    return [] if batch.copies is None else torch.column_stack(batch.copies).tolist()
 
 
 @dataclass
@@ -187,6 +194,8 @@ class _SharedExperts:
 
     def replaying(self, batch: Pass) -> AbstractContextManager[None]:
         """Around the plain passes, which run the batch's sequences whole and in turn."""
+        for by_cell in self._chosen.values():
+            by_cell.update({target: by_cell[source] for source, target in _copied_cells(batch) if source in by_cell})
         sequences = zip(batch.read_tokens.key_starts, batch.read_tokens.key_counts, strict=True)
         every_cell = [cell for home, length in sequences for cell in range(home, home + length)]
         cells: dict[int, Iterator[int]] = defaultdict(lambda: iter(every_cell))

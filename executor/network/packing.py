@@ -4,7 +4,7 @@ Every shape and index of a pass is worked out on the host, so nothing has to be 
 holds the tokens, and a `Ragged` says which keys they attend to. The rest pads them for the kernels that need it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -50,6 +50,8 @@ class Pass:
     read_tokens: "Ragged"
     cache: Sequence[Tensor] | None = None  # by layer: [cells, 2 * kv_heads, head_width], keys and then values
     cells: Tensor | None = None  # [T], where in the cache each token belongs
+    copies: tuple[Tensor, Tensor] | None = None  # cells to copy from and to, once a layer's new keys are in the cache
+    watch: Callable[[int, Tensor, Tensor], None] | None = None  # is shown each layer's index, queries and keys
 
     @classmethod
     def whole(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Pass":

@@ -18,7 +18,8 @@ _CPU_ROUNDED_AT_ONCE = 1 << 17  # stays in the processor's cache
 _SLICE_ELEMENTS = 1 << 26
 _CPU_SLICE_ELEMENTS = 1 << 22  # stays in the processor's cache
 _LARGE_ELEMENTS = 1 << 20
-_FEW_TOKENS = range(4, 129)
+_FEWEST_TOKENS = 4  # for which oneDNN is the faster
+_MOST_SWAPPED_TOKENS = 128
 _LANES = 16  # the float32 values in an AVX-512 register
 
 
@@ -94,7 +95,7 @@ def product(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """x [T, in] through weight [out, in]."""
     if isinstance(weight, Tensor) and not is_emulated(x):
         if _suits_onednn(x, weight):
-            return _weights_through_tokens(x, weight, bias)
+            return _onednn_product(x, weight, bias)
         return linear(x, weight, bias)
     wide = x.float() if is_emulated(x) else x
     step = max(1, (_CPU_SLICE_ELEMENTS if x.is_cpu else _SLICE_ELEMENTS) // weight.shape[1])
@@ -142,22 +143,26 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """Whether this is a few float32 tokens through a large matrix, as in a cached step.
+    """Whether this is float32 tokens through a large matrix.
 
-    There oneDNN is faster than the BLAS that PyTorch calls. With more tokens the two are level.
+    For a few tokens, oneDNN is faster than the BLAS that PyTorch calls. For many, the two are level on Intel's
+    processors, and oneDNN is the faster on AMD's.
     """
     return (
         _HAS_ONEDNN
         and x.is_cpu
         and x.dtype == torch.float32
         and weight.numel() >= _LARGE_ELEMENTS
-        and len(x) in _FEW_TOKENS
+        and len(x) >= _FEWEST_TOKENS
         and not torch.compiler.is_compiling()
     )
 
 
-def _weights_through_tokens(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The product with its sides swapped. oneDNN repacks its second operand, and reads its first as it lies."""
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN repacks its second operand, and reads its first as it lies. So for a few tokens the sides are swapped."""
+    if len(x) > _MOST_SWAPPED_TOKENS:
+        straight: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return straight
     tokens = pad(x, (0, 0, 0, -len(x) % _LANES))
     swapped: Tensor = torch.ops.mkldnn._linear_pointwise(weight, tokens, None, "none", [], "")
     out = swapped.t()[: len(x)].contiguous()

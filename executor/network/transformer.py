@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -138,8 +139,8 @@ class Network:
         self._before_attention = _with_static_shapes(_before_attention, backend)
         self._after_attention = _with_static_shapes(_after_attention, backend)
 
-    def logits(self, batch: Pass, watch: Callable[[int, Tensor, Tensor], None] | None = None) -> Tensor:
-        """[R, vocab_rows], unshifted, for `batch.reads`. `watch` sees each layer's queries and keys."""
+    def logits(self, batch: Pass) -> Tensor:
+        """[R, vocab_rows], unshifted, for `batch.reads`."""
         arch = self.architecture
         x = rows_of(self.embedding, batch.ids)  # [T, d]
         cos, sin = self._rotation(batch.positions)
@@ -165,9 +166,12 @@ class Network:
                 q = q * scales.to(q.dtype)
             if batch.cache is not None and batch.cells is not None:
                 kv = batch.cache[index].index_copy_(0, batch.cells, kv)
+            if batch.copies is not None:
+                sources, targets = batch.copies
+                kv.index_copy_(0, targets, kv.index_select(0, sources))
             k, v = kv.chunk(2, dim=1)
-            if watch is not None:
-                watch(index, q, k)
+            if batch.watch is not None:
+                batch.watch(index, q, k)
             attended = attend(q, k, v, ragged)
             after_attention = (
                 self._after_attention if layer.experts is None else _after_attention
@@ -196,7 +200,7 @@ class Network:
                 scores = torch.einsum("qhw,khw->hqk", q.float() * arch.head_width**-0.5, keys)
                 visit(layer, scores.masked_fill_(unseen, -torch.inf).softmax(-1))
 
-        self.logits(batch, watch)
+        self.logits(replace(batch, watch=watch))
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         angles = positions.view(-1, 1, 1) * self._frequencies  # [T, 1, h / 2]

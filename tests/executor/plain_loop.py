@@ -8,8 +8,11 @@ from safetensors.torch import load_file
 from tests.support.checkpoints import TINY, tiny_model
 
 
-def plain_forward(a, weights, ids, run, kept):
-    """Logits at the positions `run`. Keys and values elsewhere are those that earlier passes left in `kept`."""
+def plain_forward(a, weights, ids, run, kept, maps=None):
+    """Logits at the positions `run`. Keys and values elsewhere are those that earlier passes left in `kept`.
+
+    Each layer's attention, as [heads, run, positions in the order of `kept`], is added to the list `maps`.
+    """
 
     def w(role, layer=None, part="weight"):
         return weights.get(a.tensor_name(role, layer, part))
@@ -32,6 +35,8 @@ def plain_forward(a, weights, ids, run, kept):
         kept.setdefault(layer, {}).update(zip(run, torch.stack([k, v], 1), strict=True))
         k, v = torch.stack(list(kept[layer].values())).unbind(1)
         attention = (torch.einsum("qhw,khw->hqk", q, k) / a.head_width**0.5).softmax(-1)
+        if maps is not None:
+            maps.append(attention)
         x = x + torch.einsum("hqk,khw->qhw", attention, v).flatten(1) @ w("out", layer).T
         n = norm(x, w("mlp_norm", layer))
         x = x + (torch.nn.functional.silu(n @ w("gate", layer).T) * (n @ w("up", layer).T)) @ w("down", layer).T
@@ -83,13 +88,25 @@ def plain_generate(family, prompt, decoding, canvas=(), guided=None):
     ids = prompt + [mask if token is None else token for token in canvas] + [mask] * (decoding.gen_length - len(canvas))
     given = [at for at, token in enumerate(ids) if token != mask]
     hidden = given if guided is None else range(*guided)
+    last_first = most_attended = None
     for first in range(len(prompt), len(ids), width):
         beyond = len(ids) if decoding.window is None else max(first + width + decoding.window, given[-1] + 1)
         run = present = [at for at in range(len(ids)) if at < beyond or at == len(ids) - 1]
         candidates = [at for at in range(first, first + width) if ids[at] == mask]
-        kept, kept_unprompted, quotas = {}, {}, quotas_of(len(candidates), decoding)
+        quotas = quotas_of(len(candidates), decoding)
+        if decoding.refresh is None or last_first is None:
+            kept, kept_unprompted = {}, {}
+        else:
+            stop = first + width if decoding.window is None else len(ids)
+            on_canvas = [at for at in present if last_first <= at < stop]
+            run = sorted(most_attended[: round(decoding.refresh * len(prompt))]) + on_canvas
         while candidates:
-            logits = plain_forward(a, weights, ids, run, kept)
+            maps = []
+            logits = plain_forward(a, weights, ids, run, kept, maps)
+            if last_first != first:
+                from_open = torch.stack(maps[1:])[:, :, [run.index(at - shift) for at in candidates]]
+                last_first = first
+                most_attended = from_open.sum((0, 1, 2))[: len(prompt)].argsort(descending=True).tolist()
             if decoding.cfg_scale:
                 unprompted = [mask if at in hidden else token for at, token in enumerate(ids)]
                 logits += decoding.cfg_scale * (logits - plain_forward(a, weights, unprompted, run, kept_unprompted))

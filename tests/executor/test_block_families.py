@@ -213,9 +213,7 @@ def test_attention_is_probed_on_what_each_step_saw(sampler, monkeypatch):
     logits = model.network.logits
     monkeypatch.setattr(model.network, "logits", lambda batch: (seen.append(batch), logits(batch))[1])
     (done,) = Model("plain", plain, model.vocabulary, model.placement).generate([ids], decoding)
-    monkeypatch.setattr(
-        model.network, "logits", lambda batch, *watch: (watch and probed.append(batch), logits(batch, *watch))[1]
-    )
+    monkeypatch.setattr(model.network, "logits", lambda batch: (batch.watch and probed.append(batch), logits(batch))[1])
     (record,) = model.attention([ids], [{"all": (0, 13)}], decoding, range(decoding.most_steps), [2])
     assert record.completion.token_ids == done.token_ids
     assert [each.ids.tolist() for each in probed] == [each.ids.tolist() for each in seen]

@@ -34,6 +34,8 @@ def test_batched_caches_equal_a_plain_implementation(family, cache, options):
         {"focus": 3, "window": 2, "cache": "dual", "cfg_scale": 1.0},
         {"focus": 4, "commit": "frechet", "cache": "dual"},
         {"focus": 2, "window": 0, "threshold": 0.6, "cache": "dual"},
+        {"refresh": 0.25, "focus": 4, "cache": "dual"},
+        {"refresh": 0, "cache": "dual"},
     ],
     ids=str,
 )
@@ -56,7 +58,7 @@ def test_the_frechet_rule_writes_while_its_bound_leads_by_the_margin():
 
 
 def test_a_shortcut_is_in_the_key_only_when_it_is_on():
-    assert not {"commit", "window", "focus"} & Decoding(cache="dual").resolved().keys()
+    assert not {"commit", "window", "focus", "refresh"} & Decoding(cache="dual").resolved().keys()
     settings = Decoding(cache="dual", commit="frechet", window=0, focus=8).resolved()
     assert [settings[name] for name in ("commit", "window", "focus", "steps")] == ["frechet", 0, 8, None]
 
@@ -73,6 +75,9 @@ def test_a_shortcut_is_in_the_key_only_when_it_is_on():
         ({"focus": 0, "cache": "dual"}, "at least 1"),
         ({"focus": 8}, "dual cache"),
         ({"focus": 8, "sampler": "nemotron"}, "cannot honour focus"),
+        ({"refresh": 1.5, "cache": "dual"}, "a share from 0 to 1"),
+        ({"refresh": 0, "cache": "prefix"}, "dual cache"),
+        ({"refresh": 0.25, "sampler": "sdar"}, "cannot honour refresh"),
     ],
 )
 def test_a_shortcut_that_cannot_be_honoured_is_refused(options, cause):

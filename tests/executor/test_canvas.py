@@ -55,6 +55,8 @@ def test_tokens_equal_the_reference_alone_and_batched(batch_size):
         {"cache": "prefix", "window": 1, "order": "sequential"},
         {"cache": "dual", "window": 0, "focus": 2},
         {"cache": "dual", "commit": "frechet", "focus": 3},
+        {"cache": "dual", "refresh": 0.25, "focus": 4, "cfg_scale": 1.0},
+        {"cache": "dual", "refresh": 0.5, "window": 1, "threshold": 0.6},
     ],
     ids=str,
 )

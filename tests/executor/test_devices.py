@@ -16,7 +16,7 @@ from tests.support.checkpoints import FAMILIES, TINY, expected, random_prompts, 
 BASE = Decoding(8, 4, 4, early_stop=False)
 DECODINGS = [
     BASE,
-    replace(BASE, cache="dual", cfg_scale=1.0, temperature=0.5, ban_eos=True, defer_end_tokens=True),
+    replace(BASE, cache="dual", refresh=0.25, cfg_scale=1.0, temperature=0.5, ban_eos=True, defer_end_tokens=True),
     replace(BASE, cache="prefix", order="entropy", schedule="dream", top_k=5, top_p=0.9),
 ]
 
