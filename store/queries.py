@@ -4,7 +4,7 @@ Totals are cached in the ``totals`` table. Triggers (see `store.tables`) delete 
 so stored totals are never stale. A reader counts missing totals itself, and a writer stores them when it closes.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -291,3 +291,10 @@ def same_completions(connection: sa.Connection, run_id: int, other_id: int) -> b
     differing = sa.select(trace.c.id).select_from(rows).where(trace.c.run_id == run_id)
     differing = differing.where(written.c.text != rewritten.c.text)
     return bool(connection.execute(sa.select(shared.exists() & ~differing.exists())).scalar_one())
+
+
+def solved_before(connection: sa.Connection, run_ids: Sequence[int], when: str) -> set[str]:
+    """The problems, by key, whose solution in any of these runs was written before a time."""
+    rows = trace.join(problem).join(generation, generation.c.id == trace.c.generation_id)
+    query = sa.select(problem.c.key).select_from(rows)
+    return set(connection.scalars(query.where(trace.c.run_id.in_(run_ids), generation.c.created_at < when)))

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 
 from store import tables
 from store.condition import identity_of
+from store.declarations import declarations_in, with_declarations
 from store.keys import digest
 from store.records import Attention, Generation, Label, NewRun, NewTrace, Problem, Verdict, now, status_of
 
@@ -68,16 +69,20 @@ def run_key(benchmark: str, data_hash: str, condition: Mapping[str, Any], source
 
 
 def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: bool = False) -> int:
-    """Create a run, or find the same one and add to its seeds. An existing run keeps its name unless ``rename``."""
+    """Create a run, or find the same one and add to its seeds and declarations. It keeps its name unless `rename`."""
     run = tables.run
     data = connection.execute(sa.select(tables.dataset).where(tables.dataset.c.id == dataset_id)).one()
     key = run_key(data.benchmark, data.hash, new.condition, new.source_hash)
-    found = connection.execute(sa.select(run.c.id, run.c.name, run.c.seeds).where(run.c.key == key)).first()
+    found = connection.execute(
+        sa.select(run.c.id, run.c.name, run.c.seeds, run.c.provenance).where(run.c.key == key)
+    ).first()
     if found is None:
         values = {**asdict(new), "key": key, "dataset_id": dataset_id, "created_at": now()}
         return int(connection.execute(sa.insert(run).returning(run.c.id), values).scalar_one())
     seeds = list(dict.fromkeys([*found.seeds, *new.seeds]))
-    update_run(connection, found.id, name=new.name if rename else found.name, grader=new.grader, seeds=seeds)
+    name = new.name if rename else found.name
+    provenance = with_declarations(found.provenance, declarations_in([new.provenance]))
+    update_run(connection, found.id, name=name, grader=new.grader, seeds=seeds, provenance=provenance)
     return int(found.id)
 
 

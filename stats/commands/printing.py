@@ -19,6 +19,7 @@ from stats.lift import Lift, PairedTable, table_lift
 from stats.method import Method
 from stats.records import lift_record, plain_record
 from stats.runs.comparison import Comparison, compare_selected
+from stats.runs.declared import OWN_RECORD
 from stats.runs.joining import Reader, Side
 from stats.runs.studies import Study
 from stats.runs.sweep import AdjustedComparison, sweep
@@ -182,11 +183,15 @@ def _comparison(comparison: Comparison, power_request: PowerRequest | None) -> l
         figures = views.bounds_table(sides, comparison.bounds)
     else:
         figures = views.lift_table(comparison.lift, fixed_n=not stopped)
-    return [
-        _heading(title, sides),
-        terminal(figures),
-        closing(comparison.sentence, comparison.warnings, [*notes, *power_notes(comparison.lift, power_request)]),
-    ]
+    notes += power_notes(comparison.lift, power_request)
+    sentence = comparison.sentence
+    if comparison.standing.primary:
+        notes.append(OWN_RECORD)
+    if comparison.standing.declared:
+        sentence += f"\n{comparison.standing_sentence}"
+    else:
+        notes.append(comparison.standing_sentence)
+    return [_heading(title, sides), terminal(figures), closing(sentence, comparison.warnings, notes)]
 
 
 def _sweep_section(rows: Sequence[AdjustedComparison], leader: str | None, method: Method) -> list[RenderableType]:
@@ -216,6 +221,11 @@ def _sweep_section(rows: Sequence[AdjustedComparison], leader: str | None, metho
         elif each.baseline.tally.bounds:
             bases += each.baseline.tally.bounds
     notes.insert(0, f"Baseline accuracy: {' to '.join(dict.fromkeys(map(percent, (min(bases), max(bases)))))}.")
+    notes += [
+        f"Run {each.treatment.arm.run.id}: {each.standing.sentence}" for each in comparisons if each.standing.declared
+    ]
+    if any(each.standing.primary for each in comparisons):
+        notes.append(OWN_RECORD)
     warnings = [f"Run {each.treatment.arm.run.id}: {warning}" for each in comparisons for warning in each.cautions]
     remarks = Group(*(plain(note, "dim") for note in notes), *(plain(f"* {warning}", "yellow") for warning in warnings))
     return [_heading(first.benchmark, {"baseline": first.baseline}), terminal(table), remarks]

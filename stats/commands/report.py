@@ -12,6 +12,7 @@ from stats.report.formats import REPORT_FORMATS, axis_of, destination
 from store.commands.output import Db, Json, console, notice, plain, print_json
 
 if TYPE_CHECKING:
+    from stats.report.blocks import Report
     from stats.tables import Table
 
 
@@ -37,11 +38,19 @@ def report(
     ] = None,
     x: Annotated[
         str | None,
-        typer.Option("--x", metavar="SETTING", help="Also draw and tabulate accuracy along this, such as steps."),
+        typer.Option(
+            "--x", metavar="AXIS", help="Also draw accuracy along flops, cost, seconds or a setting, such as steps."
+        ),
     ] = None,
     series: Annotated[
-        str | None, typer.Option(metavar="SETTING", help="With --x, a line for each value of this, such as planner.")
+        str | None, typer.Option(metavar="SETTING", help="With --x, a colour for each value of this, such as planner.")
     ] = None,
+    log_x: Annotated[bool, typer.Option("--log-x", help="With --x, a logarithmic axis.")] = False,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUN=TEXT", help="Your name for these runs, in every format. Repeatable."),
+    ] = None,
+    paper: Annotated[bool, typer.Option("--paper", help="Number tables and figures as in St Sauver (2026).")] = False,
     grader: Annotated[str, typer.Option(metavar="NAME", help="Whose verdicts to read: default or d1.")] = "default",
     confidence: Annotated[
         float, typer.Option(metavar="LEVEL", help="Of intervals; tests use alpha = 1 - LEVEL.")
@@ -49,22 +58,24 @@ def report(
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """The paper's tables and figures from your runs, as one HTML file.
+    """Tables and figures from your runs, as one HTML file.
 
     With --json and neither --output nor --to, it prints the tables and writes no file.
     """
-    method, axis = Method(confidence), axis_of(x, series)
+    method, axis = Method(confidence), axis_of(x, series, log_x)
     target = None
     if output or to is not None or not as_json:
         path = output or Path("report.html" if to in (None, "html") else "report")
         target = destination(path, to, REPORT_FORMATS, one_part=axis is not None)
 
     from stats.report.building import build_report
+    from stats.report.evidence import Evidence
     from stats.runs.joining import Reader
     from store.database import Database
 
     with Database.open(db) as database, database.read() as connection:
-        built = build_report(Reader(connection, grader), method, run or (), str(db) if db else None, axis)
+        evidence = Evidence(Reader(connection, grader), method, run or (), label or ())
+        built = build_report(evidence, str(db) if db else None, axis, paper=paper)
         written = []
         if target:
             from stats.report.files import write_report
@@ -84,7 +95,7 @@ def report(
     assert target is not None
     out = console()
     if axis:
-        _print_axis(built.tables[0], built.level)
+        _print_axis(built.tables[0], built)
     else:
         for headline in built.headlines:
             verdict = f" {headline.verdict.inline.capitalize()}." if headline.verdict.text else ""
@@ -93,19 +104,30 @@ def report(
     out.print(plain(f"Wrote {what}."), soft_wrap=True)
 
 
-def _print_axis(table: "Table", level: str) -> None:
+def _print_axis(table: "Table", built: "Report") -> None:
     """Print the table of ``--x``, without the columns that 80 characters have no room for."""
     from stats.tables import Cell, RowGroup, terminal
 
+    has_frontier = "Frontier" in table.columns
     groups = []
     for group in table.groups:
         rows = []
-        for *names, accuracy, _against, lift, _p, verdict in group.rows:
+        for *names, n, accuracy, _against, lift, _p, verdict in group.rows:
+            if has_frontier:
+                name, cost, frontier = names
+                names = [name, Cell(cost.text + ("*" if frontier.text == "yes" else " "))]
             if accuracy.value is None:  # withheld: its bounds take its place, as they are no confidence interval
                 figure, interval = accuracy.note, ""
             else:
-                figure, interval = accuracy.text, accuracy.note
-            rows.append([*names, Cell(figure), Cell(interval), lift, Cell(verdict.inline if lift.text else "")])
+                figure, interval = accuracy.text, accuracy.note.replace("% to ", "–")
+            tags = verdict.note.replace(", ", "\n")
+            found = f"{verdict.text}\n{tags}".strip() if lift.text else ""
+            rows.append([*names, n, Cell(figure), Cell(interval), lift, Cell(found)])
         groups.append(RowGroup(group.title, rows))
-    columns = [*table.columns[:-5], ">Accuracy", f">{level} CI", ">Lift", "Verdict"]
-    console().print(terminal(replace(table, columns=columns, groups=groups, notes=table.notes[:1])))
+    columns = [name for name in table.columns[:-5] if name != "Frontier"]
+    columns += [">Accuracy", f">{built.level} CI", ">Lift", "Verdict"]
+    notes = ["* On the frontier."] if has_frontier else []
+    notes += table.notes[:-1]  # the last names the grader and the models
+    if table.tested:
+        notes.append(f"Verdicts have Holm's adjustment {built.adjustment}.")
+    console().print(terminal(replace(table, columns=columns, groups=groups, notes=notes)))

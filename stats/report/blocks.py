@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PAGE, COLUMN = 7.0, 3.4  # the widths of a two-column page, in inches
+CONTINUED = " (continued)"  # ends the title of a figure's later pages
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class Figure:
 
 
 def unnumbered(title: str) -> str:
-    """A title without the number that it has in St Sauver (2026), which means nothing in another paper."""
+    """A title without its number in the report, which means nothing in another document."""
     return re.sub(r"^(Table|Figure) \d+\. ", "", title)
 
 
@@ -84,7 +85,7 @@ class Report:
     subtitle: str
     method: str
     level: str  # of its intervals, as "95%"
-    tests: int  # the comparisons that Holm's adjustment is over
+    adjustment: str  # which comparisons Holm's adjustment is over, in words
     headlines: Sequence[Headline]
     warnings: Sequence[str]
     sections: Sequence[Section]

@@ -158,7 +158,7 @@ def heatmap(evidence: Evidence, families: Sequence[ArmFamily], formats: Sequence
     pitch = max([0.42, *(0.14 * lines_in(name, 44) for name, _ in rows)])
     return [
         Figure(
-            *continued("figure-2", "Figure 2. Lift by plan format", at),
+            *continued("figure-formats", "Lift by plan format", at),
             caption,
             0.3 + pitch * len(page),
             partial(draw, page),
@@ -191,4 +191,4 @@ def curves(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Figure]:
 
     panels = [(name(family), partial(draw, family)) for family in families]
     caption = f"Bars and bands are {evidence.intervals}. {_TESTED}"
-    return paneled("figure-3", "Figure 3. Accuracy by plan budget", caption, panels, _key(evidence, families, "o"))
+    return paneled("figure-budgets", "Accuracy by plan budget", caption, panels, _key(evidence, families, "o"))

@@ -8,16 +8,17 @@ from stats import wording
 from stats.intervals import Share
 from stats.lift import accuracy
 from stats.method import Method
+from stats.report.labels import labelled
 from stats.report.variations import Variations, baseline_of, under_test
-from stats.runs.comparison import Comparison, compare_arms
+from stats.runs.comparison import Comparison, compare_arms, declared_in, with_standing
 from stats.runs.joining import Reader, Side
 from stats.runs.pairing import Arm, ChosenArms, NoComparison, arms_of
 from stats.runs.sweep import AdjustedComparison, adjust
 from stats.tables import Cell, lift_cell, share_cell, withheld_cell
 from store import InputError, queries
-from store.queries import local_flops
 from store.records import RunSummary
 from store.selection import select_any, without_solves
+from store.spending import Spent, spent
 
 _UNSCORED = "Some problems have no score. They are left out, not counted as wrong."
 _WITHHELD = (
@@ -73,11 +74,16 @@ def _side_caveats(side: Side) -> dict[str, str]:
     return found
 
 
+def _sides(comparison: Comparison) -> tuple[tuple[int, ...], ...]:
+    return comparison.treatment.arm.ids, comparison.baseline.arm.ids
+
+
 class Scorer:
     """Accuracies and comparisons under one grader."""
 
     def __init__(self, reader: Reader, method: Method) -> None:
         self.reader, self.method = reader, method
+        self.declared = declared_in(reader, method)
         self.refusals: dict[tuple[int, ...], str] = {}  # why an arm has no score, or no comparison
         self._scores: dict[tuple[int, ...], Score | None] = {}
         self._comparisons: dict[tuple[tuple[int, ...], ...], Comparison | None] = {}
@@ -102,7 +108,7 @@ class Scorer:
         if pair not in self._comparisons:
             choice = ChosenArms((arm, baseline), under_test(arm))
             try:
-                self._comparisons[pair] = compare_arms(self.reader, choice, self.method)
+                self._comparisons[pair] = with_standing(compare_arms(self.reader, choice, self.method), self.declared)
             except InputError as error:
                 self._comparisons[pair], self.refusals[arm.ids] = None, str(error)
         return self._comparisons[pair]
@@ -111,10 +117,12 @@ class Scorer:
 class Evidence:
     """The arms of one report, with their scores and their tests. Every section is built from this.
 
-    With `selectors`, it holds only the runs that they name, and their baselines.
+    With `selectors`, it holds only the runs that they name, and their baselines. `labels` are as ``RUN=TEXT``.
     """
 
-    def __init__(self, reader: Reader, method: Method, selectors: Sequence[str] = ()) -> None:
+    def __init__(
+        self, reader: Reader, method: Method, selectors: Sequence[str] = (), labels: Sequence[str] = ()
+    ) -> None:
         if not reader.runs:
             raise InputError("The database has no runs to report on. Make some with eval or import.")
         self.reader, self.method, self.connection = reader, method, reader.connection
@@ -133,15 +141,29 @@ class Evidence:
                 baseline = baseline_of(arm, [*arms, *bare])
                 if baseline and all(baseline is not other for other in arms) and self.scorer.score(baseline):
                     arms.append(baseline)
-        self.variations = Variations(arms)
+        asked_ids = {arm.ids for arm in arms}
+        pairs = [(arm, base) for arm, base in self.scorer.declared.pairs if arm.ids in asked_ids]
+        arms += {base.ids: base for _, base in pairs if base.ids not in asked_ids}.values()
+        self.variations = Variations(labelled(arms, reader.runs, labels))
         compared = [self.scorer.compare(arm, self.variations.baseline(arm)) for arm in self.variations.arms]
-        self.tests = {row.comparison.treatment.arm.ids: row for row in adjust([each for each in compared if each])}
+        self._adjust(compared, pairs)
         self.left_out += [
             f"Run {arm.run.id} is not compared with its baseline. {self.scorer.refusals[arm.ids]}"
             for arm in arms
             if arm.ids in self.scorer.refusals
         ]
         self._totals: dict[int, RunSummary] = {}
+        self._spent: dict[tuple[int, ...], Spent] = {}
+
+    def _adjust(self, with_baselines: Sequence[Comparison | None], declared: Sequence[tuple[Arm, Arm]]) -> None:
+        """Adjust each arm's comparison with its baseline, and the declared ones, which may be against other arms."""
+        own = {arm.ids: arm for arm in self.variations.arms}
+        usual = {_sides(each): each for each in with_baselines if each}
+        compared = (self.scorer.compare(own[arm.ids], own[base.ids]) for arm, base in declared)
+        named = {_sides(each): each for each in compared if each}
+        self.adjusted = adjust(list((usual | named).values()))
+        self.tests = {row.comparison.treatment.arm.ids: row for row in self.adjusted if _sides(row.comparison) in usual}
+        self.declared = [row for row in self.adjusted if _sides(row.comparison) in named]
 
     def under(self, grader: str) -> Scorer:
         """Return a scorer of the same runs under another grader."""
@@ -156,7 +178,7 @@ class Evidence:
         return score
 
     def test(self, arm: Arm) -> AdjustedComparison | None:
-        """The arm against its baseline, with Holm's adjustment over the whole report."""
+        """The arm against its baseline, with Holm's adjustment over the report or its declared family."""
         return self.tests.get(arm.ids)
 
     def caveats(self, arm: Arm, *, lift: bool = True) -> dict[str, str]:
@@ -212,14 +234,8 @@ class Evidence:
             self._totals[arm.run.id] = queries.summarize(self.connection, arm.run, self.reader.grader)
         return self._totals[arm.run.id]
 
-    def per_problem(self, arm: Arm, total: str) -> float | None:
-        """The mean ``cost_usd``, ``latency_s`` or ``flops`` of the executor, or the ``local_flops`` of every call.
-
-        None where it is unknown.
-        """
-        if total == "local_flops":
-            return local_flops(self.connection, arm.run.id)
-        totals = self.totals(arm)
-        value: float | None = getattr(totals, total)
-        done = totals.n + totals.ungraded
-        return value / done if value is not None and done else None
+    def spent(self, arm: Arm) -> Spent:
+        """What one of the arm's problems cost, on average over all its seeds."""
+        if arm.ids not in self._spent:
+            self._spent[arm.ids] = spent(self.connection, arm.ids)
+        return self._spent[arm.ids]

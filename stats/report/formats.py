@@ -12,6 +12,7 @@ FIGURE_FORMATS = ("png", "svg", "pdf")
 REPORT_FORMATS = ("html", "markdown", "latex", "csv", *FIGURE_FORMATS)
 SUFFIXES = {name: f".{name}" for name in REPORT_FORMATS} | {"markdown": ".md", "latex": ".tex"}
 BENCHMARK = "benchmark"  # no setting, but as good an axis as any
+COSTS = ("flops", "cost", "seconds")  # what a problem cost, which is measured and not set
 _BY_SUFFIX = {suffix: name for name, suffix in SUFFIXES.items()} | {".htm": "html"}
 
 
@@ -26,30 +27,32 @@ class Destination:
 
 @dataclass(frozen=True, slots=True)
 class Axis:
-    """The settings to draw accuracy along, and to draw a line for each value of."""
+    """The setting or cost to draw accuracy along, and the setting to draw a series for each value of."""
 
     x: str
-    series: str | None
+    series: str | None = None
+    log: bool = False
 
 
-def axis_of(x: str | None, series: str | None) -> Axis | None:
-    """Check ``--x`` and ``--series``. Returns None if the user asked for no axis."""
+def axis_of(x: str | None, series: str | None, log: bool) -> Axis | None:
+    """Check ``--x``, ``--series`` and ``--log-x``. Returns None if the user asked for no axis."""
     if x is None:
-        if series is not None:
-            raise InputError("--series does nothing without --x. Name the setting to draw along, as in --x steps.")
+        if series is not None or log:
+            flag = "--log-x" if log else "--series"
+            raise InputError(f"{flag} does nothing without --x. Name the setting to draw along, as in --x steps.")
         return None
-    axis = Axis(_setting(x), None if series is None else _setting(series))
+    axis = Axis(_setting(x, (BENCHMARK, *COSTS)), None if series is None else _setting(series, (BENCHMARK,)), log)
     if axis.x == axis.series:
         raise InputError(f"--x and --series both name {axis.x}. Leave out --series, or give it another setting.")
     return axis
 
 
-def _setting(spelling: str) -> str:
+def _setting(spelling: str, others: Sequence[str]) -> str:
     name = spelling.strip().lower().removeprefix("--")
     if row := row_for(name):
         return row.name
-    if name != BENCHMARK:
-        raise unknown("setting", spelling, [BENCHMARK, *FLAGS])
+    if name not in others:
+        raise unknown("setting", spelling, [*others, *FLAGS])
     return name
 
 

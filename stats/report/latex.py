@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stats import wording
 from stats.report.blocks import COLUMN, Figure, Report, split_into_pages, unnumbered
 from stats.report.rows import P_COLUMN, RUNS_COLUMN, VERDICT_COLUMN
 from stats.tables import Cell, RowGroup, Table, one_line
@@ -74,7 +73,7 @@ def figure(block: Figure, suffix: str) -> str:
 
 def table(report: Report, block: Table) -> str:
     """A ``booktabs`` float, a column wide if it fits one. A table that is taller than a page becomes several."""
-    tested = bool(block.tested)
+    tested = bool(block.tested) or block.id == "table-primary"
     block = block.matrix or block
     kept = [at for at, name in enumerate(block.columns) if name not in (VERDICT_COLUMN, RUNS_COLUMN)]
     rows = [(group, row) for group in block.groups for row in group.rows]
@@ -239,6 +238,6 @@ def _notes(report: Report, block: Table, tested: bool) -> str:
         if any("lift" in name.lower() for name in block.headers):
             notes.append("Lifts are percentage points.")
     if tested:
-        notes.append(f"Tests are paired, with Holm's adjustment over {wording.count(report.tests, 'comparison')}.")
+        notes.append(f"Tests are paired, with Holm's adjustment {report.adjustment}.")
     notes += block.notes
     return " ".join([*(_raised(mark) + escaped(flag) for flag, mark in block.marks.items()), *map(escaped, notes)])

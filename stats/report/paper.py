@@ -110,16 +110,11 @@ def _cells(evidence: Evidence, arm: Arm, baseline: Arm | None, row: PaperResult,
     n, scorers = evidence.score(arm).n, (evidence.under("d1"), evidence.under("default"))
     scores = [scorer.score(arm) for scorer in scorers]
     base = paper_result(baseline, table) if baseline else None
-    source = f"Table {row['table']}" if row["table"] else f"section {row['section']}"
+    source = f"its Table {row['table']}" if row["table"] else f"its section {row['section']}"
     spread = f", SD {row['sd']:.2f}" if "sd" in row else ""
     return [
         counted(n, f"paper {row['n']:,}" if row["n"] not in (None, n) and arm.run.benchmark != "sudoku" else ""),
-        Cell(
-            f"{row['accuracy']}%",
-            f"{source}{spread}",
-            round(row["accuracy"] / 100, 6),
-            latex_note=f"its {source}{spread}",
-        ),
+        Cell(f"{row['accuracy']}%", f"{source}{spread}", round(row["accuracy"] / 100, 6)),
         *(score.cell if score else Cell("no scorer") for score in scores),
         number(round((row["accuracy"] - base["accuracy"]) / 100, 6), wording.points) if base else Cell(),
         *(comparison_cell(scorer.compare(arm, baseline)) for scorer in scorers),

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stats.report.blocks import COLUMN, PAGE, Figure, split_into_pages, unnumbered
+from stats.report.blocks import COLUMN, CONTINUED, PAGE, Figure, split_into_pages, unnumbered
+from stats.report.point_labels import place_point_labels, point_labels
 from stats.tables import one_line
 
 if TYPE_CHECKING:
@@ -71,9 +72,31 @@ def series_style(at: int) -> dict[str, Any]:
     return {"color": SERIES[at % len(SERIES)], "marker": _MARKERS[at % len(_MARKERS)], "markersize": 4}
 
 
+def log_scale(axes: Axes, values: Sequence[float]) -> None:
+    """Make the x axis logarithmic, with plain numbers for ticks. If a value is zero, it is linear up to the next."""
+    from matplotlib.ticker import NullLocator
+
+    positive = [value for value in values if value > 0] or [1]
+    low, high = min(positive), max(positive)
+    has_zero = min(values) <= 0
+    if has_zero:
+        axes.set_xscale("symlog", linthresh=low, linscale=0.4)
+    else:
+        axes.set_xscale("log")
+    digits = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else (1, 1.5, 2, 3, 5, 7)
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    ticks = [digit * 10.0**power for power in powers for digit in digits]
+    ticks = [tick for tick in ticks if low / 1.3 <= tick <= high * 1.3]
+    if len(ticks) < 2:
+        ticks = [float(f"{low:.2g}"), float(f"{high:.2g}")]
+    axes.set_xticks([0, *ticks] if has_zero else ticks)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
 def continued(id_: str, title: str, page: int) -> tuple[str, str]:
     """The id and the title of a figure's page, counted from 0."""
-    return (f"{id_}-{page + 1}", f"{title} (continued)") if page else (id_, title)
+    return (f"{id_}-{page + 1}", title + CONTINUED) if page else (id_, title)
 
 
 def paneled(
@@ -133,6 +156,11 @@ def render(figures: Sequence[Figure], format_: str) -> bytes:
             if names:
                 lines = [Line2D([], [], **each) for each in figure.key.values()]
                 part.legend(lines, names, loc="outside lower center", ncols=columns, columnspacing=1.2)
+        if labelled := [axes for axes in canvas.axes if point_labels(axes)]:
+            canvas.draw_without_rendering()
+            canvas.set_layout_engine("none")
+            for axes in labelled:
+                place_point_labels(axes)
         canvas.savefig(out, format=format_, dpi=min(300, 30_000 / sum(heights)), metadata=_UNDATED.get(format_))
     if format_ != "svg" and any("Glyph" in str(each.message) for each in caught):
         _log.warning("The figures' font lacks some characters of your names, which show as boxes. SVG keeps them.")

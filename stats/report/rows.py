@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from stats import wording
 from stats.report.evidence import Evidence, comparison_cell
+from stats.report.numbering import PAPER_NUMBERS
 from stats.report.paper import paper_tables
-from stats.report.variations import ArmFamily
+from stats.report.variations import ArmFamily, arm_name, place
 from stats.runs.joining import Side
 from stats.runs.pairing import Arm
 from stats.runs.sweep import AdjustedComparison, find_leader
@@ -14,6 +15,8 @@ from stats.tables import SIGNIFICANT, Cell, RowGroup, Table, counted
 
 ExtraColumn = tuple[str, Callable[[ArmFamily, Arm], Cell]]  # a further column: its header, and its cell for an arm
 P_COLUMN, VERDICT_COLUMN, RUNS_COLUMN = ">Holm p", "Verdict", "Runs"  # LaTeX rounds the first, and omits the others
+TESTED_COLUMNS = (">n", ">Accuracy", "Against", ">Lift", P_COLUMN, VERDICT_COLUMN)
+PRIMARY = "A primary comparison: declared beforehand, and adjusted within its declared family alone."
 SELECTED = "The largest lift of its sweep, selected for that and so biased upwards."
 
 
@@ -54,8 +57,7 @@ def tables_of(
         columns += [">Lift", P_COLUMN, VERDICT_COLUMN]
     credit = sources_note(evidence.score(arm).side for family in families for arm in family.members)
     table = Table(id_, title, columns, groups, findings, remarks(warnings), [*notes, credit], compared)
-    number_ = id_.removeprefix("table-")
-    return [table, *paper_tables(evidence, table, families, int(number_) if number_.isdecimal() else None, axes)]
+    return [table, *paper_tables(evidence, table, families, PAPER_NUMBERS.get(id_), axes)]
 
 
 def name_cell(evidence: Evidence, name: str, arm: Arm, ids: Sequence[int] = ()) -> Cell:
@@ -75,13 +77,27 @@ def lift_cells(test: AdjustedComparison | None, untested: str, *, selected: bool
     """The lift, its p and its verdict."""
     if test is None:
         return [Cell(), Cell(), Cell(untested, tone="quiet")]
-    flags = significance_flag(test.verdict)
+    flags = verdict_flags(test)
     if selected:
         flags += (SELECTED,)
     lift = replace(comparison_cell(test.comparison), flags=flags)
     adjusted, alone = wording.p_number(test.p_holm), wording.p_number(test.comparison.p)
     p = Cell(adjusted, "" if alone == adjusted else f"{alone} alone", test.p_holm, latex_note="")
     return [lift, p, verdict_cell(test, selected=selected)]
+
+
+def tested_cells(evidence: Evidence, arm: Arm) -> list[Cell]:
+    """An arm's cells under `TESTED_COLUMNS`, for a table whose rows have different baselines."""
+    test = evidence.test(arm)
+    base = evidence.variations.baseline(arm) if test else None
+    against = name_cell(evidence, ArmFamily(None, (arm, base)).name(base), base) if base else Cell("–", tone="quiet")
+    return [*score_cells(evidence, arm, test), against, *lift_cells(test, "not compared")]
+
+
+def verdict_flags(test: AdjustedComparison) -> tuple[str, ...]:
+    """The flags that say whether a comparison is significant, and whether it is primary."""
+    flags = significance_flag(test.verdict)
+    return (*flags, PRIMARY) if test.comparison.standing.primary else flags
 
 
 def significance_flag(verdict: str) -> tuple[str, ...]:
@@ -94,7 +110,7 @@ def matrix_cell(evidence: Evidence, arm: Arm | None, *, baseline: bool = False) 
     if arm is None:
         return Cell()
     test = None if baseline else evidence.test(arm)
-    flags = (significance_flag(test.verdict) if test else ()) + evidence.flags(arm)
+    flags = (verdict_flags(test) if test else ()) + evidence.flags(arm)
     return replace(evidence.score(arm).cell, flags=flags)
 
 
@@ -110,6 +126,13 @@ def cautions(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> l
         return [(arm, warning) for warning in test.comparison.cautions]
     causes = ", ".join(f"{count:,} {cause}" for cause, count in evidence.score(arm).side.missing.items())
     return [(arm, f"Problems with no score ({causes}) are left out, not counted as wrong.")] if causes else []
+
+
+def not_drawn_note(arms: Sequence[Arm], reason: str) -> str:
+    """Name the arms that a figure lacks, for its caption. A paper has no run ids."""
+    several = len(set(map(place, arms))) > 1
+    names = dict.fromkeys(f"{arm_name(arm)} ({place(arm)})" if several else arm_name(arm) for arm in arms)
+    return f"Not drawn, because {reason}: {'; '.join(names)}."
 
 
 def run_ids(ids: Sequence[int]) -> str:
@@ -134,6 +157,8 @@ def verdict_cell(test: AdjustedComparison, *, selected: bool = False) -> Cell:
     """A cell with the verdict after Holm's adjustment, and as its note whatever qualifies it."""
     comparison = test.comparison
     tags = {
+        "primary": comparison.standing.primary,
+        "exploratory": comparison.standing.declared and not comparison.standing.primary,
         "selected": selected,
         "stopped early": comparison.early_stop is not None,
         "confounded": bool(comparison.confounds),

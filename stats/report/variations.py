@@ -40,6 +40,8 @@ class ArmFamily:
         """What tells an arm from the title, with the fields of `axes` spelled out even at their defaults."""
         name = arm_name(arm, axes, self._shared)
         elsewhere = arm.run.executor != self.members[0].run.executor and arm.run.origin != "import"
+        if arm.user_label and "executor" in arm.user_label.settings:
+            return name
         return f"{name} on {arm.run.executor}" if elsewhere else name
 
     def fixed_settings(self, axis: str) -> list[str]:
@@ -65,9 +67,12 @@ def place(arm: Arm) -> str:
 
 
 def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ()) -> str:
-    """The planner and what is off its defaults, in words. An import goes by its name."""
+    """The planner and what is off its defaults, in words. An import goes by its name, and a label replaces both."""
     shown = {key: arm.settings[key] for key in axes if arm.settings.get(key) is not None}
     shown |= {key: value for key, value in arm.departures.items() if key not in shared}
+    if label := arm.user_label:
+        unsaid = {key: value for key, value in shown.items() if key not in label.settings}
+        return ", ".join([label.text, *_phrases(unsaid), *arm.distinctions])
     phrases = [*_phrases(shown), *arm.distinctions]
     if arm.run.origin == "import" or arm.run.planner is None:
         return f"{arm.run.name} ({', '.join(phrases)})" if phrases else arm.run.name
@@ -75,7 +80,9 @@ def arm_name(arm: Arm, axes: Collection[str] = (), shared: Collection[str] = ())
 
 
 def planner_name(arm: Arm) -> str:
-    """Return the planner's name, marked if its plans are an upper bound."""
+    """Return the planner's name, marked if its plans are an upper bound, or the label that stands for it."""
+    if arm.user_label and "planner" in arm.user_label.settings:
+        return arm.user_label.text
     if not arm.condition.planned:
         return "no plan"
     return f"{arm.run.planner} (upper bound)" if arm.condition.upper_bound else str(arm.run.planner)

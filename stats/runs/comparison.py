@@ -1,6 +1,6 @@
 """A treatment against its baseline, from the store, with all that a reader must know to trust the number."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stats import wording
@@ -16,9 +16,10 @@ from stats.runs.caveats import (
     side_warnings,
     unreadable_answers,
 )
+from stats.runs.declared import Declared, Standing
 from stats.runs.gaps import MissingBounds, missing_bounds
 from stats.runs.joining import DatabasePath, Reader, Side, reading
-from stats.runs.pairing import Candidates, ChosenArms, seed_label
+from stats.runs.pairing import Arm, Candidates, ChosenArms, seed_label
 from stats.runs.sequential import EarlyStop, tested_lift
 from stats.wording import Interval
 from store.condition import Difference
@@ -42,6 +43,7 @@ class Comparison:
     notes: tuple[str, ...]
     unreadable: UnreadableAnswers | None  # None where the lift is withheld, or a side's scores were imported
     extremes: "tuple[Comparison, ...]" = ()  # with the missing scores all against the treatment, then all for it
+    standing: Standing = field(default_factory=Standing)  # primary or exploratory
 
     @property
     def withheld(self) -> bool:
@@ -93,6 +95,22 @@ class Comparison:
         """Better, worse or equivalent if that holds whatever the missing scores are, and else inconclusive."""
         stands = all(each.scored_verdict == self.scored_verdict for each in self.extremes)
         return self.scored_verdict if stands else "inconclusive"
+
+    def verdict_at(self, p_holm: float) -> LiftVerdict:
+        """The verdict once its p has been adjusted to `p_holm`."""
+        if p_holm > self.lift.method.alpha:
+            return "equivalent" if self.verdict == "equivalent" else "inconclusive"
+        return self.verdict
+
+    @property
+    def standing_sentence(self) -> str:
+        """Whether it is exploratory or primary, and if primary its verdict within its family."""
+        sentence, p_holm = self.standing.sentence, self.standing.p_holm
+        if p_holm is None:
+            return sentence
+        return (
+            f"{sentence} After Holm's adjustment in its family: {self.verdict_at(p_holm)} ({wording.p_value(p_holm)})."
+        )
 
     @property
     def scored_verdict(self) -> LiftVerdict:
@@ -167,6 +185,7 @@ class Comparison:
         flips = self.lift.flips and self.lift.flips.table
         facts = [
             ("Result", self.sentence),
+            ("Standing", self.standing_sentence),
             ("Treatment", treatment),
             ("Baseline", baseline),
             ("Changed", f"{flips.fixed:,} fixed, {flips.broken:,} broken" if flips else None),
@@ -180,6 +199,8 @@ class Comparison:
         figures = lift_record(self.lift)
         if any(each.scored_verdict != self.scored_verdict for each in self.extremes):
             figures = without_verdicts(figures, self.sentence)
+        if (p_holm := self.standing.p_holm) is not None:
+            figures |= {"p_holm": p_holm, "verdict_holm": self.verdict_at(p_holm)}
         return {
             "benchmark": self.benchmark,
             "treatment": side_record(self.treatment),
@@ -198,6 +219,8 @@ class Comparison:
             "confounds": plain_record(self.confounds),
             "verdict": self.verdict,
             "sentence": self.sentence,
+            "primary": self.standing.primary,
+            "standing": self.standing_sentence,
             "warnings": list(self.warnings),
             "notes": list(self.notes),
         }
@@ -226,7 +249,23 @@ def compare(
 
 def compare_selected(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> list[Comparison]:
     """Do what `compare` does, on a database that is already open."""
-    return Candidates(reader.runs, a, b).each(lambda choice: compare_arms(reader, choice, method))
+    comparisons = Candidates(reader.runs, a, b).each(lambda choice: compare_arms(reader, choice, method))
+    declared = declared_in(reader, method)
+    return [with_standing(comparison, declared) for comparison in comparisons]
+
+
+def declared_in(reader: Reader, method: Method) -> Declared:
+    """The comparisons that the stored runs declare."""
+
+    def p_of(treatment: Arm, baseline: Arm) -> float:
+        return compare_arms(reader, ChosenArms((treatment, baseline)), method).p
+
+    return Declared(reader, method, p_of)
+
+
+def with_standing(comparison: Comparison, declared: Declared) -> Comparison:
+    """Mark a comparison as primary or exploratory."""
+    return replace(comparison, standing=declared.standing(comparison.treatment.arm, comparison.baseline.arm))
 
 
 def compare_arms(reader: Reader, choice: ChosenArms, method: Method = DEFAULT) -> Comparison:

@@ -17,12 +17,21 @@ from store.selection import as_filter_value, filter_keys, filter_values, select_
 from store.settings import SEEDS, show
 
 
+@dataclass(frozen=True, slots=True)
+class UserLabel:
+    """The user's name for some arms in a report."""
+
+    text: str
+    settings: frozenset[str]  # those in which all its arms agree, and which it therefore stands for
+
+
 @dataclass(frozen=True)
 class Arm:
     """Runs that differ only in their seeds, the lowest seed first."""
 
     runs: tuple[Run, ...]
     distinctions: tuple[str, ...] = ()  # in a report, what tells it from arms of the same name, such as its dtype
+    user_label: UserLabel | None = None
 
     @property
     def run(self) -> Run:
@@ -72,11 +81,15 @@ class Arm:
 
     def label(self, beside: "Arm | None" = None) -> str:
         """A short name: the planner, with whatever is not at its default, less what the arm `beside` it shares."""
-        if self.run.origin == "import" or self.run.planner is None:
+        if self.user_label:
+            name, unsaid = self.user_label.text, {*SEEDS, *self.user_label.settings}
+        elif self.run.origin == "import" or self.run.planner is None:
             return self.run.name
+        else:
+            name, unsaid = self.run.planner, set(SEEDS)
         shared = beside.condition.off_default.items() if beside else ()
-        own = (each for each in self.condition.off_default.items() if each not in shared and each[0] not in SEEDS)
-        return ",".join([self.run.planner, *(f"{key}={show(value)}" for key, value in own)])
+        own = (each for each in self.condition.off_default.items() if each not in shared and each[0] not in unsaid)
+        return ",".join([name, *(f"{key}={show(value)}" for key, value in own)])
 
 
 def arms_of(runs: Iterable[Run]) -> list[Arm]:

@@ -8,7 +8,7 @@ from typing import Any
 from stats import wording
 from stats.lift import LiftVerdict
 from stats.method import DEFAULT, Method, holm
-from stats.runs.comparison import Comparison, compare_arms
+from stats.runs.comparison import Comparison, compare_arms, declared_in, with_standing
 from stats.runs.joining import Reader
 from stats.runs.pairing import Candidates, ChosenArms, NoComparison, for_each
 from store import InputError
@@ -24,9 +24,7 @@ class AdjustedComparison:
     @property
     def verdict(self) -> LiftVerdict:
         """The verdict after Holm's adjustment."""
-        if self.p_holm > self.comparison.lift.method.alpha:
-            return "equivalent" if self.comparison.verdict == "equivalent" else "inconclusive"
-        return self.comparison.verdict
+        return self.comparison.verdict_at(self.p_holm)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +50,7 @@ class Leader:
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
-    """A named family of comparisons, with Holm's adjustment over all of it."""
+    """A named family of comparisons, with Holm's adjustment."""
 
     family: str
     rows: tuple[AdjustedComparison, ...]
@@ -65,7 +63,7 @@ class Sweep:
         kinds = ("better", "worse", "equivalent", "inconclusive")
         counts = [f"{verdicts.count(kind)} {kind}" for kind in kinds if kind in verdicts]
         return (
-            f"After Holm's adjustment over {wording.count(len(self.rows), 'comparison')} ({self.family}): "
+            f"After Holm's adjustment {adjustment_note(self.rows)} ({self.family}): "
             f"{', '.join(counts)}. The intervals are not adjusted."
         )
 
@@ -91,8 +89,23 @@ class Sweep:
 
 
 def adjust(comparisons: Sequence[Comparison]) -> tuple[AdjustedComparison, ...]:
-    """Holm's adjustment over any comparisons that are read together."""
-    return tuple(map(AdjustedComparison, comparisons, holm([comparison.p for comparison in comparisons])))
+    """Holm's adjustment over the exploratory comparisons. A primary one is adjusted in its declared family alone."""
+    exploratory = iter(holm([each.p for each in comparisons if not each.standing.primary]))
+    return tuple(
+        AdjustedComparison(each, next(exploratory) if each.standing.p_holm is None else each.standing.p_holm)
+        for each in comparisons
+    )
+
+
+def adjustment_note(rows: Sequence[AdjustedComparison]) -> str:
+    """Say which comparisons were adjusted together, to follow the words "Holm's adjustment"."""
+    primary = sum(row.comparison.standing.primary for row in rows)
+    parts = []
+    if primary:
+        parts.append(f"within the declared family for {wording.count(primary, 'primary comparison')}")
+    if len(rows) > primary:
+        parts.append(f"over {wording.count(len(rows) - primary, 'exploratory comparison')}")
+    return ", and ".join(parts)
 
 
 def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
@@ -106,8 +119,9 @@ def sweep(reader: Reader, a: str, b: str, method: Method = DEFAULT) -> Sweep:
         raise InputError(f"Every run that {a!r} selects is also a baseline under {b!r}. Narrow the baseline.")
     comparisons = for_each(arms, lambda arm: compare_arms(reader, candidates.choose(arm.run.benchmark, arm), method))
     by_baseline: defaultdict[tuple[int, ...], list[Comparison]] = defaultdict(list)
+    declared = declared_in(reader, method)
     for comparison in comparisons:
-        by_baseline[comparison.baseline.arm.ids].append(comparison)
+        by_baseline[comparison.baseline.arm.ids].append(with_standing(comparison, declared))
     ordered, leaders = [], []
     for group in by_baseline.values():
         ordered += group

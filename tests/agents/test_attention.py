@@ -77,7 +77,9 @@ def test_several_conditions_give_figures_6_and_7_here_and_in_the_report(sonnet):
     assert max(map(len, result.out.splitlines())) <= 80
     assert "random-tokens" in Path("plots/figure-7.svg").read_text()
     assert "by layer" in Path("plots/figure-6.svg").read_text()
-    assert {"figure-6", "figure-7"} <= {figure["id"] for figure in thinkfirst("report", "--json").json["figures"]}
+    assert {"figure-6", "figure-7"} <= {
+        figure["id"] for figure in thinkfirst("report", "--paper", "--json").json["figures"]
+    }
 
 
 def test_under_a_threshold_the_steps_are_those_that_were_taken(sonnet):

@@ -25,7 +25,7 @@ def right(count, of=30):
 
 
 def report(*flags):
-    result = thinkfirst("report", "--json", *flags)
+    result = thinkfirst("report", "--json", "--paper", *flags)
     assert result.status == 0, result.err
     return result.json
 
@@ -196,7 +196,7 @@ def test_sampled_seeds_are_averaged_by_problem_and_never_pooled():
 
 
 def latex(name):
-    assert thinkfirst("report", "--to", "latex").status == 0
+    assert thinkfirst("report", "--paper", "--to", "latex").status == 0
     return Path("report", f"{name}.tex").read_text(encoding="utf-8")
 
 

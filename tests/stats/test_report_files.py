@@ -67,14 +67,18 @@ def test_the_page_is_self_contained_and_text_stays_text(written):
 
 
 def test_markdown_renders_to_the_same_text(written):
-    html = MarkdownIt().enable(["table", "strikethrough"]).render((written / "table-6.md").read_text(encoding="utf-8"))
+    html = (
+        MarkdownIt()
+        .enable(["table", "strikethrough"])
+        .render((written / "table-planners.md").read_text(encoding="utf-8"))
+    )
     page = Page(html)
     assert page.tags == {"h3", "table", "thead", "tbody", "tr", "th", "td", "strong", "p"}
     assert f"{NAME} (run 2)" in page.text
 
 
 def test_latex_has_no_command_or_column_of_the_users(written):
-    source = (written / "table-6.tex").read_text(encoding="utf-8")
+    source = (written / "table-planners.tex").read_text(encoding="utf-8")
     source = source.replace(r"\allowbreak{}", "")
     assert r"=\$\textbackslash{}frac\{\$ \textless{}b\textgreater{}\textbar{}{*}a{*}\_\&\#\%" in source
     rows = [line for line in source.splitlines() if line.endswith(r" \\") and "multicolumn" not in line]
@@ -84,7 +88,7 @@ def test_latex_has_no_command_or_column_of_the_users(written):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_every_table_and_figure_fits_a_two_column_page(written):
     inputs = "".join(rf"\input{{{path.name}}}" for path in sorted(written.glob("*.tex")))
-    assert "figure-4.tex" in inputs
+    assert "figure-planners.tex" in inputs
     preamble = r"\documentclass[twocolumn]{article}\usepackage{array,booktabs,graphicx}"
     (written / "paper.ltx").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.ltx"], cwd=written, capture_output=True)
@@ -94,7 +98,7 @@ def test_every_table_and_figure_fits_a_two_column_page(written):
 
 
 def test_an_exported_figure_has_a_key_but_no_title_or_number(written):
-    text = "".join(ElementTree.parse(written / "figure-4.svg").getroot().itertext())
+    text = "".join(ElementTree.parse(written / "figure-planners.svg").getroot().itertext())
     assert "inconclusive" in text
     assert not re.search("Figure|Accuracy by planner", text)
 
@@ -105,7 +109,7 @@ def test_a_heading_that_all_panels_share_is_in_the_caption_alone():
 
 
 def test_csv_has_numbers_with_their_intervals_and_no_formula(written):
-    with (written / "table-6.csv").open(encoding="utf-8", newline="") as file:
+    with (written / "table-planners.csv").open(encoding="utf-8", newline="") as file:
         rows = {row["Condition"]: row for row in csv.DictReader(file)}
     row = rows[f"'{NAME}"]
     assert row["Group"].startswith("'-")
@@ -114,9 +118,9 @@ def test_csv_has_numbers_with_their_intervals_and_no_formula(written):
 
 
 def test_figures_come_in_three_formats(written):
-    assert (written / "figure-4.png").read_bytes().startswith(b"\x89PNG")
-    assert (written / "figure-4.pdf").read_bytes().startswith(b"%PDF")
-    assert NAME in "".join(ElementTree.parse(written / "figure-4.svg").getroot().itertext())
+    assert (written / "figure-planners.png").read_bytes().startswith(b"\x89PNG")
+    assert (written / "figure-planners.pdf").read_bytes().startswith(b"%PDF")
+    assert NAME in "".join(ElementTree.parse(written / "figure-planners.svg").getroot().itertext())
 
 
 def test_the_suffix_chooses_the_format_and_json_alone_writes_nothing():

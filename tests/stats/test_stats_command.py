@@ -194,7 +194,7 @@ def test_a_sweep_is_adjusted_and_its_best_is_marked_as_selected():
     ]
     assert len(result["leaders"][0]["not_beaten"]) == 2
     assert "selected" in text
-    assert "over 3 comparisons" in text
+    assert "over 3 exploratory comparisons" in text
     assert "Baseline accuracy: 0.0%." in text
 
 

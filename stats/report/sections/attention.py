@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from stats import wording
 from stats.analyses.attention import PLAN, AttentionProfile, Mean, attention_profile
 from stats.report.blocks import Figure, Section
 from stats.report.evidence import Evidence
+from stats.report.numbering import as_in_paper
 from stats.report.paper import paper, paper_model, paper_result
 from stats.report.plots import QUIET, SERIES, TONES, label, series_style
 from stats.report.variations import arm_name, grouped, place
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-Probed = tuple[Run, AttentionProfile]
+Probed = tuple[Arm, AttentionProfile]  # the arm has just the run that was probed
 _PAPER_CONDITIONS = {
     ("claude-sonnet-4.5", None): "sonnet_plan",
     ("llama-3.2-3b", None): "llama_3b_plan",
@@ -35,15 +37,15 @@ _PAPER_CONDITIONS = {
 def attention_section(evidence: Evidence) -> Section | None:
     """Every run of the report that has attention stored."""
     probed: list[Probed] = []
-    for run in (run for arm in evidence.variations.arms for run in arm.runs):
-        if maps := list(queries.attention_maps(evidence.connection, run.id).values()):
+    for arm in [replace(whole, runs=(run,)) for whole in evidence.variations.arms for run in whole.runs]:
+        if maps := list(queries.attention_maps(evidence.connection, arm.run.id).values()):
             shared = set.intersection(*(set(each.layers) for each in maps))
             ((usual, _),) = Counter(tuple(each.layers) for each in maps).most_common(1)
-            probed.append((run, attention_profile(maps, evidence.method, layers=sorted(shared) or usual)))
+            probed.append((arm, attention_profile(maps, evidence.method, layers=sorted(shared) or usual)))
     if not probed:
         return None
     places = _by_place(probed)
-    groups = [RowGroup(place(Arm((same[0][0],))), [_row(*each) for each in same]) for same in places]
+    groups = [RowGroup(place(same[0][0]), [_row(*each) for each in same]) for same in places]
     columns = ("Condition", ">n", ">Plan, first step", ">Plan / uniform", ">Problem / uniform", ">Plan / uniform, last")
     findings = [
         f"{group.title}, {_name(same[0][0])}: {same[0][1].sentence}" for group, same in zip(groups, places, strict=True)
@@ -52,74 +54,81 @@ def attention_section(evidence: Evidence) -> Section | None:
         "Attention from completion tokens, averaged over heads, layers and problems. The intervals are Student's t "
         "over problems. A ratio of 1 is what uniform attention would give. Attention shows that a plan is read, not "
         "that it helps: compare the problem's own ratio, and a corrupted plan's.",
-        *(note for run, _ in probed for note in _in_the_paper(run)),
+        *(note for arm, _ in probed for note in _in_the_paper(arm)),
     ]
     table = Table("attention", "Attention to the plan", columns, groups, findings, notes=notes)
-    return Section("attention", "Attention", [*attention_figures(probed), table])
+    return Section("attention", "Attention", [*_figures(probed), table])
 
 
-def attention_figures(probed: Sequence[Probed]) -> list[Figure]:
+def attention_figures(probed: Sequence[tuple[Run, AttentionProfile]]) -> list[Figure]:
+    """The figures of the ``attention`` command, under the paper's numbers."""
+    return [as_in_paper(figure) for figure in _figures([(Arm((run,)), profile) for run, profile in probed])]
+
+
+def _figures(probed: Sequence[Probed]) -> list[Figure]:
     """For each benchmark and executor: Figure 6 of its first plan condition, and Figure 7 if it has several."""
     figures = []
-    with_plans = [(run, profile) for run, profile in probed if PLAN in profile.steps[0].excess]
+    with_plans = [(arm, profile) for arm, profile in probed if PLAN in profile.steps[0].excess]
     for at, same in enumerate(_by_place(with_plans)):
-        (run, profile), suffix = same[0], f"-{at + 1}" if at else ""
-        where = place(Arm((run,)))
+        (arm, profile), suffix = same[0], f"-{at + 1}" if at else ""
+        where = place(arm)
         bands = f"{wording.level(profile.confidence)} intervals over problems"
         caption = (
             f"{wording.count(profile.n, 'problem')}, {wording.count(len(profile.layers), 'layer')}; bands are {bands}. "
             "Dotted lines are what uniform attention would give."
         )
-        title = f"Figure 6. Where the completion looks: {where} · {_name(run)}"
-        figures.append(Figure(f"figure-6{suffix}", title, caption, 5.0, partial(_draw_regions, profile)))
+        title = f"Where the completion looks: {where} · {_name(arm)}"
+        figures.append(Figure(f"figure-regions{suffix}", title, caption, 5.0, partial(_draw_regions, profile)))
         if len(same) > 1:
-            title = f"Figure 7. Attention to the plan, by condition: {where}"
+            title = f"Attention to the plan, by condition: {where}"
             height = max(2.8, 0.8 + 0.35 * len(same))
             figures.append(
-                Figure(f"figure-7{suffix}", title, f"With {bands}.", height, partial(_draw_conditions, same))
+                Figure(f"figure-attention{suffix}", title, f"With {bands}.", height, partial(_draw_conditions, same))
             )
     return figures
 
 
 def _by_place(probed: Sequence[Probed]) -> list[list[Probed]]:
-    places = grouped(probed, lambda each: (each[0].benchmark, each[0].executor))
-    return [sorted(same, key=lambda each: (each[0].planner == "none", len(each[0].departures))) for same in places]
+    places = grouped(probed, lambda each: (each[0].benchmark, each[0].run.executor))
+    return [
+        sorted(same, key=lambda each: (each[0].run.planner == "none", len(each[0].run.departures))) for same in places
+    ]
 
 
-def _name(run: Run, among: Sequence[Probed] = ()) -> str:
+def _name(arm: Arm, among: Sequence[Probed] = ()) -> str:
     """The condition, less the settings that all those it stands `among` share."""
     shared = []
     if among:
-        for key, value in run.condition.items():
+        for key, value in arm.condition.items():
             if all(other.condition.get(key) == value for other, _ in among):
                 shared.append(key)
-    name = arm_name(Arm((run,)), shared=shared)
-    seed = run.departures.get("seed")
+    name = arm_name(arm, shared=shared)
+    seed = arm.run.departures.get("seed")
     return name if seed is None else f"{name}, seed {seed}"
 
 
-def _row(run: Run, profile: AttentionProfile) -> list[Cell]:
+def _row(arm: Arm, profile: AttentionProfile) -> list[Cell]:
     first, last = profile.steps[0], profile.steps[-1]
     share, steps = first.share.get(PLAN), f"steps {first.step} to {last.step}"
     ratios = (first.excess.get(PLAN), first.excess.get("problem"), last.excess.get(PLAN))
     return [
-        Cell(_name(run), f"run {run.id}, {steps}", latex_note=steps),
+        Cell(_name(arm), f"run {arm.run.id}, {steps}", latex_note=steps),
         counted(profile.n),
         number(share.value, wording.percent, share.ci) if share else Cell(),
         *(number(mean.value, wording.ratio, mean.ci) if mean else Cell() for mean in ratios),
     ]
 
 
-def _in_the_paper(run: Run) -> list[str]:
+def _in_the_paper(arm: Arm) -> list[str]:
     """A note with the paper's figure, if the run is one of the paper's conditions."""
-    arm, theirs = Arm((run,)), paper()["attention"]
+    theirs = paper()["attention"]
     row = paper_result(arm)
-    condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", run.condition.corruption))
+    condition = _PAPER_CONDITIONS.get((paper_model(arm, "planner") or "", arm.condition.corruption))
     if not (row and condition) or row["benchmark"] != theirs["benchmark"] or arm.departures.keys() - {"corruption"}:
         return []
     ratio = theirs["step_0_plan_over_uniform_by_condition"][condition]
     return [
-        f"For {_name(run)}, St Sauver (2026) has {ratio} times uniform at step 0, on {theirs['problems']} problems."
+        f"For {_name(arm)}, St Sauver (2026) has {ratio} times uniform at step 0, on {theirs['problems']} problems."
     ]
 
 
@@ -181,7 +190,7 @@ def _draw_conditions(probed: Sequence[Probed], canvas: FigureBase) -> None:
     curves.axhline(1, color=QUIET, linestyle=":", linewidth=1)
     curves.set(title="(a) By step, marked as in (b)", xlabel="Denoising step", ylabel="Plan's share / uniform")
     first.axvline(1, color=QUIET, linestyle=":", linewidth=1)
-    first.set_yticks(range(len(probed)), [label(_name(run, probed), 24) for run, _ in probed])
+    first.set_yticks(range(len(probed)), [label(_name(arm, probed), 24) for arm, _ in probed])
     first.tick_params(axis="y", length=0)
     first.margins(x=0.25)
     first.set(title=f"(b) At step {probed[0][1].steps[0].step}", xlabel="Plan's share / uniform")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +12,8 @@ from stats.report import rows
 from stats.report.blocks import Figure, Section
 from stats.report.evidence import Evidence
 from stats.report.formats import BENCHMARK, Axis
-from stats.report.plots import INK, Legend, label, lines_in, paneled, series_style
-from stats.report.variations import ArmFamily, defaults_first, grouped, planner_name, varied
+from stats.report.plots import INK, Legend, label, lines_in, log_scale, paneled, series_style
+from stats.report.variations import defaults_first, grouped, planner_name, varied
 from stats.runs.pairing import Arm
 from stats.tables import Cell, RowGroup, Table
 from store import InputError
@@ -44,13 +43,13 @@ class AxisPoint:
 def axis_section(evidence: Evidence, axis: Axis) -> Section:
     """The figure, and the table behind it."""
     arms = evidence.variations.arms
+    if axis.x == "graph" and not axis.series and len({arm.run.planner for arm in arms}) > 1:
+        axis = replace(axis, series="planner")  # or else a cascade and a bare vote could share no panel
     if {axis.x, axis.series} & set(SEEDS):
         one_seed_each = [replace(arm, runs=(run,)) for arm in arms for run in arm.runs]
         arms = [arm for arm in one_seed_each if evidence.scorer.score(arm)]
     known = [arm for arm in arms if Absent.UNKNOWN not in (value_of(arm, axis.x), value_of(arm, axis.series))]
-    points = [
-        AxisPoint(arm, value_of(arm, axis.x), value_name(arm, axis.x), value_name(arm, axis.series)) for arm in known
-    ]
+    points = [_point(axis, arm) for arm in known]
     panels = panels_of(axis, sorted(points, key=lambda point: defaults_first(point.arm)))
     if not panels:
         raise InputError(why_nothing_to_draw(axis, points, unrecorded=len(known) < len(arms)))
@@ -60,14 +59,30 @@ def axis_section(evidence: Evidence, axis: Axis) -> Section:
         (arm, f"Not drawn, because {both_settings(axis, 'or')} was not recorded.") for arm in arms if arm not in known
     ]
     warnings += [(point.arm, why_not_drawn(axis, point, panels)) for point in points if point not in shown]
+    if axis.log and not _is_numeric(axis, shown):
+        raise InputError(f"--log-x needs numbers, and the values of {axis.x} are names. Leave it out.")
+    lacking = [rows.not_drawn_note([arm for arm, _ in warnings], "they fit in no panel")] if warnings else []
     by_value = sorted(shown, key=lambda point: value_order(value_of(point.arm, axis.series)))
     styles = {name: series_style(at) for at, name in enumerate(dict.fromkeys(point.series_name for point in by_value))}
     said = rows.remarks(warnings)
     if axis.series and len(styles) == 1:
         said.insert(0, f"There is one series, because {in_words(axis.series)} does not vary in the runs drawn.")
     title = f"Accuracy by {both_settings(axis, 'and')}"
-    table = _table(evidence, axis, title, panels, list(styles), said)
-    return Section("axis", "Your own axis", [*axis_figures(evidence, axis, title, panels, styles), table])
+    table = _table(evidence, axis, title, panels, list(styles), said, lacking)
+    figures = axis_figures(evidence, axis, title, panels, styles)
+    figures = [replace(figure, caption=" ".join([figure.caption, *lacking])) for figure in figures]
+    return Section("axis", title, [*figures, table])
+
+
+def _point(axis: Axis, arm: Arm) -> AxisPoint:
+    """An arm's label names its series, or else its place on an axis of names, if it stands for that setting."""
+    x, x_name, series_name = value_of(arm, axis.x), value_name(arm, axis.x), value_name(arm, axis.series)
+    if user := arm.user_label:
+        if axis.series in user.settings:
+            series_name = user.text
+        elif axis.x in user.settings and not is_number(x):
+            x_name = user.text
+    return AxisPoint(arm, x, x_name, series_name)
 
 
 def panels_of(axis: Axis, points: Sequence[AxisPoint]) -> list[list[AxisPoint]]:
@@ -111,7 +126,10 @@ def _other_differences(axis: Axis, one: Arm, other: Arm, *, excused: bool = Fals
     chosen = {*one.departures, *other.departures, *_MODELS}
     presets = {field for field in found if field in SETTINGS and field not in chosen}  # each at its own default
     machine = found & set(MACHINE) if "executor" in named else set()
-    return presets | machine if excused else found - presets - machine
+    # A vote needs a temperature, which a single decode does without.
+    sampling = found & {"temperature"} if "graph" in named and one.condition.graph != other.condition.graph else set()
+    tolerated = presets | machine | sampling
+    return tolerated if excused else found - tolerated
 
 
 def why_nothing_to_draw(axis: Axis, points: Sequence[AxisPoint], *, unrecorded: bool) -> str:
@@ -156,6 +174,7 @@ def held_fixed(axis: Axis, panel: Sequence[AxisPoint]) -> str:
     models = {BENCHMARK: arms[0].benchmark, "executor": arms[0].run.executor}
     models["planner"] = arms[0].run.planner and planner_name(arms[0])
     fixed = {key: value for arm in arms for key, value in arm.departures.items() if key not in named}
+    fixed = {key: value for key, value in fixed.items() if all(arm.settings.get(key, value) == value for arm in arms)}
     parts = [name for key, name in models.items() if name and key not in named]
     parts += [SETTINGS[key].in_words(value) for key, value in fixed.items()]
     return " · ".join(dict.fromkeys([*parts, *(phrase for arm in arms for phrase in arm.distinctions)])) or "All runs"
@@ -237,6 +256,10 @@ def both_settings(axis: Axis, joint: str) -> str:
     return f" {joint} ".join(map(in_words, filter(None, (axis.x, axis.series))))
 
 
+def _is_numeric(axis: Axis, points: Sequence[AxisPoint]) -> bool:
+    return all(is_number(point.x) for point in points if not point.is_level_line) and axis.x not in SEEDS
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
@@ -246,7 +269,7 @@ def axis_figures(
 ) -> list[Figure]:
     """Draw the panels. `styles` has each series' colour and marker. A point with a caveat is hollow."""
     shown = [point for panel in panels for point in panel]
-    numeric = all(is_number(point.x) for point in shown if not point.is_level_line) and axis.x not in SEEDS
+    numeric = _is_numeric(axis, shown)
 
     def style(point: AxisPoint) -> dict[str, Any]:
         if point.is_level_line:
@@ -276,7 +299,7 @@ def axis_figures(
             value, low, high = evidence.percent(point.arm)
             line(value, **style(point))
             band(low, high, color=style(point)["color"], alpha=0.08, linewidth=0)
-        _scale(axes, ticks, in_words(axis.x).capitalize(), numeric=numeric)
+        _scale(axes, ticks, in_words(axis.x).capitalize(), numeric=numeric, log=axis.log)
         for at, same in enumerate(lines):
             spacing = min(2.5, 8 / len(lines)) if numeric else 5  # in points, so that error bars do not overlap
             aside = (at - (len(lines) - 1) / 2) * spacing
@@ -315,19 +338,18 @@ def _caveat(evidence: Evidence, point: AxisPoint) -> str:
     return ", ".join(word for word in evidence.caveats(point.arm, lift=False) if word not in named)
 
 
-def _scale(axes: Axes, ticks: dict[str, Any], name: str, *, numeric: bool) -> None:
-    """Numbers run along, on a log scale if they span a factor of eight. Names run down, where they have room."""
+def _scale(axes: Axes, ticks: dict[str, Any], name: str, *, numeric: bool, log: bool) -> None:
+    """Numbers run along, on a log scale if asked or if they span a factor of eight. Names run down."""
     if not numeric:
         axes.set_yticks(list(ticks.values()), [label(text, 18) for text in ticks])
         axes.set(ylim=(len(ticks) - 0.5, -0.5), ylabel=name, xlabel="Accuracy (%)")
         axes.grid(axis="x")
         return
     values = sorted(ticks.values())
-    logarithmic = values[0] > 0 and values[-1] >= 8 * values[0]
+    logarithmic = log or (values[0] > 0 and values[-1] >= 8 * values[0])
     if logarithmic:
-        axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}")
-    spaced = list(map(math.log, values)) if logarithmic else values
+        log_scale(axes, values)
+    spaced = axes.xaxis.get_transform().transform(values)
     if all(after - before > 0.085 * (spaced[-1] - spaced[0]) for before, after in pairwise(spaced)):
         axes.set_xticks(list(ticks.values()), list(ticks))
     axes.set(xlabel=f"{name} (log scale)" if logarithmic else name, ylabel="Accuracy (%)")
@@ -341,9 +363,12 @@ def _table(
     panels: Sequence[Sequence[AxisPoint]],
     series: Sequence[str],
     said: list[str],
+    lacking: Sequence[str],
 ) -> Table:
     """A row for each run, and the matrix of values by series."""
     listed, matrix, warnings = [], [], []
+    tested = [point for panel in panels for point in panel if evidence.test(point.arm)]
+    lifted = [name for name in series if any(p.series_name == name and not p.arm.condition.bare for p in tested)]
     for panel in panels:
         name, more = held_fixed(axis, panel), also_differing(evidence, axis, panel)
         long, wide = [], []  # a row for each run, and a row for each value of x
@@ -352,7 +377,8 @@ def _table(
         for same in grouped(panel, lambda point: point.x_name):
             arms = {point.series_name: point.arm for point in same}
             cells = (rows.matrix_cell(evidence, arms.get(each)) for each in series)
-            wide.append([Cell(same[0].x_name), rows.sizes(evidence, arms.values()), *cells])
+            lifts = (_lift(evidence, arms.get(each)) for each in lifted)
+            wide.append([Cell(same[0].x_name), rows.sizes(evidence, arms.values()), *cells, *lifts])
             long += [_row(evidence, axis, point) for point in same]
             warnings += [each for arm in arms.values() for each in rows.cautions(evidence, arm, evidence.test(arm))]
         listed.append(RowGroup(name, long))
@@ -361,23 +387,26 @@ def _table(
     notes = [
         "A run with plans or a graph is tested against the run without, and a run without against the one nearest "
         "the defaults.",
+        *lacking,
         rows.sources_note(evidence.score(point.arm).side for panel in panels for point in panel),
     ]
-    wide_table = Table(
-        "table-axis", title, (x, ">n", *(f">{series_label(axis, name)}" for name in series)), matrix, notes=notes
-    )
-    columns = (x, *others, ">n", ">Accuracy", "Against", ">Lift", rows.P_COLUMN, rows.VERDICT_COLUMN)
-    tested = frozenset(point.arm.ids for panel in panels for point in panel if evidence.test(point.arm))
-    return Table("table-axis", title, columns, listed, (), [*said, *rows.remarks(warnings)], notes, tested, wide_table)
+    headers = [f">{series_label(axis, name)}" for name in series]
+    headers += [f">Lift, {series_label(axis, name)}" for name in lifted] if len(lifted) > 1 else [">Lift"] * len(lifted)
+    wide_table = Table("table-axis", title, (x, ">n", *headers), matrix, notes=notes)
+    columns = (x, *others, *rows.TESTED_COLUMNS)
+    ids = frozenset(point.arm.ids for point in tested)
+    return Table("table-axis", title, columns, listed, (), [*said, *rows.remarks(warnings)], notes, ids, wide_table)
+
+
+def _lift(evidence: Evidence, arm: Arm | None) -> Cell:
+    """What a plan or a graph added to the run without."""
+    test = evidence.test(arm) if arm and not arm.condition.bare else None
+    return rows.lift_cells(test, "")[0]
 
 
 def _row(evidence: Evidence, axis: Axis, point: AxisPoint) -> list[Cell]:
-    test = evidence.test(point.arm)
-    base = test and evidence.variations.baseline(point.arm)
     return [
         replace(rows.name_cell(evidence, point.x_name, point.arm), value=point.x if is_number(point.x) else None),
         *([Cell(point.series_name)] if axis.series else []),
-        *rows.score_cells(evidence, point.arm, test),
-        rows.name_cell(evidence, ArmFamily(None, (point.arm, base)).name(base), base) if base else Cell(),
-        *rows.lift_cells(test, "not compared"),
+        *rows.tested_cells(evidence, point.arm),
     ]

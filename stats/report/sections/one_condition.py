@@ -61,8 +61,8 @@ def leaks(evidence: Evidence) -> Section | None:
         "against the baseline on its own problems, with no adjustment. Leaking goes with difficulty, so this is not "
         "causal: the causal test is to redact the answer from the plans."
     )
-    title = "Table 5. Accuracy by what the plan gives away"
-    table = Table("table-5", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
+    title = "Accuracy by what the plan gives away"
+    table = Table("table-leaks", title, columns, groups, findings, remarks(warnings), [note, _credits(evidence, shown)])
     return Section(
         "leakage", "Answer leakage", [table, *beside_paper[:1]], "A run with --corrupt redact-answer tests the cause."
     )
@@ -81,7 +81,7 @@ def _leaks_beside(evidence: Evidence, title: str, arm: Arm) -> list[Table]:
     columns = ("The plan", ">n", ">Paper", ">Ours, d1", ">Ours, default")
     notes = ["The paper's groups come from its run at length 128, and ours from length 256."]
     groups = [RowGroup(title, rows, evidence.flags(arm))]
-    return [Table("table-5-paper", f"Table 5. Answer leakage, {BESIDE}", columns, groups, notes=notes)]
+    return [Table("table-leaks-paper", f"Answer leakage, {BESIDE}", columns, groups, notes=notes)]
 
 
 def flips(evidence: Evidence) -> Section | None:
@@ -120,10 +120,10 @@ def flips(evidence: Evidence) -> Section | None:
     )
     columns = ("Comparison", ">n", ">Fixed", ">Broken", *rate_columns, ">Error reduction")
     notes = [note, *notes, _credits(evidence, families)]
-    tables = [Table("table-7", "Table 7. Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
+    tables = [Table("table-flips", "Problems fixed and broken", columns, groups, (), remarks(warnings), notes)]
     if beside_paper:
         tables.append(
-            Table("table-7-paper", f"Table 7. Fixed and broken, {BESIDE}", ("Source", *rate_columns), beside_paper)
+            Table("table-flips-paper", f"Fixed and broken, {BESIDE}", ("Source", *rate_columns), beside_paper)
         )
     return Section("flips", "Fixed and broken", tables)
 
@@ -188,7 +188,7 @@ def failures(evidence: Evidence) -> Section | None:
         notes.append("The paper is St Sauver (2026). Its labels are manual, so its shares are not comparable.")
     notes.append(_credits(evidence, shown))
     table = Table(
-        "table-8", "Table 8. Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
+        "table-failures", "Failures by class", ("Condition", ">Failures", *classes), groups, findings, (), notes
     )
     return Section(
         "failures", "Why answers are wrong", [table], "regrade --judge MODEL or label ID CLASS overrules a rule."

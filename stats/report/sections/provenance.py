@@ -8,6 +8,7 @@ from stats.report.rows import RUNS_COLUMN, ranges
 from stats.tables import Cell, RowGroup, Table
 from store import VERSION
 from store.condition import Role
+from store.keys import digest
 
 _ROLES: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "wrong-strategy writer"}
 
@@ -29,8 +30,9 @@ def provenance(evidence: Evidence) -> Section:
             facts.append(("Data", run.benchmark, f"hash {run.data_hash}, from {run.data_source}", run.id))
             facts.append(("Graders", run.benchmark, side.grader, run.id))
             if template := run.condition.get("template"):
-                facts.append(("Prompt templates", str(template), "", run.id))
-            facts += [("Hardware", card, "", run.id) for card in side.cards]
+                prompts = digest([value for key, value in sorted(run.condition.items()) if "prompt" in key])
+                facts.append(("Prompt templates", str(template), f"hash of the prompts {prompts[:12]}", run.id))
+            facts += [("Hardware", card, f"ran {run.executor or 'the executor'}", run.id) for card in side.cards]
             versions = [f"{name} {value}" for name, value in run.provenance.items() if isinstance(value, str)]
             if run.source_hash:
                 facts.append(("Software", "imported", ", ".join([f"source hash {run.source_hash}", *versions]), run.id))

@@ -50,7 +50,7 @@ def formats(evidence: Evidence) -> Section | None:
     """Accuracy by plan format (the paper's Table 2 and Figure 2)."""
     if not (families := evidence.variations.sweeps_of("format")):
         return None
-    rows, *rest = tables_of(evidence, "table-2", "Table 2. Accuracy by plan format", families, ("format",), select=True)
+    rows, *rest = tables_of(evidence, "table-formats", "Accuracy by plan format", families, ("format",), select=True)
     held = dict.fromkeys(arm.settings["format"] for family in families for arm in family.arms)
     names = sorted(held, key=lambda name: _FORMATS.index(name) if name in _FORMATS else len(_FORMATS))
     table = replace(rows, matrix=_format_matrix(evidence, rows, families, names))
@@ -95,8 +95,8 @@ def executors(evidence: Evidence) -> Section | None:
         return None
     chosen = {arm.ids for arms in alike for arm in arms}
     families = evidence.variations.by_baseline(arm for arm in evidence.variations.arms if arm.ids in chosen)
-    figures = charts.bars(evidence, "figure-1", "Figure 1. The same plans for each executor", families)
-    tables = tables_of(evidence, "table-3", "Table 3. The same plans for each executor", families)
+    figures = charts.bars(evidence, "figure-executors", "The same plans for each executor", families)
+    tables = tables_of(evidence, "table-executors", "The same plans for each executor", families)
     return Section("executors", "Diffusion against other executors", [*figures, *tables, *_contrasts(evidence, alike)])
 
 
@@ -150,7 +150,11 @@ def _contrasts(evidence: Evidence, alike: Sequence[Sequence[Arm]]) -> list[Table
     )
     groups = [RowGroup(each[0][0], [cells for _, cells in each]) for each in grouped(rows, lambda row: row[0])]
     title = "The gap between two executors' lifts"
-    return [Table("table-3-gaps", title, (*columns, VERDICT_COLUMN), groups, warnings=remarks(warnings), notes=[note])]
+    return [
+        Table(
+            "table-executors-gaps", title, (*columns, VERDICT_COLUMN), groups, warnings=remarks(warnings), notes=[note]
+        )
+    ]
 
 
 def _by_budget(evidence: Evidence) -> list[ArmFamily]:
@@ -177,8 +181,8 @@ def budgets(evidence: Evidence) -> Section | None:
         length = "" if totals.plan_tokens is None else f"mean {totals.plan_tokens:.0f} tokens"
         return replace(number(totals.plan_truncated_rate, wording.percent), note=length)
 
-    title, extra = "Table 4. Accuracy by plan budget", [(">Plans cut short", cut)]
-    tables = tables_of(evidence, "table-4", title, families, ("budget",), extra=extra, select=True)
+    title, extra = "Accuracy by plan budget", [(">Plans cut short", cut)]
+    tables = tables_of(evidence, "table-budgets", title, families, ("budget",), extra=extra, select=True)
     return Section("budgets", "Plan budget", [*charts.curves(evidence, families), *tables])
 
 
@@ -195,8 +199,8 @@ def better_budget(evidence: Evidence) -> Section | None:
         for row in paper()["quoted_from_berrayana_2025"]
         if (ours := paper_result(family.members[0], 12)) and ours["benchmark"] == row["benchmark"]
     ]
-    title = "Table 12. The better of two budgets"
-    tables = tables_of(evidence, "table-12", title, families, ("budget",), select=True, notes=notes)
+    title = "The better of two budgets"
+    tables = tables_of(evidence, "table-two-budgets", title, families, ("budget",), select=True, notes=notes)
     return Section("further", "The better of two budgets", tables)
 
 
@@ -211,14 +215,14 @@ def planners(evidence: Evidence) -> Section | None:
 
     def cost(_: ArmFamily, arm: Arm) -> Cell:
         theirs = paper()["planner_cost_usd_per_plan"]["costs"].get(paper_model(arm, "planner"))
-        ours = evidence.per_problem(arm, "cost_usd")
+        ours = evidence.spent(arm).cost
         return Cell(
             dollars(ours), f"paper {dollars(theirs)}" if theirs and paper_result(arm) else "", ours, latex_note=""
         )
 
     extra = [(">Cost a problem", cost)]
-    tables = tables_of(evidence, "table-6", "Table 6. Accuracy by planner", families, extra=extra, select=True)
-    figures = charts.bars(evidence, "figure-4", "Figure 4. Accuracy by planner", families)
+    tables = tables_of(evidence, "table-planners", "Accuracy by planner", families, extra=extra, select=True)
+    figures = charts.bars(evidence, "figure-planners", "Accuracy by planner", families)
     return Section("planners", "Planner", [*figures, *tables])
 
 
@@ -245,9 +249,9 @@ def corruptions(evidence: Evidence) -> Section | None:
         for arm in family.arms
         if (totals := evidence.totals(arm)).unchanged_plans
     )
-    table, *rest = tables_of(evidence, "table-9", "Table 9. Corrupted plans", families, extra=extra, notes=[note])
+    table, *rest = tables_of(evidence, "table-corruptions", "Corrupted plans", families, extra=extra, notes=[note])
     tables = [replace(table, warnings=[*table.warnings, *unchanged]), *rest]
-    figures = charts.bars(evidence, "figure-5", "Figure 5. Corrupted plans", families)
+    figures = charts.bars(evidence, "figure-corruptions", "Corrupted plans", families)
     return Section("corruptions", "What in a plan helps", [*figures, *tables, *_content(evidence, families)])
 
 
@@ -270,7 +274,11 @@ def _content(evidence: Evidence, families: Sequence[ArmFamily]) -> list[Table]:
     columns = ("Part", ">n", ">Lift", ">Share of the whole")
     notes = ["The four runs are resampled together. Shares are not clipped, so one can lie outside 0 to 100%."]
     title = "The lift, split by what carries it"
-    return [Table("table-9-shares", title, columns, groups, findings, remarks(warnings), notes)] if groups else []
+    return (
+        [Table("table-corruptions-shares", title, columns, groups, findings, remarks(warnings), notes)]
+        if groups
+        else []
+    )
 
 
 def compute(evidence: Evidence) -> Section | None:
@@ -280,7 +288,7 @@ def compute(evidence: Evidence) -> Section | None:
     families = [family for family in every if any(map(partial(_spends_more, family), family.arms))] or every
 
     def flops(family: ArmFamily, arm: Arm) -> Cell:
-        ours, base = (evidence.per_problem(each, "flops") for each in (arm, family.members[0]))
+        ours, base = (evidence.spent(each).executor_flops for each in (arm, family.members[0]))
         theirs = (paper_result(arm, 10) or {}).get("relative_flops_printed")
         if not ours or not base:
             return Cell("unknown")
@@ -291,9 +299,9 @@ def compute(evidence: Evidence) -> Section | None:
         "FLOPs are the executor's, counted from the tokens that it processed: a plan lengthens every pass, and a text "
         "that ends early saves passes. The planner's are not included."
     )
-    measured = any(evidence.per_problem(arm, "flops") for family in families for arm in family.members)
+    measured = any(evidence.spent(arm).executor_flops for family in families for arm in family.members)
     extra, notes = ([(">Relative FLOPs", flops)], [note]) if measured else ([], ["These runs record no FLOPs."])
-    tables = tables_of(evidence, "table-10", "Table 10. Length and steps", families, COMPUTE, extra=extra, notes=notes)
+    tables = tables_of(evidence, "table-compute", "Length and steps", families, COMPUTE, extra=extra, notes=notes)
     with_plans = any(arm.condition.planned for family in families for arm in family.arms)
     return Section("compute", "A plan against more compute" if with_plans else "Length and steps", tables)
 
@@ -320,6 +328,6 @@ def seeds(evidence: Evidence) -> Section | None:
     if any(each and each.identical for each in spreads):
         notes.append("Identical seeds gave the very same text, so their SD is zero by construction, not a finding.")
     extra = [(">Seed SD", spread)]
-    tables = tables_of(evidence, "table-11", "Table 11. Several seeds", families, extra=extra, notes=notes)
-    figures = charts.bars(evidence, "figure-8", "Figure 8. Several seeds", families, seeds=True)
+    tables = tables_of(evidence, "table-seeds", "Several seeds", families, extra=extra, notes=notes)
+    figures = charts.bars(evidence, "figure-seeds", "Several seeds", families, seeds=True)
     return Section("seeds", "Seeds", [*figures, *tables])
