@@ -27,24 +27,24 @@ from store.keys import digest
 from store.location import user_path
 
 IN_PYTHON = "python:"  # starts the recorded name of what was given as an object
-_DORMANT = ContextVar("dormant", default=False)
+_DRY_RUN = ContextVar("dry_run", default=False)
 _LOADED: dict[tuple[str, str], tuple[ModuleType, Inputs]] = {}  # by file and digest
 _LOADING = threading.RLock()
 _ADDED_FOLDERS: list[str] = []  # the folders of loaded files, which we have put on sys.path
 
 
 @contextmanager
-def dormant(on: bool = True) -> Iterator[None]:
+def dry_run(on: bool = True) -> Iterator[None]:
     """While this is on, as in a dry run, no code of the user's is loaded."""
-    token = _DORMANT.set(on)
+    token = _DRY_RUN.set(on)
     try:
         yield
     finally:
-        _DORMANT.reset(token)
+        _DRY_RUN.reset(token)
 
 
-def is_dormant() -> bool:
-    return _DORMANT.get()
+def is_dry_run() -> bool:
+    return _DRY_RUN.get()
 
 
 def split_spec(spec: str) -> tuple[Path, str] | None:
@@ -111,7 +111,7 @@ class Plugin:
         """Return the function or graph. Its file is run once, as it stood when its digest was taken."""
         if self.source is None:
             return self.given
-        assert not is_dormant()
+        assert not is_dry_run()
         try:
             module = _run(self.file, self.source, self.digest)
         except (Exception, SystemExit) as error:

@@ -10,7 +10,7 @@ from agents.code_inputs import Inputs, hashes_of, named_files
 from agents.grading.answers import find_answer, spoken_text
 from agents.grading.verdict import GraderFault, Judgement, Submission
 from agents.grading.workers import WorkerPool
-from agents.plugins import add_folder, drop_bytecode, imports_of, is_dormant
+from agents.plugins import add_folder, drop_bytecode, imports_of, is_dry_run
 from agents.plugins import split_spec as split_kind
 from store import InputError
 from store.keys import digest
@@ -32,7 +32,7 @@ def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader"
         raise InputError(f"The grader's file {file} cannot be read: {error.strerror}. Check the path.") from None
     with _LOADING:
         known = _LOADED.get((file, function))
-        if known and known.source == source and not is_dormant():
+        if known and known.source == source and not is_dry_run():
             return known
         imports, named = imports_of(file, source), Inputs(file)
         for path in named_files([file, *imports.values()]):  # such as a rubric, or a file of tolerances
@@ -40,7 +40,7 @@ def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader"
         used = [hashes_of(imports), sorted(set(named.read.values()))]
         code = digest([source.hex(), *used]) if any(used) else hashlib.sha256(source).hexdigest()
         version = f"{file.name}:{function}@{code[:12]}"
-        if is_dormant():
+        if is_dry_run():
             return UnloadedGrader(version)
         if known:
             known.workers.close()
