@@ -22,6 +22,7 @@ from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 import executor
 from agents.models.hosted.diffusion_servers import DIFFUSION_SERVERS, server_rules
 from agents.models.naming import PLANNER_WORDS, Target, checked_url, parse_target
+from agents.models.trained import RECORD_FILE, TrainingSettings, read_record
 from store import InputError
 from store.errors import unknown
 from store.keys import digest
@@ -62,10 +63,13 @@ class Defaults:
     """The settings that a model has unless the user gives others. None means the paper's default."""
 
     template: Annotated[str, _TEXT] = "paper"
+    prompts: _Table = field(default_factory=dict)  # keys of a template, which replace that one's
+    format: _Text = None  # of its plans
     budget: _Count = None
     decoding: _Table = field(default_factory=dict)  # fields of executor.Decoding
     max_tokens: _Count = None  # of an autoregressive executor
     planner: _Text = None  # the planner that goes with it
+    training: _Table = field(default_factory=dict)  # fields of TrainingSettings
     paper_model: _Text = None  # the paper's id of the model that it stands for
     paper_executor: _Text = None  # the same as an executor, where the paper spells Llama's id differently
 
@@ -108,7 +112,7 @@ class Preset:
 
 
 _KEYS: Mapping[str, Any] = {
-    **dict.fromkeys(["model", "base_url"], _Text),
+    **dict.fromkeys(["model", "base_url", "extends"], _Text),
     "weights_gb": _Positive,
     **get_type_hints(Service, include_extras=True),
     **get_type_hints(Defaults, include_extras=True),
@@ -119,6 +123,8 @@ _DEFAULTS_KEYS = {entry.name for entry in dataclasses.fields(Defaults)}
 _MODEL_FACTS = ("input_price", "output_price", "takes_temperature", "thinking", "weights_gb", "diffusion", "launch")
 # True of one host only. Above all, a key must not follow a preset to another address.
 _HOST_FACTS = ("key_variable", "extra_body", "local", "workspace", "token_limit_name")
+# All that a trained folder may say of itself. It may be someone else's, so nothing here names a server or code.
+_FOLDER_KEYS = ("template", "prompts", "format", "budget", "max_tokens", "decoding", "planner")
 # Set from the request, and priced by it.
 _REQUEST_FIELDS = {"model", "messages", "system", "max_tokens", "max_completion_tokens", "temperature", "stream", "n"}
 
@@ -133,9 +139,9 @@ class Presets:
         if path is not None:
             aliases, changes = _read(path)
             self.aliases |= aliases
-            for name, change in changes.items():
+            for name in changes:
                 canonical = self.aliases.get(name, name)
-                tables[canonical] = self._merge(tables.get(canonical, {}), change)
+                tables[canonical] = self._changed_table(canonical, changes, path)
         where = path or BUNDLED
         self.by_name = {name: _build(table, f"[models.{name}] in {where}") for name, table in tables.items()}
         for alias, name in self.aliases.items():
@@ -161,6 +167,8 @@ class Presets:
         for preset in self.by_name.values():
             if preset.target == target:
                 return preset
+        if brought := _folder_table(target):
+            return _build({"model": target, **brought}, str(Path(target.model, RECORD_FILE)))
         return Preset(target)
 
     def is_provider_model(self, target: Target) -> bool:
@@ -182,8 +190,27 @@ class Presets:
             if taken and name != our_aliases.get(alias, alias):
                 yield name, f"make {alias} stand for {_full_name(tables[name])}"
 
+    def _changed_table(self, name: str, changes: Tables, path: Path, heirs: tuple[str, ...] = ()) -> dict[str, Any]:
+        """A preset's whole table: the one that it extends, or else the bundled one of its name, with its changes."""
+        if name in heirs:
+            raise InputError(f"[models.{name}] in {path} extends itself: {' extends '.join([*heirs, name])}.")
+        table = dict(self._bundled.get(name, {}))
+        for change in (change for spelling, change in changes.items() if self.aliases.get(spelling, spelling) == name):
+            if "extends" in change:
+                parent = self.aliases.get(change["extends"], change["extends"])
+                known = [*self._bundled, *changes]
+                if parent not in known:
+                    raise unknown(f"preset that [models.{name}] in {path} extends", change["extends"], known)
+                table = self._changed_table(parent, changes, path, (*heirs, name))
+                if change.get("model", table.get("model")) != table.get("model"):
+                    table = _without(table, ("paper_model", "paper_executor"))
+            if "model" in change and (brought := _folder_table(change["model"])):
+                table = self._merge(_without(table, ("decoding",)), {"model": change["model"], **brought})
+            table = self._merge(table, _without(change, ("extends",)))
+        return table
+
     def _merge(self, base: Mapping[str, Any], change: Mapping[str, Any]) -> dict[str, Any]:
-        """A bundled preset with the user's changes. Facts of another model or another host are not inherited."""
+        """A preset with the user's changes. Facts of another model or another host are not inherited."""
         inherited = dict(base)
         old, new = base.get("model"), change.get("model")
         if new is not None and new != old:
@@ -192,12 +219,32 @@ class Presets:
         other_address = "base_url" in change and change["base_url"] != base.get("base_url")
         if other_api or other_address:
             inherited = _without(inherited, (*_HOST_FACTS, "base_url"))
-        decoding = {} if other_api else base.get("decoding", {})
-        return {**inherited, **change, "decoding": {**decoding, **change.get("decoding", {})}}
+        if other_api:
+            inherited = _without(inherited, ("decoding",))
+        joined = {key: {**inherited.get(key, {}), **change.get(key, {})} for key in ("decoding", "training", "prompts")}
+        return {**inherited, **change, **joined}
 
 
 def _without(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in keys}
+
+
+def _folder_table(target: Target) -> dict[str, Any]:
+    """The defaults that a folder brings, if ``train`` wrote it."""
+    record = read_record(target.model) if target.in_folder else None
+    if record is None:
+        return {}
+    path = Path(target.model, RECORD_FILE)
+    if other := record.preset.keys() - _FOLDER_KEYS:
+        raise InputError(f"{path} sets {min(other)!r:.40}, which a trained folder cannot bring. Remove it.")
+    if record.preset.get("planner") not in (None, *PLANNER_WORDS, *bundled_names()):
+        raise InputError(f"{path} names a planner that is no bundled preset. Remove it, and use --planner.")
+    return _checked(record.preset, str(path), path)
+
+
+def bundled_names() -> list[str]:
+    """The names of the presets that thinkfirst ships."""
+    return list(_read(BUNDLED)[1])
 
 
 def config_path() -> Path | None:
@@ -269,7 +316,7 @@ def _checked(table: object, where: str, path: Path) -> dict[str, Any]:
 def _build(table: Mapping[str, Any], where: str) -> Preset:
     """The preset of a whole table, whose keys must fit together."""
     if "model" not in table:
-        raise InputError(f"{where} changes no bundled preset, so it needs a `model`.")
+        raise InputError(f"{where} changes no bundled preset, so it needs a `model` or `extends`.")
     target = dataclasses.replace(table["model"], base_url=table.get("base_url"))
     server_keys = table.keys() & {*_SERVICE_KEYS, "base_url"}
     if server_keys and not target.hosted:
@@ -283,6 +330,7 @@ def _build(table: Mapping[str, Any], where: str) -> Preset:
         raise InputError(f"{where} needs both input_price and output_price, or neither.")
     if table.get("decoding"):
         _check_decoding(table["decoding"], target, where)
+    TrainingSettings.checked(table.get("training", {}), f"training of {where}")
     defaults = {key: table[key] for key in table.keys() & _DEFAULTS_KEYS}
     defaults.setdefault("paper_executor", table.get("paper_model"))
     service = Service(**{key: table[key] for key in table.keys() & _SERVICE_KEYS})
@@ -325,7 +373,7 @@ def _risks_of(name: str, table: Mapping[str, Any], bundled: Tables) -> Iterator[
     if moved or (target != ours["model"] and target.kind in _MAY_BRING_CODE):
         yield f"make {name} stand for {_full_name(table)}"
     if table.get("planner") != ours.get("planner"):
-        yield f"have {table['planner']} plan for {name}"
+        yield f"have {table.get('planner', 'the default planner')} plan for {name}"
     if table.get("extra_body") not in (None, ours.get("extra_body")):
         yield f"add {json.dumps(table['extra_body'])} to the requests of {name}"
     usual = next((each for each in bundled.values() if each["model"] == target), ours)
