@@ -8,7 +8,7 @@ import typer
 from agents.commands.dry_run import forecast_json, print_forecast, work_line
 from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, prints_to_stderr, resumable
-from agents.plugins import dormant
+from agents.plugins import dry_run
 from store import InputError
 from store.commands.output import Db, Json, dollars, notice, print_json
 from store.tally import Tally
@@ -55,7 +55,7 @@ def evaluate(
 
     A comma list is an axis, as in --planner sonnet,self,none. With an experiment, a flag replaces that axis.
     """
-    with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
+    with resumable(context), dry_run(spending.dry_run), prints_to_stderr(not spending.dry_run):
         from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
         from agents.models.catalog import Catalog
         from store.commands.run_table import print_runs

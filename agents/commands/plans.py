@@ -13,7 +13,7 @@ from agents.commands.dry_run import calls_json, print_forecast, work_line
 from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
 from agents.commands.progress import Meter, prints_to_stderr, resumable
-from agents.plugins import dormant
+from agents.plugins import dry_run
 from store import InputError
 from store.commands.output import Db, Json, console, dollars, notice, percent, plain, print_json, table
 from store.settings import SINGLE
@@ -35,7 +35,7 @@ def generate(
     as_json: Json = False,
 ) -> None:
     """Write and store every plan that eval would ask for with the same arguments."""
-    with resumable(context), dormant(spending.dry_run), prints_to_stderr(not spending.dry_run):
+    with resumable(context), dry_run(spending.dry_run), prints_to_stderr(not spending.dry_run):
         from agents.experiments.evaluation import RunOptions, load_and_prepare
         from agents.experiments.plans import forecast_plans, write_plans
         from agents.models.calls import Calls

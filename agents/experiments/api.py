@@ -67,7 +67,8 @@ def evaluate(
     if "dry_run" in settings:
         raise InputError("evaluate takes no dry_run. Use the command: thinkfirst eval --dry-run")
     settings = _paths_as_text(settings)
-    catalog, options = Catalog(_take(settings, Machine)), _take(settings, RunOptions)
+    catalog = Catalog(_take(settings, Machine))
+    options = _take(settings, RunOptions)
     data = data_of({name: settings.pop(name) for name in Data.model_fields if name in settings}, "")
     with Database.open(db, missing_ok=True) as database:
         evaluation = Evaluation(load_and_prepare(experiment, flag_grid(settings), data, catalog, database), options)

@@ -142,7 +142,8 @@ class NewCalls(Calls):
         return sum(planned.calls for planned in self.by_model.values())
 
     def _count(self, key: str, order: PendingCall, length: int) -> None:
-        model, prompt = order.model, order.request.prompt
+        model = order.model
+        prompt = order.request.prompt
         input_tokens = math.ceil(sum(len(turn.text) for turn in prompt.turns) / CHARACTERS_PER_TOKEN)
         if batched := batchable(model, order.role):
             self.orders[key] = order
@@ -212,7 +213,7 @@ class _ForecastTools(Tools):
 
 
 class Forecast:
-    """The calls that some runs have left. Where a path depends on answers, there are the least and the most."""
+    """The calls that some runs still need. Where that depends on answers, it counts the least and the most."""
 
     def __init__(
         self,
@@ -243,7 +244,8 @@ class Forecast:
             run = queries.find_run(connection, pending_run.key)
             done = finished_problems(connection, run.id, pending_run) if run else set()
         left = [problem for problem in pending_run.problems if problem.key not in done]
-        self.stored[pending_run], self.models[pending_run] = len(pending_run.problems) - len(left), set()
+        self.stored[pending_run] = len(pending_run.problems) - len(left)
+        self.models[pending_run] = set()
         if left and pending_run.solver.graph.path == "unknown":
             self.unknown.append(pending_run)
             self.models[pending_run].add(pending_run.condition.executor)  # every solution comes from it
@@ -281,7 +283,9 @@ def example_prompts(pending_runs: Sequence[PendingRun], database: Database) -> d
     )
     if pending_run is None:
         return {"plan_prompt": None, "prompt": None}
-    conditions, problem, calls = pending_run.solver.conditions, pending_run.selected[0], NewCalls(database)
+    conditions = pending_run.solver.conditions
+    problem = pending_run.selected[0]
+    calls = NewCalls(database)
     at, condition = next((each for each in enumerate(conditions) if each[1].planning.planner), (0, conditions[0]))
     plan: str | None = "[the plan]"
     with suppress(CallError):

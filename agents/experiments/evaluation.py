@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    """How to run, as opposed to what."""
+    """The options of ``eval`` that change no result, such as its cost cap."""
 
     name: str | None = None
     max_cost: float | None = None
@@ -73,7 +73,8 @@ def check_models(
     by_model: Mapping[TextModel, PlannedCalls], others: Iterable[TextModel], options: RunOptions
 ) -> dict[TextModel, UnavailableError]:
     """Check the models that have calls to make, keys first. Unless faults are skipped, the first is raised."""
-    faults, by_model = {}, {**{model: PlannedCalls(model) for model in others}, **by_model}
+    faults = {}
+    by_model = {**{model: PlannedCalls(model) for model in others}, **by_model}
     for model in sorted(by_model, key=lambda model: not model.hosted):
         try:
             model.check()
@@ -130,7 +131,7 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
 
 
 def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> PendingRun:
-    """The command that began a run resumes it under the name that the user has given it since."""
+    """Keep the name that the user has given a stored run since it began."""
     with resolved.resolver.database.read() as connection:
         run = queries.find_run(connection, pending_run.key)
     if run is None or pending_run.run.name not in former_names(run):
@@ -139,11 +140,12 @@ def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> Pendin
 
 
 def _as_recorded(resolved: ResolvedExperiment, point: Point, pending_run: PendingRun) -> PendingRun:
-    """A repeated run keeps its name, and says where this machine's model is not the one that was exported."""
+    """Give a repeated run its exported name, and warn if its model or code differs from the export."""
     recorded = resolved.recorded.get(point)
     if recorded is None:
         return pending_run
-    then, now = recorded.condition.get("executor_model") or {}, pending_run.run.condition["executor_model"]
+    then = recorded.condition.get("executor_model") or {}
+    now = pending_run.run.condition["executor_model"]
     changed = [
         f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
     ]

@@ -109,7 +109,8 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str
     seen.append(path)
     if len(seen) > 1 + MAX_INCLUDES:
         raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
-    document, where = _read_document(path, encoding), str(path)
+    document = _read_document(path, encoding)
+    where = str(path)
     included = [
         _load(_locate(name, path.parent), (*parents, path.resolve()), seen, encoding)
         for name in _listed(document.include)
@@ -148,7 +149,8 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str
 
 
 def _graph_table(name: str, table: dict[str, Any], path: Path) -> dict[str, Any]:
-    where, folder = f"{path} [graphs.{name}]", path.parent
+    where = f"{path} [graphs.{name}]"
+    folder = path.parent
     options = {key: value for key, value in table.items() if key != "kind"}
     kind = table.get("kind", name)
     if name == SINGLE or kind == SINGLE or (name in KINDS and kind != name):
@@ -180,7 +182,8 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _benchmark_tables(document: _Document, path: Path) -> tuple[dict[str, Grid], dict[str, Data]]:
-    overrides, data = {}, {}
+    overrides = {}
+    data = {}
     for name, table in document.benchmarks.items():
         where = f"{path} [benchmarks.{name}]"
         known = {*AXES, *Data.model_fields} - {"benchmark"}

@@ -9,7 +9,7 @@ from typing import Any
 from agents.code_inputs import MISSING, VARIABLE, Inputs, named_files, watching
 from agents.graph.plan_files import OWN_FORMAT
 from agents.graph.planners import FunctionModel
-from agents.plugins import Plugin, imports_of, is_dormant
+from agents.plugins import Plugin, imports_of, is_dry_run
 from store.database import Database
 from store.keys import digest
 from store.plans import CALL_KEY, INPUTS, PlanSlot, plans_in, set_inputs
@@ -50,11 +50,12 @@ def order_fingerprint(code: Plugin) -> str:
     """An order's digest, with the files that it reads when it is loaded and tried once."""
     if code.is_object:
         return f"{code.digest}{VARIANT}{code.command}"
-    if is_dormant():
+    if is_dry_run():
         return code.digest
     import torch
 
-    function, inputs = code.load(), code.inputs
+    function = code.load()
+    inputs = code.inputs
     with watching(inputs), suppress(Exception, SystemExit):  # it may need the real vocabulary
         function(torch.zeros(4, 256))
     for path in named_files([Path(code.file)]):
@@ -71,7 +72,8 @@ def order_fingerprint(code: Plugin) -> str:
 
 def edited_code(exported: Mapping[str, Any], repeated: Mapping[str, Any], plugins: Iterable[Plugin]) -> list[str]:
     """The names of the code that a repeated run has in another version than its export."""
-    then, now = _digests(exported), _digests(repeated)
+    then = _digests(exported)
+    now = _digests(repeated)
     return [
         code.name
         for code in plugins
@@ -108,7 +110,8 @@ def _read_by(plans: Sequence[Generation]) -> dict[str, set[str]]:
 
 
 def _inputs_hold(code: Plugin, plans: Sequence[Generation]) -> bool:
-    now, imported = Inputs(Path(code.file)), all(CALL_KEY in plan.details for plan in plans)
+    now = Inputs(Path(code.file))
+    imported = all(CALL_KEY in plan.details for plan in plans)
     for name, held in _read_by(plans).items():
         left_behind = imported and now.state(name) == MISSING  # on the machine that wrote the plans
         if held != {now.state(name)} and not left_behind:
@@ -117,7 +120,8 @@ def _inputs_hold(code: Plugin, plans: Sequence[Generation]) -> bool:
     if not unrecorded:
         return True
     # All that is known of such plans is their time. If the planner's own file is newer too, its folder is a copy.
-    written, guessed = datetime.fromisoformat(min(unrecorded)).timestamp() + 1, _guessed_inputs(code)
+    written = datetime.fromisoformat(min(unrecorded)).timestamp() + 1
+    guessed = _guessed_inputs(code)
     edited = any(guessed.path(name).stat().st_mtime > written for name in guessed.read)
     return not edited or guessed.file.stat().st_mtime > written
 

@@ -41,7 +41,8 @@ def graph_of(resolver: Resolver, point: Point, instead: str | None = None, *, lo
         return resolver.settings(changed, resolver.executor_name(changed), look_up)
 
     seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
-    named, corrupted = point.planner is not None, point.corrupt is not None
+    named = point.planner is not None
+    corrupted = point.corrupt is not None
     return made(options, GraphSettings(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
 
 
@@ -71,13 +72,19 @@ def code_of(resolver: Resolver, point: Point) -> Iterator[Plugin]:
 
 
 class RunConditions:
-    """A run's condition under any changes. It keeps its problems without their golds, since a graph can reach it."""
+    """The conditions of one run: its own, and any that its graph asks for by changing settings.
+
+    A user's graph can get at this object, so it keeps the problems without their golds.
+    """
 
     def __init__(
         self, resolver: Resolver, point: Point, dataset: Dataset, problems: Sequence[Problem], own_instruction: bool
     ) -> None:
-        self.benchmark, self.grader = dataset.benchmark, dataset.grader
-        self._resolver, self._point, self._own_instruction = resolver, point, own_instruction
+        self.benchmark = dataset.benchmark
+        self.grader = dataset.grader
+        self._resolver = resolver
+        self._point = point
+        self._own_instruction = own_instruction
         redacts = (corruption := resolver.corruption(point)) and corruption.needs_gold
         self._data = (dataset, problems) if redacts else resolver.without_golds(dataset, problems)
         self._known: dict[Point, LiveCondition] = {}
@@ -93,7 +100,8 @@ class RunConditions:
         return self._own
 
     def resolve(self, changes: Changes, dataset: Dataset, problems: Sequence[Problem]) -> LiveCondition:
-        resolver, point = self._resolver, varied(self._resolver, self._point, changes)
+        resolver = self._resolver
+        point = varied(self._resolver, self._point, changes)
         if point not in self._known:
             if changes:
                 resolver.check(point)
@@ -101,14 +109,15 @@ class RunConditions:
         return self._known[point]
 
     def question(self, name: str, prompt: Prompt, seed: int, settings: Changes) -> tuple[TextModel, Request]:
-        """As for a plan, a diffusion model's canvas is the limit rounded up to whole blocks, and its text is cut."""
+        """The model and request for ``Tools.ask``. A diffusion canvas is rounded up to whole blocks, then cut."""
         resolver = self._resolver
         name = resolver.executor_name(self._point) if name == "self" else resolver.catalog.canonical(name)
         keys = {"gen_length" if key in ("max_tokens", "budget") else key: value for key, value in settings.items()}
         if unknown_keys := keys.keys() - set(names_in("decoding")):
             key = min(unknown_keys)
             raise unknown("setting of ask", key, ["max_tokens", "system", "seed", *names_in("decoding")])
-        model, point = resolver.model_or_placeholder(self._point, name), varied(resolver, Point(), keys)
+        model = resolver.model_or_placeholder(self._point, name)
+        point = varied(resolver, Point(), keys)
         if not (model.diffusion and isinstance(limit := point.gen_length, int)):
             return model, Request(prompt, resolver.settings(point, name), seed)
         block = point.block_length or resolver.settings(Point(), name).resolved()["block_length"]
@@ -157,7 +166,7 @@ def _kind_and_table(resolver: Resolver, point: Point) -> tuple[Any, Mapping[str,
 
 
 def _recorded_changes(resolver: Resolver, point: Point, parts: Sequence[Changes]) -> Changes:
-    """A run is known by its own planner if any part uses that, and otherwise by that of the last part that plans."""
+    """The changes that give a run its recorded planner: its own if a step uses it, else the last one used."""
     planners = [resolver.planner_name(varied(resolver, point, changes)) for changes in parts]
     planning = [changes for changes, planner in zip(parts, planners, strict=True) if planner != OFF]
     if resolver.planner_name(point) in planners and (resolver.planner_name(point) != OFF or not planning):
@@ -175,7 +184,7 @@ def _graph_record(
         return resolver.plugin(value).name if is_code(value) else value
 
     def spelled_out(table: Changes, part: Mapping[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
-        """So that an export repeats it whatever the run's own settings. Of a file, the texts count and not the path.
+        """One step's settings in full, so that an export can repeat it. A file counts by its text, not its path.
 
         A setting of the run's that this part has no use for is None, since another model might refuse it.
         """

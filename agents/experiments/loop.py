@@ -14,7 +14,8 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run on a loop in a thread of its own. An interrupt cancels the work and waits for it; a second does not wait."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
-    heard, ended = threading.Event(), threading.Event()
+    heard = threading.Event()
+    ended = threading.Event()
 
     def turn() -> None:
         try:

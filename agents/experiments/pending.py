@@ -75,6 +75,7 @@ def check_benchmark(name: str | None, data: Data) -> None:
 
 
 def load_selection(name: str | None, data: Data) -> Selection:
+    """Load a benchmark or a data file, and take the problems to solve from it."""
     instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
@@ -95,11 +96,13 @@ def load_selection(name: str | None, data: Data) -> Selection:
 
 
 def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
+    """Resolve a point into a run, with its name, its key and its solver."""
     dataset = sample.dataset
     resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
     solver, point, fields = resolve(sample.problems)
     condition = solver.condition
-    defaults, instruction = resolver.defaults(point), point.instruction and Path(point.instruction).stem
+    defaults = resolver.defaults(point)
+    instruction = point.instruction and Path(point.instruction).stem
     record = Condition(record_of({**fields, "instruction": instruction}), defaults)
     provenance: dict[str, Any] = {
         "thinkfirst": VERSION,
@@ -117,7 +120,7 @@ def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin
 
 
 def merged(pending_runs: Iterable[PendingRun]) -> list[PendingRun]:
-    """One of each run. Points that differ only in what their run does not use, such as a greedy seed, are one."""
+    """Merge runs that have the same key, as when points differ only in a seed that greedy decoding ignores."""
     by_key: dict[str, PendingRun] = {}
     for pending_run in pending_runs:
         first = by_key.setdefault(pending_run.key, pending_run)
@@ -148,7 +151,8 @@ def grouped_by_executor(pending_runs: Sequence[PendingRun]) -> list[PendingRun]:
 
 def _paper_models(resolver: Resolver, condition: LiveCondition) -> dict[str, str]:
     """The paper's model that each role is, or stands in for."""
-    planner, executor = condition.planning.planner, resolver.catalog.defaults(condition.executor_name)
+    planner = condition.planning.planner
+    executor = resolver.catalog.defaults(condition.executor_name)
     found = {"executor": executor.paper_executor}
     if isinstance(planner, ModelPlanner):
         found["planner"] = resolver.catalog.defaults(
@@ -164,7 +168,7 @@ def _versions() -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    """Every `of`-th problem of each run, from the `number`-th on. So a larger limit moves no problem to another."""
+    """Every `of`-th problem of each run, starting at the `number`-th. Raising the limit moves none of them."""
 
     number: int
     of: int

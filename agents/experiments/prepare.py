@@ -15,7 +15,7 @@ from agents.experiments.resolve import NO_PLANS, Resolver, SuppliedPlans
 from agents.experiments.spec import AXES, Data, Grid, Point, distinct
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog
-from agents.plugins import Plugin, is_code, is_dormant
+from agents.plugins import Plugin, is_code, is_dry_run
 from executor import Decoding
 from store import InputError
 from store.database import Database
@@ -102,7 +102,7 @@ class ResolvedExperiment:
         for point in self.points:
             for each in points_of(self.resolver, point):
                 self.resolver.check(each)
-        if self.source and self.code and not is_dormant():
+        if self.source and self.code and not is_dry_run():
             _log.warning("%s runs this code, with your rights: %s.", self.source, ", ".join(self.code))
 
     def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Selection]]:

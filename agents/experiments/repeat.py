@@ -45,7 +45,8 @@ def prepare_repeat(
         raise InputError(
             f"An export is repeated as it was, so --{flag} cannot be used with it. Use flags alone for a new condition."
         )
-    runs, traces = read_runs(path, given.encoding), _traces(path, given.encoding)
+    runs = read_runs(path, given.encoding)
+    traces = _traces(path, given.encoding)
     templates: dict[str, Any] = {}
     graphs: dict[str, Any] = {}
     template_names: dict[str, str] = {}

@@ -17,7 +17,7 @@ from agents.grading.kinds import grader_version
 from agents.graph.planners import FunctionModel, OwnPlanner
 from agents.models.calls import Calls, RejectedRequest, second_decode_key
 from agents.models.protocol import CallError, Request, TextModel, UnavailableError
-from agents.plugins import IN_PYTHON, is_dormant
+from agents.plugins import IN_PYTHON, is_dry_run
 from store import InputError, plans, queries, writing
 from store.condition import Condition
 from store.database import Database
@@ -83,19 +83,20 @@ def in_current_run(database: Database, pending_run: PendingRun) -> PendingRun:
         results = {run.id: queries.summarize(connection, run).n for run in runs}
     if not runs:
         return pending_run
-    if is_dormant():
+    if is_dry_run():
         return _with_field(pending_run, field, runs[-1].condition[field])
     for run in sorted(runs, key=lambda run: (results[run.id], run.id), reverse=True):  # an empty run fits any code
         if all(_same(old, new) for old, new in _replayed(database, pending_run, run)):
             return _with_field(pending_run, field, run.condition[field])
-    last, part = runs[-1], pending_run.run.condition[field]
+    last = runs[-1]
+    part = pending_run.run.condition[field]
     _log.warning("Your code no longer gives the results of run %d (%s), so this is a new run.", last.id, last.name)
     number = 1 + max(int(_variant(run.condition[field]) or 1) for run in runs)
     return _with_field(pending_run, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
 
 
 def catch_up(database: Database, pending_run: PendingRun, *, allow_unsandboxed: bool) -> None:
-    """Bring all of a stored run up to the grader as it now stands: one accuracy has one grader."""
+    """Grade a stored run again if its grader has changed, so that all its results have one grader."""
     kind = pending_run.dataset.grader
     versions = {"default": grader_version(kind), "d1": d1.VERSION}
     with database.read() as connection:
@@ -122,7 +123,7 @@ def catch_up(database: Database, pending_run: PendingRun, *, allow_unsandboxed: 
 
 
 def _choose_again(database: Database, pending_run: PendingRun, run: Run) -> bool:
-    """Hold a run's votes, or climb its cascades, again from the stored calls. True if any solution changed."""
+    """Replay the votes or cascades of a run from its stored calls. Return whether any solution changed."""
     changed = [(old, new) for old, new in _replayed(database, pending_run, run) if not _same(old, new)]
     solved = {old.problem.key: new for old, new in changed if new and not new.error and all(c.id for c in new.calls)}
     with database.write() as connection:
@@ -143,10 +144,8 @@ def _replayed(database: Database, pending_run: PendingRun, run: Run) -> Iterator
         solved = {each.key: each.trace_id for each in queries.outcomes(connection, run.id) if each.generation_id}
     problems = {problem.key: problem for problem in pending_run.dataset.problems if problem.key in solved}
     in_hand = problems.keys() <= {problem.key for problem in pending_run.problems}
-    solver, calls = (
-        pending_run.solver if in_hand else pending_run.solver_for(list(problems.values())),
-        StoredCalls(database),
-    )
+    solver = pending_run.solver if in_hand else pending_run.solver_for(list(problems.values()))
+    calls = StoredCalls(database)
 
     async def solve(trace: Trace, through: Calls) -> NewTrace | None:
         try:

@@ -25,7 +25,7 @@ from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
 from agents.models.local.old_fingerprints import keep_old_fingerprint
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
-from agents.plugins import Plugin, is_code, is_dormant, plugin_of
+from agents.plugins import Plugin, is_code, is_dry_run, plugin_of
 from executor import Decoding, Order
 from executor import InputError as DecodingError
 from executor.decoding import OWN_SETTINGS
@@ -184,6 +184,7 @@ class Resolver:
         return self._gold_free[key]
 
     def planner_name(self, point: Point) -> str:
+        """The name under which the planner of a point is recorded."""
         if given := self.given_plans(point):
             return given.name
         if is_code(point.planner):
@@ -195,6 +196,7 @@ class Resolver:
     def condition(
         self, point: Point, dataset: Dataset, problems: Sequence[Problem], *, own_instruction: bool
     ) -> LiveCondition:
+        """The condition that a point stands for, with its models looked up and its defaults filled in."""
         name = self.executor_name(point)
         template = self._template(point, name)
         if own_instruction or point.instruction:  # the user's wins over a preset's
@@ -206,6 +208,7 @@ class Resolver:
         return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed)
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> PlanSource:
+        """Where a point's plans come from: its planner, and its corruption if it has one."""
         name = self.planner_name(point)
         if name == "none":
             return PlanSource()
@@ -214,7 +217,8 @@ class Resolver:
         needs_gold = corruption is not None and corruption.needs_gold
         if needs_gold and not has_golds:
             raise InputError(f"{point.corrupt} needs a gold value for every problem, and {dataset.benchmark} has none.")
-        keys, donors = [problem.key for problem in problems], {}
+        keys = [problem.key for problem in problems]
+        donors = {}
         if point.corrupt == MISMATCHED:
             if len(dataset.problems) < 2:
                 raise InputError(
@@ -235,7 +239,8 @@ class Resolver:
 
     def settings(self, point: Point, name: str, look_up: bool = True) -> Sampling | Decoding:
         """How a model decodes as the executor. Without `look_up`, the hub is asked only before a refusal."""
-        model, defaults = self.catalog.model(name), self.catalog.defaults(name)
+        model = self.catalog.model(name)
+        defaults = self.catalog.defaults(name)
         given: dict[str, Any] = {
             row.name: None if row.can_be_off and value == OFF else value
             for key, row in FLAGS.items()
@@ -268,9 +273,10 @@ class Resolver:
             return self.settings(point, name)  # it may be of a block family, which takes other lengths
 
     def defaults(self, point: Point) -> dict[str, Any]:
-        """What each field would be, had the point named only its models."""
+        """The default settings of the models that a point names."""
         usual = Point(executor=point.executor, planner=point.planner)
-        executor, planner = self.executor_name(usual), self.planner_name(point)
+        executor = self.executor_name(usual)
+        planner = self.planner_name(point)
         found = {**self.settings(usual, executor).resolved(), "template": self.catalog.defaults(executor).template}
         if point.sampler:  # which brings defaults of its own
             under = self.settings(usual.model_copy(update={"sampler": point.sampler}), executor).resolved()
@@ -303,13 +309,13 @@ class Resolver:
         return self.model_or_placeholder(point, name)
 
     def model_or_placeholder(self, point: Point, name: str) -> TextModel:
-        """A model whose identity has been read, or a stand-in that says why it cannot be."""
+        """The named model, with its identity read. If that fails, a placeholder that raises the error when used."""
         model = self._model(point, name)
         if model not in self._looked_up:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
                 keep_old_identity(self.database, self.catalog, model)
-                keep_old_fingerprint(self.database, model, is_dormant())
+                keep_old_fingerprint(self.database, model, is_dry_run())
                 identity = model.identity()
                 for twin in (other for other in self._looked_up.values() if other.identity() == identity):
                     _log.warning(
@@ -388,10 +394,12 @@ class Resolver:
     def _model_planner(
         self, point: Point, planner: str, kind: str, dataset: Dataset, keys: Sequence[str]
     ) -> ModelPlanner:
+        """A planner that is a model, with any imported plans that answer its requests."""
         name = self._model_name(point, planner)
         budget, settings = self._plan_settings(point, planner)
         slot = PlanSlot(f"self:{name}" if planner == "self" else name, point.format or DEFAULTS["format"], budget, kind)
-        model, template = self._model(point, name), self._template(point, name)
+        model = self._model(point, name)
+        template = self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
         available = self.supplied.calls.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
         imported = {key: available[key] for key in keys if key in available}
@@ -430,7 +438,8 @@ class Resolver:
         self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
     ) -> dict[str, Generation]:
         """Each problem's imported plan: the answer to this very request, else one whose request is not known."""
-        slot, stored = planner.slot, self._imported_in(planner.slot)
+        slot = planner.slot
+        stored = self._imported_in(planner.slot)
         base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (
@@ -442,7 +451,8 @@ class Resolver:
         unlike = 0  # problems whose only plans were written for another request
         wanted = stored.keys() & keys
         for problem in (each for each in dataset.problems if each.key in wanted):
-            plans, request = stored[problem.key], planner.request(problem.text)
+            plans = stored[problem.key]
+            request = planner.request(problem.text)
             exact = [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]
             if fitting := exact or [plan for plan in plans if usual and call_key(plan) is None]:
                 found[problem.key] = fitting[0]

@@ -63,7 +63,7 @@ def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str
 
 @asynccontextmanager
 async def calling(calls: Calls, catalog: Catalog) -> AsyncIterator[None]:
-    """However the work ends, let the paid calls land, and then release the models."""
+    """A block that makes calls. On leaving it, wait for the paid calls in flight and close the models."""
     try:
         yield
     except InputError:  # weights that fail to load are both
@@ -157,8 +157,10 @@ class Runner:
     ) -> None:
         self.calls = calls
         self.started: dict[PendingRun, Progress] = {}
-        self._rename, self._allow_unsandboxed = rename, allow_unsandboxed
-        self._on_progress, self._on_step = on_progress or (lambda _: None), on_step
+        self._rename = rename
+        self._allow_unsandboxed = allow_unsandboxed
+        self._on_progress = on_progress or (lambda _: None)
+        self._on_step = on_step
         self._postponed: list[Work] = []
         self._since = records.now()
         self._datasets: dict[int, tuple[int, dict[str, int]]] = {}
@@ -182,7 +184,8 @@ class Runner:
         """Solve each run's problems at these positions."""
         await keep_in_flight(self._work(parts), self.calls)
         while self._postponed:
-            again, self._postponed = self._postponed, []
+            again = self._postponed
+            self._postponed = []
             await self.calls.buy(self.calls.postponed)
             await keep_in_flight(again, self.calls)
 
@@ -196,7 +199,8 @@ class Runner:
 
     def set_stop_rule(self, pending_run: PendingRun, rule: dict[str, Any] | None) -> None:
         """Record a sequential test, or with None only how far the run has got since one."""
-        run_id, traced = self.started[pending_run].run_id, self.traced(pending_run)
+        run_id = self.started[pending_run].run_id
+        traced = self.traced(pending_run)
         with self.calls.database.write() as connection:
             check_kept(connection, run_id, pending_run.key)
             old = queries.get_run(connection, run_id).stop_rule
@@ -258,7 +262,7 @@ class Runner:
         return self.started[pending_run]
 
     async def _solve_one(self, progress: Progress, problem: Problem) -> None:
-        """Take a problem through its run's graph, then grade and record it."""
+        """Solve, grade and record one problem, and update the progress of its run."""
         pending_run = progress.pending_run
 
         def record(trace: NewTrace) -> None:

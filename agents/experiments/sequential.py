@@ -77,10 +77,8 @@ async def run_sequentially(runner: Runner, comparisons: Sequence[LiveComparison]
             await runner.solve([(arm, range(start, start + WINDOW)) for arm in arms])
             reached |= dict.fromkeys(arms, start + WINDOW)
             for each in undecided:
-                treatment, baseline = (
-                    runner.started[each.treatment].results,
-                    runner.started[each.baseline].results,
-                )
+                treatment = runner.started[each.treatment].results
+                baseline = runner.started[each.baseline].results
                 keys = [problem.key for problem in problems[start : start + WINDOW]]
                 each.test.extend(
                     (treatment[key], baseline[key]) for key in keys if key in treatment and key in baseline

@@ -37,6 +37,8 @@ _log = logging.getLogger(__name__)
 
 
 class Solved(NamedTuple):
+    """The result of ``solve``."""
+
     trace: Trace
     run: Run
     called: bool  # whether any model was called for it
@@ -54,10 +56,12 @@ def solve_problem(
     grader: str | None = None,
     on_step: Watcher | None = None,
 ) -> Solved:
+    """Solve one problem as a run of its own, or return its stored result."""
     forget_edited_code()
     restart_user_graders()
     dataset = _dataset(text, gold, grader)
-    problem, catalog = dataset.problems[0], Catalog(machine)
+    problem = dataset.problems[0]
+    catalog = Catalog(machine)
     point = _point(flags, catalog, has_plan=plan is not None)
     texts = {} if plan is None else {GIVEN: GivenPlans(GIVEN, {problem.key: _text(plan, "plan")})}
     with Database.open(db, missing_ok=True) as database:
@@ -79,7 +83,7 @@ def solve_problem(
 
 
 def _stored_result(database: Database, pending_run: PendingRun) -> Solved | None:
-    """The run's trace, if running it again would change nothing. Then the graph need not even be imported."""
+    """Return the stored result, if solving again would give the same. That spares importing LangGraph."""
     with database.read() as connection:
         run = find_run(connection, pending_run.key)
         trace_id = next((each.trace_id for each in outcomes(connection, run.id)), None) if run else None
@@ -101,9 +105,11 @@ def _stored_result(database: Database, pending_run: PendingRun) -> Solved | None
 
 
 def _run(resolved: ResolvedExperiment, pending_run: PendingRun, plan: str | None, on_step: Watcher | None) -> Solved:
+    """Solve the run, and read its trace back from the store."""
     from agents.experiments.evaluation import Evaluation, RunOptions
 
-    problem, evaluation = pending_run.problems[0], Evaluation(resolved, RunOptions(), [pending_run])
+    problem = pending_run.problems[0]
+    evaluation = Evaluation(resolved, RunOptions(), [pending_run])
     resolved.resolver.database.close()  # an idle connection would keep the journal's mode from changing
     if evaluation.forecast.models[pending_run]:  # before a plan is bought for a problem that cannot fit
         pending_run.condition.executor.check_request(pending_run.condition.request(problem, plan))
@@ -131,6 +137,7 @@ def _text(text: str, what: str) -> str:
 
 
 def _dataset(text: str, gold: str | None, grader: str | None) -> Dataset:
+    """A dataset that holds just this problem."""
     gold = None if gold is None else _text(gold, "answer")
     kind = grader or ("numeric" if gold is None or parse_number(gold) is not None else "math")
     check_grader(kind)
@@ -147,6 +154,7 @@ def _dataset(text: str, gold: str | None, grader: str | None) -> Dataset:
 
 
 def _point(flags: Grid, catalog: Catalog, *, has_plan: bool) -> Point:
+    """The settings of the flags, with a default for each model that they do not name."""
     for axis, values in flags.items():
         if axis == "benchmark" or len(values) > 1:
             raise InputError(f"solve takes one problem and one --{axis.replace('_', '-')}. Use eval to try several.")

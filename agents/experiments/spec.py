@@ -43,7 +43,8 @@ class _Axes(BaseModel):
 def _field(row: Setting) -> Any:
     takes, described = _KINDS[row.kind]
     if row.can_be_off:
-        takes, described = takes | Literal["none"], f"{described}, or none"
+        takes = takes | Literal["none"]
+        described = f"{described}, or none"
     return takes | None, Field(None, description=described)
 
 

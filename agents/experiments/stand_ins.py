@@ -10,9 +10,13 @@ class Unreachable:
     """Stands in, for a forecast, for a model whose identity cannot be read here. Nothing stored matches it."""
 
     def __init__(self, model: TextModel, error: UnavailableError) -> None:
-        self.name, self.diffusion, self.hosted = model.name, model.diffusion, model.hosted
-        self.price, self.max_cost = model.price, model.max_cost
-        self.concurrency, self.endpoint = 1, getattr(model, "endpoint", None)
+        self.name = model.name
+        self.diffusion = model.diffusion
+        self.hosted = model.hosted
+        self.price = model.price
+        self.max_cost = model.max_cost
+        self.concurrency = 1
+        self.endpoint = getattr(model, "endpoint", None)
         self._error = error
 
     def identity(self) -> Mapping[str, Any]:

@@ -1,4 +1,4 @@
-"""A condition with its models at hand, ready to run."""
+"""A condition is the planner, executor and settings under which a problem is solved."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def check_sees_plan(executor: TextModel, template: Template) -> None:
 
 @dataclass(frozen=True, slots=True)
 class PlanSource:
-    """The half of a condition that needs no executor."""
+    """Where the plans of a condition come from: its planner, and any corruption of them."""
 
     planner: Planner | None = None
     corruption: str | None = None
@@ -72,6 +72,8 @@ class PlanSource:
 
 @dataclass(frozen=True, slots=True)
 class LiveCondition:
+    """A condition with its models looked up, ready to run."""
+
     planning: PlanSource
     executor_name: str
     executor: TextModel
@@ -107,7 +109,8 @@ class LiveCondition:
 
     def record(self) -> dict[str, Any]:
         """The condition as it is stored: defaults filled, unused fields None, and enough to repeat the run."""
-        template, identity = self.template, dict(self.executor.identity())
+        template = self.template
+        identity = dict(self.executor.identity())
         return {
             **self.planning.record(),
             "executor": self.executor_name,

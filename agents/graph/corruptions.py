@@ -77,7 +77,8 @@ def random_tokens(plan: str, context: Context) -> str:
     """Random printable tokens: exactly as many, in the executor's tokenizer, as the plan has."""
     tokenizer = context.tokenizer
     assert tokenizer is not None
-    target, pool = len(tokenizer.encode(plan)), tokenizer.ordinary_ids()
+    target = len(tokenizer.encode(plan))
+    pool = tokenizer.ordinary_ids()
     ids: list[int] = []
     for _ in range(_FITTING_ROUNDS):  # neighbours can merge or split when the text is encoded again
         drawn = context.random.choices(pool, k=2 * max(0, target - len(ids)) + 2)

@@ -51,7 +51,8 @@ def lessons_of_runs(
     connection: sa.Connection, catalog: Catalog, runs: Sequence[Run], only: Only | None, against: str | None
 ) -> Iterator[Lesson]:
     """The plans that these runs showed their executor unchanged. With `only`, those that led to such a solution."""
-    stored, has_graphs = queries.list_runs(connection), any(run.condition.graph != SINGLE for run in runs)
+    stored = queries.list_runs(connection)
+    has_graphs = any(run.condition.graph != SINGLE for run in runs)
     noted = {plan.generation.id: plan for plan in all_plans(connection)} if has_graphs else {}
     for run in (run for run in runs if not run.condition.bare and not run.condition.corruption):
         wanted = filters.TraceFilter(results=("right",) if only else ())
@@ -61,8 +62,10 @@ def lessons_of_runs(
         for chunk in filters.trace_chunks(connection, [run], wanted):
             for trace in chunk:
                 if trace.plan is not None and trace.plan_shown in (None, trace.plan) and trace.problem.text:
-                    problem, call = trace.problem.text, trace.plan_generation
-                    planner, prompt = planner_of(run), _asked_in(run, problem, catalog)
+                    problem = trace.problem.text
+                    call = trace.plan_generation
+                    planner = planner_of(run)
+                    prompt = _asked_in(run, problem, catalog)
                     if call and run.condition.graph != SINGLE:  # another rung's planner may have written it
                         plan = noted.get(call.id)
                         planner = plan.slot.planner if plan else str(call.model.get("model"))
@@ -128,7 +131,8 @@ def _was_sent(prompt: Prompt, call: Generation) -> bool:
 def _asked_in(run: Run, problem: str, catalog: Catalog) -> Prompt:
     """From the texts that the run recorded. Plans that no model was asked for take its executor's template."""
     condition = run.condition
-    name, budget = condition.get("format") or DEFAULTS["format"], condition.get("budget") or DEFAULTS["budget"]
+    name = condition.get("format") or DEFAULTS["format"]
+    budget = condition.get("budget") or DEFAULTS["budget"]
     template = load_template(_template_name(str(run.executor), catalog))
     texts: Mapping[str, str] = condition.get("plan_prompt") or {}
     if {"system", "message", "format"} <= texts.keys():

@@ -22,7 +22,8 @@ class OwnGraph(Graph):
     needs_confidence = True
 
     def __init__(self, code: Plugin) -> None:
-        self.options, self.code = GraphOptions(), code
+        self.options = GraphOptions()
+        self.code = code
 
     def build(self) -> "StateGraph[Any]":
         from langgraph.graph import StateGraph

@@ -36,7 +36,8 @@ _CALL_FIELDS: dict[str, type] = {
 
 def plan_lines(plans: Iterable[StoredPlan]) -> Iterator[str]:
     for plan in plans:
-        slot, call = plan.slot, plan.generation
+        slot = plan.slot
+        call = plan.generation
         record = {
             "format_version": FORMAT_VERSION,
             "benchmark": plan.benchmark,
@@ -112,7 +113,8 @@ def read_given_plans(
 ) -> tuple[dict[str, str], str | None, int | None]:
     """A file's plan for each problem, by key, and their format and budget if it says. Rows match on text or id."""
     table = _read(path, otherwise=encoding)  # the flag is the data's, and a plan file beside it may be Unicode
-    text_column, id_column = find_column(table, _PROBLEM_NAMES), find_column(table, ID_NAMES)
+    text_column = find_column(table, _PROBLEM_NAMES)
+    id_column = find_column(table, ID_NAMES)
     if not (text_column or id_column):
         raise InputError(f"{path} does not say which problem each plan is for. Add a problem or an id column.")
     known = {problem.id for problem in problems}
@@ -126,7 +128,8 @@ def read_given_plans(
     plan_column = find_column(table, _PLAN_NAMES)
     columns = {name: find_column(table, [name]) or "" for name in ("kind", "format", "budget")}
     wanted = {"kind": "plan", "format": format, "budget": str(budget or "")}
-    keys, by_id = {problem.key for problem in problems}, {problem.id: problem.key for problem in problems}
+    keys = {problem.key for problem in problems}
+    by_id = {problem.id: problem.key for problem in problems}
     plans: dict[str, str] = {}
     seen: dict[str, set[str]] = {name: set() for name in columns}
     for row in table:
@@ -164,7 +167,8 @@ def _check_ids(path: Path, given: set[str], problems: Sequence[Problem]) -> None
         raise InputError(f"{path}: several problems have the id {shared[0]}, so its plan fits none for sure. {way_out}")
     if not given or not all(re.fullmatch("[0-9]{1,9}", label) for label in (*given, *known)):
         return
-    ours, theirs = sorted(map(int, known)), sorted(map(int, given))
+    ours = sorted(map(int, known))
+    theirs = sorted(map(int, given))
     from_one = ours[0] == 0 and theirs[0] > 0 and (theirs[-1] > ours[-1] or theirs == list(range(1, len(theirs) + 1)))
     from_zero = ours[0] == 1 and theirs[0] == 0 and theirs[-1] < ours[-1]
     if from_one or from_zero:

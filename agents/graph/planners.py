@@ -73,7 +73,9 @@ class FunctionModel:
         return reply
 
     async def _call(self, problem: str) -> Reply:
-        function, started, opened = self.code.load(), time.perf_counter(), Inputs(Path(self.code.file))
+        function = self.code.load()
+        started = time.perf_counter()
+        opened = Inputs(Path(self.code.file))
         try:
             with watching(self.code.inputs), watching(opened):
                 plan = await asyncio.to_thread(function, problem)

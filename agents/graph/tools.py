@@ -218,7 +218,8 @@ class Tools:
     def branch(self) -> Tools:
         """Tools for one of several branches that run at once. The trace lists each branch's calls together."""
         branch = copy.copy(self)
-        branch._log, branch._plans = [], dict(self._plans)
+        branch._log = []
+        branch._plans = dict(self._plans)
         if any(isinstance(entry, Tools) for entry in self._log):
             branch._on_step = None  # one canvas can be watched at a time
         self._log.append(branch)
@@ -259,6 +260,7 @@ class Tools:
         return plan.plan_shown
 
     async def _logged(self, call: Callable[[], Awaitable[Plan]]) -> Plan:
+        """Make a call and note it for the trace. An error that must stop the run is kept on the context."""
         context = self.context
         asked = _ToolUse()
         if context.finished:
@@ -286,8 +288,10 @@ class Tools:
         return await self._logged(lambda: write_plan(planner, problem, context.benchmark, context.calls))
 
     def _rewritten(self, condition: LiveCondition, plan: str, written: Generation | None) -> str:
-        planning, key = condition.planning, self.context.problem.key
-        name, corruption = planning.corruption, planning.rewriting
+        planning = condition.planning
+        key = self.context.problem.key
+        name = planning.corruption
+        corruption = planning.rewriting
         assert name and corruption and corruption.rewrite
         tokenizer = condition.executor if isinstance(condition.executor, Tokenizing) else None
         random = Random(derive_seed(condition.seed, name, key))

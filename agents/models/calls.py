@@ -43,7 +43,8 @@ def keep_old_identity(database: Database, catalog: Catalog, model: TextModel) ->
     """
     if not isinstance(model, HostedModel) or "address" not in model.identity():
         return
-    address, old = model.identity()["address"], without_address(model.identity())
+    address = model.identity()["address"]
+    old = without_address(model.identity())
     with database.read() as connection:
         urls = generations.addresses(connection, old)
     if recorded := {address_of(url) for url in urls if url}:
@@ -132,7 +133,8 @@ def noting_keys(keys: list[str]) -> Iterator[None]:
 
 def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     """A hash of all that can change the text. The identity covers the tokenizer, and so the chat template."""
-    prompt, settings = request.prompt, request.settings
+    prompt = request.prompt
+    settings = request.settings
     used = {name: value for name, value in settings.resolved().items() if value is not None}
     seed = request.seed if settings.draws_random else None
     parts = [dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens]

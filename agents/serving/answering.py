@@ -19,14 +19,19 @@ _log = logging.getLogger(__name__)
 
 
 class Answered(NamedTuple):
+    """The reply to one request."""
+
     model: str
     choice: ChatChoice
     stored: dict[str, Any]  # where its trace is, and what else the trace says
 
 
 class ChatHandler:
+    """Answers chat requests, at most ``max_queue`` at a time."""
+
     def __init__(self, conditions: ServedConditions, calls: Calls, max_queue: int) -> None:
-        self.conditions, self.calls = conditions, calls
+        self.conditions = conditions
+        self.calls = calls
         self.answered = 0
         self._max_queue = max_queue
         self._under_way: set[asyncio.Task[Answered | Refusal]] = set()
@@ -81,7 +86,8 @@ class ChatHandler:
         """The request's calls go to a store of its own, in memory. What they cost still counts against the cap."""
         with Database.in_memory() as database:
             calls = Calls(database, stop_on_streak=False)
-            calls.spending, calls.made = self.calls.spending, self.calls.made
+            calls.spending = self.calls.spending
+            calls.made = self.calls.made
             try:
                 return await self._solve(chat, calls)
             finally:

@@ -61,7 +61,9 @@ class Refusal(Exception):
 
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.code, self.param = status, code, param
+        self.status = status
+        self.code = code
+        self.param = param
 
 
 class _Strict(BaseModel):
@@ -210,7 +212,9 @@ class ChatChoice:
 
 def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> ChatChoice:
     """The completion as if it had been written from the left, until ``max_tokens`` or the end of a ``stop`` string."""
-    text, tokens, cut_off = call.text, call.output_tokens, call.stop_reason == "length"
+    text = call.text
+    tokens = call.output_tokens
+    cut_off = call.stop_reason == "length"
     writer = next((model for model in models if model.identity() == call.model), None)
     token_ids = call.details.get("token_ids")
     decode = writer.decode if token_ids and isinstance(writer, Tokenizing) else None
@@ -223,12 +227,15 @@ def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> Chat
         if decode is None:
             message = f"The reply has {tokens} tokens, and this model's cannot be cut. Allow that many."
             raise Refusal(400, "unsupported_value", message, "max_tokens")
-        text, tokens, cut_off = first(chat.most_tokens), chat.most_tokens, True
+        text = first(chat.most_tokens)
+        tokens = chat.most_tokens
+        cut_off = True
     if found := [(at + len(stop), at) for stop in chat.stop if (at := text.find(stop)) >= 0]:
         end, start = min(found)
         if decode and tokens:
             tokens = bisect_left(range(tokens), end, key=lambda count: len(first(count)))
-        text, cut_off = text[:start], False
+        text = text[:start]
+        cut_off = False
     return ChatChoice(text, "length" if cut_off else "stop", call.input_tokens, tokens)
 
 

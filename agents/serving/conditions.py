@@ -93,7 +93,8 @@ class ServedConditions:
     def _refuse_needing_data(self, point: Point) -> None:
         resolver = self.resolver
         for each in points_of(resolver, point):
-            planner, corruption = resolver.planner_name(each), resolver.corruption(each)
+            planner = resolver.planner_name(each)
+            corruption = resolver.corruption(each)
             if planner == OFF:
                 continue
             if not (resolver.is_model(planner) or is_code(each.planner)):
@@ -139,7 +140,8 @@ def _check_honoured(chat: Chat, pending_run: PendingRun) -> None:
     if chat.temperature not in (None, 0, pending_run.condition.settings.temperature):
         raise refusal("temperature", f"{pending_run.condition.executor.name} sets its own temperature. Send 0 or none.")
     for condition in pending_run.solver.conditions:
-        settings, name = condition.settings, condition.executor.name
+        settings = condition.settings
+        name = condition.executor.name
         if chat.conversation.prefill and condition.executor.hosted:
             raise refusal("messages", f"{name} is behind a server, so it cannot continue a turn of the assistant's.")
         if not isinstance(settings, Sampling):

@@ -24,7 +24,7 @@ from store.database import Database
 
 @dataclass(frozen=True, slots=True)
 class ServerOptions:
-    """Where and within what limits to serve, as opposed to what."""
+    """The address, key and limits of a server."""
 
     host: str
     port: int

@@ -85,7 +85,8 @@ class Cascade(Graph):
         return {"solution": await state["tools"].execute(state["plan"], **self.parts[state["rung"]])}
 
     async def judge(self, state: CascadeState) -> CascadeState:
-        tools, solution = state["tools"], state["solution"]
+        tools = state["tools"]
+        solution = state["solution"]
         if self._accept is not None:
             return {"accepted": (solution.confidence or 0.0) >= self._accept}
         second = await tools.execute(state["plan"], **self.checks[state["rung"]])

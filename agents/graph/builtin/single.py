@@ -23,7 +23,7 @@ class Single(Graph):
         return graph.set_entry_point(self._chain[0].__name__).set_finish_point(self._chain[-1].__name__)
 
     async def run_directly(self, state: State) -> Any:
-        """A chain needs no engine, which would cost a millisecond for each of a large grid's problems."""
+        """Call the nodes in order. LangGraph would cost a millisecond for each problem of a large grid."""
         for node in self._chain:
             state |= await node(state)
         return state["solution"]

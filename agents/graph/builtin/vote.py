@@ -13,7 +13,8 @@ from store.keys import derive_seed
 if TYPE_CHECKING:
     from langgraph.graph import StateGraph
 
-SAMPLES, MOST_MEMBERS = 5, 1000
+SAMPLES = 5
+MOST_MEMBERS = 1000
 
 
 class VoteOptions(GraphOptions):
@@ -59,7 +60,8 @@ class Vote(Graph):
 
 
 async def solve(state: Member) -> Poll:
-    tools, changes = state["tools"], state["changes"]
+    tools = state["tools"]
+    changes = state["changes"]
     return {"solutions": [await tools.execute(await tools.plan(**changes), **changes)]}
 
 
