@@ -8,7 +8,7 @@ from stats.method import Method, holm
 from stats.runs.joining import Reader
 from stats.runs.pairing import Arm, arms_of
 from store import InputError, queries
-from store.declarations import Declaration, DeclaredPair, arm_key, declarations_in
+from store.declarations import Declaration, DeclaredPair, declarations_in
 
 OWN_RECORD = (
     "The date of a declaration is this database's own record. It cannot show that nobody had seen results elsewhere."
@@ -38,18 +38,15 @@ class Declared:
         self._standings: dict[frozenset[str], Standing] = {}
         self.declarations = declarations_in(run.provenance for run in reader.runs)
         self.pairs: list[tuple[Arm, Arm]] = []  # each treatment and its baseline, where both are stored
-        self._arms = {_key(arm): arm for arm in arms_of(reader.runs)} if self.declarations else {}
+        self._arms = {arm.key: arm for arm in arms_of(reader.runs)} if self.declarations else {}
         for declaration in self.declarations:
             self._judge(declaration)
 
     def standing(self, one: Arm, other: Arm) -> Standing:
         """The standing of a comparison, in either direction. Some of an arm's seeds do not stand for the arm."""
-        if not self.declarations or any(self._whole(arm) != arm.ids for arm in (one, other)):
+        if not self.declarations or any(self._arms[arm.key].ids != arm.ids for arm in (one, other)):
             return Standing()
-        return self._standings.get(frozenset((_key(one), _key(other))), Standing())
-
-    def _whole(self, arm: Arm) -> tuple[int, ...]:
-        return self._arms[_key(arm)].ids
+        return self._standings.get(frozenset((one.key, other.key)), Standing())
 
     def _judge(self, declaration: Declaration) -> None:
         """Give a standing to each of its comparisons that no earlier declaration has.
@@ -102,7 +99,3 @@ class Declared:
         if len(self.declarations) > 1:
             sentence += f" The database has {len(self.declarations)} such families, and each is adjusted alone."
         return sentence
-
-
-def _key(arm: Arm) -> str:
-    return arm_key(arm.benchmark, arm.data_hash, arm.condition)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from store import InputError
 from store.baselines import differences, rank, unusual
 from store.condition import Condition, identity_of
+from store.declarations import arm_key
 from store.keys import digest
 from store.records import Run
 from store.selection import as_filter_value, filter_keys, filter_values, select_runs
@@ -42,6 +43,11 @@ class Arm:
     def ids(self) -> tuple[int, ...]:
         """The runs' ids."""
         return tuple(run.id for run in self.runs)
+
+    @cached_property
+    def key(self) -> str:
+        """What identifies it in any database."""
+        return arm_key(self.benchmark, self.data_hash, self.condition)
 
     @property
     def condition(self) -> Condition:
