@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agents.experiments.api import evaluate, solve
+    from agents.experiments.api import evaluate, problems, solve
     from agents.graph import nodes
     from agents.graph.nodes import State
     from agents.graph.tools import Solution, Tools
     from agents.models.local.worker import release
 
-__all__ = ["Solution", "State", "Tools", "evaluate", "nodes", "release", "solve"]
+__all__ = ["Solution", "State", "Tools", "evaluate", "nodes", "problems", "release", "solve"]
 
 _HOMES = {"Solution": "graph.tools", "Tools": "graph.tools", "State": "graph.nodes", "release": "models.local.worker"}
 

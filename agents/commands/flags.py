@@ -72,6 +72,9 @@ class DataFlags:
         ),
     ] = None
     data: Annotated[str | None, _flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = None
+    split: Annotated[
+        str | None, _flag("NAME", "train, validation or test. Default: a benchmark's test split, or all of your file.")
+    ] = None
     limit: Annotated[int | None, _flag("N", "A seeded sample. A larger one contains a smaller.")] = None
     since: Annotated[str | None, _flag("DATE", "livecodebench's contests from this day on, as in 2025-01-31.")] = None
     until: Annotated[str | None, _flag("DATE", "livecodebench's contests up to this day.")] = None

@@ -6,14 +6,16 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from agents.data import find_benchmark
 from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
+from agents.experiments.pending import dataset_of
 from agents.experiments.solving import solve_problem
 from agents.experiments.spec import Data, data_of, flag_grid
 from agents.models.catalog import Catalog, Machine
 from store import InputError
 from store.database import Database
 from store.display import Results
-from store.records import RunSummary
+from store.records import Problem, RunSummary
 from store.trace import Trace
 
 T = TypeVar("T")
@@ -77,6 +79,21 @@ def evaluate(
     if evaluation.stopped:
         raise evaluation.stopped
     return Results(summaries)
+
+
+def problems(
+    benchmark: str | None = None, *, split: str | None = None, limit: int | None = None, **settings: Any
+) -> list[Problem]:
+    """The problems that ``evaluate`` would solve, in its order. Each has ``text``, ``gold``, ``id`` and ``fields``.
+
+    ``settings`` are the command's other data flags, such as ``data="mine.csv"`` or ``gold_column="result"``.
+
+    Raises:
+        store.InputError: The benchmark, the split or the file cannot be used.
+    """
+    _check_types(benchmark=(benchmark, str | None))
+    data = data_of({**_paths_as_text(settings), "split": split, "limit": limit}, "")
+    return dataset_of(benchmark and find_benchmark(benchmark).name, data).sample(data.limit)
 
 
 def _take(settings: dict[str, Any], kind: type[T]) -> T:

@@ -24,6 +24,7 @@ from store.condition import Condition, record_of
 from store.errors import unknown
 from store.location import user_path
 from store.records import NewRun, Origin
+from store.splits import with_split
 from store.stop_rules import ExportedRule
 from store.writing import run_key
 
@@ -74,13 +75,19 @@ def check_benchmark(name: str | None, data: Data) -> None:
         check_grader(data.grader)
 
 
+<<<<<<< Updated upstream
 def load_selection(name: str | None, data: Data) -> Selection:
     """Load a benchmark or a data file, and take the problems to solve from it."""
+=======
+def dataset_of(name: str | None, data: Data) -> Dataset:
+    """The problems of a built-in benchmark, or of the user's file, which an experiment may have given a name."""
+>>>>>>> Stashed changes
     instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
         name if name in BENCHMARKS else None,
         user_path(data.data) if data.data else None,
+        split=data.split,
         columns=None if columns == Columns() else columns,
         instruction=instruction,
         grader=data.grader,
@@ -89,10 +96,16 @@ def load_selection(name: str | None, data: Data) -> Selection:
         since=data.since,
         until=data.until,
     )
-    dataset = replace(dataset, benchmark=name) if name and name != dataset.benchmark else dataset
+    if name and name not in BENCHMARKS:
+        return replace(dataset, benchmark=with_split(name, data.split))
+    return dataset
+
+
+def load_selection(name: str | None, data: Data) -> Selection:
+    dataset = dataset_of(name, data)
     problems = dataset.sample(data.limit)
     check_golds(dataset, problems)
-    return Selection(dataset, problems, own_instruction=instruction is not None)
+    return Selection(dataset, problems, own_instruction=data.instruction is not None)
 
 
 def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:

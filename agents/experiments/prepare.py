@@ -112,9 +112,8 @@ class ResolvedExperiment:
             try:
                 loaded[name] = load_selection(name, data)
             except InputError as error:
-                download_failed = (
-                    name is not None and name in BENCHMARKS and not data.data and not BENCHMARKS[name].is_cached()
-                )
+                known = BENCHMARKS.get(name or "")
+                download_failed = known and not data.data and not known.is_cached(data.split or "test")
                 if not (skip_unavailable and download_failed):
                     raise
                 loaded[name] = error

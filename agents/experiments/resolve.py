@@ -38,6 +38,7 @@ from store.plans import PlanSlot, call_key, imported_plans, plans_of
 from store.queries import list_runs
 from store.records import Generation
 from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
+from store.splits import SPLITS, split_of
 
 GIVEN = "given"  # the planner of `solve --plan`
 REFERENCE = "reference"  # the generator's own plans for the mini benchmarks
@@ -47,12 +48,13 @@ _log = logging.getLogger(__name__)
 def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPlans:
     from agents.data.mini_math.benchmarks import reference_plans
 
-    plans = reference_plans(benchmark, plan_format)
-    if not plans.keys() >= set(keys):
-        raise InputError(
-            f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
-        )
-    return GivenPlans(REFERENCE, plans, plan_format, author=UPPER_BOUND)
+    for split in dict.fromkeys([split_of(benchmark), *SPLITS]):  # the user's own problems may be of any split
+        plans = reference_plans(benchmark, plan_format, split)
+        if plans.keys() >= set(keys):
+            return GivenPlans(REFERENCE, plans, plan_format, author=UPPER_BOUND)
+    raise InputError(
+        f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from agents.plugins import plugin_of
 from store import InputError
 from store.errors import unknown
 from store.settings import FLAGS, OFF, Kind, Setting, names_in
+from store.splits import Split
 
 _Text = Annotated[str, StringConstraints(min_length=1)]
 _Name = Annotated[_Text | None, Field(description="a name")]
@@ -73,6 +74,7 @@ class Data(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     data: Annotated[str | None, Field(description="a file's path")] = None
+    split: Annotated[Split | None, Field(description="train, validation or test")] = None
     instruction: Annotated[str | None, Field(description="a file's path")] = None  # the benchmark's own
     grader: _Name = None
     problem_column: _Name = None
