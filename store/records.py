@@ -10,6 +10,7 @@ from store.condition import Condition, Role
 from store.display import card
 from store.keys import problem_key
 from store.settings import show
+from store.splits import Split, split_of
 from store.stop_rules import StopRule, is_short
 from store.tally import Tally
 
@@ -161,6 +162,11 @@ class Run(NewRun):
     created_at: str
 
     @property
+    def split(self) -> Split:
+        """The split of its problems. A file that was used whole counts as a test split."""
+        return split_of(self.benchmark)
+
+    @property
     def stopped_early(self) -> bool:
         """Whether a sequential test stopped it before all its problems."""
         return self.stop_rule is not None and is_short(self.stop_rule)
@@ -287,6 +293,7 @@ class RunSummary:
             "id": run.id,
             "name": run.name,
             "benchmark": run.benchmark,
+            "split": run.split,
             "planner": run.planner,
             "executor": run.executor,
             **totals,

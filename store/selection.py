@@ -54,6 +54,7 @@ def filter_values(run: Run) -> dict[str, Any]:
         "id": run.id,
         "name": run.name,
         "benchmark": run.benchmark,
+        "split": run.split,
         "data_hash": run.data_hash,
         "origin": run.origin,
     }

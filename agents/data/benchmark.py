@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +13,7 @@ from agents.data.tables import Table, read_table
 from store import InputError
 from store.location import cache_folder
 from store.records import Problem
+from store.splits import Split
 
 TIMEOUT_S = 30.0  # to connect, and between bytes
 
@@ -26,6 +27,20 @@ class Download:
     url: str
     sha256: str | None
     fallback: "Download | None" = None  # the same problems from another host
+
+    @property
+    def file_name(self) -> str:
+        return Path(urlsplit(self.url).path).name
+
+    def matches(self, path: Path) -> bool:
+        """Whether there is a file at `path` with this one's checksum, if that is known."""
+        if not path.is_file():
+            return False
+        try:
+            with path.open("rb") as file:
+                return self.sha256 in (None, hashlib.file_digest(file, "sha256").hexdigest())
+        except OSError:
+            return False
 
     def sources(self) -> Iterator["Download"]:
         """This one, then its fallbacks."""
@@ -41,31 +56,50 @@ class Benchmark:
     name: str
     grader: str
     read: Callable[[Table, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
-    downloads: tuple[Download, ...] = ()
-    generate: Callable[[], Iterable[Problem]] | None = None  # in place of downloads
+    downloads: tuple[Download, ...] = ()  # of the test split
+    generate: Callable[[Split], Iterable[Problem]] | None = None  # in place of downloads
     sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
-    split: Callable[[Table], Table] = lambda table: table  # the rows to evaluate, where a file holds several splits
+    rows_of: Callable[[Table, Split], Table] = lambda table, _: table  # where one file holds several splits
+    other_splits: Mapping[Split, Download] = field(default_factory=dict)  # the publisher's train and validation files
 
     @property
     def instruction(self) -> str:
         """What the executor is told before each problem."""
         return instruction_for(self.grader)
 
-    def is_cached(self) -> bool:
-        """Whether it can be loaded with no download."""
-        return all(cached_file(self.name, download) for download in self.downloads)
+    @property
+    def has_train_split(self) -> bool:
+        return self.generate is not None or "train" in self.other_splits
+
+    @property
+    def holds_out_validation(self) -> bool:
+        """Whether the publisher has no validation split, so that a part of its train file serves as one."""
+        return "train" in self.other_splits and "validation" not in self.other_splits
+
+    def files_of(self, split: Split) -> tuple[Download, ...]:
+        """The publisher's files that hold a split."""
+        if split == "test":
+            return self.downloads
+        file = self.other_splits.get(split) or self.other_splits.get("train")
+        return (file,) if file else ()
+
+    def is_cached(self, split: Split = "test") -> bool:
+        """Whether a split can be loaded with no download."""
+        return all(cached_file(self.name, download) for download in self.files_of(split))
 
 
 def cached_file(benchmark: str, download: Download) -> Path | None:
     """The file in the cache, if it is there and whole."""
     for source in download.sources():
-        path = _cache_path(benchmark, source)
-        try:
-            with path.open("rb") as file:
-                found = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            continue
-        if source.sha256 is None or found == source.sha256:
+        if source.matches(path := _cache_path(benchmark, source)):
+            return path
+    return None
+
+
+def file_beside(data: Path, download: Download) -> Path | None:
+    """The publisher's file, if it lies under its own name in the folder of the user's `data`."""
+    for source in download.sources():
+        if source.matches(path := data.parent / source.file_name):
             return path
     return None
 
@@ -95,7 +129,7 @@ def fetch(benchmark: str, download: Download) -> Path:
 
 def _cache_path(benchmark: str, source: Download) -> Path:
     revision = hashlib.sha256(source.url.encode()).hexdigest()[:8]
-    return cache_folder() / "benchmarks" / benchmark / f"{revision}-{Path(urlsplit(source.url).path).name}"
+    return cache_folder() / "benchmarks" / benchmark / f"{revision}-{source.file_name}"
 
 
 def _download_table(url: str, temporary: str, pool: object) -> None:

@@ -23,6 +23,7 @@ from agents.data.rows import (
 from agents.data.tables import Row, Table, cell_text, find_column
 from store import InputError
 from store.records import Problem
+from store.splits import Split
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,12 @@ _GSM8K_FILE = Download(
     "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
 )
 
-GSM8K = Benchmark("gsm8k", "numeric", read_questions, (_GSM8K_FILE,))
+_GSM8K_TRAIN = Download(
+    _GSM8K_FILE.url.replace("test.jsonl", "train.jsonl"),
+    "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465",
+)
+
+GSM8K = Benchmark("gsm8k", "numeric", read_questions, (_GSM8K_FILE,), other_splits={"train": _GSM8K_TRAIN})
 
 
 # MATH500 (Hendrycks et al. 2021, split by Lightman et al. 2023; MIT): 500 competition problems.
@@ -50,7 +56,24 @@ _MATH500_FILE = Download(
     ),
 )
 
-MATH500 = Benchmark("math500", "math", read_questions, (_MATH500_FILE,))
+_MATH_TRAIN = Download(
+    "https://media.githubusercontent.com/media/openai/prm800k/00811d6de065642a6967b9017d4cee59550c0ef4"
+    "/prm800k/math_splits/train.jsonl",
+    "90d96daeac3fe343ebb1e22ce93dd99690f75983e957f88de42f87cffe1e8076",
+)
+
+
+def _math_rows(table: Table, split: Split) -> Table:
+    """Lightman et al.'s train file also has 4,500 problems of MATH's test set, and a few with no answer."""
+    if split == "test" or not {"unique_id", "answer"} <= set(table.columns):
+        return table
+    rows = tuple(row for row in table if row.text("answer") and not row.text("unique_id").startswith("test/"))
+    return replace(table, rows=rows)
+
+
+MATH500 = Benchmark(
+    "math500", "math", read_questions, (_MATH500_FILE,), rows_of=_math_rows, other_splits={"train": _MATH_TRAIN}
+)
 
 
 # AIME 2024 (problems by the MAA, which publishes no data file and states no licence): 30 problems.
@@ -64,9 +87,9 @@ AIME24 = Benchmark("aime24", "numeric", read_questions, (_AIME24_FILE,))
 
 
 # ARC-Challenge (Clark et al. 2018, AI2; CC BY-SA 4.0): 1,172 science questions with three to five options.
+_ARC_URL = "https://huggingface.co/datasets/allenai/ai2_arc/resolve/210d026faf9955653af8916fad021475a3f00453"
 _ARC_CHALLENGE_FILE = Download(
-    "https://huggingface.co/datasets/allenai/ai2_arc/resolve/210d026faf9955653af8916fad021475a3f00453"
-    "/ARC-Challenge/test-00000-of-00001.parquet",
+    f"{_ARC_URL}/ARC-Challenge/test-00000-of-00001.parquet",
     "62f03257e737aed263f55c6abf87c7bb0028a44a6bdd2a26eb1279eb42c1d1e9",
     fallback=Download(  # a third party's copy of the same rows, in AI2's older layout
         "https://raw.githubusercontent.com/felixbinder/introspection_self_prediction"
@@ -76,7 +99,20 @@ _ARC_CHALLENGE_FILE = Download(
     ),
 )
 
-ARC_CHALLENGE = Benchmark("arc-challenge", "choice", read_choices, (_ARC_CHALLENGE_FILE,))
+_ARC_OTHER_SPLITS: Mapping[Split, Download] = {
+    "train": Download(
+        f"{_ARC_URL}/ARC-Challenge/train-00000-of-00001.parquet",
+        "e488c1587ffdcfc8443f916c53488a95cd471c5790e0746c6bfe4cecf20962cb",
+    ),
+    "validation": Download(
+        f"{_ARC_URL}/ARC-Challenge/validation-00000-of-00001.parquet",
+        "395a5c88d1580d69855fbaee9450270578df1ad5af6259771cd0a42c20e99f05",
+    ),
+}
+
+ARC_CHALLENGE = Benchmark(
+    "arc-challenge", "choice", read_choices, (_ARC_CHALLENGE_FILE,), other_splits=_ARC_OTHER_SPLITS
+)
 
 
 # HumanEval (Chen et al. 2021, OpenAI; MIT): 164 Python functions to complete.
@@ -89,13 +125,13 @@ _HUMANEVAL_FILE = Download(
 HUMANEVAL = Benchmark("humaneval", "code", read_tasks, (_HUMANEVAL_FILE,))
 
 
-# MBPP (Austin et al. 2021, Google; CC BY 4.0): the 500 short Python tasks of its test split.
+# MBPP (Austin et al. 2021, Google; CC BY 4.0): short Python tasks, with every split in one file.
 _MBPP_FILE = Download(
     "https://raw.githubusercontent.com/google-research/google-research/f82046ba5aabbbb427dbfd38a254d26bff08b533"
     "/mbpp/mbpp.jsonl",
     "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
 )
-_MBPP_TEST_IDS = frozenset(map(str, range(11, 511)))
+_MBPP_IDS = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
 
 
 def _read_mbpp(table: Table, columns: Columns) -> Iterator[Problem]:
@@ -106,15 +142,26 @@ def _read_mbpp(table: Table, columns: Columns) -> Iterator[Problem]:
         yield problem
 
 
-def _mbpp_test_split(table: Table) -> Table:
-    column = find_column(table, ("task_id",)) or ""
-    rows = tuple(row for row in table if row.text(column) in _MBPP_TEST_IDS)
+def _mbpp_rows(table: Table, split: Split) -> Table:
+    column, ids = find_column(table, ("task_id",)), _MBPP_IDS[split]
+    wanted = set(map(str, ids))
+    rows = tuple(row for row in table if row.text(column) in wanted)
+    if column is None or (split == "test" and not rows):  # other tasks in MBPP's layout
+        return table
     if 0 < len(rows) < len(table):
-        log.warning("%s: kept the test split (ids 11 to 510), %d of its %d rows.", table.path, len(rows), len(table))
-    return replace(table, rows=rows) if rows else table
+        kept = f"the {split} split (ids {ids[0]} to {ids[-1]})"
+        log.warning("%s: kept %s, %d of its %d rows.", table.path, kept, len(rows), len(table))
+    return replace(table, rows=rows)
 
 
-MBPP = Benchmark("mbpp", "code", _read_mbpp, (_MBPP_FILE,), split=_mbpp_test_split)
+MBPP = Benchmark(
+    "mbpp",
+    "code",
+    _read_mbpp,
+    (_MBPP_FILE,),
+    rows_of=_mbpp_rows,
+    other_splits={"train": _MBPP_FILE, "validation": _MBPP_FILE},
+)
 
 
 # Countdown (from d1, Zhao et al. 2025; Apache-2.0): 256 targets, each to be reached from three numbers.
@@ -220,9 +267,9 @@ _DART5_FILES = tuple(
 DART5 = Benchmark("dart5", "math", _read_dart5, _DART5_FILES)
 
 
-# 500 generated word problems, the one family that the bundled models know. They need no download.
+# Generated word problems, the one family that the bundled models know. They need no download.
 MINI_MATH = benchmark_of(USUAL)
-# 500 with more distractors than any in training, so that a plan has something to fix.
+# The same with more distractors than any in training, so that a plan has something to fix.
 MINI_MATH_HARD = benchmark_of(HARD)
 
 _ALL = (

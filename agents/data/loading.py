@@ -8,13 +8,14 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from agents.data.benchmark import Benchmark, fetch
+from agents.data.benchmark import Benchmark, cached_file, fetch, file_beside
 from agents.data.builtin import BENCHMARKS
 from agents.data.instructions import instruction_for, task_for
 from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
 from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
+from agents.data.splits import benchmark_split, check_split, of_split
 from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import plain_name, with_joined_columns
@@ -24,6 +25,7 @@ from agents.grading.workers import PARALLEL
 from store import InputError
 from store.display import shorten
 from store.records import Problem
+from store.splits import Split, with_split
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ def load_dataset(
     benchmark: str | None,
     data: Path | None = None,
     *,
+    split: Split | None = None,
     columns: Columns | None = None,
     instruction: str | None = None,
     grader: str | None = None,
@@ -42,8 +45,9 @@ def load_dataset(
 ) -> Dataset:
     """Load a built-in `benchmark`, a local copy of one (both arguments), or the user's own `data`.
 
-    `instruction` is the text itself. `encoding` and `header` describe `data`. `since` and `until` bound the dates of
-    LiveCodeBench's contests. What is skipped or inferred is logged as a warning.
+    Without `split`, that is a benchmark's test split or a whole file. `instruction` is the text itself. `encoding` and
+    `header` describe `data`. `since` and `until` bound the dates of LiveCodeBench's contests. What is skipped or
+    inferred is logged as a warning.
     """
     columns = columns or Columns()
     if instruction is not None and not instruction.strip():
@@ -52,6 +56,8 @@ def load_dataset(
         check_grader(grader)
         if named := split_kind(grader):  # so that `regrade` finds it from any folder
             grader = f"{named[0]}:{named[1]}"
+    if benchmark is not None:
+        check_split(find_benchmark(benchmark), split, data)
     sampled_first: frozenset[str] = frozenset()
     if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH:
         if columns != Columns() or not header:
@@ -62,18 +68,25 @@ def load_dataset(
         raise InputError(f"--since and --until are for livecodebench, and {benchmark or data} has no contest dates.")
     elif benchmark is not None:
         known = find_benchmark(benchmark)
-        problems = _benchmark_problems(known, data, columns, encoding, header)
-        name, kind = known.name, grader or known.grader
+        problems = _benchmark_problems(known, split or "test", data, columns, encoding, header)
+        if split:
+            test_keys = set() if split == "test" else _test_keys_at_hand(known, data)
+            problems = benchmark_split(known, split, problems, test_keys)
+        name, kind = with_split(known.name, None if split == "test" else split), grader or known.grader
         sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None:
         table, columns = _read_rows(data, columns, encoding, header)
-        problems, kind = read_own_problems(table, columns, grader)
-        check_unused_columns(table, columns, problems, kind)
-        warn_of_missing_details(problems, kind)
-        name = _name_from_file(data)
+        in_file, kind = read_own_problems(table, columns, grader)
+        check_unused_columns(table, columns, in_file, kind)
+        warn_of_missing_details(in_file, kind)
+        problems = of_split(in_file, split) if split else in_file
+        name = with_split(_name_from_file(data), split)
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
     source = str(data or name)
+    if split and not problems:
+        advice = "Give the file that holds it." if benchmark else "Mark some in a column 'split', or leave out --split."
+        raise InputError(f"{source} holds no problem of the {split} split. {advice}")
     if not problems:
         raise InputError(f"{source} holds no problem of {name}. Check the file, or leave out --benchmark.")
     if needs_gold(kind):
@@ -90,22 +103,41 @@ def load_dataset(
     )
 
 
+def _test_keys_at_hand(benchmark: Benchmark, data: Path | None) -> set[str]:
+    """The keys of the published test problems. With a local copy nothing is downloaded, so there may be none."""
+    files = []
+    for download in benchmark.downloads:
+        if data is None:
+            files.append(fetch(benchmark.name, download))
+        elif file := cached_file(benchmark.name, download) or file_beside(data, download):
+            files.append(file)
+    return {problem.key for file in files for problem in _benchmark_problems(benchmark, "test", file, Columns())}
+
+
 def _benchmark_problems(
-    benchmark: Benchmark, data: Path | None, columns: Columns, encoding: str | None, header: bool
+    benchmark: Benchmark,
+    split: Split,
+    data: Path | None,
+    columns: Columns,
+    encoding: str | None = None,
+    header: bool = True,
 ) -> list[Problem]:
-    """A built-in benchmark's problems: from the local copy `data`, else generated or downloaded."""
+    """The problems in the file of a benchmark's split: the local copy `data`, else generated or downloaded."""
     if data is not None:
         table, columns = _read_rows(data, columns, encoding, header)
-        problems = list(benchmark.read(benchmark.split(table), columns))
+        rows = benchmark.rows_of(table, split)
+        if not rows:
+            return []
+        problems = list(benchmark.read(rows, columns))
         if benchmark.read is read_questions:  # the other readers know their publisher's columns
             check_unused_columns(table, columns, problems, benchmark.grader)
         return problems
     if benchmark.generate:
-        return list(benchmark.generate())
+        return list(benchmark.generate(split))
     problems = []
-    for download in benchmark.downloads:
+    for download in benchmark.files_of(split):
         table, _ = _read_rows(fetch(benchmark.name, download), columns, encoding=None, header=True)
-        problems.extend(benchmark.read(benchmark.split(table), columns))
+        problems.extend(benchmark.read(benchmark.rows_of(table, split), columns))
     return problems
 
 

@@ -32,7 +32,7 @@ class Columns:
 class Dataset:
     """Problems with unique keys, and how to ask and grade them."""
 
-    benchmark: str
+    benchmark: str  # with its split, as `store.splits` spells it
     instruction: str
     grader: str
     problems: tuple[Problem, ...]

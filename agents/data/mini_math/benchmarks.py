@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from agents.data.benchmark import Benchmark
-from agents.data.mini_math.generator import HARD, USUAL, Fact, Level, WordProblem, test_problems
+from agents.data.mini_math.generator import HARD, USUAL, Fact, Level, WordProblem, first_problems
 from agents.data.rows import read_questions
 from store.errors import unknown
 from store.keys import problem_key
 from store.records import Problem
+from store.splits import Split, without_split
 
 FORMATS = ("strategy", "outline", "constraints", "hybrid")
 ORDINALS = ("\nFirst,", "\nSecond,", "\nThird,", "\nFourth,")  # words, so that no step number can equal the answer
@@ -24,6 +25,7 @@ PHRASES = (
     *("\nPitfall: count only", "\nAnswer form: a whole number."),
 )
 LEVELS = {level.name: level for level in (USUAL, HARD)}
+SIZES = {"train": 5000, "validation": 500, "test": 500}
 QUESTION = -1  # in `Piece.reads`: the question, and not a step's fact
 _OPPOSITE = {"+": "-", "-": "+", "*": "/", "/": "*"}
 
@@ -100,29 +102,38 @@ def _add_steps(pieces: list[Piece], problem: WordProblem, heading: str, wrong: b
 
 
 @cache
-def _test_set(level: Level) -> list[WordProblem]:
-    return test_problems(level=level)
+def _split(level: Level, split: Split) -> list[WordProblem]:
+    return first_problems(split, SIZES[split], level)
+
+
+def _as_problem(item: WordProblem) -> Problem:
+    """A train problem brings its working, so that it can be a worked example."""
+    fields = dict(item.fields)
+    if item.split == "train":
+        fields["solution"] = "".join(piece.text for piece in solution(item)).partition(CLOSING)[0].strip()
+    return Problem(item.id, item.text, str(item.answer), fields)
 
 
 def benchmark_of(level: Level) -> Benchmark:
-    """The benchmark made of one level's test problems."""
+    """The benchmark made of one level's problems."""
 
-    def generate() -> list[Problem]:
-        return [Problem(item.id, item.text, str(item.answer), dict(item.fields)) for item in _test_set(level)]
+    def generate(split: Split) -> list[Problem]:
+        return [_as_problem(item) for item in _split(level, split)]
 
     return Benchmark(level.name, "numeric", read_questions, generate=generate)
 
 
-def reference_plans(benchmark: str, plan_format: str) -> dict[str, str]:
-    """The generator's plans by problem key: those of this mini benchmark, or of both under any other name.
+def reference_plans(benchmark: str, plan_format: str, split: Split = "test") -> dict[str, str]:
+    """The generator's plans for a split, by problem key: of this mini benchmark, or of both under any other name.
 
     They are written from the problem's true structure, so no planner that reads only the text can do better.
     """
     if plan_format not in FORMATS:
         raise unknown("format of reference plans", plan_format, FORMATS)
-    levels = [LEVELS[benchmark]] if benchmark in LEVELS else LEVELS.values()
+    name = without_split(benchmark)
+    levels = [LEVELS[name]] if name in LEVELS else LEVELS.values()
     return {
         problem_key(item.text): "".join(piece.text for piece in plan(item, plan_format))
         for level in levels
-        for item in _test_set(level)
+        for item in _split(level, split)
     }

@@ -9,8 +9,7 @@ from itertools import islice
 from typing import Literal
 
 from agents.data.mini_math import wording
-
-Split = Literal["train", "validation", "test"]
+from store.splits import Split
 
 LARGEST = 100
 """No number in a problem or in its working is larger."""
@@ -107,9 +106,13 @@ def problems(split: Split, seed: int | str = 0, level: Level = USUAL) -> Iterato
         yield problem
 
 
+def first_problems(split: Split, count: int, level: Level) -> list[WordProblem]:
+    """The first `count` problems of a split: always the same ones, and no text twice."""
+    return list(islice(_distinct(problems(split, level=level)), count))
+
+
 def test_problems(count: int = 500, level: Level = USUAL) -> list[WordProblem]:
-    """The first `count` test problems: always the same ones, and no text twice."""
-    return list(islice(_distinct(problems("test", level=level)), count))
+    return first_problems("test", count, level)
 
 
 def draw_step(rng: random.Random, value: int, largest_divisor: int = 5) -> tuple[str, int, int]:
