@@ -75,13 +75,8 @@ def check_benchmark(name: str | None, data: Data) -> None:
         check_grader(data.grader)
 
 
-<<<<<<< Updated upstream
-def load_selection(name: str | None, data: Data) -> Selection:
-    """Load a benchmark or a data file, and take the problems to solve from it."""
-=======
 def dataset_of(name: str | None, data: Data) -> Dataset:
     """The problems of a built-in benchmark, or of the user's file, which an experiment may have given a name."""
->>>>>>> Stashed changes
     instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
     dataset = load_dataset(
@@ -102,6 +97,7 @@ def dataset_of(name: str | None, data: Data) -> Dataset:
 
 
 def load_selection(name: str | None, data: Data) -> Selection:
+    """Load a benchmark or a data file, and take the problems to solve from it."""
     dataset = dataset_of(name, data)
     problems = dataset.sample(data.limit)
     check_golds(dataset, problems)
