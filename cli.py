@@ -13,7 +13,7 @@ import typer
 
 import executor
 import store
-from agents.commands import plans
+from agents.commands import plans, training
 from agents.commands.attention import attention
 from agents.commands.bench import bench
 from agents.commands.doctor import doctor
@@ -49,6 +49,7 @@ def _equal_answers(kind: str, answers: Sequence[str]) -> list[list[int]]:
 app.command("solve")(solve)
 app.command("eval")(evaluate)
 app.add_typer(plans.app, name="plans")
+app.add_typer(training.app, name="train")
 app.command("browse")(browsing.browse)
 app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)

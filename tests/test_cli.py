@@ -33,12 +33,14 @@ def test_help_and_browsing_import_no_heavy_library():
 
 def test_every_command_has_help_and_takes_db_and_json():
     commands = dict(typer.main.get_command(cli.app).commands)
-    commands |= {f"plans {name}": command for name, command in commands.pop("plans").commands.items()}
+    for group in ("plans", "train"):
+        commands |= {f"{group} {name}": command for name, command in commands.pop(group).commands.items()}
     named = "solve eval runs traces show label stats report attention import export regrade bench doctor graph"
     named += " rename delete"
     assert "--db" in {flag for parameter in commands.pop("browse").params for flag in parameter.opts}
     assert commands.pop("trust").help  # it opens no database, and has no result
-    assert set(commands) == {*named.split(), "serve", "plans generate", "plans export", "plans import", "plans abandon"}
+    grouped = {"plans generate", "plans export", "plans import", "plans abandon", "train planner", "train executor"}
+    assert set(commands) == {*named.split(), "serve", *grouped}
     for name, command in commands.items():
         assert {"--db", "--json"} <= {flag for parameter in command.params for flag in parameter.opts}, name
         assert thinkfirst(*name.split(), "--help").status == 0

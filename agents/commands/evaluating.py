@@ -47,6 +47,9 @@ def evaluate(
     allow_unsandboxed: Annotated[
         bool, typer.Option("--allow-unsandboxed", help="Where there is no sandbox, run the model's code without one.")
     ] = False,
+    allow_trained_problems: Annotated[
+        bool, typer.Option("--allow-trained-problems", help="Solve problems that a trained folder has learnt.")
+    ] = False,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -66,6 +69,7 @@ def evaluate(
             sequential=sequential,
             alpha=alpha,
             allow_unsandboxed=allow_unsandboxed,
+            allow_trained_problems=allow_trained_problems,
             shard=shard,
             **asdict(spending),
         )

@@ -24,6 +24,7 @@ from agents.grading.custom import restart_user_graders
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
+from agents.models.local.model import LocalModel
 from agents.models.protocol import TextModel, UnavailableError
 from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
@@ -47,6 +48,7 @@ class RunOptions:
     batch_api: bool = False
     skip_unavailable: bool = False
     allow_unsandboxed: bool = False
+    allow_trained_problems: bool = False
     dry_run: bool = False
     shard: str | None = None  # "I/N"
 
@@ -123,11 +125,25 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
         for point, sample in resolved.sampled(skip_unavailable=lenient)
     )
     if not resolved.resolver.plans_only:
+        if not options.allow_trained_problems:
+            _refuse_trained_problems(pending_runs)
         pending_runs = [in_current_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
     pending_runs = pending_runs if options.name is None else named(pending_runs, options.name)
     return grouped_by_executor(
         [_as_renamed(resolved, shard.share(pending_run) if shard else pending_run) for pending_run in pending_runs]
     )
+
+
+def _refuse_trained_problems(pending_runs: Iterable[PendingRun]) -> None:
+    """A score on problems that a model was trained on says nothing of others."""
+    for pending_run in pending_runs:
+        keys = {problem.key for problem in pending_run.problems}
+        for model in (*pending_run.condition.models, *pending_run.solver.models):
+            if isinstance(model, LocalModel) and (seen := keys & model.weights.trained_problems):
+                raise InputError(
+                    f"{model.name} was trained on {len(seen):,} of the {len(keys):,} problems of "
+                    f"{pending_run.run.name}. Use another split, or pass --allow-trained-problems."
+                )
 
 
 def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> PendingRun:

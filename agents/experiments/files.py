@@ -215,9 +215,8 @@ def _located(axis: str, value: Any, folder: Path) -> Any:
     if axis in ("planner", "executor", "writer"):
         prefix = next((prefix for prefix in ("file:", "hf:") if value.startswith(prefix)), "")
         rest = value.removeprefix(prefix)
-        if folder not in (Path(), _BUNDLED) and (
-            prefix == "file:" or (folder / rest / "config.json").is_file() or rest.startswith(".")
-        ):
+        is_model = any((folder / rest / name).is_file() for name in ("config.json", "adapter_config.json"))
+        if folder not in (Path(), _BUNDLED) and (prefix == "file:" or is_model or rest.startswith(".")):
             return prefix + _beside(folder, rest)
     return value
 

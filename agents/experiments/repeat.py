@@ -16,7 +16,7 @@ from agents.grading import KINDS, check_grader
 from agents.grading.kinds import grader_version
 from agents.graph.corruptions import MISMATCHED, WRONG_STRATEGY, derangement
 from agents.graph.planners import GivenPlans
-from agents.graph.templates import load_template
+from agents.graph.templates import model_template
 from agents.importers.export_lines import PlanLine, RunLine, TraceLine, read_lines
 from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
@@ -220,7 +220,7 @@ def _template_keys(condition: Mapping[str, Any], catalog: Catalog) -> dict[str, 
     of_own_graph = is_code((condition.get("graph_settings") or {}).get("kind"))
     if of_own_graph and condition.get("plan_prompt") and condition["planner"] != "self":
         # It may ask other planners too. They keep their own prompts, unless this one's were changed.
-        usual = load_template(catalog.defaults(condition["planner"]).template)
+        usual = model_template(catalog.defaults(condition["planner"]))
         unchanged = [key for key in ("plan_system", "plan_message") if keys[key] == getattr(usual, key)]
         if keys["formats"].items() <= usual.formats.items():
             unchanged.append("formats")

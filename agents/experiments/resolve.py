@@ -19,7 +19,7 @@ from agents.graph.condition import LiveCondition, PlanSource, check_sees_plan
 from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
-from agents.graph.templates import Template, bundled_templates, load_template
+from agents.graph.templates import Template, bundled_templates, load_template, model_template
 from agents.models.calls import generation_key, keep_old_identity
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
@@ -333,7 +333,7 @@ class Resolver:
     def _template(self, point: Point, model: str) -> Template:
         """A bundled template replaces the model's own; any other changes some of its keys."""
         name = point.template
-        base = load_template(self.catalog.defaults(model).template)
+        base = model_template(self.catalog.defaults(model))
         if name and name in self.experiment.templates:
             template = base.overridden(self.experiment.templates[name], name)
         elif name and name.endswith(".toml"):
@@ -399,7 +399,8 @@ class Resolver:
         """A planner that is a model, with any imported plans that answer its requests."""
         name = self._model_name(point, planner)
         budget, settings = self._plan_settings(point, planner)
-        slot = PlanSlot(f"self:{name}" if planner == "self" else name, point.format or DEFAULTS["format"], budget, kind)
+        plan_format = point.format or self.catalog.defaults(name).format or DEFAULTS["format"]
+        slot = PlanSlot(f"self:{name}" if planner == "self" else name, plan_format, budget, kind)
         model = self._model(point, name)
         template = self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
@@ -442,7 +443,7 @@ class Resolver:
         """Each problem's imported plan: the answer to this very request, else one whose request is not known."""
         slot = planner.slot
         stored = self._imported_in(planner.slot)
-        base = load_template(self.catalog.defaults(self._model_name(point, planner.name)).template)
+        base = model_template(self.catalog.defaults(self._model_name(point, planner.name)))
         base = replace(base, formats={**planner.template.formats, **base.formats})
         usual = (
             not point.plan_seed

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from agents.models.trained import read_record
 from store import InputError
 from store.errors import unknown
 from store.location import user_path
@@ -47,6 +48,8 @@ def parse_target(name: str, base: Path) -> Target | None:
     if colon and prefix in _PREFIXES:
         return _prefixed_target(prefix, rest, base)
     folder = _folder(name, base)
+    if folder and (record := read_record(folder)) and record.role == "planner":
+        return Target("autoregressive", folder)
     if folder or _HUB_ID.fullmatch(name):
         return Target("diffusion-gemma" if _is_gemma(name, folder) else "diffusion", folder or name)
     if colon:

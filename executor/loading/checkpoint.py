@@ -1,6 +1,7 @@
 """What a diffusion checkpoint is and whether it can run, learnt from its small files alone."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -130,7 +131,7 @@ def inspect(name_or_folder: str | os.PathLike[str]) -> Checkpoint:
     is_mini = name_or_folder == "mini" and not Path("mini", "config.json").is_file()
     given = Source("mini", _MINI) if is_mini else locate(name_or_folder)
     adapter = given if given.is_adapter else None
-    source = _base_of(given) if adapter else given
+    source = base_of(given) if adapter else given
     values = read_json(source.folder / "config.json")
     config = ConfigReader(source.name, values)
     # Some checkpoints say what they are only in their names.
@@ -162,9 +163,10 @@ def _refuse_unsupported(config: ConfigReader, source: Source, names: list[str]) 
         raise InputError(f"{source.name} is quantised, which is not supported: use the original weights.")
 
 
-def _base_of(adapter: Source) -> Source:
+def base_of(adapter: Source, also_merged: Collection[str] = ()) -> Source:
+    """The whole model that a LoRA adapter changes. `also_merged` names variants that the caller can merge."""
     settings = read_json(adapter.folder / ADAPTER_CONFIG)
-    unsupported = [key for key in _UNMERGEABLE if settings.get(key)]
+    unsupported = [key for key in _UNMERGEABLE if settings.get(key) and key not in also_merged]
     if settings.get("peft_type") != "LORA":
         unsupported.append("peft_type")
     if str(settings.get("init_lora_weights")).lower().startswith(_BASE_ALTERING_INITS):
@@ -181,8 +183,14 @@ def _base_of(adapter: Source) -> Source:
     if not isinstance(base, str) or not base:
         raise InputError(f"The adapter {adapter.name} names no base model: {way_out}.")
     beside = adapter.folder / base
+    if (beside / "config.json").is_file():
+        base = str(beside)
+    elif Path(base).parent.parts[-3:] == _MINI.parent.parts[-3:]:  # a bundled model, of another installation
+        base = str(_MINI.parent / Path(base).name)
+    elif settings.get("revision") and "@" not in base and not Path(base).is_dir():
+        base = f"{base}@{settings['revision']}"
     try:
-        source = locate(beside if (beside / "config.json").is_file() else base)
+        source = locate(base)
     except InputError as error:
         raise InputError(f"The base of the adapter {adapter.name} cannot be used ({way_out}): {error}") from error
     if source.is_adapter:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from agents.models.presets import Defaults
 from agents.models.protocol import Prompt, Segment
 from store import InputError
 from store.errors import unknown
@@ -104,6 +105,11 @@ def _segments(text: str, values: Mapping[str, str]) -> tuple[Segment, ...]:
 
 def bundled_templates() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def model_template(defaults: Defaults) -> Template:
+    """The template that a model has unless the user gives another."""
+    return load_template(defaults.template).overridden(defaults.prompts, defaults.template)
 
 
 @cache

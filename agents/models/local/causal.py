@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,10 @@ from agents.models.naming import GEMMA_TYPE
 from agents.models.protocol import Sampling
 from executor import Completion, InputError, Job, Placement, Source, is_out_of_memory, locate
 from executor.errors import first_line
+from executor.loading.checkpoint import base_of
 from executor.loading.files import UNWRAPPING, fingerprint, read_headers, read_json
-from executor.loading.vocabulary import load_tokenizer, quiet_transformers
+from executor.loading.source import ADAPTER_FILE
+from executor.loading.vocabulary import has_tokenizer, load_tokenizer, quiet_transformers
 from executor.network.families import OWN_TYPES, look_alike
 
 if TYPE_CHECKING:
@@ -29,18 +32,22 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<end_of_turn>")
 _CACHE_NAMES = ("cache", "past_key_values")  # transformers renamed the argument
 _MAX_BATCH = 64
+_MERGED_BY_PEFT = ("fan_in_fan_out", "target_parameters")  # LoRA on GPT-2's matrices, and on stacked experts
 
 
 class TransformersCheckpoint(ABC):
     """A model that ``transformers`` runs, known from its small files."""
 
     sampler_version: int
+    takes_adapters = False
 
     def __init__(self, name: str, trust_remote_code: bool) -> None:
         self.name = name
         self.trust_remote_code = trust_remote_code
-        self.source: Source = locate(name)
-        if self.source.is_adapter:
+        given = locate(name)
+        self.adapter: Source | None = given if given.is_adapter else None
+        self.source: Source = base_of(given, also_merged=_MERGED_BY_PEFT) if self.adapter else given
+        if self.adapter and (self.adapter is self.source or not self.takes_adapters):
             raise InputError(f"{name} is a PEFT adapter. Merge it with peft, save the model, and name that folder.")
         self.config = read_json(self.source.folder / "config.json")
         self._refuse_unsupported()
@@ -49,6 +56,8 @@ class TransformersCheckpoint(ABC):
         self.identity = self.source.identity
         if self.code_files:
             self.identity = {**self.identity, "code": fingerprint(self.code_files)}
+        if self.adapter:
+            self.identity = {**self.identity, "adapter": self.adapter.identity}
         self.chat_template_kwargs = {"enable_thinking": False}  # thinking would be paid out of the plan's budget
 
     @property
@@ -98,6 +107,8 @@ class TransformersCheckpoint(ABC):
 
     @cached_property
     def _tokenizer(self) -> Any:
+        if self.adapter and has_tokenizer(self.adapter.folder):
+            return load_tokenizer(self.name, self.adapter.folder)
         if not self.trust_remote_code:
             return load_tokenizer(self.name, self.source.folder)
         from transformers import AutoTokenizer
@@ -116,9 +127,26 @@ class CausalCheckpoint(TransformersCheckpoint):
     """A decoder-only language model."""
 
     sampler_version = SAMPLER_VERSION
+    takes_adapters = True
 
     def load(self, placement: Placement) -> CausalModel:
-        return CausalModel(self._network("AutoModelForCausalLM", placement), self.tokenizer(), placement)
+        return CausalModel(self.load_network(placement), self.tokenizer(), placement)
+
+    def load_network(self, placement: Placement) -> Any:
+        """The model as transformers has it, with any adapter merged in."""
+        if self.adapter and not find_spec("peft"):
+            raise InputError(f'{self.name} is an adapter: run pip install peft, or in a clone pip install ".[train]"')
+        network = self._network("AutoModelForCausalLM", placement)
+        return _merged(network, self.adapter) if self.adapter else network
+
+    def sizes(self) -> tuple[int, int, int, int]:
+        """Its layers, its width, the width of its MLP, and its vocabulary."""
+        from transformers import AutoConfig
+
+        with quiet_transformers():
+            config = self._pretrained(AutoConfig).get_text_config()
+        mlp_width = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+        return config.num_hidden_layers, config.hidden_size, mlp_width, config.vocab_size
 
     def _refuse_unsupported(self) -> None:
         model_type, classes = str(self.config.get("model_type")), self.config.get("architectures") or ["ForCausalLM"]
@@ -135,6 +163,36 @@ class CausalCheckpoint(TransformersCheckpoint):
 
             if model_type not in CONFIG_MAPPING:
                 raise InputError(f"{self.name} needs its own code to run. If you trust it, pass --trust-remote-code.")
+
+
+def _merged(network: Any, adapter: Source) -> Any:
+    """The network with a LoRA adapter added to its weights. Every tensor must find its place."""
+    import peft
+    from safetensors.torch import load_file
+
+    folder = adapter.fetch_weights()
+    try:
+        config = peft.LoraConfig.from_pretrained(str(folder))
+        config.base_model_name_or_path = None  # or peft warns that the base has another name here
+        adapted = peft.get_peft_model(network, config)
+        report = peft.set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_FILE))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(f"The adapter {adapter.name} does not fit its base: {first_line(error)}") from error
+    if misfits := [*report.unexpected_keys, *(name for name in report.missing_keys if ".lora_" in name)]:
+        raise InputError(f"The adapter {adapter.name} does not fit its base: only one of them has {misfits[0]}.")
+    return adapted.merge_and_unload().eval()
+
+
+def reply_end_id(name: str, tokenizer: Any) -> int:
+    """The token that a reply should end with: the chat template's end of a turn, or else the end of text."""
+    added = {str(token): index for index, token in tokenizer.added_tokens_decoder.items()}
+    in_template = [added[token] for token in _END_OF_TURN if token in added and token in str(tokenizer.chat_template)]
+    end_id: int | None = in_template[0] if in_template else tokenizer.eos_token_id
+    if end_id is None:
+        raise InputError(f"{name} has no end token, so it could not learn to stop. Set eos_token in its tokenizer.")
+    return end_id
 
 
 def end_ids(network: Any, tokenizer: Any) -> set[int]:

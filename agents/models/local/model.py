@@ -90,6 +90,10 @@ class LocalModel:
     def ordinary_ids(self) -> Sequence[int]:
         return self._encoder.ordinary_ids
 
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        """The tokens that the model is given for a prompt."""
+        return self._encoded(prompt).ids
+
     def render(self, prompt: Prompt) -> tuple[str, int]:
         encoded = self._encoded(prompt)
         return encoded.text, len(encoded.ids)

@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from agents.models.local.diffusion_gemma import GemmaCheckpoint
 from agents.models.machine import Machine
 from agents.models.naming import Target
 from agents.models.protocol import UnavailableError
+from agents.models.trained import read_record
 from executor.device import DTYPE_BYTES
 from executor.network.architecture import MASKED_LM
 from store import InputError
@@ -64,6 +66,12 @@ class Weights:
         if self.target.kind == "diffusion-gemma":
             return GemmaCheckpoint(self.target.model, self.machine.trust_remote_code)
         return CausalCheckpoint(self.target.model, self.machine.trust_remote_code)
+
+    @cached_property
+    def trained_problems(self) -> frozenset[str]:
+        """The keys of the problems that ``train`` taught it, if that command wrote its folder."""
+        record = read_record(self.target.model) if self.target.in_folder else None
+        return frozenset(record.problems if record else ())
 
     def identity(self) -> dict[str, Any]:
         """What it is about these files, and about our sampler, that can change a text."""
