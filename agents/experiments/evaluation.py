@@ -14,6 +14,7 @@ from agents.experiments.fingerprints import edited_code, record_missing_inputs
 from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_run, merged, named
 from agents.experiments.prepare import ResolvedExperiment, prepare_spec
+from agents.experiments.primary import declared
 from agents.experiments.repeat import prepare_repeat
 from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.run import Progress, Runner, calling
@@ -128,6 +129,11 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
         if not options.allow_trained_problems:
             _refuse_trained_problems(pending_runs)
         pending_runs = [in_current_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
+    if (primary := resolved.resolver.experiment.primary) and not resolved.resolver.plans_only:
+        if not resolved.skipped:
+            pending_runs = declared(pending_runs, primary)
+        elif not options.dry_run:
+            raise InputError(f"The primary comparisons need all the experiment's data. {next(iter(resolved.skipped))}")
     pending_runs = pending_runs if options.name is None else named(pending_runs, options.name)
     return grouped_by_executor(
         [_as_renamed(resolved, shard.share(pending_run) if shard else pending_run) for pending_run in pending_runs]

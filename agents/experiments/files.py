@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -33,6 +33,9 @@ class _Document(BaseModel):
     description: Any = None
     include: str | list[str] = Field([], description="a list of files or bundled experiments")
     limit: Any = None
+    primary: list[Annotated[list[str], Field(min_length=2, max_length=2)]] = Field(
+        [], description='a list of pairs, as in [["sonnet", "none"]]'
+    )
     grid: _Table | list[_Table] = Field([], description="a table, written [grid]")
     benchmarks: dict[str, _Table] = Field({}, description="tables, written [benchmarks.NAME]")
     formats: dict[str, str] = Field({}, description="a table of texts, written [formats]")
@@ -49,6 +52,7 @@ class Experiment:
     limit: int | None = None
     overrides: Mapping[str, Grid] = field(default_factory=dict)  # by benchmark, for one that a flag brings in
     graphs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the tables of [graphs.NAME]
+    primary: tuple[tuple[str, str], ...] = ()  # the selectors of each declared treatment and its baseline
     # For a repeated export: what it called each of the templates and graphs that were rebuilt from it.
     template_names: Mapping[str, str] = field(default_factory=dict)
     graph_names: Mapping[str, str] = field(default_factory=dict)
@@ -145,7 +149,9 @@ def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str
                 data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
     graphs = {name: table for other in included for name, table in other.graphs.items()}
     graphs |= {name: _graph_table(name, table, path) for name, table in document.graphs.items()}
-    return Experiment(tuple(split), data, formats, templates, limit, overrides, graphs)
+    primary = [(treatment, baseline) for treatment, baseline in document.primary]
+    primary += [pair for other in included for pair in other.primary]
+    return Experiment(tuple(split), data, formats, templates, limit, overrides, graphs, tuple(primary))
 
 
 def _graph_table(name: str, table: dict[str, Any], path: Path) -> dict[str, Any]:

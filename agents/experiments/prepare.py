@@ -194,6 +194,11 @@ def prepare_spec(
         if name not in BENCHMARKS and name not in experiment.data:
             raise unknown("benchmark", name, [*BENCHMARKS, *experiment.data])
     points = expand(experiment.grids, experiment.overrides, flags, lambda name: catalog.preset(name).denoises)
+    if experiment.primary and len(points) < len(expand(experiment.grids, experiment.overrides, {}, lambda _: True)):
+        raise InputError(
+            f"{source} declares its primary comparisons as one family, and these flags leave out some of its runs. "
+            "Run all of it, in parts with --shard if you wish."
+        )
     names = distinct(point.benchmark for point in points)
     if given.data and len(names) > 1:
         raise InputError(

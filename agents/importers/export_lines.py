@@ -11,12 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
 
 from agents.data.tables.encodings import check_encoding, detect_encoding
 from agents.data.tables.table import MAX_DEPTH
 from agents.importers.json_files import checked
 from store import InputError
+from store.declarations import Declaration, declarations_in
 from store.export import FORMAT, FORMAT_VERSION
 from store.findings import is_class_name
 from store.records import Attention, Generation, LabelSource, Leak, Origin, Problem, Verdict
@@ -67,6 +68,15 @@ class RunLine(BaseModel):
             if not has_model_id or not isinstance(name, str | None):
                 raise ValueError(f"should give {role} as text, and {role}_model as an object with the model's id")
         return condition
+
+    @field_validator("provenance")
+    @classmethod
+    def _has_whole_declarations(cls, provenance: dict[str, Any]) -> dict[str, Any]:
+        try:
+            TypeAdapter(list[Declaration]).validate_python(declarations_in([provenance]), strict=True)
+        except (KeyError, TypeError, ValueError):
+            raise ValueError("should give primary as thinkfirst exported it") from None
+        return provenance
 
     @field_validator("stop_rule")
     @classmethod
