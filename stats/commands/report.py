@@ -115,7 +115,7 @@ def _print_axis(table: "Table", built: "Report") -> None:
         for *names, n, accuracy, _against, lift, _p, verdict in group.rows:
             if has_frontier:
                 name, cost, frontier = names
-                names = [name, Cell(cost.text + ("*" if frontier.text == "yes" else " "))]
+                names = [name, Cell(f"*{cost.text}" if frontier.text == "yes" else cost.text)]
             if accuracy.value is None:  # withheld: its bounds take its place, as they are no confidence interval
                 figure, interval = accuracy.note, ""
             else:

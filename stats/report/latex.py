@@ -4,7 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stats.report.blocks import COLUMN, Figure, Report, split_into_pages, unnumbered
 from stats.report.rows import P_COLUMN, RUNS_COLUMN, VERDICT_COLUMN
@@ -74,7 +74,8 @@ def figure(block: Figure, suffix: str) -> str:
 def table(report: Report, block: Table) -> str:
     """A ``booktabs`` float, a column wide if it fits one. A table that is taller than a page becomes several."""
     tested = bool(block.tested) or block.id == "table-primary"
-    block = block.matrix or block
+    if block.matrix:
+        block = replace(block.matrix, id=block.id, title=block.title)
     kept = [at for at, name in enumerate(block.columns) if name not in (VERDICT_COLUMN, RUNS_COLUMN)]
     rows = [(group, row) for group in block.groups for row in group.rows]
     kept = [at for at in kept if any(row[at].text or row[at].note for _, row in rows)]

@@ -42,7 +42,7 @@ def numbered(sections: Sequence[Section], *, paper: bool) -> list[Section]:
         kind = _kind(block)
         if not block.title.endswith(CONTINUED):
             counts[kind] += 1
-        return _renamed(block, block.id, f"{kind} {counts[kind]}. {block.title}")
+        return replace(block, title=f"{kind} {counts[kind]}. {block.title}")
 
     def number(block: Table | Figure | Example) -> Table | Figure | Example:
         if isinstance(block, Table):
@@ -60,15 +60,9 @@ def as_in_paper(block: Block) -> Block:
         if block.id.startswith(name):
             kind, rest = _kind(block), block.id.removeprefix(name)
             title = block.title if rest in _OUR_OWN else f"{kind} {number}. {block.title}"
-            return _renamed(block, f"{kind.lower()}-{number}{rest}", title)
+            return replace(block, id=f"{kind.lower()}-{number}{rest}", title=title)
     return block
 
 
 def _kind(block: Table | Figure) -> str:
     return "Table" if isinstance(block, Table) else "Figure"
-
-
-def _renamed(block: Block, id_: str, title: str) -> Block:
-    if isinstance(block, Table) and block.matrix:
-        return replace(block, id=id_, title=title, matrix=replace(block.matrix, id=id_, title=title))
-    return replace(block, id=id_, title=title)

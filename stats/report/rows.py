@@ -17,6 +17,10 @@ ExtraColumn = tuple[str, Callable[[ArmFamily, Arm], Cell]]  # a further column: 
 P_COLUMN, VERDICT_COLUMN, RUNS_COLUMN = ">Holm p", "Verdict", "Runs"  # LaTeX rounds the first, and omits the others
 TESTED_COLUMNS = (">n", ">Accuracy", "Against", ">Lift", P_COLUMN, VERDICT_COLUMN)
 PRIMARY = "A primary comparison: declared beforehand, and adjusted within its declared family alone."
+BASELINES = (
+    "A run with plans or a graph is tested against the run without, and a run without against the one nearest the "
+    "defaults."
+)
 SELECTED = "The largest lift of its sweep, selected for that and so biased upwards."
 
 
@@ -90,7 +94,10 @@ def tested_cells(evidence: Evidence, arm: Arm) -> list[Cell]:
     """An arm's cells under `TESTED_COLUMNS`, for a table whose rows have different baselines."""
     test = evidence.test(arm)
     base = evidence.variations.baseline(arm) if test else None
-    against = name_cell(evidence, ArmFamily(None, (arm, base)).name(base), base) if base else Cell("–", tone="quiet")
+    against = Cell("–", tone="quiet")
+    if base:
+        name = arm_name(base) if base.run.executor == arm.run.executor else ArmFamily(None, (arm, base)).name(base)
+        against = name_cell(evidence, name, base)
     return [*score_cells(evidence, arm, test), against, *lift_cells(test, "not compared")]
 
 

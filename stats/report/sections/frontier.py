@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stats.report import rows
+from stats.report.axis_points import series_label, value_name
 from stats.report.blocks import COLUMN, Figure, Section
 from stats.report.evidence import Evidence
 from stats.report.formats import Axis
 from stats.report.plots import Legend, label, log_scale, paneled, series_style
 from stats.report.point_labels import add_point_label
-from stats.report.sections.axis import series_label, value_name
 from stats.report.variations import arm_name, grouped, planner_name
 from stats.runs.pairing import Arm
 from stats.tables import Cell, RowGroup, Table, number
@@ -53,7 +53,7 @@ _MOST_NAMED = 14  # points in a panel. With more, they are numbered, and the cap
 _SLOW = 2  # a run is marked if a FLOP took this many times as long as in another run of its executor
 _TIMED_SLOWLY = "timed slowly"
 _NO_RIVAL = {"upper bound", "bounds only", _TIMED_SLOWLY}  # the caveats that keep a run off the frontier
-_FRONTIER = {"color": "#c5c9ce", "linewidth": 2.2}
+_FRONTIER: dict[str, Any] = {"color": "#c5c9ce", "linewidth": 2.2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,7 +261,7 @@ def _table(
     for point in points:
         warnings += [(point.arm, point.caveats[word]) for word in ("at least", _TIMED_SLOWLY) if word in point.caveats]
         warnings += rows.cautions(evidence, point.arm, evidence.test(point.arm))
-    notes = [f"Costs are for one problem. {measure.note}"]
+    notes = [f"Costs are for one problem. {measure.note}", rows.BASELINES]
     if unplaced:
         notes.append(_unplaced_note(axis, unplaced))
     notes.append(rows.sources_note(evidence.score(point.arm).side for point in points))

@@ -25,13 +25,14 @@ def provenance(evidence: Evidence) -> Section:
                     "corruption_writer" if key == "corruption" else key
                 )
                 if name not in (None, "none"):
-                    details = [role, *(f"{part} {value}" for part, value in identity.items() if value is not None)]
-                    facts.append(("Models", str(name), ", ".join(details), run.id))
+                    parts = [role, *(f"{part} {value}" for part, value in identity.items() if value is not None)]
+                    facts.append(("Models", str(name), ", ".join(parts), run.id))
             facts.append(("Data", run.benchmark, f"hash {run.data_hash}, from {run.data_source}", run.id))
             facts.append(("Graders", run.benchmark, side.grader, run.id))
             if template := run.condition.get("template"):
                 prompts = digest([value for key, value in sorted(run.condition.items()) if "prompt" in key])
-                facts.append(("Prompt templates", str(template), f"hash of the prompts {prompts[:12]}", run.id))
+                details = f"{'with' if run.condition.planned else 'without'} plans, hash {prompts[:12]}"
+                facts.append(("Prompt templates", str(template), details, run.id))
             facts += [("Hardware", card, f"ran {run.executor or 'the executor'}", run.id) for card in side.cards]
             versions = [f"{name} {value}" for name, value in run.provenance.items() if isinstance(value, str)]
             if run.source_hash:
