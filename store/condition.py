@@ -23,7 +23,8 @@ PLAN_FIELDS = (
 UPPER_BOUND = "the generator's own plans (an upper bound)"  # the model id of the planner `reference`
 MACHINE = ("dtype", "device")  # parts of the executor's identity, under the names that filters use for them
 _MODELS = ("planner", "executor", "corruption_writer")  # they have no default to depart from
-_LABELS = ("instruction",)  # they name a text that the record also holds, so they are no part of its identity
+# These name a text that the record also holds, so they are no part of its identity.
+_LABELS = ("instruction", "shots_from")
 
 
 class Absent(Enum):

@@ -121,6 +121,10 @@ def _has_diffusion_executor(record: Record) -> bool:
     return record.get("block_length") is not None
 
 
+def _has_shots(record: Record) -> bool:
+    return bool(record.get("shots"))
+
+
 _PROMPTS = ("plan_prompt", "corruption_prompt")
 _PLAN_DECODING = ("planner_model.decoding", "corruption_model.decoding")  # of a diffusion model that writes plans
 
@@ -156,7 +160,7 @@ _ROWS = (
             key="writer", always_stored=True, brings=("corruption_model",)),
     Setting("template", "executor", "name", DEFAULT_TEMPLATE, "FILE",
             "A TOML file of prompt texts, or a bundled template's name.",
-            always_stored=True, brings=("prompt", *_PROMPTS)),
+            always_stored=True, brings=("prompt", "shot_prompt.reply", *_PROMPTS)),
     Setting("instruction", "executor", "name", None, "FILE",
             "What the executor is told before each problem, or none for the benchmark's own.",
             can_be_off=True, brings=("prompt.instruction",)),
@@ -208,6 +212,14 @@ _ROWS = (
     Setting("max_tokens", "executor", "count", 1024, always_stored=True, phrase="length {}"),
     Setting("seed", "executor", "whole", 42, "N", "Of the corruption and of the executor's draws. Default: 42.",
             always_stored=True),
+    Setting("shots", "executor", "whole", 0, "N", "Worked examples from the train split, before each problem.",
+            phrase="{} shots", brings=("shot_prompt", "shots_as", "shots_from")),
+    Setting("shots_as", "executor", "name", "turns", "FORM", "turns (default), or text in the one message.",
+            applies=_has_shots),
+    Setting("shots_from", "executor", "name", None, "FILE", "Take the shots from the start of this file.",
+            can_be_off=True, applies=_has_shots, brings=("shot_prompt",)),
+    Setting("no_chat_template", "executor", "switch", False, "",
+            "Give the executor plain text, as base models need, and cut a run-on.", brings=("shots_as",)),
 )
 # fmt: on
 

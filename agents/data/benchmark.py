@@ -76,6 +76,11 @@ class Benchmark:
         """Whether the publisher has no validation split, so that a part of its train file serves as one."""
         return "train" in self.other_splits and "validation" not in self.other_splits
 
+    @property
+    def test_only_files(self) -> list[Download]:
+        """The publisher's files that hold nothing but test problems."""
+        return [file for file in self.downloads if file not in self.other_splits.values()]
+
     def files_of(self, split: Split) -> tuple[Download, ...]:
         """The publisher's files that hold a split."""
         if split == "test":

@@ -15,7 +15,7 @@ from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
 from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
-from agents.data.splits import benchmark_split, check_split, of_split
+from agents.data.splits import benchmark_split, check_split, of_split, splits_by_key
 from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import plain_name, with_joined_columns
@@ -59,6 +59,7 @@ def load_dataset(
     if benchmark is not None:
         check_split(find_benchmark(benchmark), split, data)
     sampled_first: frozenset[str] = frozenset()
+    held_out: set[str] = set()
     if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH:
         if columns != Columns() or not header:
             raise InputError("livecodebench is read by its publisher's fields. Leave out the flags for columns.")
@@ -68,18 +69,21 @@ def load_dataset(
         raise InputError(f"--since and --until are for livecodebench, and {benchmark or data} has no contest dates.")
     elif benchmark is not None:
         known = find_benchmark(benchmark)
-        problems = _benchmark_problems(known, split or "test", data, columns, encoding, header)
+        problems = benchmark_problems(known, split or "test", data, columns, encoding, header)
         if split:
-            test_keys = set() if split == "test" else _test_keys_at_hand(known, data)
-            problems = benchmark_split(known, split, problems, test_keys)
+            held_out = set() if split == "test" else known_test_keys(known, data)
+            problems = benchmark_split(known, split, problems, held_out)
         name, kind = with_split(known.name, None if split == "test" else split), grader or known.grader
         sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None:
-        table, columns = _read_rows(data, columns, encoding, header)
+        table, columns = read_rows(data, columns, encoding, header)
         in_file, kind = read_own_problems(table, columns, grader)
         check_unused_columns(table, columns, in_file, kind)
         warn_of_missing_details(in_file, kind)
-        problems = of_split(in_file, split) if split else in_file
+        problems = in_file
+        if split:
+            problems = of_split(in_file, split)
+            held_out = {key for key, home in splits_by_key(in_file).items() if home != "train"}
         name = with_split(_name_from_file(data), split)
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
@@ -91,6 +95,8 @@ def load_dataset(
         raise InputError(f"{source} holds no problem of {name}. Check the file, or leave out --benchmark.")
     if needs_gold(kind):
         _require_golds(problems, source, expected=benchmark is not None or grader is not None)
+    if split != "train":
+        held_out |= {problem.key for problem in problems}
     return Dataset(
         benchmark=name,
         instruction=(instruction or instruction_for(kind)).strip(),
@@ -100,21 +106,22 @@ def load_dataset(
         sampled_first=sampled_first,
         task=task_for(kind),
         encoding=encoding,
+        held_out=frozenset(held_out),
     )
 
 
-def _test_keys_at_hand(benchmark: Benchmark, data: Path | None) -> set[str]:
+def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
     """The keys of the published test problems. With a local copy nothing is downloaded, so there may be none."""
     files = []
-    for download in benchmark.downloads:
+    for download in benchmark.downloads if benchmark.has_train_split else ():
         if data is None:
             files.append(fetch(benchmark.name, download))
         elif file := cached_file(benchmark.name, download) or file_beside(data, download):
             files.append(file)
-    return {problem.key for file in files for problem in _benchmark_problems(benchmark, "test", file, Columns())}
+    return {problem.key for file in files for problem in benchmark_problems(benchmark, "test", file, Columns())}
 
 
-def _benchmark_problems(
+def benchmark_problems(
     benchmark: Benchmark,
     split: Split,
     data: Path | None,
@@ -124,7 +131,7 @@ def _benchmark_problems(
 ) -> list[Problem]:
     """The problems in the file of a benchmark's split: the local copy `data`, else generated or downloaded."""
     if data is not None:
-        table, columns = _read_rows(data, columns, encoding, header)
+        table, columns = read_rows(data, columns, encoding, header)
         rows = benchmark.rows_of(table, split)
         if not rows:
             return []
@@ -136,12 +143,12 @@ def _benchmark_problems(
         return list(benchmark.generate(split))
     problems = []
     for download in benchmark.files_of(split):
-        table, _ = _read_rows(fetch(benchmark.name, download), columns, encoding=None, header=True)
+        table, _ = read_rows(fetch(benchmark.name, download), columns, encoding=None, header=True)
         problems.extend(benchmark.read(benchmark.rows_of(table, split), columns))
     return problems
 
 
-def _read_rows(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
+def read_rows(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
     """Return a file's rows without its totals, and the columns to read, which a file with no header settles."""
     expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
     table = read_table(path, expect=expect, header=header, encoding=encoding)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents.data.tables import cell_text
 from agents.grading import KINDS
@@ -28,6 +28,14 @@ class Columns:
     id: str | None = None
 
 
+class Shot(NamedTuple):
+    """A worked example, for a few-shot prompt."""
+
+    problem: str
+    solution: str  # empty if its file gives only the answer
+    answer: str  # as a reply should spell it, such as in a box
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Problems with unique keys, and how to ask and grade them."""
@@ -40,6 +48,8 @@ class Dataset:
     sampled_first: frozenset[str] = frozenset()  # the keys of the subset that published figures use, if there is one
     task: str = ""  # what the planner is told before each problem: a puzzle's rules
     encoding: str | None = None  # as the user named it, which holds for their plan files too
+    held_out: frozenset[str] = frozenset()  # the keys of the known test and validation problems, which are never shots
+    shots: tuple[Shot, ...] = ()  # of the run that it is loaded for
 
     @cached_property
     def hash(self) -> str:

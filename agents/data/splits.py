@@ -43,19 +43,28 @@ def split_column(problems: Sequence[Problem]) -> str | None:
     return next((name for problem in problems for name in problem.fields if plain_name(name) == "split"), None)
 
 
-def of_split(problems: Sequence[Problem], split: Split) -> list[Problem]:
-    """One split of a file that holds them all, by its `split` column or else by hash.
+def splits_by_key(problems: Sequence[Problem]) -> dict[str, Split]:
+    """The split of each problem in a file that holds them all, by its `split` column or else by hash.
 
-    A problem that the column puts in two splits stays in the later one: test, else validation.
+    A problem that the column puts in two splits is in the later one: test, else validation.
     """
     column = split_column(problems)
-    found: dict[Split, list[Problem]] = {"train": [], "validation": [], "test": []}
+    found: dict[str, Split] = {}
     for problem in problems:
-        found[_named_split(problem, column) if column else split_by_hash(problem)].append(problem)
-    home = {problem.key: name for name, members in found.items() for problem in members}
-    if moved := [problem.where for problem in found[split] if home[problem.key] != split]:
-        log.warning("Left %d problem(s) out of %s, as they are also held out: %s.", len(moved), split, first_few(moved))
-    return [problem for problem in found[split] if home[problem.key] == split]
+        split = _named_split(problem, column) if column else split_by_hash(problem)
+        earlier = found.setdefault(problem.key, split)
+        found[problem.key] = max(earlier, split, key=SPLITS.index)
+    return found
+
+
+def of_split(problems: Sequence[Problem], split: Split) -> list[Problem]:
+    """One split of a file that holds them all."""
+    splits, column = splits_by_key(problems), split_column(problems)
+    if column:
+        problems = [problem for problem in problems if _named_split(problem, column) == split]
+        if moved := [problem.where for problem in problems if splits[problem.key] != split]:
+            log.warning("Left %d held-out problem(s) out of %s: %s.", len(moved), split, first_few(moved))
+    return [problem for problem in problems if splits[problem.key] == split]
 
 
 def _named_split(problem: Problem, column: str) -> Split:

@@ -307,4 +307,6 @@ def _rendered(model: TextModel, prompt: Prompt) -> str:
     if isinstance(model, Tokenizing):
         with suppress(UnavailableError):
             return model.render(prompt)[0]
-    return "\n\n".join(part for part in (prompt.system, prompt.text, "" if model.hosted else prompt.prefill) if part)
+    if prompt.plain:
+        return prompt.plain_text + prompt.prefill
+    return "\n\n".join(part for part in (prompt.transcript, "" if model.hosted else prompt.prefill) if part)

@@ -19,6 +19,7 @@ from agents.experiments.repeat import prepare_repeat
 from agents.experiments.replaying import catch_up, in_current_run
 from agents.experiments.run import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
+from agents.experiments.shots import check_shots_fit
 from agents.experiments.spec import Data, Grid, Point
 from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.grading.custom import restart_user_graders
@@ -196,6 +197,9 @@ def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], 
             resolved.skip(str(errors[0]), pending_run.run.name)
         else:
             available.append(pending_run)
+            if pending_run.dataset.shots and models:
+                for condition in pending_run.solver.conditions:
+                    check_shots_fit(condition, pending_run.problems)
     if faults and options.skip_unavailable:
         forecast = Forecast(available, database, batch_api=options.batch_api)
     if resolved.skipped and not forecast.pending_runs and not options.dry_run:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from agents.data import BENCHMARKS
 from agents.data.tables.encodings import decode
-from agents.experiments.spec import AXES, Data, Grid, checked, data_of, grid_of, options_of
+from agents.experiments.spec import AXES, FILE_AXES, Data, Grid, checked, data_of, grid_of, options_of
 from agents.graph.builtin import KINDS
 from agents.graph.templates import load_template
 from agents.plugins import is_code
@@ -214,7 +214,7 @@ def _located(axis: str, value: Any, folder: Path) -> Any:
     """A value that names a file or a folder, relative to the experiment file."""
     if not isinstance(value, str):
         return value
-    if axis == "instruction" or (axis == "template" and value.endswith(".toml")):
+    if axis in FILE_AXES or (axis == "template" and value.endswith(".toml")):
         return _beside(folder, value)
     if axis in FLAGS and FLAGS[axis].kind == "code" and ".py:" in value:
         return _beside(folder, value)

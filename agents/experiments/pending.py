@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from agents.data import BENCHMARKS, Columns, Dataset, Problem, check_golds, load_dataset
+from agents.data.problems import Shot
+from agents.data.shots import first_shots, read_examples, train_split
 from agents.experiments.files import read_instruction
 from agents.experiments.graphs import solver_of
 from agents.experiments.resolve import Resolver
@@ -22,6 +24,7 @@ from agents.graph.solver import Solver
 from store import VERSION, InputError
 from store.condition import Condition, record_of
 from store.errors import unknown
+from store.keys import problem_key
 from store.location import user_path
 from store.records import NewRun, Origin
 from store.splits import with_split
@@ -39,6 +42,8 @@ class Selection:
     dataset: Dataset
     problems: Sequence[Problem]
     own_instruction: bool = False
+    # For a number of shots, and the file to take them from if there is one.
+    shots: Callable[[int, str | None], tuple[Shot, ...]] | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,18 +106,53 @@ def load_selection(name: str | None, data: Data) -> Selection:
     dataset = dataset_of(name, data)
     problems = dataset.sample(data.limit)
     check_golds(dataset, problems)
-    return Selection(dataset, problems, own_instruction=data.instruction is not None)
+    return Selection(dataset, problems, data.instruction is not None, cache(partial(_shots, name, data, dataset)))
+
+
+def _shots(name: str | None, data: Data, dataset: Dataset, count: int, file: str | None) -> tuple[Shot, ...]:
+    """The first problems of a file, or else of the train split."""
+    known = BENCHMARKS.get(name or "")
+    if file:
+        columns = Columns(data.problem_column, data.gold_column, data.id_column)
+        examples = read_examples(user_path(file), known, dataset.grader, columns, data.encoding, not data.no_header)
+        return first_shots(examples, count, dataset.held_out, dataset.grader, file)
+    if data.split == "train":
+        train = dataset
+    elif known and known.has_train_split:
+        train = train_split(known, user_path(data.data) if data.data else None)
+    elif data.split and not known:
+        train = dataset_of(name, data.model_copy(update={"split": "train"}))
+    else:
+        advice = "Give --shots-from FILE" + (", or --split test." if data.data and not known else ".")
+        raise InputError(f"{dataset.benchmark} has no train split to take shots from. {advice}")
+    return first_shots(train.problems, count, dataset.held_out, dataset.grader, train.source)
+
+
+def _with_shots(sample: Selection, point: Point) -> Selection:
+    """The selection with a point's shots. A train problem that is a shot is not asked, as its prompt would solve it."""
+    if not point.shots:
+        return sample
+    load = sample.shots or partial(_shots, None, Data(), sample.dataset)
+    shots = load(point.shots, point.shots_from)
+    shown = {problem_key(shot.problem) for shot in shots}
+    problems = [problem for problem in sample.problems if problem.key not in shown]
+    if sample.problems and not problems:
+        raise InputError(f"Every selected problem of {sample.dataset.benchmark} is a shot. Ask for fewer shots.")
+    return replace(sample, dataset=replace(sample.dataset, shots=shots), problems=problems)
 
 
 def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
     """Resolve a point into a run, with its name, its key and its solver."""
+    sample = _with_shots(sample, point)
     dataset = sample.dataset
+    shots_from = Path(point.shots_from).stem if point.shots and point.shots_from else None
+    point = point.model_copy(update={"shots_from": None})  # the shots count, and not their file's path
     resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
     solver, point, fields = resolve(sample.problems)
     condition = solver.condition
     defaults = resolver.defaults(point)
     instruction = point.instruction and Path(point.instruction).stem
-    record = Condition(record_of({**fields, "instruction": instruction}), defaults)
+    record = Condition(record_of({**fields, "instruction": instruction, "shots_from": shots_from}), defaults)
     provenance: dict[str, Any] = {
         "thinkfirst": VERSION,
         **_versions(),

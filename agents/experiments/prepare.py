@@ -253,6 +253,8 @@ def _warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> Non
 
 def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...]]:
     unused: dict[str, tuple[str, ...]] = {}
+    if not any(point.shots for point in points):
+        unused["there are no --shots"] = ("shots_from", "shots_as")
     if all(resolver.planner_name(point) == "none" for point in points):
         unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt")
     if all(point.corrupt != "wrong-strategy" for point in points):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.data import Dataset, Problem, check_golds
+from agents.data.problems import Shot
 from agents.experiments.files import Experiment
 from agents.experiments.pending import Selection
 from agents.experiments.prepare import ResolvedExperiment, prepare
@@ -71,6 +72,7 @@ def prepare_repeat(
         own = _own_code(run, flags)
         try:
             label = template_of(run.condition)
+            shots = _shots(run.condition)
             if run.condition.get("graph_settings"):
                 own["graph"] = graph = f"{number}:graph"
                 graphs[graph] = _graph_table(run, flags, template_of)
@@ -79,7 +81,7 @@ def prepare_repeat(
             raise InputError(
                 f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
             ) from None
-        sample = _sample(run, given, path)
+        sample = _sample(run, given, path, shots)
         for seed in run.seeds or (None,):
             point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
             texts, calls = _exported_plans(point, run, own_traces)
@@ -213,6 +215,8 @@ def _point(run: ExportedRun, own: Mapping[str, object], flags: Grid, where: str)
 
 def _template_keys(condition: Mapping[str, Any], catalog: Catalog) -> dict[str, Any]:
     keys = dict(condition["prompt"])
+    if condition.get("shots"):
+        keys["shot_reply"] = condition["shot_prompt"]["reply"]
     for prefix, field in (("plan", "plan_prompt"), ("wrong_strategy", "corruption_prompt")):
         if prompt := condition.get(field):
             keys |= {f"{prefix}_system": prompt["system"], f"{prefix}_message": prompt["message"]}
@@ -228,7 +232,12 @@ def _template_keys(condition: Mapping[str, Any], catalog: Catalog) -> dict[str, 
     return keys
 
 
-def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
+def _shots(condition: Mapping[str, Any]) -> tuple[Shot, ...]:
+    examples = condition["shot_prompt"]["examples"] if condition.get("shots") else ()
+    return tuple(Shot(*(str(example[part]) for part in Shot._fields)) for example in examples)
+
+
+def _sample(run: ExportedRun, given: Data, path: Path, shots: tuple[Shot, ...]) -> Selection:
     grader = given.grader or run.grader or "numeric"
     if grader not in KINDS and not given.grader:  # a file from someone else must not choose what code runs here
         raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")
@@ -244,7 +253,7 @@ def _sample(run: ExportedRun, given: Data, path: Path) -> Selection:
     chosen = [problems[key] for key in selected][: given.limit]
     if grader == "stdio":  # an export has only the hashes of LiveCodeBench's tests
         check_golds(dataset, chosen)
-    return Selection(dataset, chosen)
+    return Selection(dataset, chosen, shots=lambda count, file: shots)
 
 
 def _exported_plans(

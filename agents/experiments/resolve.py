@@ -12,6 +12,7 @@ from agents.data import Dataset, Problem
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.fingerprints import order_fingerprint, planner_fingerprint
+from agents.experiments.shots import check_framing
 from agents.experiments.spec import Point, sized
 from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
@@ -20,6 +21,7 @@ from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Co
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import Template, bundled_templates, load_template, model_template
+from agents.graph.templates.framing import Framing
 from agents.models.calls import generation_key, keep_old_identity
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
@@ -123,6 +125,7 @@ class Resolver:
             raise InputError(f"{executor.name} would ignore --compile. Only thinkfirst's own network is compiled.")
         self.settings(point, self.executor_name(point), look_up=False)
         self._template(point, self.executor_name(point))
+        check_framing(point, executor)
         if point.instruction:
             read_instruction(point.instruction, self.encoding)
         corruption = self.corruption(point)
@@ -176,7 +179,8 @@ class Resolver:
 
     def without_golds(self, dataset: Dataset, problems: Sequence[Problem]) -> tuple[Dataset, Sequence[Problem]]:
         """A dataset and a selection from it, as ids and texts alone."""
-        key = (dataset.benchmark, dataset.hash, dataset.instruction, dataset.grader, *(each.key for each in problems))
+        keys = tuple(each.key for each in problems)
+        key = (dataset.benchmark, dataset.hash, dataset.instruction, dataset.grader, dataset.shots, keys)
         if key not in self._gold_free:
             gold_free = {each.key: Problem(each.id, each.text) for each in dataset.problems}
             self._gold_free[key] = (
@@ -207,7 +211,9 @@ class Resolver:
         seed = DEFAULTS["seed"] if point.seed is None else point.seed
         instruction = read_instruction(point.instruction, self.encoding) if point.instruction else dataset.instruction
         executor = self._executor(point)
-        return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed)
+        plain = bool(point.no_chat_template)
+        framing = Framing(dataset.shots, as_text=plain or point.shots_as == "text", plain=plain)
+        return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed, framing)
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> PlanSource:
         """Where a point's plans come from: its planner, and its corruption if it has one."""
@@ -344,6 +350,7 @@ class Resolver:
             template = load_template(name) if name else base
         # One that changes only the planner's prompts leaves the bare arm the same run as before.
         same = template.solve("{instruction}", "", "") == base.solve("{instruction}", "", "")
+        same = same and template.shot_reply == base.shot_reply
         label = self.experiment.template_names.get(template.name, base.name if same else template.name)
         return template.overridden({"formats": self.experiment.formats}, label)
 

@@ -149,6 +149,7 @@ def _dataset(text: str, gold: str | None, grader: str | None) -> Dataset:
         "solve",
         task=task_for(kind),
     )
+    dataset = replace(dataset, held_out=frozenset(problem.key for problem in dataset.problems))
     check_golds(dataset, dataset.problems)
     return dataset
 

@@ -31,6 +31,8 @@ _KINDS: Mapping[Kind, tuple[Any, str]] = {
     "switch": (bool, "true or false"),
 }
 
+FILE_AXES = ("instruction", "shots_from")  # their values are paths
+
 Grid = Mapping[str, tuple[Any, ...]]
 """The values of each axis. Its points are every combination of them."""
 
@@ -121,7 +123,7 @@ def grid_of(table: Mapping[str, Any], where: str, *, strict: bool = True) -> Gri
 
 def changes_of(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The settings of a rung, a member or one call of a graph, checked."""
-    if fixed := table.keys() & {"benchmark", *names_in("graph")}:
+    if fixed := table.keys() & {"benchmark", "shots", "shots_from", *names_in("graph")}:
         key = min(fixed)
         raise InputError(f"{where or 'A graph'} cannot change {key}, which is the whole run's. Set it in the grid.")
     return {key: checked(Point, key, value, where or "a graph's settings") for key, value in table.items()}
@@ -151,7 +153,7 @@ def flag_grid(flags: Mapping[str, Any]) -> Grid:
 
 
 def _listed(key: str, given: Any) -> Any:
-    if isinstance(given, str) and not (key == "instruction" and Path(given).is_file()):
+    if isinstance(given, str) and not (key in FILE_AXES and Path(given).is_file()):
         return [part.strip() for part in given.split(",")]
     values = given if isinstance(given, list | tuple) else [given]
     return [str(value) if isinstance(value, Path) else value for value in values]

@@ -10,6 +10,7 @@ from agents.data import Problem
 from agents.graph.corruptions import Corruption
 from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import Template
+from agents.graph.templates.framing import Framing
 from agents.models.calls import RejectedRequest
 from agents.models.local.model import DiffusionGemmaModel
 from agents.models.protocol import Conversation, Prompt, Request, Sampling, TextModel
@@ -81,6 +82,7 @@ class LiveCondition:
     template: Template
     instruction: str
     seed: int
+    framing: Framing = field(default_factory=Framing)
 
     @property
     def models(self) -> list[TextModel]:
@@ -101,6 +103,7 @@ class LiveCondition:
             raise RejectedRequest(f"{self.executor_name} is behind a server, which takes no prefill.")
         else:
             prompt = conversation.around(self.template.solve(self.instruction, conversation.message, plan))
+        prompt = self.framing.around(prompt, self.template, self.instruction)
         return Request(self._as_given(prompt), self.settings, seed=derive_seed(self.seed, "completion", problem.key))
 
     def _as_given(self, prompt: Prompt) -> Prompt:
@@ -125,5 +128,6 @@ class LiveCondition:
                 "plan_lines": template.plan_lines,
                 "prefill": self._as_given(Prompt((), prefill=template.prefill)).prefill,
             },
+            **self.framing.record(template),
             "seed": self.seed if self.draws_on_seed else None,
         }

@@ -138,6 +138,8 @@ def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     used = {name: value for name, value in settings.resolved().items() if value is not None}
     seed = request.seed if settings.draws_random else None
     parts = [dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens]
+    if prompt.plain:
+        parts.append({"plain": prompt.stop})
     return digest([*parts, *prompt.earlier])
 
 

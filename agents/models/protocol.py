@@ -39,6 +39,8 @@ class Prompt:
     prefill_plan: tuple[int, int] | None = None  # where the plan stands in the prefill; it stays plain text
     earlier: tuple[Turn, ...] = ()  # the user's and the assistant's turns between the system text and the message
     prefill_plain_from: int | None = None  # from here on the prefill is a client's, so it too stays plain text
+    plain: bool = False  # the model reads `plain_text` and the prefill, with no chat template
+    stop: tuple[str, ...] = ()  # the reply to a plain prompt is cut before the first of these
 
     @property
     def text(self) -> str:
@@ -55,6 +57,15 @@ class Prompt:
     def transcript(self) -> str:
         """Every message in one text, for reading and counting. Roles are named only if there are earlier turns."""
         return "\n\n".join(f"{role.title()}: {text}" if self.earlier else text for role, text in self.turns)
+
+    @property
+    def plain_text(self) -> str:
+        """Every message in one text, with no roles."""
+        return "\n\n".join(turn.text for turn in self.turns)
+
+    def before_stop(self, reply: str) -> str:
+        """A reply, up to the first stop string in it."""
+        return reply[: min((reply.index(stop) for stop in self.stop if stop in reply), default=len(reply))]
 
     def check_encodable(self) -> None:
         """Raise ``InputError`` for text that is not Unicode, which no tokenizer or server takes."""

@@ -210,6 +210,8 @@ class Server:
         match exchange.method, exchange.path.strip("/").split("/"):
             case "POST", ["v1", "chat", "completions"]:
                 return self._openai_objection(body) or self._generate(body, self._completion)
+            case "POST", ["v1", "completions"]:
+                return self._generate(body, self._text_completion)
             case "POST", ["v1", "messages"]:
                 return self._anthropic_objection(body, version) or self._generate(body, self._message)
             case "GET", ["v1", "models"]:
@@ -317,6 +319,11 @@ class Server:
             "choices": [{"index": 0, "message": message, "finish_reason": answer.finish or finish}],
             "usage": self._usage(body, answer, ["prompt_tokens", "completion_tokens"]),
         }
+
+    def _text_completion(self, body, answer):
+        reply = self._completion(body, answer)
+        reply["choices"][0]["text"] = reply["choices"][0].pop("message")["content"] or ""
+        return reply | {"object": "text_completion"}
 
     def _model(self, model):
         lifecycle = self.lifecycles.get(model, "active")

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from agents.data.problems import Shot
 from agents.models.presets import Defaults
 from agents.models.protocol import Prompt, Segment
 from store import InputError
@@ -32,6 +33,7 @@ class Template:
     layout: str
     plan_lines: str
     prefill: str
+    shot_reply: str
     plan_system: str
     plan_message: str
     wrong_strategy_system: str
@@ -54,6 +56,11 @@ class Template:
         if plan is None or not placed:
             return Prompt(segments, prefill=before + after)
         return Prompt(segments, prefill=before + plan + after, prefill_plan=(len(before), len(before) + len(plan)))
+
+    def reply(self, shot: Shot) -> str:
+        """The reply of a worked example. If only {solution} is asked for and there is none, the answer stands in."""
+        solution = shot.solution or ("" if "{answer}" in self.shot_reply else shot.answer)
+        return Prompt(_segments(self.shot_reply, {"solution": solution, "answer": shot.answer})).text
 
     def plan(self, problem: str, format: str, budget: int, task: str = "") -> Prompt:
         return self._ask(self.plan_system, self.plan_message, problem, format, budget, task)

@@ -38,6 +38,7 @@ CHECK_TIMEOUT_S = 5.0
 _MAX_TOKEN_COUNT = 10**8  # no call has more; a larger count is a server's stand-in for "unknown"
 _TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text that we send
 _TURN_TOKENS = 16  # the same, for each earlier turn
+_TEXT_KEYS = ("system", "messages", "prompt")  # of a request's JSON
 _SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
 
 Client = TypeVar("Client")
@@ -163,6 +164,16 @@ class HostedModel(ABC, Generic[Client]):
         self._sampling_of(request)
         request.prompt.check_encodable()
 
+    def check_fits(self, request: Request) -> None:
+        """Refuse a request that must overflow the context that a local server states. A word is at least a token."""
+        context = token_count(self._served, "max_model_len") if self.endpoint.local else None
+        words, new = len(request.prompt.plain_text.split()), self._sampling_of(request).max_tokens
+        if context and words + new > context:
+            raise InputError(
+                f"The prompt's {words} words and {new} new tokens do not fit the context of {self.name}, which is "
+                f"{context} tokens."
+            )
+
     async def generate(self, request: Request) -> Reply:
         self.check_request(request)
         attempts = Attempts(MAX_LOST_ATTEMPTS if request.retry_lost else 1)
@@ -261,7 +272,8 @@ class HostedModel(ABC, Generic[Client]):
     def _refusal(self, response: httpx2.Response) -> Exception:
         """The error to raise for a response with an error status."""
         sent = json.loads(response.request.content or "{}")
-        prompt = "\n".join([sent.get("system", ""), *(message["content"] for message in sent.get("messages", ()))])
+        texts = [sent.get("system", ""), *(message["content"] for message in sent.get("messages", ()))]
+        prompt = sent.get("prompt") or "\n".join(texts)
         return from_status(self.name, self.endpoint, response.status_code, response.text, response.headers, prompt)
 
     def _json(self, response: httpx2.Response) -> Any:
@@ -297,7 +309,8 @@ class HostedModel(ABC, Generic[Client]):
             unconfirmed_usd = discount * self._most_for(attempts.lost, request)
         sampling = self._sampling_of(request)
         refused = answer.ending == "refused"
-        empty = not answer.text.strip()
+        prompt, text = request.prompt, request.prompt.before_stop(answer.text)
+        empty = not text.strip() and not prompt.plain  # a base model may stop at once, and is then wrong
         cut = answer.ending == "length" or (answer.output_tokens or 0) >= sampling.max_tokens  # gateways say "stop"
         if refused or (empty and not cut and not answer.thought):
             reason = quoted(f"finish reason: {answer.details.get('finish')}")
@@ -305,7 +318,7 @@ class HostedModel(ABC, Generic[Client]):
             if self._may_be_billed(attempts):
                 cost_usd, unconfirmed_usd = None, unconfirmed_usd + (cost_usd or 0.0)
             raise CallError(f"{self.name} {what}", cost_usd, unconfirmed_usd)
-        sent = {key: value for key, value in self._body(request, sampling).items() if key not in ("system", "messages")}
+        sent = {key: value for key, value in self._body(request, sampling).items() if key not in _TEXT_KEYS}
         details = {"sent": sent, "host": self.endpoint.host, "attempts": attempts.made, **answer.details}
         if not self.endpoint.provider:
             details["address"] = self.endpoint.url
@@ -314,9 +327,9 @@ class HostedModel(ABC, Generic[Client]):
         if self._may_be_billed(attempts):
             details["lost_attempts"] = attempts.lost
         return Reply(
-            text=answer.text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
-            stop_reason="length" if cut else "end",
-            prompt=request.prompt.transcript,
+            text=text.encode(errors="replace").decode(),  # JSON can carry half a surrogate pair; SQLite cannot
+            stop_reason="length" if cut and text == answer.text else "end",
+            prompt=prompt.plain_text + prompt.prefill if prompt.plain else prompt.transcript,
             latency_s=attempts.latency_s,
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
@@ -347,6 +360,8 @@ class HostedModel(ABC, Generic[Client]):
     def _max_attempt_cost(self, request: Request) -> float | None:
         """The most that one attempt can cost. No tokenizer makes more than one token of a byte."""
         text_bytes = sum(len(turn.text.encode(errors="replace")) for turn in request.prompt.turns)
+        if request.prompt.plain:  # only then is the prefill sent
+            text_bytes += len(request.prompt.prefill.encode(errors="replace"))
         template_tokens = _TEMPLATE_TOKENS + _TURN_TOKENS * len(request.prompt.earlier)
         return self.price(text_bytes + template_tokens, self._sampling_of(request).max_tokens)
 

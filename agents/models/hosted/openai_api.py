@@ -38,11 +38,14 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         # OpenAI's newer models take only the new name, while Together and Ollama know only the old one.
         new_name = self._takes_new_limit_name or self.endpoint.host == "api.openai.com"
         limit = self.service.token_limit_name or ("max_completion_tokens" if new_name else "max_tokens")
-        body: dict[str, Any] = {
-            "model": self.model_id,
-            "messages": [{"role": role, "content": text} for role, text in request.prompt.turns],
-            limit: sampling.max_tokens,
-        }
+        prompt = request.prompt
+        body: dict[str, Any] = {"model": self.model_id}
+        if prompt.plain:  # for the older route, /completions
+            body |= {"prompt": prompt.plain_text + prompt.prefill, "stop": list(prompt.stop)}
+            limit = "max_tokens"
+        else:
+            body["messages"] = [{"role": role, "content": text} for role, text in prompt.turns]
+        body[limit] = sampling.max_tokens
         if sampling.temperature is not None:
             body["temperature"] = sampling.temperature
         if self.endpoint.local and sampling.draws_random and self.rules.sampling == "as asked":
@@ -55,8 +58,11 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         return body | self.extra_body
 
     async def _send(self, client: AsyncOpenAI, body: Mapping[str, Any]) -> httpx2.Response:
+        import httpx2
         import openai
 
+        if "prompt" in body:
+            return await client.post("/completions", body=body, cast_to=httpx2.Response)
         rest = {key: value for key, value in body.items() if key not in ("model", "messages")}
         try:
             raw = await client.chat.completions.with_raw_response.create(
@@ -77,7 +83,7 @@ class OpenAIModel(HostedModel["AsyncOpenAI"]):
         if choice.get("error"):
             raise self._error_inside(choice["error"], prompt)
         ending = ending_of(self.endpoint, finish)
-        message = choice["message"]
+        message = {"content": choice["text"]} if prompt.plain else choice["message"]
         content = message.get("content") or ""
         if not isinstance(content, str):
             content = "".join(part["text"] for part in content if part["type"] == "text")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from agents.models.protocol import Prompt, Turn
+from executor import Completion
 from store import InputError
 
 _MARKER = "\ue000"  # a private-use character that stands in for the message while we find where it goes
@@ -57,7 +59,7 @@ class ChatEncoder:
         message = prompt.text
         # The ranges of characters in which a special token's spelling is only text.
         plain = [(start + len(message) - len(message.lstrip()), start + len(message.rstrip()))]
-        plain += self._earlier_ranges(prompt, text)
+        plain += [(0, start)] if prompt.plain else self._earlier_ranges(prompt, text)
         offset = len(text) - len(prompt.prefill)
         if prompt.prefill_plain_from is not None:
             plain.append((offset + prompt.prefill_plain_from, len(text)))
@@ -65,7 +67,8 @@ class ChatEncoder:
             ranges["plan"] = (offset + prompt.prefill_plan[0], offset + prompt.prefill_plan[1])
             plain.append(ranges["plan"])
         tokens = self._tokenize(text, plain)
-        tokens = [_Token(index, 0, 0) for index in self._leading_ids] + tokens
+        if prompt.plain or not self._tokenizer.chat_template:
+            tokens = [_Token(index, 0, 0) for index in self._leading_ids] + tokens
         spans = {name: _token_span(tokens, *characters) for name, characters in ranges.items()}
         return EncodedPrompt(text, [token.id for token in tokens], spans)
 
@@ -75,6 +78,27 @@ class ChatEncoder:
     def decode(self, token_ids: Sequence[int]) -> str:
         with self._lock:
             return str(self._tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def before_stop(self, completion: Completion, prompt: Prompt) -> Completion:
+        """A completion without the run-on that starts at one of its prompt's stop strings."""
+        text, ids = prompt.before_stop(completion.text), completion.token_ids
+        if text == completion.text:
+            return completion
+        keep = bisect_left(range(len(ids)), len(text), key=lambda count: len(self.decode(ids[:count])))
+        given = [position for position in completion.given if position < keep]
+        early_ends = [position for position in completion.early_ends if position < keep]
+        return replace(
+            completion,
+            text=text,
+            token_ids=ids[:keep],
+            commit_steps=completion.commit_steps[:keep],
+            confidences=completion.confidences[:keep],
+            output_tokens=keep - len(given) - len(early_ends),
+            given=given,
+            given_in_text=len(given),
+            early_ends=early_ends,
+            ended=True,
+        )
 
     def piece(self, token_id: int) -> str:
         """One token's text as it reads inside a sentence, with its leading space. A special token has none."""
@@ -90,15 +114,15 @@ class ChatEncoder:
 
     @cached_property
     def _leading_ids(self) -> list[int]:
-        """The start token that a tokenizer without a chat template puts before plain text."""
-        if self._tokenizer.chat_template:
-            return []
+        """The start token that the tokenizer puts before plain text, if any."""
         with self._lock:
             first = self._tokenizer("a")["input_ids"][0]
         return [first] if first in self._special else []
 
     def _render(self, prompt: Prompt) -> tuple[str, int]:
         """The whole text, and where the message's first character is (or would be, had it not been trimmed)."""
+        if prompt.plain:
+            return prompt.plain_text + prompt.prefill, len(prompt.plain_text) - len(prompt.text)
         start, message = self._message_start(prompt.turns[:-1]), prompt.text
         text = self._wrap(prompt.turns) + prompt.prefill
         if text.startswith(message, start):

@@ -150,7 +150,7 @@ class AutoregressiveModel(LocalModel):
         self.check_request(request)
         prompt = self._encoded(request.prompt)
         completion, card = await self._engine.complete(self.weights, request.settings, Job(prompt.ids, request.seed))
-        return self._reply(prompt, completion, card)
+        return self._reply(prompt, self._encoder.before_stop(completion, request.prompt), card)
 
 
 class DiffusionGemmaModel(AutoregressiveModel):
@@ -264,6 +264,7 @@ class DiffusionModel(LocalModel):
     def _diffusion_reply(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
         if completion.error:
             raise CallError(completion.error)
+        completion = self._encoder.before_stop(completion, request.prompt)
         keep = request.keep_tokens
         if keep is not None and completion.output_tokens > keep:
             completion = dataclasses.replace(
