@@ -60,7 +60,7 @@ class Generation:
     """One model call. Unknown counts and prices are None."""
 
     key: str
-    role: str  # "plan", "wrong-strategy", "completion", "ask" or "judge"
+    role: str  # "plan", "wrong-strategy", "completion", "ask", "score" or "judge"
     text: str
     model: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -74,6 +74,11 @@ class Generation:
     details: Mapping[str, Any] = field(default_factory=dict)
     created_at: str = field(default_factory=now)
     id: int | None = None  # set once it is stored
+
+    @property
+    def graded_text(self) -> str:
+        """The text that an answer is read from, which leaves out any plan that was pinned on its canvas."""
+        return str(self.details.get("graded_text", self.text))
 
 
 @dataclass(frozen=True, slots=True)

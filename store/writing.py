@@ -25,6 +25,7 @@ _PUT_PROBLEM = _upsert(tables.problem, "dataset_id", "key")
 _PUT_TRACE = _upsert(tables.trace, "run_id", "problem_id").returning(tables.trace.c.id)
 _PUT_LABEL = _upsert(tables.label, "trace_id", "source")
 _PUT_ATTENTION = _upsert(tables.attention, "trace_id")
+_EXECUTOR_ROLES = ("completion", "score")
 _CLEAR_CALLS = sa.delete(tables.call).where(tables.call.c.trace_id == sa.bindparam("trace_id"))
 _CLEAR_VERDICTS = sa.delete(tables.verdict).where(tables.verdict.c.trace_id == sa.bindparam("trace_id"))
 _CLEAR_RULE_LABEL = sa.delete(tables.label).where(
@@ -119,8 +120,8 @@ def add_trace(connection: sa.Connection, run_id: int, problem_id: int, new: NewT
 def _trace_columns(new: NewTrace, calls: Sequence[Generation]) -> dict[str, Any]:
     """A trace's row, with the time, FLOPs and cost of its calls added up."""
     completion, plan, corruption = new.completion, new.plan_generation, new.corruption_generation
-    solving = [call for call in calls if call.role == "completion"]
-    planning = [call for call in calls if call.role != "completion"]
+    solving = [call for call in calls if call.role in _EXECUTOR_ROLES]
+    planning = [call for call in calls if call.role not in _EXECUTOR_ROLES]
     details = completion.details if completion else {}
     return {
         "status": new.status,

@@ -248,7 +248,7 @@ def reading(
 def _empty_database_message(path: Path, wanted: Sequence[str], *, named: bool) -> str:
     are_planners = not any(each.isdigit() or "=" in each or "/" in each for each in wanted)
     names = list(dict.fromkeys(wanted)) if are_planners else ["sonnet", "none"]
-    graphs = [name for name in names if name in (SINGLE, "cascade", "vote")]
+    graphs = [name for name in names if name in (SINGLE, "cascade", "vote", "repair")]
     planners = [name for name in names if name not in graphs]
     if graphs and not set(planners) - {"none"}:
         planners.insert(0, "sonnet")
