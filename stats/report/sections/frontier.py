@@ -13,7 +13,7 @@ from stats.report.axis_points import series_label, value_name
 from stats.report.blocks import COLUMN, Figure, Section
 from stats.report.evidence import Evidence
 from stats.report.formats import Axis
-from stats.report.plots import Legend, label, log_scale, paneled, series_style
+from stats.report.plots import INK, Legend, label, log_scale, paneled, series_style
 from stats.report.point_labels import add_point_label
 from stats.report.variations import arm_name, grouped, planner_name
 from stats.runs.pairing import Arm
@@ -51,7 +51,7 @@ MEASURES = {
 _FLOP_UNITS = ("FLOPs", "kFLOPs", "MFLOPs", "GFLOPs", "TFLOPs", "PFLOPs")
 _MOST_NAMED = 14  # points in a panel. With more, they are numbered, and the caption has their names.
 _SLOW = 2  # a run is marked if a FLOP took this many times as long as in another run of its executor
-_TIMED_SLOWLY = "timed slowly"
+_TIMED_SLOWLY, _UNCOUNTED = "timed slowly", "some calls uncounted"
 _NO_RIVAL = {"upper bound", "bounds only", _TIMED_SLOWLY}  # the caveats that keep a run off the frontier
 _FRONTIER: dict[str, Any] = {"color": "#c5c9ce", "linewidth": 2.2}
 
@@ -136,7 +136,7 @@ def _caveats(evidence: Evidence, axis: Axis, arm: Arm) -> dict[str, str]:
     found, spent = evidence.caveats(arm, lift=False), evidence.spent(arm)
     if {"flops": spent.uncounted_calls, "seconds": spent.untimed_calls}.get(axis.x):
         name = MEASURES[axis.x].name
-        found["at least"] = f"{name} are a lower bound: some calls, such as a hosted or a given plan, record none."
+        found[_UNCOUNTED] = f"{name} are a lower bound: some calls, such as a hosted or a given plan, record none."
     if axis.x == "seconds" and (pace := _pace(evidence, arm)):
         alike = [other for other in evidence.variations.arms if _engine(other) == _engine(arm)]
         slower = pace / min(filter(None, (_pace(evidence, other) for other in alike)))
@@ -191,10 +191,21 @@ def cost_figures(
             caption.append(f"Points on {panel[0].arm.benchmark}: {listed}.")
     if unplaced:
         caption.append(_unplaced_note(axis, unplaced))
-    drawn = [(panel[0].arm.benchmark, partial(_draw, evidence, axis, panel, styles)) for panel in panels]
+    drawn = [
+        (panel[0].arm.benchmark, partial(_draw, evidence, axis, panel, styles, bool(_sole_caveat(points))))
+        for panel in panels
+    ]
     unit = measure.name if axis.x == "flops" else measure.name.lower()
     key = {**styles, "frontier": _FRONTIER}
+    if caveat := _sole_caveat(points):
+        key[caveat] = {"color": INK, "marker": "o", "markersize": 4, "markerfacecolor": "white", "linestyle": ""}
     return paneled(id_, f"Accuracy against {unit}", " ".join(caption), drawn, key, height=0.75 * COLUMN)
+
+
+def _sole_caveat(points: Sequence[CostPoint]) -> str | None:
+    """What a hollow point means, if it means the same for all of them."""
+    found = {", ".join(point.caveats) for point in points if point.caveats}
+    return found.pop() if len(found) == 1 else None
 
 
 def _full_name(point: CostPoint) -> str:
@@ -205,7 +216,8 @@ def _unplaced_note(axis: Axis, unplaced: Sequence[Arm]) -> str:
     return rows.not_drawn_note(unplaced, f"their {MEASURES[axis.x].name} are not recorded for every problem")
 
 
-def _draw(evidence: Evidence, axis: Axis, panel: Sequence[CostPoint], styles: Legend, axes: Axes) -> None:
+def _draw(evidence: Evidence, axis: Axis, panel: Sequence[CostPoint], styles: Legend, in_key: bool, axes: Axes) -> None:
+    """Draw one panel. `in_key` says that the legend explains hollow points, so that their labels need not."""
     scale, unit = _unit(axis, panel[-1].cost)
     for at, point in enumerate(panel, 1):
         x, (value, low, high) = scale * point.cost, evidence.percent(point.arm)
@@ -215,7 +227,7 @@ def _draw(evidence: Evidence, axis: Axis, panel: Sequence[CostPoint], styles: Le
         axes.plot([x, x], [low, high], color=style["color"], linewidth=0.8, alpha=0.45)
         axes.plot(x, value, zorder=3, **style)
         caveats = ", ".join(word for word in point.caveats if word not in point.name)
-        text = f"{point.name} ({caveats})" if caveats else point.name
+        text = f"{point.name} ({caveats})" if caveats and not in_key else point.name
         text = str(at) if len(panel) > _MOST_NAMED else label(text, 18)
         add_point_label(axes, text, x, (low + high) / 2 if math.isnan(value) else value, style["color"])
     if best := [point for point in panel if point.on_frontier]:
@@ -259,9 +271,11 @@ def _table(
     groups = [RowGroup(panel[0].arm.benchmark, list(map(row, panel))) for panel in panels]
     warnings = [(arm, f"Not drawn, because its {measure.name} are not recorded for every problem.") for arm in unplaced]
     for point in points:
-        warnings += [(point.arm, point.caveats[word]) for word in ("at least", _TIMED_SLOWLY) if word in point.caveats]
+        warnings += [(point.arm, point.caveats[word]) for word in (_UNCOUNTED, _TIMED_SLOWLY) if word in point.caveats]
         warnings += rows.cautions(evidence, point.arm, evidence.test(point.arm))
     notes = [f"Costs are for one problem. {measure.note}", rows.BASELINES]
+    if any(len(panel) > _MOST_NAMED for panel in panels):
+        notes.append("The figure numbers its points in the order of these rows.")
     if unplaced:
         notes.append(_unplaced_note(axis, unplaced))
     notes.append(rows.sources_note(evidence.score(point.arm).side for point in points))
