@@ -2,7 +2,8 @@
 
 To follow a prompt, start at `Model.stream` in model.py. It keeps a `Batch` (batch.py) full and steps it. A step
 (filling.py) runs the network (forward.py), picks a token for each open position (choice.py), and writes the best of
-them to the canvas (slots.py). The settings are in decoding.py, and the likelihood of a text is in scoring.py.
+them to the canvas (slots.py). The settings are in decoding.py, the ways to run less of a prompt are in reuse.py, and
+the likelihood of a text is in scoring.py.
 
 Names load on first use, so `Decoding`, `locate` and `inspect` import neither torch nor transformers.
 """

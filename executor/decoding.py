@@ -20,6 +20,8 @@ CACHES = ("none", "prefix", "dual")
 COMMITS = ("frechet",)
 PAPER_STEPS = 128
 SHORTCUTS = ("commit", "window", "focus", "refresh")  # approximate, off by default, and then left out of keys
+FAST: Mapping[str, Any] = {"cache": "dual", "focus": 4, "refresh": 0.125}
+"""What `--fast` stands for. In Python, it is `Decoding(**FAST)`."""
 
 # Dream scores positions from the tempered, truncated distribution; LLaDA from the raw one.
 TEMPERED_ORDERS = ("maskgit-plus", "topk-margin", "entropy")
@@ -287,6 +289,8 @@ class Decoding:
         ):
             if applies:
                 refused[name] = cause
+        if self.is_fast:
+            raise InputError(f"The {self.sampler} sampler cannot honour --fast (its own cache is exact): leave it out.")
         if refused:
             name, cause = next(iter(refused.items()))
             raise InputError(
@@ -297,6 +301,11 @@ class Decoding:
     def rules(self) -> Sampler:
         """The rules of the sampler in use."""
         return BIDIRECTIONAL if self.sampler is None else SAMPLERS[self.sampler]
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether these hold all the settings that `--fast` stands for."""
+        return all(getattr(self, name) == value for name, value in FAST.items())
 
     @property
     def by_confidence(self) -> bool:

@@ -139,7 +139,7 @@ def paths_of(exact: Decoding, caches: Sequence[str], **shortcuts: Any) -> dict[s
     paths = {"exact": exact} | {f"{cache} cache": replace(exact, cache=cache) for cache in caches}
     names = [f"{caches[-1]} cache"] if caches else []
     fastest = list(paths.values())[-1]
-    for name in ("window", "focus"):
+    for name in ("window", "focus", "refresh"):
         if (value := shortcuts.get(name)) is not None:
             names.append(f"{name} {value}")
             fastest = replace(fastest, **{name: value})
@@ -159,12 +159,14 @@ def run_benchmark(
     commit: str | None = None,
     window: int | None = None,
     focus: int | None = None,
+    refresh: float | None = None,
     rehearse: bool = False,
     on_path: Callable[[str], None] = lambda path: None,
 ) -> SpeedReport:
     """Time every path at one batch size. `rehearse` runs each once untimed first, as a compiled model needs."""
     exact, prompts = model.settle(workload.decoding()), workload.prompt_ids(model.vocabulary)
-    paths = paths_of(exact, caches_of(model), threshold=threshold, commit=commit, window=window, focus=focus)
+    shortcuts = {"threshold": threshold, "commit": commit, "window": window, "focus": focus, "refresh": refresh}
+    paths = paths_of(exact, caches_of(model), **shortcuts)
     for decoding in paths.values():
         model.check(prompts[-1], decoding)
     if batch_size is None:

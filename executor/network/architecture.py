@@ -318,6 +318,8 @@ def settle(name: str, architecture: Architecture, decoding: Decoding) -> Decodin
 
 def check_fits(name: str, architecture: Architecture, prompt_length: int, decoding: Decoding) -> None:
     """Raise `InputError` unless this network can complete a prompt of this length with these settings."""
+    if architecture.family == MASKED_LM and decoding.is_fast:
+        raise InputError(f"--fast needs a cache, which {name}, a stock masked LM, does not have: leave it out.")
     if architecture.family == MASKED_LM and decoding.cache != "none":
         raise InputError(f"cache={decoding.cache!r} is not available for {name}, a stock masked LM: use cache none.")
     if architecture.family == MASKED_LM and decoding.window is not None:
