@@ -71,6 +71,7 @@ def _row(trace: Trace, run: Run) -> dict[str, Any]:
     return {
         **trace.to_json(),
         **run.condition.values_by_setting,
+        "completion": trace.graded_text,  # whoever grades this column must not meet a pinned plan
         "format_version": CSV_VERSION,
         "problem_key": trace.problem.key,
         "run": run.name,

@@ -48,6 +48,11 @@ class Trace:
         return self.generation.text if self.generation else None
 
     @property
+    def graded_text(self) -> str | None:
+        """The completion, without any plan that was pinned on its canvas."""
+        return self.generation.graded_text if self.generation else None
+
+    @property
     def verdict(self) -> Verdict | None:
         return self.verdicts.get("default")
 
@@ -128,6 +133,7 @@ class Trace:
             "input_tokens": call and call.input_tokens,
             "output_tokens": call and call.output_tokens,
             **{key: details.get(key) for key in ("token_ids", "commit_steps", "confidences", "batch_size")},
+            **{key: details[key] for key in ("pinned", "kept", "graded_text") if key in details},
             "confidence": self.confidence,
             "forward_passes": self.forward_passes,
             "flops": None if self.flops is None else int(self.flops),
@@ -152,6 +158,7 @@ class Trace:
         return {
             **{name: getattr(call, name) for name in told},
             **{name: call.details.get(name) for name in ("flops", "confidence")},
+            **{name: call.details[name] for name in ("log_likelihood", "standard_error") if name in call.details},
             "returned": self.returned(call),
         }
 

@@ -116,6 +116,8 @@ def _attending(pending_run: PendingRun) -> tuple[Attending, Decoding]:
     condition = pending_run.condition
     if pending_run.run.condition.graph != SINGLE:
         raise InputError("attention probes one decode of each problem, so it takes no --graph. Leave that out.")
+    if pending_run.run.condition.get("placement") or pending_run.run.condition.get("guide"):
+        raise InputError("attention probes a plan in the message, so it takes no --placement or --guide.")
     if not isinstance(condition.settings, Decoding):
         raise InputError(
             f"{condition.executor_name} is not a diffusion model, so it has no denoising steps to probe. "

@@ -12,6 +12,7 @@ from agents.commands.evaluating import ExperimentArgument
 from agents.commands.flags import ConditionFlags, MachineFlags, with_groups
 from agents.commands.progress import prints_to_stderr, resumable
 from store import InputError
+from store.canvas import Piece
 from store.commands.output import Db, Json, console, notice, plain, print_json, visible
 
 _FRAME_S = 0.05  # or a small model would fill its canvas before the eye could follow
@@ -104,7 +105,7 @@ def _read_stdin(encoding: str | None) -> str:
 
 
 @contextmanager
-def _watching(watch: bool) -> Iterator[tuple[Callable[[Sequence[str | None]], None] | None, list[bool]]]:
+def _watching(watch: bool) -> Iterator[tuple[Callable[[Sequence[Piece]], None] | None, list[bool]]]:
     """A callback that draws each step on the terminal, and a list that grows by one with each."""
     from rich.live import Live
 
@@ -117,7 +118,7 @@ def _watching(watch: bool) -> Iterator[tuple[Callable[[Sequence[str | None]], No
         return
     live = Live(console=out, auto_refresh=False, redirect_stdout=False)
 
-    def draw(pieces: Sequence[str | None]) -> None:
+    def draw(pieces: Sequence[Piece]) -> None:
         shown.append(True)
         live.start()
         live.update(canvas_view(pieces, f"Step {len(shown)}"), refresh=True)

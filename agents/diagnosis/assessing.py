@@ -18,7 +18,7 @@ from store.trace import get_traces
 def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
     """A solved trace, graded. Blocks, within a time limit, and raises ``GraderFault`` if the grader fails."""
     assert trace.completion is not None
-    text, ended = trace.completion.text, trace.completion.stop_reason != "length"
+    text, ended = trace.completion.graded_text, trace.completion.stop_reason != "length"
     verdicts = judge_completion(kind, text, problem=problem, ended=ended, allow_unsandboxed=allow_unsandboxed)
     if not verdicts and kind not in PROGRAM_KINDS:
         trace = replace(trace, ungraded_answer=read_answer("exact", text, problem.text, ended))
@@ -76,10 +76,10 @@ def label_beside_bare(database: Database, run_ids: Collection[int]) -> None:
                 solutions = get_traces(connection, [broken[trace.id] or 0 for trace in page])
             found = []
             for trace, bare_trace in zip(page, solutions, strict=True):
-                if not (trace.verdict and trace.completion):
+                if not (trace.verdict and trace.graded_text):
                     continue
                 label = classify(
-                    trace.problem, trace.plan_shown, trace.completion, trace.verdict, bare_trace.completion
+                    trace.problem, trace.plan_shown, trace.graded_text, trace.verdict, bare_trace.graded_text
                 )
                 if label and label not in trace.labels:
                     found.append((trace.id, label))

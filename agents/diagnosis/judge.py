@@ -65,7 +65,7 @@ def prompt_for(trace: Trace) -> Prompt:
         "problem": trace.problem.text,
         "reference-answer": trace.problem.gold,
         "plan": trace.plan_shown if has_plan(trace) else None,
-        "solver-text": trace.completion or "",
+        "solver-text": trace.graded_text or "",
         "extracted-answer": trace.answer,
     }
     code = digest(sections)[:12]

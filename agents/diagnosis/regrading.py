@@ -278,7 +278,7 @@ def _winner(solutions: list[Generation], problem: str, kind: str) -> Generation:
     said = []
     for each in solutions:
         ended = each.stop_reason != "length"
-        said.append(Said(each.text, read_answer(kind, each.text, problem, ended), ended))
+        said.append(Said(each.graded_text, read_answer(kind, each.graded_text, problem, ended), ended))
     groups = agreeing(kind, problem, said)
     most = max(map(len, groups), default=0)
     leading = [solutions[at] for at in sorted(at for group in groups if len(group) == most for at in group)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,10 +17,13 @@ from agents.experiments.run import finished_problems
 from agents.experiments.stand_ins import UnusedExecutor
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
+from agents.graph.placement import Canvas
 from agents.graph.planners import Author, ModelPlanner, Plan, Planner
-from agents.graph.tools import ProblemContext, Solution, Tools
+from agents.graph.solution import Solution
+from agents.graph.tools import ProblemContext, Tools
 from agents.models.batches import PendingCall, batchable
 from agents.models.calls import Calls, second_decode_key
+from agents.models.canvas import GivenToken, Positions
 from agents.models.protocol import (
     CallError,
     Prompt,
@@ -180,6 +183,14 @@ class _GuessedSolution(Solution):
     def confidence(self) -> float:
         return 1.0 if self._confident else 0.0
 
+    @property
+    def confidences(self) -> list[float]:
+        return [self.confidence]
+
+    def remask(self, *, below: float | None = None, positions: Iterable[int] | None = None) -> Positions:
+        """A canvas that no stored call has, and that differs wherever the real one could."""
+        return [GivenToken(0, "kept", source=f"{self.generation.key}:{below}")]
+
 
 class _ForecastTools(Tools):
     """Tools that guess what only a new call could tell. If ``confident``, every new solution is sure and agrees."""
@@ -189,8 +200,8 @@ class _ForecastTools(Tools):
         self.plans_asked: list[tuple[Author, Problem]] = []
         self._confident = confident
 
-    async def execute(self, plan: str | None = None, **settings: Any) -> Solution:
-        solution = await super().execute(plan, **settings)
+    async def execute(self, plan: str | None = None, *, canvas: Canvas | None = None, **settings: Any) -> Solution:
+        solution = await super().execute(plan, canvas=canvas, **settings)
         return _GuessedSolution(solution, self._confident) if _is_placeholder(solution.generation) else solution
 
     async def agree(self, first: Solution, second: Solution) -> bool:

@@ -136,7 +136,8 @@ def solver_of(
     if kind == SINGLE:
         return conditions.solver(graph, parts[0]), point, parts[0].record()
     records = [part.record() for part in parts]
-    if graph.path != "unknown" and all(record == records[0] for record in records[: len(graph.parts)]):
+    all_alike = all(record == records[0] for record in records[: len(graph.parts)])
+    if all_alike and graph.path != "unknown" and not graph.starts_from_canvas:
         if len(graph.parts) > 1:
             _log.warning(
                 "With the planner %s, every solution of %s would be the same, so it runs as the single graph. Give it "

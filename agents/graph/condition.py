@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents.data import Problem
 from agents.graph.corruptions import Corruption
+from agents.graph.placement import MESSAGE, WHOLE_PROMPT, check_placement, place_plan, takes_no_canvas
 from agents.graph.planners import ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import Template
 from agents.graph.templates.framing import Framing
 from agents.models.calls import RejectedRequest
+from agents.models.canvas import StartingCanvas
 from agents.models.local.model import DiffusionGemmaModel
-from agents.models.protocol import Conversation, Prompt, Request, Sampling, TextModel
+from agents.models.protocol import Conversation, Prompt, Request, Sampling, Scoring, TextModel
 from executor import Decoding
 from store import InputError
 from store.condition import PLAN_FIELDS
@@ -83,6 +85,11 @@ class LiveCondition:
     instruction: str
     seed: int
     framing: Framing = field(default_factory=Framing)
+    placement: str = MESSAGE
+    guide: str = WHOLE_PROMPT
+
+    def __post_init__(self) -> None:
+        check_placement(self.executor_name, self.settings, self.placement, self.guide)
 
     @property
     def models(self) -> list[TextModel]:
@@ -93,8 +100,44 @@ class LiveCondition:
         corruption = self.planning.rewriting
         return self.settings.draws_random or bool(corruption and corruption.draws_random)
 
-    def request(self, problem: Problem, plan: str | None, conversation: Conversation | None = None) -> Request:
+    @property
+    def guides_plan(self) -> bool:
+        return self.guide != WHOLE_PROMPT and isinstance(self.settings, Decoding) and self.settings.cfg_scale > 0
+
+    def request(
+        self,
+        problem: Problem,
+        plan: str | None,
+        conversation: Conversation | None = None,
+        canvas: StartingCanvas | None = None,
+    ) -> Request:
         """What the executor is asked."""
+        if canvas and not isinstance(self.settings, Decoding):
+            raise RejectedRequest(takes_no_canvas(self.executor_name, "this graph"))
+        request = Request(
+            self._prompt(problem, plan if self.placement == MESSAGE else None, conversation),
+            self.settings,
+            seed=derive_seed(self.seed, "completion", problem.key),
+            canvas=place_plan(plan, self.placement, canvas),
+        )
+        if not self.guides_plan:
+            return request
+        if plan:
+            return replace(request, guided="plan")
+        assert isinstance(self.settings, Decoding)
+        return replace(request, settings=replace(self.settings, cfg_scale=0.0))  # there is nothing to mask
+
+    def score_request(
+        self, problem: Problem, plan: str | None, conversation: Conversation | None, scoring: Scoring
+    ) -> Request:
+        """The call that scores a text as this problem's solution."""
+        if not isinstance(self.settings, Decoding):
+            raise RejectedRequest(f"{self.executor_name} cannot score a text. Use a local masked diffusion model.")
+        if plan is not None and self.placement != MESSAGE:
+            raise RejectedRequest('A text is scored with its plan in the message. Pass placement="message" to score.')
+        return Request(self._prompt(problem, plan, conversation), self.settings, scoring=scoring)
+
+    def _prompt(self, problem: Problem, plan: str | None, conversation: Conversation | None) -> Prompt:
         if plan is not None:
             check_sees_plan(self.executor, self.template)
         if conversation is None:
@@ -103,8 +146,7 @@ class LiveCondition:
             raise RejectedRequest(f"{self.executor_name} is behind a server, which takes no prefill.")
         else:
             prompt = conversation.around(self.template.solve(self.instruction, conversation.message, plan))
-        prompt = self.framing.around(prompt, self.template, self.instruction)
-        return Request(self._as_given(prompt), self.settings, seed=derive_seed(self.seed, "completion", problem.key))
+        return self._as_given(self.framing.around(prompt, self.template, self.instruction))
 
     def _as_given(self, prompt: Prompt) -> Prompt:
         """The prompt with the prefill that the executor really gets, which is the one that keys must hold."""
@@ -121,6 +163,8 @@ class LiveCondition:
             **({"quantize": identity["quantize"]} if "quantize" in identity else {}),
             **_UNUSED,
             **self.settings.resolved(),
+            **({"placement": self.placement} if self.planning.planner and self.placement != MESSAGE else {}),
+            **({"guide": self.guide} if self.guides_plan else {}),
             "template": template.name,
             "prompt": {
                 "instruction": template.instruction or self.instruction,

@@ -47,6 +47,7 @@ class Graph(ABC):
     parts: Sequence[Changes] = ({},)  # the conditions whose solutions it may return
     checks: Sequence[Changes] = ()  # any others that it runs
     needs_confidence = False  # whether it may read a solution's confidence
+    starts_from_canvas = False  # if so, two parts with the same settings can still give different solutions
 
     def __init__(self, options: GraphOptions, settings: GraphSettings) -> None:
         self.options = options

@@ -2,7 +2,8 @@
 
 from typing import TypedDict
 
-from agents.graph.tools import Solution, Tools
+from agents.graph.solution import Solution
+from agents.graph.tools import Tools
 
 __all__ = ["State", "corrupt", "execute", "plan"]
 

@@ -8,7 +8,7 @@ from agents.code_inputs import watching
 from agents.graph.exits import GraphEnded, contain_exits, without_exit
 from agents.graph.graph import Graph, GraphOptions
 from agents.graph.nodes import State
-from agents.graph.tools import Solution
+from agents.graph.solution import Solution
 from agents.models.protocol import CallError
 from agents.plugins import Plugin
 from store import InputError

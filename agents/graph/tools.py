@@ -6,17 +6,18 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field, fields, replace
 from random import Random
 from typing import Any
 
 from agents.data import Problem
-from agents.grading.agreement import Said, agree, agreeing, read_answer
+from agents.grading.agreement import agree, agreeing
 from agents.graph.condition import LiveCondition
 from agents.graph.corruptions import MISMATCHED, Context
 from agents.graph.exits import GraphEnded
+from agents.graph.placement import Canvas, canvas_of
 from agents.graph.planners import Author, Plan, Planner
+from agents.graph.solution import Solution
 from agents.models.calls import Calls, noting_keys, plan_of
 from agents.models.protocol import (
     CallError,
@@ -25,17 +26,21 @@ from agents.models.protocol import (
     Prompt,
     Request,
     Sampling,
+    Scoring,
     Segment,
     TextModel,
     Tokenizing,
 )
+from executor import Score
+from store import InputError
+from store.canvas import Piece
 from store.keys import derive_seed
 from store.plans import StoredPlan
 from store.records import Generation, NewTrace
 
 Changes = Mapping[str, Any]
 """Settings, by their keys in an experiment file, that differ from the run's."""
-Watcher = Callable[[Sequence[str | None]], None]
+Watcher = Callable[[Sequence[Piece]], None]
 MOST_REPEATS = 2000  # of one call in one problem; the largest vote asks for one call 1,000 times
 
 
@@ -75,47 +80,6 @@ class _ToolUse:
 
     keys: list[str] = field(default_factory=list)  # of the calls that it asked for
     got: Generation | None = None  # None if it failed, or if the graph stopped waiting for it
-
-
-class Solution:
-    """What the executor wrote. ``Tools.execute`` makes one, and a graph returns one."""
-
-    def __init__(self, context: ProblemContext, trace: NewTrace) -> None:
-        assert trace.completion is not None
-        self.context = context
-        self.trace = trace  # its plan and completion, not yet graded
-        self.generation = trace.completion
-
-    def __repr__(self) -> str:
-        return f"Solution(text={self.text!r}, answer={self.answer!r})"
-
-    @property
-    def text(self) -> str:
-        return self.generation.text
-
-    @property
-    def plan(self) -> str | None:
-        """The plan that the executor was shown."""
-        return self.trace.plan_shown
-
-    @cached_property
-    def answer(self) -> str | None:
-        """The answer as the run's grader reads it, or None if the text gives none."""
-        return read_answer(self.context.grader, self.text, self.context.problem.text, self._ended)
-
-    @property
-    def confidence(self) -> float | None:
-        """The mean probability of its tokens when they were written. None where the executor reports none."""
-        return self.generation.details.get("confidence")
-
-    @property
-    def _ended(self) -> bool:
-        return self.generation.stop_reason != "length"
-
-    @property
-    def said(self) -> Said:
-        """Its text and answer, in the form that graders compare."""
-        return Said(self.text, self.answer, self._ended)
 
 
 class Tools:
@@ -165,14 +129,18 @@ class Tools:
             replace(origin, plan_shown=shown.text, corruption_generation=shown.generation, corruption_changed=changed)
         )
 
-    async def execute(self, plan: str | None = None, **settings: Any) -> Solution:
-        """Have the executor solve the problem, with this plan or with none."""
-        if not isinstance(plan, str | None):
-            raise TypeError(f"A plan is text or None, not {type(plan).__name__}. Is an await missing?")
+    async def execute(self, plan: str | None = None, *, canvas: Canvas | None = None, **settings: Any) -> Solution:
+        """Have the executor solve the problem, with this plan or with none.
+
+        ``canvas`` is what the solution starts as: a list of texts to pin and `Masks`, or what ``remask`` gave.
+        """
+        _check_plan(plan)
         context = self.context
         condition = self.context.condition_with(settings)
         origin = NewTrace() if plan is None else self._origin(plan)
-        request = replace(condition.request(context.problem, plan, context.conversation), on_step=self._on_step)
+        plans = [*self._plans, plan] if plan else self._plans
+        start = canvas_of(canvas, plans, condition.settings.resolved().get("gen_length"))
+        request = replace(condition.request(context.problem, plan, context.conversation, start), on_step=self._on_step)
 
         async def complete() -> Plan:
             if context.needs_confidence and not isinstance(condition.settings, Sampling):
@@ -183,6 +151,27 @@ class Tools:
 
         completion = (await self._logged(complete)).generation
         return Solution(context, replace(origin, completion=completion))
+
+    async def score(self, text: str, plan: str | None = None, *, samples: int = 128, **settings: Any) -> Score:
+        """How likely the executor finds a text as this problem's solution, after this plan or after none.
+
+        One text meets the same masks after any plan, so the difference of two scores is the plan's effect.
+        """
+        _check_plan(plan)
+        if not isinstance(text, str):
+            raise TypeError(f"score takes a text, such as solution.text, not {type(text).__name__}.")
+        if not isinstance(samples, int) or samples < 2:
+            raise InputError(f"score takes 2 or more samples, not {samples!r:.40}.")
+        context = self.context
+        condition = context.condition_with(settings)
+        request = condition.score_request(context.problem, plan, context.conversation, Scoring(text, samples))
+
+        async def measure() -> Plan:
+            return Plan(text, await context.calls.generate(condition.executor, request, "score"))
+
+        made = (await self._logged(measure)).generation
+        assert made is not None
+        return Score(**{each.name: made.details[each.name] for each in fields(Score)})
 
     async def ask(self, model: str, prompt: str, *, system: str = "", **settings: Any) -> str:
         """Any model's reply, after its thinking. ``self`` is the executor; ``max_tokens`` limits the reply."""
@@ -296,6 +285,11 @@ class Tools:
         tokenizer = condition.executor if isinstance(condition.executor, Tokenizing) else None
         random = Random(derive_seed(condition.seed, name, key))
         return corruption.rewrite(plan, Context(random, planning.golds.get(key), tokenizer))
+
+
+def _check_plan(plan: object) -> None:
+    if not isinstance(plan, str | None):
+        raise TypeError(f"A plan is text or None, not {type(plan).__name__}. Is an await missing?")
 
 
 async def write_plan(planner: Planner, problem: Problem, benchmark: str, calls: Calls) -> Plan:

@@ -134,13 +134,22 @@ def noting_keys(keys: list[str]) -> Iterator[None]:
 def generation_key(identity: Mapping[str, Any], request: Request) -> str:
     """A hash of all that can change the text. The identity covers the tokenizer, and so the chat template."""
     prompt = request.prompt
-    settings = request.settings
-    used = {name: value for name, value in settings.resolved().items() if value is not None}
-    seed = request.seed if settings.draws_random else None
+    used = {name: value for name, value in _settings_of(request).items() if value is not None}
+    seed = request.seed if request.settings.draws_random and not request.scoring else None
+    if request.scoring:
+        used["scored_text"] = request.scoring.text
+    if request.canvas:
+        used["canvas"] = request.canvas.key()
+    if request.guided:  # one message can be a problem and its plan in more than one way
+        used["guided"] = [request.guided, [segment.text for segment in prompt.segments], prompt.prefill_plan]
     parts = [dict(identity), prompt.system, prompt.text, prompt.prefill, used, seed, request.keep_tokens]
     if prompt.plain:
         parts.append({"plain": prompt.stop})
     return digest([*parts, *prompt.earlier])
+
+
+def _settings_of(request: Request) -> dict[str, Any]:
+    return {"samples": request.scoring.samples} if request.scoring else request.settings.resolved()
 
 
 def second_decode_key(stored: Generation) -> str:
@@ -253,7 +262,7 @@ class Calls:
     def keep(self, key: str, model: TextModel, request: Request, role: str, reply: Reply) -> Generation:
         """Store a reply."""
         told = {name: getattr(reply, name) for name in reply.__slots__ if name != "unconfirmed_usd"}
-        new = Generation(key, role, model=dict(model.identity()), settings=request.settings.resolved(), **told)
+        new = Generation(key, role, model=dict(model.identity()), settings=_settings_of(request), **told)
         self.made[role] += 1
         self.spending.add(reply.cost_usd, reply.unconfirmed_usd)
         with self.database.write() as connection:

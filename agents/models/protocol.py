@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
+from agents.models.canvas import StartingCanvas
 from store import InputError
+from store.canvas import Piece
 
 if TYPE_CHECKING:
     from executor import AttentionShares, Decoding
@@ -112,6 +114,14 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
+class Scoring:
+    """A text whose likelihood is asked for, and the most passes to spend on it."""
+
+    text: str
+    samples: int
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """One call to make."""
 
@@ -119,8 +129,12 @@ class Request:
     settings: Sampling | Decoding
     seed: int = 0  # this request's own seed, below 2**63; read only where the settings draw random numbers
     keep_tokens: int | None = None  # cut a diffusion model's text to this many tokens (a self-plan's budget)
-    # Called from the worker's thread after each denoising step with the canvas, token by token (None where masked).
-    on_step: Callable[[Sequence[str | None]], None] | None = field(default=None, compare=False)
+    # The next three are for a local masked diffusion model alone.
+    canvas: StartingCanvas | None = None
+    guided: str | None = None  # the prompt's segment that guidance masks; None masks all that the model is given
+    scoring: Scoring | None = None  # score this text, instead of writing one; the settings then play no part
+    # Called from the worker's thread after each denoising step with the canvas, token by token.
+    on_step: Callable[[Sequence[Piece]], None] | None = field(default=None, compare=False)
     # Whether to try again after an answer was lost on its way, which a provider may have billed. Without it,
     # `max_cost` is that of a single attempt, so a run can come closer to its cap.
     retry_lost: bool = field(default=True, compare=False)
@@ -139,8 +153,9 @@ class Reply:
     cost_usd: float | None = None
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # token range of each named segment
     # JSON values. Diffusion: token_ids, pieces (each token's text), commit_steps, confidences, confidence,
-    # forward_passes. Local models: flops, batch_size, card. Hosted: what was sent, who served it, and
-    # lost_attempts if any may be billed, and only_thinking if the model wrote nothing else.
+    # forward_passes, and those of `canvas_details` or of a score. Local models: flops, batch_size, card.
+    # Hosted: what was sent, who served it, and lost_attempts if any may be billed, and only_thinking if the model
+    # wrote nothing else.
     details: Mapping[str, Any] = field(default_factory=dict)
     unconfirmed_usd: float = 0.0  # the most that attempts with no usage report can have cost, on top of cost_usd
 

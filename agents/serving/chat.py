@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from agents.data.problems import MAX_PROBLEM_LENGTH
+from agents.models.canvas import first_tokens
 from agents.models.protocol import Conversation, TextModel, Tokenizing, Turn
 from store.keys import digest
 from store.records import Generation
@@ -212,7 +213,7 @@ class ChatChoice:
 
 def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> ChatChoice:
     """The completion as if it had been written from the left, until ``max_tokens`` or the end of a ``stop`` string."""
-    text = call.text
+    text = call.graded_text  # a client must not take a pinned plan for the answer
     tokens = call.output_tokens
     cut_off = call.stop_reason == "length"
     writer = next((model for model in models if model.identity() == call.model), None)
@@ -220,8 +221,8 @@ def choice_of(call: Generation, chat: Chat, models: Iterable[TextModel]) -> Chat
     decode = writer.decode if token_ids and isinstance(writer, Tokenizing) else None
 
     def first(count: int) -> str:
-        assert decode and token_ids
-        return decode(token_ids[:count]).rstrip("\ufffd")  # a token can end inside a character
+        assert decode
+        return first_tokens(call.details, count, decode).rstrip("\ufffd")  # a token can end inside a character
 
     if chat.most_tokens and tokens and tokens > chat.most_tokens:
         if decode is None:

@@ -119,11 +119,15 @@ def _solution_panel(trace: Trace, search: str | None) -> RenderableType:
         return panel(plain(trace.error or "Its text was not imported.", "dim"), "No solution", _STYLES[result])
     folded = _REPEATED_TOKEN.sub(lambda run: f"{run[1]} ×{len(run[0]) // len(run[1])}", trace.completion)
     text = plain(folded.strip("\n"))
-    if trace.generation:
-        canvas.colour(text, trace.generation)
-    if answers := _occurrences(trace.answer, text):
+    answers = _occurrences(trace.answer, text)
+    if call := trace.generation:
+        canvas.colour(text, call)
+        answers = [span for span in answers if not canvas.in_pinned_plan(text, call, span[0])]
+    if answers:
         colour = "" if result == "ungraded" else _STYLES[result]
         text.stylize(f"bold reverse {colour}", *answers[-1])
+    if call:
+        text = canvas.with_given_marked(text, call)
     return panel(text, "Solution" if result == "ungraded" else f"Solution: {result}", _STYLES[result], search)
 
 
@@ -147,6 +151,8 @@ def _facts(trace: Trace, run: Run) -> RenderableType:
         facts.append(("Verdict", result_text(trace, grader) + notes))
     if trace.generation and (mean := trace.generation.details.get("confidence")) is not None:
         facts.append(("Confidence", canvas.summary(trace.generation, mean)))
+    if trace.generation and (given := canvas.given_summary(trace.generation)):
+        facts.append(("Tokens", given))
     if trace.error and trace.completion is not None:
         facts.append(("Error", plain(trace.error, "yellow")))
     if trace.correct is False:
@@ -242,6 +248,7 @@ def call_panels(trace: Trace, search: str | None = None, *, prompts: bool = Fals
             parts.append(panel(plain(call.prompt or "It was not stored.", "dim"), f"{title}: prompt", search=search))
         text, returned = plain(call.text.strip("\n")), trace.returned(call)
         canvas.colour(text, call)
+        text = canvas.with_given_marked(text, call)
         title += f": {call.role}, {'returned' if returned else 'not returned'}"
         parts += [panel(text, title, "cyan" if returned else "dim", search), plain(_figures(call, trace), "dim")]
     return parts or [plain("The trace has no calls.", "dim")]
@@ -258,7 +265,11 @@ def _figures(call: Generation, trace: Trace) -> str:
             parts.append(f"{key}={show(value)}")
     if (confidence := call.details.get("confidence")) is not None:
         parts.append(f"confidence {confidence:.3f}")
-    if call.output_tokens:
+    if (likelihood := call.details.get("log_likelihood")) is not None:
+        parts.append(f"log-likelihood {likelihood:.2f} ± {call.details.get('standard_error', 0):.2f}")
+    if given := canvas.given_summary(call):
+        parts.append(given.plain)
+    elif call.output_tokens:
         parts.append(f"{call.output_tokens} tokens")
     if call.stop_reason == "length":
         parts.append("cut off")

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from agents.graph.graph import Graph, GraphOptions, GraphSettings
 from agents.graph.nodes import State
-from agents.graph.tools import Changes, Solution, Tools
+from agents.graph.solution import Solution
+from agents.graph.tools import Changes, Tools
 from store.keys import derive_seed
 
 if TYPE_CHECKING:

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from agents.models.canvas import Positions, canvas_details, ids_of
 from agents.models.local.chat import ChatEncoder, EncodedPrompt
 from agents.models.local.diffusion_gemma import GemmaCheckpoint, Renoising
 from agents.models.local.engine import Engine
 from agents.models.local.weights import Weights, input_errors
-from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling
+from agents.models.protocol import Attended, CallError, Prompt, Reply, Request, Sampling, Scoring
 from executor import Checkpoint, Completion, Decoding, Job, Step
-from executor.network.architecture import MASKED_LM, check_fits
+from executor.canvas import check_canvas
+from executor.network.architecture import MASKED_LM, check_fits, check_scorable
 from store import InputError
+from store.canvas import GivenPiece, Piece
 
 if TYPE_CHECKING:
-    from executor import AttentionRecord, Model
+    from executor import AttentionRecord, Model, Score
     from executor.checks.verify import Check
 
 _BATCH_SIZE_GUESS = 16
@@ -207,13 +211,25 @@ class DiffusionModel(LocalModel):
             self._checkpoint.vocabulary  # noqa: B018 - reading it finds a missing mask token
 
     def check_request(self, request: Request) -> None:
-        self._prompt_and_decoding(request)
+        if request.scoring:
+            self._ids_to_score(self._encoded(request.prompt), request.scoring)
+        else:
+            self._starting_positions(request, self._prompt_and_decoding(request)[1])
 
     async def generate(self, request: Request) -> Reply:
+        if request.scoring:
+            return await self._score(self._encoded(request.prompt), request.scoring)
         prompt, decoding = self._prompt_and_decoding(request)
-        on_step = partial(self._report_step, request.on_step) if request.on_step else None
-        completion, card = await self._engine.complete(self.weights, decoding, Job(prompt.ids, request.seed, on_step))
-        return self._diffusion_reply(request, prompt, completion, card)
+        positions = self._starting_positions(request, decoding)
+        on_step = partial(self._report_step, request.on_step, positions) if request.on_step else None
+        guided = prompt.spans[request.guided] if request.guided else None
+        job = Job(prompt.ids, request.seed, on_step, canvas=ids_of(positions), guided=guided)
+        completion, card = await self._engine.complete(self.weights, decoding, job)
+        reply = self._diffusion_reply(request, prompt, completion, card)
+        if not any(positions):
+            return reply
+        own_tokens, details = canvas_details(positions, completion, self._checkpoint.vocabulary.end_ids, self.decode)
+        return dataclasses.replace(reply, output_tokens=own_tokens, details={**reply.details, **details})
 
     async def attention(
         self, requests: Sequence[Request], steps: Sequence[int], layers: Sequence[int]
@@ -258,8 +274,46 @@ class DiffusionModel(LocalModel):
             check_fits(self.name, self._checkpoint.architecture, len(prompt.ids), request.settings)
         return prompt, request.settings
 
-    def _report_step(self, on_step: Callable[[Sequence[str | None]], None], step: Step) -> None:
-        on_step([None if token == step.mask_id else self._encoder.piece(token) for token in step.canvas_ids])
+    def _starting_positions(self, request: Request, decoding: Decoding) -> Positions:
+        """Raise ``InputError`` for a canvas that this model cannot start from, which would end its whole batch."""
+        if request.canvas is None:
+            return []
+        positions = request.canvas.lay_out(self, decoding.gen_length)
+        with input_errors():
+            check_canvas(self.name, ids_of(positions), self._checkpoint.vocabulary, self._checkpoint.settle(decoding))
+        if any(token and token.piece not in (None, self._encoder.piece(token.id)) for token in positions):
+            raise InputError(f"The canvas keeps tokens of a model whose tokenizer is not that of {self.name}.")
+        return positions
+
+    def _ids_to_score(self, prompt: EncodedPrompt, scoring: Scoring) -> list[int]:
+        """Raise ``InputError`` for a text that this model cannot score."""
+        ids = self.encode(scoring.text)
+        with input_errors():
+            check_scorable(self.name, self._checkpoint.architecture, len(prompt.ids), len(ids))
+        return ids
+
+    async def _score(self, prompt: EncodedPrompt, scoring: Scoring) -> Reply:
+        ids = self._ids_to_score(prompt, scoring)
+        work = partial(_timed_score, prompt.ids, ids, scoring.samples, self.weights.machine.fixed_batch_size)
+        score, seconds, card = await self._engine.call(self.weights, work)
+        return Reply(
+            text=scoring.text,
+            stop_reason="end",
+            prompt=prompt.text,
+            latency_s=seconds,
+            input_tokens=len(prompt.ids) + len(ids),
+            output_tokens=0,
+            cost_usd=0.0,
+            spans=dict(prompt.spans),
+            details={**dataclasses.asdict(score), "card": card},
+        )
+
+    def _report_step(self, on_step: Callable[[Sequence[Piece]], None], positions: Positions, step: Step) -> None:
+        pieces: list[Piece] = [None if each == step.mask_id else self._encoder.piece(each) for each in step.canvas_ids]
+        for at, token in enumerate(positions):
+            if token:
+                pieces[at] = GivenPiece(self._encoder.piece(token.id), token.origin)
+        on_step(pieces)
 
     def _diffusion_reply(self, request: Request, prompt: EncodedPrompt, completion: Completion, card: str) -> Reply:
         if completion.error:
@@ -286,6 +340,14 @@ class DiffusionModel(LocalModel):
             confidences=completion.confidences,
             confidence=completion.confidence,
         )
+
+
+def _timed_score(
+    prompt_ids: Sequence[int], text_ids: Sequence[int], samples: int, batch_size: int | None, model: Model
+) -> tuple[Score, float, str]:
+    started = time.perf_counter()
+    [score] = model.score([prompt_ids], [text_ids], samples, batch_size=batch_size)
+    return score, time.perf_counter() - started, model.placement.card
 
 
 def _probe(

@@ -309,7 +309,7 @@ class ProblemView(TraceKeysView):
 
     def _canvas(self, trace: Trace) -> RenderableType:
         denoising = Denoising(trace)
-        if not denoising.steps:
+        if not denoising.pieces:
             return plain("No denoising is stored: only a diffusion model run by thinkfirst records one.", "dim")
         done = self._steps() if self._done is None else self._done
         written = plain(", ").join(canvas.quoted_token(piece, sure) for piece, sure in denoising.written_by(done))
