@@ -198,6 +198,8 @@ _ROWS = (
             can_be_off=True),
     Setting("focus", "decoding", "count", None, "N",
             "With --cache dual, run only the newest tokens and N open positions. Approximate.", can_be_off=True),
+    Setting("refresh", "decoding", "share", None, "SHARE",
+            "With --cache dual, run only this share of the prompt again at each block. Approximate.", can_be_off=True),
     Setting("sampler", "decoding", "name", None, "NAME",
             "A block model's: llada2.0, llada2.1, llada2.2, sdar or nemotron. Default: its own.",
             brings=("editing_threshold", "max_post_steps", "num_to_transfer")),

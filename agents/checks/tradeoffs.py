@@ -10,7 +10,7 @@ from agents.experiments.spec import Data, Grid, distinct
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
 from executor import Decoding
-from executor.decoding import CACHES, PROBABILITY_ORDERS
+from executor.decoding import CACHES, FAST, PROBABILITY_ORDERS
 from stats.analyses.contrast import LiftShift, Standing, lift_shift, standing
 from stats.method import Method
 from stats.runs.comparison import Comparison, compare_arms
@@ -24,7 +24,7 @@ from store.settings import OFF, SETTINGS
 
 PUBLISHED_THRESHOLD = 0.9  # Fast-dLLM's
 _MOST_FOCUS = 8
-_SHORTCUTS = ("threshold", "commit", "window", "focus", "quantize")
+_SHORTCUTS = ("threshold", "commit", "window", "focus", "refresh", "quantize")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ def prepare_paths(
 ) -> ResolvedExperiment:
     """The one condition of the flags on every path, with its planner and without. The exact path is first.
 
-    `chosen` holds the user's own threshold, commit rule, window and focus.
+    `chosen` holds the user's own threshold, commit rule, window, focus and refresh.
     """
     for axis, values in flags.items():
         if len(values) > 1:
@@ -109,9 +109,10 @@ def _paths(decoding: Decoding, can_cache: bool, threshold: float, chosen: Mappin
     paths += frechet
     window = {"window": chosen.get("window", decoding.block_length)}
     focus = {"focus": chosen.get("focus", min(_MOST_FOCUS, -(-decoding.block_length // 2)))}
+    fast = {name: chosen.get(name, value) for name, value in FAST.items()}
     if can_cache:
-        return paths + [{"cache": "dual", **path} for path in (*frechet, window, focus, window | focus)]
-    return paths + [{name: chosen[name]} for name in ("window", "focus") if name in chosen]
+        return paths + [{"cache": "dual", **path} for path in (*frechet, window, focus, window | focus, fast)]
+    return paths + [{name: chosen[name]} for name in ("window", "focus", "refresh") if name in chosen]
 
 
 def require_same_problems(evaluation: Evaluation, database: Database) -> None:

@@ -11,6 +11,7 @@ import typer
 from agents.commands.evaluating import finish, run_with_progress
 from agents.commands.progress import prints_to_stderr, resumable
 from executor import Decoding
+from executor.decoding import FAST
 from store import InputError
 from store.commands.output import Db, Json, console, notice, percent, plain, print_json, table
 
@@ -47,6 +48,10 @@ def bench(
     ] = None,
     window: Annotated[int | None, typer.Option(metavar="N", help="Also time a window of this many masks.")] = None,
     focus: Annotated[int | None, typer.Option(metavar="N", help="Also time a focus of this many positions.")] = None,
+    refresh: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Also time a refresh of this share of the prompt.")
+    ] = None,
+    fast: Annotated[bool, typer.Option("--fast", help="Also time the settings of --fast. --accuracy does.")] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
     quantize: Annotated[
@@ -86,8 +91,10 @@ def bench(
     """Time a plain denoising loop beside the exact and the cached paths."""
     problems = {"benchmark": benchmark, "data": data, "planner": planner, "limit": limit}
     canvas = {"gen_length": gen_length, "steps": steps, "block_length": block_length}
-    shortcuts = {"window": window, "focus": focus, "commit": commit, "threshold": threshold}
+    shortcuts = {"window": window, "focus": focus, "refresh": refresh, "commit": commit, "threshold": threshold}
     chosen: dict[str, Any] = {name: value for name, value in shortcuts.items() if value is not None}
+    if fast:
+        chosen = {"focus": FAST["focus"], "refresh": FAST["refresh"], **chosen}
     if commit is not None:
         Decoding(commit=commit)  # refuses an unknown rule
     quantize = None if quantize == "none" else quantize

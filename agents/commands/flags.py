@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from executor.decoding import FAST
 from store.settings import FLAGS, Setting
 
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from agents.models.catalog import Machine
 
 T = TypeVar("T")
+
+# It is no row of the table, since only the settings that it stands for are recorded.
+_FAST_FLAGS = " ".join(f"--{name} {value}" for name, value in FAST.items())
+_FAST = Setting("fast", "decoding", "switch", False, help=f"Short for {_FAST_FLAGS}. Approximate.")
 
 
 def _flag(metavar: str, text: str) -> Any:
@@ -36,9 +41,9 @@ def _parameter(row: Setting) -> inspect.Parameter:
 
 @dataclass(init=False)
 class ConditionFlags:
-    """A flag for each row of the table of settings."""
+    """A flag for each row of the table of settings, and ``--fast``."""
 
-    __signature__ = inspect.Signature([_parameter(row) for row in FLAGS.values()])
+    __signature__ = inspect.Signature([_parameter(row) for row in (*FLAGS.values(), _FAST)])
 
     def __init__(self, **given: list[str] | bool | None) -> None:
         self._given = given

@@ -35,6 +35,7 @@ from agents.models.protocol import (
     UnavailableError,
 )
 from executor import Decoding
+from executor.decoding import SHORTCUTS
 from store import InputError, queries
 from store.database import Database
 from store.generations import recent_generations
@@ -86,7 +87,7 @@ def _work(settings: Mapping[str, Any], input_tokens: int) -> tuple[str, int]:
     """Time is taken to grow with steps times tokens for diffusion, and with the token limit otherwise."""
     if "gen_length" not in settings:
         return "autoregressive", settings.get("max_tokens", 1)
-    kind = repr((*map(settings.get, ("cache", "threshold", "commit", "window", "focus")), settings["cfg_scale"] > 0))
+    kind = repr((*map(settings.get, ("cache", "threshold", *SHORTCUTS)), settings["cfg_scale"] > 0))
     length = settings["gen_length"]
     passes = min(settings["steps"] or length, length)  # a step that would write nothing is not run
     return kind, passes * (input_tokens + length)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from agents.graph.builtin import graph_type
 from agents.graph.graph import GraphOptions
 from agents.plugins import plugin_of
+from executor.decoding import FAST
 from store import InputError
 from store.errors import unknown
 from store.settings import FLAGS, OFF, Kind, Setting, names_in
@@ -113,7 +114,7 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
 def grid_of(table: Mapping[str, Any], where: str, *, strict: bool = True) -> Grid:
     """A grid from a table in which each axis has one value or a list of them."""
     grid = {}
-    for key, given in table.items():
+    for key, given in _with_fast_expanded(table, where).items():
         values = given if isinstance(given, list | tuple) else [given]
         if not values:
             raise InputError(f"{where or 'The flags'}: {key} has no values. Give one, or leave it out.")
@@ -126,7 +127,19 @@ def changes_of(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     if fixed := table.keys() & {"benchmark", "shots", "shots_from", *names_in("graph")}:
         key = min(fixed)
         raise InputError(f"{where or 'A graph'} cannot change {key}, which is the whole run's. Set it in the grid.")
-    return {key: checked(Point, key, value, where or "a graph's settings") for key, value in table.items()}
+    if table.get("fast") is False:  # which must undo the run's own
+        table = {"cache": "none", "focus": OFF, "refresh": OFF, **table}
+    where = where or "a graph's settings"
+    return {key: checked(Point, key, value, where) for key, value in _with_fast_expanded(table, where).items()}
+
+
+def _with_fast_expanded(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The table with `fast` replaced by the settings that it stands for. Those that the table states itself win."""
+    stated = dict(table)
+    fast = stated.pop("fast", False)
+    if not isinstance(fast, bool):
+        raise InputError(f"{where or 'The flags'}: fast must be true or false, not {fast!r:.80}.")
+    return {**FAST, **stated} if fast else stated
 
 
 def options_of(kind: str, table: Mapping[str, Any], where: str) -> GraphOptions:
@@ -153,7 +166,13 @@ def flag_grid(flags: Mapping[str, Any]) -> Grid:
 
 
 def _listed(key: str, given: Any) -> Any:
+<<<<<<< Updated upstream
     if isinstance(given, str) and not (key in FILE_AXES and Path(given).is_file()):
+=======
+    if isinstance(given, bool):
+        return given
+    if isinstance(given, str) and not (key == "instruction" and Path(given).is_file()):
+>>>>>>> Stashed changes
         return [part.strip() for part in given.split(",")]
     values = given if isinstance(given, list | tuple) else [given]
     return [str(value) if isinstance(value, Path) else value for value in values]

@@ -34,7 +34,7 @@ def test_bench_accuracy_pairs_each_approximate_path_with_the_exact_one():
     assert result.status == 0, result.err
     exact, *approximate = result.json
     assert (exact["path"], exact["speedup"], exact["comparison"]) == ("exact", 1, None)
-    assert len(approximate) == 10
+    assert len(approximate) == 11
     for row in approximate:
         assert row["comparison"]["difference"] == row["accuracy"] - exact["accuracy"]
         assert row["comparison"]["n"] == 4
