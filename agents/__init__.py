@@ -7,12 +7,20 @@ if TYPE_CHECKING:
     from agents.experiments.api import evaluate, problems, solve
     from agents.graph import nodes
     from agents.graph.nodes import State
-    from agents.graph.tools import Solution, Tools
+    from agents.graph.solution import Solution
+    from agents.graph.tools import Tools
+    from agents.models.canvas import Masks
     from agents.models.local.worker import release
 
-__all__ = ["Solution", "State", "Tools", "evaluate", "nodes", "problems", "release", "solve"]
+__all__ = ["Masks", "Solution", "State", "Tools", "evaluate", "nodes", "problems", "release", "solve"]
 
-_HOMES = {"Solution": "graph.tools", "Tools": "graph.tools", "State": "graph.nodes", "release": "models.local.worker"}
+_HOMES = {
+    "Masks": "models.canvas",
+    "Solution": "graph.solution",
+    "Tools": "graph.tools",
+    "State": "graph.nodes",
+    "release": "models.local.worker",
+}
 
 
 def __getattr__(name: str) -> Any:

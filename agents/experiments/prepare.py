@@ -256,7 +256,7 @@ def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...
     if not any(point.shots for point in points):
         unused["there are no --shots"] = ("shots_from", "shots_as")
     if all(resolver.planner_name(point) == "none" for point in points):
-        unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt")
+        unused["there is no planner"] = ("format", "budget", "planner_temperature", "plan_seed", "corrupt", "placement")
     if all(point.corrupt != "wrong-strategy" for point in points):
         unused["no plan is a wrong-strategy one"] = ("writer",)
         planners = {resolver.planner_name(point) for point in points} - {"none"}
@@ -274,6 +274,8 @@ def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...
         unused["--commit decides the steps"] = ("steps", "schedule")
     if all(resolver.catalog.preset(resolver.executor_name(point)).target.kind != "diffusion" for point in points):
         unused["only a masked-diffusion executor that runs here is quantised"] = ("quantize",)
+    if not any(each.resolved().get("cfg_scale") for each in settings):
+        unused["--cfg-scale is 0"] = ("guide",)
     if any(isinstance(each, Decoding) for each in settings):
         unused["decoding is greedy"] = tuple(
             axis for axis in ("top_k", "top_p") if all(each.resolved().get(axis) is None for each in settings)

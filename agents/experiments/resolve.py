@@ -18,6 +18,7 @@ from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
 from agents.graph.condition import LiveCondition, PlanSource, check_sees_plan
 from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Corruption, derangement, own_corruption
+from agents.graph.placement import check_placement
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import Template, bundled_templates, load_template, model_template
@@ -57,6 +58,10 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
     raise InputError(
         f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
     )
+
+
+def _placement_of(point: Point) -> dict[str, Any]:
+    return {name: getattr(point, name) or DEFAULTS[name] for name in ("placement", "guide")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +128,8 @@ class Resolver:
         executor = self.catalog.model(self.executor_name(point), point.quantize)
         if self.catalog.machine.compile and self.catalog.preset(executor.name).denoises and not executor.diffusion:
             raise InputError(f"{executor.name} would ignore --compile. Only thinkfirst's own network is compiled.")
-        self.settings(point, self.executor_name(point), look_up=False)
+        settings = self.settings(point, self.executor_name(point), look_up=False)
+        check_placement(executor.name, settings, **_placement_of(point))
         self._template(point, self.executor_name(point))
         check_framing(point, executor)
         if point.instruction:
@@ -213,7 +219,10 @@ class Resolver:
         executor = self._executor(point)
         plain = bool(point.no_chat_template)
         framing = Framing(dataset.shots, as_text=plain or point.shots_as == "text", plain=plain)
-        return LiveCondition(planning, name, executor, self.settings(point, name), template, instruction, seed, framing)
+        settings = self.settings(point, name)
+        return LiveCondition(
+            planning, name, executor, settings, template, instruction, seed, framing, **_placement_of(point)
+        )
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> PlanSource:
         """Where a point's plans come from: its planner, and its corruption if it has one."""

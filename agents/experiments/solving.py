@@ -99,7 +99,7 @@ def _stored_result(database: Database, pending_run: PendingRun) -> Solved | None
     if trace.verdict:
         current = trace.verdict.version == grader_version(run.grader)
     else:
-        answer = read_answer("exact", trace.generation.text, "", trace.generation.stop_reason != "length")
+        answer = read_answer("exact", trace.generation.graded_text, "", trace.generation.stop_reason != "length")
         current = trace.problem.gold is None and needs_gold(run.grader) and trace.answer == answer
     return Solved(trace, run, called=False) if current else None
 
