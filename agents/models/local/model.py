@@ -228,6 +228,7 @@ class DiffusionModel(LocalModel):
         reply = self._diffusion_reply(request, prompt, completion, card)
         if not any(positions):
             return reply
+        completion = self._encoder.before_stop(completion, request.prompt)
         own_tokens, details = canvas_details(positions, completion, self._checkpoint.vocabulary.end_ids, self.decode)
         return dataclasses.replace(reply, output_tokens=own_tokens, details={**reply.details, **details})
 
