@@ -166,13 +166,9 @@ def flag_grid(flags: Mapping[str, Any]) -> Grid:
 
 
 def _listed(key: str, given: Any) -> Any:
-<<<<<<< Updated upstream
-    if isinstance(given, str) and not (key in FILE_AXES and Path(given).is_file()):
-=======
     if isinstance(given, bool):
         return given
-    if isinstance(given, str) and not (key == "instruction" and Path(given).is_file()):
->>>>>>> Stashed changes
+    if isinstance(given, str) and not (key in FILE_AXES and Path(given).is_file()):
         return [part.strip() for part in given.split(",")]
     values = given if isinstance(given, list | tuple) else [given]
     return [str(value) if isinstance(value, Path) else value for value in values]
