@@ -9,7 +9,6 @@ import functools
 import importlib
 import json
 import marshal
-import re
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -136,18 +135,12 @@ def _given_imports() -> dict[str, set[str]]:
     return names
 
 
-def _imports_for(code: str) -> str:
-    """Those of LiveCodeBench's imports that define a word of this code. The rest would only take time."""
-    words = set(re.findall(r"\w+", code))
-    return "\n".join(statement for statement, names in _given_imports().items() if names & words)
-
-
 def _run_tests(code: str, function: str, cases: Iterator[Case]) -> str:
     """Return "passed", "wrong-output", or the failure that `children/stdio.py` reports."""
     job = {
         "code": code,
         "function": function,
-        "imports": _imports_for(code),
+        "imports": _given_imports(),
         "numpy_folder": str(sandbox.numpy_folder()),
         "cpu_s": CPU_LIMIT_S,
         "memory_bytes": MEMORY_BYTES,

@@ -9,20 +9,24 @@ Starting Python is most of the cost of a short test, so slow modules are importe
 
 from __future__ import annotations
 
+import atexit
+import builtins
 import gc
+import io
 import marshal
 import os
 import resource
-import signal
-import site
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Iterator
+    from importlib.machinery import ModuleSpec
     from typing import Any
+else:
+    import _signal as signal  # the same functions, without the import of `enum`
 
 _RECURSION_LIMIT = _DIGITS_LIMIT = 50_000
 _NEW_PROCESS = ("os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "subprocess.Popen")
@@ -31,10 +35,11 @@ _NEW_PROCESS = ("os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system
 def main() -> None:
     requests = os.fdopen(int(sys.argv[1]), "rb")
     job = marshal.load(requests)
-    module = _prepared_module(job["imports"], job["numpy_folder"])
+    sys.set_int_max_str_digits(_DIGITS_LIMIT)
+    code = _compile(job["code"])
+    module = _prepared_module(_needed(job["imports"], code) if code else "", job["numpy_folder"])
     _reply("started")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    code = _compile(job["code"])
     gc.freeze()  # or each child would copy this process's memory in its first collection
     for _ in requests:
         if code is None:
@@ -50,7 +55,8 @@ def main() -> None:
                     _run_script(code, module)
             except Exception as error:
                 _reply(f"raised {type(error).__name__}")
-            return  # Python's own exit waits for the program's threads, and flushes what it printed
+            finally:
+                os._exit(0)
 
 
 def _reply(outcome: str) -> None:
@@ -63,21 +69,34 @@ def _outcome(status: int, *, is_script: bool) -> str:
     return "timeout" if os.WTERMSIG(status) == signal.SIGPROF else "crashed"
 
 
+def _needed(imports: dict[str, set[str]], code: CodeType) -> str:
+    """Those of the import statements that define a name which the code looks up. The rest would only take time."""
+    names, blocks = set(), [code]
+    for block in blocks:
+        names |= set(block.co_names)
+        blocks += [inner for inner in block.co_consts if isinstance(inner, CodeType)]
+    can_hide_names = names & {"eval", "exec", "globals", "locals", "vars"}
+    return "\n".join(statement for statement, defined in imports.items() if can_hide_names or defined & names)
+
+
 def _prepared_module(imports: str, numpy_folder: str) -> ModuleType:
-    """The module in which a program runs, with the imports and limits that LiveCodeBench gives it."""
+    """The module in which a program runs, with the imports that LiveCodeBench gives it."""
 
     class NumpyFinder:
         """Of the installed packages, only NumPy can be imported."""
 
         @staticmethod
         def find_spec(name: str, path: object, target: object = None) -> ModuleSpec | None:
-            return PathFinder.find_spec(name, [numpy_folder]) if name == "numpy" else None
+            if name != "numpy":
+                return None
+            from importlib.machinery import PathFinder
+
+            return PathFinder.find_spec(name, [numpy_folder])
 
     sys.meta_path.append(NumpyFinder)
-    site.setquit()
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)
     module = ModuleType("solution")
     exec(imports, vars(module))
-    sys.set_int_max_str_digits(_DIGITS_LIMIT)
     del sys.argv[1:]
     return module
 
@@ -129,10 +148,29 @@ def _refuse_processes(event: str, _: object) -> None:
         raise PermissionError(event)
 
 
-def _run_script(code: CodeType, module: ModuleType) -> None:
-    module.__name__ = "__main__"
-    sys.modules["grader"], sys.modules["__main__"] = sys.modules["__main__"], module
-    exec(code, vars(module))
+def _run_script(code: CodeType, prepared: ModuleType) -> None:
+    """Run a script, and then those steps of Python's exit that can still print. The rest is slower than most tests."""
+    sys.modules["grader"], sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    vars(sys.modules["__main__"]).update(vars(prepared), __name__="__main__")
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        exec(code, vars(sys.modules["__main__"]))
+    except SystemExit:
+        pass
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()  # waits for the script's threads
+    atexit._run_exitfuncs()
+    _flush([each for each in gc.get_objects() if type(each) in (io.TextIOWrapper, io.BufferedWriter)])
+    del sys.modules["__main__"]
+    gc.collect()  # an object may print as it is deleted
+    _flush([sys.stdout, sys.__stdout__])
+
+
+def _flush(streams: list[Any]) -> None:
+    for stream in streams:
+        try:
+            stream.flush()
+        except (ValueError, AttributeError):  # it is closed, or is the script's own stand-in for a file
+            continue
 
 
 def _answer_calls(code: CodeType, module: ModuleType, job: dict[str, Any], requests: Iterator[bytes]) -> None:

@@ -59,6 +59,11 @@ def test_lines_are_equal_as_text_or_as_exact_numbers(printed, expected, same):
         "import threading, time\ndef main():\n    time.sleep(0.05)\n    print(sum(map(int, input().split())))\n"
         "threading.stack_size(1 << 28)\nthreading.Thread(target=main).start()",
         "f = lambda n: n and f(n - 1)\nprint(f(40000) + sum(map(int, input().split())), file=stdout)\nstr(10**9000)",
+        "print(sum(map(int, input().split())) * eval('g' + 'cd(2, 3)'))",
+        "out = open(1, 'w')\ndef main():\n    print(sum(map(int, input().split())), file=out)\n    exit()\nmain()",
+        "import atexit\natexit.register(print, sum(map(int, input().split())))",
+        "print(sum(map(int, input().split())))\nsys.stdout.close()",
+        "class Late:\n    def __del__(self): print(n)\nlate, n = Late(), sum(map(int, input().split()))",
         "import numpy as np\nprint(np.array(input().split(), int).sum())\nprint('a note', file=sys.stderr)",
     ],
 )
