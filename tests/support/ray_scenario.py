@@ -14,8 +14,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from agents.models.canvas import Masks, StartingCanvas
 from agents.models.catalog import Catalog, Machine
-from agents.models.protocol import Prompt, Request, Segment
+from agents.models.protocol import Prompt, Request, Scoring, Segment
 from agents.plugins import plugin_of
 from executor import Decoding, Order
 from store import InputError
@@ -63,6 +64,10 @@ async def scenario():
         os.kill(min(workers)[0], signal.SIGKILL)  # a process that this script started
         found["spread"] = [reply.details["token_ids"] for reply in await asyncio.gather(*tasks)]
         found["attended"] = (await model.attention(requests[:1], [0], [0]))[0].reply.details["token_ids"]
+        pinned = replace(requests[0], canvas=StartingCanvas((Masks(3), "4")))
+        scored = replace(requests[0], scoring=Scoring("4 + 4", samples=8))
+        found["pinned"] = [(await each.generate(pinned)).details["token_ids"] for each in (model, here)]
+        found["scored"] = [(await each.generate(scored)).details["log_likelihood"] for each in (model, here)]
         file = Path.home() / "order.py"
         file.write_text("def rightmost(logits):\n    return logits.new_tensor(range(len(logits)))\n")
         own = replace(requests[0], settings=replace(decoding, order=Order("own", plugin_of(f"{file}:rightmost"))))

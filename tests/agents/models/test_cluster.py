@@ -41,6 +41,8 @@ def test_a_dead_workers_requests_are_redone_and_nothing_leaves_the_machine(tmp_p
     assert done.stderr.count("A Ray worker died") == 1
     assert found["spread"] == found["alone"] and len({tuple(ids) for ids in found["spread"]}) == 24
     assert found["attended"] == found["alone"][0] and "no step 99" in found["refusal"]
+    assert found["pinned"][0] == found["pinned"][1] != found["alone"][0]
+    assert found["scored"][0] == pytest.approx(found["scored"][1])
     assert found["own_order"] == list(range(15, -1, -1))
     assert found["same_identity"] and found["left_as_found"] and not found["started_early"]
     assert found["homes"] == [str(tmp_path)] * 2
