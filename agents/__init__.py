@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from agents.experiments.api import evaluate, problems, solve
+    from agents.experiments.api import evaluate, solve
+    from agents.experiments.data_api import grade, problems
     from agents.graph import nodes
     from agents.graph.nodes import State
     from agents.graph.solution import Solution
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from agents.models.canvas import Masks
     from agents.models.local.worker import release
 
-__all__ = ["Masks", "Solution", "State", "Tools", "evaluate", "nodes", "problems", "release", "solve"]
+__all__ = ["Masks", "Solution", "State", "Tools", "evaluate", "grade", "nodes", "problems", "release", "solve"]
 
 _HOMES = {
     "Masks": "models.canvas",
@@ -20,6 +21,8 @@ _HOMES = {
     "Tools": "graph.tools",
     "State": "graph.nodes",
     "release": "models.local.worker",
+    "grade": "experiments.data_api",
+    "problems": "experiments.data_api",
 }
 
 

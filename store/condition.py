@@ -24,7 +24,7 @@ UPPER_BOUND = "the generator's own plans (an upper bound)"  # the model id of th
 MACHINE = ("dtype", "device")  # parts of the executor's identity, under the names that filters use for them
 _MODELS = ("planner", "executor", "corruption_writer")  # they have no default to depart from
 # These name a text that the record also holds, so they are no part of its identity.
-_LABELS = ("instruction", "shots_from")
+_LABELS = ("instruction", "shots_from", "plan_template")
 
 
 class Absent(Enum):
@@ -90,6 +90,11 @@ class Condition(dict[str, Any]):
     @property
     def graph(self) -> str:
         return self.get("graph") or SINGLE
+
+    @property
+    def template(self) -> str | None:
+        """The template's name as the user gave it, whichever prompts it changes."""
+        return self.get("plan_template") or self.get("template")
 
     @property
     def seed(self) -> int | None:
@@ -197,7 +202,7 @@ class Condition(dict[str, Any]):
     @property
     def name_parts(self) -> list[str]:
         """The parts of a run's default name, after its benchmark: its models, then its `departures`."""
-        late = ("template", "instruction", "seed")
+        late = ("template", "plan_template", "instruction", "seed")
         names = sorted(self.departures, key=lambda name: name in late)
         parts = [SETTINGS[name].in_name(self.departures[name]) for name in names]
         if (writer := self.get("corruption_writer")) not in (None, self.planner):

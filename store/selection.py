@@ -48,6 +48,7 @@ def filter_values(run: Run) -> dict[str, Any]:
     return {
         **{key: value for key, value in condition.items() if not isinstance(value, dict)},
         **condition.values_by_setting,
+        "template": condition.template,
         "planner_model": run.model_id("planner"),
         "executor_model": run.model_id("executor"),
         **{part: condition.model("executor").get(part) for part in MACHINE},
@@ -62,7 +63,8 @@ def filter_values(run: Run) -> dict[str, Any]:
 
 def filter_keys(selector: str) -> list[str]:
     """The fields that a selector's filters name."""
-    return [_filter_key(term.partition("=")[0]) for term in selector.split(",") if "=" in term]
+    keys = [_filter_key(term.partition("=")[0]) for term in selector.split(",") if "=" in term]
+    return [*keys, "plan_template"] if "template" in keys else keys
 
 
 def as_filter_value(value: Any) -> str:

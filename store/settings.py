@@ -164,7 +164,7 @@ _ROWS = (
             "message (default); canvas pins the plan's steps along the canvas; markers pins only their numbers."),
     Setting("template", "executor", "name", DEFAULT_TEMPLATE, "FILE",
             "A TOML file of prompt texts, or a bundled template's name.",
-            always_stored=True, brings=("prompt", "shot_prompt.reply", *_PROMPTS)),
+            always_stored=True, brings=("prompt", "shot_prompt.reply", "plan_template", *_PROMPTS)),
     Setting("instruction", "executor", "name", None, "FILE",
             "What the executor is told before each problem, or none for the benchmark's own.",
             can_be_off=True, brings=("prompt.instruction",)),
@@ -228,6 +228,8 @@ _ROWS = (
             can_be_off=True, applies=_has_shots, brings=("shot_prompt",)),
     Setting("no_chat_template", "executor", "switch", False, "",
             "Give the executor plain text, as base models need, and cut a run-on.", brings=("shots_as",)),
+    # The name of a template that changes only the planner's prompts. `template` then names the executor's own.
+    Setting("plan_template", "plan", "name", None, key="template", can_be_off=True, brings=_PROMPTS),
 )
 # fmt: on
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agents.data.benchmark import Benchmark, cached_file, fetch, file_beside
 from agents.data.builtin import BENCHMARKS
+from agents.data.in_memory import Rows, grader_of
 from agents.data.instructions import instruction_for, task_for
 from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def load_dataset(
     benchmark: str | None,
-    data: Path | None = None,
+    data: Path | Rows | None = None,
     *,
     split: Split | None = None,
     columns: Columns | None = None,
@@ -50,6 +51,7 @@ def load_dataset(
     inferred is logged as a warning.
     """
     columns = columns or Columns()
+    path = data.path if isinstance(data, Rows) else data
     if instruction is not None and not instruction.strip():
         raise InputError("The instruction is empty. Write one, or leave it out for the usual one.")
     if grader is not None:
@@ -57,37 +59,34 @@ def load_dataset(
         if named := split_kind(grader):  # so that `regrade` finds it from any folder
             grader = f"{named[0]}:{named[1]}"
     if benchmark is not None:
-        check_split(find_benchmark(benchmark), split, data)
+        check_split(find_benchmark(benchmark), split, path)
     sampled_first: frozenset[str] = frozenset()
     held_out: set[str] = set()
-    if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH:
+    if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH and not isinstance(data, Rows):
         if columns != Columns() or not header:
             raise InputError("livecodebench is read by its publisher's fields. Leave out the flags for columns.")
         problems = read_livecodebench(data, since, until, encoding)
         name, kind = LIVECODEBENCH.name, grader or LIVECODEBENCH.grader
     elif since or until:
-        raise InputError(f"--since and --until are for livecodebench, and {benchmark or data} has no contest dates.")
+        raise InputError(f"--since and --until are for livecodebench, and {benchmark or path} has no contest dates.")
     elif benchmark is not None:
         known = find_benchmark(benchmark)
         problems = benchmark_problems(known, split or "test", data, columns, encoding, header)
         if split:
-            held_out = set() if split == "test" else known_test_keys(known, data)
+            held_out = set() if split == "test" else known_test_keys(known, path)
             problems = benchmark_split(known, split, problems, held_out)
         name, kind = with_split(known.name, None if split == "test" else split), grader or known.grader
         sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
-    elif data is not None:
-        table, columns = read_rows(data, columns, encoding, header)
-        in_file, kind = read_own_problems(table, columns, grader)
-        check_unused_columns(table, columns, in_file, kind)
-        warn_of_missing_details(in_file, kind)
+    elif data is not None and path is not None:
+        in_file, kind = _own_problems(data, columns, grader, encoding, header)
         problems = in_file
         if split:
             problems = of_split(in_file, split)
             held_out = {key for key, home in splits_by_key(in_file).items() if home != "train"}
-        name = with_split(_name_from_file(data), split)
+        name = with_split(_name_from_file(path), split)
     else:
         raise InputError(f"Say what to solve: --benchmark with one of {', '.join(BENCHMARKS)}, or --data FILE.")
-    source = str(data or name)
+    source = str(path or name)
     if split and not problems:
         advice = "Give the file that holds it." if benchmark else "Mark some in a column 'split', or leave out --split."
         raise InputError(f"{source} holds no problem of the {split} split. {advice}")
@@ -110,6 +109,19 @@ def load_dataset(
     )
 
 
+def _own_problems(
+    data: Path | Rows, columns: Columns, grader: str | None, encoding: str | None, header: bool
+) -> tuple[list[Problem], str]:
+    """The user's own problems, and their grader."""
+    if isinstance(data, Rows) and data.problems:
+        return data.problems, grader or grader_of(data.problems)
+    table, columns = read_rows(data, columns, encoding, header)
+    problems, kind = read_own_problems(table, columns, grader)
+    check_unused_columns(table, columns, problems, kind)
+    warn_of_missing_details(problems, kind)
+    return problems, kind
+
+
 def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
     """The keys of the published test problems. With a local copy nothing is downloaded, so there may be none."""
     files = []
@@ -124,12 +136,14 @@ def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
 def benchmark_problems(
     benchmark: Benchmark,
     split: Split,
-    data: Path | None,
+    data: Path | Rows | None,
     columns: Columns,
     encoding: str | None = None,
     header: bool = True,
 ) -> list[Problem]:
     """The problems in the file of a benchmark's split: the local copy `data`, else generated or downloaded."""
+    if isinstance(data, Rows) and data.problems:
+        return data.problems
     if data is not None:
         table, columns = read_rows(data, columns, encoding, header)
         rows = benchmark.rows_of(table, split)
@@ -148,10 +162,12 @@ def benchmark_problems(
     return problems
 
 
-def read_rows(path: Path, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
+def read_rows(data: Path | Rows, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
     """Return a file's rows without its totals, and the columns to read, which a file with no header settles."""
     expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
-    table = read_table(path, expect=expect, header=header, encoding=encoding)
+    table = (
+        data.table() if isinstance(data, Rows) else read_table(data, expect=expect, header=header, encoding=encoding)
+    )
     table = with_joined_columns(table, columns.problem)
     if not header and all(name.isdigit() or name == columns.problem for name in table.columns):
         columns = _columns_by_position(table, columns)

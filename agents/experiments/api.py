@@ -1,21 +1,21 @@
 """``solve`` and ``eval`` as functions. They work inside a notebook's running event loop."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from agents.data import find_benchmark
 from agents.experiments.evaluation import Evaluation, RunOptions, load_and_prepare
-from agents.experiments.pending import dataset_of
 from agents.experiments.solving import solve_problem
 from agents.experiments.spec import Data, data_of, flag_grid
+from agents.grading.custom import grader_named
 from agents.models.catalog import Catalog, Machine
 from store import InputError
 from store.database import Database
 from store.display import Results
-from store.records import Problem, RunSummary
+from store.records import RunSummary
 from store.trace import Trace
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def solve(
     *,
     plan: str | None = None,
     answer: str | float | None = None,
-    grader: str | None = None,
+    grader: str | Callable[..., Any] | None = None,
     db: str | Path | None = None,
     **settings: Any,
 ) -> Trace:
@@ -40,14 +40,13 @@ def solve(
         store.InputError, executor.InputError: The problem, a setting or a model cannot be used.
         store.RunFailed: The planner cannot be called at all, as with an empty balance.
     """
-    _check_types(
-        problem=(problem, str), plan=(plan, str | None), grader=(grader, str | None), db=(db, str | Path | None)
-    )
+    _check_types(problem=(problem, str), plan=(plan, str | None), db=(db, str | Path | None))
     settings = _paths_as_text(settings)
     machine = _take(settings, Machine)
     gold = None if answer is None else str(answer)
     grid = flag_grid(settings)
-    solved = solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=grader)
+    with grader_named(grader) as kind:
+        solved = solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=kind)
     if solved.caveat:
         logging.getLogger(__name__).warning("No answer. %s", solved.caveat)
     return solved.trace
@@ -60,6 +59,7 @@ def evaluate(
 
     ``experiment`` is a TOML file, a bundled experiment's name, an export to repeat, or None. ``settings`` are the
     command's flags, and a list is an axis: ``evaluate(benchmark="gsm8k", planner=["sonnet", "none"], limit=50)``.
+    ``data`` may also be a list of dicts or of problems, ``template`` a dict of texts, and ``grader`` a function.
 
     Raises:
         store.InputError, executor.InputError: The experiment, a setting or a model cannot be used.
@@ -71,29 +71,16 @@ def evaluate(
     settings = _paths_as_text(settings)
     catalog = Catalog(_take(settings, Machine))
     options = _take(settings, RunOptions)
-    data = data_of({name: settings.pop(name) for name in Data.model_fields if name in settings}, "")
-    with Database.open(db, missing_ok=True) as database:
-        evaluation = Evaluation(load_and_prepare(experiment, flag_grid(settings), data, catalog, database), options)
-    evaluation.resolved.announce_skipped()
-    summaries = evaluation.run()
+    with grader_named(settings.pop("grader", None)) as grader:
+        settings["grader"] = grader
+        data = data_of({name: settings.pop(name) for name in Data.model_fields if name in settings}, "")
+        with Database.open(db, missing_ok=True) as database:
+            evaluation = Evaluation(load_and_prepare(experiment, flag_grid(settings), data, catalog, database), options)
+        evaluation.resolved.announce_skipped()
+        summaries = evaluation.run()
     if evaluation.stopped:
         raise evaluation.stopped
     return Results(summaries)
-
-
-def problems(
-    benchmark: str | None = None, *, split: str | None = None, limit: int | None = None, **settings: Any
-) -> list[Problem]:
-    """The problems that ``evaluate`` would solve, in its order. Each has ``text``, ``gold``, ``id`` and ``fields``.
-
-    ``settings`` are the command's other data flags, such as ``data="mine.csv"`` or ``gold_column="result"``.
-
-    Raises:
-        store.InputError: The benchmark, the split or the file cannot be used.
-    """
-    _check_types(benchmark=(benchmark, str | None))
-    data = data_of({**_paths_as_text(settings), "split": split, "limit": limit}, "")
-    return dataset_of(benchmark and find_benchmark(benchmark).name, data).sample(data.limit)
 
 
 def _take(settings: dict[str, Any], kind: type[T]) -> T:

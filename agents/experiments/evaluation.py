@@ -31,6 +31,7 @@ from agents.models.protocol import TextModel, UnavailableError
 from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
 from store import InputError, RunFailed, queries
+from store.condition import Condition, record_of
 from store.database import Database
 from store.generations import add_generation
 from store.housekeeping import former_names
@@ -179,9 +180,9 @@ def _as_recorded(resolved: ResolvedExperiment, point: Point, pending_run: Pendin
             "The code of %s differs from the export's, so this is not an exact repeat of %s.",
             *(" and ".join(edited), recorded.name),
         )
-    return replace(
-        pending_run, run=replace(pending_run.run, name=recorded.name), stop_rule=resolved.stop_rules.get(point)
-    )
+    condition = record_of({**pending_run.run.condition, "plan_template": recorded.condition.get("plan_template")})
+    run = replace(pending_run.run, name=recorded.name, condition=Condition(condition))
+    return replace(pending_run, run=run, stop_rule=resolved.stop_rules.get(point))
 
 
 def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], options: RunOptions) -> Forecast:

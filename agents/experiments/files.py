@@ -199,7 +199,7 @@ def _benchmark_tables(document: _Document, path: Path) -> tuple[dict[str, Grid],
         axes = {key for key in table if key in AXES and (key != "instruction" or isinstance(table[key], list))}
         overrides[name] = _located_grid(grid_of({key: table[key] for key in table if key in axes}, where), path.parent)
         given = data_of({key: table[key] for key in table if key not in axes}, where)
-        files = {"data": given.data, "instruction": given.instruction}
+        files = {"data": table.get("data"), "instruction": given.instruction}
         if given.grader and ".py:" in given.grader:
             files["grader"] = given.grader
         data[name] = given.model_copy(update={key: _beside(path.parent, file) for key, file in files.items() if file})

@@ -84,9 +84,10 @@ def dataset_of(name: str | None, data: Data) -> Dataset:
     """The problems of a built-in benchmark, or of the user's file, which an experiment may have given a name."""
     instruction = read_instruction(data.instruction, data.encoding) if data.instruction else None
     columns = Columns(data.problem_column, data.gold_column, data.id_column)
+    source = user_path(data.data) if isinstance(data.data, str) else data.data
     dataset = load_dataset(
         name if name in BENCHMARKS else None,
-        user_path(data.data) if data.data else None,
+        source,
         split=data.split,
         columns=None if columns == Columns() else columns,
         instruction=instruction,
@@ -119,7 +120,7 @@ def _shots(name: str | None, data: Data, dataset: Dataset, count: int, file: str
     if data.split == "train":
         train = dataset
     elif known and known.has_train_split:
-        train = train_split(known, user_path(data.data) if data.data else None)
+        train = train_split(known, Path(dataset.source) if data.data else None)
     elif data.split and not known:
         train = dataset_of(name, data.model_copy(update={"split": "train"}))
     else:
@@ -152,7 +153,10 @@ def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin
     condition = solver.condition
     defaults = resolver.defaults(point)
     instruction = point.instruction and Path(point.instruction).stem
-    record = Condition(record_of({**fields, "instruction": instruction, "shots_from": shots_from}), defaults)
+    labels = {"instruction": instruction, "shots_from": shots_from}
+    if fields.get("plan_prompt") or fields.get("corruption_prompt"):
+        labels["plan_template"] = resolver.plan_template(point)
+    record = Condition(record_of({**fields, **labels}), defaults)
     provenance: dict[str, Any] = {
         "thinkfirst": VERSION,
         **_versions(),

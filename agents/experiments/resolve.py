@@ -21,7 +21,7 @@ from agents.graph.corruptions import CORRUPTIONS, MISMATCHED, WRONG_STRATEGY, Co
 from agents.graph.placement import check_placement
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
-from agents.graph.templates import Template, bundled_templates, load_template, model_template
+from agents.graph.templates import GivenTemplate, Template, bundled_templates, load_template, model_template
 from agents.graph.templates.framing import Framing
 from agents.models.calls import generation_key, keep_old_identity
 from agents.models.catalog import Catalog
@@ -345,23 +345,37 @@ class Resolver:
                 self._looked_up[model] = cast(TextModel, Unreachable(model, error))
         return self._looked_up[model]
 
+    def plan_template(self, point: Point) -> str | None:
+        """The name of a point's template, if its run is stored under the executor's own: see `_template`."""
+        executor = self.executor_name(point)
+        named = self._named_template(point, executor).name
+        if named in self.experiment.template_names or named == self._template(point, executor).name:
+            return None
+        return named
+
     def _template(self, point: Point, model: str) -> Template:
+        """One that changes only the planner's prompts goes by the model's own, so the bare arm stays the same run."""
+        base, template = self._named_template(Point(), model), self._named_template(point, model)
+        same = template.solve("{instruction}", "", "") == base.solve("{instruction}", "", "")
+        name = base.name if same and template.shot_reply == base.shot_reply else template.name
+        name = self.experiment.template_names.get(template.name, name)
+        return template.overridden({"formats": self.experiment.formats}, name)
+
+    def _named_template(self, point: Point, model: str) -> Template:
         """A bundled template replaces the model's own; any other changes some of its keys."""
         name = point.template
         base = model_template(self.catalog.defaults(model))
-        if name and name in self.experiment.templates:
-            template = base.overridden(self.experiment.templates[name], name)
-        elif name and name.endswith(".toml"):
-            template = base.overridden(read_toml(Path(name), self.encoding), Path(name).stem)
-        elif name and name not in bundled_templates():
+        if name is None:
+            return base
+        if isinstance(name, GivenTemplate):
+            return base.overridden(name.changes, name.name)
+        if name in self.experiment.templates:
+            return base.overridden(self.experiment.templates[name], name)
+        if name.endswith(".toml"):
+            return base.overridden(read_toml(Path(name), self.encoding), Path(name).stem)
+        if name not in bundled_templates():
             raise unknown("template", name, [*bundled_templates(), *self.experiment.templates])
-        else:
-            template = load_template(name) if name else base
-        # One that changes only the planner's prompts leaves the bare arm the same run as before.
-        same = template.solve("{instruction}", "", "") == base.solve("{instruction}", "", "")
-        same = same and template.shot_reply == base.shot_reply
-        label = self.experiment.template_names.get(template.name, base.name if same else template.name)
-        return template.overridden({"formats": self.experiment.formats}, label)
+        return load_template(name)
 
     def _planner(self, point: Point, name: str, dataset: Dataset, keys: Sequence[str]) -> Planner:
         if given := self.given_plans(point):

@@ -5,10 +5,21 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    StringConstraints,
+    ValidationError,
+    create_model,
+)
 
+from agents.data.in_memory import Rows
 from agents.graph.builtin import graph_type
 from agents.graph.graph import GraphOptions
+from agents.graph.templates import GivenTemplate
 from agents.plugins import plugin_of
 from executor.decoding import FAST
 from store import InputError
@@ -46,6 +57,8 @@ class _Axes(BaseModel):
 
 def _field(row: Setting) -> Any:
     takes, described = _KINDS[row.kind]
+    if row.name == "template":
+        takes = takes | InstanceOf[GivenTemplate]
     if row.can_be_off:
         takes = takes | Literal["none"]
         described = f"{described}, or none"
@@ -76,7 +89,7 @@ class Data(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    data: Annotated[str | None, Field(description="a file's path")] = None
+    data: Annotated[str | InstanceOf[Rows] | None, Field(description="a file's path")] = None
     split: Annotated[Split | None, Field(description="train, validation or test")] = None
     instruction: Annotated[str | None, Field(description="a file's path")] = None  # the benchmark's own
     grader: _Name = None
@@ -90,7 +103,7 @@ class Data(BaseModel):
     limit: Annotated[Annotated[int, Field(ge=1)] | None, Field(description="a whole number, 1 or more")] = None
 
     def updated(self, other: "Data") -> "Data":
-        return self.model_copy(update=other.model_dump(exclude_none=True))
+        return self.model_copy(update={key: value for key, value in other if value is not None})
 
 
 AXES = tuple(Point.model_fields)
@@ -104,6 +117,10 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
         return None  # no preset can turn it on, so off is the same point as not given
     if model is Point and key in FLAGS and FLAGS[key].kind == "code" and (callable(value) or hasattr(value, "nodes")):
         return plugin_of(value)
+    if model is Point and key == "template" and isinstance(value, Mapping):
+        return GivenTemplate.of(value)
+    if model is Data and key == "data" and not where and not isinstance(value, str | Rows):  # from Python
+        return Rows(value)
     try:
         return getattr(model.model_validate({key: value}, strict=strict), key)
     except ValidationError:

@@ -1,7 +1,10 @@
-"""The user's own grader, `file.py:function`. It runs in a worker, with the user's rights and no sandbox."""
+"""The user's own grader, with their rights and no sandbox. `file.py:function` runs in a worker, and an object here."""
 
 import hashlib
+import inspect
 import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,17 +13,18 @@ from agents.code_inputs import Inputs, hashes_of, named_files
 from agents.grading.answers import find_answer, spoken_text
 from agents.grading.verdict import GraderFault, Judgement, Submission
 from agents.grading.workers import WorkerPool
-from agents.plugins import add_folder, drop_bytecode, imports_of, is_dry_run
+from agents.plugins import add_folder, drop_bytecode, imports_of, is_dry_run, plugin_of
 from agents.plugins import split_spec as split_kind
 from store import InputError
 from store.keys import digest
 
-__all__ = ["load_user_grader", "restart_user_graders", "split_kind"]
+__all__ = ["function_grader", "grader_named", "load_user_grader", "restart_user_graders", "split_kind"]
 
 WALL_LIMIT_S = 30.0
 OFFERED = ("completion", "gold", "problem", "fields", "answer")
 
 _LOADED: dict[tuple[Path, str], "UserGrader"] = {}
+_FUNCTIONS: dict[str, "UserGrader"] = {}  # those passed to a call of the Python API that has not returned, by kind
 _LOADING = threading.Lock()
 
 
@@ -46,8 +50,38 @@ def load_user_grader(file: Path, function: str) -> "UserGrader | UnloadedGrader"
             known.workers.close()
         add_folder(file.parent)
         drop_bytecode(imports)
-        _LOADED[file, function] = UserGrader(file, function, version, source)
+        label = f"The grader {file}:{function}"
+        _LOADED[file, function] = UserGrader(WorkerPool(file, function, label), label, version, source)
         return _LOADED[file, function]
+
+
+@contextmanager
+def grader_named(grader: str | Callable[..., Any] | None) -> Iterator[str | None]:
+    """The kind by which a grader goes. A function has one only inside this block."""
+    if grader is None or isinstance(grader, str):
+        yield grader
+        return
+    if not callable(grader):
+        raise InputError(f"grader must be a name or a function, not {grader!r:.80}.")
+    code = plugin_of(grader)
+    label = f"The grader {code.name}"
+    made = UserGrader(_InProcess(grader, label), label, f"{code.name}@{code.digest}")
+    with _LOADING:
+        kind = code.name
+        while kind in _FUNCTIONS:  # another thread's function has the same name
+            kind += "_"
+        _FUNCTIONS[kind] = made
+    try:
+        yield kind
+    finally:
+        del _FUNCTIONS[kind]
+
+
+def function_grader(kind: str) -> "UserGrader":
+    """The grader that `grader_named` gave this kind."""
+    if kind not in _FUNCTIONS:
+        raise InputError(f"The grader {kind} was a Python object. Pass it again, or give --grader file.py:function.")
+    return _FUNCTIONS[kind]
 
 
 def restart_user_graders() -> None:
@@ -68,13 +102,44 @@ class UnloadedGrader:
         return Judgement(None, "function")
 
 
+class _InProcess:
+    """Calls a function as a `WorkerPool` would, but in this process, one call at a time and with no time limit."""
+
+    def __init__(self, function: Callable[..., Any], label: str) -> None:
+        self._function = function
+        self._label = label
+        self._lock = threading.Lock()
+
+    def parameters(self) -> list[tuple[str, str, bool]]:
+        found = inspect.signature(self._function).parameters.values()
+        return [(each.name, each.kind.name, each.default is each.empty) for each in found]
+
+    def call(self, arguments: Mapping[str, Any], wall_s: float) -> Any:
+        try:
+            with self._lock:
+                result = self._function(**arguments)
+        except Exception as error:
+            raise GraderFault(f"{self._label} failed with {type(error).__name__}: {error}.") from error
+        if isinstance(result, dict):
+            return {key: _plain(value) for key, value in result.items()}
+        return _plain(result)
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 class UserGrader:
     """A function that asks for what it needs by its parameters' names, and returns a bool, a score or a dict."""
 
-    def __init__(self, file: Path, function: str, version: str, source: bytes) -> None:
+    def __init__(self, workers: WorkerPool | _InProcess, label: str, version: str, source: bytes = b"") -> None:
         self.version, self.source = version, source
-        self._label = f"The grader {file}:{function}"
-        self.workers = WorkerPool(file, function, self._label)
+        self._label = label
+        self.workers = workers
         try:
             parameters = self.workers.parameters()
         except GraderFault as fault:
@@ -96,7 +161,7 @@ class UserGrader:
             self.workers.close()
             raise InputError(
                 f"{self._label} must take `completion` or `answer`, and may take gold, problem and fields, all by "
-                f"name: for example `def {function}(completion, gold)`."
+                "name: for example `def grade(completion, gold)`."
             )
 
     def judge(self, submission: Submission) -> Judgement:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agents.grading import code, d1, numeric, puzzles, stdio, symbolic, words
-from agents.grading.custom import load_user_grader, split_kind
+from agents.grading.custom import function_grader, load_user_grader, split_kind
 from agents.grading.sandbox import sandbox_status
 from agents.grading.verdict import GraderFault, Judgement, Submission
+from agents.plugins import IN_PYTHON
 from store import InputError
 from store.records import Verdict
 
@@ -122,6 +123,9 @@ def _grader(kind: str) -> _Grader:
     if named := split_kind(kind):
         user = load_user_grader(*named)
         return _Grader(user.version, user.judge, needs_gold=user.needs_gold)
+    if kind.startswith(IN_PYTHON):
+        function = function_grader(kind)
+        return _Grader(function.version, function.judge, needs_gold=function.needs_gold)
     if kind == "d1":
         raise InputError("d1's verdicts are stored beside the default ones. Read them with: stats --grader d1")
     raise InputError(f"There is no grader {kind!r}. Use {', '.join(KINDS)}, or your own as file.py:function.")

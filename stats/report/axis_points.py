@@ -160,6 +160,8 @@ def value_of(arm: Arm, setting: str | None) -> Any:
         return None
     if setting == "gen_length" and arm.autoregressive:  # the flag sets its token limit
         setting = "max_tokens"
+    if setting == "template" and arm.condition.template:
+        return arm.condition.template
     return arm.benchmark if setting == BENCHMARK else arm.condition.state(setting)
 
 
@@ -201,6 +203,8 @@ def value_order(value: Any) -> tuple[int, float]:
 def _named(axis: Axis) -> set[str]:
     """The fields that the two settings are stored in."""
     named = {name for name in (axis.x, axis.series) if name}
+    if "template" in named:
+        named.add("plan_template")
     return named | {"max_tokens"} if "gen_length" in named else named
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from agents.models.presets import Defaults
 from agents.models.protocol import Prompt, Segment
 from store import InputError
 from store.errors import unknown
+from store.keys import digest
 from store.settings import DEFAULT_TEMPLATE
 
 _FOLDER = Path(__file__).parent
@@ -70,7 +71,7 @@ class Template:
 
     def overridden(self, changes: Mapping[str, Any], name: str) -> Template:
         """This template with some keys replaced, and formats added or replaced."""
-        keys = [field.name for field in fields(self) if field.name != "name"]
+        keys = [each.name for each in fields(self) if each.name != "name"]
         for key, value in changes.items():
             if key not in keys:
                 raise unknown(f"key in template {name}", key, keys)
@@ -98,6 +99,25 @@ class Template:
         common = {**sizes, "format": Prompt(_segments(self.formats[format], sizes)).text}
         named = {**common, "task": f"{task}\n\n" if task else "", "problem": problem}
         return Prompt(_segments(message, named), system=Prompt(_segments(system, common)).text)
+
+
+@dataclass(frozen=True, slots=True)
+class GivenTemplate:
+    """A template that is passed as a dict. Unless that has a ``name``, it is named after a hash of its texts."""
+
+    name: str
+    digest: str
+    changes: Mapping[str, Any] = field(compare=False)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> GivenTemplate:
+        changes = {key: value for key, value in given.items() if key != "name"}
+        load_template().overridden(changes, str(given.get("name", "dict")))  # which refuses what is not text
+        hashed = digest(changes)
+        return cls(str(given.get("name") or f"dict-{hashed[:8]}"), hashed, changes)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def _segments(text: str, values: Mapping[str, str]) -> tuple[Segment, ...]:
