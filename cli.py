@@ -19,6 +19,7 @@ from agents.commands.bench import bench
 from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
 from agents.commands.importing import import_
+from agents.commands.optimizing import optimize
 from agents.commands.regrade import regrade
 from agents.commands.serving import serve
 from agents.commands.solving import graph, solve
@@ -50,6 +51,7 @@ app.command("solve")(solve)
 app.command("eval")(evaluate)
 app.add_typer(plans.app, name="plans")
 app.add_typer(training.app, name="train")
+app.command("optimize")(optimize)
 app.command("browse")(browsing.browse)
 app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)

@@ -50,6 +50,8 @@ def _fields_under_test(differing: Collection[str], named: Collection[str]) -> li
         named.update(field for field in differing if field.startswith("executor_model."))
     if tested := [field for field in differing if field in named]:
         return tested
+    if list(differing) == ["plan_prompt.system"]:  # what `optimize` rewrites
+        return list(differing)
     choices = [field for field in differing if _is_a_choice(field)]
     return choices if len(choices) == 1 else []
 

@@ -17,7 +17,7 @@ from store.tally import Tally
 Status = Literal["ok", "ungraded", "error"]  # graded; a completion with no verdict; a fault of ours or of a service
 Leak = Literal["none", "false-positive", "true"]  # the gold is not in the plan; is, and in the problem too; is, and new
 LabelSource = Literal["user", "rule", "judge"]
-Origin = Literal["eval", "solve", "serve", "import"]  # the command that made a run
+Origin = Literal["eval", "solve", "serve", "import", "optimize"]  # the command that made a run
 
 GRADERS = ("default", "d1")
 LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labels differ, the first one counts

@@ -18,7 +18,10 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
     """Resolve a run id, else the name of a run, a planner (its uncorrupted runs) or a graph, else filters.
 
     Filters are ``key=value``. They are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
+    The runs of a prompt search count only if they are asked for: by id, name, benchmark or ``origin=optimize``.
     """
+    if not {"id", "name", "benchmark", "origin"}.intersection(filter_keys(selector)):
+        runs = [run for run in runs if run.origin != "optimize" or selector in (str(run.id), run.name)]
     found = _named(runs, selector, uncorrupted=True)
     if not found and "=" in selector:
         found = _filtered(runs, selector)
@@ -28,7 +31,7 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
         names = sorted({run.planner for run in runs if run.planner})
         planners = f" (planners: {', '.join(names)})" if names else ""
         raise InputError(f"No run matches {selector!r}. The runs command lists their ids and names{planners}.")
-    return without_solves(found)
+    return [run for run in found if not run.ad_hoc] or found
 
 
 def select_any(runs: Sequence[Run], selectors: Iterable[str]) -> list[Run]:
@@ -38,8 +41,14 @@ def select_any(runs: Sequence[Run], selectors: Iterable[str]) -> list[Run]:
 
 
 def without_solves(runs: Sequence[Run]) -> list[Run]:
-    """Leave out the runs of ``solve`` and ``serve``, unless there are no others."""
+    """Leave out the runs of a prompt search, and those of ``solve`` and ``serve`` unless there are no others."""
+    runs = without_searches(runs)
     return [run for run in runs if not run.ad_hoc] or list(runs)
+
+
+def without_searches(runs: Sequence[Run]) -> list[Run]:
+    """Leave out the runs in which ``optimize`` tried its prompts."""
+    return [run for run in runs if run.origin != "optimize"]
 
 
 def filter_values(run: Run) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def export(
     from store.database import Database
     from store.plans import all_plans
     from store.queries import list_runs
-    from store.selection import select_runs
+    from store.selection import select_runs, without_searches
 
     if to != "chat" and (only or run):
         raise InputError(f"{'--only' if only else '--run'} does nothing here: it goes with --to chat.")
@@ -128,7 +128,7 @@ def export(
 
     with Database.open(db) as database, database.read() as connection:
         if to == "chat":
-            runs = select_runs(list_runs(connection), run) if run else list_runs(connection)
+            runs = select_runs(list_runs(connection), run) if run else without_searches(list_runs(connection))
             runs = [  # a graph may ask other planners than the one that its run goes by
                 each
                 for each in runs

@@ -123,7 +123,7 @@ class Evidence:
     def __init__(
         self, reader: Reader, method: Method, selectors: Sequence[str] = (), labels: Sequence[str] = ()
     ) -> None:
-        if not reader.runs:
+        if not (reader.runs if selectors else without_solves(reader.runs)):
             raise InputError("The database has no runs to report on. Make some with eval or import.")
         self.reader, self.method, self.connection = reader, method, reader.connection
         self.scorer = Scorer(reader, method)

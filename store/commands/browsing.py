@@ -28,7 +28,7 @@ _CLASSES = f"{', '.join(ERROR_CLASSES)}, one of your own"
 _NO_RUNS = "There are no runs yet in {}. Make one with solve, eval or import."
 Runs = Annotated[list[str] | None, typer.Option("--run", metavar="R", help=f"{_SELECTOR} Repeatable. Default: all.")]
 Grader = Annotated[Literal["default", "d1"], typer.Option(help="Whose verdicts count.")]
-Everything = Annotated[bool, typer.Option("--all", help="List the runs of solve and serve too.")]
+Everything = Annotated[bool, typer.Option("--all", help="List the runs of solve, serve and prompt searches too.")]
 TraceId = Annotated[int, typer.Argument(metavar="ID", help="A trace's id, as the traces command lists it.")]
 
 
@@ -54,7 +54,7 @@ def runs(
     else:
         print_runs(summaries)
         if run is None and len(stored) > len(chosen):
-            notice(f"Runs of solve and serve left out: {len(stored) - len(chosen)}. --all lists them.")
+            notice(f"Runs of solve, serve and prompt searches left out: {len(stored) - len(chosen)}. --all lists them.")
 
 
 def traces(

@@ -12,7 +12,7 @@ import typer
 from store.commands.browsing import Runs
 from store.commands.output import Db, Json, notice, print_json, visible
 from store.errors import InputError
-from store.selection import select_any
+from store.selection import select_any, without_searches
 
 
 def export(
@@ -41,7 +41,7 @@ def export(
     form = to or _format_from_name(output)
     with Database.open(db) as database, database.read() as connection:
         stored = list_runs(connection)
-        runs = stored if run is None else select_any(stored, run)
+        runs = without_searches(stored) if run is None else select_any(stored, run)
         if not runs:
             raise InputError(f"There are no runs to export in {database.path}. Make one with eval or import.")
         # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.

@@ -98,7 +98,12 @@ class Template:
         sizes = {"budget": str(budget), "words": str(max(1, int(budget * _WORDS_PER_TOKEN)))}
         common = {**sizes, "format": Prompt(_segments(self.formats[format], sizes)).text}
         named = {**common, "task": f"{task}\n\n" if task else "", "problem": problem}
-        return Prompt(_segments(message, named), system=Prompt(_segments(system, common)).text)
+        return Prompt(_segments(message, named), system=Prompt(_segments(system, {**common, "brace": "{"})).text)
+
+
+def escaped(system: str) -> str:
+    """The ``plan_system`` that gives the planner exactly this text, even if the text spells a placeholder."""
+    return re.sub(r"\{(?=(format|budget|words|brace)\})", "{brace}", system)
 
 
 @dataclass(frozen=True, slots=True)
