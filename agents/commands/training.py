@@ -195,6 +195,7 @@ def _summary(training: "Training", folder: "OutputFolder", record: "TrainingReco
         "leaked": training.teacher.leaked,
         "unusable": training.unusable,
         "steps": training.steps,
+        "processes": training.processes,
         "settings": training.settings.model_dump(),
         "estimated_bytes": training.needed_bytes,
         "validation_losses": record.validation_losses if record else [],

@@ -42,6 +42,10 @@ class Training:
         return math.ceil(self.settings.epochs * len(self.examples) / self.settings.batch_size)
 
     @property
+    def processes(self) -> int:
+        return int(PartialState().num_processes)
+
+    @property
     def unusable(self) -> int:
         """The teacher's right answers that gave no example."""
         return len(self.teacher.traces) - len(self.examples) - len(self.held_out)
@@ -50,7 +54,7 @@ class Training:
     def needed_bytes(self) -> int:
         """An estimate of one device's peak memory."""
         examples = [*self.examples.values(), *self.held_out]
-        rows = rows_in_a_pass(self.settings, PartialState().num_processes)
+        rows = rows_in_a_pass(self.settings, self.processes)
         tokens = rows * max(len(each.prompt_ids) + len(each.answer_ids) for each in examples)
         answer_tokens = rows * max(len(each.answer_ids) for each in examples)
         logit_rows = tokens if isinstance(self.student, PlannerStudent) else answer_tokens
