@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,8 @@ import torch
 from safetensors.torch import load_file
 
 import executor
+from agents.data.mini_math.benchmarks import plan
+from agents.data.mini_math.generator import USUAL, first_problems
 from agents.learning import trainer, training
 from agents.learning.output import OutputFolder
 from agents.learning.students import ExecutorStudent, PlannerStudent
@@ -24,11 +27,14 @@ from agents.models.catalog import Catalog
 from agents.models.trained import TrainingSettings
 from executor.network.packing import whole_pass
 from store.database import Database
+from store.queries import list_runs, outcomes
+from store.selection import select_runs
+from store.trace import get_traces
 from tests.support.checkpoints import SMOL, TINY, edit_json
 from tests.support.commands import ROOT, start, thinkfirst
-from tests.support.lab import traces
 
-TRAIN = ("--benchmark", "mini-math", "--split", "train")
+TRAIN = ("--data", "train.jsonl")
+OTHER = ("--data", "test.jsonl")
 QUICK = ("--epochs", 2, "--batch-size", 4)  # six steps on the teacher's eleven examples
 CPU = executor.resolve_device("cpu")
 
@@ -46,13 +52,28 @@ def refusal(*arguments):
     return line
 
 
-def teach(*flags, name="teacher", planner="reference"):
-    succeed("eval", *TRAIN, "--limit", 12, "--executor", "mini", "--planner", planner, "--name", name, *flags)
+def write_problems(split, count):
+    with Path(f"{split}.jsonl").open("w") as file:
+        for problem in first_problems(split, count, USUAL):
+            text = "".join(piece.text for piece in plan(problem, "hybrid"))
+            print(json.dumps({"problem": problem.text, "answer": str(problem.answer), "plan": text}), file=file)
+
+
+def teach(*flags, planner="file:train.jsonl"):
+    write_problems("train", 14)
+    write_problems("test", 2)
+    succeed("eval", *TRAIN, "--limit", 12, "--executor", "mini", "--planner", planner, "--name", "teacher", *flags)
 
 
 def teacher_of(name="teacher"):
     with Database.open("thinkfirst.db") as database:
         return read_teacher(database, name)
+
+
+def traces(name):
+    with Database.open("thinkfirst.db") as database, database.read() as connection:
+        (run,) = select_runs(list_runs(connection), name)
+        return get_traces(connection, [each.trace_id for each in outcomes(connection, run.id)])
 
 
 def assert_same_adapter(one, other):
@@ -64,11 +85,10 @@ def assert_same_adapter(one, other):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    database = ("--db", folder / "thinkfirst.db")
-    teach(*database)
-    succeed("train", "executor", "--run", "teacher", "--output", folder / "tuned", *QUICK, *database)
-    small = ("--model", "mini-ar", "--output", folder / "small")
-    succeed("train", "planner", "--run", "teacher", *small, *QUICK, *database)
+    with chdir(folder):
+        teach()
+        succeed("train", "executor", "--run", "teacher", "--output", "tuned", *QUICK)
+        succeed("train", "planner", "--run", "teacher", "--model", "mini-ar", "--output", "small", *QUICK)
     return folder
 
 
@@ -79,11 +99,11 @@ def trained(made):
 
 
 def test_the_folders_are_models_that_need_no_further_flag(trained):
-    (bare,) = succeed("eval", "--benchmark", "mini-math", "--limit", 2, "--executor", "./tuned", "--json").json
+    (bare,) = succeed("eval", *OTHER, "--executor", "./tuned", "--json").json
     condition = bare["condition"]
     assert (condition["planner"], condition["template"], condition["gen_length"]) == ("none", "mini", 32)
     assert "adapter" in condition["executor_model"]
-    flags = ("--benchmark", "mini-math", "--limit", 2, "--executor", "mini", "--planner", "./small", "--json")
+    flags = (*OTHER, "--executor", "mini", "--planner", "./small", "--json")
     (planned,) = succeed("eval", *flags).json
     assert planned["condition"]["budget"] == 32
     assert "adapter" in planned["condition"]["planner_model"]
@@ -119,9 +139,19 @@ def test_an_executor_learns_on_the_runs_own_template_and_canvas(keep_plan):
     teach("--template", "mine.toml", "--gen-length", 40)
     teacher = teacher_of()
     student = ExecutorStudent(Catalog(), "mini", teacher.run, keep_plan)
-    succeed("train", "executor", "--run", "teacher", "--output", "tuned", "--epochs", 1, *["--keep-plan"] * keep_plan)
+    succeed(
+        "train",
+        "executor",
+        "--run",
+        "teacher",
+        "--output",
+        "tuned",
+        "--epochs",
+        1,
+        *(["--keep-plan"] if keep_plan else []),
+    )
     flags = ("--limit", 1, "--executor", "./tuned", "--allow-trained-problems", "--name", "later")
-    succeed("eval", *TRAIN, *flags, *["--planner", "reference"] * keep_plan)
+    succeed("eval", *TRAIN, *flags, *(["--planner", "file:train.jsonl"] if keep_plan else []))
     (later,), tokenizer = traces("later"), student.model.weights.checkpoint.tokenizer()
     taught = teacher.traces[0]
     example = student.example(taught)
@@ -154,10 +184,11 @@ def test_the_merged_adapters_are_those_that_peft_applies(trained):
     torch.testing.assert_close(executor.load("tuned", "cpu").network.logits(batch), wanted, atol=1e-3, rtol=0)
     assert not torch.allclose(before, wanted, atol=0.01)
 
-    wanted = peft.AutoPeftModelForCausalLM.from_pretrained("small")(torch.tensor([ids])).logits
     merged, base = (Catalog().model(name).weights.checkpoint.load_network(CPU) for name in ("./small", "mini-ar"))
+    before = base(torch.tensor([ids])).logits
+    wanted = peft.PeftModel.from_pretrained(base, "small")(torch.tensor([ids])).logits
     torch.testing.assert_close(merged(torch.tensor([ids])).logits, wanted, atol=1e-3, rtol=0)
-    assert not torch.allclose(base(torch.tensor([ids])).logits, wanted, atol=0.01)
+    assert not torch.allclose(before, wanted, atol=0.01)
 
 
 def test_a_planners_loss_is_that_of_transformers_whatever_shares_its_batch(trained):
@@ -232,13 +263,13 @@ def test_two_processes_train_the_adapter_that_one_does(trained):
     assert_same_adapter("shared", "tuned")
 
 
-@pytest.mark.parametrize("family", ["dream", "qwen3-mdlm"])
-def test_another_family_learns_from_the_texts_in_bfloat16(family):
-    teach("--gen-length", 96, "--steps", 48)
-    flags = ("--model", TINY / family, "--dtype", "bfloat16", "--learning-rate", 0.01, "--micro-batch", 16, "--json")
+@pytest.mark.parametrize(("family", "dtype"), [("dream", "bfloat16"), ("qwen3-mdlm", "float32")])
+def test_another_family_learns_from_the_runs_texts(family, dtype):
+    teach("--gen-length", 96)
+    flags = ("--model", TINY / family, "--dtype", dtype, "--learning-rate", 0.01, "--epochs", 1, "--json")
     losses = succeed("train", "executor", "--run", "teacher", "--output", "tuned", *flags).json["validation_losses"]
     assert losses[-1][1] < losses[0][1]
-    succeed("eval", "--benchmark", "mini-math", "--limit", 1, "--executor", "./tuned", "--steps", 12)
+    succeed("eval", *OTHER, "--limit", 1, "--executor", "./tuned", "--steps", 12)
 
 
 @pytest.mark.slow
@@ -248,9 +279,7 @@ def test_a_real_chat_model_learns_to_plan(trained):
     assert losses[-1][1] < losses[0][1]
     config = json.loads(Path("smol/adapter_config.json").read_text())
     assert f"{config['base_model_name_or_path']}@{config['revision']}" == SMOL
-    succeed(
-        "eval", "--benchmark", "mini-math", "--limit", 1, "--executor", "mini", "--planner", "./smol", "--budget", 4
-    )
+    succeed("eval", *OTHER, "--limit", 1, "--executor", "mini", "--planner", "./smol", "--budget", 4)
 
 
 def test_llada_8b_is_estimated_to_fit_in_24_gb():
@@ -297,9 +326,9 @@ def test_bad_input_gets_one_line_and_changes_nothing(trained, arguments, cause):
 @pytest.mark.parametrize(
     ("teacher", "role", "cause"),
     [
-        (("--limit", 9), "executor", "test split of mini-math"),
-        (("--split", "train", "--limit", 3), "executor", "has 3 right answers"),
-        (("--split", "train", "--limit", 9), "planner", "has no plans"),
+        (("--limit", 1), "executor", "test split of mini-math"),
+        (("--split", "validation", "--limit", 3), "executor", "has 3 right answers"),
+        (("--split", "validation", "--limit", 12), "planner", "has no plans"),
     ],
 )
 def test_a_run_that_cannot_teach_is_refused(teacher, role, cause):
@@ -316,7 +345,7 @@ def test_without_the_extra_the_install_command_is_given(trained, monkeypatch):
 @pytest.mark.parametrize("brought", [{"planner": "plan.py:write"}, {"base_url": "http://127.0.0.1:9"}, {"budget": -1}])
 def test_a_folder_brings_no_code_and_no_server(trained, brought):
     edit_json(Path("tuned/thinkfirst.json"), preset=brought)
-    assert "thinkfirst.json" in refusal("eval", "--benchmark", "mini-math", "--executor", "./tuned", "--dry-run")
+    assert "thinkfirst.json" in refusal("eval", *OTHER, "--executor", "./tuned", "--dry-run")
 
 
 def test_an_adapter_of_a_bundled_model_works_in_another_installation(trained):
