@@ -54,7 +54,9 @@ def lessons_of_runs(
     stored = queries.list_runs(connection)
     has_graphs = any(run.condition.graph != SINGLE for run in runs)
     noted = {plan.generation.id: plan for plan in all_plans(connection)} if has_graphs else {}
-    for run in (run for run in runs if not run.condition.bare and not run.condition.corruption):
+    for run in runs:
+        if run.condition.bare or run.condition.corruption or run.condition.get("placement") == "markers":
+            continue
         wanted = filters.TraceFilter(results=("right",) if only else ())
         if only == "fixed":
             baseline = filters.baseline_for(run, select_runs(stored, against or "none"), against or "none")

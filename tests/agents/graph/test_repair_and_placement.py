@@ -7,10 +7,13 @@ import pytest
 
 from agents.experiments.solving import solve_problem
 from agents.experiments.spec import flag_grid
+from agents.graph.distilling import lessons_of_runs
 from agents.graph.placement import place_plan
 from agents.models.catalog import Catalog, Machine
 from agents.serving.chat import Chat, choice_of
 from store.canvas import GivenPiece
+from store.database import Database
+from store.queries import list_runs
 from tests.support.commands import TINY, thinkfirst
 from tests.support.lab import sql, texts, traces
 
@@ -116,6 +119,13 @@ def test_no_answer_is_ever_read_from_a_pinned_plan():
     for db in ("thinkfirst.db", "whole.db", "table.db"):
         assert thinkfirst("regrade", "--db", db).status == 0
         assert sql("SELECT DISTINCT correct FROM verdict", db) == [(0,)]
+
+
+def test_a_plan_that_only_markers_stood_for_is_no_lesson():
+    evaluate("--planner", "reference", "--format", "strategy", "--placement", "message,markers")
+    with Database.open("thinkfirst.db") as database, database.read() as connection:
+        lessons = [list(lessons_of_runs(connection, Catalog(), [run], None, None)) for run in list_runs(connection)]
+    assert list(map(len, lessons)) == [2, 0]
 
 
 def test_a_watcher_sees_the_pins_and_a_client_gets_only_the_models_tokens():
