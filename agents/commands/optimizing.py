@@ -186,7 +186,9 @@ def _print_result(result: "SearchResult", confirmation: "Confirmation | None", o
         return
     comparison = confirmation.comparison
     notes.append("The winner's validation score is too high, as it was chosen by it. Quote the test.")
-    out.print(closing(f"On test: {confirmation.comparison.sentence}", comparison.warnings, notes))
+    new, start = comparison.treatment.arm.run, comparison.baseline.arm.run
+    notes.append(f"On the test split, run {new.id} has the new prompt and run {start.id} the starting one.")
+    out.print(closing(comparison.sentence, comparison.cautions, notes))
     if confirmation.leaks_as_wrong.difference != comparison.lift.difference:
         out.print(plain(f"With leaked answers as wrong: {confirmation.leaks_as_wrong.describe(*comparison.names)}"))
     out.print(plain(_sentence(confirmation, output), "bold"), soft_wrap=True)
