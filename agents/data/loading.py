@@ -106,6 +106,7 @@ def load_dataset(
         task=task_for(kind),
         encoding=encoding,
         held_out=frozenset(held_out),
+        name_parts=tuple(f"{word}-{day}" for word, day in (("since", since), ("until", until)) if day),
     )
 
 

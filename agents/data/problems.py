@@ -50,6 +50,7 @@ class Dataset:
     encoding: str | None = None  # as the user named it, which holds for their plan files too
     held_out: frozenset[str] = frozenset()  # the keys of the known test and validation problems, which are never shots
     shots: tuple[Shot, ...] = ()  # of the run that it is loaded for
+    name_parts: tuple[str, ...] = ()  # what tells its runs from others of the benchmark: the dates that were kept
 
     @cached_property
     def hash(self) -> str:

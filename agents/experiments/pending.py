@@ -166,7 +166,7 @@ def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin
         provenance["aliases"] = aliases
     if record.get("graph") and solver.graph.path != "unknown":
         provenance[CHOSEN_BY] = grader_version(dataset.grader)
-    name = "/".join([dataset.benchmark, *record.name_parts])
+    name = "/".join([dataset.benchmark, *record.name_parts, *dataset.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
     key = run_key(dataset.benchmark, dataset.hash, record)
     return PendingRun(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])

@@ -4,7 +4,8 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -70,13 +71,23 @@ def _parse(path: Path, data: bytes, words: frozenset[str], header: bool, decoded
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
     too_large = InputError(f"{path} holds more than {MAX_BYTES >> 30} GiB. Split it, or keep only the rows you need.")
-    try:
+    with explaining_faults(path):
         if path.stat().st_size > MAX_BYTES:
             raise too_large
         with path.open("rb") as file:
             data = _read_up_to_limit(file)
         if data.startswith(b"\x1f\x8b"):
             data = _read_up_to_limit(gzip.GzipFile(fileobj=io.BytesIO(data)))
+    if len(data) > MAX_BYTES:
+        raise too_large
+    return data
+
+
+@contextmanager
+def explaining_faults(path: Path) -> Iterator[None]:
+    """Turn a failure to open or unpack this file into an `InputError`."""
+    try:
+        yield
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
@@ -85,9 +96,6 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path} is a damaged or half-finished gzip file. Copy or download it again.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise too_large
-    return data
 
 
 def _read_up_to_limit(file: io.BufferedIOBase) -> bytes:
