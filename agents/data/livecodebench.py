@@ -8,7 +8,6 @@ import binascii
 import gzip
 import json
 import logging
-import zlib
 from collections.abc import Iterator
 from datetime import date, datetime, time
 from itertools import count
@@ -20,6 +19,7 @@ from agents.data.problems import Columns
 from agents.data.stdio_tasks import with_starter_code
 from agents.data.tables import Table, cell_text
 from agents.data.tables.encodings import check_encoding
+from agents.data.tables.reading import explaining_faults
 from agents.grading.stored_tests import store_tests
 from store import InputError
 from store.records import Problem
@@ -84,7 +84,7 @@ def _records(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
     """Each line's place and its record."""
     opener = gzip.open if path.suffix == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
+        with explaining_faults(path), opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
             for number in count(1):
                 where, line = f"{path}, line {number}", file.readline(MAX_LINE_LENGTH)
                 if not line:
@@ -93,14 +93,8 @@ def _records(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, 
                     record = _record(line, where)
                     del line  # it can be a hundred megabytes
                     yield where, record
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path.") from None
     except UnicodeError:
         raise InputError(f"{path} is not {encoding or 'UTF-8'} text. Give JSONL, or name its --encoding.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path} is a damaged or half-finished gzip file. Copy or download it again.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def _record(line: str, where: str) -> dict[str, Any]:
