@@ -121,6 +121,7 @@ def test_a_run_outlives_its_data_file_and_its_cache(lab, sandboxed):
     moved = data.rename("moved.jsonl")
     assert thinkfirst(*command, moved).status == 0
     assert len(lab.solve_calls) == 2
+    assert "livecodebench/solver/none/since-2025-01-04" in thinkfirst("runs", "--json").out
     assert {name: trace["correct"] for name, trace in traces(1).items()} == {"a": True, "b": False}
 
     assert thinkfirst("export", "--run", 1, "--output", "run.jsonl").status == 0
