@@ -15,7 +15,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from agents.data.instructions import instruction_for, task_for
+from agents.graph.placement import MESSAGE
 from agents.graph.templates import load_template, model_template
+from agents.graph.templates.framing import Framing
 from agents.models.catalog import Catalog
 from agents.models.local.causal import CausalCheckpoint, reply_end_id
 from agents.models.local.model import AutoregressiveModel, DiffusionModel, LocalModel
@@ -155,6 +157,13 @@ class ExecutorStudent:
         arch = self._checkpoint.architecture
         self.sizes = Sizes(arch.layers, arch.width, arch.mlp_width, arch.vocab_rows)
         self._keep_plan = keep_plan
+        self._placement = (run.condition.get("placement") or MESSAGE) if keep_plan else MESSAGE
+        if self._placement != MESSAGE and not self._is_writer(run.condition.model("executor")):
+            raise InputError(
+                f"{run.name} pinned its plans among the tokens of {run.executor}, so --keep-plan can train only that "
+                "model. Leave out --model, or make the teacher run with this one."
+            )
+        self._framing = Framing(plain=bool(run.condition.get("no_chat_template")))  # with none of the run's shots
 
         defaults = catalog.defaults(name)
         usual = load_template(defaults.template)
@@ -166,36 +175,48 @@ class ExecutorStudent:
         self._template = usual.overridden(prompts, defaults.template)
         decoding = _decoding_of(run) or dict(defaults.decoding)
         self._canvas_length = Decoding(**decoding).gen_length
-        self.preset: dict[str, Any] = {
+        # A folder may name only a bundled planner.
+        planners = [each for each in (run.planner, defaults.planner) if each in ("self", *bundled_names())]
+        brought = {
             "template": defaults.template,
             "prompts": {key: text for key, text in prompts.items() if text != getattr(usual, key)},
+            "no_chat_template": self._framing.plain,
             "decoding": decoding,
+            "planner": next(iter(planners), None) if keep_plan else "none",
+            "placement": self._placement,
+            "budget": defaults.budget,
         }
-        if not keep_plan:
-            self.preset["planner"] = "none"
-        elif defaults.planner in bundled_names():
-            self.preset["planner"] = defaults.planner
-        if defaults.budget:
-            self.preset["budget"] = defaults.budget
+        self.preset: dict[str, Any] = {key: value for key, value in brought.items() if value}
 
     def example(self, trace: Trace) -> Example | None:
-        if trace.generation is None or not trace.problem.text:
+        solution = trace.generation
+        if solution is None or not trace.problem.text:
             return None
-        plan = trace.plan_shown if self._keep_plan else None
-        prompt = self.model.prompt_ids(self._template.solve(self._instruction, trace.problem.text, plan))
-        answer = self._solution_ids(trace)
+        plan = trace.plan_shown if self._keep_plan and self._placement == MESSAGE else None
+        asked = self._template.solve(self._instruction, trace.problem.text, plan)
+        prompt = self.model.prompt_ids(self._framing.around(asked, self._template, self._instruction))
+        pinned = frozenset(solution.details.get("pinned_plan", ()))
+        if pinned and self._placement == MESSAGE:  # the plan stood on the canvas, and will not now
+            answer, pinned = self._encoded(solution.details["graded_text"]), frozenset()
+        elif self._is_writer(solution.model) and solution.details.get("token_ids"):
+            answer = list(solution.details["token_ids"])
+        elif pinned:  # among the tokens of another model in the run's graph
+            return None
+        else:
+            answer = self._encoded(solution.text)
         if len(answer) > self._canvas_length or len(prompt) + self._canvas_length > self._checkpoint.context:
             return None
         # The end tokens that fill the canvas count as answer, which is how the model learns where to stop.
-        return Example(prompt, answer + [self._checkpoint.vocabulary.eos_id] * (self._canvas_length - len(answer)))
+        answer += [self._checkpoint.vocabulary.eos_id] * (self._canvas_length - len(answer))
+        return Example(prompt, answer, pinned)
 
-    def _solution_ids(self, trace: Trace) -> list[int]:
-        """The very tokens, if these weights wrote them. Another model's text is encoded again."""
-        assert trace.generation is not None
-        writer, details = trace.generation.model, trace.generation.details
-        if details.get("token_ids") and _has_files(writer, self._checkpoint.identity):
-            return list(details["token_ids"])
-        ids = self.model.encode(trace.generation.text)
+    def _is_writer(self, identity: Mapping[str, Any]) -> bool:
+        """Whether a stored model's tokens are this one's: it has these files, with or without an adapter."""
+        return all(identity.get(key) == value for key, value in self._checkpoint.identity.items())
+
+    def _encoded(self, text: str) -> list[int]:
+        """A solution's tokens, with an end token unless they fill the canvas."""
+        ids = self.model.encode(text)
         if len(ids) == self._canvas_length:
             return ids
         return [*ids, reply_end_id(self.model.name, self._checkpoint.tokenizer())]
@@ -218,14 +239,11 @@ def _refuse_adapter(name: str, checkpoint: Checkpoint | CausalCheckpoint) -> Non
         raise InputError(f"{name} is itself an adapter. Give --model its base, {checkpoint.source.name}.")
 
 
-def _has_files(model: Mapping[str, Any], files: Mapping[str, Any]) -> bool:
-    """Whether a stored model's identity names these files, and no adapter."""
-    return "adapter" not in model and all(model.get(key) == value for key, value in files.items())
-
-
 def _decoding_of(run: Run) -> dict[str, Any]:
     """The run's decoding, as a preset's table. Empty if it was not that of a bidirectional model."""
     if not run.condition.get("block_length") or run.condition.get("sampler"):
         return {}
     values = {each.name: run.condition.get(each.name) for each in fields(Decoding)}
+    if run.condition.get("guide"):  # it scaled the plan's guidance, and alone it would scale the whole prompt's
+        del values["cfg_scale"]
     return {name: value for name, value in values.items() if value is not None and not is_code(value)}

@@ -66,6 +66,8 @@ class Defaults:
     prompts: _Table = field(default_factory=dict)  # keys of a template, which replace that one's
     format: _Text = None  # of its plans
     budget: _Count = None
+    placement: _Text = None  # where it is shown a plan
+    no_chat_template: Annotated[bool, _SWITCH] = False
     decoding: _Table = field(default_factory=dict)  # fields of executor.Decoding
     max_tokens: _Count = None  # of an autoregressive executor
     planner: _Text = None  # the planner that goes with it
@@ -124,7 +126,17 @@ _MODEL_FACTS = ("input_price", "output_price", "takes_temperature", "thinking", 
 # True of one host only. Above all, a key must not follow a preset to another address.
 _HOST_FACTS = ("key_variable", "extra_body", "local", "workspace", "token_limit_name")
 # All that a trained folder may say of itself. It may be someone else's, so nothing here names a server or code.
-_FOLDER_KEYS = ("template", "prompts", "format", "budget", "max_tokens", "decoding", "planner")
+_FOLDER_KEYS = (
+    "template",
+    "prompts",
+    "format",
+    "budget",
+    "placement",
+    "no_chat_template",
+    "max_tokens",
+    "decoding",
+    "planner",
+)
 # Set from the request, and priced by it.
 _REQUEST_FIELDS = {"model", "messages", "system", "max_tokens", "max_completion_tokens", "temperature", "stream", "n"}
 

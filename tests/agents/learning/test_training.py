@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 import executor
 from agents.data.mini_math.benchmarks import plan
 from agents.data.mini_math.generator import USUAL, first_problems
+from agents.graph.placement import place_plan
 from agents.learning import trainer, training
 from agents.learning.output import OutputFolder
 from agents.learning.students import ExecutorStudent, PlannerStudent
@@ -159,6 +160,30 @@ def test_an_executor_learns_on_the_runs_own_template_and_canvas(keep_plan):
     assert (taught.plan in later.generation.prompt) == keep_plan
     assert later.generation.settings["gen_length"] == len(example.answer_ids) == 40
     assert tokenizer.decode(example.answer_ids).startswith(f"{taught.completion}<|eot_id|><|endoftext|>")
+
+
+def test_a_plan_on_the_canvas_is_pinned_with_keep_plan_and_otherwise_left_out(trained):
+    # Any answer is right here, as the test is of the examples and mini was not trained for pins.
+    Path("grade.py").write_text("def right(completion, gold):\n    return True\n")
+    flags = ("--planner", "file:train.jsonl", "--limit", 9, "--grader", "grade.py:right")
+    canvas = ("--placement", "canvas", "--gen-length", 64, "--steps", 8, "--no-chat-template")
+    succeed("eval", *TRAIN, "--executor", "mini", *flags, *canvas, "--name", "pinned")
+    teacher = teacher_of("pinned")
+    taught = teacher.traces[0]
+    keeping, dropping = (ExecutorStudent(Catalog(), "mini", teacher.run, keep) for keep in (True, False))
+    kept, dropped = keeping.example(taught), dropping.example(taught)
+    pins = place_plan(taught.plan, "canvas").lay_out(keeping.model, 64)
+    assert {at: kept.answer_ids[at] for at in kept.pinned} == {at: pin.id for at, pin in enumerate(pins) if pin}
+    assert kept.prompt_ids == dropped.prompt_ids
+    assert len(kept.prompt_ids) == taught.generation.input_tokens
+    assert not dropped.pinned
+    assert "Pitfall" in keeping.model.decode(kept.answer_ids)
+    assert "Pitfall" not in keeping.model.decode(dropped.answer_ids)
+
+    succeed("train", "executor", "--run", "pinned", "--keep-plan", "--output", "follows", "--epochs", 1)
+    (later,) = succeed("eval", *OTHER, "--executor", "./follows", "--planner", "file:test.jsonl", "--json").json
+    assert later["condition"]["placement"] == "canvas"
+    assert later["condition"]["no_chat_template"]
 
 
 def test_wrong_answers_and_leaked_plans_are_left_out(trained):
