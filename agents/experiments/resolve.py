@@ -60,10 +60,6 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
     )
 
 
-def _placement_of(point: Point) -> dict[str, Any]:
-    return {name: getattr(point, name) or DEFAULTS[name] for name in ("placement", "guide")}
-
-
 @dataclass(frozen=True, slots=True)
 class SuppliedPlans:
     """Plans that come with the command, from ``solve --plan`` or from an export that is being repeated."""
@@ -129,7 +125,7 @@ class Resolver:
         if self.catalog.machine.compile and self.catalog.preset(executor.name).denoises and not executor.diffusion:
             raise InputError(f"{executor.name} would ignore --compile. Only thinkfirst's own network is compiled.")
         settings = self.settings(point, self.executor_name(point), look_up=False)
-        check_placement(executor.name, settings, **_placement_of(point))
+        check_placement(executor.name, settings, **self._placement(point))
         self._template(point, self.executor_name(point))
         check_framing(point, executor)
         if point.instruction:
@@ -217,11 +213,13 @@ class Resolver:
         seed = DEFAULTS["seed"] if point.seed is None else point.seed
         instruction = read_instruction(point.instruction, self.encoding) if point.instruction else dataset.instruction
         executor = self._executor(point)
-        plain = bool(point.no_chat_template)
+        plain = (
+            self.catalog.defaults(name).no_chat_template if point.no_chat_template is None else point.no_chat_template
+        )
         framing = Framing(dataset.shots, as_text=plain or point.shots_as == "text", plain=plain)
         settings = self.settings(point, name)
         return LiveCondition(
-            planning, name, executor, settings, template, instruction, seed, framing, **_placement_of(point)
+            planning, name, executor, settings, template, instruction, seed, framing, **self._placement(point)
         )
 
     def planning(self, point: Point, dataset: Dataset, problems: Sequence[Problem]) -> PlanSource:
@@ -301,6 +299,10 @@ class Resolver:
         if self.is_model(planner):
             found["budget"] = self._plan_settings(usual, planner)[0]
         return found
+
+    def _placement(self, point: Point) -> dict[str, Any]:
+        usual = self.catalog.defaults(self.executor_name(point)).placement or DEFAULTS["placement"]
+        return {"placement": point.placement or usual, "guide": point.guide or DEFAULTS["guide"]}
 
     def _model_name(self, point: Point, planner: str) -> str:
         return self.executor_name(point) if planner == "self" else planner
