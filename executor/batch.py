@@ -34,11 +34,13 @@ class WritingRule(Protocol):
 class Batch:
     """The rows in progress. Call `admit`, `step` and `advance` in turn until none is left."""
 
-    def __init__(self, network: Backbone, vocabulary: Vocabulary, decoding: Decoding) -> None:
+    def __init__(
+        self, network: Backbone, vocabulary: Vocabulary, decoding: Decoding, share_prefixes: bool = True
+    ) -> None:
         self.rows: list[BatchRow] = []  # in order of slot
         self._decoding, self._end_ids = decoding, vocabulary.end_ids
         self._slots = Slots(network, decoding, vocabulary.mask_id)
-        self._forward = Forward(network, decoding, self._slots)
+        self._forward = Forward(network, decoding, self._slots, share_prefixes)
         chooser = Chooser(decoding, vocabulary, network.architecture.vocab_rows, network.device)
         self._rule: WritingRule
         if decoding.rules.edits:

@@ -27,12 +27,12 @@ class Extent(NamedTuple):
 class Forward:
     """Runs the network on the rows' slots, and counts each row's work."""
 
-    def __init__(self, network: Backbone, decoding: Decoding, slots: Slots) -> None:
+    def __init__(self, network: Backbone, decoding: Decoding, slots: Slots, share_prefixes: bool) -> None:
         self._network, self._decoding, self._slots = network, decoding, slots
         self._is_bidirectional = network.architecture.pattern == "full"
         self.logit_shift = int(network.architecture.logit_shift)
         self._stride = network.architecture.stride(decoding.block_length)
-        self._prefixes = None if self._is_bidirectional else SharedPrefixes(slots, self._stride)
+        self._prefixes = SharedPrefixes(slots, self._stride) if share_prefixes and not self._is_bidirectional else None
         self._refresh = None if decoding.refresh is None else Refresh(decoding.refresh, network.architecture)
 
     def start_block(self, row: BatchRow) -> None:

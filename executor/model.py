@@ -120,12 +120,13 @@ class Model:
         Before any step with rows free, `take(free_rows)` is asked, without blocking, for up to that many jobs. The
         stream ends when it is empty and `take` gives nothing, or when `should_stop()`, which drops unfinished jobs.
         Without a `batch_size`, the batch is sized from free memory and the longest prompt so far. A job on which a
-        user's order fails is yielded with an `error`.
+        user's order fails is yielded with an `error`. At a `batch_size` of 1 prompts share no work, so not even the
+        rounding of one depends on another.
         """
         if batch_size is not None:
             _check_count("batch_size", batch_size)
         decoding = self.settle(decoding)
-        batch = Batch(self.network, self.vocabulary, decoding)
+        batch = Batch(self.network, self.vocabulary, decoding, share_prefixes=batch_size != 1)
         waiting: deque[Job] = deque()  # taken, but too long to join the batch as it stands
         free_bytes = 0 if batch_size else self.placement.free_bytes
         longest = 0

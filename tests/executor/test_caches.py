@@ -34,7 +34,7 @@ def test_batched_caches_equal_a_plain_implementation(family, cache, options):
         {"focus": 3, "window": 2, "cache": "dual", "cfg_scale": 1.0},
         {"focus": 4, "commit": "frechet", "cache": "dual"},
         {"focus": 2, "window": 0, "threshold": 0.6, "cache": "dual"},
-        {"refresh": 0.25, "focus": 4, "cache": "dual"},
+        {"refresh": 0.125, "focus": 4, "cache": "dual"},
         {"refresh": 0, "cache": "dual"},
     ],
     ids=str,

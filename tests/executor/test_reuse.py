@@ -26,7 +26,7 @@ def blocks_of_8(sampler):
 def test_a_shared_opening_changes_no_token(sampler):
     model, decoding = tiny_model(SAMPLERS[sampler]), blocks_of_8(sampler)
     alone = [model.generate([prompt], decoding)[0] for prompt in PROMPTS]
-    for batch_size in (1, 3, 8):
+    for batch_size in (2, 3, 8):
         together = model.generate(PROMPTS, decoding, batch_size=batch_size)
         for one, other in zip(alone, together, strict=True):
             assert one.token_ids == other.token_ids
@@ -34,7 +34,7 @@ def test_a_shared_opening_changes_no_token(sampler):
         assert sum(each.flops for each in together) < sum(each.flops for each in alone)
 
 
-@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize("batch_size", [2, 3])
 @pytest.mark.parametrize(("sampler", "shared"), [("sdar", 32), ("nemotron", 35)])
 def test_a_shared_opening_is_run_once(sampler, shared, batch_size):
     model, decoding = tiny_model(sampler), blocks_of_8(sampler)
@@ -44,9 +44,14 @@ def test_a_shared_opening_is_run_once(sampler, shared, batch_size):
     assert alone - together == 2 * shared
 
 
+def test_prompts_that_run_one_at_a_time_share_nothing():
+    first, second = tiny_model("sdar").generate([SHOTS, SHOTS], blocks_of_8("sdar"), batch_size=1)
+    assert first.tokens_processed == second.tokens_processed
+
+
 def test_a_prompt_that_was_never_run_has_nothing_to_share():
-    model, decoding, prompts = tiny_model("sdar"), blocks_of_8("sdar"), [SHOTS + TAIL + [5], SHOTS]
-    _, after_full_canvas = model.generate(prompts, decoding, canvases=[[9] * 8, None], batch_size=1)
+    model, decoding, prompts = tiny_model("sdar"), blocks_of_8("sdar"), [SHOTS + TAIL + [5], SHOTS + TAIL, SHOTS]
+    *_, after_full_canvas = model.generate(prompts, decoding, canvases=[[9] * 8, [9] * 8, None], batch_size=2)
     assert after_full_canvas.token_ids == model.generate([SHOTS], decoding)[0].token_ids
 
 
