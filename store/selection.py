@@ -18,9 +18,9 @@ def select_runs(runs: Sequence[Run], selector: str) -> list[Run]:
     """Resolve a run id, else the name of a run, a planner (its uncorrupted runs) or a graph, else filters.
 
     Filters are ``key=value``. They are joined by commas, and may follow a name: ``sonnet,benchmark=gsm8k``.
-    The runs of a prompt search count only if they are asked for: by id, name, benchmark or ``origin=optimize``.
+    The runs of a prompt search count only if they are asked for: by id, by name or with ``origin=optimize``.
     """
-    if not {"id", "name", "benchmark", "origin"}.intersection(filter_keys(selector)):
+    if not {"id", "name", "origin"}.intersection(filter_keys(selector)):
         runs = [run for run in runs if run.origin != "optimize" or selector in (str(run.id), run.name)]
     found = _named(runs, selector, uncorrupted=True)
     if not found and "=" in selector:
@@ -47,7 +47,7 @@ def without_solves(runs: Sequence[Run]) -> list[Run]:
 
 
 def without_searches(runs: Sequence[Run]) -> list[Run]:
-    """Leave out the runs in which ``optimize`` tried its prompts."""
+    """Leave out the runs that only ``optimize`` has made."""
     return [run for run in runs if run.origin != "optimize"]
 
 

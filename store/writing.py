@@ -75,20 +75,22 @@ def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: 
     data = connection.execute(sa.select(tables.dataset).where(tables.dataset.c.id == dataset_id)).one()
     key = run_key(data.benchmark, data.hash, new.condition, new.source_hash)
     found = connection.execute(
-        sa.select(run.c.id, run.c.name, run.c.seeds, run.c.provenance).where(run.c.key == key)
+        sa.select(run.c.id, run.c.name, run.c.origin, run.c.seeds, run.c.provenance).where(run.c.key == key)
     ).first()
     if found is None:
         values = {**asdict(new), "key": key, "dataset_id": dataset_id, "created_at": now()}
         return int(connection.execute(sa.insert(run).returning(run.c.id), values).scalar_one())
     seeds = list(dict.fromkeys([*found.seeds, *new.seeds]))
     name = new.name if rename else found.name
+    if found.origin == "optimize":  # such a run stays out of sight until another command asks for the same one
+        update_run(connection, found.id, origin=new.origin)
     provenance = with_declarations(found.provenance, declarations_in([new.provenance]))
     update_run(connection, found.id, name=name, grader=new.grader, seeds=seeds, provenance=provenance)
     return int(found.id)
 
 
 def update_run(connection: sa.Connection, run_id: int, **values: Any) -> None:
-    """Change what is not identity: ``name``, ``grader``, ``seeds``, ``stop_rule`` or ``provenance``."""
+    """Change what is not identity: ``name``, ``origin``, ``grader``, ``seeds``, ``stop_rule`` or ``provenance``."""
     connection.execute(sa.update(tables.run).where(tables.run.c.id == run_id).values(**values))
 
 
