@@ -82,7 +82,8 @@ class Optimization:
         self.splits = splits
         self.settings = settings
         self.options = options
-        (self.start,) = make_runs(replace(resolved, data={}, samples={point: splits.test}), options)
+        (on_test,) = make_runs(replace(resolved, data={}, samples={point: splits.test}), options)
+        self.start = replace(on_test, run=replace(on_test.run, origin="optimize"))
         self.planner = _planner_of(self.start)
         self.errors: list[str] = []  # of the problems that ended in one
         self.spent_calls = 0  # problems solved so far, in the search and then on test
@@ -179,7 +180,7 @@ class Optimization:
         return text
 
     async def _confirm(self, prompt: str, method: Method) -> Confirmation:
-        """Run both prompts on test. These are the two runs that ``eval`` would make, and are listed like any other."""
+        """Run both prompts on test. These are the runs that ``eval`` would make, so it can take them over."""
         self.calls.searching = False
         database = self.calls.database
         winner = _with_prompt(self.start, prompt)

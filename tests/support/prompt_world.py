@@ -58,7 +58,8 @@ class World:
         (number,) = numbers_in(body)
         if role_of(body) == "planner":
             return self.plan(body["system"], number)
-        return self.solve(re.search(r"<(Add.*)>", message_text(body))[1], number)
+        plan = re.search(r"<(Add.*)>", message_text(body))
+        return self.solve(plan[1] if plan else "", number)
 
     def reflect(self):
         turn = len(self.asked("reflector"))

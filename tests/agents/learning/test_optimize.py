@@ -27,7 +27,8 @@ def test_a_planted_prompt_is_found_confirmed_and_replayed_for_free(world):
     assert found["improved"]
     confirmation = found["confirmation"]
     assert (confirmation["n"], confirmation["verdict"], confirmation["confounds"]) == (len(TEST), "better", [])
-    start, winner = thinkfirst("runs", "--json").json
+    assert thinkfirst("runs", "--json").json == []
+    start, winner = thinkfirst("runs", "--run", "origin=optimize,benchmark=world:test", "--json").json
     assert thinkfirst("stats", "--compare", winner["id"], start["id"], "--json").json == [confirmation]
 
     assert planted in {body["system"] for body in world.asked("planner")}
@@ -41,6 +42,15 @@ def test_a_planted_prompt_is_found_confirmed_and_replayed_for_free(world):
     assert world.server.requests == []
     assert again == found | {"spent_usd": 0}
     assert run["id"] == winner["id"]
+    assert thinkfirst("runs", "--json").json == [run]
+
+
+def test_a_search_leaves_the_users_comparison_as_it_was(world):
+    world.proposals = [CAREFUL]
+    thinkfirst("eval", *world.FLAGS, "--planner", "none", "--split", "test")
+    before = thinkfirst("stats", "--compare", "haiku", "none", "--json").json
+    assert world.optimize().json["improved"]
+    assert thinkfirst("stats", "--compare", "haiku", "none", "--json").json == before
 
 
 def test_a_prompt_that_leaks_the_answer_is_not_rewarded(world):
