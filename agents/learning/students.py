@@ -5,6 +5,7 @@ An example's prompt comes from the same template and encoder as the prompt that 
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from dataclasses import fields
 from random import Random
@@ -30,6 +31,8 @@ from store import InputError
 from store.records import Run
 from store.settings import DEFAULTS
 from store.trace import Trace
+
+_log = logging.getLogger(__name__)
 
 
 class Sizes(NamedTuple):
@@ -124,7 +127,8 @@ class PlannerStudent:
 
         network = self._checkpoint.load_network(placement)
         if checkpointing and network.supports_gradient_checkpointing:
-            network.gradient_checkpointing_enable({"use_reentrant": False})
+            renamed = getattr(network, "activation_checkpointing_enable", None)  # in later versions of transformers
+            (renamed or network.gradient_checkpointing_enable)({"use_reentrant": False})
         transposed = any(isinstance(module, Conv1D) for module in network.modules())  # as GPT-2's matrices are
         return network, {"target_modules": "all-linear", "task_type": "CAUSAL_LM", "fan_in_fan_out": transposed}
 
@@ -157,6 +161,8 @@ class ExecutorStudent:
         arch = self._checkpoint.architecture
         self.sizes = Sizes(arch.layers, arch.width, arch.mlp_width, arch.vocab_rows)
         self._keep_plan = keep_plan
+        if name == run.executor and not self._is_writer(run.condition.model("executor")):
+            _log.warning("%s has other weights now than it had in %s. Those of now are trained.", name, run.name)
         self._placement = (run.condition.get("placement") or MESSAGE) if keep_plan else MESSAGE
         if self._placement != MESSAGE and not self._is_writer(run.condition.model("executor")):
             raise InputError(

@@ -11,6 +11,7 @@ import time
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -249,8 +250,11 @@ def test_a_training_that_is_stopped_goes_on_to_the_same_adapter(trained, monkeyp
     assert not Path("again").exists()
     assert not list(Path("again.partial").rglob("*config.json"))
     assert "unfinished training with other settings" in refusal(*command, "--rank", 4)
-    resumed = succeed(*command, "--micro-batch", 2, "--json")
-    assert "from step 3" in resumed.err
+    with monkeypatch.context() as patch:
+        patch.setattr(OutputFolder, "writing", Mock(side_effect=KeyboardInterrupt))
+        assert "Going on from step 3" in thinkfirst(*command, "--micro-batch", 2).err
+    resumed = succeed(*command, "--json")
+    assert "Going on from step 6" in resumed.err
     assert_same_adapter("again", "tuned")
     assert [step for step, _ in resumed.json["validation_losses"]] == list(range(7))
     assert not Path("again.partial").exists()
@@ -295,6 +299,24 @@ def test_another_family_learns_from_the_runs_texts(family, dtype):
     losses = succeed("train", "executor", "--run", "teacher", "--output", "tuned", *flags).json["validation_losses"]
     assert losses[-1][1] < losses[0][1]
     succeed("eval", *OTHER, "--limit", 1, "--executor", "./tuned", "--steps", 12)
+
+
+def test_a_planner_of_another_make_learns_under_gradient_checkpointing(trained, monkeypatch):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    bundled = Path(Catalog().preset("mini-ar").target.model)
+    shutil.copytree(bundled, "gpt2", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch.manual_seed(0)
+    config = GPT2Config(vocab_size=737, n_embd=16, n_layer=1, n_head=2, bos_token_id=733, eos_token_id=734)
+    GPT2LMHeadModel(config).save_pretrained("gpt2")
+    load = PlannerStudent.load
+    monkeypatch.setattr(
+        PlannerStudent, "load", lambda student, placement, checkpointing: load(student, placement, True)
+    )
+    flags = ("--model", "hf:./gpt2", "--epochs", 2, "--batch-size", 8, "--learning-rate", 0.02, "--json")
+    losses = succeed("train", "planner", "--run", "teacher", "--output", "other", *flags).json["validation_losses"]
+    assert losses[-1][1] < losses[0][1]
+    succeed("eval", *OTHER, "--limit", 1, "--executor", "mini", "--planner", "./other", "--budget", 4)
 
 
 @pytest.mark.slow
