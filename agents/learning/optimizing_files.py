@@ -47,7 +47,7 @@ def load_splits(benchmark: str | None, data: Data, test_file: str | None, valida
 
 def _test_data(benchmark: str | None, data: Data, test_file: str | None) -> Data:
     """The test problems are in their own file, in the publisher's file beside a local copy, or in the data itself."""
-    if test_file is None and benchmark and data.data:
+    if test_file is None and benchmark and isinstance(data.data, str):
         published = [file_beside(user_path(data.data), each) for each in BENCHMARKS[benchmark].downloads]
         if len(published) == 1 and published[0]:
             test_file = str(published[0])
