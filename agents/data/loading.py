@@ -126,7 +126,7 @@ def _own_problems(
 def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
     """The keys of the published test problems. With a local copy nothing is downloaded, so there may be none."""
     files = []
-    for download in benchmark.downloads if benchmark.has_train_split else ():
+    for download in benchmark.test_only_files if benchmark.has_train_split else ():
         if data is None:
             files.append(fetch(benchmark.name, download))
         elif file := cached_file(benchmark.name, download) or file_beside(data, download):

@@ -11,11 +11,15 @@ from agents.data.problems import Columns, Dataset, Shot
 from agents.data.splits import is_named_as_test, of_split, split_column
 from agents.data.tables import GOLD_NAMES, cell_text
 from agents.data.tables.table import all_names, plain_name
+from agents.grading import gold_fault
+from agents.grading.agreement import read_answer
 from store import InputError
+from store.display import shorten
 from store.records import Problem
 
 # A gold's column is kept as a field only if it holds a worked solution.
 _SOLUTION_NAMES = ("solution", "worked_solution", "rationale", "reasoning", "explanation", *all_names(GOLD_NAMES))
+_LONGEST_ANSWER = 4  # words; a longer gold may be a solution that ends by stating its answer
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +77,11 @@ def _shot(problem: Problem, grader: str) -> Shot:
     solution = next(filter(None, (fields.get(plain_name(name)) for name in _SOLUTION_NAMES)), "")
     if grader in ("code", "stdio"):
         return Shot(problem.text, solution, f"```python\n{problem.gold}\n```")
-    if grader == "sudoku":
-        return Shot(problem.text, solution, str(problem.gold))
-    return Shot(problem.text, solution, f"\\boxed{{{problem.gold}}}")
+    answer = str(problem.gold)
+    if grader in ("numeric", "math"):
+        is_prose = len(answer.split()) > _LONGEST_ANSWER
+        if is_prose and (stated := read_answer(grader, answer, problem.text, True)):  # "... The answer is 6."
+            solution, answer = solution or answer, stated
+        if fault := gold_fault(grader, gold=answer, problem=problem.text, fields={}):
+            raise InputError(f"{problem.where}: the shot's answer {shorten(answer)} {fault}. Correct it.")
+    return Shot(problem.text, solution, answer if grader == "sudoku" else f"\\boxed{{{answer}}}")

@@ -64,6 +64,14 @@ def test_an_export_repeats_its_shots_without_their_file(lab, graph):
     assert texts(1, "other.db") == texts(1)
 
 
+def test_a_shot_may_state_its_answer_in_words_and_must_have_one(lab):
+    save([{"question": "Double 3.", "answer": "Three and three make six. The answer is 6."}])
+    lab.eval(*TWO, "--shots", 1, "--planner", "none")
+    assert lab.solve_calls[0]["messages"][1]["content"].endswith("is 6.\n</reasoning>\n<answer>\n\\boxed{6}\n</answer>")
+    save([{"question": "Double 3.", "answer": "many"}])
+    assert "worked.jsonl, line 1: the shot's answer" in lab.eval(*TWO, "--shots", 1, status=2).err
+
+
 def test_no_test_problem_is_a_shot(lab):
     assert "--split test" in lab.eval("--shots", 2, status=2).err
     assert "has 0" in lab.eval("--shots", 2, "--shots-from", "sums.jsonl", status=2).err
