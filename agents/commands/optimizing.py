@@ -125,7 +125,7 @@ def _run_with_progress(
     with Meter(max_calls + 2 * tests, 0) as meter:
 
         def show(stage: str) -> None:
-            meter.update(optimization.spent_calls, 0, dollars(optimization.calls.spent_usd), stage)
+            meter.update(optimization.solved, 0, dollars(optimization.calls.spent_usd), stage)
 
         try:
             return optimization.run(database, method, show)

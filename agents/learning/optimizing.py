@@ -86,7 +86,7 @@ class Optimization:
         self.start = replace(on_test, run=replace(on_test.run, origin="optimize"))
         self.planner = _planner_of(self.start)
         self.errors: list[str] = []  # of the problems that ended in one
-        self.spent_calls = 0  # problems solved so far, in the search and then on test
+        self.solved = 0  # problems solved so far, in the search and then on test
         self._starts: dict[Split, PendingRun] = {
             "train": make_run(resolved.resolver, point, splits.train, "optimize"),
             "validation": make_run(resolved.resolver, point, splits.validation, "optimize"),
@@ -118,8 +118,8 @@ class Optimization:
 
     async def _work(self, method: Method) -> tuple[SearchResult, Confirmation | None]:
         async with calling(self.calls, self.resolved.resolver.catalog):
-            train = self.splits.train.problems
-            validation = self.splits.validation.problems
+            train = self._starts["train"].problems  # less any that are shots
+            validation = self._starts["validation"].problems
             search = PromptSearch(self._solve, self._reflect, train, validation, self.settings.max_calls)
             result = await search.run(self.starting_prompt, self.planner.slot.budget, self.start.condition.seed)
             if result.best == 0:
@@ -151,7 +151,7 @@ class Optimization:
             traces[problem.key] = trace
             if trace.error:
                 self.errors.append(trace.error)
-            self.spent_calls += 1
+            self.solved += 1
             self._on_progress(split)
 
         models = pending_run.solver.models
@@ -185,10 +185,10 @@ class Optimization:
         database = self.calls.database
         winner = _with_prompt(self.start, prompt)
         winner = replace(winner, run=replace(winner.run, name=f"{self.start.run.name}/{self.settings.name}"))
-        searched = self.spent_calls
+        searched = self.solved
 
         def show(_: object) -> None:
-            self.spent_calls = searched + sum(progress.done for progress in runner.started.values())
+            self.solved = searched + sum(progress.done for progress in runner.started.values())
             self._on_progress("test")
 
         runner = Runner(self.calls, allow_unsandboxed=self.options.allow_unsandboxed, on_progress=show)

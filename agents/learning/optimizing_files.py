@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from agents.data import BENCHMARKS, check_golds
+from agents.data import BENCHMARKS
 from agents.data.benchmark import file_beside
 from agents.experiments.files import read_toml
-from agents.experiments.pending import Selection, dataset_of
+from agents.experiments.pending import Selection, load_selection
 from agents.experiments.spec import Data
 from agents.grading import needs_gold
 from agents.graph.templates import escaped, load_template
@@ -56,18 +56,17 @@ def _test_data(benchmark: str | None, data: Data, test_file: str | None) -> Data
 
 
 def _select(benchmark: str | None, data: Data, held_out: set[str]) -> Selection:
-    dataset = dataset_of(benchmark, data)
+    selection = load_selection(benchmark, data)
+    dataset = selection.dataset
     if needs_gold(dataset.grader) and any(problem.gold is None for problem in dataset.problems):
         raise InputError(f"{dataset.source} has no golds, so no prompt can be scored on it. Give --gold-column.")
-    allowed = tuple(problem for problem in dataset.problems if problem.key not in held_out)
-    if not allowed:
+    problems = [problem for problem in selection.problems if problem.key not in held_out]
+    if not problems:
         raise InputError(
             f"Every {data.split} problem of {dataset.source} is also a test problem. Give --data the train problems "
             "and --test-data the test problems, or mark them in a column 'split'."
         )
-    problems = replace(dataset, problems=allowed).sample(data.limit)
-    check_golds(dataset, problems)
-    return Selection(dataset, problems, own_instruction=data.instruction is not None)
+    return replace(selection, problems=problems)
 
 
 def template_keys(name: str | None, encoding: str | None) -> dict[str, Any]:

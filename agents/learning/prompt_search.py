@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import gepa
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch, ProposalFn
+from gepa.core.result import GEPAResult
 
 from store import RunFailed
 from store.records import Leak, NewTrace, Problem
@@ -84,7 +86,7 @@ class PromptSearch:
     gepa is synchronous, so it runs in a thread of its own, and hands each call back to the event loop.
     """
 
-    propose_new_texts = None  # gepa's own way of asking the reflector is used
+    propose_new_texts: ProposalFn | None = None  # gepa's own way of asking the reflector is used
 
     def __init__(
         self, solve: Solve, reflect: Reflect, train: Sequence[Problem], validation: Sequence[Problem], max_calls: int
@@ -118,8 +120,8 @@ class PromptSearch:
         candidates = [self._candidates[each[_KEY]] for each in found.candidates]
         return SearchResult(candidates, found.best_idx, self._calls, self._reflections)
 
-    def _optimize(self, start: str, budget: int, seed: int) -> "gepa.GEPAResult[Any, Any]":
-        return gepa.optimize(
+    def _optimize(self, start: str, budget: int, seed: int) -> GEPAResult[None, int]:
+        return optimize(
             seed_candidate={_KEY: start},
             trainset=self._train,
             valset=self._validation,
@@ -145,7 +147,7 @@ class PromptSearch:
 
     def evaluate(
         self, batch: list[_Example], candidate: dict[str, str], capture_traces: bool = False
-    ) -> "gepa.EvaluationBatch[tuple[Problem, NewTrace], None]":
+    ) -> EvaluationBatch[tuple[Problem, NewTrace], None]:
         """Score a prompt on some problems of one split."""
         prompt = candidate[_KEY]
         split = batch[0].split
@@ -158,7 +160,7 @@ class PromptSearch:
             self._candidates[prompt] = _candidate(prompt, traces, scores)
         # gepa needs a number for a problem that is set aside. Any will do, as all prompts get the same.
         numbers = [1.0 if score is None else score for score in scores]
-        return gepa.EvaluationBatch([None] * len(batch), numbers, solved if capture_traces else None)
+        return EvaluationBatch([None] * len(batch), numbers, solved if capture_traces else None)
 
     def _score(self, problem: Problem, trace: NewTrace) -> float | None:
         """An error counts neither for nor against a prompt, which gets the problem's first score in its place.
@@ -174,7 +176,7 @@ class PromptSearch:
     def make_reflective_dataset(
         self,
         candidate: dict[str, str],
-        eval_batch: "gepa.EvaluationBatch[tuple[Problem, NewTrace], None]",
+        eval_batch: EvaluationBatch[tuple[Problem, NewTrace], None],
         components_to_update: list[str],
     ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
         """What the reflector is shown of a round. It writes for the planner, so it is not told the gold."""

@@ -55,7 +55,7 @@ class World:
     def respond(self, body):
         if role_of(body) == "reflector":
             return self.reflect()
-        (number,) = numbers_in(body)
+        number = numbers_in(body)[-1]  # any others are shots
         if role_of(body) == "planner":
             return self.plan(body["system"], number)
         plan = re.search(r"<(Add.*)>", message_text(body))

@@ -156,12 +156,12 @@ def test_an_error_is_not_scored_as_a_wrong_answer(world):
     assert "5 problem(s) ended in an error" in result.err
 
 
-def test_the_output_keeps_the_starting_template(world):
+def test_the_output_keeps_the_starting_template_and_shots_are_as_in_eval(world):
     Path("mine.toml").write_text('plan_lines = "Hint:\\n{plan}\\n\\n"\n[formats]\nhybrid = "Be short."')
     world.proposals = [CAREFUL]
-    assert world.optimize("--template", "mine.toml").json["confirmation"]["confounds"] == []
+    assert world.optimize("--template", "mine.toml", "--shots", 2).json["confirmation"]["confounds"] == []
     world.server.requests.clear()
-    thinkfirst("eval", *world.FLAGS, "--split", "test", "--template", "best.toml")
+    assert thinkfirst("eval", *world.FLAGS, "--split", "test", "--template", "best.toml", "--shots", 2).status == 0
     assert world.server.requests == []
 
 
