@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 ExperimentArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="[EXPERIMENT]",
+        metavar="EXPERIMENT",
         help="A TOML file, an export to repeat, or a bundled one: adaptive, paper, table2, 3, 4, 6, 9, 10, 11 or 12.",
         show_default=False,
     ),

@@ -65,10 +65,9 @@ def solve(
             replay(trace)
     if as_json:
         print_json(trace.to_json() | ({"caveat": caveat} if caveat else {}))
-    elif caveat:
-        console().print(plain(f"No answer. {caveat}", "yellow"))
-        console().print(plain(f"What it wrote is stored as trace {trace.id}.", "dim"))
     else:
+        if caveat:
+            console().print(plain(caveat, "yellow"))
         print_trace(trace, run)
     if trace.error:
         notice(f"Error: {trace.error}", "red")

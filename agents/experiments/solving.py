@@ -42,7 +42,7 @@ class Solved(NamedTuple):
     trace: Trace
     run: Run
     called: bool  # whether any model was called for it
-    caveat: str | None = None  # why its text is no answer
+    caveat: str | None = None  # why its answer may be nonsense
 
 
 def solve_problem(
@@ -76,9 +76,8 @@ def solve_problem(
             resolved, pending_run, plan, on_step
         )
     fell_back = point.executor == "mini" and "executor" not in flags
-    if fell_back and not solved.trace.error and (caveat := beyond_mini(catalog, problem.text)):
-        no_answer = replace(solved.trace, ungraded_answer=None, verdicts={}, labels=())
-        return solved._replace(trace=no_answer, caveat=caveat)
+    if fell_back and not solved.trace.error:
+        return solved._replace(caveat=beyond_mini(catalog, problem.text))
     return solved
 
 
