@@ -18,6 +18,7 @@ from agents.commands.attention import attention
 from agents.commands.bench import bench
 from agents.commands.doctor import doctor
 from agents.commands.evaluating import evaluate
+from agents.commands.help import GroupedHelp
 from agents.commands.importing import import_
 from agents.commands.optimizing import optimize
 from agents.commands.regrade import regrade
@@ -47,11 +48,11 @@ def _equal_answers(kind: str, answers: Sequence[str]) -> list[list[int]]:
 
 
 # Commands, in the order of --help.
-app.command("solve")(solve)
-app.command("eval")(evaluate)
+app.command("solve", cls=GroupedHelp)(solve)
+app.command("eval", cls=GroupedHelp)(evaluate)
 app.add_typer(plans.app, name="plans")
 app.add_typer(training.app, name="train")
-app.command("optimize")(optimize)
+app.command("optimize", cls=GroupedHelp)(optimize)
 app.command("browse")(browsing.browse)
 app.command("runs")(browsing.runs)
 app.command("traces")(browsing.traces)
@@ -61,15 +62,15 @@ app.command("rename")(housekeeping.rename)
 app.command("delete")(housekeeping.delete)
 app.command("stats", context_settings={"obj": _equal_answers})(stats)
 app.command("report")(report)
-app.command("serve")(serve)
-app.command("attention")(attention)
+app.command("serve", cls=GroupedHelp)(serve)
+app.command("attention", cls=GroupedHelp)(attention)
 app.command("import")(import_)
 app.command("export")(exporting.export)
 app.command("regrade")(regrade)
 app.command("bench")(bench)
-app.command("doctor")(doctor)
+app.command("doctor", cls=GroupedHelp)(doctor)
 app.command("trust")(trust)
-app.command("graph")(graph)
+app.command("graph", cls=GroupedHelp)(graph)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,17 +1,20 @@
 """The commands that a new user types first, with nothing set up."""
 
+import re
 import shlex
 
 import pytest
+import typer
 
 import agents
+import cli
 from agents.data import mini_math
 from agents.models import defaults
 from agents.models.catalog import Catalog
-from tests.support.commands import thinkfirst
+from tests.support.commands import ROOT, thinkfirst
 
 APPLES = "Mia has 12 apples. She buys 7 more and gives away 4. How many apples does she have now?"
-TRAIN = "A train covers 150 km in 2.5 hours. What is its speed?"
+COOKIES = "Emma had 20 cookies. She gave away 7. How many cookies does she have left?"
 
 
 @pytest.fixture
@@ -41,14 +44,24 @@ def test_a_missing_key_names_a_planner_that_needs_none():
     assert thinkfirst("solve", APPLES, "--executor", "mini", "--planner", "self").status == 0
 
 
-def test_text_that_mini_wrote_as_a_last_resort_is_no_answer_outside_what_it_knows(only_mini):
-    shown = " ".join(thinkfirst("solve", TRAIN).out.split())
-    assert shown.startswith("No answer.") and "'train'" in shown and "Solution" not in shown
-    record = thinkfirst("solve", TRAIN, "--answer", 60, "--json").json
-    assert (record["answer"], record["correct"], "never seen" in record["caveat"]) == (None, None, True)
-    assert agents.solve(TRAIN).answer is None
-    known = thinkfirst("solve", APPLES, "--json").json
-    assert known["answer"] == "15" and "caveat" not in known
+def test_an_unknown_word_brings_a_caution_and_hides_neither_the_text_nor_its_verdict(only_mini, caplog):
+    shown = thinkfirst("solve", COOKIES, "--answer", 13).out
+    assert shown.startswith("Caution: the bundled mini has never seen 'gave'")
+    assert "Solution: right" in shown
+    assert "20 - 7 = 13" in shown
+    record = thinkfirst("solve", COOKIES, "--answer", 13, "--json").json
+    assert (record["answer"], record["correct"]) == ("13", True)
+    assert "'gave'" in record["caveat"]
+    caplog.clear()
+    assert agents.solve(COOKIES, answer=13).answer == "13"
+    assert "'gave'" in caplog.text
+
+
+def test_the_first_problem_of_the_readme_is_solved_offline_with_no_caution(only_mini):
+    line = next(line for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("thinkfirst solve"))
+    record = thinkfirst(*shlex.split(line, comments=True)[1:], "--json").json
+    assert record["correct"] is True
+    assert "caveat" not in record
 
 
 def test_mini_knows_its_own_family_and_little_else():
@@ -71,3 +84,20 @@ def test_the_eval_that_is_offered_for_a_graph_makes_its_comparison_possible(arms
 def test_a_prompt_past_the_context_names_the_model_as_the_user_did():
     ran = thinkfirst("solve", APPLES * 200, "--executor", "mini", "--planner", "none")
     assert "do not fit the context of mini, which" in " ".join(ran.err.split())
+
+
+@pytest.mark.parametrize(
+    "name", ["eval", "solve", "plans generate", "optimize", "serve", "attention", "doctor", "graph"]
+)
+def test_help_has_every_flag_once_under_headings_with_the_common_ones_first(name):
+    command = typer.main.get_command(cli.app)
+    for word in name.split():
+        command = command.commands[word]
+    shown = thinkfirst(*name.split(), "--help").out
+    listed = re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown.partition("\nCommon options:\n")[2], re.MULTILINE)
+    declared = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
+    assert sorted(listed) == sorted([*declared, "--help"])
+    common = shown.partition("\nCommon options:\n")[2].partition("\n\n")[0]
+    assert {"--executor", "--planner", "--db"} <= set(common.split())
+    assert "--top-k" in shown.partition("\nDecoding:\n")[2].partition("\n\n")[0]
+    assert max(map(len, shown.splitlines())) <= 80

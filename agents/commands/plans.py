@@ -12,6 +12,7 @@ import typer
 from agents.commands.dry_run import calls_json, print_forecast, work_line
 from agents.commands.evaluating import ExperimentArgument, conclude
 from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, SpendingFlags, with_groups
+from agents.commands.help import GroupedHelp
 from agents.commands.progress import Meter, prints_to_stderr, resumable
 from agents.plugins import dry_run
 from store import InputError
@@ -21,7 +22,7 @@ from store.settings import SINGLE
 app = typer.Typer(help="Plans ahead of time, and as JSONL files.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @with_groups
 def generate(
     context: typer.Context,

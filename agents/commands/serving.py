@@ -20,7 +20,7 @@ def serve(
     *,
     experiment: Annotated[
         str | None,
-        typer.Argument(metavar="[EXPERIMENT]", help="A TOML file whose conditions to serve.", show_default=False),
+        typer.Argument(metavar="EXPERIMENT", help="A TOML file whose conditions to serve.", show_default=False),
     ] = None,
     port: Annotated[int, typer.Option(metavar="P", min=0, max=65535, help="0 takes a free one.")] = 8000,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a key.")] = "127.0.0.1",

@@ -48,7 +48,7 @@ def solve(
     with grader_named(grader) as kind:
         solved = solve_problem(problem, grid, machine, Path(db) if db else None, plan=plan, gold=gold, grader=kind)
     if solved.caveat:
-        logging.getLogger(__name__).warning("No answer. %s", solved.caveat)
+        logging.getLogger(__name__).warning("%s", solved.caveat)
     return solved.trace
 
 

@@ -85,7 +85,7 @@ def choose_planner(catalog: Catalog, executor_name: str) -> DefaultModel:
 
 
 def beyond_mini(catalog: Catalog, problem: str) -> str | None:
-    """Why ``mini`` cannot have understood this problem. Each word and number that it was trained on is one token."""
+    """A caution, if the problem has words or numbers that ``mini`` was not trained on. Those it knows are one token."""
     mini = catalog.model("mini")
     assert isinstance(mini, Tokenizing)
     words = re.findall(r"\d+(?:[.,]\d+)*|[^\W\d]+|[^\s\w.,?:]", problem.replace("'s", ""))
@@ -95,10 +95,7 @@ def beyond_mini(catalog: Catalog, problem: str) -> str | None:
     listed = ", ".join(repr(word[:20]) for word in unknown[:4])
     if len(unknown) > 4:
         listed += ", ..."
-    return (
-        f"No other executor could be had, and this problem is outside what the bundled mini knows: it has never seen "
-        f"{listed}, so its text means nothing. Connect to the Hugging Face hub, or name a model with --executor."
-    )
+    return f"Caution: the bundled mini has never seen {listed}, so what it wrote may be nonsense."
 
 
 def is_here(target: Target) -> bool:
