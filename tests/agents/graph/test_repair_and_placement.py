@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import agents
 from agents.experiments.solving import solve_problem
 from agents.experiments.spec import flag_grid
 from agents.graph.distilling import lessons_of_runs
@@ -160,3 +161,14 @@ def test_what_cannot_be_honoured_is_refused_in_one_line(flags, message):
     assert result.status == 2
     assert message in result.err
     assert len(result.err.strip().splitlines()) == 1
+
+
+@pytest.mark.parametrize("family", ["qwen3-mdlm", "sdar", "llada2.2"])
+def test_other_families_keep_the_start_of_a_draft(family):
+    tiny = {"executor": TINY / family, "gen_length": 32, "template": "mini"}
+    draft = agents.solve("What is 3 + 4?", planner="none", **tiny).generation.details
+    first = draft["confidences"][0]
+    cut = next(at for at, confidence in enumerate(draft["confidences"]) if confidence < first)
+    trace = agents.solve("What is 3 + 4?", plan="Add.", graph="repair", remask_below=first, **tiny)
+    assert trace.generation.details["kept"] == list(range(cut))
+    assert trace.generation.details["token_ids"][:cut] == draft["token_ids"][:cut]
