@@ -29,17 +29,10 @@ _log = logging.getLogger(__name__)
 class Database:
     """One store. Readers see a consistent snapshot and do not wait for a writer; writers take turns."""
 
-    def __init__(self, path: Path, uri: str) -> None:
+    def __init__(self, path: Path) -> None:
+        """Use ``open`` or ``in_memory``, which connect it."""
         self.path = path
         self._file = path.resolve()
-        self._uri = uri
-        self._engine = sa.create_engine(
-            "sqlite://",
-            creator=self._connect,
-            poolclass=sa.StaticPool if uri == ":memory:" else sa.QueuePool,
-            json_serializer=partial(json.dumps, separators=(",", ":"), allow_nan=False),
-        )
-        self._synchronous = "FULL"
         self._writer = False
         self._watching: sqlite3.Connection | None = None  # used only by `version`
 
@@ -57,15 +50,38 @@ class Database:
         ``as_it_is`` changes no byte of the file, and so reads an older one through a copy.
         """
         file = database_path(path)
+        if not (write or missing_ok or file.exists()):
+            raise InputError(f"There is no database at {file}. Run eval or import first, or point --db at one.")
+        database = cls(file)
+        database._open(write=write, as_it_is=as_it_is)
+        return database
+
+    @classmethod
+    def in_memory(cls) -> Self:
+        """An empty store that reaches no disk, and is gone once it is closed."""
+        database = cls(Path(":memory:"))
+        database._open_empty()
+        return database
+
+    def open_for_writing(self) -> Self:
+        """Open this store again, for writing, and create its file if there is none.
+
+        A command reads while it checks its input, so that a mistake creates nothing, and calls this once work begins.
+        """
+        self.close()
+        self._open(write=True, as_it_is=False)
+        return self
+
+    def _open(self, *, write: bool, as_it_is: bool) -> None:
+        file = self.path
         if file.is_dir():
             raise InputError(f"{file} is a folder. Give --db the path of a database file.")
         if write:
             _check_writable(file)
             _create_private(file)
         elif not file.exists():
-            if not missing_ok:
-                raise InputError(f"There is no database at {file}. Run eval or import first, or point --db at one.")
-            return cls._empty(file)
+            self._open_empty()
+            return
         uri = file.resolve().as_uri()
         changeable = writable(file) and not as_it_is
         if not changeable and Path(f"{file}-wal").exists():
@@ -73,28 +89,31 @@ class Database:
         elif not writable(file):
             # WAL needs a side file even to read. With no log beside it, nobody is writing and the file is whole.
             uri += "?immutable=1"
-        database = cls(file, uri)
+        self._start_engine(uri)
         try:
-            if database._prepare(write, changeable):
-                database._writer = write
-                return database
+            has_tables = self._prepare(write, changeable)
         except BaseException:
-            database.close()
+            self.close()
             raise
-        database.close()
-        return cls._empty(file)
+        self._writer = write
+        if not has_tables:
+            self.close()
+            self._open_empty()
 
-    @classmethod
-    def in_memory(cls) -> Self:
-        """An empty store that reaches no disk, and is gone once it is closed."""
-        return cls._empty(Path(":memory:"))
-
-    @classmethod
-    def _empty(cls, file: Path) -> Self:
-        database = cls(file, ":memory:")
-        with database.write() as connection:
+    def _open_empty(self) -> None:
+        self._start_engine(":memory:")
+        with self.write() as connection:
             tables.create_all(connection)
-        return database
+
+    def _start_engine(self, uri: str) -> None:
+        self._uri = uri
+        self._synchronous = "FULL"
+        self._engine = sa.create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=sa.StaticPool if uri == ":memory:" else sa.QueuePool,
+            json_serializer=partial(json.dumps, separators=(",", ":"), allow_nan=False),
+        )
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -162,6 +181,7 @@ class Database:
         finally:
             if self._watching:
                 self._watching.close()
+                self._watching = None
             self._engine.dispose()
 
     def _keep_totals(self) -> None:

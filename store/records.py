@@ -24,6 +24,7 @@ LABEL_SOURCES: tuple[LabelSource, ...] = ("user", "judge", "rule")  # where labe
 ERROR_CLASSES = ("execution-error", "format-failure", "plan-wrong", "no-answer", "plan-ignored")
 UNCLASSIFIED = "unclassified"
 GIVEN_SCORES = "given"  # the kind of a verdict that was taken from an imported file
+CHOSEN_BY = "solutions_chosen_by"  # in a run's provenance: the version of the grader by which its graph chose
 ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer
 OUT_OF_CANVAS = "out-of-canvas"  # a verdict's reason: it ran out of room with no answer
 UNREADABLE = (ENDED_EARLY, OUT_OF_CANVAS, "no-answer", "format-failure")  # the reasons for which no answer was read

@@ -150,7 +150,7 @@ def _section(probe: "Probe", profile: "AttentionProfile") -> "list[RenderableTyp
     headers = [">Step", *(text for region in regions for text in (f">{region.capitalize()}\n%", ">\n× uniform"))]
     rows = [
         [
-            f"{step.step}{'*' * (step.n < profile.n)}",
+            f"{step.step}*" if step.n < profile.n else str(step.step),
             *(
                 text
                 for region in regions

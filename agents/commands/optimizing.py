@@ -90,8 +90,8 @@ def optimize(
             splits = load_splits(point.benchmark, data, test_data, validation_limit)
             search = SearchSettings(reflector, reflector_tokens, max_calls, Path(output).stem)
             optimization = Optimization(resolved, splits, search, options)
-        with replacing(Path(output), database.path) as file, Database.open(database.path, write=True) as writable:
-            result, confirmation = _run_with_progress(optimization, writable, Method(confidence=1 - alpha))
+        with replacing(Path(output), database.path) as file, database.open_for_writing():
+            result, confirmation = _run_with_progress(optimization, database, Method(confidence=1 - alpha))
             file.write(template_file(keys, result.candidates[result.best].plan_system))
     if as_json:
         print_json(_as_json(optimization, result, confirmation, output))

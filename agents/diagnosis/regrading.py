@@ -21,10 +21,9 @@ from agents.grading.kinds import grader_version
 from agents.thinking import after_thinking
 from store import InputError, queries, tables, writing
 from store.database import Database
-from store.records import Generation, Label, NewTrace, Run, Verdict
+from store.records import CHOSEN_BY, Generation, Label, NewTrace, Run, Verdict
 from store.trace import Trace
 
-CHOSEN_BY = "solutions_chosen_by"  # in a run's provenance: the version of the grader by which its graph chose
 _CHOSEN_BY_OLD_GRADER = (
     "Its solutions were chosen under another grader. Repeat its eval, which chooses again from the stored calls."
 )

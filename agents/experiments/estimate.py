@@ -60,7 +60,9 @@ class PlannedCalls:
 
     def check_settings(self) -> None:
         """Refuse settings with which a local model can run no prompt at all, since no retry would mend that."""
-        for settings, role in self.asked.items() if not self.model.hosted else ():
+        if self.model.hosted:
+            return
+        for settings, role in self.asked.items():
             try:
                 self.model.check_request(Request(Prompt((Segment("", "?"),)), settings))
             except InputError as error:

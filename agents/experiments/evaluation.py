@@ -16,7 +16,7 @@ from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, m
 from agents.experiments.prepare import ResolvedExperiment, prepare_spec
 from agents.experiments.primary import declared
 from agents.experiments.repeat import prepare_repeat
-from agents.experiments.replaying import catch_up, in_current_run
+from agents.experiments.replaying import in_current_run, in_latest_run, regrade_if_outdated
 from agents.experiments.run import Progress, Runner, calling
 from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.shots import check_shots_fit
@@ -130,7 +130,8 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
     if not resolved.resolver.plans_only:
         if not options.allow_trained_problems:
             _refuse_trained_problems(pending_runs)
-        pending_runs = [in_current_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
+        in_stored_run = in_latest_run if options.dry_run else in_current_run
+        pending_runs = [in_stored_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
     if (primary := resolved.resolver.experiment.primary) and not resolved.resolver.plans_only:
         if not resolved.skipped:
             pending_runs = declared(pending_runs, primary)
@@ -212,7 +213,6 @@ def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], 
 
 def open_calls(resolved: ResolvedExperiment, database: Database, options: RunOptions) -> BatchingCalls:
     """Start making calls through a database that is open for writing."""
-    resolved.resolver.reopen(database)  # a user's graph resolves its conditions as it goes
     for planner in resolved.resolver.own_planners:
         record_missing_inputs(database, planner)
     with database.write() as connection:
@@ -246,10 +246,10 @@ class Evaluation:
     ) -> list[RunSummary]:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options
-        with Database.open(self.path, write=True) as database:
+        with self.resolved.resolver.database.open_for_writing() as database:
             self.calls = open_calls(self.resolved, database, options)
             for pending_run in self.pending_runs:
-                catch_up(database, pending_run, allow_unsandboxed=options.allow_unsandboxed)
+                regrade_if_outdated(database, pending_run, allow_unsandboxed=options.allow_unsandboxed)
             self.runner = Runner(
                 self.calls,
                 rename=bool(options.name),

@@ -1,7 +1,7 @@
 """Experiment files: TOML, checked whole before any work. docs/running.md gives the format."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -107,51 +107,76 @@ def _locate(name: str, folder: Path) -> Path:
     return folder / user_path(name)
 
 
-def _load(path: Path, parents: tuple[Path, ...], seen: list[Path], encoding: str | None) -> Experiment:
+def _load(path: Path, parents: tuple[Path, ...], files_read: list[Path], encoding: str | None) -> Experiment:
+    """Read a file and those that it includes. ``parents`` are the files through which it was included."""
     if path.resolve() in parents:
         raise InputError(f"{path} includes itself. Remove it from the include list of {parents[-1].name}.")
-    seen.append(path)
-    if len(seen) > 1 + MAX_INCLUDES:
-        raise InputError(f"{seen[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
+    files_read.append(path)
+    if len(files_read) > 1 + MAX_INCLUDES:
+        raise InputError(f"{files_read[0]} includes more than {MAX_INCLUDES} files, which is the limit.")
     document = _read_document(path, encoding)
-    where = str(path)
     included = [
-        _load(_locate(name, path.parent), (*parents, path.resolve()), seen, encoding)
+        _load(_locate(name, path.parent), (*parents, path.resolve()), files_read, encoding)
         for name in _listed(document.include)
     ]
+    return _experiment(document, path, included)
 
-    grids = [_located_grid(grid_of(table, f"{where} [grid]"), path.parent) for table in _listed(document.grid)]
+
+def _experiment(document: _Document, path: Path, included: list[Experiment]) -> Experiment:
+    """A file's experiment, joined with those that it includes. Where two tables have one name, its own wins."""
+    grids = [_located_grid(grid_of(table, f"{path} [grid]"), path.parent) for table in _listed(document.grid)]
     grids += [grid for other in included for grid in other.grids]
     if not grids:
-        raise InputError(f"{where} has no conditions. Add a [grid] table with a benchmark, planners and an executor.")
+        raise InputError(f"{path} has no conditions. Add a [grid] table with a benchmark, planners and an executor.")
     overrides, own_data = _benchmark_tables(document, path)
-    split = [
-        {**grid, "benchmark": (name,), **overrides.get(name, {})} if name else grid
-        for grid in grids
-        for name in grid.get("benchmark", (None,))
-    ]
-    data = {name: each for other in included for name, each in other.data.items()}
-    data |= {name: data.get(name, Data()).updated(each) for name, each in own_data.items()}
-    named = {name for grid in split for name in grid.get("benchmark", ())}
-    if strays := own_data.keys() - named - set(BENCHMARKS):
-        raise unknown(f"benchmark in {where} (no grid has it)", min(strays), {*named, *BENCHMARKS})
+    known = {*_benchmarks_in(grids), *BENCHMARKS}
+    if strays := own_data.keys() - known:
+        raise unknown(f"benchmark in {path} (no grid has it)", min(strays), known)
 
-    formats = {name: text for other in included for name, text in other.formats.items()}
-    formats |= document.formats
-    templates = {name: keys for other in included for name, keys in other.templates.items()}
-    templates |= document.templates
+    formats = {name: text for other in included for name, text in other.formats.items()} | document.formats
+    templates = {name: keys for other in included for name, keys in other.templates.items()} | document.templates
     for name, keys in templates.items():
-        load_template().overridden(keys, name)
-    limit = data_of({"limit": document.limit}, where).limit
-    if limit is None:  # an included file's limit holds for the benchmarks that it names
-        for other in (other for other in included if other.limit):
-            for name in {name for grid in other.grids for name in grid.get("benchmark", ())}:
-                data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
+        load_template().overridden(keys, name)  # refuses a template that is wrong
+    limit = data_of({"limit": document.limit}, str(path)).limit
     graphs = {name: table for other in included for name, table in other.graphs.items()}
     graphs |= {name: _graph_table(name, table, path) for name, table in document.graphs.items()}
     primary = [(treatment, baseline) for treatment, baseline in document.primary]
     primary += [pair for other in included for pair in other.primary]
-    return Experiment(tuple(split), data, formats, templates, limit, overrides, graphs, tuple(primary))
+    return Experiment(
+        grids=_one_for_each_benchmark(grids, overrides),
+        data=_joined_data(own_data, included, limit),
+        formats=formats,
+        templates=templates,
+        limit=limit,
+        overrides=overrides,
+        graphs=graphs,
+        primary=tuple(primary),
+    )
+
+
+def _benchmarks_in(grids: Iterable[Grid]) -> set[str]:
+    return {name for grid in grids for name in grid.get("benchmark", ())}
+
+
+def _one_for_each_benchmark(grids: Iterable[Grid], overrides: Mapping[str, Grid]) -> tuple[Grid, ...]:
+    """Split the grids by benchmark, and give each the settings of its [benchmarks.NAME] table."""
+    return tuple(
+        {**grid, "benchmark": (name,), **overrides.get(name, {})} if name else grid
+        for grid in grids
+        for name in grid.get("benchmark", (None,))
+    )
+
+
+def _joined_data(own: Mapping[str, Data], included: list[Experiment], limit: int | None) -> dict[str, Data]:
+    """Each benchmark's data. In a file with no limit, an included file's limit holds for the benchmarks in it."""
+    data = {name: each for other in included for name, each in other.data.items()}
+    for name, each in own.items():
+        data[name] = data.get(name, Data()).updated(each)
+    for other in included:
+        if limit is None and other.limit:
+            for name in _benchmarks_in(other.grids):
+                data[name] = Data(limit=other.limit).updated(data.get(name, Data()))
+    return data
 
 
 def _graph_table(name: str, table: dict[str, Any], path: Path) -> dict[str, Any]:

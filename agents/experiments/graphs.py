@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from executor import Decoding
 
 GRAPH_FLAGS = tuple(name for name in names_in("graph") if name != "graph")
+_STORED_AS_TEXT = ("template", "instruction")  # a file counts by its text, not its path
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,7 @@ def graph_of(resolver: Resolver, point: Point, instead: str | None = None, *, lo
         changed = varied(resolver, point, changes)
         return resolver.settings(changed, resolver.executor_name(changed), look_up)
 
-    seed, plan_seed = (DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in SEEDS)
+    seed, plan_seed = (_seed(point, name) for name in SEEDS)
     named = point.planner is not None
     corrupted = point.corrupt is not None
     return made(options, GraphSettings(resolver.planner_name(point), named, corrupted, seed, plan_seed, decoding))
@@ -177,53 +178,79 @@ def _recorded_changes(resolver: Resolver, point: Point, parts: Sequence[Changes]
 
 
 def _graph_record(
-    resolver: Resolver, point: Point, graph: Graph, own: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]
+    resolver: Resolver, point: Point, graph: Graph, record: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """Return the graph's stored settings, with each step's overrides under ``resolved``."""
-
-    def written(value: Any) -> Any:
-        return resolver.plugin(value).name if is_code(value) else value
-
-    def spelled_out(table: Changes, part: Mapping[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
-        """One step's settings in full, so that an export can repeat it. A file counts by its text, not its path.
-
-        A setting of the run's that this part has no use for is None, since another model might refuse it.
-        """
-        rows = [row for row in FLAGS.values() if row.name not in SEEDS]
-        rows = [row for row in rows if row.group != "plan" or row.used_by(part)]
-        lacking = [row for row in rows if own.get(row.name) is not None and part.get(row.name) is None]
-        if "max_tokens" in differing:
-            differing["gen_length"] = differing.pop("max_tokens")
-        return (
-            {row.key: OFF if row.can_be_off and row.used_by(part) else None for row in lacking}
-            | {key: differing.pop(row.name) for key, row in FLAGS.items() if row.name in differing}
-            | {key: written(value) for key, value in table.items() if key not in ("template", "instruction")}
-        )
-
-    overrides = [
-        {key: value for key, value in part.items() if key not in SEEDS and value not in (None, own.get(key))}
-        for part in parts
-    ]
+    """The fields that a graph adds to its run's record. ``parts`` holds the record of each of its parts."""
     options = {name: value for name, value in graph.options if value is not None}
-    fields = {name: options.pop(name, None) for name in GRAPH_FLAGS}
-    listed = [name for name, tables in options.items() if isinstance(tables, list)]
-    for name in listed:
-        options[name] = list(map(spelled_out, options[name], parts, overrides))
-    settings = {"kind": written(_kind_and_table(resolver, point)[0]), **options}
-    settings["resolved"] = [each for each in overrides if each or listed] if any(overrides) else None
-    drawn = [name for name in SEEDS if any(part[name] is not None for part in parts)]
+    flags = {name: options.pop(name, None) for name in GRAPH_FLAGS}
+    settings = {"kind": _stored_value(resolver, _kind_and_table(resolver, point)[0]), **options}
+
+    # What each part changes is written into its table, if it has one and a flag can say it. The rest is "resolved".
+    differences = [_differences(part, record) for part in parts]
+    lists_of_tables = [name for name, value in options.items() if isinstance(value, list)]
+    for name in lists_of_tables:
+        settings[name] = []
+        for at, table in enumerate(options[name][: len(parts)]):
+            as_flags, differences[at] = _split_off_flags(differences[at])
+            stated = {key: _stored_value(resolver, value) for key, value in table.items() if key not in _STORED_AS_TEXT}
+            settings[name].append(_unused_by(parts[at], record) | as_flags | stated)
+    if any(differences):
+        settings["resolved"] = differences if lists_of_tables else [each for each in differences if each]
+
+    seeds = [name for name in SEEDS if any(part[name] is not None for part in parts)]
     if isinstance(graph, OwnGraph):  # its calls may draw on the seed, and use settings that the run's own do not
-        given = {key: getattr(point, key) for key, row in FLAGS.items() if row.group != "graph" and key != "seed"}
-        unrecorded = {
-            key: written(value)
-            for key, value in given.items()
-            if value not in (None, OFF) and key != "instruction" and own.get(FLAGS[key].name) is None
-        }
-        settings |= {"fingerprint": graph.code.digest, "given": unrecorded or None}
-        drawn.append("seed")
+        settings |= {"fingerprint": graph.code.digest, "given": _unrecorded(resolver, point, record) or None}
+        seeds.append("seed")
     return {
-        **{name: DEFAULTS[name] if getattr(point, name) is None else getattr(point, name) for name in drawn},
-        "graph": resolver.experiment.graph_names.get(point.graph) or written(point.graph),
-        **fields,
+        **{name: _seed(point, name) for name in seeds},
+        "graph": resolver.experiment.graph_names.get(point.graph) or _stored_value(resolver, point.graph),
+        **flags,
         "graph_settings": {key: value for key, value in settings.items() if value is not None},
     }
+
+
+def _differences(part: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields in which a part differs from its run, its seeds aside."""
+    return {key: value for key, value in part.items() if key not in SEEDS and value not in (None, record.get(key))}
+
+
+def _split_off_flags(fields: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields that a flag can set, by their keys in an experiment file, and the other fields."""
+    others = dict(fields)
+    if "max_tokens" in others:
+        others["gen_length"] = others.pop("max_tokens")
+    flags = {key: others.pop(row.name) for key, row in FLAGS.items() if row.name in others}
+    return flags, others
+
+
+def _unused_by(part: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's settings that a part lacks, each turned off or unset, since the part's model might refuse it."""
+    unused = {}
+    for row in FLAGS.values():
+        if row.name in SEEDS or (row.group == "plan" and not row.used_by(part)):
+            continue
+        if record.get(row.name) is not None and part.get(row.name) is None:
+            unused[row.key] = OFF if row.can_be_off and row.used_by(part) else None
+    return unused
+
+
+def _unrecorded(resolver: Resolver, point: Point, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were given for a point, and that its run's record leaves out."""
+    given = {}
+    for key, row in FLAGS.items():
+        if row.group == "graph" or key in ("seed", "instruction"):
+            continue
+        value = getattr(point, key)
+        if value not in (None, OFF) and record.get(row.name) is None:
+            given[key] = _stored_value(resolver, value)
+    return given
+
+
+def _stored_value(resolver: Resolver, value: Any) -> Any:
+    """A setting's value as it is stored. The user's code goes by its name, without its folder."""
+    return resolver.plugin(value).name if is_code(value) else value
+
+
+def _seed(point: Point, name: str) -> int:
+    seed: int = DEFAULTS[name] if getattr(point, name) is None else getattr(point, name)
+    return seed

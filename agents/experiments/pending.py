@@ -26,12 +26,11 @@ from store.condition import Condition, record_of
 from store.errors import unknown
 from store.keys import problem_key
 from store.location import user_path
-from store.records import NewRun, Origin
+from store.records import CHOSEN_BY, NewRun, Origin
 from store.splits import with_split
 from store.stop_rules import ExportedRule
 from store.writing import run_key
 
-CHOSEN_BY = "solutions_chosen_by"  # in provenance: the grader's version, by which a built-in graph compared answers
 _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
 
 

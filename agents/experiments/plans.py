@@ -132,7 +132,7 @@ def write_plans(
     for each in sets:
         if isinstance(each.planner, OwnPlanner):
             each.planner.model.code.load()
-    with Database.open(resolved.resolver.database.path, write=True) as database:
+    with resolved.resolver.database.open_for_writing() as database:
         calls = open_calls(resolved, database, options)
         with database.write() as connection:  # with their golds, by which an export leaves out plans that leak
             for dataset in {

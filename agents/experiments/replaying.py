@@ -10,18 +10,18 @@ from agents.diagnosis.pages import pages
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.fingerprints import VARIANT
 from agents.experiments.loop import run_async
-from agents.experiments.pending import CHOSEN_BY, PendingRun
+from agents.experiments.pending import PendingRun
 from agents.experiments.run import add_data
 from agents.grading import KINDS, d1
 from agents.grading.kinds import grader_version
 from agents.graph.planners import FunctionModel, OwnPlanner
 from agents.models.calls import Calls, RejectedRequest, second_decode_key
 from agents.models.protocol import CallError, Request, TextModel, UnavailableError
-from agents.plugins import IN_PYTHON, is_dry_run
+from agents.plugins import IN_PYTHON
 from store import InputError, plans, queries, writing
 from store.condition import Condition
 from store.database import Database
-from store.records import Generation, NewTrace, Run
+from store.records import CHOSEN_BY, Generation, NewTrace, Run
 from store.trace import Trace
 
 _AT_ONCE = 16  # problems; a planner that is a Python object is called for each
@@ -76,15 +76,11 @@ def in_current_run(database: Database, pending_run: PendingRun) -> PendingRun:
     What the user's code does can change while its text does not: it may read a file, a variable or a preset.
     """
     field = _field_of_code(pending_run)
-    if field is None:
+    runs = _stored_variants(database, pending_run, field) if field else []
+    if field is None or not runs:
         return pending_run
     with database.read() as connection:
-        runs = [run for run in queries.list_runs(connection) if _is_variant(run, pending_run, field)]
         results = {run.id: queries.summarize(connection, run).n for run in runs}
-    if not runs:
-        return pending_run
-    if is_dry_run():
-        return _with_field(pending_run, field, runs[-1].condition[field])
     for run in sorted(runs, key=lambda run: (results[run.id], run.id), reverse=True):  # an empty run fits any code
         if all(_same(old, new) for old, new in _replayed(database, pending_run, run)):
             return _with_field(pending_run, field, run.condition[field])
@@ -95,7 +91,15 @@ def in_current_run(database: Database, pending_run: PendingRun) -> PendingRun:
     return _with_field(pending_run, field, {**part, "fingerprint": f"{part.get('fingerprint', '')}{VARIANT}{number}"})
 
 
-def catch_up(database: Database, pending_run: PendingRun, *, allow_unsandboxed: bool) -> None:
+def in_latest_run(database: Database, pending_run: PendingRun) -> PendingRun:
+    """A dry run's guess at ``in_current_run``, which runs none of the user's code."""
+    field = _field_of_code(pending_run)
+    if field and (runs := _stored_variants(database, pending_run, field)):
+        return _with_field(pending_run, field, runs[-1].condition[field])
+    return pending_run
+
+
+def regrade_if_outdated(database: Database, pending_run: PendingRun, *, allow_unsandboxed: bool) -> None:
     """Grade a stored run again if its grader has changed, so that all its results have one grader."""
     kind = pending_run.dataset.grader
     versions = {"default": grader_version(kind), "d1": d1.VERSION}
@@ -192,6 +196,11 @@ def _field_of_code(pending_run: PendingRun) -> str | None:
 
 def _variant(part: Mapping[str, Any]) -> str:
     return str(part.get("fingerprint", "")).partition(VARIANT)[2]
+
+
+def _stored_variants(database: Database, pending_run: PendingRun, field: str) -> list[Run]:
+    with database.read() as connection:
+        return [run for run in queries.list_runs(connection) if _is_variant(run, pending_run, field)]
 
 
 def _is_variant(run: Run, pending_run: PendingRun, field: str) -> bool:

@@ -91,24 +91,16 @@ class Resolver:
     ) -> None:
         self.experiment: Final = experiment
         self.catalog: Final = catalog
+        self.database: Final = database
         self.supplied: Final = supplied
         self.encoding: Final = encoding  # of the instructions and templates that are not Unicode
         self.plans_only: Final = plans_only  # the executor is not needed, and so is not looked up
-        self._database = database
         self._own_planners: dict[Plugin, FunctionModel] = {}
         self._orders: dict[Plugin, Order] = {}
         self._plugins: dict[object, Plugin] = {}
         self._gold_free: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
         self._looked_up: dict[TextModel, TextModel] = {}
         self._imported: dict[PlanSlot, dict[str, list[Generation]]] = {}
-
-    @property
-    def database(self) -> Database:
-        return self._database
-
-    def reopen(self, database: Database) -> None:
-        """Read from the same store under a new handle, once it has been opened for writing."""
-        self._database = database
 
     @property
     def own_planners(self) -> list[FunctionModel]:

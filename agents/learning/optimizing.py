@@ -112,7 +112,6 @@ class Optimization:
     ) -> tuple[SearchResult, Confirmation | None]:
         """Search and confirm. There is nothing to confirm if the starting prompt wins."""
         self._on_progress = on_progress
-        self.resolved.resolver.reopen(database)
         self.calls = _SearchCalls(database, self.options.max_cost, submit=False)
         return run_async(self._work(method))
 

@@ -38,20 +38,19 @@ def serve(
     flags: Grid,
     machine: Machine,
     db: Path | None,
-    terms: ServerOptions,
+    options: ServerOptions,
     on_ready: Callable[[str, list[str]], None],
 ) -> ChatHandler:
     """Serve until ``KeyboardInterrupt``. ``on_ready`` gets the base URL and the models' names."""
-    Spending(terms.max_cost)  # refuses a cap that is no amount
-    with listen(terms.host, terms.port, terms.key) as listener:
+    Spending(options.max_cost)  # refuses a cap that is no amount
+    with listen(options.host, options.port, options.key) as listener:
         with Database.open(db, missing_ok=True) as database:
-            conditions = ServedConditions(source, flags, ChatCatalog(machine), database, terms.max_cost)
-        with Database.open(db, write=True) as database:
-            conditions.resolver.reopen(database)  # a request's own settings are resolved as it comes
-            calls = Calls(database, terms.max_cost, stop_on_streak=False)  # a server must outlast a provider's outage
-            handler = ChatHandler(conditions, calls, terms.max_queue)
+            conditions = ServedConditions(source, flags, ChatCatalog(machine), database, options.max_cost)
+        with database.open_for_writing():
+            calls = Calls(database, options.max_cost, stop_on_streak=False)  # a server must outlast a provider's outage
+            handler = ChatHandler(conditions, calls, options.max_queue)
             with suppress(KeyboardInterrupt):
-                run_async(_run(handler, listener, terms.key, on_ready))
+                run_async(_run(handler, listener, options.key, on_ready))
     return handler
 
 
