@@ -9,7 +9,7 @@ from agents.experiments.evaluation import RunOptions, check_models, load_code, m
 from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun, make_run
 from agents.experiments.prepare import ResolvedExperiment
-from agents.experiments.replaying import catch_up
+from agents.experiments.replaying import regrade_if_outdated
 from agents.experiments.run import Runner, add_data, calling, keep_in_flight, solve_and_record
 from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.graph.planners import ModelPlanner
@@ -192,7 +192,7 @@ class Optimization:
 
         runner = Runner(self.calls, allow_unsandboxed=self.options.allow_unsandboxed, on_progress=show)
         for pending_run in (self.start, winner):
-            catch_up(database, pending_run, allow_unsandboxed=self.options.allow_unsandboxed)
+            regrade_if_outdated(database, pending_run, allow_unsandboxed=self.options.allow_unsandboxed)
         await runner.run([self.start, winner])
         for progress in runner.started.values():
             self.errors += [progress.last_error or ""] * progress.errors
