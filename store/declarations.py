@@ -20,6 +20,7 @@ class DeclaredPair(NamedTuple):
     baseline: str
     problems: int  # that it was to have
     runs: int  # on both sides together, one for each seed that matters
+    late: bool = False  # its runs repeat an export, in which it was declared after it had results
 
 
 class Declaration(NamedTuple):

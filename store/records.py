@@ -28,6 +28,7 @@ CHOSEN_BY = "solutions_chosen_by"  # in a run's provenance: the version of the g
 ENDED_EARLY = "ended-early"  # a verdict's reason: the model ended its text with no answer
 OUT_OF_CANVAS = "out-of-canvas"  # a verdict's reason: it ran out of room with no answer
 UNREADABLE = (ENDED_EARLY, OUT_OF_CANVAS, "no-answer", "format-failure")  # the reasons for which no answer was read
+READ_WITH = "read_with"  # in a run's provenance: the dates and columns by which its problems were chosen
 
 
 def now() -> str:

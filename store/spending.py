@@ -18,6 +18,7 @@ class Spent(NamedTuple):
     executor_flops: float | None
     untimed_calls: int  # left out of `seconds`, such as plans from a file
     uncounted_calls: int  # left out of `flops`, such as a hosted model's
+    solutions: float | None  # calls of the executor. A call that a graph asked for twice was made once.
 
 
 def spent(connection: sa.Connection, run_ids: Sequence[int]) -> Spent:
@@ -34,8 +35,10 @@ def spent(connection: sa.Connection, run_ids: Sequence[int]) -> Spent:
         mean(trace.c.latency_s),
         mean(trace.c.flops),
     )
-    gaps = sa.select(
+    solutions = sa.func.count().filter(generation.c.role == "completion")
+    of_calls = sa.select(
         sa.func.count().filter(generation.c.latency_s.is_(None)),
         sa.func.count().filter(sa.func.json_extract(generation.c.details, "$.flops").is_(None)),
+        sa.cast(solutions, sa.Float) / sa.func.count(trace.c.id.distinct()),
     ).select_from(trace.join(call).join(generation, generation.c.id == call.c.generation_id))
-    return Spent(*connection.execute(means.where(solved)).one(), *connection.execute(gaps.where(solved)).one())
+    return Spent(*connection.execute(means.where(solved)).one(), *connection.execute(of_calls.where(solved)).one())

@@ -14,7 +14,7 @@ from agents.experiments.fingerprints import edited_code, record_missing_inputs
 from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_run, merged, named
 from agents.experiments.prepare import ResolvedExperiment, prepare_spec
-from agents.experiments.primary import declared
+from agents.experiments.primary import declared, declared_again
 from agents.experiments.repeat import prepare_repeat
 from agents.experiments.replaying import in_current_run, in_latest_run, regrade_if_outdated
 from agents.experiments.run import Progress, Runner, calling
@@ -33,6 +33,7 @@ from agents.plugins import forget_edited_code
 from store import InputError, RunFailed, queries
 from store.condition import Condition, record_of
 from store.database import Database
+from store.declarations import arm_key
 from store.generations import add_generation
 from store.housekeeping import former_names
 from store.records import RunSummary
@@ -137,6 +138,7 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
             pending_runs = declared(pending_runs, primary)
         elif not options.dry_run:
             raise InputError(f"The primary comparisons need all the experiment's data. {next(iter(resolved.skipped))}")
+    pending_runs = declared_again(pending_runs, resolved.declarations)
     pending_runs = pending_runs if options.name is None else named(pending_runs, options.name)
     return grouped_by_executor(
         [_as_renamed(resolved, shard.share(pending_run) if shard else pending_run) for pending_run in pending_runs]
@@ -183,7 +185,8 @@ def _as_recorded(resolved: ResolvedExperiment, point: Point, pending_run: Pendin
         )
     condition = record_of({**pending_run.run.condition, "plan_template": recorded.condition.get("plan_template")})
     run = replace(pending_run.run, name=recorded.name, condition=Condition(condition))
-    return replace(pending_run, run=run, stop_rule=resolved.stop_rules.get(point))
+    repeats = arm_key(recorded.benchmark, recorded.data_hash, recorded.condition)
+    return replace(pending_run, run=run, stop_rule=resolved.stop_rules.get(point), repeats=repeats)
 
 
 def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], options: RunOptions) -> Forecast:

@@ -2,8 +2,8 @@
 
 import platform
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -26,11 +26,12 @@ from store.condition import Condition, record_of
 from store.errors import unknown
 from store.keys import problem_key
 from store.location import user_path
-from store.records import CHOSEN_BY, NewRun, Origin
+from store.records import CHOSEN_BY, READ_WITH, NewRun, Origin
 from store.splits import with_split
 from store.stop_rules import ExportedRule
 from store.writing import run_key
 
+_READING = {"since", "until", "problem_column", "gold_column", "no_header"}  # what makes other data of one file
 _LIBRARIES = ("torch", "transformers", "anthropic", "openai", "langgraph", "math-verify")
 
 
@@ -43,6 +44,7 @@ class Selection:
     own_instruction: bool = False
     # For a number of shots, and the file to take them from if there is one.
     shots: Callable[[int, str | None], tuple[Shot, ...]] | None = None
+    read_with: Mapping[str, Any] = field(default_factory=dict)  # those of `_READING` that the user gave
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +58,7 @@ class PendingRun:
     problems: Sequence[Problem]
     solver_for: Callable[[Sequence[Problem]], Solver]  # for other problems of its data
     stop_rule: ExportedRule | None = None  # of the run that it repeats, if that one had a sequential test
+    repeats: str | None = None  # the `arm_key` of the exported run that it repeats
     shard_of: Sequence[Problem] = ()  # all the run's problems, where `problems` are one shard of them
 
     @property
@@ -106,7 +109,9 @@ def load_selection(name: str | None, data: Data) -> Selection:
     dataset = dataset_of(name, data)
     problems = dataset.sample(data.limit)
     check_golds(dataset, problems)
-    return Selection(dataset, problems, data.instruction is not None, cache(partial(_shots, name, data, dataset)))
+    shots = cache(partial(_shots, name, data, dataset))
+    read_with = data.model_dump(mode="json", include=_READING, exclude_none=True)
+    return Selection(dataset, problems, data.instruction is not None, shots, read_with)
 
 
 def _shots(name: str | None, data: Data, dataset: Dataset, count: int, file: str | None) -> tuple[Shot, ...]:
@@ -163,6 +168,8 @@ def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin
     }
     if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
         provenance["aliases"] = aliases
+    if sample.read_with:
+        provenance[READ_WITH] = sample.read_with
     if record.get("graph") and solver.graph.path != "unknown":
         provenance[CHOSEN_BY] = grader_version(dataset.grader)
     name = "/".join([dataset.benchmark, *record.name_parts, *dataset.name_parts])

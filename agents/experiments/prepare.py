@@ -19,6 +19,7 @@ from agents.plugins import Plugin, is_code, is_dry_run
 from executor import Decoding
 from store import InputError
 from store.database import Database
+from store.declarations import Declaration
 from store.errors import unknown
 from store.settings import FLAGS, SINGLE, names_in
 from store.stop_rules import ExportedRule
@@ -84,6 +85,7 @@ class ResolvedExperiment:
     samples: dict[Point, Selection] = field(default_factory=dict)  # where the problems are at hand already
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
     stop_rules: dict[Point, ExportedRule] = field(default_factory=dict)  # where that run had a sequential test
+    declarations: list[Declaration] = field(default_factory=list)  # of the export that it repeats
     skipped: dict[str, list[str]] = field(default_factory=dict)  # what cannot run here, by the reason
     source: str | None = None  # the experiment or the export, if there is one
 

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from agents.experiments.pending import PendingRun
 from stats.runs.pairing import Arm, Candidates, arms_of
 from store import InputError
-from store.declarations import Declaration, DeclaredPair, with_declarations
+from store.declarations import Declaration, DeclaredPair, arm_key, with_declarations
 from store.records import NewRun, Run, now
 
 _log = logging.getLogger(__name__)
@@ -32,6 +32,28 @@ def declared(pending_runs: Sequence[PendingRun], primary: Sequence[tuple[str, st
         _with_declaration(pending_run, declaration) if run.id in members else pending_run
         for pending_run, run in zip(pending_runs, runs, strict=True)
     ]
+
+
+def declared_again(pending_runs: Sequence[PendingRun], declarations: Sequence[Declaration]) -> list[PendingRun]:
+    """Give an export's declarations to the runs that repeat it. With another model or machine they are dated today."""
+    new_keys = {
+        each.repeats: arm_key(each.dataset.benchmark, each.dataset.hash, each.run.condition)
+        for each in pending_runs
+        if each.repeats
+    }
+    result = list(pending_runs)
+    for exported in declarations:
+        pairs = tuple(
+            pair._replace(
+                treatment=new_keys.get(pair.treatment, pair.treatment),
+                baseline=new_keys.get(pair.baseline, pair.baseline),
+            )
+            for pair in exported.pairs
+        )
+        declaration = exported if pairs == exported.pairs else Declaration(now(), pairs)
+        members = {side for pair in exported.pairs for side in (pair.treatment, pair.baseline)}
+        result = [_with_declaration(each, declaration) if each.repeats in members else each for each in result]
+    return result
 
 
 def _chosen(runs: Sequence[Run], selectors: tuple[str, str]) -> list[tuple[Arm, ...]]:

@@ -1,6 +1,7 @@
 """Repeating the runs of an export: the same problems, prompts, settings and plans, with the completions made anew."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from agents.plugins import is_code, plugin_of
 from store import InputError
 from store.condition import Absent, Condition
 from store.database import Database
+from store.declarations import Declaration, DeclaredPair, arm_key, declarations_in
 from store.plans import PlanSlot
 from store.records import Generation
 from store.settings import FLAGS, OFF
@@ -108,7 +110,28 @@ def prepare_repeat(
     )
     if given.grader and given.grader not in KINDS:
         _warn_of_edited_grader(path, given.encoding, grader_version(given.grader))
-    return replace(resolved, samples=samples, recorded=recorded, stop_rules=stop_rules)
+    declarations = _declarations(runs, path, given.encoding)
+    return replace(resolved, samples=samples, recorded=recorded, stop_rules=stop_rules, declarations=declarations)
+
+
+def _declarations(runs: list[ExportedRun], path: Path, encoding: str | None) -> list[Declaration]:
+    """An export's declarations. A comparison that came after its results is marked, so that it stays exploratory."""
+    declarations = declarations_in(run.provenance for run in runs)
+    if not declarations:
+        return []
+    solved: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # by arm: each problem's key, and when
+    for _, line in read_lines(path, encoding):
+        if isinstance(line, RunLine):
+            arm = arm_key(line.benchmark, line.data_hash, line.condition)
+        elif isinstance(line, TraceLine) and line.completion:
+            solved[arm].append((line.problem_key, line.completion.created_at))
+
+    def marked(pair: DeclaredPair, declared_at: str) -> DeclaredPair:
+        sides = (pair.treatment, pair.baseline)
+        first, second = ({problem for problem, when in solved[side] if when < declared_at} for side in sides)
+        return pair._replace(late=True) if first & second else pair
+
+    return [each._replace(pairs=tuple(marked(pair, each.declared_at) for pair in each.pairs)) for each in declarations]
 
 
 def _repeated_rule(line: RunLine, problems: int) -> ExportedRule | None:

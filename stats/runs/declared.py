@@ -64,7 +64,7 @@ class Declared:
             except InputError:  # they share no graded problem yet
                 continue
             self.pairs.append(arms)
-            if reason := self._why_exploratory(arms, declaration):
+            if reason := self._why_exploratory(arms, pair, declaration):
                 self._standings[sides] = Standing(f"Exploratory: {reason}.", declared=True)
             else:
                 p_values[pair] = p
@@ -74,10 +74,12 @@ class Declared:
                 sentence = self._primary_sentence(pair, declaration)
                 self._standings[frozenset((pair.treatment, pair.baseline))] = Standing(sentence, True, p_holm)
 
-    def _why_exploratory(self, arms: tuple[Arm, Arm], declaration: Declaration) -> str | None:
+    def _why_exploratory(self, arms: tuple[Arm, Arm], pair: DeclaredPair, declaration: Declaration) -> str | None:
         """A deleted run leaves its calls, so it is their dates that say whether results came first."""
         if not self._usual_test:
             return "it was declared for the default grader and test, and this is another"
+        if pair.late:
+            return "it was declared after it had results, in the export that these runs repeat"
         first, second = (
             queries.solved_before(self._reader.connection, arm.ids, declaration.declared_at) for arm in arms
         )

@@ -13,7 +13,7 @@ from store.baselines import differences, rank, unusual
 from store.condition import Condition, identity_of
 from store.declarations import arm_key
 from store.keys import digest
-from store.records import Run
+from store.records import READ_WITH, Run
 from store.selection import as_filter_value, filter_keys, filter_values, select_runs
 from store.settings import SEEDS, show
 
@@ -260,18 +260,24 @@ class Candidates:
 
 
 def _stale_runs_hint(options: Sequence[ArmTuple]) -> str:
-    """Name the runs that were made again with the same settings, after the data, a model, a prompt or code changed."""
+    """Name the runs that the same command made again, after its data, a model, a prompt or code changed."""
     ours = {arm.ids: arm for option in options for arm in option if arm.run.origin != "import"}
     arms = [ours[ids] for ids in sorted(ours)]
-    settings = [{**arm.condition.values_by_setting, **dict.fromkeys(SEEDS)} for arm in arms]
+    asked = [_asked_for(arm) for arm in arms]
     older: list[int] = []
     for position, arm in enumerate(arms):
-        if settings[position] in settings[position + 1 :]:
+        if asked[position] in asked[position + 1 :]:
             older += arm.ids
     if not older:
         return ""
     ids = " ".join(map(str, older))
     return f" If the earlier runs with the same settings are stale, `delete {ids}` removes them and keeps their calls."
+
+
+def _asked_for(arm: Arm) -> tuple[object, ...]:
+    """All that the user chose for an arm, seeds aside. Arms that differ in any of it were made to stand together."""
+    settings = {**arm.condition.values_by_setting, **dict.fromkeys(SEEDS)}
+    return settings, arm.name, arm.benchmark, arm.run.data_source, arm.run.grader, arm.run.provenance.get(READ_WITH)
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:

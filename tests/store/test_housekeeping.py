@@ -1,6 +1,7 @@
 """`rename`, `delete`, and the way past stale runs."""
 
 import io
+import json
 import re
 import shlex
 from pathlib import Path
@@ -145,6 +146,22 @@ def test_runs_that_differ_in_a_setting_are_not_called_stale():
     store_run(DB, [1])
     blocked = thinkfirst("stats", "--compare", "sonnet", "none")
     assert blocked.status == 2 and "delete" not in blocked.err
+
+
+@pytest.mark.parametrize(
+    "other",
+    [("--data", "other/sums.jsonl"), ("--gold-column", "corrected"), ("--split", "train")],
+    ids=["file", "column", "split"],
+)
+def test_runs_on_another_selection_of_problems_are_not_called_stale(lab, other):
+    Path("other").mkdir()
+    write_problems(2, "other/sums.jsonl")
+    rows = [{**row, "corrected": 7, "split": "train" if row["answer"] % 2 else "test"} for row in write_problems(3)]
+    Path("sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    lab.eval("--planner", "sonnet,none")
+    lab.eval("--planner", "sonnet,none", *other)
+    assert len(thinkfirst("runs", "--json").json) == 4
+    assert "delete" not in thinkfirst("stats", "--compare", "sonnet", "none").err
 
 
 def test_any_unique_start_of_a_hash_selects():

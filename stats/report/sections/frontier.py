@@ -51,7 +51,8 @@ MEASURES = {
 _FLOP_UNITS = ("FLOPs", "kFLOPs", "MFLOPs", "GFLOPs", "TFLOPs", "PFLOPs")
 _MOST_NAMED = 14  # points in a panel. With more, they are numbered, and the caption has their names.
 _SLOW = 2  # a run is marked if a FLOP took this many times as long as in another run of its executor
-_TIMED_SLOWLY, _UNCOUNTED = "timed slowly", "some calls uncounted"
+_TIMED_SLOWLY, _UNCOUNTED, _SHARED = "timed slowly", "some calls uncounted", "members coincide"
+_OF_COST = (_UNCOUNTED, _TIMED_SLOWLY, _SHARED)
 _NO_RIVAL = {"upper bound", "bounds only", _TIMED_SLOWLY}  # the caveats that keep a run off the frontier
 _FRONTIER: dict[str, Any] = {"color": "#c5c9ce", "linewidth": 2.2}
 
@@ -137,6 +138,11 @@ def _caveats(evidence: Evidence, axis: Axis, arm: Arm) -> dict[str, str]:
     if {"flops": spent.uncounted_calls, "seconds": spent.untimed_calls}.get(axis.x):
         name = MEASURES[axis.x].name
         found[_UNCOUNTED] = f"{name} are a lower bound: some calls, such as a hosted or a given plan, record none."
+    if spent.solutions and round(spent.solutions, 1) < (members := _members(arm)):
+        found[_SHARED] = (
+            f"Its {members} members needed only {spent.solutions:.1f} solutions a problem. Members whose plans and "
+            "settings are the same share one call, which is counted once."
+        )
     if axis.x == "seconds" and (pace := _pace(evidence, arm)):
         alike = [other for other in evidence.variations.arms if _engine(other) == _engine(arm)]
         slower = pace / min(filter(None, (_pace(evidence, other) for other in alike)))
@@ -146,6 +152,14 @@ def _caveats(evidence: Evidence, axis: Axis, arm: Arm) -> dict[str, str]:
                 "batches, a busy machine or a slower card. Compare FLOPs instead."
             )
     return found
+
+
+def _members(arm: Arm) -> int:
+    """The solutions that a vote asks for. It is 0 for any other graph."""
+    graph = arm.condition.get("graph_settings") or {}
+    if graph.get("kind") != "vote":
+        return 0
+    return len(graph.get("members") or ()) or arm.condition.get("samples") or 0
 
 
 def _pace(evidence: Evidence, arm: Arm) -> float | None:
@@ -271,7 +285,7 @@ def _table(
     groups = [RowGroup(panel[0].arm.benchmark, list(map(row, panel))) for panel in panels]
     warnings = [(arm, f"Not drawn, because its {measure.name} are not recorded for every problem.") for arm in unplaced]
     for point in points:
-        warnings += [(point.arm, point.caveats[word]) for word in (_UNCOUNTED, _TIMED_SLOWLY) if word in point.caveats]
+        warnings += [(point.arm, point.caveats[word]) for word in _OF_COST if word in point.caveats]
         warnings += rows.cautions(evidence, point.arm, evidence.test(point.arm))
     notes = [f"Costs are for one problem. {measure.note}", rows.BASELINES]
     if any(len(panel) > _MOST_NAMED for panel in panels):

@@ -70,6 +70,29 @@ def test_a_declaration_is_stored_and_travels_and_cannot_be_made_again_after_its_
     assert not late["primary"] and "after both sides had solved 2 problems" in late["standing"]
 
 
+def test_repeating_an_export_keeps_its_declarations_even_with_another_executor():
+    assert evaluate(PRIMARY).status == 0
+    assert thinkfirst("export", "--run", "steps=4", "--output", "part.jsonl").status == 0
+    for database, flags in {"same.db": (), "other.db": ("--dtype", "bfloat16")}.items():
+        assert thinkfirst("eval", "part.jsonl", "--db", database, *flags).status == 0
+        repeated = compared("reference", "none", "--db", database)
+        assert repeated["primary"]
+        assert "in a family of 2 comparisons" in repeated["standing"]
+
+
+def test_a_late_declaration_stays_exploratory_when_its_export_is_repeated(monkeypatch):
+    monkeypatch.setattr("agents.experiments.primary.now", lambda: "2001-01-01T00:00:00+00:00")
+    assert evaluate(PRIMARY).status == 0
+    with Database.open(DB, write=True) as database, database.write() as connection:
+        connection.exec_driver_sql(f"UPDATE generation SET created_at = '{LONG_AGO}'")
+    assert not compared("reference,steps=4", "none")["primary"]
+    assert thinkfirst("export", "--run", "steps=4", "--output", "runs.jsonl").status == 0
+    assert thinkfirst("eval", "runs.jsonl", "--db", "again.db").status == 0
+    repeated = compared("reference", "none", "--db", "again.db")
+    assert not repeated["primary"]
+    assert "after it had results" in repeated["standing"]
+
+
 @pytest.mark.parametrize(
     ("primary", "flags", "message"),
     [

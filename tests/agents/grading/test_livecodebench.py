@@ -106,6 +106,16 @@ def test_dates_are_inclusive_at_midnight_over_a_folder_of_files():
         load_dataset("mini-math", since=date(2026, 1, 1))
 
 
+def test_runs_on_two_ranges_of_dates_are_not_called_stale_even_under_one_name(lab):
+    data = write(record("a", "2025-01-01T00:00:00"), record("b", "2025-02-01T00:00:00"))
+    lab.server.respond = lambda body: "No program."
+    for dates in (("--until", "2025-01-15"), ("--since", "2025-01-15")):
+        assert thinkfirst(*EVAL, "--benchmark", "livecodebench", "--data", data, "--name", "lcb", *dates).status == 0
+    unclear = thinkfirst("stats", "--errors", "lcb")
+    assert "Give one of" in unclear.err
+    assert "delete" not in unclear.err
+
+
 def test_other_tests_make_another_dataset():
     first = load_dataset("livecodebench", write(record())).hash
     assert load_dataset("livecodebench", write(record(), name="moved.jsonl")).hash == first
