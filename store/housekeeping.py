@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from store import tables
 from store.condition import identity_of
-from store.errors import InputError, StoreError
+from store.errors import InputError
 from store.findings import class_name, is_class_name
 from store.keys import digest
 from store.queries import list_runs
@@ -90,15 +90,6 @@ def delete(connection: sa.Connection, runs: Sequence[Run]) -> None:
     for run in left:
         if (rule := renumbered(run.stop_rule, ids)) != run.stop_rule:
             update_run(connection, run.id, stop_rule=rule)
-
-
-def check_kept(connection: sa.Connection, run_id: int, key: str) -> None:
-    """Refuse to go on with a run that another command has deleted, whose id may by now be another run's."""
-    if connection.scalar(sa.select(tables.run.c.key).where(tables.run.c.id == run_id)) != key:
-        raise StoreError(
-            f"Run {run_id} was deleted while this command was making it. Its model calls are stored: "
-            "repeat the command to make it again."
-        )
 
 
 def _check_name(name: str, benchmark: str, others: Sequence[Run]) -> None:

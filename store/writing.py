@@ -10,6 +10,7 @@ from sqlalchemy.dialects.sqlite import Insert, insert
 from store import tables
 from store.condition import identity_of
 from store.declarations import declarations_in, with_declarations
+from store.errors import StoreError
 from store.keys import digest
 from store.records import Attention, Generation, Label, NewRun, NewTrace, Problem, Verdict, now, status_of
 
@@ -92,6 +93,15 @@ def add_run(connection: sa.Connection, dataset_id: int, new: NewRun, *, rename: 
 def update_run(connection: sa.Connection, run_id: int, **values: Any) -> None:
     """Change what is not identity: ``name``, ``origin``, ``grader``, ``seeds``, ``stop_rule`` or ``provenance``."""
     connection.execute(sa.update(tables.run).where(tables.run.c.id == run_id).values(**values))
+
+
+def check_kept(connection: sa.Connection, run_id: int, key: str) -> None:
+    """Refuse to go on with a run that another command has deleted, whose id may by now be another run's."""
+    if connection.scalar(sa.select(tables.run.c.key).where(tables.run.c.id == run_id)) != key:
+        raise StoreError(
+            f"Run {run_id} was deleted while this command was making it. Its model calls are stored: "
+            "repeat the command to make it again."
+        )
 
 
 def select_problems(connection: sa.Connection, run_id: int, problem_ids: Sequence[int], start: int = 0) -> None:

@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from agents.experiments.evaluation import Evaluation
-from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun
+from agents.experiments.run import run_async
 from agents.models.protocol import Attending, CallError
 from executor import Decoding
 from stats.analyses.attention import OTHER, REGIONS, AttentionProfile, attention_profile

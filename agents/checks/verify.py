@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 from agents.data import Dataset, Problem, instruction_for
 from agents.data.mini_math import test_problems
 from agents.experiments.files import Experiment
-from agents.experiments.loop import run_async
 from agents.experiments.pending import Selection, make_run
 from agents.experiments.resolve import Resolver
+from agents.experiments.run import run_async
 from agents.experiments.spec import Grid, Point
 from agents.grading.agreement import read_answer
 from agents.grading.numbers import parse_number

@@ -15,7 +15,7 @@ from store.tally import Tally
 
 if TYPE_CHECKING:
     from agents.experiments.evaluation import Evaluation
-    from agents.experiments.run import Progress
+    from agents.experiments.run import RunProgress
     from agents.experiments.sequential import LiveComparison
     from agents.models.calls import Calls
     from store.records import RunSummary
@@ -119,7 +119,7 @@ def run_with_progress(evaluation: "Evaluation") -> "list[RunSummary]":
     notice(f"{size}, {stored:,} stored. {work_line(evaluation.forecast)}")
     with Meter(total, stored) as meter:
 
-        def show(progress: "Progress") -> None:
+        def show(progress: "RunProgress") -> None:
             done = sum(each.done for each in evaluation.runner.started.values())
             accuracy = ""
             if progress.graded:

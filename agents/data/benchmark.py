@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from agents.data.instructions import instruction_for
 from agents.data.problems import Columns
-from agents.data.tables import Table, read_table
+from agents.data.tables import DataTable, read_table
 from store import InputError
 from store.location import cache_folder
 from store.records import Problem
@@ -55,11 +55,11 @@ class Benchmark:
 
     name: str
     grader: str
-    read: Callable[[Table, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
+    read: Callable[[DataTable, Columns], Iterable[Problem]]  # of one file: the publisher's, or the user's copy
     downloads: tuple[Download, ...] = ()  # of the test split
     generate: Callable[[Split], Iterable[Problem]] | None = None  # in place of downloads
     sampled_first: Callable[[Problem], bool] = lambda _: False  # the subset that published figures use
-    rows_of: Callable[[Table, Split], Table] = lambda table, _: table  # where one file holds several splits
+    rows_of: Callable[[DataTable, Split], DataTable] = lambda table, _: table  # where one file holds several splits
     other_splits: Mapping[Split, Download] = field(default_factory=dict)  # the publisher's train and validation files
 
     @property

@@ -20,7 +20,7 @@ from agents.data.rows import (
     required_column,
     rows_with_ids,
 )
-from agents.data.tables import Row, Table, cell_text, find_column
+from agents.data.tables import DataTable, Row, cell_text, find_column
 from store import InputError
 from store.records import Problem
 from store.splits import Split
@@ -63,7 +63,7 @@ _MATH_TRAIN = Download(
 )
 
 
-def _math_rows(table: Table, split: Split) -> Table:
+def _math_rows(table: DataTable, split: Split) -> DataTable:
     """Lightman et al.'s train file also has 4,500 problems of MATH's test set, and a few with no answer."""
     if split == "test" or not {"unique_id", "answer"} <= set(table.columns):
         return table
@@ -134,7 +134,7 @@ _MBPP_FILE = Download(
 _MBPP_IDS = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
 
 
-def _read_mbpp(table: Table, columns: Columns) -> Iterator[Problem]:
+def _read_mbpp(table: DataTable, columns: Columns) -> Iterator[Problem]:
     for problem in read_tasks(table, columns, show_tests=True):
         if "amicable_numbers_sum(9999)" in problem.text:
             # This reference needs most of the time limit, so on a slower machine its check would stop the whole run.
@@ -142,7 +142,7 @@ def _read_mbpp(table: Table, columns: Columns) -> Iterator[Problem]:
         yield problem
 
 
-def _mbpp_rows(table: Table, split: Split) -> Table:
+def _mbpp_rows(table: DataTable, split: Split) -> DataTable:
     column, ids = find_column(table, ("task_id",)), _MBPP_IDS[split]
     wanted = set(map(str, ids))
     rows = tuple(row for row in table if row.text(column) in wanted)
@@ -172,7 +172,7 @@ _COUNTDOWN_FILE = Download(
 )
 
 
-def _read_countdown(table: Table, columns: Columns) -> Iterator[Problem]:
+def _read_countdown(table: DataTable, columns: Columns) -> Iterator[Problem]:
     given = problem_column(table, columns, ("input", "numbers", "nums"))
     wanted = required_column(table, ("output", "target"), columns.gold, "the targets", "--gold-column")
     for row, label, fields in rows_with_ids(table, columns, given, wanted):
@@ -196,7 +196,7 @@ _SUDOKU_FILE = Download(
 )
 
 
-def _read_sudoku(table: Table, columns: Columns) -> Iterator[Problem]:
+def _read_sudoku(table: DataTable, columns: Columns) -> Iterator[Problem]:
     puzzles, solutions = problem_column(table, columns, ("puzzle",)), gold_column(table, columns)
     subset = _d1_sudoku_rows() if len(table) == _SUDOKU_PUBLISHED else set()
     for index, (row, label, fields) in enumerate(rows_with_ids(table, columns, puzzles, solutions)):
@@ -234,7 +234,7 @@ _MATH_SUBJECTS = (
 )
 
 
-def _read_dart5(table: Table, columns: Columns) -> Iterator[Problem]:
+def _read_dart5(table: DataTable, columns: Columns) -> Iterator[Problem]:
     rows = [row for row in table if _math_level(row) in ("5", "")]
     if "query_id" in table.columns:
         rows = list({row.text("query_id"): row for row in rows}.values())

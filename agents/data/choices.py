@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.data.problems import Columns
 from agents.data.rows import gold_column, problem_column, problem_text, rows_with_ids
-from agents.data.tables import GOLD_NAMES, Row, Table, cell_text, find_column
+from agents.data.tables import GOLD_NAMES, DataTable, Row, cell_text, find_column
 from agents.data.tables.table import cell_value
 from store import InputError
 from store.records import Problem
@@ -20,13 +20,13 @@ _LABELLED = re.compile(
 )
 
 
-def has_options(table: Table) -> bool:
+def has_options(table: DataTable) -> bool:
     """Whether the rows hold options apart from their text."""
     nested = any(isinstance(value, dict) and "choices" in value for value in table.rows[0].values.values())
     return bool(nested or _option_columns(table))
 
 
-def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
+def read_choices(table: DataTable, columns: Columns) -> Iterator[Problem]:
     """Read problems whose text ends with their options, and whose gold is an option's label."""
     text_column = problem_column(table, columns)
     answer_column = gold_column(table, columns, (*GOLD_NAMES, "label", "correct"))
@@ -46,7 +46,7 @@ def read_choices(table: Table, columns: Columns) -> Iterator[Problem]:
         yield Problem(problem_id, "\n".join(lines), gold or None, fields, table.where(row))
 
 
-def _option_columns(table: Table) -> list[str]:
+def _option_columns(table: DataTable) -> list[str]:
     """One column that holds all the options, or one column for each: A, B, ... or option_a, option_b, ..."""
     if single := find_column(table, (("choices", "options"),)):
         return [single] if any(row.get(single) for row in table) else []
@@ -63,7 +63,7 @@ def _option_columns(table: Table) -> list[str]:
     return found
 
 
-def _options(table: Table, row: Row, text_column: str, sources: list[str]) -> dict[str, str]:
+def _options(table: DataTable, row: Row, text_column: str, sources: list[str]) -> dict[str, str]:
     """A row's options by label, read from the columns `sources` or from inside its question."""
     if len(sources) > 1:
         cells = (row.text(column) for column in sources)
@@ -134,7 +134,7 @@ def _without_labels(options: dict[str, str]) -> dict[str, str]:
     return options
 
 
-def _first_position(table: Table, options: list[dict[str, str]], golds: list[str]) -> int | None:
+def _first_position(table: DataTable, options: list[dict[str, str]], golds: list[str]) -> int | None:
     """0 or 1 where the golds are positions that count from there; None where they are labels or texts."""
     rows = [(row, offered, gold) for row, offered, gold in zip(table, options, golds, strict=True) if offered and gold]
     if not rows:

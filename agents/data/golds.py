@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from agents.data.tables import GOLD_NAMES, Row, Table, cell_text
+from agents.data.tables import GOLD_NAMES, DataTable, Row, cell_text
 from agents.data.tables.table import plain_name, plain_names
 from agents.grading.answers import last_box
 from agents.grading.numbers import SPREADSHEET_DATE, parse_number
@@ -56,7 +56,7 @@ class _AnswerPair(NamedTuple):
     other: str
 
 
-def doubt_about_gold(table: Table, column: str, completions: Sequence[str] = ()) -> str | None:
+def doubt_about_gold(table: DataTable, column: str, completions: Sequence[str] = ()) -> str | None:
     """A sentence that names another column that could be the gold and differs from `column`, if there is one.
 
     In a table of results, `answer` and `final_answer` are as often the model's as the gold. The rows' `completions`
@@ -75,7 +75,7 @@ def doubt_about_gold(table: Table, column: str, completions: Sequence[str] = ())
     return None
 
 
-def _possible_gold_columns(table: Table, column: str, completions: Sequence[str]) -> list[str]:
+def _possible_gold_columns(table: DataTable, column: str, completions: Sequence[str]) -> list[str]:
     """The columns besides `column` that could hold the gold."""
     others = [other for other in table.columns if other != column]
     if plain_name(column) in _SURE_GOLD_NAMES:
@@ -91,7 +91,7 @@ def _possible_gold_columns(table: Table, column: str, completions: Sequence[str]
     return possible
 
 
-def _first_disagreement(table: Table, column: str, other: str) -> _AnswerPair | None:
+def _first_disagreement(table: DataTable, column: str, other: str) -> _AnswerPair | None:
     """The first row in which two columns differ. None if they agree, or if `other` does not look like golds."""
     pairs = []
     for row in table:
@@ -125,7 +125,7 @@ def _has_gold_name(column: str) -> bool:
     return name in _USUAL_GOLD_NAMES or bool(_OTHER_GOLD_NAMES.fullmatch(name))
 
 
-def _count_in_completions(table: Table, column: str, completions: Sequence[str]) -> int:
+def _count_in_completions(table: DataTable, column: str, completions: Sequence[str]) -> int:
     """The number of rows whose answer in `column` appears near the end of their completion."""
     count = 0
     for row, completion in zip(table, completions, strict=False):

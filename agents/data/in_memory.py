@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.data.golds import infer_grader
-from agents.data.tables import Table
+from agents.data.tables import DataTable
 from agents.data.tables.records import read_records
 from agents.data.tables.table import header_words
 from store import InputError
@@ -21,7 +21,7 @@ class ProblemWithGrader(Problem):
     grader: str = field(default="", compare=False, repr=False, kw_only=True)
 
 
-class Rows:
+class RowsInMemory:
     """Either problems, which are used as they are, or dicts, which are read as a file's rows would be."""
 
     path = Path("rows")  # what runs and messages call them
@@ -38,7 +38,7 @@ class Rows:
         if 0 < len(self.problems) < len(self._items):
             raise InputError("data mixes problems with other values. Give only rows, or only problems.")
 
-    def table(self) -> Table:
+    def table(self) -> DataTable:
         """The dicts as a table. They pass through JSON, and so get the checks that a file gets."""
         try:
             text = json.dumps(self._items, default=_json_value)

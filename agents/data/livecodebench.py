@@ -17,7 +17,7 @@ from typing import Any
 from agents.data.benchmark import Benchmark, Download, fetch
 from agents.data.problems import Columns
 from agents.data.stdio_tasks import with_starter_code
-from agents.data.tables import Table, cell_text
+from agents.data.tables import DataTable, cell_text
 from agents.data.tables.encodings import check_encoding
 from agents.data.tables.reading import explaining_faults
 from agents.grading.stored_tests import store_tests
@@ -167,7 +167,7 @@ def _function_name(record: dict[str, Any], where: str) -> str:
     return cell_text(metadata.get("func_name"))
 
 
-def _read_table(table: Table, columns: Columns) -> Iterator[Problem]:
+def _read_table(table: DataTable, columns: Columns) -> Iterator[Problem]:
     """For imported results that carry the publisher's columns."""
     for row in table:
         yield _problem(row.values, table.where(row))

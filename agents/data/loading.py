@@ -10,14 +10,14 @@ from pathlib import Path
 
 from agents.data.benchmark import Benchmark, cached_file, fetch, file_beside
 from agents.data.builtin import BENCHMARKS
-from agents.data.in_memory import Rows, grader_of
+from agents.data.in_memory import RowsInMemory, grader_of
 from agents.data.instructions import instruction_for, task_for
 from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
 from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
 from agents.data.splits import benchmark_split, check_split, of_split, splits_by_key
-from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Table, find_column, read_table
+from agents.data.tables import ID_NAMES, PROBLEM_NAMES, DataTable, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import plain_name, with_joined_columns
 from agents.grading import KINDS, GraderFault, check_grader, gold_fault, needs_gold
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def load_dataset(
     benchmark: str | None,
-    data: Path | Rows | None = None,
+    data: Path | RowsInMemory | None = None,
     *,
     split: Split | None = None,
     columns: Columns | None = None,
@@ -51,7 +51,7 @@ def load_dataset(
     inferred is logged as a warning.
     """
     columns = columns or Columns()
-    path = data.path if isinstance(data, Rows) else data
+    path = data.path if isinstance(data, RowsInMemory) else data
     if instruction is not None and not instruction.strip():
         raise InputError("The instruction is empty. Write one, or leave it out for the usual one.")
     if grader is not None:
@@ -62,7 +62,7 @@ def load_dataset(
         check_split(find_benchmark(benchmark), split, path)
     sampled_first: frozenset[str] = frozenset()
     held_out: set[str] = set()
-    if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH and not isinstance(data, Rows):
+    if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH and not isinstance(data, RowsInMemory):
         if columns != Columns() or not header:
             raise InputError("livecodebench is read by its publisher's fields. Leave out the flags for columns.")
         problems = read_livecodebench(data, since, until, encoding)
@@ -111,10 +111,10 @@ def load_dataset(
 
 
 def _own_problems(
-    data: Path | Rows, columns: Columns, grader: str | None, encoding: str | None, header: bool
+    data: Path | RowsInMemory, columns: Columns, grader: str | None, encoding: str | None, header: bool
 ) -> tuple[list[Problem], str]:
     """The user's own problems, and their grader."""
-    if isinstance(data, Rows) and data.problems:
+    if isinstance(data, RowsInMemory) and data.problems:
         return data.problems, grader or grader_of(data.problems)
     table, columns = read_rows(data, columns, encoding, header)
     problems, kind = read_own_problems(table, columns, grader)
@@ -137,13 +137,13 @@ def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
 def benchmark_problems(
     benchmark: Benchmark,
     split: Split,
-    data: Path | Rows | None,
+    data: Path | RowsInMemory | None,
     columns: Columns,
     encoding: str | None = None,
     header: bool = True,
 ) -> list[Problem]:
     """The problems in the file of a benchmark's split: the local copy `data`, else generated or downloaded."""
-    if isinstance(data, Rows) and data.problems:
+    if isinstance(data, RowsInMemory) and data.problems:
         return data.problems
     if data is not None:
         table, columns = read_rows(data, columns, encoding, header)
@@ -163,11 +163,15 @@ def benchmark_problems(
     return problems
 
 
-def read_rows(data: Path | Rows, columns: Columns, encoding: str | None, header: bool) -> tuple[Table, Columns]:
+def read_rows(
+    data: Path | RowsInMemory, columns: Columns, encoding: str | None, header: bool
+) -> tuple[DataTable, Columns]:
     """Return a file's rows without its totals, and the columns to read, which a file with no header settles."""
     expect = [name for name in (columns.problem, columns.gold, columns.id, "puzzle", "output", "test") if name]
     table = (
-        data.table() if isinstance(data, Rows) else read_table(data, expect=expect, header=header, encoding=encoding)
+        data.table()
+        if isinstance(data, RowsInMemory)
+        else read_table(data, expect=expect, header=header, encoding=encoding)
     )
     table = with_joined_columns(table, columns.problem)
     if not header and all(name.isdigit() or name == columns.problem for name in table.columns):
@@ -177,7 +181,7 @@ def read_rows(data: Path | Rows, columns: Columns, encoding: str | None, header:
     return without_summaries(table, text_column, id_column), columns
 
 
-def _columns_by_position(table: Table, columns: Columns) -> Columns:
+def _columns_by_position(table: DataTable, columns: Columns) -> Columns:
     """In a file with no header, take the columns that no flag names as the problem and then its gold."""
     unnamed = [name for name in table.columns if name not in (columns.problem, columns.gold, columns.id)]
     wanted = [part for part in ("problem", "gold") if getattr(columns, part) is None]

@@ -12,7 +12,7 @@ from agents.data.golds import doubt_about_gold, infer_grader, with_decimal_point
 from agents.data.problems import Columns, first_few
 from agents.data.rows import TEST_NAMES, gold_column, read_questions, read_tasks
 from agents.data.stdio_tasks import read_stdio_tasks
-from agents.data.tables import PROBLEM_NAMES, Table, cell_text, find_column
+from agents.data.tables import PROBLEM_NAMES, DataTable, cell_text, find_column
 from agents.data.tables.table import cell_list, listed, plain_name
 from agents.grading import KINDS, PROGRAM_KINDS
 from agents.grading.words import options_of
@@ -30,7 +30,7 @@ _OPTIONS = re.compile(r"(?:answer)?(?:choice|option|ending|candidate)(?:s|[a-j]|
 log = logging.getLogger(__name__)
 
 
-def read_own_problems(table: Table, columns: Columns, grader: str | None) -> tuple[list[Problem], str]:
+def read_own_problems(table: DataTable, columns: Columns, grader: str | None) -> tuple[list[Problem], str]:
     """Return the problems and their grader: the one given, else the one that suits the file."""
     if grader == "stdio":
         return read_stdio_tasks(table, columns), grader
@@ -53,12 +53,12 @@ def read_own_problems(table: Table, columns: Columns, grader: str | None) -> tup
     return problems, suitable
 
 
-def _has_tests(table: Table) -> bool:
+def _has_tests(table: DataTable) -> bool:
     column = find_column(table, TEST_NAMES)
     return bool(re.search(r"\bassert", table.rows[0].text(column)))
 
 
-def _refuse_lists_of_golds(table: Table, columns: Columns) -> None:
+def _refuse_lists_of_golds(table: DataTable, columns: Columns) -> None:
     """A list of accepted answers would be compared as one text, and nothing would match it."""
     column = gold_column(table, columns)
     for row in table:
@@ -71,7 +71,7 @@ def _refuse_lists_of_golds(table: Table, columns: Columns) -> None:
             )
 
 
-def check_unused_columns(table: Table, columns: Columns, problems: Sequence[Problem], grader: str) -> None:
+def check_unused_columns(table: DataTable, columns: Columns, problems: Sequence[Problem], grader: str) -> None:
     """Raise `InputError` if a column that was not read seems to hold a part of the problems, or other golds."""
     _check_text_is_whole(table, columns, problems)
     if grader in PROGRAM_KINDS or columns.gold is not None:
@@ -81,7 +81,7 @@ def check_unused_columns(table: Table, columns: Columns, problems: Sequence[Prob
         raise InputError(f"{doubt} Choose one with --gold-column.")
 
 
-def _check_text_is_whole(table: Table, columns: Columns, problems: Sequence[Problem]) -> None:
+def _check_text_is_whole(table: DataTable, columns: Columns, problems: Sequence[Problem]) -> None:
     """Refuse problems whose text lacks a passage or options. If the user chose the text's column, only warn."""
     missing = _parts_missing_from_text(problems)
     if not missing:

@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.data.golds import final_answer
 from agents.data.problems import Columns
-from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column
+from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, DataTable, Row, cell_text, find_column
 from agents.data.tables.table import Names, all_names, cell_list, chat_turns, describe_columns, plain_name
 from store import InputError
 from store.display import shorten
@@ -20,7 +20,7 @@ _SETUP_NAMES = ("setup", "setup_code", "test_setup", "test_setup_code", "test_im
 log = logging.getLogger(__name__)
 
 
-def required_column(table: Table, names: Names, chosen: str | None, what: str, flag: str | None = None) -> str:
+def required_column(table: DataTable, names: Names, chosen: str | None, what: str, flag: str | None = None) -> str:
     """Like `find_column`, but raise `InputError` if the table has no such column."""
     column = find_column(table, names, chosen, flag=flag)
     if column is None:
@@ -31,18 +31,18 @@ def required_column(table: Table, names: Names, chosen: str | None, what: str, f
     return column
 
 
-def problem_column(table: Table, columns: Columns, names: Names = PROBLEM_NAMES) -> str:
+def problem_column(table: DataTable, columns: Columns, names: Names = PROBLEM_NAMES) -> str:
     """The column of the problems' text."""
     return required_column(table, names, columns.problem, "the problems", "--problem-column")
 
 
-def gold_column(table: Table, columns: Columns, names: Names = GOLD_NAMES) -> str | None:
+def gold_column(table: DataTable, columns: Columns, names: Names = GOLD_NAMES) -> str | None:
     """The column of the golds, if there is one with anything in it."""
     column = find_column(table, names, columns.gold, flag="--gold-column")
     return column if column and any(row.text(column) for row in table) else None
 
 
-def rows_with_ids(table: Table, columns: Columns, *used: str | None) -> Iterator[tuple[Row, str, dict[str, Any]]]:
+def rows_with_ids(table: DataTable, columns: Columns, *used: str | None) -> Iterator[tuple[Row, str, dict[str, Any]]]:
     """Yield each row with its id and its fields.
 
     A row without an id gets its position, from 0. The fields are its filled cells outside the `used` columns.
@@ -60,7 +60,7 @@ def rows_with_ids(table: Table, columns: Columns, *used: str | None) -> Iterator
         yield row, problem_id, fields
 
 
-def problem_text(table: Table, row: Row, column: str, value: object = None) -> str:
+def problem_text(table: DataTable, row: Row, column: str, value: object = None) -> str:
     """The text in a row's problem column, or in `value`, a part of that cell."""
     value = row.get(column) if value is None else value
     turns = chat_turns(value)
@@ -76,7 +76,7 @@ def problem_text(table: Table, row: Row, column: str, value: object = None) -> s
     return text
 
 
-def read_questions(table: Table, columns: Columns) -> Iterator[Problem]:
+def read_questions(table: DataTable, columns: Columns) -> Iterator[Problem]:
     """Read a text and a gold from each row. If the gold is cut from a worked solution, that is kept as a field."""
     text_column, answer_column = problem_column(table, columns), gold_column(table, columns)
     for row, problem_id, fields in rows_with_ids(table, columns, text_column, answer_column):
@@ -87,7 +87,7 @@ def read_questions(table: Table, columns: Columns) -> Iterator[Problem]:
         yield Problem(problem_id, problem_text(table, row, text_column), gold, fields, table.where(row))
 
 
-def read_tasks(table: Table, columns: Columns, *, show_tests: bool = False) -> Iterator[Problem]:
+def read_tasks(table: DataTable, columns: Columns, *, show_tests: bool = False) -> Iterator[Problem]:
     """Read programming tasks. The tests go in the field `test`, and the gold is the reference solution, if any.
 
     A task in MBPP's layout, under `text`, does not name its function, so it is shown its tests.

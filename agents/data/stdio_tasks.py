@@ -6,7 +6,7 @@ from typing import Any
 
 from agents.data.problems import Columns
 from agents.data.rows import problem_column, problem_text, rows_with_ids
-from agents.data.tables import Row, Table, cell_text, find_column
+from agents.data.tables import DataTable, Row, cell_text, find_column
 from agents.data.tables.table import Names, cell_value, describe_columns
 from store import InputError
 from store.records import Problem
@@ -22,7 +22,7 @@ def with_starter_code(statement: str, starter_code: str) -> str:
     return f"{statement}\n\nStarter code:\n```python\n{starter_code}\n```" if starter_code else statement
 
 
-def read_stdio_tasks(table: Table, columns: Columns) -> list[Problem]:
+def read_stdio_tasks(table: DataTable, columns: Columns) -> list[Problem]:
     """Read problems, with their tests in the field `test`.
 
     A row has either a list of tests, or one test in two columns. Rows with the same problem then add to its tests.
@@ -58,7 +58,7 @@ def read_stdio_tasks(table: Table, columns: Columns) -> list[Problem]:
     return [*problems.values(), *repeats]
 
 
-def _listed_pairs(table: Table, row: Row, column: str) -> Iterator[tuple[Any, Any]]:
+def _listed_pairs(table: DataTable, row: Row, column: str) -> Iterator[tuple[Any, Any]]:
     tests = cell_value(row.get(column))
     fault = InputError(f"{table.where(row)}: {column!r} must hold {_LAYOUT}.")
     if not isinstance(tests, list) or not tests:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from agents.diagnosis.pages import pages
-from agents.models.calls import Calls, CostCapReached, keep_old_identity
+from agents.models.calls import Calls, CostCapReached
 from agents.models.catalog import Catalog
+from agents.models.old_identities import keep_old_identity
 from agents.models.protocol import CallError, FatalCallError, Prompt, Request, Segment, TextModel
 from store import InputError, queries, writing
 from store.database import Database
@@ -149,7 +150,8 @@ async def judge_failures(
     if not trace_ids:
         return result
     model.check()
-    keep_old_identity(database, Catalog(), model)
+    if model.hosted:
+        keep_old_identity(database, Catalog(), model)
     calls, settings = Calls(database, max_cost), model.sampling(MAX_TOKENS, 0.0)
 
     async def work(traces: Iterator[Trace]) -> None:

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents.data import Problem
-from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun
-from agents.experiments.run import finished_problems
+from agents.experiments.run import finished_problems, run_async
 from agents.experiments.stand_ins import UnusedExecutor
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition

@@ -10,19 +10,18 @@ from urllib.parse import urlsplit
 
 from agents.diagnosis.assessing import label_beside_bare
 from agents.experiments.estimate import Forecast, PlannedCalls
-from agents.experiments.fingerprints import edited_code, record_missing_inputs
-from agents.experiments.loop import run_async
+from agents.experiments.fingerprints import record_missing_inputs
 from agents.experiments.pending import PendingRun, Shard, grouped_by_executor, make_run, merged, named
 from agents.experiments.prepare import ResolvedExperiment, prepare_spec
 from agents.experiments.primary import declared, declared_again
-from agents.experiments.repeat import prepare_repeat
+from agents.experiments.repeat import as_exported, prepare_repeat
 from agents.experiments.replaying import in_current_run, in_latest_run, regrade_if_outdated
-from agents.experiments.run import Progress, Runner, calling
+from agents.experiments.run import Runner, RunProgress, calling, run_async
 from agents.experiments.sequential import comparisons_of, run_sequentially
-from agents.experiments.shots import check_shots_fit
-from agents.experiments.spec import Data, Grid, Point
+from agents.experiments.spec import Data, Grid
 from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.grading.custom import restart_user_graders
+from agents.graph.templates.framing import check_shots_fit
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
@@ -31,9 +30,7 @@ from agents.models.protocol import TextModel, UnavailableError
 from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
 from store import InputError, RunFailed, queries
-from store.condition import Condition, record_of
 from store.database import Database
-from store.declarations import arm_key
 from store.generations import add_generation
 from store.housekeeping import former_names
 from store.records import RunSummary
@@ -125,8 +122,8 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
     if shard and options.sequential:
         raise InputError("--sequential decides on all problems in order, and a shard sees some. Use one of them.")
     pending_runs = merged(
-        _as_recorded(resolved, point, make_run(resolved.resolver, point, sample))
-        for point, sample in resolved.sampled(skip_unavailable=lenient)
+        as_exported(resolved, point, make_run(resolved.resolver, point, selection))
+        for point, selection in resolved.selected(skip_unavailable=lenient)
     )
     if not resolved.resolver.plans_only:
         if not options.allow_trained_problems:
@@ -164,29 +161,6 @@ def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> Pendin
     if run is None or pending_run.run.name not in former_names(run):
         return pending_run
     return replace(pending_run, run=replace(pending_run.run, name=run.name))
-
-
-def _as_recorded(resolved: ResolvedExperiment, point: Point, pending_run: PendingRun) -> PendingRun:
-    """Give a repeated run its exported name, and warn if its model or code differs from the export."""
-    recorded = resolved.recorded.get(point)
-    if recorded is None:
-        return pending_run
-    then = recorded.condition.get("executor_model") or {}
-    now = pending_run.run.condition["executor_model"]
-    changed = [
-        f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
-    ]
-    if changed and "unreachable" not in now:
-        _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
-    if edited := edited_code(recorded.condition, pending_run.run.condition, resolved.plugins):
-        _log.warning(
-            "The code of %s differs from the export's, so this is not an exact repeat of %s.",
-            *(" and ".join(edited), recorded.name),
-        )
-    condition = record_of({**pending_run.run.condition, "plan_template": recorded.condition.get("plan_template")})
-    run = replace(pending_run.run, name=recorded.name, condition=Condition(condition))
-    repeats = arm_key(recorded.benchmark, recorded.data_hash, recorded.condition)
-    return replace(pending_run, run=run, stop_rule=resolved.stop_rules.get(point), repeats=repeats)
 
 
 def forecast_runs(resolved: ResolvedExperiment, pending_runs: list[PendingRun], options: RunOptions) -> Forecast:
@@ -245,7 +219,7 @@ class Evaluation:
         self._announce()
 
     def run(
-        self, on_progress: Callable[[Progress], None] | None = None, on_step: Watcher | None = None
+        self, on_progress: Callable[[RunProgress], None] | None = None, on_step: Watcher | None = None
     ) -> list[RunSummary]:
         """Do the work, and summarise the runs that were started. ``stopped`` then says why, if it ended early."""
         options = self.options

@@ -133,27 +133,27 @@ def _shots(name: str | None, data: Data, dataset: Dataset, count: int, file: str
     return first_shots(train.problems, count, dataset.held_out, dataset.grader, train.source)
 
 
-def _with_shots(sample: Selection, point: Point) -> Selection:
+def _with_shots(selection: Selection, point: Point) -> Selection:
     """The selection with a point's shots. A train problem that is a shot is not asked, as its prompt would solve it."""
     if not point.shots:
-        return sample
-    load = sample.shots or partial(_shots, None, Data(), sample.dataset)
+        return selection
+    load = selection.shots or partial(_shots, None, Data(), selection.dataset)
     shots = load(point.shots, point.shots_from)
     shown = {problem_key(shot.problem) for shot in shots}
-    problems = [problem for problem in sample.problems if problem.key not in shown]
-    if sample.problems and not problems:
-        raise InputError(f"Every selected problem of {sample.dataset.benchmark} is a shot. Ask for fewer shots.")
-    return replace(sample, dataset=replace(sample.dataset, shots=shots), problems=problems)
+    problems = [problem for problem in selection.problems if problem.key not in shown]
+    if selection.problems and not problems:
+        raise InputError(f"Every selected problem of {selection.dataset.benchmark} is a shot. Ask for fewer shots.")
+    return replace(selection, dataset=replace(selection.dataset, shots=shots), problems=problems)
 
 
-def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin = "eval") -> PendingRun:
+def make_run(resolver: Resolver, point: Point, selection: Selection, origin: Origin = "eval") -> PendingRun:
     """Resolve a point into a run, with its name, its key and its solver."""
-    sample = _with_shots(sample, point)
-    dataset = sample.dataset
+    selection = _with_shots(selection, point)
+    dataset = selection.dataset
     shots_from = Path(point.shots_from).stem if point.shots and point.shots_from else None
     point = point.model_copy(update={"shots_from": None})  # the shots count, and not their file's path
-    resolve = partial(solver_of, resolver, point, dataset, own_instruction=sample.own_instruction)
-    solver, point, fields = resolve(sample.problems)
+    solver_for = partial(solver_of, resolver, point, dataset, own_instruction=selection.own_instruction)
+    solver, point, fields = solver_for(selection.problems)
     condition = solver.condition
     defaults = resolver.defaults(point)
     instruction = point.instruction and Path(point.instruction).stem
@@ -168,14 +168,14 @@ def make_run(resolver: Resolver, point: Point, sample: Selection, origin: Origin
     }
     if aliases := resolver.catalog.aliases_of((record["planner"], record["executor"])):
         provenance["aliases"] = aliases
-    if sample.read_with:
-        provenance[READ_WITH] = sample.read_with
+    if selection.read_with:
+        provenance[READ_WITH] = selection.read_with
     if record.get("graph") and solver.graph.path != "unknown":
         provenance[CHOSEN_BY] = grader_version(dataset.grader)
     name = "/".join([dataset.benchmark, *record.name_parts, *dataset.name_parts])
     run = NewRun(name, origin, record, dataset.grader, defaults, (condition.seed,), provenance)
     key = run_key(dataset.benchmark, dataset.hash, record)
-    return PendingRun(key, run, solver, dataset, sample.problems, lambda problems: resolve(problems)[0])
+    return PendingRun(key, run, solver, dataset, selection.problems, lambda problems: solver_for(problems)[0])
 
 
 def merged(pending_runs: Iterable[PendingRun]) -> list[PendingRun]:

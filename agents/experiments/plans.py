@@ -9,9 +9,8 @@ from pathlib import Path
 from agents.data import Problem
 from agents.experiments.estimate import Forecast
 from agents.experiments.evaluation import RunOptions, forecast_runs, make_runs, open_calls
-from agents.experiments.loop import run_async
 from agents.experiments.prepare import ResolvedExperiment
-from agents.experiments.run import Work, add_data, calling, keep_in_flight
+from agents.experiments.run import Work, add_data, calling, keep_in_flight, run_async
 from agents.graph.plan_files import read_plans
 from agents.graph.planners import Author, OwnPlanner
 from agents.graph.tools import write_plan

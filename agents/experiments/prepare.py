@@ -26,6 +26,8 @@ from store.stop_rules import ExportedRule
 
 MAX_POINTS = 10_000
 _NO_MODEL = ("none", "self")
+_LISTED = 12  # skipped conditions named for each reason; --dry-run lists them all
+_log = logging.getLogger(__name__)
 
 
 def expand(
@@ -58,21 +60,18 @@ def _for_benchmarks(grids: Sequence[Grid], overrides: Mapping[str, Grid], wanted
 
 def _flagged(grid: Grid, flags: Grid, is_diffusion: Callable[[str], bool]) -> Grid:
     changed = {**grid, **{axis: values for axis, values in flags.items() if axis != "benchmark"}}
-    if "planner" in grid and "planner" in flags:  # the bare and self-plan arms are controls, and stay
-        changed["planner"] = distinct(
-            new for old in grid["planner"] for new in ((old,) if old in _NO_MODEL else flags["planner"])
-        )
-    if "executor" in grid and "executor" in flags:  # diffusion replaces diffusion, and AR the AR control
-        changed["executor"] = distinct(
-            new
-            for old in grid["executor"]
-            for new in [new for new in flags["executor"] if is_diffusion(new) == is_diffusion(old)] or flags["executor"]
-        )
+    if "planner" in grid and "planner" in flags:
+        planners: list[str] = []
+        for old in grid["planner"]:  # the bare and self-plan arms are controls, and stay
+            planners += [old] if old in _NO_MODEL else flags["planner"]
+        changed["planner"] = distinct(planners)
+    if "executor" in grid and "executor" in flags:
+        executors: list[str] = []
+        for old in grid["executor"]:  # diffusion replaces diffusion, and AR the AR control
+            same_kind = [new for new in flags["executor"] if is_diffusion(new) == is_diffusion(old)]
+            executors += same_kind or flags["executor"]
+        changed["executor"] = distinct(executors)
     return changed
-
-
-_LISTED = 12  # skipped conditions named for each reason; --dry-run lists them all
-_log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -82,7 +81,7 @@ class ResolvedExperiment:
     resolver: Resolver
     points: list[Point]
     data: dict[str | None, Data] = field(default_factory=dict)  # by benchmark
-    samples: dict[Point, Selection] = field(default_factory=dict)  # where the problems are at hand already
+    selections: dict[Point, Selection] = field(default_factory=dict)  # where the problems are at hand already
     recorded: dict[Point, ExportedRun] = field(default_factory=dict)  # the run that a point repeats
     stop_rules: dict[Point, ExportedRule] = field(default_factory=dict)  # where that run had a sequential test
     declarations: list[Declaration] = field(default_factory=list)  # of the export that it repeats
@@ -107,7 +106,7 @@ class ResolvedExperiment:
         if self.source and self.code and not is_dry_run():
             _log.warning("%s runs this code, with your rights: %s.", self.source, ", ".join(self.code))
 
-    def sampled(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Selection]]:
+    def selected(self, *, skip_unavailable: bool) -> Iterator[tuple[Point, Selection]]:
         """Each point with its problems. Every benchmark is loaded once, and its golds are checked."""
         loaded: dict[str | None, Selection | InputError] = {}
         for name, data in self.data.items():
@@ -120,11 +119,11 @@ class ResolvedExperiment:
                     raise
                 loaded[name] = error
         for point in self.points:
-            sample = self.samples.get(point) or loaded[point.benchmark]
-            if isinstance(sample, InputError):
-                self.skip(str(sample), "/".join(str(value) for _, value in point if value is not None))
+            selection = self.selections.get(point) or loaded[point.benchmark]
+            if isinstance(selection, InputError):
+                self.skip(str(selection), "/".join(str(value) for _, value in point if value is not None))
             else:
-                yield point, sample
+                yield point, selection
 
     def skip(self, reason: str, name: str) -> None:
         self.skipped.setdefault(reason, []).append(name)
@@ -254,6 +253,7 @@ def _warn_of_unused(resolver: Resolver, points: list[Point], flags: Grid) -> Non
 
 
 def _unused(resolver: Resolver, points: list[Point]) -> dict[str, tuple[str, ...]]:
+    """The settings that none of these points uses, by the reason."""
     unused: dict[str, tuple[str, ...]] = {}
     if not any(point.shots for point in points):
         unused["there are no --shots"] = ("shots_from", "shots_as")

@@ -10,7 +10,8 @@ from typing import Any
 from agents.data import Dataset, Problem, check_golds
 from agents.data.problems import Shot
 from agents.experiments.files import Experiment
-from agents.experiments.pending import Selection
+from agents.experiments.fingerprints import edited_code
+from agents.experiments.pending import PendingRun, Selection
 from agents.experiments.prepare import ResolvedExperiment, prepare
 from agents.experiments.resolve import REFERENCE, SuppliedPlans
 from agents.experiments.spec import Data, Grid, Point, grid_of
@@ -24,7 +25,7 @@ from agents.importers.exports import ExportedRun, read_runs
 from agents.models.catalog import Catalog
 from agents.plugins import is_code, plugin_of
 from store import InputError
-from store.condition import Absent, Condition
+from store.condition import Absent, Condition, record_of
 from store.database import Database
 from store.declarations import Declaration, DeclaredPair, arm_key, declarations_in
 from store.plans import PlanSlot
@@ -57,7 +58,7 @@ def prepare_repeat(
     plan_texts: dict[str, GivenPlans] = {}
     plan_calls: dict[tuple[Point, str], dict[str, Generation]] = {}
     recorded: dict[Point, ExportedRun] = {}
-    samples: dict[Point, Selection] = {}
+    selections: dict[Point, Selection] = {}
     stop_rules: dict[Point, ExportedRule] = {}
 
     def template_of(condition: Mapping[str, Any]) -> str:
@@ -83,7 +84,7 @@ def prepare_repeat(
             raise InputError(
                 f"{path}: the prompts or the graph of {run.name} are incomplete. Export the run again."
             ) from None
-        sample = _sample(run, given, path, shots)
+        selection = _selection(run, given, path, shots)
         for seed in run.seeds or (None,):
             point = _point(run, {**own, "template": label, "seed": seed}, flags, str(path))
             texts, calls = _exported_plans(point, run, own_traces)
@@ -93,8 +94,8 @@ def prepare_repeat(
             for kind, by_problem in calls.items():
                 plan_calls[point, kind] = by_problem
             recorded[point] = run
-            samples[point] = sample
-            if rule := _repeated_rule(line, len(sample.problems)):
+            selections[point] = selection
+            if rule := _repeated_rule(line, len(selection.problems)):
                 stop_rules[point] = rule
     if not recorded:
         raise InputError(f"{path} holds no run that thinkfirst made. Read it with: import {path} --from thinkfirst")
@@ -111,7 +112,30 @@ def prepare_repeat(
     if given.grader and given.grader not in KINDS:
         _warn_of_edited_grader(path, given.encoding, grader_version(given.grader))
     declarations = _declarations(runs, path, given.encoding)
-    return replace(resolved, samples=samples, recorded=recorded, stop_rules=stop_rules, declarations=declarations)
+    return replace(resolved, selections=selections, recorded=recorded, stop_rules=stop_rules, declarations=declarations)
+
+
+def as_exported(resolved: ResolvedExperiment, point: Point, pending_run: PendingRun) -> PendingRun:
+    """Give a repeated run its exported name, and warn if its model or code differs from the export."""
+    recorded = resolved.recorded.get(point)
+    if recorded is None:
+        return pending_run
+    then = recorded.condition.get("executor_model") or {}
+    now = pending_run.run.condition["executor_model"]
+    changed = [
+        f"{key} {then.get(key)} is now {now.get(key)}" for key in {**then, **now} if then.get(key) != now.get(key)
+    ]
+    if changed and "unreachable" not in now:
+        _log.warning("The executor is not the export's, so the texts may differ: %s.", "; ".join(changed))
+    if edited := edited_code(recorded.condition, pending_run.run.condition, resolved.plugins):
+        _log.warning(
+            "The code of %s differs from the export's, so this is not an exact repeat of %s.",
+            *(" and ".join(edited), recorded.name),
+        )
+    condition = record_of({**pending_run.run.condition, "plan_template": recorded.condition.get("plan_template")})
+    run = replace(pending_run.run, name=recorded.name, condition=Condition(condition))
+    repeats = arm_key(recorded.benchmark, recorded.data_hash, recorded.condition)
+    return replace(pending_run, run=run, stop_rule=resolved.stop_rules.get(point), repeats=repeats)
 
 
 def _declarations(runs: list[ExportedRun], path: Path, encoding: str | None) -> list[Declaration]:
@@ -260,7 +284,7 @@ def _shots(condition: Mapping[str, Any]) -> tuple[Shot, ...]:
     return tuple(Shot(*(str(example[part]) for part in Shot._fields)) for example in examples)
 
 
-def _sample(run: ExportedRun, given: Data, path: Path, shots: tuple[Shot, ...]) -> Selection:
+def _selection(run: ExportedRun, given: Data, path: Path, shots: tuple[Shot, ...]) -> Selection:
     grader = given.grader or run.grader or "numeric"
     if grader not in KINDS and not given.grader:  # a file from someone else must not choose what code runs here
         raise InputError(f"{run.name} was graded by the function {grader}. To run that code, name it with --grader.")

@@ -9,9 +9,8 @@ from typing import Any
 from agents.diagnosis.pages import pages
 from agents.diagnosis.regrading import regrade_run
 from agents.experiments.fingerprints import VARIANT
-from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun
-from agents.experiments.run import add_data
+from agents.experiments.run import add_data, run_async
 from agents.grading import KINDS, d1
 from agents.grading.kinds import grader_version
 from agents.graph.planners import FunctionModel, OwnPlanner

@@ -12,7 +12,6 @@ from agents.data import Dataset, Problem
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.fingerprints import order_fingerprint, planner_fingerprint
-from agents.experiments.shots import check_framing
 from agents.experiments.spec import Point, sized
 from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
@@ -22,13 +21,13 @@ from agents.graph.placement import check_placement
 from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import GivenTemplate, Template, bundled_templates, load_template, model_template
-from agents.graph.templates.framing import Framing
-from agents.models.calls import generation_key, keep_old_identity
+from agents.graph.templates.framing import Framing, check_framing
+from agents.models.calls import generation_key
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
-from agents.models.local.old_fingerprints import keep_old_fingerprint
+from agents.models.old_identities import keep_old_identity
 from agents.models.protocol import Sampling, TextModel, Tokenizing, UnavailableError
-from agents.plugins import Plugin, is_code, is_dry_run, plugin_of
+from agents.plugins import Plugin, is_code, plugin_of
 from executor import Decoding, Order
 from executor import InputError as DecodingError
 from executor.decoding import OWN_SETTINGS
@@ -119,7 +118,7 @@ class Resolver:
         settings = self.settings(point, self.executor_name(point), look_up=False)
         check_placement(executor.name, settings, **self._placement(point))
         self._template(point, self.executor_name(point))
-        check_framing(point, executor)
+        check_framing(executor, point.shots_as, point.no_chat_template)
         if point.instruction:
             read_instruction(point.instruction, self.encoding)
         corruption = self.corruption(point)
@@ -326,7 +325,6 @@ class Resolver:
             try:
                 self.catalog.prefer_commit(model, self._used_commits)
                 keep_old_identity(self.database, self.catalog, model)
-                keep_old_fingerprint(self.database, model, is_dry_run())
                 identity = model.identity()
                 for twin in (other for other in self._looked_up.values() if other.identity() == identity):
                     _log.warning(

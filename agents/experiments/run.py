@@ -1,8 +1,9 @@
 """Keeps many problems in flight through the graph, across the runs of an experiment."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -20,16 +21,16 @@ from agents.models.calls import Calls, CostCapReached
 from agents.models.catalog import Catalog
 from agents.models.protocol import CallError, Conversation, FatalCallError, TextModel
 from store import InputError, RunFailed, queries, records, stop_rules, writing
-from store.housekeeping import check_kept
 from store.records import NewTrace
 from store.stop_rules import renumbered
 
 T = TypeVar("T")
 Work = tuple[Sequence[TextModel], Callable[[], Coroutine[Any, Any, None]]]
+_DEAF_S = 10.0  # how long the loop has to take notice of an interrupt
 
 
 @dataclass(slots=True)
-class Progress:
+class RunProgress:
     """A started run. The counts include what earlier commands finished."""
 
     pending_run: PendingRun
@@ -59,6 +60,41 @@ def finished_problems(connection: sa.Connection, run_id: int, pending_run: Pendi
 def add_data(connection: sa.Connection, dataset: Dataset) -> tuple[int, dict[str, int]]:
     problems = dataset.problems
     return writing.add_dataset(connection, dataset.benchmark, dataset.hash, dataset.source, problems)
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Run on a loop in a thread of its own, since a notebook's loop is running already.
+
+    An interrupt cancels the work and waits for it. A second one does not wait.
+    """
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    heard = threading.Event()
+    ended = threading.Event()
+
+    def turn() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(asyncio.wait([task]))
+        finally:
+            ended.set()
+            heard.set()
+
+    threading.Thread(target=turn, name="thinkfirst-loop", daemon=True).start()
+    try:
+        while not ended.wait(0.2):  # an endless wait cannot be interrupted on Windows
+            pass
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):  # the loop has just closed
+            loop.call_soon_threadsafe(task.cancel)
+            loop.call_soon_threadsafe(heard.set)
+        if not heard.wait(_DEAF_S):  # the user's code is in a loop that never awaits
+            raise
+        ended.wait()
+        if not task.cancelled():
+            task.exception()
+        raise
+    return task.result()
 
 
 @asynccontextmanager
@@ -152,11 +188,11 @@ class Runner:
         *,
         rename: bool = False,
         allow_unsandboxed: bool = False,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: Callable[[RunProgress], None] | None = None,
         on_step: Watcher | None = None,
     ) -> None:
         self.calls = calls
-        self.started: dict[PendingRun, Progress] = {}
+        self.started: dict[PendingRun, RunProgress] = {}
         self._rename = rename
         self._allow_unsandboxed = allow_unsandboxed
         self._on_progress = on_progress or (lambda _: None)
@@ -202,7 +238,7 @@ class Runner:
         run_id = self.started[pending_run].run_id
         traced = self.traced(pending_run)
         with self.calls.database.write() as connection:
-            check_kept(connection, run_id, pending_run.key)
+            writing.check_kept(connection, run_id, pending_run.key)
             old = queries.get_run(connection, run_id).stop_rule
             rule = stop_rules.updated(old, rule, traced)
             if rule != old:
@@ -233,7 +269,7 @@ class Runner:
         progress = self.started.get(pending_run) or self._start(pending_run)
         problems = pending_run.problems[positions.start : positions.stop]
         with self.calls.database.write() as connection:
-            check_kept(connection, progress.run_id, pending_run.key)
+            writing.check_kept(connection, progress.run_id, pending_run.key)
             writing.select_problems(
                 connection, progress.run_id, [progress.problem_ids[each.key] for each in problems], positions.start
             )
@@ -245,7 +281,7 @@ class Runner:
         self._on_progress(progress)
         return left
 
-    def _start(self, pending_run: PendingRun) -> Progress:
+    def _start(self, pending_run: PendingRun) -> RunProgress:
         dataset = pending_run.dataset
         with self.calls.database.write() as connection:
             if id(dataset) not in self._datasets:
@@ -258,16 +294,16 @@ class Runner:
             graded = queries.finished(connection, run_id, dataset.grader)
             results = {key: right for key, right in graded.items() if key in finished}
             retries = {each.key for each in queries.outcomes(connection, run_id) if each.status == "error"}
-        self.started[pending_run] = Progress(pending_run, run_id, problem_ids, finished, results, retries)
+        self.started[pending_run] = RunProgress(pending_run, run_id, problem_ids, finished, results, retries)
         return self.started[pending_run]
 
-    async def _solve_one(self, progress: Progress, problem: Problem) -> None:
+    async def _solve_one(self, progress: RunProgress, problem: Problem) -> None:
         """Solve, grade and record one problem, and update the progress of its run."""
         pending_run = progress.pending_run
 
         def record(trace: NewTrace) -> None:
             with self.calls.database.write() as connection:
-                check_kept(connection, progress.run_id, pending_run.key)
+                writing.check_kept(connection, progress.run_id, pending_run.key)
                 writing.add_trace(connection, progress.run_id, progress.problem_ids[problem.key], trace)
 
         try:
@@ -288,7 +324,7 @@ class Runner:
         self._on_progress(progress)
 
 
-def _count(progress: Progress, problem: Problem, trace: NewTrace) -> None:
+def _count(progress: RunProgress, problem: Problem, trace: NewTrace) -> None:
     progress.done += 1
     if trace.error:
         progress.errors += 1

@@ -71,10 +71,9 @@ def solve_problem(
             from agents.experiments.replaying import in_current_run
 
             pending_run = in_current_run(database, pending_run)
-        all_built_in = not resolved.plugins and not pending_run.run.condition.get("graph") and dataset.grader in KINDS
-        solved = (_stored_result(database, pending_run) if all_built_in else None) or _run(
-            resolved, pending_run, plan, on_step
-        )
+        is_plain = not resolved.plugins and not pending_run.run.condition.get("graph") and dataset.grader in KINDS
+        stored = _stored_result(database, pending_run) if is_plain else None  # any other is worked out again
+        solved = stored or _run(resolved, pending_run, plan, on_step)
     fell_back = point.executor == "mini" and "executor" not in flags
     if fell_back and not solved.trace.error:
         return solved._replace(caveat=beyond_mini(catalog, problem.text))
@@ -109,7 +108,6 @@ def _run(resolved: ResolvedExperiment, pending_run: PendingRun, plan: str | None
 
     problem = pending_run.problems[0]
     evaluation = Evaluation(resolved, RunOptions(), [pending_run])
-    resolved.resolver.database.close()  # an idle connection would keep the journal's mode from changing
     if evaluation.forecast.models[pending_run]:  # before a plan is bought for a problem that cannot fit
         pending_run.condition.executor.check_request(pending_run.condition.request(problem, plan))
     evaluation.run(on_step=on_step)

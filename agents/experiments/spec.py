@@ -16,7 +16,7 @@ from pydantic import (
     create_model,
 )
 
-from agents.data.in_memory import Rows
+from agents.data.in_memory import RowsInMemory
 from agents.graph.builtin import graph_type
 from agents.graph.graph import GraphOptions
 from agents.graph.templates import GivenTemplate
@@ -89,7 +89,7 @@ class Data(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    data: Annotated[str | InstanceOf[Rows] | None, Field(description="a file's path")] = None
+    data: Annotated[str | InstanceOf[RowsInMemory] | None, Field(description="a file's path")] = None
     split: Annotated[Split | None, Field(description="train, validation or test")] = None
     instruction: Annotated[str | None, Field(description="a file's path")] = None  # the benchmark's own
     grader: _Name = None
@@ -119,8 +119,8 @@ def checked(model: type[BaseModel], key: str, value: Any, where: str, *, strict:
         return plugin_of(value)
     if model is Point and key == "template" and isinstance(value, Mapping):
         return GivenTemplate.of(value)
-    if model is Data and key == "data" and not where and not isinstance(value, str | Rows):  # from Python
-        return Rows(value)
+    if model is Data and key == "data" and not where and not isinstance(value, str | RowsInMemory):  # from Python
+        return RowsInMemory(value)
     try:
         return getattr(model.model_validate({key: value}, strict=strict), key)
     except ValidationError:

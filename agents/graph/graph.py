@@ -68,7 +68,7 @@ class Graph(ABC):
             return (await self.compiled.ainvoke(state, {"recursion_limit": MOST_STEPS}) or {}).get("solution")
 
     async def run_directly(self, state: State) -> Any:
-        """The result of ``run``. A graph may override this to call its nodes without LangGraph, which is quicker."""
+        """What ``run`` gives, for counting calls alone. A graph may override it to spare the cost of LangGraph."""
         return await self.run(state)
 
     def mermaid(self) -> str:

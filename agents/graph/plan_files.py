@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.data import Problem
-from agents.data.tables import ID_NAMES, PROBLEM_NAMES, Row, Table, cell_text, find_column, read_table
+from agents.data.tables import ID_NAMES, PROBLEM_NAMES, DataTable, Row, cell_text, find_column, read_table
 from agents.graph.corruptions import WRONG_STRATEGY
 from store import InputError
 from store.keys import digest, problem_key
@@ -178,7 +178,7 @@ def _check_ids(path: Path, given: set[str], problems: Sequence[Problem]) -> None
         )
 
 
-def _read(path: Path, *, encoding: str | None = None, otherwise: str | None = None) -> Table:
+def _read(path: Path, *, encoding: str | None = None, otherwise: str | None = None) -> DataTable:
     table = read_table(path, expect=("planner", *_PLAN_NAMES), encoding=encoding, otherwise=otherwise)
     for row in table:
         if cell_text(version := row.values.get("format_version")) not in ("", str(FORMAT_VERSION)):
@@ -190,14 +190,14 @@ def _read(path: Path, *, encoding: str | None = None, otherwise: str | None = No
     return table
 
 
-def _plan_text(table: Table, row: Row, column: str | None) -> str:
+def _plan_text(table: DataTable, row: Row, column: str | None) -> str:
     value = row.values.get(column or "")
     if value is None:
         raise InputError(f"{table.where(row)} has no plan. Give one, or remove the line.")
     return cell_text(value)
 
 
-def _call(table: Table, row: Row, slot: PlanSlot, columns: dict[str, str]) -> dict[str, Any]:
+def _call(table: DataTable, row: Row, slot: PlanSlot, columns: dict[str, str]) -> dict[str, Any]:
     call = {name: value for name, column in columns.items() if (value := row.values.get(column)) is not None}
     if not isinstance(call.get("model"), dict):
         call["model"] = {"model": cell_text(call.get("model")) or slot.planner}

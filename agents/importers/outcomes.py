@@ -7,7 +7,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Literal
 
-from agents.data.tables import Row, Table, cell_text, find_column
+from agents.data.tables import DataTable, Row, cell_text, find_column
 from agents.data.tables.table import cell_list, plain_name
 from agents.models.finish_reasons import read_finish_reason
 from store import InputError
@@ -68,12 +68,12 @@ def read_score(value: object, where: str, advice: str) -> float | None:
     raise InputError(f"{where}: {shorten(text)} is not true, false or a score from 0 to 1. {advice}")
 
 
-def ending_column(table: Table) -> str | None:
+def ending_column(table: DataTable) -> str | None:
     """The column of finish reasons, else one that says of each text whether it is `truncated`."""
     return find_column(table, (*_REASON_NAMES, ("truncated", "is_truncated")))
 
 
-def read_ending(table: Table, row: Row, column: str | None) -> Ending | None:
+def read_ending(table: DataTable, row: Row, column: str | None) -> Ending | None:
     """How a row's text ended, or None if it does not say. As in `eval`, an unknown finish reason is a failure."""
     cell = row.get(column)
     if items := cell_list(cell):
@@ -90,7 +90,7 @@ def read_ending(table: Table, row: Row, column: str | None) -> Ending | None:
     return read_finish_reason(reason) or "failed"
 
 
-def with_failures(table: Table, found: Mapping[str, str | None]) -> Table:
+def with_failures(table: DataTable, found: Mapping[str, str | None]) -> DataTable:
     """If any call failed, add the column `FAILURE` with the cause, and drop the columns of errors and statuses."""
     unused = [name for name in table.columns if name not in found.values()]
     errors = [name for name in unused if _ERROR_NAME.fullmatch(plain_name(name))]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from agents.data.own_files import holds_part_of_problem
-from agents.data.tables import Row, Table
+from agents.data.tables import DataTable, Row
 from agents.data.tables.table import cell_list, plain_name
 from store import InputError
 
@@ -24,7 +24,7 @@ _OUTCOME = re.compile(r"result|status|error|reason|answer|pred|extract|token|tim
 log = logging.getLogger(__name__)
 
 
-def with_row_per_sample(table: Table, found: Mapping[str, str | None]) -> Table:
+def with_row_per_sample(table: DataTable, found: Mapping[str, str | None]) -> DataTable:
     """If rows hold lists of completions or verdicts, make a row for each, with its position under `SAMPLE`."""
     columns = [column for part in ("completion", "correct", "plan", "seed", "ending") if (column := found[part])]
     if not columns:
@@ -67,14 +67,14 @@ def with_row_per_sample(table: Table, found: Mapping[str, str | None]) -> Table:
     return replace(table, columns=(*table.columns, SAMPLE), rows=tuple(rows))
 
 
-def _spells_out_lists(table: Table, column: str, gold_column: str | None) -> bool:
+def _spells_out_lists(table: DataTable, column: str, gold_column: str | None) -> bool:
     """Whether every cell is a list of samples written as text, as in a CSV file."""
     if table.rows[0].text(gold_column).startswith(("[", "(")):  # the answers themselves are lists
         return False
     return all(cell_list(row.get(column)) for row in table if row.get(column) is not None)
 
 
-def with_repeats_numbered(table: Table, found: Mapping[str, str | None]) -> Table:
+def with_repeats_numbered(table: DataTable, found: Mapping[str, str | None]) -> DataTable:
     """If every problem has several rows, give each row its position among them under `SAMPLE`.
 
     A table in which only some problems repeat, or whose repeats are mere copies, is left as it is.
@@ -100,7 +100,7 @@ def with_repeats_numbered(table: Table, found: Mapping[str, str | None]) -> Tabl
     return replace(table, columns=(*table.columns, SAMPLE), rows=tuple(rows))
 
 
-def _condition_column(table: Table, groups: Sequence[Sequence[Row]], found: Mapping[str, str | None]) -> str | None:
+def _condition_column(table: DataTable, groups: Sequence[Sequence[Row]], found: Mapping[str, str | None]) -> str | None:
     """A column such as `model`, in which most problems have the same few values. Its rows must not be pooled."""
     if all(_has_rows_with_and_without(rows, found["plan"]) for rows in groups):
         return found["plan"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from agents.data.choices import has_options
 from agents.data.golds import doubt_about_gold
-from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, Table, cell_text, find_column
+from agents.data.tables import GOLD_NAMES, ID_NAMES, PROBLEM_NAMES, DataTable, cell_text, find_column
 from agents.data.tables.table import Names, all_names, describe_columns, plain_name, plain_names
 from agents.grading import needs_gold
 from agents.importers.outcomes import ending_column, read_score
@@ -38,7 +38,7 @@ HEADER_NAMES = [name for names in _RESULT_NAMES.values() for name in all_names(n
 log = logging.getLogger(__name__)
 
 
-def find_result_columns(table: Table, options: ImportOptions) -> tuple[ColumnsByPart, bool]:
+def find_result_columns(table: DataTable, options: ImportOptions) -> tuple[ColumnsByPart, bool]:
     """Return the column of each part, and whether we grade the completions or keep the file's scores."""
     found = _find_columns(table, options)
     graded = _is_graded(table, found, options)
@@ -57,7 +57,7 @@ def find_result_columns(table: Table, options: ImportOptions) -> tuple[ColumnsBy
     return found, graded
 
 
-def _find_columns(table: Table, options: ImportOptions) -> ColumnsByPart:
+def _find_columns(table: DataTable, options: ImportOptions) -> ColumnsByPart:
     """The column of each part. One that a flag names is not taken for another part, and an empty one is not there."""
     names = {**_RESULT_NAMES, "id": _ID_NAMES, "problem": _PROBLEM_NAMES, "gold": GOLD_NAMES}
     found = {part: find_column(table, (), chosen) for part, chosen in options.columns.items()}
@@ -75,7 +75,7 @@ def _find_columns(table: Table, options: ImportOptions) -> ColumnsByPart:
     return found
 
 
-def _lettered_gold(table: Table) -> str | None:
+def _lettered_gold(table: DataTable) -> str | None:
     """Beside options, `correct` or `label` may hold the right one's letter, which is the gold and no verdict."""
     column = find_column(table, ("correct", "label"))
     if not column or plain_names(GOLD_NAMES) & set(map(plain_name, table.columns)):
@@ -85,24 +85,24 @@ def _lettered_gold(table: Table) -> str | None:
     return column if letters <= set("ABCDEFGHIJ") and not verdicts and has_options(table) else None
 
 
-def _has_tests(table: Table) -> bool:
+def _has_tests(table: DataTable) -> bool:
     return any(plain_name(name).startswith(("test", "unittest")) for name in table.columns)
 
 
-def _unused_column(table: Table, found: ColumnsByPart, names: Names, part: str) -> str | None:
+def _unused_column(table: DataTable, found: ColumnsByPart, names: Names, part: str) -> str | None:
     """The column with one of `names`, if it is not empty and no other part has taken it."""
     taken = {column for other, column in found.items() if other != part}
     column = find_column(_without(table, taken), names, flag=f"--{part}-column")
     return column if column and any(row.text(column) for row in table) else None
 
 
-def _sure_columns(table: Table, found: ColumnsByPart, options: ImportOptions) -> ColumnsByPart:
+def _sure_columns(table: DataTable, found: ColumnsByPart, options: ImportOptions) -> ColumnsByPart:
     """The columns of the gold and the problem, by only those names that cannot mean the model's own text."""
     names = {"gold": _SURE_GOLD_NAMES, "problem": _SURE_PROBLEM_NAMES if found["id"] else _PROBLEM_NAMES}
     return {part: _unused_column(table, found, names[part], part) for part in names if part not in options.columns}
 
 
-def _is_graded(table: Table, found: ColumnsByPart, options: ImportOptions) -> bool:
+def _is_graded(table: DataTable, found: ColumnsByPart, options: ImportOptions) -> bool:
     """True to grade the completions, and False to keep the file's scores. Raises if neither can be done."""
     columns = describe_columns(table)
     if options.grader == GIVEN or "correct" in options.columns:
@@ -124,7 +124,7 @@ def _is_graded(table: Table, found: ColumnsByPart, options: ImportOptions) -> bo
     )
 
 
-def _check_gold_column(table: Table, found: ColumnsByPart, gold_column: str) -> None:
+def _check_gold_column(table: DataTable, found: ColumnsByPart, gold_column: str) -> None:
     """Raise `InputError` if another column could as well be the gold, and disagrees."""
     taken = {column for part, column in found.items() if part != "gold"}
     if any(_is_other_than_score(row.get(found["correct"])) for row in table):
@@ -144,5 +144,5 @@ def _is_other_than_score(value: object) -> bool:
         return True
 
 
-def _without(table: Table, columns: Collection[str | None]) -> Table:
+def _without(table: DataTable, columns: Collection[str | None]) -> DataTable:
     return replace(table, columns=tuple(name for name in table.columns if name not in columns))

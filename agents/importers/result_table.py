@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.data import Columns
-from agents.data.tables import Row, Table, cell_text, find_column, read_table
+from agents.data.tables import DataTable, Row, cell_text, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import chat_turns, plain_name, plain_names, with_joined_columns
 from agents.grading import KINDS, PROGRAM_KINDS, needs_gold
@@ -63,7 +63,7 @@ def read(path: Path, options: ImportOptions) -> list[ForeignRun]:
     ]
 
 
-def _with_nested_columns(table: Table, options: ImportOptions) -> Table:
+def _with_nested_columns(table: DataTable, options: ImportOptions) -> DataTable:
     """If a flag names a nested value, such as `model.text`, make that a column in place of its object."""
     named = [part for name in options.columns.values() if name not in table.columns for part in name.split(",")]
     nested = [name for name in named if "." in name and name not in table.columns]
@@ -87,14 +87,14 @@ def _with_nested_columns(table: Table, options: ImportOptions) -> Table:
     return replace(table, columns=(*columns, *filled), rows=rows)
 
 
-def _with_exported_names(table: Table) -> Table:
+def _with_exported_names(table: DataTable) -> DataTable:
     """Restore the export's own column names where they were retyped, as in `Run ID`."""
     names = {find_column(table, (name,)): name for name in (*_EXPORTED, "run_id", "benchmark", "grader")}
     rows = (Row(row.line, {names.get(name, name): cell for name, cell in row.values.items()}) for row in table)
     return replace(table, rows=tuple(rows))
 
 
-def _options_from_export(table: Table, options: ImportOptions) -> ImportOptions:
+def _options_from_export(table: DataTable, options: ImportOptions) -> ImportOptions:
     """Our own CSV export keeps its benchmark and grader; or its scores, where that grader would run code."""
     benchmark = options.benchmark or spreadsheet.unguard(table.rows[0].text("benchmark")) or None
     scored = any(row.text("score") for row in table)
@@ -109,7 +109,7 @@ def _options_from_export(table: Table, options: ImportOptions) -> ImportOptions:
     return replace(options, benchmark=benchmark, grader=grader)
 
 
-def _without_export_extras(table: Table) -> Table:
+def _without_export_extras(table: DataTable) -> DataTable:
     """Our own CSV export, without its apostrophes and the columns that describe the run."""
     if len({row.text("run_id") for row in table} - {""}) > 1:
         raise InputError(f"{table.path} holds several runs. Export one with --run, or all of them as JSONL.")
@@ -123,7 +123,7 @@ def _without_export_extras(table: Table) -> Table:
     return replace(table, columns=_EXPORTED, rows=tuple(rows))
 
 
-def _with_chats_as_text(table: Table, column: str | None) -> Table:
+def _with_chats_as_text(table: DataTable, column: str | None) -> DataTable:
     """If the problems are chats, keep the user's last turn. The earlier turns are examples or instructions."""
     chats = [chat_turns(row.get(column)) for row in table]
     if column is None or max(map(len, chats)) < 2:
@@ -136,7 +136,7 @@ def _with_chats_as_text(table: Table, column: str | None) -> Table:
     return replace(table, rows=tuple(rows))
 
 
-def _with_base_tests(table: Table, column: str | None) -> Table:
+def _with_base_tests(table: DataTable, column: str | None) -> DataTable:
     """evalplus's `plus_status` covers only its added tests. It counts a solution right if both sets pass."""
     if column != "plus_status" or "base_status" not in table.columns:
         return table
@@ -148,7 +148,7 @@ def _with_base_tests(table: Table, column: str | None) -> Table:
     return replace(table, rows=tuple(rows))
 
 
-def _with_whole_ids(table: Table, column: str | None) -> Table:
+def _with_whole_ids(table: DataTable, column: str | None) -> DataTable:
     """Write the ids 1.0, 2.0 and so on, as pandas leaves them, as 1 and 2."""
     if not (column and all(re.fullmatch(r"[0-9]+\.0", row.text(column)) for row in table)):
         return table
@@ -156,7 +156,7 @@ def _with_whole_ids(table: Table, column: str | None) -> Table:
     return replace(table, rows=tuple(rows))
 
 
-def _seed(table: Table, row: Row, column: str | None) -> int | None:
+def _seed(table: DataTable, row: Row, column: str | None) -> int | None:
     text = row.text(column)
     whole = re.fullmatch(r"([-+]?[0-9]{1,19})(?:[.,]00?)?", text)
     if column and not whole:
@@ -165,7 +165,7 @@ def _seed(table: Table, row: Row, column: str | None) -> int | None:
 
 
 def _run_from_rows(
-    table: Table, found: ColumnsByPart, seed: int | None, graded: bool, options: ImportOptions
+    table: DataTable, found: ColumnsByPart, seed: int | None, graded: bool, options: ImportOptions
 ) -> ForeignRun:
     text_column = found["problem"] or found["id"]  # ids stand in for texts while the golds and fields are read
     for row in table:
@@ -204,7 +204,7 @@ def _run_from_rows(
     return ForeignRun(str(table.path), options.benchmark or DEFAULT_BENCHMARK, condition, samples, grader, scorer)
 
 
-def _problems_only(table: Table, found: ColumnsByPart) -> Table:
+def _problems_only(table: DataTable, found: ColumnsByPart) -> DataTable:
     """Drop the columns of the model's results, so that the remaining ones become the problem's fields."""
     dropped = set(found.values()) - {found["problem"], found["gold"], found["id"]}
 

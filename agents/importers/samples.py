@@ -14,7 +14,7 @@ from agents.data import Benchmark, Columns, Problem, find_benchmark
 from agents.data.choices import has_options, read_choices
 from agents.data.own_files import read_own_problems
 from agents.data.rows import read_questions
-from agents.data.tables import Row, Table
+from agents.data.tables import DataTable, Row
 from agents.data.tables.table import listed
 from store import InputError
 
@@ -105,7 +105,7 @@ def choose(path: Path, what: str, found: Sequence[str], asked: str | None, flag:
 
 
 def read_problems(
-    table: Table, columns: Columns, benchmark: str | None, grader: str | None, *, graded: bool
+    table: DataTable, columns: Columns, benchmark: str | None, grader: str | None, *, graded: bool
 ) -> tuple[list[Problem], str | None]:
     """Return a problem for each row, and the grader: the one given or the one that suits them, if `graded`."""
     known = find_built_in(benchmark)
@@ -132,7 +132,7 @@ def add_problems(
             raise InputError(f"{path} holds no generated text to grade. Leave out --grader to take its own scores.")
         grader = None
     names = tuple(dict.fromkeys(name for record in records for name in record))
-    table = Table(path, names, tuple(Row(at, record) for at, record in enumerate(records, 1)), "sample")
+    table = DataTable(path, names, tuple(Row(at, record) for at, record in enumerate(records, 1)), "sample")
     try:
         problems, grader = read_problems(table, columns, benchmark, grader, graded=grader is not None)
     except InputError as error:
@@ -148,7 +148,7 @@ def add_problems(
     ], grader
 
 
-def _as_published(known: Benchmark, table: Table, columns: Columns) -> list[Problem] | None:
+def _as_published(known: Benchmark, table: DataTable, columns: Columns) -> list[Problem] | None:
     """Read the rows with a built-in benchmark's reader. None unless they are in its publisher's layout."""
     try:
         problems = list(known.read(table, columns))

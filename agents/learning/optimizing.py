@@ -6,11 +6,10 @@ from functools import partial
 
 from agents.diagnosis.assessing import label_beside_bare
 from agents.experiments.evaluation import RunOptions, check_models, load_code, make_runs
-from agents.experiments.loop import run_async
 from agents.experiments.pending import PendingRun, make_run
 from agents.experiments.prepare import ResolvedExperiment
 from agents.experiments.replaying import regrade_if_outdated
-from agents.experiments.run import Runner, add_data, calling, keep_in_flight, solve_and_record
+from agents.experiments.run import Runner, add_data, calling, keep_in_flight, run_async, solve_and_record
 from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.graph.planners import ModelPlanner
 from agents.graph.templates import escaped
@@ -26,7 +25,6 @@ from stats.runs.joining import Reader
 from store import InputError, RunFailed, queries, writing
 from store.condition import Condition, record_of
 from store.database import Database
-from store.housekeeping import check_kept
 from store.keys import derive_seed, digest
 from store.plans import StoredPlan
 from store.records import NewTrace, Problem
@@ -82,7 +80,7 @@ class Optimization:
         self.splits = splits
         self.settings = settings
         self.options = options
-        (on_test,) = make_runs(replace(resolved, data={}, samples={point: splits.test}), options)
+        (on_test,) = make_runs(replace(resolved, data={}, selections={point: splits.test}), options)
         self.start = replace(on_test, run=replace(on_test.run, origin="optimize"))
         self.planner = _planner_of(self.start)
         self.errors: list[str] = []  # of the problems that ended in one
@@ -137,7 +135,7 @@ class Optimization:
 
         def record(problem: Problem, trace: NewTrace) -> None:
             with self.calls.database.write() as connection:
-                check_kept(connection, run_id, pending_run.key)
+                writing.check_kept(connection, run_id, pending_run.key)
                 position = queries.selected_count(connection, run_id)
                 writing.select_problems(connection, run_id, [ids[problem.key]], position)
                 writing.add_trace(connection, run_id, ids[problem.key], trace)

@@ -9,69 +9,16 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from agents.models.catalog import Catalog
-from agents.models.hosted.endpoints import address_of
 from agents.models.hosted.failures import meaning_of, quoted
-from agents.models.hosted.model import HostedModel
 from agents.models.notices import Notices
+from agents.models.old_identities import came_from, without_address
 from agents.models.protocol import AbandonedCall, CallError, FatalCallError, Reply, Request, TextModel, UnavailableError
 from agents.models.spending import CostCapReached, Spending
 from agents.thinking import plan_in
 from store import InputError, generations, plans
-from store.condition import Role
 from store.database import Database
 from store.keys import digest
-from store.queries import list_runs
 from store.records import Generation
-
-_NAMED_IN: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "corruption_writer"}
-_log = logging.getLogger(__name__)
-
-
-def without_address(identity: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in identity.items() if key != "address"}
-
-
-def came_from(call: Generation, address: str) -> bool:
-    return "address" in call.details and address_of(call.details["address"]) == address
-
-
-def keep_old_identity(database: Database, catalog: Catalog, model: TextModel) -> None:
-    """Have a server go by its identity without the address, if the calls stored under that one are all its own.
-
-    Its stored runs then go on as they were. Any other server of the same name starts its own.
-    """
-    if not isinstance(model, HostedModel) or "address" not in model.identity():
-        return
-    address = model.identity()["address"]
-    old = without_address(model.identity())
-    with database.read() as connection:
-        urls = generations.addresses(connection, old)
-    if recorded := {address_of(url) for url in urls if url}:
-        model.keeps_old_identity = recorded == {address}
-    elif urls:
-        model.keeps_old_identity = _first_address(database, catalog, old) in (address, None)
-    with database.read() as connection:
-        reused = generations.addresses(connection, model.identity())
-    if None in reused or (reused and model.endpoint.local):  # a restart with other weights cannot be seen from here
-        _log.warning(
-            "The server of %s does not name its weights, and the calls stored for %s are reused. If the weights have "
-            'changed, name them in its preset in thinkfirst.toml, as in launch = { weights = "tuned" }.',
-            *(model.name, old["model"]),
-        )
-
-
-def _first_address(database: Database, catalog: Catalog, identity: Mapping[str, Any]) -> str | None:
-    """Where the name leads that the first run of this model gave it. None if no run did, or the name is gone."""
-    with database.read() as connection:
-        conditions = [run.condition for run in list_runs(connection)]
-    names = (each.get(key) for each in conditions for role, key in _NAMED_IN.items() if each.model(role) == identity)
-    try:
-        first = catalog.model(next(names, None) or "")
-    except InputError:
-        return None
-    return address_of(first.endpoint.url) if isinstance(first, HostedModel) else None
-
 
 __all__ = ["Calls", "CostCapReached", "RejectedRequest", "for_one_problem", "generation_key", "noting_keys"]
 
@@ -81,6 +28,7 @@ _POLL_S = 0.1  # while another process makes the same call
 _LANDING_S = 10.0  # how long a stopping run waits for the paid calls in flight
 _PROBLEM: ContextVar[object | None] = ContextVar("problem", default=None)
 _NOTED: ContextVar[list[str] | None] = ContextVar("noted", default=None)
+_log = logging.getLogger(__name__)
 
 
 class RejectedRequest(CallError):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import uvicorn
 
-from agents.experiments.loop import run_async
-from agents.experiments.run import calling
+from agents.experiments.run import calling, run_async
 from agents.experiments.spec import Grid
 from agents.models.calls import Calls
 from agents.models.catalog import Machine

@@ -84,7 +84,7 @@ class RoutingCurve:
 
 
 @dataclass(frozen=True, slots=True)
-class Spent:
+class SolutionCosts:
     """What each solution cost in one run. NaN is unknown."""
 
     cost_usd: Floats
@@ -98,7 +98,7 @@ class _Solutions:
     problem: NDArray[np.intp]
     planned: Floats  # the score that a plan gives its problem
     bare: Floats
-    spent: tuple[Spent, Spent] | None
+    spent: tuple[SolutionCosts, SolutionCosts] | None
 
     def by_problem(self, values: Floats | NDArray[np.bool_]) -> Floats:
         """Each problem's mean over its solutions."""
@@ -113,7 +113,7 @@ def routing(
     *,
     share: float | None = None,
     accept: float | None = None,
-    spent: tuple[Spent, Spent] | None = None,
+    spent: tuple[SolutionCosts, SolutionCosts] | None = None,
     problems: Sequence[str] | None = None,
 ) -> RoutingCurve:
     """Replay a cascade that keeps the bare solution wherever its confidence reaches a threshold.

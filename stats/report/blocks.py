@@ -47,7 +47,7 @@ def split_into_pages(items: Sequence[T], size: Callable[[T], float], most: float
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class WorkedExample:
     """One problem, and what each run made of it."""
 
     title: str
@@ -64,7 +64,7 @@ class Section:
 
     id: str
     title: str
-    blocks: Sequence[Table | Figure | Example]
+    blocks: Sequence[Table | Figure | WorkedExample]
     intro: str = ""
 
 
@@ -112,5 +112,5 @@ class Report:
             "missing": [],  # a documented key, which no report fills
         }
 
-    def _blocks(self) -> Iterator[Table | Figure | Example]:
+    def _blocks(self) -> Iterator[Table | Figure | WorkedExample]:
         return (block for section in self.sections for block in section.blocks)

@@ -28,7 +28,7 @@ _WITHHELD = (
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class ArmScore:
     """One arm's accuracy on all the problems that it scored."""
 
     side: Side
@@ -85,15 +85,15 @@ class Scorer:
         self.reader, self.method = reader, method
         self.declared = declared_in(reader, method)
         self.refusals: dict[tuple[int, ...], str] = {}  # why an arm has no score, or no comparison
-        self._scores: dict[tuple[int, ...], Score | None] = {}
+        self._scores: dict[tuple[int, ...], ArmScore | None] = {}
         self._comparisons: dict[tuple[tuple[int, ...], ...], Comparison | None] = {}
 
-    def score(self, arm: Arm) -> Score | None:
+    def score(self, arm: Arm) -> ArmScore | None:
         """Return an arm's score, or None if this grader scored none of its problems."""
         if arm.ids not in self._scores:
             try:
                 joined = self.reader.join(arm)
-                self._scores[arm.ids] = Score(
+                self._scores[arm.ids] = ArmScore(
                     joined.sides[0], accuracy(joined.column(0), self.method), len(joined.keys)
                 )
             except InputError as error:
@@ -171,7 +171,7 @@ class Evidence:
             self._scorers[grader] = Scorer(Reader(self.connection, grader), self.method)
         return self._scorers[grader]
 
-    def score(self, arm: Arm) -> Score:
+    def score(self, arm: Arm) -> ArmScore:
         """Return the score of an arm of this report, which always has one."""
         score = self.scorer.score(arm)
         assert score is not None

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from stats import tables
 from stats.report import latex
-from stats.report.blocks import Example, Figure, Report
+from stats.report.blocks import Figure, Report, WorkedExample
 from stats.report.formats import FIGURE_FORMATS, SUFFIXES, Destination
 from stats.report.plots import render
 from stats.tables import Table
@@ -29,7 +29,7 @@ def page(report: Report) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters["image"] = _image
-    for name, kind in {"table": Table, "figure": Figure, "example": Example}.items():
+    for name, kind in {"table": Table, "figure": Figure, "example": WorkedExample}.items():
         environment.tests[name] = lambda block, kind=kind: isinstance(block, kind)
     source = files("stats.report").joinpath("templates/report.html").read_text("utf-8")
     return environment.from_string(source).render(report=report)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from stats.report.blocks import CONTINUED, Example, Figure, Section
+from stats.report.blocks import CONTINUED, Figure, Section, WorkedExample
 from stats.tables import Table
 
 Block = TypeVar("Block", Table, Figure)
@@ -44,7 +44,7 @@ def numbered(sections: Sequence[Section], *, paper: bool) -> list[Section]:
             counts[kind] += 1
         return replace(block, title=f"{kind} {counts[kind]}. {block.title}")
 
-    def number(block: Table | Figure | Example) -> Table | Figure | Example:
+    def number(block: Table | Figure | WorkedExample) -> Table | Figure | WorkedExample:
         if isinstance(block, Table):
             return as_in_paper(block) if paper else in_order(block)
         if isinstance(block, Figure):

@@ -12,7 +12,7 @@ import numpy as np
 
 from stats import wording
 from stats.analyses.calibration import Agreement, Calibration, agreement, calibration
-from stats.analyses.routing import FOLDS, RoutingCurve, Spent, routing
+from stats.analyses.routing import FOLDS, RoutingCurve, SolutionCosts, routing
 from stats.analyses.sampling import Draw, Sampled, sampled
 from stats.answers import EqualAnswers, answer_groups
 from stats.method import DEFAULT, Method
@@ -220,8 +220,8 @@ def _confidences(solutions: Sequence[_Solution]) -> list[float]:
     raise NoComparison(f"Run {run.id} ({run.name}) has no confidence for {lacking}. {way_out}")
 
 
-def _spent(groups: Sequence[Sequence[_Solution]]) -> Spent:
+def _spent(groups: Sequence[Sequence[_Solution]]) -> SolutionCosts:
     """The mean cost of each group of solutions."""
     costs = [[(each.signals.cost_usd, each.signals.flops) for each in group] for group in groups]
     cost_usd, flops = np.array([np.array(group, dtype=float).mean(axis=0) for group in costs]).T
-    return Spent(cost_usd, flops)
+    return SolutionCosts(cost_usd, flops)

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import mannwhitneyu, norm
 
 from stats.analyses.calibration import agreement, auroc, calibration
-from stats.analyses.routing import Spent, routing, threshold_for
+from stats.analyses.routing import SolutionCosts, routing, threshold_for
 from stats.analyses.sampling import Draw, sampled
 from store import InputError
 
@@ -50,7 +50,7 @@ def test_two_missing_answers_do_not_agree():
 
 def test_a_given_threshold_is_replayed_and_every_problem_pays_for_its_first_decode():
     planned, bare, confidence = [1, 1, 0, 1, 1], [0, 0, 1, 1, 0], [0.1, 0.3, 0.4, 0.5, 0.9]
-    spent = Spent(np.full(5, 0.25), np.full(5, 30.0)), Spent(np.zeros(5), np.full(5, 10.0))
+    spent = SolutionCosts(np.full(5, 0.25), np.full(5, 30.0)), SolutionCosts(np.zeros(5), np.full(5, 10.0))
     point = routing(planned, bare, confidence, accept=0.5, spent=spent).point
     assert (point.planned, point.accuracy, point.cost_usd, point.flops) == (3, 3 / 5, 0.75, 140)
     assert (point.random, point.perfect) == pytest.approx((2 / 5 + 3 / 5 * 2 / 5, 1.0))

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from agents.data.tables.grids import HEADER_WITHIN, Cells, count_header_words, find_header, grid_table
-from agents.data.tables.table import MAX_BYTES, Table, check_shape
+from agents.data.tables.table import MAX_BYTES, DataTable, check_shape
 from store import InputError
 
 _SHORT_VALUE = re.compile(r"[-+$]?[0-9][0-9.,/]*%?|[A-J]")
 
 
-def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: bool, header: bool) -> Table:
+def read_delimited(path: Path, text: str, words: frozenset[str], *, tabs_first: bool, header: bool) -> DataTable:
     """The table in `text`, split on whichever delimiter gives the best header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     if declared := re.match(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', text, re.IGNORECASE):  # Excel's hint

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agents.data.tables.table import Row, Table, cell_text, check_shape, plain_name
+from agents.data.tables.table import DataTable, Row, cell_text, check_shape, plain_name
 from store import InputError
 from store.display import shorten
 
@@ -46,10 +46,10 @@ def find_header(grid: Sequence[Cells], words: frozenset[str]) -> int:
 
 def grid_table(
     path: Path, grid: Sequence[Cells], words: frozenset[str], delimiter: str | None = None, *, header: bool
-) -> Table:
+) -> DataTable:
     """The table in a grid. Titles and repeated headers are skipped with a notice."""
     if not grid:
-        return Table(path, (), ())
+        return DataTable(path, (), ())
     unit = "line" if delimiter else "row"
     if header:
         start = find_header(grid, words)
@@ -77,7 +77,7 @@ def grid_table(
             rows.append(Row(row.line, {name: row.cells[i] if i < len(row.cells) else None for i, name in columns}))
     if repeats:
         log.warning("%s: skipped %d repeat(s) of the header, the first on %s %d.", path, len(repeats), unit, repeats[0])
-    return Table(path, tuple(name for _, name in columns), tuple(rows), unit, delimiter)
+    return DataTable(path, tuple(name for _, name in columns), tuple(rows), unit, delimiter)
 
 
 def _numbered_header(path: Path, grid: Sequence[Cells], words: frozenset[str]) -> Cells:

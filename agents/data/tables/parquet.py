@@ -5,11 +5,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from agents.data.tables.table import MAX_DEPTH, Row, Table, check_shape, check_unpacked
+from agents.data.tables.table import MAX_DEPTH, DataTable, Row, check_shape, check_unpacked
 from store import InputError
 
 
-def read_parquet(path: Path, data: bytes) -> Table:
+def read_parquet(path: Path, data: bytes) -> DataTable:
     """The file's rows, with dates and decimals as text."""
     import pyarrow
     from pyarrow import parquet
@@ -30,7 +30,7 @@ def read_parquet(path: Path, data: bytes) -> Table:
         raise InputError(f"{path} cannot be read as Parquet ({cause}). It may be damaged or cut short.") from None
     rows = (Row(line, record) for line, record in enumerate(records, 1))
     filled = tuple(row for row in rows if any(value is not None for value in row.values.values()))
-    return Table(path, tuple(table.column_names), filled, "row")
+    return DataTable(path, tuple(table.column_names), filled, "row")
 
 
 def _check_size(path: Path, data: bytes) -> None:

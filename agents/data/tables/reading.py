@@ -14,7 +14,7 @@ from agents.data.tables.encodings import decode
 from agents.data.tables.parquet import read_parquet
 from agents.data.tables.records import read_records
 from agents.data.tables.sheets import read_workbook
-from agents.data.tables.table import MAX_BYTES, Table, header_words
+from agents.data.tables.table import MAX_BYTES, DataTable, header_words
 from store import InputError
 
 FORMATS = "JSONL, JSON, CSV, TSV, Parquet or xlsx"
@@ -27,7 +27,7 @@ def read_table(
     header: bool = True,
     encoding: str | None = None,
     otherwise: str | None = None,
-) -> Table:
+) -> DataTable:
     """Read a JSONL, JSON, CSV, TSV, Parquet or xlsx file, gzipped or not. It has at least one row.
 
     `expect` adds to the usual column names by which a header is told from a title above it. Without `header`,
@@ -48,7 +48,7 @@ def read_table(
     raise InputError(f"{path} has no rows.")
 
 
-def _parse(path: Path, data: bytes, words: frozenset[str], header: bool, decoded: Callable[[], str]) -> Table:
+def _parse(path: Path, data: bytes, words: frozenset[str], header: bool, decoded: Callable[[], str]) -> DataTable:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch the real file with `git lfs pull`.")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from agents.data.tables.table import ID_NAMES, MAX_DEPTH, Row, Table, listed, plain_name, plain_names
+from agents.data.tables.table import ID_NAMES, MAX_DEPTH, DataTable, Row, listed, plain_name, plain_names
 from store import InputError
 from store.display import shorten
 
@@ -18,7 +18,7 @@ _IDS = plain_names(ID_NAMES)
 log = logging.getLogger(__name__)
 
 
-def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: bool) -> Table:
+def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: bool) -> DataTable:
     """The records in `text`. `one_per_line` says that a sole object is a record, and not a wrapper around them."""
     documents = list(_documents(path, text))
     if len(documents) == 1 and not (one_per_line and isinstance(documents[0][1], dict)):
@@ -34,7 +34,7 @@ def read_records(path: Path, text: str, words: frozenset[str], *, one_per_line: 
             )
         if item:
             rows.append(Row(line, item))
-    return Table(path, tuple(dict.fromkeys(name for row in rows for name in row.values)), tuple(rows), unit)
+    return DataTable(path, tuple(dict.fromkeys(name for row in rows for name in row.values)), tuple(rows), unit)
 
 
 def _documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:

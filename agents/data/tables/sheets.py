@@ -11,14 +11,14 @@ from typing import Any
 
 from agents.data.tables.grids import Cells, count_header_words, find_header, grid_table
 from agents.data.tables.number_formats import shown_number, shown_time
-from agents.data.tables.table import Table, check_shape, check_unpacked, listed
+from agents.data.tables.table import DataTable, check_shape, check_unpacked, listed
 from store import InputError
 
 _MAX_GAPS = 2_000_000  # cells that a sheet leaves out before a row's last, beyond 20 for each that it holds
 _EITHER_MARK = re.compile(r"[-−+$€£ ]*[1-9][0-9]{0,2}[.,][0-9]{3}[ %$€£]*")  # 1,250 and 1.250
 
 
-def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: bool) -> Table:
+def read_workbook(path: Path, data: bytes, words: frozenset[str], *, header: bool) -> DataTable:
     """The table on the workbook's one sheet of data. Sheets of notes are skipped with a notice."""
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that it drops

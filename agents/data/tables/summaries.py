@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import replace
 
-from agents.data.tables.table import Row, Table
+from agents.data.tables.table import DataTable, Row
 
 _SUMMARY = re.compile(
     r"\W*(?:(?:grand|sub|overall)[- ]?)?"
@@ -22,7 +22,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]+)?")
 log = logging.getLogger(__name__)
 
 
-def without_summaries(table: Table, text_column: str | None, id_column: str | None) -> Table:
+def without_summaries(table: DataTable, text_column: str | None, id_column: str | None) -> DataTable:
     """Drop rows such as `Total`, with a notice. A row that only might be one is kept, also with a notice."""
     headings = [_heading(table, row, text_column, id_column) for row in table]
     summaries = {row.line for row, heading in zip(table, headings, strict=True) if _SUMMARY.fullmatch(heading)}
@@ -53,7 +53,7 @@ def without_summaries(table: Table, text_column: str | None, id_column: str | No
     return table if is_word_list else replace(table, rows=others)
 
 
-def _heading(table: Table, row: Row, text_column: str | None, id_column: str | None) -> str:
+def _heading(table: DataTable, row: Row, text_column: str | None, id_column: str | None) -> str:
     """The cell in which a summary row would say `Total`."""
     text = row.text(text_column)
     # A number under a column of texts is a count of the problems.
@@ -70,7 +70,7 @@ def _ends_with_label(headings: list[str]) -> bool:
     return re.sub(r"\d+", "", headings[-2]) != re.sub(r"\d+", "", headings[-1])
 
 
-def _ends_with_sum_or_mean(table: Table, column: str) -> bool:
+def _ends_with_sum_or_mean(table: DataTable, column: str) -> bool:
     *above, last = (row.text(column) for row in table)
     if last in above or not all(_NUMBER.fullmatch(text) for text in (*above, last)):
         return False
@@ -79,5 +79,5 @@ def _ends_with_sum_or_mean(table: Table, column: str) -> bool:
     return math.isclose(float(last), total) or is_rounded_mean
 
 
-def _warn_kept(table: Table, row: Row, heading: str) -> None:
+def _warn_kept(table: DataTable, row: Row, heading: str) -> None:
     log.warning("%s was kept as a problem, though %r may be a summary.", table.where(row), heading)

@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class DataTable:
     """The rows of one file, in order. Iterating over it gives the rows."""
 
     path: Path
@@ -141,7 +141,7 @@ def header_words(more: Iterable[str]) -> frozenset[str]:
     return plain_names([*PROBLEM_NAMES, *GOLD_NAMES, *ID_NAMES, "completion", "correct", "plan", *more])
 
 
-def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: str | None = None) -> str | None:
+def find_column(table: DataTable, names: Names, chosen: str | None = None, *, flag: str | None = None) -> str | None:
     """The column called `chosen`, else the first of `names` that the table has, else None.
 
     Letter case, spaces and punctuation do not count. Raises `InputError` if `chosen` is missing, or if two columns
@@ -164,7 +164,7 @@ def find_column(table: Table, names: Names, chosen: str | None = None, *, flag: 
     return None
 
 
-def _check_columns_agree(table: Table, columns: Sequence[str], flag: str | None) -> None:
+def _check_columns_agree(table: DataTable, columns: Sequence[str], flag: str | None) -> None:
     first, *others = columns
     advice = f"Choose one with {flag}" if flag else "Rename or remove one"
     for other in others:
@@ -176,7 +176,7 @@ def _check_columns_agree(table: Table, columns: Sequence[str], flag: str | None)
                 )
 
 
-def describe_columns(table: Table) -> str:
+def describe_columns(table: DataTable) -> str:
     """A sentence that lists the columns, for a message about a missing one."""
     sentence = f"Its columns are {listed(table.columns)}."
     header_looks_like_data = any(len(name) > 40 or name.isdigit() or "?" in name for name in table.columns)
@@ -185,7 +185,7 @@ def describe_columns(table: Table) -> str:
     return sentence
 
 
-def with_joined_columns(table: Table, chosen: str | None) -> Table:
+def with_joined_columns(table: DataTable, chosen: str | None) -> DataTable:
     """If `chosen` is `A,B`, replace the columns A and B by one called `A,B`, with a line for each part."""
     if chosen is None or "," not in chosen or plain_name(chosen) in map(plain_name, table.columns):
         return table

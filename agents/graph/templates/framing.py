@@ -1,12 +1,25 @@
 """How the executor's message is framed: the worked examples before it, and whether it goes in a chat template."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agents.data.problems import Shot
 from agents.graph.templates import Template
-from agents.models.protocol import Prompt, Segment, Turn
+from agents.models.hosted.model import HostedModel
+from agents.models.local.model import DiffusionGemmaModel
+from agents.models.protocol import Prompt, Segment, TextModel, Tokenizing, Turn, UnavailableError
+from store import InputError
+from store.errors import unknown
+from store.records import Problem
 
+if TYPE_CHECKING:
+    from agents.graph.condition import LiveCondition
+
+_FORMS = ("turns", "text")
+_PROBLEMS_CHECKED = 20  # the longest in characters, among which is nearly always the longest in tokens
 _NEW_PROBLEM = ("\n\nQuestion:", "\n\nProblem:", "\n\nQ:")  # how base models run on; OpenAI's API takes four stops
 _LONGEST_STOP = 40  # characters
 
@@ -46,3 +59,40 @@ def _stops(template: Template, instruction: str) -> tuple[str, ...]:
     before_problem = template.solve(instruction, "\0", None).text.partition("\0")[0]
     opening = before_problem.strip().partition("\n")[0][:_LONGEST_STOP].rstrip()
     return (f"\n{opening}", *_NEW_PROBLEM) if opening else _NEW_PROBLEM
+
+
+def check_framing(executor: TextModel, shots_as: str | None, no_chat_template: bool | None) -> None:
+    """Refuse a form of prompt that the executor cannot take."""
+    if shots_as not in (None, *_FORMS):
+        raise unknown("form of shots", shots_as, _FORMS)
+    if not no_chat_template:
+        return
+    if shots_as == "turns":
+        raise InputError("Plain text has no turns. With --no-chat-template, leave out --shots-as.")
+    if isinstance(executor, DiffusionGemmaModel) or (isinstance(executor, HostedModel) and executor.api != "openai"):
+        raise InputError(f"{executor.name} takes only chats. Leave out --no-chat-template.")
+
+
+def check_shots_fit(condition: LiveCondition, problems: Iterable[Problem]) -> None:
+    """Refuse shots that leave no room for the longest problem, a plan of the whole budget, and the reply."""
+    executor = condition.executor
+    check = executor.check_fits if isinstance(executor, HostedModel) else executor.check_request
+    longest = sorted(problems, key=lambda problem: len(problem.text))[-_PROBLEMS_CHECKED:]
+    try:
+        plan = _longest_plan(condition)
+        for problem in reversed(longest):
+            check(condition.request(problem, plan))
+    except UnavailableError:
+        return  # it is reported where the models are checked
+    except InputError as error:
+        raise InputError(f"--shots {len(condition.framing.shots)} is too many. {error}") from None
+
+
+def _longest_plan(condition: LiveCondition) -> str | None:
+    if condition.planning.planner is None:
+        return None
+    budget = condition.planning.record()["budget"] or 0
+    filler = "a " * budget
+    if isinstance(condition.executor, Tokenizing):
+        return condition.executor.decode(condition.executor.encode(filler)[:budget])
+    return filler

@@ -17,7 +17,7 @@ _MARKER = "\ue000"  # a private-use character that stands in for the message whi
 _FIXED_DATE = "26 Jul 2024"  # some templates write today's date, which would change the prompt every day
 
 
-class _Token(NamedTuple):
+class _SpannedToken(NamedTuple):
     """A token, and the range of characters that it stands for."""
 
     id: int
@@ -68,7 +68,7 @@ class ChatEncoder:
             plain.append(ranges["plan"])
         tokens = self._tokenize(text, plain)
         if prompt.plain or not self._tokenizer.chat_template:
-            tokens = [_Token(index, 0, 0) for index in self._leading_ids] + tokens
+            tokens = [_SpannedToken(index, 0, 0) for index in self._leading_ids] + tokens
         spans = {name: _token_span(tokens, *characters) for name, characters in ranges.items()}
         return EncodedPrompt(text, [token.id for token in tokens], spans)
 
@@ -187,7 +187,7 @@ class ChatEncoder:
             )
         )
 
-    def _tokenize(self, text: str, plain: Sequence[tuple[int, int]]) -> list[_Token]:
+    def _tokenize(self, text: str, plain: Sequence[tuple[int, int]]) -> list[_SpannedToken]:
         """Within the ``plain`` ranges of characters, a special token's spelling is only text."""
         tokens = self._split(text, 0, plain=False)
         special = [token for token in tokens if token.id in self._special]
@@ -200,16 +200,16 @@ class ChatEncoder:
             cursor = token.end
         return tokens + self._split(text[cursor:], cursor, plain=True)
 
-    def _split(self, text: str, offset: int, *, plain: bool) -> list[_Token]:
+    def _split(self, text: str, offset: int, *, plain: bool) -> list[_SpannedToken]:
         with self._lock:
             encoded = self._tokenizer(
                 text, add_special_tokens=False, split_special_tokens=plain, return_offsets_mapping=True, verbose=False
             )
         pairs = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
-        return [_Token(index, offset + start, offset + end) for index, (start, end) in pairs]
+        return [_SpannedToken(index, offset + start, offset + end) for index, (start, end) in pairs]
 
 
-def _token_span(tokens: Sequence[_Token], start: int, end: int) -> tuple[int, int]:
+def _token_span(tokens: Sequence[_SpannedToken], start: int, end: int) -> tuple[int, int]:
     """The tokens that overlap a range of characters."""
     first = next((position for position, token in enumerate(tokens) if token.end > start), len(tokens))
     if start == end:

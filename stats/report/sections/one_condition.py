@@ -6,7 +6,7 @@ from collections import Counter
 
 from stats import wording
 from stats.analyses.content import LEAK_GROUPS
-from stats.report.blocks import Example, Section
+from stats.report.blocks import Section, WorkedExample
 from stats.report.evidence import Evidence
 from stats.report.paper import BESIDE, is_headline, paper, paper_benchmark
 from stats.report.rows import name_cell, remarks, sources_note
@@ -216,7 +216,7 @@ def examples(evidence: Evidence, db: str | None) -> Section | None:
     return Section("examples", "Examples", found, intro) if found else None
 
 
-def _example(kind: str, family: ArmFamily, traces: list[Trace], grader: str, db: str | None) -> Example:
+def _example(kind: str, family: ArmFamily, traces: list[Trace], grader: str, db: str | None) -> WorkedExample:
     attempts = []
     for arm, trace in zip(family.members, reversed(traces), strict=True):
         verdict = trace.verdicts[grader]
@@ -226,7 +226,7 @@ def _example(kind: str, family: ArmFamily, traces: list[Trace], grader: str, db:
         attempts.append((head, _shortened(trace.completion or "(no text is stored)")))
     first = traces[0]
     db_flag = ["--db", db] if db else []
-    return Example(
+    return WorkedExample(
         title=f"{kind}: {family.title}, problem {first.problem.id}",
         problem=_shortened(first.problem.text or "(no text is stored)"),
         gold=_shortened(first.problem.gold or "not stored", 200),

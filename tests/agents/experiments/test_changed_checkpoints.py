@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from agents.models import old_identities
 from agents.models.catalog import Catalog, Machine
-from agents.models.local import old_fingerprints
 from executor import Source
 from executor.loading import files
 from tests.support.checkpoints import edit_json
@@ -35,14 +35,14 @@ def checkpoint(name):
 
 def change_one_weight(folder, times=None):
     """Change a byte that the old fingerprint does not sample."""
-    before = old_fingerprints._old_source_identity(Source("", folder))
-    tensors = (each for file in folder.glob("*.safetensors") for each in old_fingerprints.read_header(file).values())
+    before = old_identities._old_source_identity(Source("", folder))
+    tensors = (each for file in folder.glob("*.safetensors") for each in old_identities.read_header(file).values())
     largest = max(tensors, key=lambda tensor: tensor.stop - tensor.start)
     data = bytearray(largest.path.read_bytes())
     data[largest.start + 64] ^= 1
     largest.path.write_bytes(data)
     os.utime(largest.path, times)
-    assert old_fingerprints._old_source_identity(Source("", folder)) == before
+    assert old_identities._old_source_identity(Source("", folder)) == before
 
 
 def stored_after_eval(folder):
@@ -56,12 +56,12 @@ def stored_after_eval(folder):
 @pytest.fixture
 def used_before(monkeypatch):
     """A checkpoint with one text stored under its old fingerprint, some years ago."""
-    monkeypatch.setattr(old_fingerprints, "_WINDOW_BYTES", 16)
+    monkeypatch.setattr(old_identities, "_WINDOW_BYTES", 16)
     write_problems(1)
     folder = checkpoint("a/model")
     with monkeypatch.context() as old:
-        old.setattr(Source, "identity", property(old_fingerprints._old_source_identity))
-        old.setattr("agents.experiments.resolve.keep_old_fingerprint", lambda *_: None)
+        old.setattr(Source, "identity", property(old_identities._old_source_identity))
+        old.setattr("agents.experiments.resolve.keep_old_identity", lambda *_: None)
         assert stored_after_eval(folder) == 1
     with closing(sqlite3.connect("thinkfirst.db")) as connection, connection:
         connection.execute("UPDATE generation SET created_at = '2020-01-01T00:00:00+00:00'")
@@ -72,7 +72,7 @@ def test_the_old_fingerprint_is_the_one_that_was_released(monkeypatch):
     monkeypatch.setattr(files, "LARGE_BYTES", 64 << 20)
     Path("config.json").write_text("{}")
     save_file({"large": torch.arange(17 << 20, dtype=torch.int32), "small": torch.ones(3)}, "model.safetensors")
-    assert old_fingerprints._old_source_identity(Source("", Path())) == {
+    assert old_identities._old_source_identity(Source("", Path())) == {
         "fingerprint": "e087b5b5cb16f315715a91baa5d99fa3"
     }
 

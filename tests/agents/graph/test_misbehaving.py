@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agents.experiments.loop import run_async
+from agents.experiments.run import run_async
 from tests.support.commands import thinkfirst
 from tests.support.forking import fork
 from tests.support.lab import DIFFUSION, answer, is_plan, number_in, sql, traces, write_problems
@@ -76,7 +76,7 @@ def test_a_run_whose_graph_loops_ends_on_sigterm(lab):
 
 
 def test_an_interrupt_does_not_wait_for_code_that_never_awaits(monkeypatch):
-    monkeypatch.setattr("agents.experiments.loop._DEAF_S", 0.01)
+    monkeypatch.setattr("agents.experiments.run._DEAF_S", 0.01)
     released, ended = threading.Event(), threading.Event()
 
     async def deaf():

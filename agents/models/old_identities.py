@@ -1,35 +1,97 @@
-"""Finds the texts that version 0.1 stored for a checkpoint in a folder.
+"""Finds the calls that earlier releases stored for a model under another identity, so that none is made again.
 
-That version hashed only samples of a large weight file, and none of a folder's own code. Its fingerprint therefore
-fits an edited checkpoint as well as the one that wrote the texts, and the files' times must tell the two apart.
+They left a server's address out of its identity. Version 0.1 also hashed only samples of a large weight file, and none
+of a folder's own code. That fingerprint fits an edited checkpoint as well as the one that wrote the texts, so the
+files' times must tell the two apart.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from agents.models.catalog import Catalog
+from agents.models.hosted.endpoints import address_of
+from agents.models.hosted.model import HostedModel
 from agents.models.local.model import LocalModel
 from agents.models.local.weights import Weights
 from agents.models.protocol import TextModel
+from agents.plugins import is_dry_run
 from executor import Source
 from executor.loading import files
 from executor.loading.files import read_header
+from store import InputError, generations
+from store.condition import Role
 from store.database import Database
 from store.keys import digest
+from store.queries import list_runs
+from store.records import Generation
 from store.tables import generation, run
 
 _WINDOWS, _WINDOW_BYTES = 16, 4096
 _FILE_FIELDS = ("model", "fingerprint", "hub", "revision", "adapter", "code")
+_NAMED_IN: dict[Role, str] = {"executor": "executor", "planner": "planner", "corruption": "corruption_writer"}
+_log = logging.getLogger(__name__)
 
 
-def keep_old_fingerprint(database: Database, model: TextModel, dry_run: bool = False) -> None:
-    """Give a checkpoint its old fingerprint, if the database has texts under it and the files are unchanged."""
-    if not isinstance(model, LocalModel):
+def keep_old_identity(database: Database, catalog: Catalog, model: TextModel) -> None:
+    """Have a model go by its old identity, if the database holds its calls under that one."""
+    if isinstance(model, HostedModel):
+        _keep_without_address(database, catalog, model)
+    elif isinstance(model, LocalModel):
+        _keep_old_fingerprint(database, model.weights)
+
+
+def without_address(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in identity.items() if key != "address"}
+
+
+def came_from(call: Generation, address: str) -> bool:
+    return "address" in call.details and address_of(call.details["address"]) == address
+
+
+def _keep_without_address(database: Database, catalog: Catalog, model: HostedModel[Any]) -> None:
+    """Have a server go by its identity without the address, if the calls stored under that one are all its own.
+
+    Its stored runs then go on as they were. Any other server of the same name starts its own.
+    """
+    if "address" not in model.identity():
         return
-    weights = model.weights
+    address = model.identity()["address"]
+    old = without_address(model.identity())
+    with database.read() as connection:
+        urls = generations.addresses(connection, old)
+    if recorded := {address_of(url) for url in urls if url}:
+        model.keeps_old_identity = recorded == {address}
+    elif urls:
+        model.keeps_old_identity = _first_address(database, catalog, old) in (address, None)
+    with database.read() as connection:
+        reused = generations.addresses(connection, model.identity())
+    if None in reused or (reused and model.endpoint.local):  # a restart with other weights cannot be seen from here
+        _log.warning(
+            "The server of %s does not name its weights, and the calls stored for %s are reused. If the weights have "
+            'changed, name them in its preset in thinkfirst.toml, as in launch = { weights = "tuned" }.',
+            *(model.name, old["model"]),
+        )
+
+
+def _first_address(database: Database, catalog: Catalog, identity: Mapping[str, Any]) -> str | None:
+    """Where the name leads that the first run of this model gave it. None if no run did, or the name is gone."""
+    with database.read() as connection:
+        conditions = [run.condition for run in list_runs(connection)]
+    names = (each.get(key) for each in conditions for role, key in _NAMED_IN.items() if each.model(role) == identity)
+    try:
+        first = catalog.model(next(names, None) or "")
+    except InputError:
+        return None
+    return address_of(first.endpoint.url) if isinstance(first, HostedModel) else None
+
+
+def _keep_old_fingerprint(database: Database, weights: Weights) -> None:
+    """Give a checkpoint its old fingerprint, if the database has texts under it and the files are unchanged."""
     local_files = [file for source in weights.sources if not source.repo for file in source.files]
     code = getattr(weights.checkpoint, "code_files", [])
     if not code and not any(map(files.is_large, local_files)):
@@ -47,7 +109,7 @@ def keep_old_fingerprint(database: Database, model: TextModel, dry_run: bool = F
             return
         if any(_holds_other_weights(folder, weights) for folder in folders):
             return
-        if not dry_run:
+        if not is_dry_run():
             files.remember(key, contents)
     if files.recall(key) in (None, contents):
         weights.stored_as = old
