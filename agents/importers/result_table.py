@@ -182,6 +182,8 @@ def _run_from_rows(
     samples = []
     for row, problem in zip(table, problems, strict=True):
         values = {part: row.get(column) for part, column in found.items()}
+        if found["completion"] == "completion" and row.get("graded_text") is not None:  # our JSON, with a pinned plan
+            values["completion"] = row.get("graded_text")
         where, error = table.where(row), cell_text(values["error"]) or None
         ending = "length" if values["reason"] == OUT_OF_CANVAS else read_ending(table, row, found["ending"])
         sample = ForeignTrace(

@@ -117,7 +117,10 @@ def test_no_answer_is_ever_read_from_a_pinned_plan():
     thinkfirst("export", "--to", "csv", "-o", "runs.csv")
     assert thinkfirst("import", "runs.jsonl", "--from", "thinkfirst", "--db", "whole.db").status == 0
     assert thinkfirst("import", "runs.csv", "--from", "table", "--db", "table.db").status == 0
-    for db in ("thinkfirst.db", "whole.db", "table.db"):
+    Path("traces.json").write_text(json.dumps([trace]))
+    as_json = thinkfirst("import", "traces.json", "--from", "table", "--problem-column", "problem", "--db", "json.db")
+    assert as_json.status == 0, as_json.err
+    for db in ("thinkfirst.db", "whole.db", "table.db", "json.db"):
         assert thinkfirst("regrade", "--db", db).status == 0
         assert sql("SELECT DISTINCT correct FROM verdict", db) == [(0,)]
 
