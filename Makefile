@@ -14,9 +14,12 @@ $(INSTALLED): pyproject.toml requirements.lock
 demo: DEMO := --benchmark mini-math-hard --executor mini --limit 50 --db demo.db
 demo: $(INSTALLED)
 	@rm -f demo.db demo.db-wal demo.db-shm
+	@printf '\n1. A ladder of planners, from the true plan down to none\n\n'
 	$(BIN)/thinkfirst eval $(DEMO) --planner reference,mini-ar,self,none
+	@printf '\n2. Whether the plan helped\n\n'
 	$(BIN)/thinkfirst stats --compare reference none --db demo.db
-	$(BIN)/thinkfirst eval $(DEMO) --planner reference --graph cascade --accept 0.99015 --name cascade
+	@printf '\n3. Planning only when unsure: a cascade starts over, repair keeps what was sure\n\n'
+	$(BIN)/thinkfirst eval $(DEMO) --planner reference --graph cascade,repair --accept 0.99015
 
 # To leave out the tests that download a model or start a real server: make test ARGS='-m "not slow"'
 test: $(INSTALLED)
