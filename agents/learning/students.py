@@ -75,6 +75,8 @@ class PlannerStudent:
             raise InputError(f"{run.name} has no plans to learn from. Make the teacher run with a --planner.")
         if run.condition.corruption:
             raise InputError(f"The plans of {run.name} were corrupted. Make the teacher run without --corrupt.")
+        if run.condition.get("placement") == "markers":
+            raise InputError(f"The executor of {run.name} never saw its plans. Make the run with another --placement.")
         if catalog.preset(name).target.kind != "autoregressive":
             raise InputError(f"{name} cannot be trained as a planner. Give --model an hf: model, or mini-ar.")
         model = catalog.model(name)
