@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, fields, replace
 from random import Random
 from typing import Any
@@ -141,16 +142,12 @@ class Tools:
         plans = [*self._plans, plan] if plan else self._plans
         start = canvas_of(canvas, plans, condition.settings.resolved().get("gen_length"))
         request = replace(condition.request(context.problem, plan, context.conversation, start), on_step=self._on_step)
-
-        async def complete() -> Plan:
+        async with self._tool_use() as use:
             if context.needs_confidence and not isinstance(condition.settings, Sampling):
-                made = await context.calls.generate_with_confidence(condition.executor, request, "completion")
+                use.got = await context.calls.generate_with_confidence(condition.executor, request, "completion")
             else:
-                made = await context.calls.generate(condition.executor, request, "completion")
-            return Plan(made.text, made)
-
-        completion = (await self._logged(complete)).generation
-        return Solution(context, replace(origin, completion=completion))
+                use.got = await context.calls.generate(condition.executor, request, "completion")
+        return Solution(context, replace(origin, completion=use.got))
 
     async def score(self, text: str, plan: str | None = None, *, samples: int = 128, **settings: Any) -> Score:
         """How likely the executor finds a text as this problem's solution, after this plan or after none.
@@ -165,12 +162,8 @@ class Tools:
         context = self.context
         condition = context.condition_with(settings)
         request = condition.score_request(context.problem, plan, context.conversation, Scoring(text, samples))
-
-        async def measure() -> Plan:
-            return Plan(text, await context.calls.generate(condition.executor, request, "score"))
-
-        made = (await self._logged(measure)).generation
-        assert made is not None
+        async with self._tool_use() as use:
+            use.got = made = await context.calls.generate(condition.executor, request, "score")
         return Score(**{each.name: made.details[each.name] for each in fields(Score)})
 
     async def ask(self, model: str, prompt: str, *, system: str = "", **settings: Any) -> str:
@@ -180,14 +173,12 @@ class Tools:
         asked, request = context.question_for(
             model, Prompt((Segment("", prompt),), system), derive_seed(seed, "ask", context.problem.key), settings
         )
-
-        async def reply() -> Plan:
+        async with self._tool_use() as use:
             made = await context.calls.generate(asked, request, "ask")
-            return Plan(plan_of(made, model), made)
-
-        said = await self._logged(reply)
-        self._plans[said.text] = NewTrace(plan=said.text, plan_shown=said.text, plan_generation=said.generation)
-        return said.text
+            text = plan_of(made, model)
+            use.got = made
+        self._plans[text] = NewTrace(plan=text, plan_shown=text, plan_generation=made)
+        return text
 
     async def agree(self, first: Solution, second: Solution) -> bool:
         """Whether two solutions give one answer, by the grader's equality. Two missing answers do not agree."""
@@ -248,33 +239,34 @@ class Tools:
         self._plans[plan.plan_shown] = self.context.last_plan = plan
         return plan.plan_shown
 
-    async def _logged(self, call: Callable[[], Awaitable[Plan]]) -> Plan:
-        """Make a call and note it for the trace. An error that must stop the run is kept on the context."""
+    @asynccontextmanager
+    async def _tool_use(self) -> AsyncIterator[_ToolUse]:
+        """A block that makes a call, and notes it for the trace. An error that must stop the run is kept."""
         context = self.context
-        asked = _ToolUse()
         if context.finished:
             raise asyncio.CancelledError
         if stop := context.fatal_error:
-            await self.context.count_call(None)
+            await context.count_call(None)
             raise stop
-        self._log.append(asked)
+        use = _ToolUse()
+        self._log.append(use)
         try:
-            with noting_keys(asked.keys):
-                made = await call()
+            with noting_keys(use.keys):
+                yield use
         except Exception as error:
             if isinstance(error, FatalCallError) or not isinstance(error, CallError):
                 await asyncio.sleep(0)  # calls that were asked for at the same moment must join the same batch
                 context.fatal_error = context.fatal_error or error
             else:
-                await self.context.count_call(asked.keys[0] if asked.keys else None)
+                await context.count_call(use.keys[0] if use.keys else None)
             raise
-        asked.got = made.generation
-        await self.context.count_call(made.generation.key if made.generation else None)
-        return made
+        await context.count_call(use.got.key if use.got else None)
 
     async def _write(self, planner: Planner, problem: Problem) -> Plan:
-        context = self.context
-        return await self._logged(lambda: write_plan(planner, problem, context.benchmark, context.calls))
+        async with self._tool_use() as use:
+            plan = await write_plan(planner, problem, self.context.benchmark, self.context.calls)
+            use.got = plan.generation
+        return plan
 
     def _rewritten(self, condition: LiveCondition, plan: str, written: Generation | None) -> str:
         planning = condition.planning
