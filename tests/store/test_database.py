@@ -216,3 +216,13 @@ def test_any_selector_gives_runs_or_one_line(runs, parts):
     else:
         assert found
         assert all(run in runs for run in found)
+
+
+def test_a_missing_store_is_created_only_once_it_is_opened_for_writing(tmp_path):
+    path = tmp_path / "new.db"
+    with Database.open(path, missing_ok=True) as database:
+        assert not path.exists()
+        with database.open_for_writing(), database.write() as connection:
+            connection.exec_driver_sql("PRAGMA user_version = 7")
+    with Database.open(path) as database, database.read() as connection:
+        assert connection.exec_driver_sql("PRAGMA user_version").scalar() == 7
