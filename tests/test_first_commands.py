@@ -59,7 +59,8 @@ def test_an_unknown_word_brings_a_caution_and_hides_neither_the_text_nor_its_ver
 
 def test_the_first_problem_of_the_readme_is_solved_offline_with_no_caution(only_mini):
     line = next(line for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("thinkfirst solve"))
-    record = thinkfirst(*shlex.split(line, comments=True)[1:], "--json").json
+    words = shlex.split(line)
+    record = thinkfirst("solve", words[2], "--answer", words[words.index("--answer") + 1], "--json").json
     assert record["correct"] is True
     assert "caveat" not in record
 
