@@ -65,12 +65,12 @@ class Learner(torch.nn.Module):
 
     def __init__(self, student: Student, network: Any) -> None:
         super().__init__()
-        self._student, self.network = student, network
+        self.student, self.network = student, network
 
     def forward(
         self, lengths: Tensor, ids: Tensor, reads: Tensor, targets: Tensor, weights: Tensor
     ) -> dict[str, Tensor]:
-        logits = self._student.logits(self.network, ids, lengths.tolist(), reads)
+        logits = self.student.logits(self.network, ids, lengths.tolist(), reads)
         return {"loss": weighted_loss(logits, targets, weights)}
 
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Tensor]:  # type: ignore[override]
@@ -137,7 +137,7 @@ def fit(
         logging_nan_inf_filter=False,
         label_names=["targets"],
         remove_unused_columns=False,
-        ddp_find_unused_parameters=True,  # such as those of a vision tower, which no text reaches
+        ddp_find_unused_parameters=learner.student.role == "planner",  # which may have a vision tower
         dataloader_pin_memory=False,
         disable_tqdm=True,
         report_to="none",
