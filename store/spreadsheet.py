@@ -19,12 +19,16 @@ _TRACE = (
     *("plan_truncated", "output_tokens", "forward_passes", "latency_s", "cost_usd", "error"),
     *("problem", "plan", "plan_shown", "completion"),
 )
-COLUMNS = (
+_FIXED_COLUMNS = (
     *("format_version", "run_id", "run", "benchmark", "planner_model", "executor_model", *_LEADING),
     *("grader", "grader_version", "d1_score", "error_class", "label_source", *_TRACE),
-    *(name for name in SETTINGS if name not in _LEADING),  # last, so that no column of an older file moves
-    "stop_reason",
+    *("graph", "accept", "signal", "samples", "planner_temperature", "plan_seed", "corruption_writer", "template"),
+    *("instruction", "quantize", "block_length", "temperature", "cfg_scale", "order", "schedule", "top_k", "top_p"),
+    *("ban_eos", "defer_end_tokens", "cache", "threshold", "commit", "window", "focus", "sampler", "steps_per_block"),
+    *("editing_threshold", "max_post_steps", "num_to_transfer", "early_stop", "max_tokens", "stop_reason"),
 )
+# Newer settings come last, so that no column of a released file moves.
+COLUMNS = (*_FIXED_COLUMNS, *(name for name in SETTINGS if name not in _FIXED_COLUMNS))
 
 _SURVIVES = re.compile(r"0|-?[1-9]\d{0,10}|-?(?:0|[1-9]\d{0,5})\.\d{0,4}[1-9]")  # shown again exactly as written
 _FORMULA = re.compile(r"['\t\r]|[\s\ufeff]*[=+\-@＝＋－＠]")
