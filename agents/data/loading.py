@@ -16,7 +16,15 @@ from agents.data.livecodebench import LIVECODEBENCH, read_livecodebench
 from agents.data.own_files import check_unused_columns, read_own_problems, warn_of_missing_details
 from agents.data.problems import Columns, Dataset, first_few, without_repeats
 from agents.data.rows import read_questions
-from agents.data.splits import benchmark_split, check_split, of_split, splits_by_key
+from agents.data.splits import (
+    benchmark_split,
+    check_own_split,
+    check_split,
+    of_split,
+    split_of_copy,
+    splits_by_key,
+    without_tests,
+)
 from agents.data.tables import ID_NAMES, PROBLEM_NAMES, DataTable, find_column, read_table
 from agents.data.tables.summaries import without_summaries
 from agents.data.tables.table import plain_name, with_joined_columns
@@ -72,15 +80,21 @@ def load_dataset(
     elif benchmark is not None:
         known = find_benchmark(benchmark)
         problems = benchmark_problems(known, split or "test", data, columns, encoding, header)
+        name, kind = with_split(known.name, None if split == "test" else split), grader or known.grader
         if split:
             held_out = set() if split == "test" else known_test_keys(known, path)
             problems = benchmark_split(known, split, problems, held_out)
-        name, kind = with_split(known.name, None if split == "test" else split), grader or known.grader
+        elif path and known.has_train_split and (home := split_of_copy(known, path)) and home != "test":
+            # A whole train file is neither the test split nor, with its validation part, the train split.
+            name = with_split(f"{known.name}-whole", home)
+            problems = without_tests(known, home, problems, known_test_keys(known, path))
+            log.warning("%s is a %s file, so its runs are stored as %s. See also --split.", path, home, name)
         sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None and path is not None:
         in_file, kind = _own_problems(data, columns, grader, encoding, header)
         problems = in_file
         if split:
+            check_own_split(path, split)
             problems = of_split(in_file, split)
             held_out = {key for key, home in splits_by_key(in_file).items() if home != "train"}
         name = with_split(_name_from_file(path), split)
@@ -125,6 +139,8 @@ def _own_problems(
 
 def known_test_keys(benchmark: Benchmark, data: Path | None) -> set[str]:
     """The keys of the published test problems. With a local copy nothing is downloaded, so there may be none."""
+    if benchmark.generate and data:
+        return {problem.key for problem in benchmark.generate("test")}
     files = []
     for download in benchmark.test_only_files if benchmark.has_train_split else ():
         if data is None:

@@ -8,7 +8,7 @@ from agents.data.benchmark import Benchmark, cached_file, file_beside
 from agents.data.loading import benchmark_problems, known_test_keys, load_dataset, read_rows
 from agents.data.own_files import read_own_problems
 from agents.data.problems import Columns, Dataset, Shot
-from agents.data.splits import is_named_as_test, of_split, split_column
+from agents.data.splits import benchmark_split, of_split, split_column, split_of_copy, splits_by_checksum
 from agents.data.tables import GOLD_NAMES, cell_text
 from agents.data.tables.table import all_names, plain_name
 from agents.grading import gold_fault
@@ -31,11 +31,13 @@ def read_examples(
     if benchmark is None:
         table, columns = read_rows(file, columns, encoding, header)
         problems = read_own_problems(table, columns, grader)[0]
-    elif is_named_as_test(file) or any(each.matches(file) for each in benchmark.test_only_files):
-        raise InputError(f"{file} is a test file, and no test problem may be a shot. Give train problems.")
+    elif (home := split_of_copy(benchmark, file)) in ("test", "validation"):
+        raise InputError(f"{file} is a {home} file, and no {home} problem may be a shot. Give train problems.")
     else:
         problems = benchmark_problems(benchmark, "train", file, columns, encoding, header)
         test_keys = known_test_keys(benchmark, file)
+        if splits_by_checksum(benchmark, file):  # the publisher's train file, of which a part is for validation
+            return benchmark_split(benchmark, "train", problems, test_keys)
         problems = [problem for problem in problems if problem.key not in test_keys]
     return of_split(problems, "train") if split_column(problems) else problems
 

@@ -79,21 +79,51 @@ def check_split(benchmark: Benchmark, split: Split | None, data: Path | None) ->
     if split not in (None, "test") and not benchmark.has_train_split:
         having = ", ".join(name for name, each in BENCHMARKS.items() if each.has_train_split)
         raise InputError(f"{benchmark.name} has no {split} split, only a test split. These have one: {having}.")
-    if data is None or not benchmark.has_train_split:
+    if split is None or data is None or not benchmark.has_train_split:
         return
-    held = [each for each in SPLITS if any(file.matches(data) for file in benchmark.files_of(each))]
-    if split and not held and is_named_as_test(data):
-        held = ["test"]
-    if held and split and split not in held:
+    held = splits_by_checksum(benchmark, data)
+    named = split_by_name(data)
+    if not held and named and SPLITS.index(named) > SPLITS.index(split):  # its name says that it is held out
+        held = [named]
+    if held and split not in held:
         raise InputError(f"{data} is a {held[0]} file, so it does not hold the {split} split of {benchmark.name}.")
-    if held and not split and "test" not in held:
-        log.warning("%s is the %s file of %s. To record that, give --split %s.", data, held[0], benchmark.name, held[0])
 
 
-def is_named_as_test(file: Path) -> bool:
-    """Whether a file's name says that it holds the test split and no other, as `gsm8k_test.csv` does."""
-    words = re.findall("[a-z]+", file.name.lower())
-    return {_SPELLINGS[word] for word in words if word in _SPELLINGS} == {"test"}
+def check_own_split(data: Path, split: Split) -> None:
+    """Refuse to cut problems to tune on out of a benchmark's test file, when it is given as the user's own."""
+    for benchmark in BENCHMARKS.values():
+        if split != "test" and benchmark.has_train_split and splits_by_checksum(benchmark, data) == ["test"]:
+            raise InputError(
+                f"{data} is the test file of {benchmark.name}, so it has no {split} split. Give --benchmark "
+                f"{benchmark.name} and its train file."
+            )
+
+
+def splits_by_checksum(benchmark: Benchmark, file: Path) -> list[Split]:
+    """The splits that a file holds, if it is the publisher's own, byte for byte."""
+    return [
+        split
+        for split in SPLITS
+        if any(
+            source.sha256 and source.matches(file)
+            for download in benchmark.files_of(split)
+            for source in download.sources()
+        )
+    ]
+
+
+def split_by_name(file: Path) -> Split | None:
+    """The one split that a file's name mentions, as `gsm8k_test.csv` does."""
+    named = {_SPELLINGS[word] for word in re.findall("[a-z]+", file.name.lower()) if word in _SPELLINGS}
+    return named.pop() if len(named) == 1 else None
+
+
+def split_of_copy(benchmark: Benchmark, file: Path) -> Split | None:
+    """The split that a local copy is the file of, by its checksum or else its name. A file of all three has none."""
+    held = splits_by_checksum(benchmark, file)
+    if not held:
+        return split_by_name(file)
+    return held[0] if len(held) < len(SPLITS) else None
 
 
 def benchmark_split(
@@ -106,6 +136,13 @@ def benchmark_split(
         problems = [problem for problem in problems if split_by_hash(problem) == "validation"]
     elif benchmark.holds_out_validation and split == "train":
         problems = [problem for problem in problems if split_by_hash(problem) != "validation"]
+    return without_tests(benchmark, split, problems, test_keys)
+
+
+def without_tests(
+    benchmark: Benchmark, split: Split, problems: list[Problem], test_keys: Collection[str]
+) -> list[Problem]:
+    """The problems that have none of `test_keys`, with a notice of the others."""
     kept = [problem for problem in problems if problem.key not in test_keys]
     if 0 < len(kept) < len(problems):
         log.warning("Left %d test problem(s) of %s out of %s.", len(problems) - len(kept), benchmark.name, split)

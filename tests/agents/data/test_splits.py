@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import agents
-from agents.data import load_dataset
+from agents.data import BENCHMARKS, Columns, load_dataset
+from agents.data.shots import read_examples
 from store import InputError
 from store.selection import select_runs
 from store.splits import SPLITS
@@ -56,6 +57,42 @@ def test_test_problems_are_left_out_of_a_train_file_beside_the_publishers_test_f
 def test_the_train_file_is_not_a_test_split(shared):
     with pytest.raises(InputError, match="is a train file"):
         load_dataset("gsm8k", shared / "data/gsm8k/train.jsonl", split="test")
+
+
+def test_a_train_file_given_without_a_split_is_used_whole_and_is_no_test_run(shared):
+    Path("renamed.jsonl").write_bytes((shared / "data/gsm8k/train.jsonl").read_bytes())
+    files = (Path("renamed.jsonl"), saved(SUMS, "train-00000.jsonl"), saved(SUMS, "copy.jsonl"))
+    found = [load_dataset("gsm8k", file) for file in files]
+    assert [(each.benchmark, len(each.problems)) for each in found] == [
+        ("gsm8k-whole:train", 7473),
+        ("gsm8k-whole:train", 200),
+        ("gsm8k", 200),
+    ]
+
+
+def test_a_published_test_file_given_as_ones_own_has_no_train_split(shared):
+    with pytest.raises(InputError, match="is the test file of gsm8k"):
+        load_dataset(None, shared / "data/gsm8k/test.jsonl", split="train")
+
+
+def test_a_validation_file_gives_neither_a_train_split_nor_shots():
+    file = saved(SUMS, "ARC-Challenge-Dev.jsonl")
+    with pytest.raises(InputError, match="is a validation file"):
+        load_dataset("arc-challenge", file, split="train")
+    with pytest.raises(InputError, match="is a validation file"):
+        read_examples(file, BENCHMARKS["arc-challenge"], "choice", Columns(), None, True)
+
+
+def test_shots_from_the_publishers_train_file_leave_out_its_validation_part(shared):
+    file = shared / "data/gsm8k/train.jsonl"
+    assert len(read_examples(file, BENCHMARKS["gsm8k"], "numeric", Columns(), None, True)) == 6746
+
+
+def test_a_generated_test_problem_is_no_shot():
+    tested = agents.problems("mini-math", limit=1)[0]
+    file = saved([{"question": tested.text, "answer": tested.gold}, SUMS[0]])
+    examples = read_examples(file, BENCHMARKS["mini-math"], "numeric", Columns(), None, True)
+    assert [example.text for example in examples] == [SUMS[0]["question"]]
 
 
 def test_math_train_leaves_out_the_rest_of_maths_test_set():
