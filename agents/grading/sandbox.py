@@ -87,6 +87,15 @@ def _python() -> Path:
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
+def _visible_paths() -> list[str]:
+    """Python, NumPy and the folders of libraries. The rest of /usr may hold an application's data, or our cache."""
+    prefixes = [Path("/"), Path("/usr"), Path("/usr/local"), Path(sys.base_prefix), Path(sys.base_prefix).resolve()]
+    paths = [prefix / name for prefix in prefixes for name in ("lib", "lib64")]
+    paths += [_python(), numpy_folder() / "numpy", numpy_folder() / "numpy.libs"]
+    paths += map(Path, ("/etc/ld.so.cache", "/nix/store", "/usr/share/zoneinfo"))
+    return [str(path) for path in dict.fromkeys(paths) if not any(other in path.parents for other in paths)]
+
+
 @functools.cache
 def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
     """The bubblewrap command that works here, or None, with a sentence for the user."""
@@ -94,11 +103,7 @@ def _find_jail(bwrap: str | None) -> tuple[list[str] | None, str]:
         return None, "The sandbox, bubblewrap, needs Linux. Run `thinkfirst regrade` on a Linux machine."
     if bwrap is None:
         return None, "bubblewrap is not installed. Install it: `apt install bubblewrap`, or from conda-forge."
-    libraries = ["/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store"]
-    python = [sys.base_prefix, str(Path(sys.base_prefix).resolve()), str(_python())]
-    numpy = [str(numpy_folder() / name) for name in ("numpy", "numpy.libs")]
-    visible = [path for path in dict.fromkeys(libraries + python + numpy) if path != "/"]
-    visible = [path for path in visible if not any(Path(other) in Path(path).parents for other in visible)]
+    visible = _visible_paths()
     failure = ""
     for size in (["--size", str(SCRATCH_BYTES)], []):  # older versions cannot cap the scratch folder as a whole
         jail = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]

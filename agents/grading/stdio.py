@@ -9,10 +9,12 @@ import functools
 import importlib
 import json
 import marshal
+import re
 import socket
 import tempfile
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
+from itertools import zip_longest
 from typing import IO
 
 from agents.grading import sandbox
@@ -33,6 +35,8 @@ _MODULES = (
     *("itertools", "functools", "operator", "io", "sys", "json"),
 )
 _STARRED = (*_MODULES, "builtins", "typing")
+_LINE = re.compile(r"^.*$", re.MULTILINE)
+_WORD = re.compile(r"\S+")
 _FAILURES = ("syntax", "timeout", "crashed", "exited", "raised")
 _REASONS = {"passed": None, "wrong-output": "wrong-answer", "timeout": "timeout"}
 
@@ -74,30 +78,44 @@ def same_output(printed: str, expected: str) -> bool:
         return True
     if printed.count("\n") != expected.count("\n"):
         return False
-    return all(map(_same_line, printed.split("\n"), expected.split("\n")))
+    return all(map(_same_line, _pieces(_LINE, printed), _pieces(_LINE, expected)))
 
 
 def _same_line(printed: str, expected: str) -> bool:
     if printed.strip() == expected.strip():
         return True
-    wanted = expected.split()
-    given = printed.split(maxsplit=len(wanted))
+    pairs = zip_longest(_pieces(_WORD, printed), _pieces(_WORD, expected), fillvalue="missing")
     try:
-        return len(given) == len(wanted) and all(Decimal(a) == Decimal(b) for a, b in zip(given, wanted, strict=True))
+        return all(Decimal(given) == Decimal(wanted) for given, wanted in pairs)
     except InvalidOperation:
         return False
 
 
+def _pieces(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    """One at a time, since a list of short lines or words takes twenty times the memory of its text."""
+    return (match[0] for match in pattern.finditer(text))
+
+
 def _same_result(returned: str, expected: str) -> bool:
     """Whether a function's result equals the expected one. Both are JSON."""
+    if returned and returned == expected:
+        return True
     try:
-        wanted = json.loads(expected, parse_int=Decimal)  # `int` refuses very long numbers
+        wanted = json.loads(expected, parse_int=_whole_number)
     except (ValueError, RecursionError):
         raise GraderFault(f"A test expects {expected[:60]!r}, but a function's result must be JSON.") from None
+    # An escaped character takes up to 12 places. A longer result is wrong, and could take gigabytes to parse.
+    if len(returned) > 12 * len(expected) + 1000:
+        return False
     try:
-        return bool(json.loads(returned, parse_int=Decimal) == wanted)
+        return bool(json.loads(returned, parse_int=_whole_number) == wanted)
     except (ValueError, RecursionError):
         return False
+
+
+def _whole_number(digits: str) -> int | Decimal:
+    """`int` refuses very long numbers, and `Decimal` takes three times its memory."""
+    return int(digits) if len(digits) < 100 else Decimal(digits)
 
 
 def _given_cases(submission: Submission) -> list[Case]:

@@ -1,5 +1,7 @@
 """Programs that are judged by their output, by LiveCodeBench's rules."""
 
+import tracemalloc
+
 import pytest
 
 from agents.grading import grade, kinds, sandbox_status, stdio
@@ -141,6 +143,30 @@ def test_nothing_that_reaches_the_sandbox_holds_an_expected_output(monkeypatch):
     assert outcome("print(input()[::-1])", [("terces", "secret")]) == "passed"
     assert b"terces" in b"".join(sent)
     assert b"secret" not in b"".join(sent)
+
+
+def test_the_sandbox_shows_no_folder_of_usr_in_which_an_application_keeps_its_data():
+    folders = ["/usr/src", "/usr/local/src", "/usr/local/share", "/usr/share/doc"]
+    code = f"import os, decimal, hashlib, numpy\nprint([each for each in {folders} if os.path.exists(each)])"
+    assert outcome(code, [("", "[]")]) == "passed"
+
+
+@pytest.mark.parametrize("gap", ["\n", " "])
+def test_comparing_takes_little_more_memory_than_the_outputs(gap):
+    expected = f"10{gap}" * 200_000
+    printed = "11" + expected[2:]
+    tracemalloc.start()
+    same = stdio.same_output(printed, expected)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not same and peak < 5 * len(expected)
+
+
+def test_a_result_far_longer_than_the_expected_one_is_wrong_unparsed(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(stdio, "_whole_number", lambda digits: parsed.append(digits) or int(digits))
+    code = "def solve(n): return [0] * n"
+    assert outcome(code, [("10000", "[7]")], "solve") == "wrong-output" and parsed == ["7"]
 
 
 def test_the_last_whole_block_after_the_thinking_counts():
