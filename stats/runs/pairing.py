@@ -260,7 +260,7 @@ class Candidates:
 
 
 def _stale_runs_hint(options: Sequence[ArmTuple]) -> str:
-    """Name the runs that the same command made again, after its data, a model, a prompt or code changed."""
+    """Name the runs that the same command made again, after its data, a model or code changed."""
     ours = {arm.ids: arm for option in options for arm in option if arm.run.origin != "import"}
     arms = [ours[ids] for ids in sorted(ours)]
     asked = [_asked_for(arm) for arm in arms]
@@ -277,7 +277,9 @@ def _stale_runs_hint(options: Sequence[ArmTuple]) -> str:
 def _asked_for(arm: Arm) -> tuple[object, ...]:
     """All that the user chose for an arm, seeds aside. Arms that differ in any of it were made to stand together."""
     settings = {**arm.condition.values_by_setting, **dict.fromkeys(SEEDS)}
-    return settings, arm.name, arm.benchmark, arm.run.data_source, arm.run.grader, arm.run.provenance.get(READ_WITH)
+    prompts = {key: text for key, text in arm.condition.in_use.items() if "prompt" in key}
+    data = arm.benchmark, arm.run.data_source, arm.run.grader, arm.run.provenance.get(READ_WITH)
+    return settings, prompts, arm.name, data
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], _Result]) -> list[_Result]:
