@@ -74,6 +74,7 @@ def published_network(clones: Path, model: Model, same_products: bool) -> Any:
         init_device="cpu",
         **dict.fromkeys(("eos_token_id", "pad_token_id", "mask_token_id"), 0),  # the network reads none of these
     )
+    config.use_cache = False  # transformers 5 no longer keeps this argument
     network = code.LLaDAModelLM(config, code.LLaDAModel(code.create_model_config_from_pretrained_config(config), False))
     assert isinstance(model.network, Network)
     network.load_state_dict(model.network.tensors())
