@@ -1,5 +1,6 @@
 """The one path from a completion to its verdicts, its error class and its plan's leak."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from store.baselines import best_baselines, by_seed, confounds, differences
 from store.database import Database
 from store.records import ENDED_EARLY, OUT_OF_CANVAS, NewTrace, Problem, Run, Verdict
 from store.trace import get_traces
+
+_ONLY_MARKERS = re.compile(r"(Step \d+:\n?)+")
 
 
 def assessed(trace: NewTrace, problem: Problem, kind: str, *, allow_unsandboxed: bool = False) -> NewTrace:
@@ -29,12 +32,17 @@ def with_verdicts(
     trace: NewTrace, problem: Problem, kind: str | None, text: str | None, verdicts: tuple[Verdict, ...]
 ) -> NewTrace:
     """A trace with these verdicts on its text, and the label and the leak that go with them."""
-    plan, label, leak = trace.plan_shown, None, None
+    plan, label, leak = _without_markers(trace.plan_shown), None, None
     if verdicts and verdicts[0].grader == "default" and text is not None:
         label = classify(problem, plan, text, verdicts[0])
     if plan is not None and problem.text and problem.gold and kind not in NO_VALUE_KINDS:
         leak = classify_leak(plan, problem.text, problem.gold)
     return replace(trace, verdicts=verdicts, label=label, leak=leak)
+
+
+def _without_markers(plan_shown: str | None) -> str | None:
+    """What ``--placement markers`` shows counts as an empty plan, or its numbers would be taken for values."""
+    return "" if plan_shown and _ONLY_MARKERS.fullmatch(plan_shown) else plan_shown
 
 
 def judge_completion(
@@ -78,9 +86,8 @@ def label_beside_bare(database: Database, run_ids: Collection[int]) -> None:
             for trace, bare_trace in zip(page, solutions, strict=True):
                 if not (trace.verdict and trace.graded_text):
                     continue
-                label = classify(
-                    trace.problem, trace.plan_shown, trace.graded_text, trace.verdict, bare_trace.graded_text
-                )
+                plan = _without_markers(trace.plan_shown)
+                label = classify(trace.problem, plan, trace.graded_text, trace.verdict, bare_trace.graded_text)
                 if label and label not in trace.labels:
                     found.append((trace.id, label))
             if found:

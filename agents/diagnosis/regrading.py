@@ -243,8 +243,9 @@ def _count_again(database: Database, run: Run, trace: Trace, kind: str, allow_un
     solutions = [call for call in trace.calls if call.role == "completion"]
     if len(solutions) < 2:
         return True
-    # A trace lists a call once, however many members made it, and keeps only the winner's corrupted plan.
-    if len(solutions) != run.condition.get("samples") or run.condition.get("corruption"):
+    # A trace lists a call once, however many members made it, and keeps only the winner's plan as it was shown.
+    shown_otherwise = run.condition.get("corruption") or run.condition.get("placement") == "markers"
+    if len(solutions) != run.condition.get("samples") or shown_otherwise:
         return False
     try:
         winner = _winner(solutions, trace.problem.text, kind)

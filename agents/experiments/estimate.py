@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from agents.experiments.run import finished_problems, run_async
 from agents.experiments.stand_ins import UnusedExecutor
 from agents.grading import GraderFault
 from agents.graph.condition import LiveCondition
-from agents.graph.placement import Canvas
+from agents.graph.placement import MESSAGE, Canvas, place_plan
 from agents.graph.planners import Author, ModelPlanner, Plan, Planner
 from agents.graph.solution import Solution
 from agents.graph.tools import ProblemContext, Tools
@@ -43,6 +44,8 @@ from store.records import Generation
 
 CHARACTERS_PER_TOKEN = 4
 BATCH_DISCOUNT = 0.5
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -200,11 +203,19 @@ class _ForecastTools(Tools):
     def __init__(self, context: ProblemContext, *, confident: bool) -> None:
         super().__init__(context)
         self.plans_asked: list[tuple[Author, Problem]] = []
+        self.plans_to_pin: list[tuple[LiveCondition, str]] = []  # of new calls, where the plan's text is known
         self._confident = confident
 
     async def execute(self, plan: str | None = None, *, canvas: Canvas | None = None, **settings: Any) -> Solution:
         solution = await super().execute(plan, canvas=canvas, **settings)
-        return _GuessedSolution(solution, self._confident) if _is_placeholder(solution.generation) else solution
+        if not _is_placeholder(solution.generation):
+            return solution
+        condition = self.context.condition_with(settings)
+        written = solution.trace.plan_generation
+        is_guessed = condition.planning.corruption or (written and _is_placeholder(written))
+        if plan and condition.placement != MESSAGE and not is_guessed:
+            self.plans_to_pin.append((condition, plan))
+        return _GuessedSolution(solution, self._confident)
 
     async def agree(self, first: Solution, second: Solution) -> bool:
         if isinstance(first, _GuessedSolution) or isinstance(second, _GuessedSolution):
@@ -241,6 +252,7 @@ class Forecast:
         self.models: dict[PendingRun, set[TextModel]] = {}  # that may have calls to make
         self.unknown: list[PendingRun] = []  # with problems left for a user's graph, which a forecast does not run
         self.plans: list[tuple[PendingRun, Author, Problem]] = []  # every plan that a planner may be asked for
+        self._plans_to_pin: dict[PendingRun, list[tuple[LiveCondition, str]]] = {}
         left = {pending_run: self._left(pending_run, database) for pending_run in pending_runs}
         run_async(self._count_most(left))
         if any(pending_run.solver.graph.path == "depends" for pending_run in pending_runs):
@@ -251,6 +263,14 @@ class Forecast:
     def contacted_models(self) -> list[TextModel]:
         """The models that may be sent prompts."""
         return [*self.most.by_model, *(model for pending_run in self.unknown for model in pending_run.solver.models)]
+
+    def warn_of_long_plans(self) -> None:
+        """Say how many of the plans that are known already have no room on the canvas."""
+        for pending_run, plans in self._plans_to_pin.items():
+            if errors := [error for condition, plan in plans if (error := _why_not_pinned(condition, plan))]:
+                _log.warning(
+                    "In %s, %d known plan(s) would be errors. %s", pending_run.run.name, len(errors), errors[0]
+                )
 
     def _left(self, pending_run: PendingRun, database: Database) -> list[Problem]:
         with database.read() as connection:
@@ -271,6 +291,7 @@ class Forecast:
                 self.most.wanted.clear()
                 tools = await _run_graph(pending_run, problem, self.most, confident=False)
                 self.plans += [(pending_run, planner, planned) for planner, planned in tools.plans_asked]
+                self._plans_to_pin.setdefault(pending_run, []).extend(tools.plans_to_pin)
                 if not self.most.wanted:
                     self.stored[pending_run] += 1
                 self.models[pending_run] |= self.most.wanted
@@ -279,6 +300,19 @@ class Forecast:
         for pending_run, problems in left.items():
             for problem in problems:
                 await _run_graph(pending_run, problem, self.least, confident=True)
+
+
+def _why_not_pinned(condition: LiveCondition, plan: str) -> InputError | None:
+    """The error that pinning this plan gives. None if it fits, or if the executor's tokenizer cannot be had."""
+    canvas = place_plan(plan, condition.placement)
+    if canvas and isinstance(condition.executor, Tokenizing):
+        try:
+            canvas.lay_out(condition.executor, condition.settings.resolved()["gen_length"])
+        except UnavailableError:
+            return None
+        except InputError as error:
+            return error
+    return None
 
 
 async def _run_graph(pending_run: PendingRun, problem: Problem, calls: NewCalls, *, confident: bool) -> _ForecastTools:

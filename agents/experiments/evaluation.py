@@ -214,6 +214,8 @@ class Evaluation:
         if not options.dry_run:
             load_code(resolved, pending_runs)
         self.forecast = forecast_runs(resolved, pending_runs, options)
+        if options.dry_run:
+            self.forecast.warn_of_long_plans()
         self.pending_runs = self.forecast.pending_runs
         self.comparisons = comparisons_of(self.pending_runs, options.alpha) if options.sequential else []
         self._announce()

@@ -16,7 +16,7 @@ from agents.grading.agreement import agree, agreeing
 from agents.graph.condition import LiveCondition
 from agents.graph.corruptions import MISMATCHED, Context
 from agents.graph.exits import GraphEnded
-from agents.graph.placement import Canvas, canvas_of
+from agents.graph.placement import Canvas, as_shown, canvas_of
 from agents.graph.planners import Author, Plan, Planner
 from agents.graph.solution import Solution
 from agents.models.calls import Calls, noting_keys, plan_of
@@ -138,7 +138,9 @@ class Tools:
         _check_plan(plan)
         context = self.context
         condition = self.context.condition_with(settings)
-        origin = NewTrace() if plan is None else self._origin(plan)
+        origin = NewTrace()
+        if plan is not None:
+            origin = replace(self._origin(plan), plan_shown=as_shown(plan, condition.placement))
         plans = [*self._plans, plan] if plan else self._plans
         start = canvas_of(canvas, plans, condition.settings.resolved().get("gen_length"))
         request = replace(condition.request(context.problem, plan, context.conversation, start), on_step=self._on_step)

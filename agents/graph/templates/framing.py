@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from agents.data.problems import Shot
+from agents.graph.placement import MESSAGE
 from agents.graph.templates import Template
 from agents.models.hosted.model import HostedModel
 from agents.models.local.model import DiffusionGemmaModel
@@ -89,7 +90,7 @@ def check_shots_fit(condition: LiveCondition, problems: Iterable[Problem]) -> No
 
 
 def _longest_plan(condition: LiveCondition) -> str | None:
-    if condition.planning.planner is None:
+    if condition.planning.planner is None or condition.placement != MESSAGE:
         return None
     budget = condition.planning.record()["budget"] or 0
     filler = "a " * budget
