@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 from numbers import Integral
 
 from agents.models.canvas import GivenToken, Masks, StartingCanvas
@@ -21,7 +22,8 @@ Canvas = Sequence[str | Masks | GivenToken | int | None]
 
 _STEP_BREAK = re.compile(r"\n|(?<=\s)(?=Step \d+:)")
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!^\d\.)(?<!\. \d\.)\s+")  # the "2." of a numbered list ends no sentence
-_COMMON_WORDS = 3  # a pin this short, such as "The answer is", may stand in a plan by chance
+_WORD = re.compile(r"\S*[^\s.,;:!?]")  # without the punctuation after it
+_COMMON_WORDS = 3  # a stretch this short, such as "The answer is", may stand in a plan by chance
 
 
 def steps_of(plan: str) -> list[str]:
@@ -36,16 +38,25 @@ def steps_of(plan: str) -> list[str]:
     return _SENTENCE_BREAK.split(steps[0]) if len(steps) == 1 else steps
 
 
+def as_shown(plan: str, placement: str) -> str:
+    """What the executor sees of a plan under a placement.
+
+    >>> as_shown("Add 4. Halve it.", "markers").splitlines()
+    ['Step 1:', 'Step 2:']
+    """
+    if placement != "markers":
+        return plan
+    return "\n".join(f"Step {number}:" for number in range(1, len(steps_of(plan)) + 1))
+
+
 def place_plan(plan: str | None, placement: str, canvas: StartingCanvas | None = None) -> StartingCanvas | None:
     """The canvas that a placement gives a plan, after any that a graph began. None if there is no canvas.
 
     Its ``lay_out`` gives the tokens. Unless the placement is the message, the prompt is the bare one.
     """
-    steps = steps_of(plan) if plan and placement != MESSAGE else []
+    steps = steps_of(as_shown(plan, placement)) if plan and placement != MESSAGE else []
     if not steps:
         return canvas
-    if placement == "markers":
-        steps = [f"Step {number}:" for number in range(1, len(steps) + 1)]
     return replace(canvas or StartingCanvas(), steps=tuple(steps))
 
 
@@ -75,11 +86,32 @@ def _part(given: object) -> str | GivenToken | Masks:
 
 
 def _taken_from(plan: str, text: str) -> list[str]:
-    """The stretches of a pinned text that come from a plan: whole steps or sentences, or else all of it."""
+    """The stretches of a pinned text that come from a plan. A piece of the plan with a digit does so as a whole."""
     text = text.strip()
-    if text in plan and (len(text.split()) > _COMMON_WORDS or any(map(str.isdigit, text))):
+    if text in plan and any(map(str.isdigit, text)):
         return [text]
-    return [sentence for step in steps_of(plan) for sentence in _SENTENCE_BREAK.split(step) if sentence in text]
+    return _shared_sentences(plan, text) + _shared_words(plan, text)
+
+
+def _shared_sentences(plan: str, text: str) -> list[str]:
+    """The plan's sentences that stand in the text, with or without their full stop."""
+    found = []
+    for step in steps_of(plan):
+        for sentence in _SENTENCE_BREAK.split(step):
+            said = sentence.rstrip(".!?")
+            if said.isalnum():  # a reply of "b" is no part of "boxed"
+                found += re.findall(rf"(?<!\w){said}(?!\w)[.!?]*", text, re.ASCII)
+            elif any(map(str.isalnum, said)):  # a line with only a brace on it says nothing
+                found += re.findall(rf"{re.escape(said)}[.!?]*", text)
+    return found
+
+
+def _shared_words(plan: str, text: str) -> list[str]:
+    """The runs of words in the text that the plan has too, and that are too long for chance."""
+    words = list(_WORD.finditer(text))
+    matcher = SequenceMatcher(None, _WORD.findall(plan), [word[0] for word in words], autojunk=False)
+    runs = [words[run.b : run.b + run.size] for run in matcher.get_matching_blocks() if run.size > _COMMON_WORDS]
+    return [text[run[0].start() : run[-1].end()] for run in runs]
 
 
 def takes_no_canvas(executor: str, needed_by: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 import agents
 import executor
 from agents import Masks
+from agents.graph.placement import canvas_of
 from agents.models.catalog import Catalog, Machine
 from agents.models.protocol import Prompt, Segment
 from tests.support.commands import TINY, thinkfirst
@@ -81,7 +82,7 @@ def test_remasking_below_keeps_only_what_precedes_the_first_unsure_token():
     assert len(draft.remask(below=least)) == len(draft.tokens) + 1  # with its end token
 
 
-@pytest.mark.parametrize("pins", ["{plan}", "Hint: {plan}\n", "is \\boxed{{7}}"])
+@pytest.mark.parametrize("pins", ["{plan}", "Hint: {plan}\n", "is \\boxed{{7}}", "Hint: It is \\boxed{{7}}"])
 def test_no_answer_is_read_from_a_plan_that_a_graph_pins(pins):
     Path("leaky.py").write_text("def plan(problem):\n    return 'It is \\\\boxed{7}.'\n")
 
@@ -93,6 +94,21 @@ def test_no_answer_is_read_from_a_plan_that_a_graph_pins(pins):
     assert "\\boxed{7}" in trace.completion
     assert trace.answer is None
     assert trace.correct is False
+
+
+@pytest.mark.parametrize(
+    ("plan", "pin", "left_out"),
+    [
+        ("Add 3 and 4, so the answer is 7.", "Hint: so the answer is 7\n", ("so the answer is 7",)),
+        ("7", "\\boxed{7}", ("7",)),
+        ("答案是7", "提示答案是7", ("答案是7",)),
+        ("b", "\\boxed{", ()),
+        ("Use a set:\n{\n1, 2\n}", "\\boxed{", ()),
+        ("The final answer is \\boxed{7}.", "The final answer is \\boxed{", ("The final answer is",)),
+    ],
+)
+def test_a_pin_loses_what_it_took_from_a_plan_and_keeps_its_own_box(plan, pin, left_out):
+    assert canvas_of([pin], [plan], 32).plan_texts == left_out
 
 
 def test_other_pins_are_read_with_the_solution():
