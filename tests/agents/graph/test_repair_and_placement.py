@@ -132,6 +132,34 @@ def test_a_plan_that_only_markers_stood_for_is_no_lesson():
     assert list(map(len, lessons)) == [2, 0]
 
 
+def test_a_plan_that_only_markers_stood_for_leaks_nothing():
+    row = {"question": "How many pens?", "answer": 2, "plan": "Add. The answer is 2."}
+    Path("one.jsonl").write_text(json.dumps(row))
+    flags = ("--executor", "mini", "--planner", "file:one.jsonl", "--placement", "message,markers")
+    assert thinkfirst("eval", "--data", "one.jsonl", *flags).status == 0
+    stored = "SELECT plan, plan_shown, leak FROM trace ORDER BY run_id"
+    expected = [(row["plan"], row["plan"], "true"), (row["plan"], "Step 1:\nStep 2:", "none")]
+    assert sql(stored) == expected
+    assert thinkfirst("regrade").status == 0
+    assert sql(stored) == expected
+
+
+def test_a_dry_run_foresees_the_known_plans_that_do_not_fit():
+    def warnings(*flags):
+        result = thinkfirst("eval", *MINI, "--limit", 2, "--placement", "canvas", "--dry-run", *flags)
+        assert result.status == 0, result.err
+        return " ".join(result.err.split())
+
+    assert "2 known plan(s) would be errors" in warnings("--planner", "reference", "--gen-length", 16)
+    assert "does not fit" not in warnings("--planner", "reference", "--gen-length", 96)
+    assert "does not fit" not in warnings("--planner", "mini-ar", "--gen-length", 16)
+
+
+def test_shots_need_no_room_for_a_plan_that_is_not_in_the_prompt():
+    flags = ("--planner", "mini-ar", "--budget", 40, "--placement", "canvas", "--shots", 1, "--dry-run")
+    assert evaluate(*flags)["runs"]
+
+
 def test_a_watcher_sees_the_pins_and_a_client_gets_only_the_models_tokens():
     steps = []
     flags = flag_grid({"executor": "mini", "placement": "canvas"})
