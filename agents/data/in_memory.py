@@ -12,6 +12,7 @@ from agents.data.tables.records import read_records
 from agents.data.tables.table import header_words
 from store import InputError
 from store.records import Problem
+from store.splits import SPLITS, Split
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class ProblemWithGrader(Problem):
     """A problem that knows how its data is graded, so that it can be passed on with no further word."""
 
     grader: str = field(default="", compare=False, repr=False, kw_only=True)
+    split: Split | None = field(default=None, compare=False, repr=False, kw_only=True)  # if it was taken from one
 
 
 class RowsInMemory:
@@ -37,6 +39,12 @@ class RowsInMemory:
             raise InputError("data is an empty list. Give at least one row or problem.")
         if 0 < len(self.problems) < len(self._items):
             raise InputError("data mixes problems with other values. Give only rows, or only problems.")
+
+    @property
+    def split(self) -> Split | None:
+        """The split that the problems were taken from. Of several, it is test, else validation."""
+        found = {problem.split for problem in self.problems if isinstance(problem, ProblemWithGrader)}
+        return next((split for split in reversed(SPLITS) if split in found), None)
 
     def table(self) -> DataTable:
         """The dicts as a table. They pass through JSON, and so get the checks that a file gets."""

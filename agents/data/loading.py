@@ -68,6 +68,9 @@ def load_dataset(
             grader = f"{named[0]}:{named[1]}"
     if benchmark is not None:
         check_split(find_benchmark(benchmark), split, path)
+    taken_from = data.split if isinstance(data, RowsInMemory) else None
+    if split and taken_from and split != taken_from:
+        raise InputError(f"data holds {taken_from} problems, so it is not the {split} split. Leave out split=.")
     sampled_first: frozenset[str] = frozenset()
     held_out: set[str] = set()
     if benchmark is not None and find_benchmark(benchmark) is LIVECODEBENCH and not isinstance(data, RowsInMemory):
@@ -84,11 +87,11 @@ def load_dataset(
         if split:
             held_out = set() if split == "test" else known_test_keys(known, path)
             problems = benchmark_split(known, split, problems, held_out)
-        elif path and known.has_train_split and (home := split_of_copy(known, path)) and home != "test":
+        elif path and known.has_train_split and (home := taken_from or split_of_copy(known, path)) and home != "test":
             # A whole train file is neither the test split nor, with its validation part, the train split.
             name = with_split(f"{known.name}-whole", home)
             problems = without_tests(known, home, problems, known_test_keys(known, path))
-            log.warning("%s is a %s file, so its runs are stored as %s. See also --split.", path, home, name)
+            log.warning("%s holds %s problems, so its runs are stored as %s. See --split.", path, home, name)
         sampled_first = frozenset(problem.key for problem in problems if known.sampled_first(problem))
     elif data is not None and path is not None:
         in_file, kind = _own_problems(data, columns, grader, encoding, header)

@@ -1,6 +1,6 @@
 """``agents.problems`` and ``agents.grade``: data and grading with no model and no database."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from agents.grading.custom import grader_named
 from agents.grading.workers import PARALLEL
 from store import InputError
 from store.records import Problem, Verdict
+from store.splits import split_of
 
 _RUNS_CODE = ("code", "stdio")
 
@@ -33,8 +34,9 @@ def problems(
     settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     data = data_of({**settings, "split": split, "limit": limit}, "")
     dataset = dataset_of(benchmark and find_benchmark(benchmark).name, data)
+    home = split_of(dataset.benchmark) if benchmark else data.split
     return [
-        ProblemWithGrader(each.id, each.text, each.gold, each.fields, each.place, grader=dataset.grader)
+        ProblemWithGrader(each.id, each.text, each.gold, each.fields, each.place, grader=dataset.grader, split=home)
         for each in dataset.sample(data.limit)
     ]
 
@@ -49,7 +51,7 @@ def grade(
     r"""Grade each completion against its gold. A verdict has ``correct``, ``score``, ``answer`` and ``reason``.
 
     A gold is an answer, or a problem from ``problems``, which brings its grader, its options and its tests. For a
-    bare answer the default grader is the one that suits it, and under ``code`` the gold is the tests.
+    bare answer the default grader is the one that suits it, and under ``code`` or ``stdio`` the gold is the tests.
 
     >>> [verdict.correct for verdict in grade([r"\boxed{1,250}", "The answer is 7."], [1250, 8])]
     [True, False]
@@ -93,6 +95,8 @@ def _as_list(name: str, values: Iterable[Any]) -> list[Any]:
 def _as_problem(gold: Any, grader: str | None) -> Problem:
     if isinstance(gold, Problem):
         return gold
-    if grader == "code":
+    if grader in _RUNS_CODE:
         return Problem("", "", None, {"test": gold})
+    if isinstance(gold, Mapping) and grader in (None, *grading.KINDS):
+        raise InputError(f"A gold must be an answer or a problem, not {gold!r:.60}. For rows, use problems(data=rows).")
     return Problem("", "", final_answer(gold.tolist() if hasattr(gold, "tolist") else gold))

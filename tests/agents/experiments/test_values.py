@@ -46,6 +46,27 @@ def test_grade_refuses_what_it_cannot_grade(completions, golds, cause):
         agents.grade(completions, golds)
 
 
+def test_a_row_is_refused_as_a_gold_and_not_graded_wrong():
+    with pytest.raises(InputError, match="must be an answer or a problem"):
+        agents.grade(["7"], [{"answer": 7}])
+
+
+def test_pairs_of_input_and_output_are_a_gold():
+    programs = [f"```python\nprint({sum_})\n```" for sum_ in ("sum(map(int, input().split()))", "4")]
+    verdicts = agents.grade(programs, [[{"input": "1 2", "output": "3"}]] * 2, "stdio", allow_unsandboxed=True)
+    assert [verdict.correct for verdict in verdicts] == [True, False]
+
+
+def test_problems_keep_the_split_that_they_were_taken_from(lab):
+    tested = agents.problems("mini-math", limit=20)
+    for benchmark in ("gsm8k", None):
+        with pytest.raises(InputError, match="holds test problems"):
+            agents.problems(benchmark, data=tested, split="train")
+    Path("train.jsonl").write_text(json.dumps({"question": "What is 1 + 1000?", "answer": 1001}))
+    (result,) = agents.evaluate(benchmark="gsm8k", data=agents.problems("gsm8k", data="train.jsonl"), **BARE)
+    assert result.run.split == "train"
+
+
 def test_rows_and_their_problems_are_one_run(lab):
     (first,) = agents.evaluate(data=ROWS, **BARE)
     (second,) = agents.evaluate(data=agents.problems(data=ROWS), **BARE)
