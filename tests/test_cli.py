@@ -36,7 +36,7 @@ def test_every_command_has_help_and_takes_db_and_json():
     for group in ("plans", "train"):
         commands |= {f"{group} {name}": command for name, command in commands.pop(group).commands.items()}
     named = "solve eval runs traces show label stats report attention import export regrade bench doctor graph"
-    named += " rename delete"
+    named += " rename delete optimize"
     assert "--db" in {flag for parameter in commands.pop("browse").params for flag in parameter.opts}
     assert commands.pop("trust").help  # it opens no database, and has no result
     grouped = {"plans generate", "plans export", "plans import", "plans abandon", "train planner", "train executor"}

@@ -164,6 +164,15 @@ def test_runs_on_another_selection_of_problems_are_not_called_stale(lab, other):
     assert "delete" not in thinkfirst("stats", "--compare", "sonnet", "none").err
 
 
+def test_a_run_with_another_prompt_for_the_planner_does_not_make_the_first_stale(lab):
+    write_problems(2)
+    Path("best.toml").write_text('plan_system = "Be brief."')
+    lab.eval("--planner", "sonnet,none")
+    lab.eval("--template", "best.toml")
+    assert len(thinkfirst("runs", "--json").json) == 3
+    assert "delete" not in thinkfirst("stats", "--compare", "sonnet", "none").err
+
+
 def test_any_unique_start_of_a_hash_selects():
     for count in (1, 2):
         store_run(DB, [1], data=problems(count))
