@@ -11,6 +11,9 @@ CLONES is a folder with these clones, whose code is run:
     LLaDA     github.com/ML-GSAI/LLaDA at b7e6c35
     dllm      github.com/ZHZisZZ/dllm at ca17675, for its copy of LLaDA's network
 
+decoding and flops use a canvas of 256 in blocks of 32, and 128 steps. accuracy is the bare arm of mini-math-hard's 500
+problems. likelihood is timed on 32 layers of width 256, and its errors are over 100 seeds on 2 layers of width 128.
+
 Everything runs in float32 on one thread. The contenders take turns, and times are processor times. With
 --same-products the peer's matrices go through our product, which leaves out what oneDNN gives us on a CPU.
 """
