@@ -1,5 +1,6 @@
 """``optimize``: search for a better planner's prompt."""
 
+import shlex
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -164,7 +165,7 @@ def _sentence(confirmation: "Confirmation | None", output: str) -> str:
             f"No prompt beat the starting one on validation, so the test was not used. {output} has the starting one."
         )
     if confirmation.improved:
-        return f"The test confirms that the new prompt is better. Use it with eval --template {output}"
+        return f"The test confirms that the new prompt is better. Use it with eval --template {shlex.quote(output)}"
     if confirmation.comparison.verdict == "better":
         return f"The new prompt, in {output}, is not shown to be better once leaked answers count as wrong."
     return f"The new prompt, in {output}, won on validation, but the test does not confirm that it is better."

@@ -1,5 +1,6 @@
 """``train planner`` and ``train executor``: learn a LoRA adapter from a stored run."""
 
+import shlex
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any
@@ -119,7 +120,7 @@ def _train(
         print_json(_summary(training, folder, record))
     elif speaks and record:
         (_, before), (_, after) = record.validation_losses[0], record.validation_losses[-1]
-        named = output if output.startswith(("/", ".", "~")) else f"./{output}"
+        named = shlex.quote(output if output.startswith(("/", "./", "../", "~")) else f"./{output}")
         said = f"The validation loss went from {before:.4f} to {after:.4f}. Use the adapter as --{role} {named}"
         console().print(plain(said), soft_wrap=True)
 

@@ -112,6 +112,8 @@ class PlannerStudent:
     def example(self, trace: Trace) -> Example | None:
         if not trace.plan or not trace.problem.text:
             return None
+        if trace.plan_shown not in (None, trace.plan):  # a graph corrupted it, so the verdict and leak are another's
+            return None
         prompt = self.model.prompt_ids(self._template.plan(trace.problem.text, self._format, self._budget, self._task))
         answer = self.model.encode(trace.plan)
         if not trace.plan_truncated:  # where a plan was cut off is no place to end one

@@ -49,8 +49,9 @@ def read_teacher(database: Database, selector: str) -> Teacher:
 def _refuse_unfit(run: Run) -> None:
     if not run.condition.get("prompt"):
         raise InputError(f"{run.name} was imported from another tool, without its prompts. Make a run with eval.")
-    if run.benchmark in BENCHMARKS:  # another split would be part of the name
+    benchmark = run.benchmark.removesuffix(":test")
+    if benchmark != run.benchmark or benchmark in BENCHMARKS:  # a built-in one's name holds any other split
         raise InputError(
-            f"{run.name} is on the test split of {run.benchmark}, and a model that has learnt those problems can no "
+            f"{run.name} is on the test split of {benchmark}, and a model that has learnt those problems can no "
             "longer be measured on them. Make the teacher run with --split train."
         )
