@@ -31,6 +31,9 @@ def generate(
     problems: DataFlags,
     settings: ConditionFlags,
     spending: SpendingFlags,
+    allow_trained_problems: Annotated[
+        bool, typer.Option("--allow-trained-problems", help="Plan problems that a trained folder has learnt.")
+    ] = False,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -48,7 +51,7 @@ def generate(
             resolved = load_and_prepare(
                 experiment, flags, problems.settings(), Catalog(machine.machine()), database, plans_only=True
             )
-            options = RunOptions(**asdict(spending))
+            options = RunOptions(allow_trained_problems=allow_trained_problems, **asdict(spending))
             forecast, sets = forecast_plans(resolved, options)
             if spending.dry_run:
                 (print_json if as_json else print_forecast)(calls_json(resolved, forecast))

@@ -18,6 +18,7 @@ from store.commands.output import console, duration, notice
 
 _LINE_EVERY_S = 30.0  # in a log file, where a bar cannot be redrawn
 _STDOUT, _STDERR = 1, 2  # file descriptors
+_interrupts: list[int] = []  # the signals that have come inside `interruptible`
 
 
 class Meter:
@@ -38,6 +39,8 @@ class Meter:
         self._task = self._bar.add_task("starting", total=total)
 
     def __enter__(self) -> Meter:
+        if _interrupts:  # Python drops an exception in a finaliser, and so do some libraries while they are imported
+            raise KeyboardInterrupt
         if not self._bar.disable:
             self._bar.start()
         return self
@@ -60,14 +63,20 @@ class Meter:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C."""
+    """Treat SIGTERM as Ctrl-C. Either is also noted, so that no `Meter` starts work after one that was swallowed."""
+
+    def interrupt(number: int, frame: object) -> None:
+        _interrupts.append(number)
+        raise KeyboardInterrupt
+
     handled = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
+    previous = {number: signal.signal(number, interrupt) for number in handled}
     try:
         yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        _interrupts.clear()
 
 
 @contextmanager

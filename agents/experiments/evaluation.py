@@ -19,13 +19,13 @@ from agents.experiments.replaying import in_current_run, in_latest_run, regrade_
 from agents.experiments.run import Runner, RunProgress, calling, run_async
 from agents.experiments.sequential import comparisons_of, run_sequentially
 from agents.experiments.spec import Data, Grid
+from agents.experiments.trained_problems import refusing_trained_problems
 from agents.grading import PROGRAM_KINDS, sandbox_status
 from agents.grading.custom import restart_user_graders
 from agents.graph.templates.framing import check_shots_fit
 from agents.graph.tools import Watcher
 from agents.models.batches import BatchingCalls
 from agents.models.catalog import Catalog
-from agents.models.local.model import LocalModel
 from agents.models.protocol import TextModel, UnavailableError
 from agents.models.spending import Spending
 from agents.plugins import forget_edited_code
@@ -125,9 +125,9 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
         as_exported(resolved, point, make_run(resolved.resolver, point, selection))
         for point, selection in resolved.selected(skip_unavailable=lenient)
     )
+    if not options.allow_trained_problems:
+        pending_runs = [refusing_trained_problems(pending_run) for pending_run in pending_runs]
     if not resolved.resolver.plans_only:
-        if not options.allow_trained_problems:
-            _refuse_trained_problems(pending_runs)
         in_stored_run = in_latest_run if options.dry_run else in_current_run
         pending_runs = [in_stored_run(resolved.resolver.database, pending_run) for pending_run in pending_runs]
     if (primary := resolved.resolver.experiment.primary) and not resolved.resolver.plans_only:
@@ -140,18 +140,6 @@ def make_runs(resolved: ResolvedExperiment, options: RunOptions) -> list[Pending
     return grouped_by_executor(
         [_as_renamed(resolved, shard.share(pending_run) if shard else pending_run) for pending_run in pending_runs]
     )
-
-
-def _refuse_trained_problems(pending_runs: Iterable[PendingRun]) -> None:
-    """A score on problems that a model was trained on says nothing of others."""
-    for pending_run in pending_runs:
-        keys = {problem.key for problem in pending_run.problems}
-        for model in (*pending_run.condition.models, *pending_run.solver.models):
-            if isinstance(model, LocalModel) and (seen := keys & model.weights.trained_problems):
-                raise InputError(
-                    f"{model.name} was trained on {len(seen):,} of the {len(keys):,} problems of "
-                    f"{pending_run.run.name}. Use another split, or pass --allow-trained-problems."
-                )
 
 
 def _as_renamed(resolved: ResolvedExperiment, pending_run: PendingRun) -> PendingRun:

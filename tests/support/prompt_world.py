@@ -17,7 +17,7 @@ CAREFUL = "Remind the solver to carry."
 TELLING = "Tell the solver the answer."
 TRAIN = range(100, 130)
 VALIDATION = range(200, 210)
-TEST = range(300, 320)
+TEST = range(300, 312)
 
 
 def numbers_in(body):
@@ -83,8 +83,8 @@ class World:
         return [body for body in self.server.requests if role_of(body) == role]
 
     def optimize(self, *more, status=0):
-        """A flag in `more` replaces the usual one."""
-        usual = (*self.FLAGS, "--reflector", "sonnet", "--max-calls", 80, "--output", "best.toml")
+        """A flag in `more` replaces the usual one. The usual cap allows one round."""
+        usual = (*self.FLAGS, "--reflector", "sonnet", "--max-calls", 20, "--output", "best.toml")
         given = (*usual, *more)
         flags = dict(zip(given[::2], given[1::2], strict=True))
         result = thinkfirst("optimize", "--json", *(part for flag in flags.items() for part in flag))

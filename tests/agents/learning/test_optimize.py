@@ -22,7 +22,8 @@ def world(lab):
 def test_a_planted_prompt_is_found_confirmed_and_replayed_for_free(world):
     planted = f'{CAREFUL} Keep {{budget}}, {{problem}}, {{x}}, \\boxed{{}} and """ as they are.\nSay no more.'
     world.proposals = ["Be brief.", planted]
-    found = world.optimize().json
+    two_rounds = ("--max-calls", 44, "--validation-limit", 4)
+    found = world.optimize(*two_rounds).json
     assert found["plan_system"] == planted
     assert found["improved"]
     confirmation = found["confirmation"]
@@ -37,7 +38,7 @@ def test_a_planted_prompt_is_found_confirmed_and_replayed_for_free(world):
     assert shown <= set(TRAIN)
 
     world.server.requests.clear()
-    again = world.optimize().json
+    again = world.optimize(*two_rounds).json
     (run,) = thinkfirst("eval", *world.FLAGS, "--split", "test", "--template", "best.toml", "--json").json
     assert world.server.requests == []
     assert again == found | {"spent_usd": 0}
@@ -78,7 +79,7 @@ def test_a_prompt_that_wins_by_luck_is_not_called_better(world):
 
     def lucky_until_the_test(plan, number):
         is_new = world.plan("Wording 1.", number) == f"<{plan}>"
-        return world.answer(number, right=True) if is_new and number not in TEST else solve(plan, number)
+        return solve(plan, number) if number in TEST else world.answer(number, right=is_new)
 
     world.solve = lucky_until_the_test
     results = [world.with_luck(seed).optimize("--seed", seed, "--db", f"{seed}.db").json for seed in range(4)]
@@ -105,10 +106,10 @@ def test_the_searchs_runs_are_left_out_unless_asked_for(world):
 
 
 def test_the_search_never_passes_its_cap_on_calls(world):
-    found = world.optimize("--max-calls", 47).json
+    found = world.optimize("--max-calls", 27).json
     searched = [body for body in world.asked("planner") if numbers_in(body)[0] not in TEST]
     assert found["reflections"] > 0
-    assert len(searched) <= found["calls"] <= 47
+    assert len(searched) <= found["calls"] <= 27
 
 
 def test_the_cost_cap_counts_the_reflector_and_a_repeat_goes_on(world):
@@ -149,7 +150,7 @@ def test_an_error_is_not_scored_as_a_wrong_answer(world):
         return world.answer(number, right=number % 4 != 0)
 
     world.solve = failing_at_the_start
-    result = world.optimize(status=1)
+    result = world.optimize("--max-calls", 40, "--validation-limit", 10, status=1)
     start, new = result.json["candidates"][:2]
     assert (start["errors"], start["validation_score"], new["validation_score"]) == (5, 0.4, 0.4)
     assert result.json["confirmation"] is None

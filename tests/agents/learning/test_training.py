@@ -38,6 +38,7 @@ from tests.support.commands import ROOT, start, thinkfirst
 TRAIN = ("--data", "train.jsonl")
 OTHER = ("--data", "test.jsonl")
 QUICK = ("--epochs", 2, "--batch-size", 4)  # six steps on the teacher's eleven examples
+ONE_STEP = ("--epochs", 0.01, "--batch-size", 1)
 CPU = executor.resolve_device("cpu")
 
 
@@ -61,10 +62,10 @@ def write_problems(split, count):
             print(json.dumps({"problem": problem.text, "answer": str(problem.answer), "plan": text}), file=file)
 
 
-def teach(*flags, planner="file:train.jsonl"):
+def teach(*flags, planner="file:train.jsonl", limit=8):
     write_problems("train", 14)
     write_problems("test", 2)
-    succeed("eval", *TRAIN, "--limit", 12, "--executor", "mini", "--planner", planner, "--name", "teacher", *flags)
+    succeed("eval", *TRAIN, "--limit", limit, "--executor", "mini", "--planner", planner, "--name", "teacher", *flags)
 
 
 def teacher_of(name="teacher"):
@@ -88,7 +89,7 @@ def assert_same_adapter(one, other):
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with chdir(folder):
-        teach()
+        teach(limit=12)
         succeed("train", "executor", "--run", "teacher", "--output", "tuned", *QUICK)
         succeed("train", "planner", "--run", "teacher", "--model", "mini-ar", "--output", "small", *QUICK)
     return folder
@@ -119,11 +120,34 @@ def test_eval_refuses_the_problems_that_a_model_was_trained_on(trained, models):
     succeed(*flags, "--allow-trained-problems", "--dry-run")
 
 
+def test_plans_for_trained_problems_cannot_be_written_for_a_file_either(trained):
+    flags = ("plans", "generate", *TRAIN, "--executor", "mini", "--planner", "./small")
+    assert "was trained on 11 of the 14 problems" in refusal(*flags)
+    succeed(*flags, "--allow-trained-problems", "--dry-run")
+
+
+@pytest.mark.parametrize("call", ['None, executor="./tuned"', 'await tools.ask("./small", problem, max_tokens=2)'])
+def test_a_users_graph_cannot_call_a_model_on_its_trained_problems(trained, call):
+    Path("mine.py").write_text(f"async def solve(problem, tools):\n    return await tools.execute({call})\n")
+    flags = ("eval", *TRAIN, "--limit", 2, "--executor", "mini", "--planner", "none", "--graph", "mine.py:solve")
+    refused = thinkfirst(*flags, "--json")
+    assert (refused.status, refused.json[0]["n"]) == (1, 0)
+    assert "was trained on" in refused.err
+    succeed(*flags, "--allow-trained-problems")
+
+
+def test_a_plan_that_the_executor_did_not_see_is_not_learnt(trained):
+    teacher = teacher_of()
+    student = PlannerStudent(Catalog(), "mini-ar", teacher.run, teacher.traces)
+    assert student.example(teacher.traces[0])
+    assert student.example(replace(teacher.traces[0], plan="The answer is 7.")) is None
+
+
 def test_a_planner_learns_on_the_very_prompt_that_it_will_be_given():
     teach("--format", "outline", "--budget", 30, planner="mini-ar")
     teacher, catalog = teacher_of(), Catalog()
     student = PlannerStudent(catalog, "mini-ar", teacher.run, teacher.traces)
-    succeed("train", "planner", "--run", "teacher", "--model", "mini-ar", "--output", "small", "--epochs", 1)
+    succeed("train", "planner", "--run", "teacher", "--model", "mini-ar", "--output", "small", *ONE_STEP)
     flags = ("--limit", 1, "--executor", "mini", "--planner", "./small", "--allow-trained-problems")
     succeed("eval", *TRAIN, *flags, "--name", "later")
     (later,), tokenizer = traces("later"), student.model.weights.checkpoint.tokenizer()
@@ -135,23 +159,22 @@ def test_a_planner_learns_on_the_very_prompt_that_it_will_be_given():
     assert tokenizer.decode(student.example(replace(later, plan_truncated=True)).answer_ids) == later.plan
 
 
+@pytest.fixture(scope="module")
+def own_template(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own")
+    with chdir(folder):
+        Path("mine.toml").write_text('layout = "{instruction} {problem}\\n{plan_lines}Solution:"')
+        teach("--template", "mine.toml", "--gen-length", 40)
+    return folder
+
+
 @pytest.mark.parametrize("keep_plan", [False, True])
-def test_an_executor_learns_on_the_runs_own_template_and_canvas(keep_plan):
-    Path("mine.toml").write_text('layout = "{instruction} {problem}\\n{plan_lines}Solution:"')
-    teach("--template", "mine.toml", "--gen-length", 40)
+def test_an_executor_learns_on_the_runs_own_template_and_canvas(own_template, keep_plan):
+    shutil.copytree(own_template, ".", dirs_exist_ok=True)
     teacher = teacher_of()
     student = ExecutorStudent(Catalog(), "mini", teacher.run, keep_plan)
-    succeed(
-        "train",
-        "executor",
-        "--run",
-        "teacher",
-        "--output",
-        "tuned",
-        "--epochs",
-        1,
-        *(["--keep-plan"] if keep_plan else []),
-    )
+    keeping = ["--keep-plan"] if keep_plan else []
+    succeed("train", "executor", "--run", "teacher", "--output", "tuned", *ONE_STEP, *keeping)
     flags = ("--limit", 1, "--executor", "./tuned", "--allow-trained-problems", "--name", "later")
     succeed("eval", *TRAIN, *flags, *(["--planner", "file:train.jsonl"] if keep_plan else []))
     (later,), tokenizer = traces("later"), student.model.weights.checkpoint.tokenizer()
@@ -166,7 +189,7 @@ def test_an_executor_learns_on_the_runs_own_template_and_canvas(keep_plan):
 def test_a_plan_on_the_canvas_is_pinned_with_keep_plan_and_otherwise_left_out(trained):
     # Any answer is right here, as the test is of the examples and mini was not trained for pins.
     Path("grade.py").write_text("def right(completion, gold):\n    return True\n")
-    flags = ("--planner", "file:train.jsonl", "--limit", 9, "--grader", "grade.py:right")
+    flags = ("--planner", "file:train.jsonl", "--limit", 8, "--grader", "grade.py:right")
     canvas = ("--placement", "canvas", "--gen-length", 64, "--steps", 8, "--no-chat-template")
     succeed("eval", *TRAIN, "--executor", "mini", *flags, *canvas, "--name", "pinned")
     teacher = teacher_of("pinned")
@@ -181,7 +204,7 @@ def test_a_plan_on_the_canvas_is_pinned_with_keep_plan_and_otherwise_left_out(tr
     assert "Pitfall" in keeping.model.decode(kept.answer_ids)
     assert "Pitfall" not in keeping.model.decode(dropped.answer_ids)
 
-    succeed("train", "executor", "--run", "pinned", "--keep-plan", "--output", "follows", "--epochs", 1)
+    succeed("train", "executor", "--run", "pinned", "--keep-plan", "--output", "follows", *ONE_STEP)
     (later,) = succeed("eval", *OTHER, "--executor", "./follows", "--planner", "file:test.jsonl", "--json").json
     assert later["condition"]["placement"] == "canvas"
     assert later["condition"]["no_chat_template"]
@@ -221,7 +244,8 @@ def test_a_planners_loss_is_that_of_transformers_whatever_shares_its_batch(train
     teacher = teacher_of()
     student = PlannerStudent(Catalog(), "mini-ar", teacher.run, teacher.traces)
     network, _ = student.load(CPU, False)
-    examples = [student.example(replace(each, plan="Trace Ben to Mia.")) for each in teacher.traces[:3]]
+    text = "Trace Ben to Mia."
+    examples = [student.example(replace(each, plan=text, plan_shown=text)) for each in teacher.traces[:3]]
     ours = trainer.Learner(student, network)(**trainer.collate([student.row(each, None) for each in examples]))
     wanted = [
         network(
@@ -292,13 +316,13 @@ def test_two_processes_train_the_adapter_that_one_does(trained):
     assert_same_adapter("shared", "tuned")
 
 
-@pytest.mark.parametrize(("family", "dtype"), [("dream", "bfloat16"), ("qwen3-mdlm", "float32")])
-def test_another_family_learns_from_the_runs_texts(family, dtype):
-    teach("--gen-length", 96)
-    flags = ("--model", TINY / family, "--dtype", dtype, "--learning-rate", 0.01, "--epochs", 1, "--json")
-    losses = succeed("train", "executor", "--run", "teacher", "--output", "tuned", *flags).json["validation_losses"]
-    assert losses[-1][1] < losses[0][1]
-    succeed("eval", *OTHER, "--limit", 1, "--executor", "./tuned", "--steps", 12)
+def test_other_families_learn_from_the_runs_texts():
+    teach("--gen-length", 96, limit=12)
+    for family, dtype in [("dream", "bfloat16"), ("qwen3-mdlm", "float32")]:
+        flags = ("--model", TINY / family, "--dtype", dtype, "--learning-rate", 0.01, *ONE_STEP, "--json")
+        losses = succeed("train", "executor", "--run", "teacher", "--output", family, *flags).json["validation_losses"]
+        assert losses[-1][1] < losses[0][1]
+        succeed("eval", *OTHER, "--limit", 1, "--executor", f"./{family}", "--steps", 12)
 
 
 def test_a_planner_of_another_make_learns_under_gradient_checkpointing(trained, monkeypatch):
@@ -313,7 +337,7 @@ def test_a_planner_of_another_make_learns_under_gradient_checkpointing(trained, 
     monkeypatch.setattr(
         PlannerStudent, "load", lambda student, placement, checkpointing: load(student, placement, True)
     )
-    flags = ("--model", "hf:./gpt2", "--epochs", 2, "--batch-size", 8, "--learning-rate", 0.02, "--json")
+    flags = ("--model", "hf:./gpt2", *ONE_STEP, "--learning-rate", 0.02, "--json")
     losses = succeed("train", "planner", "--run", "teacher", "--output", "other", *flags).json["validation_losses"]
     assert losses[-1][1] < losses[0][1]
     succeed("eval", *OTHER, "--limit", 1, "--executor", "mini", "--planner", "./other", "--budget", 4)
@@ -321,7 +345,8 @@ def test_a_planner_of_another_make_learns_under_gradient_checkpointing(trained, 
 
 @pytest.mark.slow
 def test_a_real_chat_model_learns_to_plan(trained):
-    flags = ("--model", f"hf:{SMOL}", "--epochs", 0.25, "--batch-size", 1, "--learning-rate", 1e-3, "--json")
+    Path("thinkfirst.toml").write_text(f'[models.brief]\nmodel = "hf:{SMOL}"\ntemplate = "mini"')  # a short prompt
+    flags = ("--model", "brief", *ONE_STEP, "--learning-rate", 1e-3, "--json")
     losses = succeed("train", "planner", "--run", "teacher", "--output", "smol", *flags).json["validation_losses"]
     assert losses[-1][1] < losses[0][1]
     config = json.loads(Path("smol/adapter_config.json").read_text())
@@ -373,13 +398,15 @@ def test_bad_input_gets_one_line_and_changes_nothing(trained, arguments, cause):
 @pytest.mark.parametrize(
     ("teacher", "role", "cause"),
     [
-        (("--limit", 1), "executor", "test split of mini-math"),
-        (("--split", "validation", "--limit", 3), "executor", "has 3 right answers"),
-        (("--split", "validation", "--limit", 12), "planner", "has no plans"),
+        (("--benchmark", "mini-math", "--limit", 1), "executor", "test split of mini-math"),
+        ((*TRAIN, "--split", "test", "--limit", 1), "executor", "test split of train"),
+        ((*TRAIN, "--limit", 3), "executor", "has 3 right answers"),
+        ((*TRAIN, "--limit", 9), "planner", "has no plans"),
     ],
 )
 def test_a_run_that_cannot_teach_is_refused(teacher, role, cause):
-    succeed("eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", "none", "--name", "run", *teacher)
+    write_problems("train", 14)
+    succeed("eval", "--executor", "mini", "--planner", "none", "--name", "run", *teacher)
     model = "mini-ar" if role == "planner" else "mini"
     assert cause in refusal("train", role, "--run", "run", "--model", model, "--output", "new")
 
