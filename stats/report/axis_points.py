@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 from stats.report.evidence import Evidence
 from stats.report.formats import BENCHMARK, Axis
 from stats.report.variations import grouped, planner_name, varied
-from stats.runs.pairing import Arm
+from stats.runs.pairing import Arm, UserLabel
 from store.condition import MACHINE, Absent
 from store.settings import FLAGS, OFF, SEEDS, SETTINGS, names_in
 
@@ -129,12 +129,32 @@ def held_fixed(axis: Axis, panel: Sequence[AxisPoint]) -> str:
     named |= {field for name in named if name in SETTINGS for field in SETTINGS[name].brings}
     arms = sorted((point.arm for point in panel), key=lambda arm: not arm.condition.planned)
     models = {BENCHMARK: arms[0].benchmark, "executor": arms[0].run.executor}
-    models["planner"] = arms[0].run.planner and planner_name(arms[0])
+    models["planner"] = arms[0].run.planner and planner_name(replace(arms[0], user_label=None))
+    if label := _shared_label(panel):
+        models = {key: name for key, name in models.items() if key != "planner" or key not in label.settings}
+        models["label"] = label.text
     fixed = {key: value for arm in arms for key, value in arm.departures.items() if key not in named}
     fixed = {key: value for key, value in fixed.items() if all(arm.settings.get(key, value) == value for arm in arms)}
     parts = [name for key, name in models.items() if name and key not in named]
     parts += [SETTINGS[key].in_words(value) for key, value in fixed.items()]
     return " · ".join(dict.fromkeys([*parts, *(phrase for arm in arms for phrase in arm.distinctions)])) or "All runs"
+
+
+def _shared_label(panel: Sequence[AxisPoint]) -> UserLabel | None:
+    """The label that all the panel's points have, level lines aside, unless their axis or their series gives it."""
+    first, *others = (point for point in panel if not point.is_level_line)
+    label = first.arm.user_label
+    if label is None or label.text in (first.x_name, first.series_name):
+        return None
+    return label if all(point.arm.user_label == label for point in others) else None
+
+
+def own_label(point: AxisPoint, panel: Sequence[AxisPoint]) -> str:
+    """A point's label, if its axis, its series and its panel's heading all leave it out."""
+    label = point.arm.user_label
+    if label is None or label.text in (point.x_name, point.series_name) or label == _shared_label(panel):
+        return ""
+    return label.text
 
 
 def also_differing(evidence: Evidence, axis: Axis, panel: Sequence[AxisPoint]) -> str:

@@ -15,18 +15,19 @@ _COLUMN, _PAGE, _GAP, _CHARACTER, _NARROWEST = 24.5, 50.0, 0.7, 0.5, 7.0
 _LINES = 52  # of a table, its notes among them, on one page
 _STACK = r"\def\stacked#1#2{\begin{tabular}[t]{@{}r@{}}#1\\{\scriptsize#2}\end{tabular}}"
 
+# What pdflatex can print only as mathematics. Each character is followed by its command.
+_MATHEMATICS = (
+    r"α\alpha β\beta γ\gamma δ\delta ε\varepsilon ϵ\epsilon ζ\zeta η\eta θ\theta ι\iota κ\kappa λ\lambda μ\mu ν\nu "
+    r"ξ\xi π\pi ρ\rho σ\sigma τ\tau υ\upsilon φ\varphi ϕ\phi χ\chi ψ\psi ω\omega Γ\Gamma Δ\Delta Θ\Theta Λ\Lambda "
+    r"Ξ\Xi Π\Pi Σ\Sigma Φ\Phi Ψ\Psi Ω\Omega ×\times ·\cdot −- ≤\leq ≥\geq ≠\neq ≈\approx ∼\sim ∞\infty ∈\in ∅\emptyset "
+    r"√\surd ⇒\Rightarrow ↔\leftrightarrow ℓ\ell ₀_0 ₁_1 ₂_2 ₃_3"
+)
 _ESCAPES = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*`"}  # after \\ or before one another, these mean something else
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "×": r"$\times$",
-        "·": r"$\cdot$",
-        "–": "--",
-        "\0": r"\allowbreak{}",
-    }
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "–": "--", "\0": r"\allowbreak{}"}
+    | {entry[0]: f"${entry[1:]}$" for entry in _MATHEMATICS.split()}
 )
 
 

@@ -90,8 +90,10 @@ class Declared:
     def _primary_sentence(self, pair: DeclaredPair, declaration: Declaration) -> str:
         size = wording.count(len(declaration.pairs), "comparison")
         sentence = f"Primary: declared on {declaration.declared_at[:10]}, before its results, in a family of {size}."
-        runs = [*self._arms[pair.treatment].runs, *self._arms[pair.baseline].runs]
-        problems = max(queries.selected_count(self._reader.connection, run.id) for run in runs)
+        arms = self._arms[pair.treatment], self._arms[pair.baseline]
+        runs = [run for arm in arms for run in arm.runs]
+        # Another experiment may have lengthened one side alone, which adds no problem to this comparison.
+        problems = min(max(queries.selected_count(self._reader.connection, id_) for id_ in arm.ids) for arm in arms)
         grew = problems > pair.problems or len(runs) != pair.runs
         if grew:
             sentence += (

@@ -158,3 +158,33 @@ def test_bad_input_gets_one_line(flags, message):
     result = thinkfirst("report", *flags)
     assert (result.status, len(result.err.splitlines())) == (2, 1)
     assert message in result.err
+
+
+def test_a_label_that_spans_graphs_leaves_each_its_own_series():
+    spending(10, call(flops=100))
+    spending(20, call(flops=200), planner="tutor")
+    spending(18, call(flops=150), planner="tutor", graph="cascade")
+    assert thinkfirst("report", "--x", "flops", "--label", "tutor=Plans", "--output", "both.svg").status == 0
+    words = list(ElementTree.parse("both.svg").getroot().itertext())
+    assert (words.count("Plans"), words.count("Plans, cascade")) == (2, 2)  # at the point, and in the legend
+
+
+def test_a_label_of_a_level_line_or_of_one_point_is_in_every_format_and_names_nothing_else():
+    own(right(10))
+    for budget in (100, 50):
+        own(right(20), planner="tutor", budget=budget)
+    labels = ("--label", "none=Bare", "--label", "budget=50=τ ≥ 1")
+    document = report(*labels, "--x", "budget", "--to", "md,latex,csv,svg", "--output", "out")
+    assert {"Bare", "τ ≥ 1"} <= words_in("out/figure-axis.svg")
+    for name, text in (("md", "τ ≥ 1"), ("csv", "τ ≥ 1"), ("tex", r"$\tau$ $\geq$ 1")):
+        table = Path(f"out/table-axis.{name}").read_text(encoding="utf-8")
+        assert "Bare" in table and text in table
+    assert tables(document)["table-axis"]["rows"][0]["group"].endswith("tutor")
+
+
+def test_the_matrix_of_formats_has_the_baselines_label():
+    own(right(10))
+    for format_ in ("hybrid", "outline"):
+        own(right(20), planner="tutor", format=format_)
+    report("--label", "none=Bare", "--to", "latex", "--output", "out")
+    assert r"& Bare (\%) &" in Path("out/table-formats.tex").read_text(encoding="utf-8")

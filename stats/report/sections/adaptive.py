@@ -98,7 +98,8 @@ def graphs_section(evidence: Evidence) -> Section | None:
         return number(totals.plans / max(1, totals.n + totals.ungraded), wording.percent)
 
     def flops(_: ArmFamily, arm: Arm) -> Cell:
-        return number(local_flops(evidence.connection, arm.run.id), "{:.2e}".format)
+        mean = evidence.spent(arm).flops
+        return Cell("unknown") if mean is None else number(mean, "{:.2e}".format)
 
     notes = ["FLOPs are for one problem, over every call to a local model, discarded ones too."]
     extra = [(">With a plan", planned), (">FLOPs", flops)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from stats.report.axis_points import (
     in_words,
     is_number,
     is_numeric,
+    own_label,
     panels_of,
     point_of,
     series_label,
@@ -29,6 +31,7 @@ from stats.report.blocks import Figure, Section
 from stats.report.evidence import Evidence
 from stats.report.formats import Axis
 from stats.report.plots import INK, Legend, label, lines_in, log_scale, paneled, series_style
+from stats.report.point_labels import add_point_label
 from stats.report.variations import defaults_first, grouped
 from stats.runs.pairing import Arm
 from stats.tables import Cell, RowGroup, Table
@@ -90,7 +93,7 @@ def axis_figures(
     def name(point: AxisPoint) -> str:
         parts = [series_label(axis, point.series_name)] if axis.series else []
         if point.is_level_line and not (parts and point.x_name == "no plan"):
-            parts.append(point.x_name if point.x_name == "no plan" else f"{in_words(axis.x)} not used")
+            parts.append(f"{in_words(axis.x)} not used" if point.x_name == "not used" else point.x_name)
         return ", ".join([*parts, *filter(None, [_caveat(evidence, point)])])
 
     def draw(panel: Sequence[AxisPoint], axes: Axes) -> None:
@@ -127,6 +130,8 @@ def axis_figures(
                 axes.plot([start[0], end[0]], [start[1], end[1]], color=colour, lw=0.8, transform=moved)
                 axes.plot(*middle, **style(point), transform=moved)
                 axes.update_datalim([start, end])
+                if (text := own_label(point, panel)) and not math.isnan(value):
+                    add_point_label(axes, label(text, 18), *middle, colour)
         axes.autoscale_view()
 
     ordered = sorted(shown, key=lambda point: list(styles).index(point.series_name))
@@ -186,10 +191,11 @@ def _table(
         said = [*said, *(f"{name}: {flag}" for flag in flags)]
         for same in grouped(panel, lambda point: point.x_name):
             arms = {point.series_name: point.arm for point in same}
-            cells = (rows.matrix_cell(evidence, arms.get(each)) for each in series)
+            labels = {point.series_name: own_label(point, panel) for point in same}
+            cells = (_footnoted(rows.matrix_cell(evidence, arms.get(each)), labels.get(each)) for each in series)
             lifts = (_lift(evidence, arms.get(each)) for each in lifted)
             wide.append([Cell(same[0].x_name), rows.sizes(evidence, arms.values()), *cells, *lifts])
-            long += [_row(evidence, axis, point) for point in same]
+            long += [_row(evidence, axis, point, labels[point.series_name]) for point in same]
             warnings += [each for arm in arms.values() for each in rows.cautions(evidence, arm, evidence.test(arm))]
         listed.append(RowGroup(name, long))
         matrix.append(RowGroup(name, wide, flags))
@@ -213,9 +219,15 @@ def _lift(evidence: Evidence, arm: Arm | None) -> Cell:
     return rows.lift_cells(test, "")[0]
 
 
-def _row(evidence: Evidence, axis: Axis, point: AxisPoint) -> list[Cell]:
+def _footnoted(cell: Cell, text: str | None) -> Cell:
+    return replace(cell, flags=(f"{text}.", *cell.flags)) if text else cell
+
+
+def _row(evidence: Evidence, axis: Axis, point: AxisPoint, label_text: str) -> list[Cell]:
+    name = rows.name_cell(evidence, point.x_name, point.arm)
+    note = f"{label_text}, {name.note}" if label_text else name.note
     return [
-        replace(rows.name_cell(evidence, point.x_name, point.arm), value=point.x if is_number(point.x) else None),
+        replace(name, note=note, value=point.x if is_number(point.x) else None),
         *([Cell(point.series_name)] if axis.series else []),
         *rows.tested_cells(evidence, point.arm),
     ]

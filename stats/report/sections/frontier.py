@@ -102,7 +102,8 @@ def _series_name(axis: Axis, arm: Arm, arms: Sequence[Arm]) -> str:
         return series_label(axis, value_name(arm, axis.series))
     alike = [other for other in arms if _method(other) == _method(arm)]
     if arm.user_label and all(other.user_label == arm.user_label for other in alike):
-        return arm.user_label.text
+        unsaid_graph = "graph" not in arm.user_label.settings and arm.condition.graph != SINGLE
+        return f"{arm.user_label.text}, {arm.condition.graph}" if unsaid_graph else arm.user_label.text
     if arm.run.planner is None:
         return arm.run.name
     name = planner_name(replace(arm, user_label=None))
@@ -124,7 +125,7 @@ def _point_name(axis: Axis, arm: Arm, series: str, peers: Sequence[Arm], panel: 
     departed = dict.fromkeys(key for other in peers for key in other.departures if key in SETTINGS)
     varying = [key for key in departed if any(each.settings.get(key) != arm.settings.get(key) for each in peers)]
     one_method = len({_method(other) for other in peers}) == 1
-    own_label = arm.user_label and arm.user_label.text != series
+    own_label = arm.user_label and series not in (arm.user_label.text, f"{arm.user_label.text}, {arm.condition.graph}")
     if own_label or not one_method:
         name = arm_name(arm, varying, [*shared, axis.series or ""])
         several = len({other.run.executor for other in peers}) > 1
@@ -278,9 +279,10 @@ def _table(
         several = len({other.arm.run.executor for other in points}) > 1 and not arm.user_label
         name = f"{arm_name(arm)} on {arm.run.executor}" if several else arm_name(arm)
         flags = tuple(text for text in point.caveats.values() if text not in evidence.flags(arm))
-        cost = replace(number(point.cost, measure.write), flags=flags)
+        named = rows.name_cell(evidence, name, arm)
+        named = replace(named, flags=named.flags + flags)  # after a power of ten, a mark would read as its exponent
         frontier = Cell("yes" if point.on_frontier else "no")
-        return [rows.name_cell(evidence, name, arm), cost, frontier, *rows.tested_cells(evidence, arm)]
+        return [named, number(point.cost, measure.write), frontier, *rows.tested_cells(evidence, arm)]
 
     groups = [RowGroup(panel[0].arm.benchmark, list(map(row, panel))) for panel in panels]
     warnings = [(arm, f"Not drawn, because its {measure.name} are not recorded for every problem.") for arm in unplaced]

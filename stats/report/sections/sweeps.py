@@ -81,7 +81,9 @@ def _format_matrix(evidence: Evidence, of: Table, families: Sequence[ArmFamily],
         RowGroup(" · ".join(same[0].fixed_settings("format")), list(map(row, same)))
         for same in grouped(families, lambda family: tuple(family.fixed_settings("format")))
     ]
-    columns = ("Benchmark", ">n", ">No plan", *(f">{name.capitalize()}" for name in names), ">Best lift")
+    labels = {base.user_label.text if base.user_label else "No plan" for f in families if (base := f.baseline)}
+    bare = labels.pop() if len(labels) == 1 else "No plan"
+    columns = ("Benchmark", ">n", f">{bare}", *(f">{name.capitalize()}" for name in names), ">Best lift")
     notes = [
         "Each format is tested against no plan.",
         sources_note(evidence.score(arm).side for family in families for arm in family.members),
