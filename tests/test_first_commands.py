@@ -10,7 +10,6 @@ import agents
 import cli
 from agents.data import mini_math
 from agents.models import defaults
-from agents.models.catalog import Catalog
 from tests.support.commands import ROOT, thinkfirst
 
 APPLES = "Mia has 12 apples. She buys 7 more and gives away 4. How many apples does she have now?"
@@ -52,6 +51,7 @@ def test_an_unknown_word_brings_a_caution_and_hides_neither_the_text_nor_its_ver
     record = thinkfirst("solve", COOKIES, "--answer", 13, "--json").json
     assert (record["answer"], record["correct"]) == ("13", True)
     assert "'gave'" in record["caveat"]
+    assert thinkfirst("solve", COOKIES, "--executor", "mini").out.startswith("Caution")
     caplog.clear()
     assert agents.solve(COOKIES, answer=13).answer == "13"
     assert "'gave'" in caplog.text
@@ -66,11 +66,10 @@ def test_the_first_problem_of_the_readme_is_solved_offline_with_no_caution(only_
 
 
 def test_mini_knows_its_own_family_and_little_else():
-    catalog = Catalog()
     own = [each.text for level in (mini_math.USUAL, mini_math.HARD) for each in mini_math.test_problems(150, level)]
-    assert not any(defaults.beyond_mini(catalog, text) for text in own)
+    assert not any(defaults.beyond_mini(text) for text in own)
     others = ["What is 2 + 2?", "Solve x^2 = 9.", APPLES.replace("12", "120"), APPLES.replace("12", "1.5"), "三加四"]
-    assert all(defaults.beyond_mini(catalog, text) for text in others)
+    assert all(defaults.beyond_mini(text) for text in others)
 
 
 @pytest.mark.parametrize("arms", [("cascade", "none"), ("vote", "mini-ar"), ("cascade", "vote"), ("vote", "single")])

@@ -74,9 +74,8 @@ def solve_problem(
         is_plain = not resolved.plugins and not pending_run.run.condition.get("graph") and dataset.grader in KINDS
         stored = _stored_result(database, pending_run) if is_plain else None  # any other is worked out again
         solved = stored or _run(resolved, pending_run, plan, on_step)
-    fell_back = point.executor == "mini" and "executor" not in flags
-    if fell_back and not solved.trace.error:
-        return solved._replace(caveat=beyond_mini(catalog, problem.text))
+    if point.executor == "mini" and not solved.trace.error:
+        return solved._replace(caveat=beyond_mini(problem.text))
     return solved
 
 

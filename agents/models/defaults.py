@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import threading
 from collections.abc import Callable
@@ -15,7 +16,6 @@ from agents.models.hosted.model import HostedModel
 from agents.models.local.weights import input_errors
 from agents.models.local.worker import worker_for
 from agents.models.naming import Target
-from agents.models.protocol import Tokenizing
 from executor import Source, resolve_device
 from executor.device import DTYPE_BYTES
 from store import InputError
@@ -25,6 +25,7 @@ MINI_NOTICE = (
     'mini is a tiny bundled model. It solves word problems of one to four steps with small whole numbers ("Mia has '
     '12 apples. She buys 7 more. How many apples does she have now?") and nothing else: no algebra, code or GSM8K.'
 )
+_MINI_TOKENIZER = Path(__file__).parent / "bundled" / "mini" / "tokenizer.json"
 _ROOM_TO_RUN = 1.1  # the weights, and the activations of one problem
 
 
@@ -84,12 +85,12 @@ def choose_planner(catalog: Catalog, executor_name: str) -> DefaultModel:
     return DefaultModel("sonnet", "your settings give it a server or weights that need no key")
 
 
-def beyond_mini(catalog: Catalog, problem: str) -> str | None:
+def beyond_mini(problem: str) -> str | None:
     """A caution, if the problem has words or numbers that ``mini`` was not trained on. Those it knows are one token."""
-    mini = catalog.model("mini")
-    assert isinstance(mini, Tokenizing)
+    # The file is read as JSON, so that a stored result is shown without loading a tokenizer. Ġ stands for a space.
+    tokens = dict(json.loads(_MINI_TOKENIZER.read_bytes())["model"]["vocab"])
     words = re.findall(r"\d+(?:[.,]\d+)*|[^\W\d]+|[^\s\w.,?:]", problem.replace("'s", ""))
-    unknown = [word for word in dict.fromkeys(words) if not word.isalnum() or len(mini.encode(f" {word}")) > 1]
+    unknown = [word for word in dict.fromkeys(words) if not word.isalnum() or f"Ġ{word}" not in tokens]
     if not unknown:
         return None
     listed = ", ".join(repr(word[:20]) for word in unknown[:4])
