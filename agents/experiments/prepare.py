@@ -10,8 +10,9 @@ from pathlib import Path
 from agents.data import BENCHMARKS
 from agents.experiments.files import Experiment, load_experiment
 from agents.experiments.graphs import GRAPH_FLAGS, code_of, graph_of, points_of
+from agents.experiments.imported_plans import NO_PLANS, SuppliedPlans
 from agents.experiments.pending import Selection, check_benchmark, load_selection
-from agents.experiments.resolve import NO_PLANS, Resolver, SuppliedPlans
+from agents.experiments.resolve import Resolver
 from agents.experiments.spec import AXES, Data, Grid, Point, distinct
 from agents.importers.exports import ExportedRun
 from agents.models.catalog import Catalog

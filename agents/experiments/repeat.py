@@ -11,9 +11,10 @@ from agents.data import Dataset, Problem, check_golds
 from agents.data.problems import Shot
 from agents.experiments.files import Experiment
 from agents.experiments.fingerprints import edited_code
+from agents.experiments.imported_plans import SuppliedPlans
 from agents.experiments.pending import PendingRun, Selection
 from agents.experiments.prepare import ResolvedExperiment, prepare
-from agents.experiments.resolve import REFERENCE, SuppliedPlans
+from agents.experiments.resolve import REFERENCE
 from agents.experiments.spec import Data, Grid, Point, grid_of
 from agents.grading import KINDS, check_grader
 from agents.grading.kinds import grader_version

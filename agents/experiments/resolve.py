@@ -1,10 +1,10 @@
-"""From a point of a grid to a condition: defaults filled in, models looked up, imported plans matched."""
+"""From a point of a grid to a condition: defaults filled in, and models looked up."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, cast, get_args
 
@@ -12,6 +12,7 @@ from agents.data import Dataset, Problem
 from agents.experiments.decodings import outside_our_loop, planning_decoding, solving_decoding
 from agents.experiments.files import Experiment, read_instruction, read_toml
 from agents.experiments.fingerprints import order_fingerprint, planner_fingerprint
+from agents.experiments.imported_plans import NO_PLANS, ImportedPlans, SuppliedPlans
 from agents.experiments.spec import Point, sized
 from agents.experiments.stand_ins import Unreachable, UnusedExecutor
 from agents.grading.leaks import NO_VALUE_KINDS
@@ -22,7 +23,6 @@ from agents.graph.plan_files import read_given_plans
 from agents.graph.planners import FunctionModel, GivenPlans, ModelPlanner, OwnPlanner, Planner
 from agents.graph.templates import GivenTemplate, Template, bundled_templates, load_template, model_template
 from agents.graph.templates.framing import Framing, check_framing
-from agents.models.calls import generation_key
 from agents.models.catalog import Catalog
 from agents.models.local.model import DiffusionModel
 from agents.models.old_identities import keep_old_identity
@@ -36,9 +36,8 @@ from store.condition import UPPER_BOUND, Role
 from store.database import Database
 from store.errors import unknown
 from store.location import user_path
-from store.plans import PlanSlot, call_key, imported_plans, plans_of
+from store.plans import PlanSlot
 from store.queries import list_runs
-from store.records import Generation
 from store.settings import DEFAULT_EXECUTOR, DEFAULTS, FLAGS, OFF
 from store.splits import SPLITS, split_of
 
@@ -57,19 +56,6 @@ def _reference(benchmark: str, plan_format: str, keys: Sequence[str]) -> GivenPl
     raise InputError(
         f"The planner {REFERENCE} has plans only for the problems of mini-math and mini-math-hard. Name another."
     )
-
-
-@dataclass(frozen=True, slots=True)
-class SuppliedPlans:
-    """Plans that come with the command, from ``solve --plan`` or from an export that is being repeated."""
-
-    texts: Mapping[str, GivenPlans] = field(default_factory=dict)  # by the name that a point gives as its planner
-    calls: Mapping[tuple[Point, str], Mapping[str, Generation]] = field(default_factory=dict)  # by point and kind
-    exported: Mapping[PlanSlot, Mapping[str, list[Generation]]] = field(default_factory=dict)  # matched by request
-    replies: Sequence[Generation] = ()  # an export's calls of `tools.ask`
-
-
-NO_PLANS = SuppliedPlans()
 
 
 class Resolver:
@@ -99,7 +85,7 @@ class Resolver:
         self._plugins: dict[object, Plugin] = {}
         self._gold_free: dict[object, tuple[Dataset, Sequence[Problem]]] = {}
         self._looked_up: dict[TextModel, TextModel] = {}
-        self._imported: dict[PlanSlot, dict[str, list[Generation]]] = {}
+        self._imported = ImportedPlans(catalog, database, supplied, plans_only=plans_only)
 
     @property
     def own_planners(self) -> list[FunctionModel]:
@@ -130,12 +116,16 @@ class Resolver:
             raise InputError(
                 f"{point.corrupt} needs an executor whose tokenizer is here; {executor.name} is behind a server."
             )
-        writer = point.writer or planner if point.corrupt == WRONG_STRATEGY else None
+        writer = None
+        if point.corrupt == WRONG_STRATEGY:
+            writer = point.writer or planner
         if writer and not self.is_model(writer):
             raise InputError(
                 f"wrong-strategy plans are written by a model, and {writer} is not one. Name one with --writer."
             )
-        for name in (name for name in (planner, writer) if name and self.is_model(name)):
+        for name in (planner, writer):
+            if not name or not self.is_model(name):
+                continue
             formats = self._template(point, self._model_name(point, name)).formats
             if point.format and point.format not in formats:
                 raise unknown("plan format", point.format, formats)
@@ -381,10 +371,9 @@ class Resolver:
             if code not in self._own_planners:
                 self._own_planners[code] = FunctionModel(code, planner_fingerprint(self.database, code))
             own = OwnPlanner(self._own_planners[code])
-            found = self._imported_in(own.slot).items()
-            return replace(
-                own, imported={key: one for key, plans in found for one in plans if one.model == own.identity}
-            )
+            found = self._imported.in_slot(own.slot)
+            its_own = {key: plan for key, plans in found.items() for plan in plans if plan.model == own.identity}
+            return replace(own, imported=its_own)
         if name == REFERENCE and not self.is_model(name):
             return _reference(dataset.benchmark, point.format or DEFAULTS["format"], keys)
         if name.startswith("file:"):
@@ -426,7 +415,9 @@ class Resolver:
         model = self._model(point, name)
         template = self._template(point, name)
         asking = ModelPlanner(planner, slot, model, {}, settings, template, point.plan_seed or 0, dataset.task)
-        available = self.supplied.calls.get((point, kind)) or self._imported_for(point, asking, dataset, keys)
+        available = self.supplied.calls.get((point, kind))
+        if not available:
+            available = self._imported.answering(asking, dataset, keys, at_defaults=self._asks_as_usual(point, asking))
         imported = {key: available[key] for key in keys if key in available}
         writers = [plan.model for plan in imported.values()]
         if imported and len(imported) == len(set(keys)) and all(writer == writers[0] for writer in writers):
@@ -450,46 +441,10 @@ class Resolver:
             )
         return replace(asking, model=model, identity=identity, imported=imported)
 
-    def _imported_in(self, slot: PlanSlot) -> dict[str, list[Generation]]:
-        """The plans that came from a file, by problem key. Those of the export that is being repeated come first."""
-        if slot not in self._imported:
-            with self.database.read() as connection:
-                self._imported[slot] = imported_plans(connection, slot, self.catalog.aliases_of([slot.planner]))
-            for key, plans in self.supplied.exported.get(slot, {}).items():
-                self._imported[slot][key] = plans + self._imported[slot].get(key, [])
-        return self._imported[slot]
-
-    def _imported_for(
-        self, point: Point, planner: ModelPlanner, dataset: Dataset, keys: Sequence[str]
-    ) -> dict[str, Generation]:
-        """Each problem's imported plan: the answer to this very request, else one whose request is not known."""
-        slot = planner.slot
-        stored = self._imported_in(planner.slot)
-        base = model_template(self.catalog.defaults(self._model_name(point, planner.name)))
-        base = replace(base, formats={**planner.template.formats, **base.formats})
-        usual = (
-            not point.plan_seed
-            and point.planner_temperature in (None, DEFAULTS["planner_temperature"])
-            and planner.prompt == replace(planner, template=base).prompt
-        )
-        found = {}
-        unlike = 0  # problems whose only plans were written for another request
-        wanted = stored.keys() & keys
-        for problem in (each for each in dataset.problems if each.key in wanted):
-            plans = stored[problem.key]
-            request = planner.request(problem.text)
-            exact = [plan for plan in plans if call_key(plan) == generation_key(plan.model, request)]
-            if fitting := exact or [plan for plan in plans if usual and call_key(plan) is None]:
-                found[problem.key] = fitting[0]
-            elif usual and not self.supplied.exported and not self.plans_only:
-                with self.database.read() as connection:
-                    own = plans_of(connection, slot, problem.text)
-                if not any(plan.key == generation_key(plan.model, request) for plan in own):
-                    unlike += 1
-        if unlike:
-            raise InputError(
-                f"{unlike} imported plans by {slot.planner} were written with another prompt, temperature or plan seed "
-                "than this run has. Give eval the flags that plans generate had, or name their file with --planner "
-                "file:PLANS.jsonl. For new plans, run plans generate first."
-            )
-        return found
+    def _asks_as_usual(self, point: Point, planner: ModelPlanner) -> bool:
+        """Whether a planner has its model's own prompt, and the default temperature and plan seed."""
+        if point.plan_seed or point.planner_temperature not in (None, DEFAULTS["planner_temperature"]):
+            return False
+        own = model_template(self.catalog.defaults(self._model_name(point, planner.name)))
+        own = replace(own, formats={**planner.template.formats, **own.formats})
+        return planner.prompt == replace(planner, template=own).prompt

@@ -11,9 +11,10 @@ from agents.data import Dataset, Problem, check_golds, instruction_for
 from agents.data.instructions import task_for
 from agents.data.problems import MAX_PROBLEM_LENGTH
 from agents.experiments.files import Experiment
+from agents.experiments.imported_plans import SuppliedPlans
 from agents.experiments.pending import PendingRun, Selection, make_run
 from agents.experiments.prepare import ResolvedExperiment, prepare
-from agents.experiments.resolve import GIVEN, SuppliedPlans
+from agents.experiments.resolve import GIVEN
 from agents.experiments.spec import Grid, Point
 from agents.grading import KINDS, check_grader, needs_gold
 from agents.grading.agreement import read_answer
