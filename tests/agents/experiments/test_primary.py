@@ -56,6 +56,9 @@ def test_a_declaration_is_stored_and_travels_and_cannot_be_made_again_after_its_
     assert refused.status == 2 and "primary" in refused.err
 
     monkeypatch.setattr("agents.experiments.primary.now", lambda: LATER)
+    baseline = ("--benchmark", "mini-math", "--executor", "mini", "--planner", "none", "--steps", 4)
+    assert thinkfirst("eval", *baseline, "--limit", 3).status == 0
+    assert "was to have" not in compared("reference,steps=4", "none")["standing"]
     assert evaluate(PRIMARY, "--limit", "3").status == 0
     grown = compared("reference,steps=4", "none")
     assert grown["primary"] and "was to have 2 problems" in grown["standing"]
