@@ -188,3 +188,13 @@ def test_the_matrix_of_formats_has_the_baselines_label():
         own(right(20), planner="tutor", format=format_)
     report("--label", "none=Bare", "--to", "latex", "--output", "out")
     assert r"& Bare (\%) &" in Path("out/table-formats.tex").read_text(encoding="utf-8")
+
+
+def test_a_frontier_among_runs_of_different_problems_says_so():
+    spending(20, call(flops=100))
+    assert "same problems" not in report("--x", "flops")["figures"][0]["caption"]
+    pilot = call(flops=50)
+    own([NewTrace(pilot, verdicts=(verdict(1),), calls=(pilot,))] * 3, planner="tutor")
+    document = report("--x", "flops")
+    assert "not all scored on the same problems" in document["figures"][0]["caption"]
+    assert "not all scored on the same problems" in " ".join(tables(document)["table-axis"]["notes"])

@@ -198,6 +198,7 @@ def cost_figures(
         f"Bars are {evidence.intervals}. The frontier joins the runs that nothing cheaper matches. They are selected "
         "for that, so their accuracy is biased upwards.",
         measure.note,
+        *_unequal_problems(evidence, panels),
         *dict.fromkeys(f"{word.capitalize()}: {text}" for point in points for word, text in point.caveats.items()),
     ]
     for panel in panels:
@@ -215,6 +216,15 @@ def cost_figures(
     if caveat := _sole_caveat(points):
         key[caveat] = {"color": INK, "marker": "o", "markersize": 4, "markerfacecolor": "white", "linestyle": ""}
     return paneled(id_, f"Accuracy against {unit}", " ".join(caption), drawn, key, height=0.75 * COLUMN)
+
+
+def _unequal_problems(evidence: Evidence, panels: Sequence[Sequence[CostPoint]]) -> list[str]:
+    """A caution for each panel whose runs were scored on different problems, as a short pilot's is."""
+    return [
+        f"The runs on {panel[0].arm.benchmark} were not all scored on the same problems, which can move the frontier."
+        for panel in panels
+        if len({(point.arm.data_hash, evidence.score(point.arm).n) for point in panel}) > 1
+    ]
 
 
 def _sole_caveat(points: Sequence[CostPoint]) -> str | None:
@@ -289,7 +299,7 @@ def _table(
     for point in points:
         warnings += [(point.arm, point.caveats[word]) for word in _OF_COST if word in point.caveats]
         warnings += rows.cautions(evidence, point.arm, evidence.test(point.arm))
-    notes = [f"Costs are for one problem. {measure.note}", rows.BASELINES]
+    notes = [f"Costs are for one problem. {measure.note}", *_unequal_problems(evidence, panels), rows.BASELINES]
     if any(len(panel) > _MOST_NAMED for panel in panels):
         notes.append("The figure numbers its points in the order of these rows.")
     if unplaced:
