@@ -8,7 +8,7 @@ from agents.experiments.spec import sized
 from agents.models.local.diffusion_gemma import Renoising
 from agents.models.protocol import Sampling
 from executor import Decoding
-from executor.decoding import OWN_SETTINGS
+from executor.decoding import FAST, OWN_SETTINGS
 from store import InputError
 from store.settings import SETTINGS
 
@@ -60,5 +60,6 @@ def outside_our_loop(name: str, sampling: Sampling, given: Mapping[str, Any]) ->
                 if isinstance(sampling, Renoising)
                 else "Its server decides that when it starts: record such settings as launch in its preset"
             )
-            raise InputError(f"{name} would ignore {SETTINGS[setting].flag}. {instead}.")
+            flag = "--fast" if FAST.items() <= given.items() else SETTINGS[setting].flag
+            raise InputError(f"{name} would ignore {flag}. {instead}.")
     return sampling

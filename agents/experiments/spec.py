@@ -156,6 +156,8 @@ def _with_fast_expanded(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     fast = stated.pop("fast", False)
     if not isinstance(fast, bool):
         raise InputError(f"{where or 'The flags'}: fast must be true or false, not {fast!r:.80}.")
+    if fast and stated.get("cache", "dual") not in ("dual", ["dual"], ("dual",)):
+        raise InputError(f"{where or 'The flags'}: fast needs the dual cache. Leave out fast or cache.")
     return {**FAST, **stated} if fast else stated
 
 

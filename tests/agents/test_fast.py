@@ -39,6 +39,13 @@ def test_a_stated_setting_wins_over_fast():
     }
 
 
+@pytest.mark.parametrize("cache", ["prefix", "none", "none,dual"])
+def test_fast_beside_another_cache_is_refused_by_name(cache):
+    assert flag_grid({"fast": True, "cache": "dual"}) == flag_grid({"fast": True})
+    with pytest.raises(InputError, match="fast needs the dual cache"):
+        flag_grid({"fast": True, "cache": cache})
+
+
 def test_one_call_of_a_graph_can_turn_fast_on_or_off():
     assert changes_of({"fast": True}, "") == {"cache": "dual", "focus": 4, "refresh": 0.125}
     assert changes_of({"fast": False}, "") == {"cache": "none", "focus": "none", "refresh": "none"}

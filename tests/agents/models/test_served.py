@@ -73,7 +73,7 @@ def test_other_launch_settings_are_another_condition():
             assert "launch" not in server.requests[0] and "threshold" not in server.requests[0]
 
 
-@pytest.mark.parametrize("flag", [("--steps", 64), ("--temperature", 0.5), ("--planner-temperature", 0.5)])
+@pytest.mark.parametrize("flag", [("--steps", 64), ("--temperature", 0.5), ("--planner-temperature", 0.5), ("--fast",)])
 def test_a_setting_that_the_server_would_ignore_is_refused(flag):
     with OpenAIServer() as server:
         serve(server, "diffusion = 'sglang'")
