@@ -206,16 +206,21 @@ def _forget_loaded(key: tuple[str, str]) -> None:
 
 
 def _forget_modules(files: set[Path]) -> None:
+    endings = tuple({file.name for file in files})  # of thousands of modules, few are worth making a Path for
     for name, module in list(sys.modules.items()):
         file = _file_of(module)
-        if name != "__main__" and file is not None and file in files:
+        if name != "__main__" and file.endswith(endings) and Path(file) in files:
             del sys.modules[name]
-            drop_bytecode({name: file})
+            drop_bytecode({name: Path(file)})
 
 
-def _file_of(module: object) -> Path | None:
-    file = inspect.getattr_static(module, "__file__", None)
-    return Path(file) if isinstance(file, str) else None
+def _file_of(module: object) -> str:
+    """A module's file, or "" if it has none. Plain `getattr` could make a lazy module load itself."""
+    try:
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return ""
+    return file if isinstance(file, str) else ""
 
 
 def _run(file: str, source: str, version: str) -> ModuleType:
@@ -255,7 +260,7 @@ def _prepare_imports(source: str, inputs: Inputs) -> None:
 
 def _may_be_stale(module: ModuleType, path: Path) -> bool:
     """Whether a module that is imported already may not be what this file holds."""
-    if _file_of(module) != path:
+    if Path(_file_of(module)) != path:
         return True
     watched = any(inputs.path(name) == path for _, inputs in _LOADED.values() for name in list(inputs.read))
     return not watched and _edited_lately(path)

@@ -12,8 +12,9 @@ _CLOSES = (
     r"|<channel\|>|<\|channel\|>final<\|message\|>|assistantfinal"  # the last, once special tokens are dropped
     r"|<\|im_start\|>answer|\[begin final response\]|\.\.\.done thinking\."
 )
+_STARTS = r"(?=[<\[◁]|assistant|\.\.\.d)"  # how every tag above starts, which spares trying each at each character
 # A tag in quotes is being talked about, as in code that removes it.
-_TAG = re.compile(rf"""(?:(?P<opens>{_OPENS})|{_CLOSES})(?!["'`]\s?[),\]]|`(?!``))""", re.IGNORECASE)
+_TAG = re.compile(rf"""{_STARTS}(?:(?P<opens>{_OPENS})|{_CLOSES})(?!["'`]\s?[),\]]|`(?!``))""", re.IGNORECASE)
 
 
 def after_thinking(text: str) -> str | None:
