@@ -1,1 +1,2 @@
-import tests.support.certificates  # noqa: F401
+import tests.support.certificates
+import tests.support.statements  # noqa: F401
