@@ -3,7 +3,7 @@
     python -m tools.peers CLONES decoding [--prompt 300] [--same-products]
     python -m tools.peers CLONES flops [--prompt 300]
     python -m tools.peers CLONES accuracy
-    python -m tools.peers CLONES likelihood
+    python -m tools.peers CLONES likelihood [--text 32]
 
 CLONES is a folder with these clones, whose code is run:
 
@@ -47,6 +47,7 @@ MINI = Path(__file__).resolve().parent.parent / "agents" / "models" / "bundled" 
 # The first keeps GSM8K's rule, the prompt at every block. The second has MATH's numbers, and so never runs it again.
 SCHEDULES = {"ES-dLLM, prompt at every block": (32, 16), "ES-dLLM, prompt never again": (256, 8)}
 ERROR_SEEDS = 100
+SAMPLES = (16, 32, 64, 128)
 
 
 def random_llada(width: int, layers: int) -> Model:
@@ -189,27 +190,39 @@ def compare_flops(options: argparse.Namespace) -> None:
         print(f"{name}: {sum(work) / fast_flops(arch, options.prompt):.2f}x the FLOPs of --fast")
 
 
-def compare_likelihood(options: argparse.Namespace) -> None:
-    """128 samples on both sides, after a prompt of 32 tokens. The errors take many seeds, and so a smaller network."""
+def scorers(options: argparse.Namespace, model: Model, length: int) -> tuple[Callable[..., float], Callable[[], float]]:
+    """Ours, which takes a number of samples, and LLaDA's with its 128, for one text after a prompt of 32 tokens."""
     code: dict[str, Any] = {"__name__": "get_log_likelihood"}
     exec((options.clones / "LLaDA" / "get_log_likelihood.py").read_text(encoding="utf-8"), code)
+    network, seeds = published_network(options.clones, model, options.same_products), count()
+    (ids,) = Workload(1, 32 + length, 32 + length, gen_length=32, steps=1).prompt_ids(model.vocabulary)
+    prompt, text, mask_id = ids[:32], ids[32:], model.vocabulary.mask_id
 
-    def scorers(model: Model, length: int) -> dict[str, Callable[[], float]]:
-        network, seeds = published_network(options.clones, model, options.same_products), count()
-        (ids,) = Workload(1, 32 + length, 32 + length, gen_length=32, steps=1).prompt_ids(model.vocabulary)
-        prompt, text, mask_id = ids[:32], ids[32:], model.vocabulary.mask_id
-        theirs = partial(code["get_log_likelihood"], network, torch.tensor(prompt), torch.tensor(text), mask_id=mask_id)
-        return {
-            "Model.score": lambda: model.score([prompt], [text], seeds=[next(seeds)])[0].log_likelihood,
-            "get_log_likelihood": theirs,
-        }
+    def ours(samples: int) -> float:
+        return model.score([prompt], [text], samples=samples, seeds=[next(seeds)])[0].log_likelihood
 
-    for length in (32, 3):
-        print(f"A text of {length} tokens")
-        take_turns(scorers(random_llada(256, LLADA_8B.layers), length), options.rounds)
-        for name, score in scorers(random_llada(128, 2), length).items():
-            values = [score() for _ in range(ERROR_SEEDS)]
-            print(f"{name}: mean {statistics.mean(values):.2f}, SD {statistics.stdev(values):.3f}", flush=True)
+    return ours, partial(code["get_log_likelihood"], network, torch.tensor(prompt), torch.tensor(text), mask_id=mask_id)
+
+
+def error_of(name: str, score: Callable[[], float]) -> float:
+    """Print the mean and the standard deviation of many scores of one text, and return the latter."""
+    values = [score() for _ in range(ERROR_SEEDS)]
+    print(f"{name}: mean {statistics.mean(values):.2f}, SD {statistics.stdev(values):.3f}", flush=True)
+    return statistics.stdev(values)
+
+
+def compare_likelihood(options: argparse.Namespace) -> None:
+    """Ours gets the fewest of `SAMPLES` that match LLaDA's error. Errors take many seeds, and so a smaller network."""
+    print(f"A text of {options.text} tokens")
+    ours, theirs = scorers(options, random_llada(128, 2), options.text)
+    their_error = error_of("get_log_likelihood", theirs)
+    for samples in SAMPLES:
+        if error_of(f"Model.score, {samples} samples", partial(ours, samples)) <= their_error:
+            break
+    ours, theirs = scorers(options, random_llada(256, LLADA_8B.layers), options.text)
+    take_turns(
+        {f"Model.score, {samples} samples": partial(ours, samples), "get_log_likelihood": theirs}, options.rounds
+    )
 
 
 def main() -> None:
@@ -223,7 +236,7 @@ def main() -> None:
     parser.add_argument("clones", type=Path)
     parser.add_argument("comparison", choices=comparisons)
     parser.add_argument("--same-products", action="store_true")
-    for flag, default in (("prompt", 300), ("batch", 4), ("width", 1024), ("layers", 8), ("rounds", 3)):
+    for flag, default in (("prompt", 300), ("text", 32), ("batch", 4), ("width", 1024), ("layers", 8), ("rounds", 3)):
         parser.add_argument(f"--{flag}", type=int, default=default, help=f"Default: {default}.")
     options = parser.parse_args()
     torch.set_num_threads(1)
