@@ -47,6 +47,9 @@ def attention(
     ] = None,
     confidence: Annotated[float, typer.Option(metavar="LEVEL", help="Of the intervals over problems.")] = 0.95,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Stop before plans could cost more.")] = None,
+    allow_trained_problems: Annotated[
+        bool, typer.Option("--allow-trained-problems", help="Probe problems that a trained folder has learnt.")
+    ] = False,
     machine: MachineFlags,
     db: Db = None,
     as_json: Json = False,
@@ -72,7 +75,8 @@ def attention(
         flags = settings.grid(problems.benchmark)
         with Database.open(db, missing_ok=True) as database:
             resolved = load_and_prepare(None, flags, problems.settings(), Catalog(machine.machine()), database)
-            evaluation = Evaluation(resolved, RunOptions(max_cost=max_cost))
+            options = RunOptions(max_cost=max_cost, allow_trained_problems=allow_trained_problems)
+            evaluation = Evaluation(resolved, options)
         study = AttentionStudy(evaluation, probe_steps, probe_layers)
         run_with_progress(evaluation)
         if pending := study.prepare():

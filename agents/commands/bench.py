@@ -85,6 +85,14 @@ def bench(
             rich_help_panel=_ACCURACY_PANEL,
         ),
     ] = None,
+    allow_trained_problems: Annotated[
+        bool,
+        typer.Option(
+            "--allow-trained-problems",
+            help="Solve problems that a trained folder has learnt.",
+            rich_help_panel=_ACCURACY_PANEL,
+        ),
+    ] = False,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -107,9 +115,11 @@ def bench(
 
         _diffusion_checkpoint(executor or "mini")
         flags = {"executor": executor or "mini", "quantize": quantize, **problems, **canvas}
-        _bench_accuracy(context, flags, chosen, margin, Machine(device, dtype, batch_size), db, as_json)
+        machine = Machine(device, dtype, batch_size)
+        _bench_accuracy(context, flags, chosen, margin, allow_trained_problems, machine, db, as_json)
         return
-    if stray := next((flag for flag, value in {**problems, "margin": margin}.items() if value is not None), None):
+    accuracy_flags = {**problems, "margin": margin, "allow-trained-problems": allow_trained_problems or None}
+    if stray := next((flag for flag, value in accuracy_flags.items() if value is not None), None):
         raise InputError(f"--{stray} goes with --accuracy. Without it, bench times random prompts.")
     checkpoint = None if executor is None else _diffusion_checkpoint(executor)
 
@@ -207,6 +217,7 @@ def _bench_accuracy(
     flags: dict[str, Any],
     chosen: dict[str, Any],
     margin: float | None,
+    allow_trained_problems: bool,
     machine: Machine,
     db: Path | None,
     as_json: bool,
@@ -226,7 +237,7 @@ def _bench_accuracy(
         flags["benchmark"] = flags["benchmark"] or (None if data.data else "mini-math")
         with Database.open(db, missing_ok=True) as database:
             resolved = tradeoffs.prepare_paths(flag_grid(flags), chosen, data, Catalog(machine), database)
-            evaluation = Evaluation(resolved, RunOptions())
+            evaluation = Evaluation(resolved, RunOptions(allow_trained_problems=allow_trained_problems))
             tradeoffs.require_same_problems(evaluation, database)
         summaries = run_with_progress(evaluation)
     finish(evaluation)
