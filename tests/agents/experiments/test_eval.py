@@ -326,7 +326,7 @@ def test_none_turns_off_what_a_preset_turns_on(lab):
 @pytest.mark.parametrize("planner", ["mini-ar", "self"])
 def test_a_budget_past_the_planners_context_is_bad_input(planner):
     result = thinkfirst(
-        "eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", planner, "--budget", 8000
+        "eval", "--benchmark", "mini-math", "--executor", "mini", "--planner", planner, "--budget", 8000, "--limit", 2
     )
     assert (result.status, len(result.err.splitlines())) == (2, 1), result.err
     assert "--budget" in result.err
