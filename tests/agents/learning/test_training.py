@@ -126,6 +126,17 @@ def test_plans_for_trained_problems_cannot_be_written_for_a_file_either(trained)
     succeed(*flags, "--allow-trained-problems", "--dry-run")
 
 
+@pytest.mark.parametrize("command", [("attention",), ("bench", "--accuracy")], ids=" ".join)
+def test_the_checks_take_the_flag_that_their_refusal_names(trained, command):
+    flags = (*command, *TRAIN, "--limit", 2, "--executor", "./tuned", "--gen-length", 8, "--steps", 2)
+    assert "pass --allow-trained-problems" in refusal(*flags)
+    assert succeed(*flags, "--allow-trained-problems", "--json").json
+
+
+def test_bench_refuses_that_flag_where_it_solves_no_problems():
+    assert "--allow-trained-problems goes with --accuracy" in refusal("bench", "--allow-trained-problems")
+
+
 @pytest.mark.parametrize("call", ['None, executor="./tuned"', 'await tools.ask("./small", problem, max_tokens=2)'])
 def test_a_users_graph_cannot_call_a_model_on_its_trained_problems(trained, call):
     Path("mine.py").write_text(f"async def solve(problem, tools):\n    return await tools.execute({call})\n")
