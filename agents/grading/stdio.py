@@ -37,6 +37,8 @@ _MODULES = (
 _STARRED = (*_MODULES, "builtins", "typing")
 _LINE = re.compile(r"^.*$", re.MULTILINE)
 _WORD = re.compile(r"\S+")
+_WHOLE_JSON_LENGTH = 2**20  # up to this, an expected result is parsed whole, which can take thirty times its memory
+_LIST_MARKS = re.compile(r"[\[\],\s]*")
 _FAILURES = ("syntax", "timeout", "crashed", "exited", "raised")
 _REASONS = {"passed": None, "wrong-output": "wrong-answer", "timeout": "timeout"}
 
@@ -101,6 +103,8 @@ def _same_result(returned: str, expected: str) -> bool:
     if returned and returned == expected:
         return True
     try:
+        if len(expected) > _WHOLE_JSON_LENGTH:
+            return _same_long_result(returned, expected)
         wanted = json.loads(expected, parse_int=_whole_number)
     except (ValueError, RecursionError):
         raise GraderFault(f"A test expects {expected[:60]!r}, but a function's result must be JSON.") from None
@@ -111,6 +115,30 @@ def _same_result(returned: str, expected: str) -> bool:
         return bool(json.loads(returned, parse_int=_whole_number) == wanted)
     except (ValueError, RecursionError):
         return False
+
+
+def _same_long_result(returned: str, expected: str) -> bool:
+    """Compare up to the first difference. Raises `ValueError` if the expected text is not JSON before that."""
+    given = _items(returned)
+    for wanted in _items(expected):
+        try:
+            if next(given) != wanted:
+                return False
+        except (ValueError, RecursionError):
+            return False
+    return True
+
+
+def _items(text: str) -> Iterator[tuple[str, object]]:
+    """The values in a JSON text's nested lists, one at a time, each with the brackets and commas before it."""
+    decoder, at = json.JSONDecoder(parse_int=_whole_number), 0
+    while match := _LIST_MARKS.match(text, at):
+        marks = "".join(match[0].split())
+        if match.end() == len(text):
+            yield marks, ...  # the end, which no JSON value equals
+            return
+        value, at = decoder.raw_decode(text, match.end())
+        yield marks, value
 
 
 def _whole_number(digits: str) -> int | Decimal:

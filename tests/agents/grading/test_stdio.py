@@ -162,6 +162,28 @@ def test_comparing_takes_little_more_memory_than_the_outputs(gap):
     assert not same and peak < 5 * len(expected)
 
 
+@pytest.mark.parametrize("item", ["1000", "[1000, 2]", '"ab"'])
+def test_a_long_wrong_result_is_judged_in_less_memory_than_its_text(item):
+    expected = f"[{', '.join([item] * 200_000)}]"
+    returned = expected.replace(item, "7", 1)
+    tracemalloc.start()
+    same = stdio._same_result(returned, expected)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not same and peak < len(expected)
+
+
+def test_long_results_are_compared_by_the_rule_of_short_ones(monkeypatch):
+    texts = ["[1, 2]", " [1.0,2]\n", "[true, 2]", "[[1], 2]", "[[1, 2]]", "[12]", "[1, 2, null]", "[]", "[[], []]"]
+    texts += ['["a, ]"]', '["a,]"]', '["\\u0061,]"]', '[{"a": 1, "b": [2]}]', '[{"b":[2],"a":1}]', "1", "null"]
+    pairs = [(returned, expected) for returned in [*texts, "", "[1, 2", "[1 2]", "oops"] for expected in texts]
+    short = [stdio._same_result(*pair) for pair in pairs]
+    monkeypatch.setattr(stdio, "_WHOLE_JSON_LENGTH", 0)
+    assert [stdio._same_result(*pair) for pair in pairs] == short
+    with pytest.raises(stdio.GraderFault, match="must be JSON"):
+        stdio._same_result('[1, "a"]', "[1, 'a']")
+
+
 def test_a_result_far_longer_than_the_expected_one_is_wrong_unparsed(monkeypatch):
     parsed = []
     monkeypatch.setattr(stdio, "_whole_number", lambda digits: parsed.append(digits) or int(digits))
