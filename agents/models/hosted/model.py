@@ -6,11 +6,13 @@ import asyncio
 import dataclasses
 import json
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from agents.models.hosted.diffusion_servers import server_rules
@@ -40,6 +42,12 @@ _TEMPLATE_TOKENS = 64  # more than a provider's chat template adds to the text t
 _TURN_TOKENS = 16  # the same, for each earlier turn
 _TEXT_KEYS = ("system", "messages", "prompt")  # of a request's JSON
 _SERVED_FACTS = ("n_params", "size", "n_vocab", "n_embd")  # llama.cpp's; they tell quantisations apart
+# Where containers, trainers and converters put any weights: /model, /opt/ml/model, out/checkpoint-500, model.gguf.
+_PLACEHOLDER = re.compile(
+    r"\.*|models?|weights|repository|data|workspace|outputs?|merged|final|checkpoints?(-\d+)?"
+    r"|(ggml-)?model([-.][a-z]+\d\w*)?\.gguf",
+    re.IGNORECASE,
+)
 
 Client = TypeVar("Client")
 
@@ -132,6 +140,8 @@ class HostedModel(ABC, Generic[Client]):
             return True
         served = self._served if self.endpoint.local else {}
         name, root = served.get("id", ""), served.get("root")
+        if _PLACEHOLDER.fullmatch(PurePosixPath(str(root or name)).name):
+            return False
         if root:  # servers other than vLLM repeat the alias here
             return bool(root != name or served.get("owned_by") == "vllm")
         return bool(served.get("meta") and name.endswith(".gguf"))  # llama.cpp's file, where it has no alias
