@@ -5,7 +5,8 @@ from sqlalchemy.util import LRUCache
 from store.database import Database
 
 _COMPILED = LRUCache(2000)
-_DIALECT = Database.in_memory()._engine.dialect  # the dialect object is part of the key of a compiled statement
+with Database.in_memory() as _first:
+    _DIALECT = _first._engine.dialect  # the dialect object is part of the key of a compiled statement
 _start_engine = Database._start_engine
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agents.models.catalog import Catalog
+from agents.models.hosted.retries import _Pace
 from agents.models.protocol import (
     BatchGoneError,
     Batching,
@@ -192,9 +193,12 @@ def test_one_refusal_holds_back_the_calls_that_follow(server, model_of):
     assert min(sent[1:]) - sent[0] >= 0.2
 
 
-def test_a_rate_limit_that_never_lifts_ends_at_the_deadline(server, model_of):
+def test_a_rate_limit_that_never_lifts_ends_at_the_deadline(server, model_of, monkeypatch):
+    # The limit's clock runs a hundred times as fast. A short deadline would also cut off a request on a slow machine.
+    limited_s = _Pace.limited_s.fget
+    monkeypatch.setattr(_Pace, "limited_s", property(lambda pace: 100 * limited_s(pace)))
     server.respond = lambda body: Fault.RATE_LIMIT
-    outcome = ask(model_of("sonnet", timeout_s=20, deadline_s=0.3))
+    outcome = ask(model_of("sonnet", timeout_s=20, deadline_s=30))
     assert (type(outcome), outcome.cost_usd) == (CallError, 0) and "let no call through" in str(outcome)
 
 
