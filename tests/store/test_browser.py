@@ -190,7 +190,7 @@ def test_a_label_that_cannot_be_written_gets_a_line(browse, monkeypatch):
 
 
 def test_it_follows_other_commands_and_stays_on_its_problem(browse, monkeypatch):
-    monkeypatch.setattr("store.commands.browser.app.FOLLOW_S", 0.01)
+    monkeypatch.setattr("store.commands.browser.app.FOLLOW_S", 0.2)  # a key press waits until the app is idle
     store_run(DB, [None, 1, None], planner="sonnet")
 
     async def script(reader):
