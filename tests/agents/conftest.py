@@ -1,2 +1,0 @@
-import tests.support.certificates
-import tests.support.statements  # noqa: F401
