@@ -102,6 +102,8 @@ def bench(
     shortcuts = {"window": window, "focus": focus, "refresh": refresh, "commit": commit, "threshold": threshold}
     chosen: dict[str, Any] = {name: value for name, value in shortcuts.items() if value is not None}
     if fast:
+        if executor and _block_workload(executor):
+            raise InputError(f"{executor} cannot honour --fast (a block family's own cache is exact): leave it out.")
         chosen = {"focus": FAST["focus"], "refresh": FAST["refresh"], **chosen}
     if commit is not None:
         Decoding(commit=commit)  # refuses an unknown rule
@@ -166,7 +168,7 @@ def _block_workload(name: str) -> dict[str, Any]:
     from executor import inspect
 
     preset = Catalog().preset(name)
-    if not (own := inspect(preset.target.model).architecture.own_decoding):
+    if not (own := inspect(_diffusion_checkpoint(name)).architecture.own_decoding):
         return {}
     return {"steps": None, **{key: preset.defaults.decoding.get(key, value) for key, value in own.items()}}
 

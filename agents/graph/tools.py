@@ -38,11 +38,13 @@ from store.canvas import Piece
 from store.keys import derive_seed
 from store.plans import StoredPlan
 from store.records import Generation, NewTrace
+from store.settings import names_in
 
 Changes = Mapping[str, Any]
 """Settings, by their keys in an experiment file, that differ from the run's."""
 Watcher = Callable[[Sequence[Piece]], None]
 MOST_REPEATS = 2000  # of one call in one problem; the largest vote asks for one call 1,000 times
+_DECODING_ONLY = (*names_in("decoding"), "fast", "guide")
 
 
 @dataclass(slots=True)
@@ -161,6 +163,8 @@ class Tools:
             raise TypeError(f"score takes a text, such as solution.text, not {type(text).__name__}.")
         if not isinstance(samples, int) or samples < 2:
             raise InputError(f"score takes 2 or more samples, not {samples!r:.40}.")
+        if unused := next((name for name in settings if name in _DECODING_ONLY), None):
+            raise InputError(f"score decodes nothing, so {unused} would not change it. Leave it out.")
         context = self.context
         condition = context.condition_with(settings)
         request = condition.score_request(context.problem, plan, context.conversation, Scoring(text, samples))

@@ -58,6 +58,12 @@ def test_bench_accuracy_tries_a_presets_own_threshold_and_ignores_no_option():
     assert "cannot honour commit" in accuracy_of(*editing, "--commit", "frechet").err
 
 
+def test_fast_on_a_block_family_is_refused_by_the_name_that_the_user_typed():
+    timed = thinkfirst("bench", "--fast", "--executor", TINY / "llada2")
+    for refused in (timed, accuracy_of("llada2", 'sampler = "llada2.1"', "--fast")):
+        assert (refused.status, "--fast" in refused.err, "focus" in refused.err) == (2, True, False), refused.err
+
+
 def test_bench_accuracy_refuses_to_round_the_planner_with_the_executor():
     refused = accuracy_of("llada", "steps = 2", "--planner", "tiny", "--quantize", "int8")
     assert (refused.status, "change its plans" in refused.err) == (2, True), refused.err

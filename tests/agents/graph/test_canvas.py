@@ -125,7 +125,7 @@ def test_a_score_is_the_executors_and_is_stored_like_any_call():
 
     async def work(tools):
         score = partial(tools.score, text, samples=8)
-        return [await score(), await score(steps=8), await score("Add 4.")]
+        return [await score(), await score(), await score("Add 4.")]
 
     bare, same, planned = result_of(work)
     mini = Catalog(Machine(device="cpu")).model("mini")
@@ -163,6 +163,8 @@ async def _tokens_of_ar(tools):
         (lambda tools: tools.execute(canvas=["a"], executor="mini-ar"), "mini-ar takes no canvas"),
         (lambda tools: tools.score("a", executor="mini-ar"), "mini-ar cannot score"),
         (lambda tools: tools.score(""), "empty"),
+        (lambda tools: tools.score("a", steps=8), "steps would not change it"),
+        (lambda tools: tools.score("a", fast=True), "fast would not change it"),
         (lambda tools: tools.score("a", "Add.", placement="canvas"), "with its plan in the message"),
         (_remask_for_another_model, "canvas"),
         (_remask_outside, "cannot open position 99"),
