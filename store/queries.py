@@ -211,10 +211,10 @@ def signals(connection: sa.Connection, run_id: int, grader: str) -> dict[int, Si
     return {row[0]: Signals(*row[1:]) for row in rows}
 
 
-def local_flops(connection: sa.Connection, run_id: int) -> float | None:
-    """A problem's mean FLOPs: the executor's, and the planner's where those are known."""
+def local_flops(connection: sa.Connection, run_ids: Sequence[int]) -> float | None:
+    """A problem's mean FLOPs in these runs: the executor's, and the planner's where those are known."""
     query = sa.select(sa.func.avg(_FLOPS))
-    mean: float | None = connection.execute(query.where(trace.c.run_id == run_id)).scalar_one()
+    mean: float | None = connection.execute(query.where(trace.c.run_id.in_(run_ids))).scalar_one()
     return mean
 
 

@@ -132,7 +132,10 @@ class Evidence:
         every = arms_of(without_solves(reader.runs))
         asked = arms_of(chosen.values()) if selectors else every
         arms = [arm for arm in asked if self.scorer.score(arm)]
-        self.left_out = [self.scorer.refusals[arm.ids] for arm in asked if not self.scorer.score(arm)]
+        self.unscored = [arm for arm in asked if not self.scorer.score(arm)]
+        self.left_out = [self.scorer.refusals[arm.ids] for arm in self.unscored]
+        reported = {run_id for arm in asked for run_id in arm.ids}
+        self.solves_left_out = 0 if selectors else sum(run.ad_hoc and run.id not in reported for run in reader.runs)
         if not arms:
             raise NoComparison(f"Nothing to report. {self.left_out[0]}")
         if selectors:

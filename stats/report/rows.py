@@ -135,6 +135,22 @@ def cautions(evidence: Evidence, arm: Arm, test: AdjustedComparison | None) -> l
     return [(arm, f"Problems with no score ({causes}) are left out, not counted as wrong.")] if causes else []
 
 
+def lowest_seed_notes(families: Iterable[ArmFamily], what: str) -> list[str]:
+    """For a caption: that `what` comes from one seed, if any arm has several."""
+    several = any(len(arm.runs) > 1 for family in families for arm in family.members)
+    return [f"{what} are those of each condition's lowest seed."] if several else []
+
+
+def left_out_notes(evidence: Evidence) -> list[str]:
+    """For a caption: the stored runs that the report could not use, and those that it leaves out by rule."""
+    notes = []
+    if evidence.unscored:
+        notes.append(not_drawn_note(evidence.unscored, f"they have no score from the {evidence.reader.grader} grader"))
+    if evidence.solves_left_out:
+        notes.append(f"Left out: {wording.count(evidence.solves_left_out, 'run')} of solve or serve.")
+    return notes
+
+
 def not_drawn_note(arms: Sequence[Arm], reason: str) -> str:
     """Name the arms that a figure lacks, for its caption. A paper has no run ids."""
     several = len(set(map(place, arms))) > 1

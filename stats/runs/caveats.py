@@ -65,6 +65,10 @@ def side_notes(joined: JoinedArms, names: Collection[str]) -> list[str]:
         notes.append("Reference plans are an upper bound: they are written from each problem's true structure.")
     if joined.by_id and len(joined.sides) > 1:
         notes.append("Problems are paired by id, because a run has no problem text.")
+    for runs, name in zip(joined.outcomes, names, strict=True):
+        beyond = {key for solved in runs for key in solved} - joined.problems
+        if beyond and not any(side.stopped_early for side in joined.sides):
+            notes.append(f"Not compared: {wording.count(len(beyond), 'problem')} of {name}, beyond a shorter run.")
     sharing: dict[str, list[str]] = {}
     for side, name in zip(joined.sides, names, strict=True):
         if side.seeds and (side.seeds.identical or not side.tally.withheld):

@@ -55,7 +55,7 @@ class JoinedArms:
 
     sides: tuple[Side, ...]
     keys: list[str]  # in the first run's order
-    problems: set[str]  # all that any arm set out to solve; after an early stop, only those that it reached
+    problems: set[str]  # all that any arm set out to solve, but for those beyond a limit or an early stop
     scores: tuple[dict[str, float], ...]  # of each arm, averaged over its seeds; also for problems not in `keys`
     outcomes: tuple[tuple[OutcomesByProblem, ...], ...]  # of each run of each arm
     by_id: bool
@@ -139,7 +139,7 @@ class Reader:
         outcomes: Sequence[Sequence[OutcomesByProblem]],
         by_id: bool,
     ) -> OutcomesByProblem:
-        if run.origin != "import" or run.condition.get("prompt"):  # our own exports say what they selected
+        if not _may_lack_rows(run):
             return solved
         others, orders = [], []
         for arm, runs in zip(arms, outcomes, strict=True):
@@ -273,12 +273,20 @@ def _why_missing(key: str, runs: Sequence[OutcomesByProblem]) -> str:
     return "not run" if statuses == {None} else "ungraded"
 
 
+def _may_lack_rows(run: Run) -> bool:
+    """Whether it came from another tool's file. Our own runs and exports say what they selected."""
+    return run.origin == "import" and not run.condition.get("prompt")
+
+
 def _problems_reached(arms: Sequence[Arm], outcomes: Sequence[Sequence[OutcomesByProblem]]) -> set[str]:
-    """Every problem that any arm selected, less those that an arm never reached because it was stopped early."""
+    """Every problem that any arm selected, less those beyond an arm's early stop, or its limit on the same data."""
+    same_data = len({run.dataset_id for arm in arms for run in arm.runs}) == 1
     problems = {key for runs in outcomes for solved in runs for key in solved}
     for arm, runs in zip(arms, outcomes, strict=True):
         if any(run.stopped_early for run in arm.runs):
             problems &= {key for solved in runs for key, outcome in solved.items() if outcome.status}
+        elif same_data and not any(map(_may_lack_rows, arm.runs)):
+            problems &= {key for solved in runs for key in solved}
     return problems
 
 

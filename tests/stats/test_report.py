@@ -12,7 +12,7 @@ from store.generations import add_generation
 from store.records import Generation, NewTrace
 from store.writing import update_run
 from tests.support.commands import thinkfirst
-from tests.support.stores import store_run, verdict
+from tests.support.stores import problems, store_run, verdict
 
 DB = "thinkfirst.db"
 AR = {"gen_length": None, "steps": None, "block_length": None, "order": None, "cache": None, "max_tokens": 1024}
@@ -183,6 +183,41 @@ def test_plans_against_a_vote_keep_their_own_interval_and_those_left_out_are_nam
     assert row["With plans"]["ci"] == column(found["main"], "Accuracy", "ci")["tutor"]
     assert row["With the vote"]["value"] == pytest.approx(11 / 30) and row["Holm p"]["value"] < 0.001
     assert found["equal-flops"]["warnings"][0].startswith(f"Run {dear}: Not compared")
+
+
+def test_equal_flops_count_every_seed_and_a_column_of_one_seed_says_so():
+    own(costing(1000, right(10)))
+    own(costing(3000, right(14)), graph="vote")
+    for seed, flops in ((1, 1500), (2, 2500)):
+        own(costing(flops, right(29), "Add."), planner="tutor", seed=seed, seeds=(seed,))
+    found = tables(report())
+    assert column(found["equal-flops"], "Vote", "note") == {"tutor": "on 50.0% of problems"}
+    assert "lowest seed" not in " ".join(found["graphs"]["notes"])
+    own(costing(3000, right(14)), graph="vote", seed=7, seeds=(7,))
+    assert "lowest seed" in " ".join(tables(report())["graphs"]["notes"])
+
+
+@pytest.mark.parametrize("axis", ["flops", "steps"])
+def test_the_caption_of_an_axis_names_ungraded_runs_and_counts_those_of_solve(axis):
+    own(costing(1000, right(10)))
+    own(costing(2000, right(14)), steps=256)
+    own([NewTrace()] * 3, planner="tutor")
+    assert thinkfirst("solve", "What is 2 + 3?", "--executor", "mini", "--planner", "none").status == 0
+    document = report("--x", axis)
+    for text in (document["figures"][0]["caption"], " ".join(document["tables"][0]["notes"])):
+        assert "no score from the default grader: tutor." in text
+        assert "Left out: 1 run of solve or serve." in text
+
+
+@pytest.mark.parametrize(("planned", "bare"), [(20, 30), (30, 20)])
+def test_problems_beyond_one_sides_limit_are_not_missing(planned, bare):
+    own(right(5, of=bare), data=problems(30, "invoices"))
+    own(right(18, of=planned), data=problems(30, "invoices"), planner="tutor")
+    (comparison,) = thinkfirst("stats", "--compare", "tutor", "none", "--json").json
+    assert comparison["n"] == 20
+    assert "missing" not in " ".join(comparison["warnings"])
+    assert "Not compared: 10 problems of the" in " ".join(comparison["notes"])
+    assert column(tables(report())["main"], "Verdict", "note")["tutor"] == ""
 
 
 def test_sampled_seeds_are_averaged_by_problem_and_never_pooled():

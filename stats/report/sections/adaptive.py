@@ -17,7 +17,16 @@ from stats.method import holm
 from stats.report.blocks import Figure, Section
 from stats.report.evidence import Evidence
 from stats.report.plots import INK, QUIET, TONES, paneled
-from stats.report.rows import P_COLUMN, VERDICT_COLUMN, name_cell, remarks, significance_flag, sources_note, tables_of
+from stats.report.rows import (
+    P_COLUMN,
+    VERDICT_COLUMN,
+    lowest_seed_notes,
+    name_cell,
+    remarks,
+    significance_flag,
+    sources_note,
+    tables_of,
+)
 from stats.report.variations import ArmFamily
 from stats.runs.pairing import Arm, ChosenArms
 from stats.runs.signals import routing_of
@@ -102,6 +111,7 @@ def graphs_section(evidence: Evidence) -> Section | None:
         return Cell("unknown") if mean is None else number(mean, "{:.2e}".format)
 
     notes = ["FLOPs are for one problem, over every call to a local model, discarded ones too."]
+    notes += lowest_seed_notes(families, "The shares with a plan")
     extra = [(">With a plan", planned), (">FLOPs", flops)]
     tables = tables_of(evidence, "graphs", "Graphs against one decode", families, extra=extra, notes=notes)
     return Section("graphs", "Cascades, votes and other graphs", [*tables, *_plans_against_votes(evidence)])
@@ -122,7 +132,7 @@ def _equal_flops_lifts(evidence: Evidence) -> tuple[list[_AgainstVote], list[tup
     rows: list[_AgainstVote] = []
     warnings = []
     for family in evidence.variations.by_baseline(arm for arm in evidence.variations.arms if not arm.condition.bare):
-        flops = {arm.ids: local_flops(evidence.connection, arm.run.id) or 0.0 for arm in family.members}
+        flops = {arm.ids: local_flops(evidence.connection, arm.ids) or 0.0 for arm in family.members}
         if family.baseline is None or not (least := flops[family.baseline.ids]):
             continue
         votes = [arm for arm in family.arms if _is_vote(arm) and not evidence.totals(arm).plans]

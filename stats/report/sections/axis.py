@@ -65,6 +65,7 @@ def axis_section(evidence: Evidence, axis: Axis) -> Section:
     if axis.log and not is_numeric(axis, shown):
         raise InputError(f"--log-x needs numbers, and the values of {axis.x} are names. Leave it out.")
     lacking = [rows.not_drawn_note([arm for arm, _ in warnings], "they fit in no panel")] if warnings else []
+    lacking += rows.left_out_notes(evidence)
     by_value = sorted(shown, key=lambda point: value_order(value_of(point.arm, axis.series)))
     styles = {name: series_style(at) for at, name in enumerate(dict.fromkeys(point.series_name for point in by_value))}
     said = rows.remarks(warnings)

@@ -207,6 +207,7 @@ def cost_figures(
             caption.append(f"Points on {panel[0].arm.benchmark}: {listed}.")
     if unplaced:
         caption.append(_unplaced_note(axis, unplaced))
+    caption += rows.left_out_notes(evidence)
     drawn = [
         (panel[0].arm.benchmark, partial(_draw, evidence, axis, panel, styles, bool(_sole_caveat(points))))
         for panel in panels
@@ -304,6 +305,7 @@ def _table(
         notes.append("The figure numbers its points in the order of these rows.")
     if unplaced:
         notes.append(_unplaced_note(axis, unplaced))
+    notes += rows.left_out_notes(evidence)
     notes.append(rows.sources_note(evidence.score(point.arm).side for point in points))
     columns = ("Condition", f">{measure.name}", "Frontier", *rows.TESTED_COLUMNS)
     tested = frozenset(point.arm.ids for point in points if evidence.test(point.arm))

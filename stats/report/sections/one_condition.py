@@ -9,7 +9,7 @@ from stats.analyses.content import LEAK_GROUPS
 from stats.report.blocks import Section, WorkedExample
 from stats.report.evidence import Evidence
 from stats.report.paper import BESIDE, is_headline, paper, paper_benchmark
-from stats.report.rows import name_cell, remarks, sources_note
+from stats.report.rows import lowest_seed_notes, name_cell, remarks, sources_note
 from stats.report.variations import ArmFamily
 from stats.runs.failures import errors_of
 from stats.runs.pairing import Arm, ChosenArms
@@ -213,6 +213,7 @@ def examples(evidence: Evidence, db: str | None) -> Section | None:
                 if any(trace.completion for trace in traces):
                     found.append(_example(f"{kind}, one of {len(keys):,}", family, traces, evidence.reader.grader, db))
     intro = "The first of each kind in the run's order, not picked for how they read."
+    intro = " ".join([intro, *lowest_seed_notes(families, "The solutions")])
     return Section("examples", "Examples", found, intro) if found else None
 
 

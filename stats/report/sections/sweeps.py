@@ -15,6 +15,7 @@ from stats.report.rows import (
     SELECTED,
     VERDICT_COLUMN,
     ExtraColumn,
+    lowest_seed_notes,
     matrix_cell,
     remarks,
     significance_flag,
@@ -184,7 +185,8 @@ def budgets(evidence: Evidence) -> Section | None:
         return replace(number(totals.plan_truncated_rate, wording.percent), note=length)
 
     title, extra = "Accuracy by plan budget", [(">Plans cut short", cut)]
-    tables = tables_of(evidence, "table-budgets", title, families, ("budget",), extra=extra, select=True)
+    notes = lowest_seed_notes(families, "The plans' lengths")
+    tables = tables_of(evidence, "table-budgets", title, families, ("budget",), extra=extra, notes=notes, select=True)
     return Section("budgets", "Plan budget", [*charts.curves(evidence, families), *tables])
 
 
@@ -251,7 +253,8 @@ def corruptions(evidence: Evidence) -> Section | None:
         for arm in family.arms
         if (totals := evidence.totals(arm)).unchanged_plans
     )
-    table, *rest = tables_of(evidence, "table-corruptions", "Corrupted plans", families, extra=extra, notes=[note])
+    notes = [note, *(lowest_seed_notes(families, "The counts of unchanged plans") if unchanged else [])]
+    table, *rest = tables_of(evidence, "table-corruptions", "Corrupted plans", families, extra=extra, notes=notes)
     tables = [replace(table, warnings=[*table.warnings, *unchanged]), *rest]
     figures = charts.bars(evidence, "figure-corruptions", "Corrupted plans", families)
     return Section("corruptions", "What in a plan helps", [*figures, *tables, *_content(evidence, families)])
