@@ -22,8 +22,9 @@ _FAST_FLAGS = " ".join(f"--{name} {value}" for name, value in FAST.items())
 _FAST = Setting("fast", "decoding", "switch", False, help=f"Short for {_FAST_FLAGS}. Approximate.")
 
 
-def _flag(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+def value_flag(metavar: str, text: str, **limits: Any) -> Any:
+    """A flag that takes a value. `limits` are Typer's, such as `min`."""
+    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
 
 
 def _switch(name: str, text: str) -> Any:
@@ -34,7 +35,7 @@ def _parameter(row: Setting) -> inspect.Parameter:
     option: Any = (
         Annotated[bool | None, _switch(row.flag, row.help)]
         if row.kind == "switch"
-        else Annotated[list[str] | None, _flag(row.metavar, row.help)]
+        else Annotated[list[str] | None, value_flag(row.metavar, row.help)]
     )
     return inspect.Parameter(row.key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
 
@@ -70,26 +71,31 @@ class ConditionFlags:
 class DataFlags:
     benchmark: Annotated[
         list[str] | None,
-        _flag(
+        value_flag(
             "NAME",
             "gsm8k, math500, humaneval, mbpp, livecodebench, countdown, sudoku, dart5, arc-challenge, aime24, "
             "mini-math or mini-math-hard.",
         ),
     ] = None
-    data: Annotated[str | None, _flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = None
-    split: Annotated[
-        str | None, _flag("NAME", "train, validation or test. Default: a benchmark's test split, or all of your file.")
-    ] = None
-    limit: Annotated[int | None, _flag("N", "A seeded sample. A larger one contains a smaller.")] = None
-    since: Annotated[str | None, _flag("DATE", "livecodebench's contests from this day on, as in 2025-01-31.")] = None
-    until: Annotated[str | None, _flag("DATE", "livecodebench's contests up to this day.")] = None
-    grader: Annotated[str | None, _flag("KIND", "numeric, math, choice, exact, code, stdio or file.py:function.")] = (
+    data: Annotated[str | None, value_flag("FILE", "A local copy of the benchmark or, alone, your own problems.")] = (
         None
     )
-    problem_column: Annotated[str | None, _flag("NAME", "The column with the problems. A,B joins two.")] = None
-    gold_column: Annotated[str | None, _flag("NAME", "The column with the right answers.")] = None
-    id_column: Annotated[str | None, _flag("NAME", "The column with the ids.")] = None
-    encoding: Annotated[str | None, _flag("NAME", "Of your files, such as cp1250. Default: detected.")] = None
+    split: Annotated[
+        str | None,
+        value_flag("NAME", "train, validation or test. Default: a benchmark's test split, or all of your file."),
+    ] = None
+    limit: Annotated[int | None, value_flag("N", "A seeded sample. A larger one contains a smaller.")] = None
+    since: Annotated[str | None, value_flag("DATE", "livecodebench's contests from this day on, as in 2025-01-31.")] = (
+        None
+    )
+    until: Annotated[str | None, value_flag("DATE", "livecodebench's contests up to this day.")] = None
+    grader: Annotated[
+        str | None, value_flag("KIND", "numeric, math, choice, exact, code, stdio or file.py:function.")
+    ] = None
+    problem_column: Annotated[str | None, value_flag("NAME", "The column with the problems. A,B joins two.")] = None
+    gold_column: Annotated[str | None, value_flag("NAME", "The column with the right answers.")] = None
+    id_column: Annotated[str | None, value_flag("NAME", "The column with the ids.")] = None
+    encoding: Annotated[str | None, value_flag("NAME", "Of your files, such as cp1250. Default: detected.")] = None
     no_header: Annotated[bool | None, _switch("--no-header", "Columns have no names, and go by number from 1.")] = None
 
     def settings(self) -> "Data":
@@ -100,15 +106,17 @@ class DataFlags:
 
 @dataclass(frozen=True, slots=True)
 class MachineFlags:
-    device: Annotated[str, _flag("NAME", "auto (default), cpu, cuda, cuda:N or mps.")] = "auto"
-    dtype: Annotated[str, _flag("NAME", "auto (bfloat16 on an accelerator, else float32), or one of those.")] = "auto"
-    batch_size: Annotated[int | None, _flag("N", "Default: what free memory allows.")] = None
+    device: Annotated[str, value_flag("NAME", "auto (default), cpu, cuda, cuda:N or mps.")] = "auto"
+    dtype: Annotated[str, value_flag("NAME", "auto (bfloat16 on an accelerator, else float32), or one of those.")] = (
+        "auto"
+    )
+    batch_size: Annotated[int | None, value_flag("N", "Default: what free memory allows.")] = None
     deterministic: Annotated[
         bool, _switch("--deterministic", "No text depends on a batch's other members, even in bf16.")
     ] = False
     compile: Annotated[bool, _switch("--compile", "Compile the network with torch.compile.")] = False
-    workers: Annotated[int | None, _flag("N", "One executor on each of N GPUs, through Ray.")] = None
-    ray_address: Annotated[str | None, _flag("ADDRESS", "Use this Ray cluster's GPUs.")] = None
+    workers: Annotated[int | None, value_flag("N", "One executor on each of N GPUs, through Ray.")] = None
+    ray_address: Annotated[str | None, value_flag("ADDRESS", "Use this Ray cluster's GPUs.")] = None
     trust_remote_code: Annotated[bool, _switch("--trust-remote-code", "Let an hf: model run its own code.")] = False
 
     def machine(self) -> "Machine":
@@ -122,7 +130,7 @@ class SpendingFlags:
     dry_run: Annotated[
         bool, _switch("--dry-run", "Show the work and its cost. Nothing is loaded, called or stored.")
     ] = False
-    max_cost: Annotated[float | None, _flag("USD", "Stop before this command's spending could pass this.")] = None
+    max_cost: Annotated[float | None, value_flag("USD", "Stop before this command's spending could pass this.")] = None
     batch_api: Annotated[bool, _switch("--batch-api", "Buy Anthropic plans at half price. It can take a day.")] = False
     skip_unavailable: Annotated[
         bool, _switch("--skip-unavailable", "Do what your keys and devices allow, and list the rest.")

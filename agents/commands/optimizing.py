@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agents.commands.evaluating import conclude
-from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, with_groups
+from agents.commands.flags import ConditionFlags, DataFlags, MachineFlags, value_flag, with_groups
 from agents.commands.progress import Meter, prints_to_stderr, resumable
 from store import InputError, RunFailed
 from store.commands.output import Db, Json, clipped, console, dollars, notice, percent, plain, print_json, table
@@ -25,26 +25,23 @@ _FEWEST_CALLS = 5  # a fifth of the calls is the most that one scoring may take
 _VALIDATION_PROBLEMS = 200
 
 
-def _flag(metavar: str, text: str, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False, **limits)
-
-
 @with_groups
 def optimize(
     context: typer.Context,
     *,
-    reflector: Annotated[str, _flag("MODEL", "The model that reads the results and rewrites the prompt.")],
-    output: Annotated[str, _flag("FILE", "A .toml file for the best prompt, which eval --template takes.")],
+    reflector: Annotated[str, value_flag("MODEL", "The model that reads the results and rewrites the prompt.")],
+    output: Annotated[str, value_flag("FILE", "A .toml file for the best prompt, which eval --template takes.")],
     max_calls: Annotated[
-        int, _flag("N", "Problems that the search may solve. The test comes on top. Default: 2000.", min=_FEWEST_CALLS)
+        int,
+        value_flag("N", "Problems that the search may solve. The test comes on top. Default: 2000.", min=_FEWEST_CALLS),
     ] = 2000,
-    max_cost: Annotated[float | None, _flag("USD", "Stop before this command's spending could pass this.")] = None,
+    max_cost: Annotated[float | None, value_flag("USD", "Stop before this command's spending could pass this.")] = None,
     validation_limit: Annotated[
-        int | None, _flag("N", "Problems that choose the winner. Default: 200, or a fifth of --max-calls.", min=1)
+        int | None, value_flag("N", "Problems that choose the winner. Default: 200, or a fifth of --max-calls.", min=1)
     ] = None,
-    test_data: Annotated[str | None, _flag("FILE", "The test problems, if they are not in --data.")] = None,
-    reflector_tokens: Annotated[int, _flag("N", "The reflector's longest reply. Default: 2000.", min=1)] = 2000,
-    alpha: Annotated[float, _flag("P", "The false-positive rate of the test. Default: 0.05.")] = 0.05,
+    test_data: Annotated[str | None, value_flag("FILE", "The test problems, if they are not in --data.")] = None,
+    reflector_tokens: Annotated[int, value_flag("N", "The reflector's longest reply. Default: 2000.", min=1)] = 2000,
+    alpha: Annotated[float, value_flag("P", "The false-positive rate of the test. Default: 0.05.")] = 0.05,
     problems: DataFlags,
     settings: ConditionFlags,
     allow_unsandboxed: Annotated[

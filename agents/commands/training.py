@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agents.commands.flags import with_groups
+from agents.commands.flags import value_flag, with_groups
 from agents.commands.progress import Meter, interruptible, prints_to_stderr, this_command
 from store import InputError
 from store.commands.output import Db, Json, console, notice, plain, print_json
@@ -21,30 +21,32 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Train a planner or an executor on a run's right answers.", no_args_is_help=True)
 
 
-def _flag(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
-RunFlag = Annotated[str, _flag("RUN", "The teacher: a run's name or id.")]
-OutputFlag = Annotated[str, _flag("FOLDER", "A new folder for the adapter.")]
+RunFlag = Annotated[str, value_flag("RUN", "The teacher: a run's name or id.")]
+OutputFlag = Annotated[str, value_flag("FOLDER", "A new folder for the adapter.")]
 
 
 @dataclass(frozen=True, slots=True)
 class TrainingFlags:
     """The keys of a preset's ``training`` table, which come between these and the defaults."""
 
-    epochs: Annotated[float | None, _flag("N", "Passes over the examples. Default: 3, or the preset's.")] = None
-    batch_size: Annotated[int | None, _flag("N", "Examples in a step, over all devices. Default: 16.")] = None
-    micro_batch: Annotated[int | None, _flag("N", "Examples on a device at once. Default: 1, or the preset's.")] = None
-    learning_rate: Annotated[float | None, _flag("RATE", "At its peak. Default: 0.0001, or the preset's.")] = None
-    rank: Annotated[int | None, _flag("N", "Of the LoRA adapter. Default: 16.")] = None
-    seed: Annotated[int | None, _flag("N", "Of the first weights, the order and the masks. Default: 0.")] = None
+    epochs: Annotated[float | None, value_flag("N", "Passes over the examples. Default: 3, or the preset's.")] = None
+    batch_size: Annotated[int | None, value_flag("N", "Examples in a step, over all devices. Default: 16.")] = None
+    micro_batch: Annotated[
+        int | None, value_flag("N", "Examples on a device at once. Default: 1, or the preset's.")
+    ] = None
+    learning_rate: Annotated[float | None, value_flag("RATE", "At its peak. Default: 0.0001, or the preset's.")] = None
+    rank: Annotated[int | None, value_flag("N", "Of the LoRA adapter. Default: 16.")] = None
+    seed: Annotated[int | None, value_flag("N", "Of the first weights, the order and the masks. Default: 0.")] = None
 
 
 @dataclass(frozen=True, slots=True)
 class RunningFlags:
-    device: Annotated[str, _flag("NAME", "auto (default) or cpu. CUDA_VISIBLE_DEVICES chooses among GPUs.")] = "auto"
-    dtype: Annotated[str, _flag("NAME", "auto (bfloat16 on an accelerator, else float32), or one of those.")] = "auto"
+    device: Annotated[str, value_flag("NAME", "auto (default) or cpu. CUDA_VISIBLE_DEVICES chooses among GPUs.")] = (
+        "auto"
+    )
+    dtype: Annotated[str, value_flag("NAME", "auto (bfloat16 on an accelerator, else float32), or one of those.")] = (
+        "auto"
+    )
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Let an hf: model run its own code.")
     ] = False
@@ -61,7 +63,7 @@ def planner(
     context: typer.Context,
     *,
     run: RunFlag,
-    model: Annotated[str, _flag("MODEL", "The model to train: hf:ID, hf:FOLDER or mini-ar.")],
+    model: Annotated[str, value_flag("MODEL", "The model to train: hf:ID, hf:FOLDER or mini-ar.")],
     output: OutputFlag,
     settings: TrainingFlags,
     running: RunningFlags,
@@ -77,7 +79,7 @@ def executor(
     *,
     run: RunFlag,
     output: OutputFlag,
-    model: Annotated[str | None, _flag("MODEL", "The model to train. Default: the run's executor.")] = None,
+    model: Annotated[str | None, value_flag("MODEL", "The model to train. Default: the run's executor.")] = None,
     keep_plan: Annotated[
         bool, typer.Option("--keep-plan", help="Learn to follow the plans, in place of doing without them.")
     ] = False,
