@@ -17,7 +17,6 @@ from executor.network.architecture import (
     Architecture,
     ConfigReader,
     check_fits,
-    check_scorable,
     parse_architecture,
     settle,
 )
@@ -105,10 +104,6 @@ class Checkpoint:
         check_guided(self.name, guided, prompt_length, self.settle(decoding))
         if len(canvas) > 0:  # only then is the tokenizer needed
             check_canvas(self.name, canvas, self.vocabulary, self.settle(decoding))
-
-    def check_score(self, prompt_length: int, text_length: int) -> None:
-        """Raise `InputError` unless a text of this length can be scored after a prompt of this length."""
-        check_scorable(self.name, self.architecture, prompt_length, text_length)
 
     @property
     def _sources(self) -> list[Source]:

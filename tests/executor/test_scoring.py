@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from executor import InputError, inspect, load
+from executor.network.architecture import check_scorable
 from executor.scoring import choose_masks, estimate
 from tests.executor.plain_loop import plain_forward, weights_of
 from tests.support.checkpoints import MASK, SPARE, TINY, random_prompts, scripted_model, tiny_model
@@ -140,4 +141,4 @@ def test_a_block_family_refuses_by_name(name):
     with pytest.raises(InputError, match=f"of the {name} family"):
         tiny_model(name).score([[5]], [[6]])
     with pytest.raises(InputError, match="cannot score"):
-        inspect(TINY / name).check_score(1, 1)
+        check_scorable(name, inspect(TINY / name).architecture, 1, 1)
